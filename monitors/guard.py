@@ -1,0 +1,216 @@
+"""The guard process. It decides and kills first, and writes afterwards.
+
+It is a process of its own because a large one is paged out when the host thrashes, and because a sampler in the
+client's interpreter would disturb the playback clock. `monitors.owner` starts it.
+"""
+
+import os
+import signal
+import sys
+import time
+from types import FrameType
+
+from monitors.gates import BLIND_LIMIT_S, find_breach
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
+from monitors.probes import host_probe, process_table
+from monitors.recorder import Recorder, open_for_rows
+from monitors.sampler import Sampler
+from monitors.server import Server
+from monitors.server_log import ServerLog
+from monitors.trace import Moment, Thinner, timestamp
+
+_SLEEP_LIMIT_S = 1.0
+_TEARDOWN_PAUSE_S = 0.005
+_FLUSH_LIMIT_S = 20.0
+
+
+class Guard:
+    def __init__(self, plan: Plan, link: Link, ledger: int) -> None:
+        self._plan, self._link, self._ledger = plan, link, ledger
+        self._host, table = host_probe(), process_table()
+        self._recorder, self._thinner = Recorder(), Thinner()
+        self._trace = open_for_rows(plan.trace_path)
+        self._events = open_for_rows(plan.events_path) if plan.events_path else None
+        self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
+        self._server = Server(plan.launch, table, self._remember)
+        self._sampler = Sampler(self._host, table, plan.limits)
+        self._mark: Message = {"phase": "baseline"}
+        self._causes: set[str] = set()
+        self._signal: str | None = None
+        self._asleep_s = self._host.asleep_s()
+        self._began = self._ticked_at = self._heard_at = self._beat_at = time.monotonic()
+
+    def watch(self, messages: list[Message]) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._note_signal)
+        try:
+            self._begin()
+            while not self._server.is_down(self._ticked_at):
+                pause_s = self._sampler.pause_s if self._server.stopping_since is None else _TEARDOWN_PAUSE_S
+                messages = messages or self._link.receive(self._ticked_at + pause_s - time.monotonic())
+                moment = self._tick()
+                self._check_health(heard=bool(messages))
+                while messages:
+                    self._obey(messages.pop(0), moment)
+        except BaseException:
+            self._server.tree.destroy()
+            raise
+        self._finish()
+
+    def _note_signal(self, number: int, _: FrameType | None) -> None:
+        self._signal = signal.Signals(number).name
+
+    def _begin(self) -> None:
+        sampler = self._sampler
+        sampler.follow_gpu()
+        baseline = self._tick(keep=True, extra={"format_version": 1, "swap_room_bytes": sampler.swap_room_bytes})
+        self._emit("baseline", row=baseline.row(), sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
+        if sampler.unread:
+            self._stop("blind", f"the guard could not read {' or '.join(sampler.unread)} before the launch")
+        if self._causes:
+            return
+        self._mark = {"phase": "startup"}
+        if self._log:
+            self._recorder.write(self._ledger, [{"log_pipe": os.fstat(self._log.sink).st_ino}])
+        try:
+            self._server.launch(self._log.sink if self._log else None)
+            self._emit("launched")
+        except OSError as error:
+            self._stop("launch_failed", f"the command could not be started: {error.strerror}")
+        if self._log:
+            self._log.start()
+        self._ticked_at = self._heard_at = time.monotonic()
+
+    def _tick(self, *, keep: bool = False, extra: Message | None = None) -> Moment:
+        now, wall_s = time.monotonic(), time.time()
+        sample = self._sampler.take(self._server.tree.members)
+        breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
+        killed_at = self._server.kill() if breach else now
+
+        moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
+        if breach:
+            self._causes.add("breach")
+            reason, reaction_ms = breach.gate.stop_reason(breach.limit), round((killed_at - now) * 1000, 3)
+            self._emit("breach", stop_reason=reason, message=str(breach), row=moment.row(), reaction_ms=reaction_ms)
+            self._mark = {"phase": "teardown"}
+        if chosen := self._thinner.offer(moment, keep=keep or breach is not None):
+            rows = [kept.row() for kept in chosen]
+            rows[-1] |= self._host.strain() | (extra or {})
+            self._recorder.write(self._trace, rows)
+        self._server.tend(now)
+        self._ticked_at = now
+        return moment
+
+    def _check_health(self, *, heard: bool) -> None:
+        now, server = self._ticked_at, self._server
+        asleep_before_s, self._asleep_s = self._asleep_s, self._host.asleep_s()
+        if (slept_s := self._asleep_s - asleep_before_s) > _SLEEP_LIMIT_S:
+            self._stop("slept", f"the host slept for {slept_s:.0f} s")
+        if now - self._beat_at > SILENCE_LIMIT_S + BEAT_INTERVAL_S:
+            self._stop("guard_stalled", f"the guard did not run for {now - self._beat_at:.1f} s")
+            self._heard_at = now
+        if now - self._beat_at >= BEAT_INTERVAL_S:
+            self._beat_at = now
+            self._link.beat()
+        if self._sampler.unread and now - self._sampler.seen_at > BLIND_LIMIT_S and "blind" not in self._causes:
+            server.kill()  # nobody could see what it takes during a grace period
+            self._stop("blind", f"the guard could not read {' or '.join(self._sampler.unread)} for {BLIND_LIMIT_S:g} s")
+        if heard:
+            self._heard_at = now
+        if self._link.closed:
+            self._stop("supervisor_lost", "the supervisor died")
+        elif now - self._heard_at > SILENCE_LIMIT_S:
+            self._stop("supervisor_paused", f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s")
+        if self._signal:
+            self._stop("signal", f"the guard received {self._signal}")
+        self._check_writes()
+        if server.stopping_since is None and server.has_ended(may_detach=self._plan.may_detach):
+            self._stop("server_exit", f"the server {describe_exit(server.exit_code or 0)}")
+
+    def _check_writes(self) -> None:
+        if error := self._recorder.error or (self._log and self._log.error):
+            self._stop("write_failure", f"the guard could not write: {error}")
+
+    def _obey(self, message: Message, moment: Moment) -> None:
+        match message["event"]:
+            case "sync":
+                if message["scan"]:
+                    self._server.scan()
+                if self._server.stopping_since is None:
+                    self._mark = message["mark"] or self._mark
+                self._link.send({"event": "ack", "row": moment.row(), "pids": list(self._server.tree.members)})
+            case "stop":
+                self._tear_down()
+            case "kill":
+                self._tear_down()
+                self._server.kill()
+
+    def _stop(self, cause: str, message: str) -> None:
+        if cause not in self._causes:
+            self._causes.add(cause)
+            self._emit("stop", cause=cause, message=message, **self._mark)
+            self._tear_down()
+
+    def _tear_down(self) -> None:
+        self._server.terminate()
+        self._mark = {"phase": "teardown"}
+
+    def _finish(self) -> None:
+        server = self._server
+        down_s = time.monotonic() - (server.stopping_since or 0)
+        self._tick(keep=True)
+        log_cut_bytes = self._log.close() if self._log else 0
+        self._recorder.write(self._trace, [], durable=True)
+        self._wait_for_disk()
+        self._check_writes()
+        self._emit(
+            "down",
+            processes_left=server.processes_left(),
+            server_exit_code=server.exit_code,
+            stop_command_exit_code=server.stop_command_exit_code,
+            down_s=round(down_s, 3),
+            samples=self._sampler.samples,
+            failed_readings=self._sampler.failed_readings,
+            log_cut_bytes=log_cut_bytes,
+        )
+        self._recorder.write(self._ledger, [{"stop_command_exit_code": server.stop_command_exit_code}])
+        self._wait_for_disk()
+
+    def _wait_for_disk(self) -> None:
+        written, deadline = self._recorder.written(), time.monotonic() + _FLUSH_LIMIT_S
+        while not written.wait(BEAT_INTERVAL_S) and time.monotonic() < deadline:
+            self._link.beat()
+        self._link.flush()
+
+    def _emit(self, event: str, **fields: object) -> None:
+        """The owner gets a copy, and writes the file anew if the disk refused ours."""
+        message = {"event": event, "at": timestamp(time.time()), **fields}
+        self._link.send(message)
+        if self._events is not None:
+            self._recorder.write(self._events, [message], durable=True)
+
+    def _remember(self, newborn: dict[int, int]) -> None:
+        if newborn:
+            self._recorder.write(self._ledger, [{"members": list(newborn.items())}])
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
+def main() -> None:
+    link, ledger = Link(int(sys.argv[1])), int(sys.argv[2])
+    sys.setswitchinterval(0.0005)  # the writer and log threads must hand the interpreter back quickly
+    messages: list[Message] = []
+    while not messages:
+        if link.closed:
+            return
+        messages = link.receive(1.0)
+    fields = messages.pop(0)["plan"]
+    Guard(Plan(Launch(*fields[0]), *fields[1:]), link, ledger).watch(messages)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""What the guard and its owner say to each other: JSON lines on a socket pair.
+
+The owner sends the Plan, then `beat`, `sync`, `stop` and `kill`. The guard sends `beat`, `ack`, and each event that it
+also writes down. Neither ever blocks on the other.
+"""
+
+import json
+import os
+import select
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+Message = dict[str, Any]
+
+BEAT_INTERVAL_S = 0.25
+SILENCE_LIMIT_S = 3.0
+
+
+class Launch(NamedTuple):
+    command: list[str] | None  # None for a server that is already running
+    cwd: str
+    env: dict[str, str]
+    stop_command: list[str] | None = None
+
+
+class Plan(NamedTuple):
+    launch: Launch
+    limits: dict[str, float]
+    trace_path: str
+    events_path: str | None = None
+    log_path: str | None = None  # None leaves the command our own standard streams
+    secrets: tuple[str, ...] = ()  # masked in the log
+    may_detach: bool = False  # a command that exits 0 has not ended while its workers run
+
+
+def json_line(message: Message) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+class Link:
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self.closed = False
+        self._poll = select.poll()
+        self._poll.register(descriptor, select.POLLIN)
+        self._incoming = self._outgoing = b""
+
+    def send(self, message: Message) -> None:
+        self._outgoing += json_line(message)
+        self.flush()
+
+    def beat(self) -> None:
+        if self.flush():  # beats must not pile up before a frozen reader
+            self.send({"event": "beat"})
+
+    def flush(self) -> bool:
+        with suppress(OSError):  # full for now, or closed, which receive() reports
+            while self._outgoing:
+                self._outgoing = self._outgoing[os.write(self.descriptor, self._outgoing) :]
+        return not self._outgoing
+
+    def receive(self, timeout_s: float = 0) -> list[Message]:
+        """The messages that are there, waiting up to `timeout_s` for the first."""
+        wait_ms = max(0, round(timeout_s * 1000))
+        while self._poll.poll(wait_ms):
+            wait_ms = 0
+            try:
+                block = os.read(self.descriptor, 65536)
+            except BlockingIOError:
+                break
+            except OSError:
+                block = b""
+            if not block:
+                self.closed = True
+                self._poll.unregister(self.descriptor)
+            self._incoming += block
+        *lines, self._incoming = self._incoming.split(b"\n")
+        return [json.loads(line) for line in lines]

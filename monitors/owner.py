@@ -1,0 +1,246 @@
+"""The other end of the link: start a guard, hear from it, and take the server down if it dies or freezes."""
+
+import asyncio
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+import psutil
+
+from monitors.ledger import MARKER_VARIABLE, leftovers, read_ledger
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan, json_line
+from monitors.probes import process_table
+from monitors.recorder import append_whole
+from monitors.server import STOP_COMMAND_LIMIT_S
+from monitors.trace import timestamp
+
+_TICK_S = 0.1
+_START_LIMIT_S = 60.0
+_NOTICED_PAUSE_S = 0.25
+
+
+class Stop(NamedTuple):
+    cause: str
+    message: str
+    at: str
+
+
+class Teardown(NamedTuple):
+    processes_left: int
+    stop_command_exit_code: int | None
+
+
+class Stops:
+    """Every reason to end, in the order in which we learnt of them."""
+
+    def __init__(self) -> None:
+        self.all: list[Stop] = []
+        self.any = asyncio.Event()
+        self.hurry = False  # a second signal: skip the grace period
+
+    def add(self, cause: str, message: str) -> None:
+        if not self.has(cause):
+            self.all.append(Stop(cause, message, timestamp(time.time())))
+        self.any.set()
+
+    def has(self, *causes: str) -> bool:
+        return any(stop.cause in causes for stop in self.all)
+
+    def listen_for_signals(self) -> None:
+        """For the rest of the process's life: a late Ctrl-C must not cut the seal or the verdict short."""
+        loop = asyncio.get_running_loop()
+
+        def note(name: str) -> None:
+            self.hurry = self.has("signal")
+            self.add("signal", f"campaign received {name}")
+
+        def on_signal(number: int, _: object) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(note, signal.Signals(number).name)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
+                signal.signal(number, on_signal)
+
+
+class Watch:
+    """A running guard."""
+
+    def __init__(self, plan: Plan, stops: Stops, ledger: int, locks: Sequence[int]) -> None:
+        self.stops = stops
+        self.events: list[Message] = []
+        self.teardown: Teardown | None = None
+        self.longest_own_gap_s = 0.0
+        self._ledger, self._table = ledger, process_table()
+        marker = {MARKER_VARIABLE: read_ledger(ledger).facts["marker"]}
+        self._plan = plan._replace(launch=plan.launch._replace(env=plan.launch.env | marker))
+        # Earlier children, such as a shell's process substitution, would bring us orphans that are not the server's.
+        self._adopts_orphans = not psutil.Process().children() and self._table.adopt_orphans()
+        self._acks: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._heard = self._resumed = self._closing = False
+        self._silent_s = 0.0
+        self._ticked_at = time.monotonic()
+        self._start(locks)
+
+    def _start(self, locks: Sequence[int]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._guard = subprocess.Popen(
+                [sys.executable, "-m", "monitors.guard", str(theirs.fileno()), str(self._ledger)],
+                cwd=os.path.dirname(os.path.dirname(os.path.abspath(__file__))),  # this `monitors`, not the user's
+                pass_fds=[theirs.fileno(), self._ledger, *locks],
+                stdin=subprocess.DEVNULL if self._plan.log_path else None,
+                stdout=subprocess.DEVNULL if self._plan.log_path else None,
+                start_new_session=True,  # beyond the reach of Ctrl-C, and of a kill of our group
+            )
+        self._link = Link(ours.detach())
+        with suppress(OSError):  # the guard reports a full disk itself
+            append_whole(self._ledger, json_line({"guard": [self._guard.pid, self._table.started(self._guard.pid)]}))
+        self._link.send({"event": "plan", "plan": self._plan})
+        self._caffeinate = keep_awake(self._guard.pid)
+        asyncio.get_running_loop().add_reader(self._link.descriptor, self._hear)
+        signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_resumed", True))
+        self._minder = asyncio.create_task(self._mind())
+
+    def event(self, name: str) -> Message | None:
+        return next((event for event in self.events if event["event"] == name), None)
+
+    async def sync(self, mark: Message | None = None, *, scan: bool = False) -> Message | None:
+        """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
+
+        Returns its `row` and the server's `pids`, or None if the guard is gone.
+        """
+        self._notice_own_pause()
+        if self._minder.done():
+            return None
+        self._link.send({"event": "sync", "mark": mark, "scan": scan})
+        return await self._acks.get()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._link.send({"event": "stop"})
+        await asyncio.shield(self._minder)
+
+    def _hear(self) -> None:
+        for message in self._link.receive():
+            self._heard, self._silent_s = True, 0.0
+            if message["event"] == "ack":
+                self._acks.put_nowait(message)
+            elif message["event"] != "beat":
+                self.events.append(message)
+                if message["event"] in ("stop", "breach"):
+                    self.stops.add(message.get("cause", "breach"), message["message"])
+        if self._link.closed:
+            asyncio.get_running_loop().remove_reader(self._link.descriptor)
+
+    def _notice_own_pause(self) -> float:
+        now = time.monotonic()
+        gap_s, self._ticked_at = now - self._ticked_at, now
+        resumed, self._resumed = self._resumed, False
+        self.longest_own_gap_s = max(self.longest_own_gap_s, gap_s)
+        if gap_s > (_NOTICED_PAUSE_S if resumed else SILENCE_LIMIT_S):  # `fg` sends SIGCONT with no pause before it
+            self.stops.add("supervisor_paused", f"the supervisor was paused for {gap_s:.1f} s")
+        return gap_s
+
+    async def _mind(self) -> None:
+        try:
+            while not self._link.closed and not self._is_frozen():
+                if self.stops.hurry:
+                    self._link.send({"event": "kill"})
+                self._link.beat()
+                await asyncio.sleep(_TICK_S / 10 if self._closing else _TICK_S)
+                self._silent_s += min(self._notice_own_pause(), 2 * _TICK_S)  # our own pause is not its silence
+            await self._bury_guard()
+        finally:
+            self._acks.put_nowait(None)
+
+    def _is_frozen(self) -> bool:
+        if self._silent_s > 2 * BEAT_INTERVAL_S and is_stopped(self._guard.pid):
+            return True
+        return self._silent_s > (SILENCE_LIMIT_S if self._heard else _START_LIMIT_S)
+
+    async def _bury_guard(self) -> None:
+        how = "died" if self._link.closed else "froze"
+        self._hear()
+        asyncio.get_running_loop().remove_reader(self._link.descriptor)
+        if down := self.event("down"):
+            self.teardown = Teardown(down["processes_left"], down["stop_command_exit_code"])
+            await asyncio.to_thread(self._reap_guard)
+        else:
+            self.stops.add("guard_lost", f"the guard {how}, so the server was killed")
+            self.teardown = await asyncio.to_thread(self._take_over)
+        os.close(self._link.descriptor)
+        if self._caffeinate:
+            self._caffeinate.kill()
+            self._caffeinate.wait()
+
+    def _reap_guard(self) -> None:
+        self._guard.kill()
+        self._guard.wait()
+
+    def _take_over(self) -> Teardown:
+        below_guard = self._table.descendants([self._guard.pid], ())  # a frozen guard still holds its orphans
+        tree = leftovers(read_ledger(self._ledger), self._table, parent=os.getpid() if self._adopts_orphans else None)
+        tree.adopt(below_guard)
+        tree.members.pop(self._guard.pid, None)
+        self._reap_guard()
+        left = tree.destroy()
+        with suppress(ChildProcessError):
+            while self._adopts_orphans and os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        return Teardown(left, run_stop_command(self._plan.launch))
+
+
+@asynccontextmanager
+async def guarded(plan: Plan, stops: Stops, *, ledger: int, locks: Sequence[int] = ()) -> AsyncIterator[Watch]:
+    """However the block ends, the server is down and the guard reaped before the next line runs."""
+    watch = Watch(plan, stops, ledger, locks)
+    try:
+        yield watch
+    finally:
+        await watch.close()
+
+
+def is_stopped(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_STOPPED
+    except psutil.Error:
+        return False
+
+
+def run_stop_command(launch: Launch) -> int | None:
+    if not launch.stop_command:
+        return None
+    quiet = subprocess.DEVNULL
+    try:
+        return subprocess.call(
+            launch.stop_command,
+            cwd=launch.cwd,
+            env=launch.env,
+            stdin=quiet,
+            stdout=quiet,
+            stderr=quiet,
+            start_new_session=True,
+            timeout=STOP_COMMAND_LIMIT_S,
+        )
+    except subprocess.TimeoutExpired:
+        return -signal.SIGKILL
+    except OSError:
+        return 127
+
+
+def keep_awake(pid: int, system: str = sys.platform) -> subprocess.Popen[bytes] | None:
+    """Block a Mac's idle sleep until `pid` exits. A closed lid still sleeps, which the guard notices."""
+    if system != "darwin" or not (caffeinate := shutil.which("caffeinate")):
+        return None
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        [caffeinate, "-i", "-w", str(pid)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    )

@@ -1,0 +1,60 @@
+"""What the guard needs from a system."""
+
+from collections.abc import Collection
+from typing import NamedTuple, Protocol
+
+
+class HostReading(NamedTuple):
+    free_percentage: float | None = None
+    swap_used_bytes: int | None = None
+    pool_bytes: int = 0  # what the percentage is of
+
+
+class ServerReading(NamedTuple):
+    rss_bytes: int | None = None
+    memory_bytes: int | None = None
+    swap_bytes: int | None = None
+    ceiling_bytes: int | None = None  # the most that memory_bytes could turn out to be
+
+
+class HostProbe(Protocol):
+    def read(self) -> HostReading:
+        """The gated figures. Called up to a thousand times a second."""
+
+    def sources(self) -> dict[str, str]:
+        """Where each figure comes from, by its name in the trace."""
+
+    def swap_room_bytes(self) -> int | None:
+        """How far swap could grow; None where only the disk bounds it."""
+
+    def strain(self) -> dict[str, int | None]:
+        """Pressure and OOM figures, which are traced and never gated."""
+
+    def asleep_s(self) -> float:
+        """A clock that advances only while the host sleeps."""
+
+    def facts(self) -> dict[str, object]:
+        """What a reader of the evidence should know about this host's memory."""
+
+
+class ProcessTable(Protocol):
+    memory_source: str
+
+    def host_id(self) -> str: ...
+
+    def boot_id(self) -> str:
+        """Pids and start times mean something only while this stays the same."""
+
+    def started(self, pid: int) -> int | None:
+        """When a live process began, in the system's own ticks; None once it has exited."""
+
+    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
+        """Everything below the roots, but not the spared processes or what is below them."""
+
+    def may_have_grown(self) -> bool:
+        """False only if no process can have been created since the last call."""
+
+    def adopt_orphans(self) -> bool:
+        """Make double-forked descendants this process's children, where the system can."""
+
+    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading: ...

@@ -1,0 +1,77 @@
+"""Memory limits of this process's cgroup and its parents, v1 or v2. A container's /proc/meminfo hides them."""
+
+import os
+
+from monitors.probes.kernel_files import number_after, read_file
+
+_FILES = {  # limits, usage, reclaimable cache
+    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", b"\ntotal_inactive_file "),
+    2: (("memory.max", "memory.high"), "memory.current", b"\ninactive_file "),
+}
+
+
+class Cgroups:
+    def __init__(self, root: str, *, host_bytes: int) -> None:
+        self.version, self._folders = _locate(root)
+        self._limited: list[tuple[str, int]] = []
+        if self.version:
+            for folder in self._folders:
+                limits = [n for name in _FILES[self.version][0] if (n := _number(folder, name)) and n < host_bytes]
+                if limits:
+                    self._limited.append((folder, min(limits)))
+        self.limit_bytes = min((limit for _, limit in self._limited), default=None)
+
+    def pools(self) -> list[tuple[int, int]]:
+        """Headroom and limit of each limited level: a roomy parent can be fuller than a tight child."""
+        pools = []
+        for folder, limit in self._limited:
+            _, usage_file, cache_key = _FILES[self.version or 2]
+            usage = int(read_file(f"{folder}/{usage_file}"))
+            cache = number_after(b"\n" + read_file(f"{folder}/memory.stat"), cache_key)
+            pools.append((min(limit, max(0, limit - usage + cache)), limit))
+        return pools
+
+    def swap_rooms(self) -> list[int]:
+        rooms = []
+        for folder in self._folders:
+            if self.version == 2:
+                limit, used = _number(folder, "memory.swap.max"), _number(folder, "memory.swap.current")
+            else:  # v1 limits memory plus swap
+                limit = _less(_number(folder, "memory.memsw.limit_in_bytes"), _number(folder, "memory.limit_in_bytes"))
+                used = _less(_number(folder, "memory.memsw.usage_in_bytes"), _number(folder, "memory.usage_in_bytes"))
+            if limit is not None:
+                rooms.append(max(0, limit - max(0, used or 0)))
+        return rooms
+
+
+def _less(total: int | None, part: int | None) -> int | None:
+    return None if total is None or part is None else total - part
+
+
+def _number(folder: str, name: str) -> int | None:
+    """None for an absent file, and for each version's way of writing "no limit"."""
+    try:
+        number = int(read_file(f"{folder}/{name}"))
+    except (OSError, ValueError):
+        return None
+    return number if number < 2**62 else None
+
+
+def _locate(root: str) -> tuple[int | None, list[str]]:
+    """The version that controls memory, and the folders from our own cgroup up to the mount."""
+    try:
+        memberships = os.fsdecode(read_file(f"{root}/proc/self/cgroup")).splitlines()
+        mounts = os.fsdecode(read_file(f"{root}/proc/self/mountinfo")).splitlines()
+    except OSError:
+        return None, []
+    paths = {name: path for _, names, path in (m.split(":", 2) for m in memberships) for name in names.split(",")}
+    version, path = (1, paths["memory"]) if "memory" in paths else (2, paths.get("", "/"))  # hybrid hosts list both
+    for mount in mounts:
+        head, _, tail = mount.partition(" - ")
+        kind, options = tail.split(" ")[0], tail.split(" ")[-1].split(",")
+        if (kind == "cgroup2") if version == 2 else (kind == "cgroup" and "memory" in options):
+            top, mount_point = head.split()[3:5]
+            below = os.path.relpath(path, top).split("/")
+            steps = [] if below[0] in (".", "..") else below  # a container sees its own cgroup as the mount
+            return version, ["/".join([root + mount_point, *steps[:depth]]) for depth in range(len(steps), -1, -1)]
+    return None, []

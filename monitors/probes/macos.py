@@ -1,0 +1,132 @@
+"""macOS, through libSystem. psutil will not do: the kernel hands it cached memory figures, and RSS misses Metal."""
+
+import ctypes
+import errno
+import os
+import struct
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from monitors.probes.base import HostReading, ServerReading
+from monitors.probes.relatives import relatives
+
+_SWAP_USAGE = "=QQQIi"  # total, available, used, page size, encrypted
+_RUSAGE_INFO_V4 = 4
+_RUSAGE_BYTES = 296  # the call takes no length, so a shorter buffer corrupts memory
+_RUSAGE_FIGURES_AT = 64
+
+
+def load_libsystem() -> Any:
+    library = ctypes.CDLL("/usr/lib/libSystem.B.dylib", use_errno=True)
+    size_pointer = ctypes.POINTER(ctypes.c_size_t)
+    library.sysctlbyname.argtypes = [ctypes.c_char_p, ctypes.c_void_p, size_pointer, ctypes.c_void_p, ctypes.c_size_t]
+    library.proc_pid_rusage.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_void_p]
+    library.gethostuuid.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    return library
+
+
+def _sysctl(library: Any, name: str, room: int) -> bytes | None:
+    buffer, size = ctypes.create_string_buffer(room), ctypes.c_size_t(room)
+    failed = library.sysctlbyname(name.encode(), buffer, ctypes.byref(size), None, 0)
+    return None if failed else buffer.raw[: size.value]
+
+
+def _sysctl_text(library: Any, name: str) -> str | None:
+    answer = _sysctl(library, name, 256)
+    return answer.rstrip(b"\0").decode(errors="replace") if answer else None
+
+
+class MacHost:
+    def __init__(self, library: Any = None) -> None:
+        self._library = library or load_libsystem()
+        self._memory_bytes = self._number("hw.memsize", "=Q")
+
+    def _number(self, name: str, layout: str = "=i", field: int = 0) -> int | None:
+        size = struct.calcsize(layout)
+        answer = _sysctl(self._library, name, size)
+        return struct.unpack(layout, answer)[field] if answer and len(answer) == size else None
+
+    def read(self) -> HostReading:
+        used = self._number("vm.swapusage", _SWAP_USAGE, 2)
+        return HostReading(self._number("kern.memorystatus_level"), used, self._memory_bytes or 0)
+
+    def sources(self) -> dict[str, str]:
+        return {
+            "free_percentage": "sysctl kern.memorystatus_level (memory in active use counts as free)",
+            "swap_used_bytes": "sysctl vm.swapusage",
+            "pressure": "sysctl kern.memorystatus_vm_pressure_level",
+        }
+
+    def swap_room_bytes(self) -> int | None:
+        # The total covers only the swap files made so far, so it says nothing about room.
+        return 0 if self._number("vm.swap_enabled") == 0 else None
+
+    def strain(self) -> dict[str, int | None]:
+        return {"pressure_level": self._number("kern.memorystatus_vm_pressure_level")}
+
+    def asleep_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_MONOTONIC_RAW) - time.monotonic()
+
+    def facts(self) -> dict[str, object]:
+        return {
+            "memory_bytes": self._memory_bytes,
+            "swap_total_bytes": self._number("vm.swapusage", _SWAP_USAGE),
+            "processor": _sysctl_text(self._library, "machdep.cpu.brand_string"),
+        }
+
+
+class _Usage(NamedTuple):
+    resident: int
+    footprint: int
+    started: int
+    exited: int
+
+
+class MacProcesses:
+    memory_source = "phys_footprint (proc_pid_rusage)"
+
+    def __init__(self, library: Any = None) -> None:
+        self._library = library or load_libsystem()
+
+    def _usage(self, pid: int) -> _Usage | None:
+        buffer = ctypes.create_string_buffer(_RUSAGE_BYTES)
+        if self._library.proc_pid_rusage(pid, _RUSAGE_INFO_V4, buffer):
+            if (code := ctypes.get_errno()) == errno.ESRCH:
+                return None
+            raise OSError(code, os.strerror(code))
+        usage = _Usage(*struct.unpack_from("=4Q", buffer.raw, _RUSAGE_FIGURES_AT))
+        return None if usage.exited else usage  # a zombie still answers
+
+    def host_id(self) -> str:
+        identity, patience = ctypes.create_string_buffer(16), struct.pack("=qq", 5, 0)
+        # A Mac's name changes with its network, so it is only the fallback.
+        return os.uname().nodename if self._library.gethostuuid(identity, patience) else identity.raw.hex()
+
+    def boot_id(self) -> str:
+        if not (boot := _sysctl_text(self._library, "kern.bootsessionuuid")):
+            raise OSError("sysctl kern.bootsessionuuid gave no answer")
+        return boot
+
+    def started(self, pid: int) -> int | None:
+        try:
+            usage = self._usage(pid)
+        except PermissionError:  # another user's, which we could not signal either
+            return None
+        return usage.started if usage else None
+
+    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
+        return relatives(roots, spared)
+
+    def may_have_grown(self) -> bool:
+        return True
+
+    def adopt_orphans(self) -> bool:
+        return False
+
+    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
+        usages = [usage for pid in pids if (usage := self._usage(pid))]
+        if not usages:
+            return ServerReading()
+        footprint = sum(usage.footprint for usage in usages)
+        return ServerReading(sum(usage.resident for usage in usages), footprint, None, footprint)

@@ -1,0 +1,113 @@
+"""Linux processes, straight from /proc: psutil's scans cost more with every process on the host."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+from monitors.probes.base import ServerReading
+from monitors.probes.kernel_files import number_after, read_file
+from monitors.probes.pss import Counters, Exact, PssMeter
+from monitors.probes.relatives import relatives
+
+_GONE = (FileNotFoundError, ProcessLookupError)
+_PR_SET_CHILD_SUBREAPER = 36
+_STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19, 21  # in stat, after the name
+
+
+class LinuxProcesses:
+    memory_source = "proportional set size (/proc/PID/smaps_rollup), carried forward by /proc/PID/status"
+
+    def __init__(self) -> None:
+        self._meter = PssMeter(_read_exact)
+        self._lists_children = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
+        self._newest_pid = b""
+        self._counters: dict[int, tuple[tuple[bytes, ...], Counters]] = {}
+
+    def host_id(self) -> str:
+        machine = b""
+        with suppress(OSError):
+            machine = read_file("/etc/machine-id").strip()
+        return f"{machine.decode(errors='replace')}/{os.uname().nodename}"  # cloned images share a machine id
+
+    def boot_id(self) -> str:
+        boot = read_file("/proc/sys/kernel/random/boot_id").decode().strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"  # containers share a boot, and not their pids
+
+    def started(self, pid: int) -> int | None:
+        stat = _stat(pid)
+        return int(stat[_STARTED]) if stat else None
+
+    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
+        if not self._lists_children:
+            return relatives(roots, spared)
+        found, waiting = set(roots), list(roots)
+        while waiting:
+            children = [pid for pid in _children(waiting.pop()) if pid not in found and pid not in spared]
+            found.update(children)
+            waiting += children
+        return found.difference(roots)
+
+    def may_have_grown(self) -> bool:
+        before, self._newest_pid = self._newest_pid, read_file("/proc/loadavg").split()[-1]
+        return before != self._newest_pid
+
+    def adopt_orphans(self) -> bool:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
+
+    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
+        before, self._counters = self._counters, {}
+        for pid in pids:
+            if stat := _stat(pid):
+                activity = (stat[_MINOR_FAULTS], stat[_MAJOR_FAULTS], stat[_RSS])
+                if pid in before and before[pid][0] == activity:
+                    self._counters[pid] = before[pid]
+                elif counters := _read_counters(pid, stat):
+                    self._counters[pid] = (activity, counters)
+        if not self._counters:
+            return ServerReading()
+        return self._meter.measure({pid: counters for pid, (_, counters) in self._counters.items()}, limit_bytes)
+
+
+def _stat(pid: int) -> list[bytes] | None:
+    try:
+        fields = read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split(None, _RSS + 1)
+    except _GONE:
+        return None
+    exited = not fields or (fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1)  # a zombie's threads may live on
+    return None if exited else fields
+
+
+def _children(pid: int) -> list[int]:
+    children: list[int] = []
+    with suppress(*_GONE, PermissionError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(*_GONE):
+                children += map(int, read_file(f"/proc/{pid}/task/{thread}/children").split())
+    return children
+
+
+def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
+    try:
+        status = read_file(f"/proc/{pid}/status")
+    except _GONE:
+        return None
+    if stat is None or b"\nVmRSS:" not in status:  # it is exiting
+        return None
+    resident, anonymous, swapped = (
+        number_after(status, key) * 1024 for key in (b"\nVmRSS:", b"\nRssAnon:", b"\nVmSwap:")
+    )
+    return Counters(anonymous, resident - anonymous, swapped, int(stat[_MINOR_FAULTS]) + int(stat[_MAJOR_FAULTS]))
+
+
+def _read_exact(pid: int) -> Exact | None:
+    if not (before := _read_counters(pid, _stat(pid))):
+        return None
+    try:
+        rollup = read_file(f"/proc/{pid}/smaps_rollup")
+        pss, swap_pss = (number_after(rollup, key) * 1024 for key in (b"\nPss:", b"\nSwapPss:"))
+    except (OSError, ValueError):  # a set-uid worker hides its pages; RSS errs on the safe side
+        pss, swap_pss = before.anonymous + before.mapped, before.swapped
+    after = _read_counters(pid, _stat(pid))
+    return Exact(pss, swap_pss, before, after) if after else None

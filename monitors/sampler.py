@@ -1,0 +1,81 @@
+"""One Sample from all the probes, with anything impossible turned into "unknown"."""
+
+import time
+from collections.abc import Collection
+
+from monitors.gates import FREE, GATES, GPU, SERVER, SWAP, Limits, Sample, next_pause_s, why_swap_cannot_fire
+from monitors.probes.base import HostProbe, HostReading, ProcessTable, ServerReading
+from monitors.probes.nvidia import GpuUnavailable, Nvidia
+
+_PROBE_ERRORS = (OSError, ValueError, ArithmeticError)
+_MOST_SWAP_BYTES = 2**50
+_GPU_INTERVAL_GATED_S, _GPU_INTERVAL_TRACED_S = 0.04, 0.25
+
+
+class Sampler:
+    def __init__(self, host: HostProbe, table: ProcessTable, limits: Limits) -> None:
+        self._host, self._table, self._limits = host, table, limits
+        self.gpu: Nvidia | None = None
+        self.gpu_source: str | None = None
+        self.swap_room_bytes = host.swap_room_bytes()
+        self.cannot_fire: dict[str, str] = {}  # by gate name, the reason
+        if SWAP.name in limits and (why := why_swap_cannot_fire(self.swap_room_bytes, limits[SWAP.name])):
+            self.cannot_fire[SWAP.name] = why
+        try:
+            self.gpu = Nvidia()
+        except GpuUnavailable as missing:
+            self.cannot_fire[GPU.name] = str(missing)
+        self._live_limits = {name: limit for name, limit in limits.items() if name not in self.cannot_fire}
+        self._baseline_swap: int | None = None
+        self._lowest_swap = _MOST_SWAP_BYTES
+        self.seen_at = time.monotonic()  # the last sample with every gated figure
+        self.unread: list[str] = []  # what the latest sample lacks
+        self.failed_readings = self.samples = 0
+        self.pause_s = 0.0
+
+    def sources(self) -> dict[str, str]:
+        return self._host.sources() | {SERVER.figure: self._table.memory_source}
+
+    def follow_gpu(self) -> None:
+        if self.gpu:
+            self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
+
+    def take(self, pids: Collection[int]) -> Sample:
+        now = time.monotonic()
+        free, swap, pool_bytes = self._read_host()
+        try:
+            server, server_read = self._table.measure(pids, self._limits.get(SERVER.name)), True
+        except _PROBE_ERRORS:
+            server, server_read = ServerReading(), False
+        gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
+        growth = rise = None
+        if swap is not None:
+            if not self.samples:
+                self._baseline_swap = swap
+            self._lowest_swap = min(self._lowest_swap, swap)
+            rise = swap - self._lowest_swap
+            growth = None if self._baseline_swap is None else swap - self._baseline_swap
+        gap_ms = round((now - self.seen_at) * 1000, 1) if self.samples else None
+        sample = Sample(free, swap, growth, rise, server.rss_bytes, server.memory_bytes, server.swap_bytes, gpu, gap_ms)
+
+        read = {SWAP.name: growth is not None, FREE.name: free is not None, SERVER.name: server_read}
+        self.unread = [GATES[name].label for name in self._live_limits if not read.get(name, gpu is not None)]
+        self.samples += 1
+        if self.unread:
+            self.failed_readings += 1
+        else:
+            self.seen_at = now
+        at_worst = sample._replace(server_memory_bytes=server.ceiling_bytes)
+        self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
+        return sample
+
+    def _read_host(self) -> HostReading:
+        try:
+            free, swap, pool_bytes = self._host.read()
+        except _PROBE_ERRORS:
+            return HostReading()
+        return HostReading(
+            free if free is not None and 0 <= free <= 100 else None,
+            swap if swap is not None and 0 <= swap < _MOST_SWAP_BYTES else None,
+            pool_bytes,
+        )

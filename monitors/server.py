@@ -1,0 +1,145 @@
+"""The guarded command, from launch until its last process is gone. No method waits: the guard keeps sampling."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from monitors.ledger import MARKER_VARIABLE, marked_processes
+from monitors.link import Launch
+from monitors.probes.base import ProcessTable
+from monitors.tree import KILL_PATIENCE_S, Tree
+
+TERM_GRACE_S = 4.0
+STOP_COMMAND_LIMIT_S = 30.0
+_SCAN_SHARE = 1 / 400  # of a core
+_SCAN_LATEST_S = 0.5
+_SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
+
+
+class Server:
+    def __init__(self, launch: Launch, table: ProcessTable, remember: Callable[[dict[int, int]], None]) -> None:
+        self._launch, self._table, self._remember = launch, table, remember
+        self._adopts_orphans = table.adopt_orphans()
+        self.tree = Tree(table, parent=os.getpid())
+        self.exit_code: int | None = None
+        self.stop_command_exit_code: int | None = None
+        self.stopping_since: float | None = None
+        self._leader: subprocess.Popen[bytes] | None = None
+        self._stopper: subprocess.Popen[bytes] | None = None
+        self._killed_at: float | None = None
+        self._has_children = self._scan_wanted = False
+        self._scanned_at = self._scan_cost_s = 0.0
+
+    def launch(self, output: int | None) -> None:
+        if self._launch.command:
+            self._leader = self._spawn(self._launch.command, output)
+            self._remember(self.tree.adopt([self._leader.pid]))
+
+    def _spawn(self, command: list[str], output: int | None) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(
+            command,
+            cwd=self._launch.cwd,
+            env=self._launch.env,
+            stdin=None if output is None else subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        self._has_children = True
+        return process
+
+    def terminate(self) -> None:
+        if self.stopping_since is None:
+            self.scan()
+            self.tree.send(signal.SIGTERM)
+            self._begin_stopping()
+
+    def kill(self) -> float:
+        """Returns when the signals had gone out."""
+        if self._leader and self.exit_code is None:  # unreaped, so the number is still its own
+            _kill_group(self._leader.pid)
+        self.tree.send(signal.SIGKILL)
+        sent_at = time.monotonic()
+        self._killed_at = self._killed_at or sent_at
+        self._begin_stopping()
+        return sent_at
+
+    def _begin_stopping(self) -> None:
+        if self.stopping_since is None:
+            self.stopping_since = time.monotonic()
+            if self._launch.stop_command:
+                try:
+                    self._stopper = self._spawn(self._launch.stop_command, subprocess.DEVNULL)
+                    self.tree.spared.add(self._stopper.pid)
+                except OSError:
+                    self.stop_command_exit_code = 127
+
+    def tend(self, now: float) -> None:
+        """Reap, look for workers as often as is cheap, and carry a teardown forward."""
+        reaped = self._reap()
+        if self.stopping_since is not None:
+            self._press_on(now, self.stopping_since)
+            return
+        self._scan_wanted = self._table.may_have_grown() or self._scan_wanted
+        affordable_s = min(_SCAN_LATEST_S, self._scan_cost_s / _SCAN_SHARE)
+        if reaped or now - self._scanned_at >= (affordable_s if self._scan_wanted else _SCAN_ANYWAY_S):
+            self.scan()
+
+    def scan(self) -> dict[int, int]:
+        began = time.thread_time()
+        newborn = self.tree.scan()
+        if not self.tree.members and not self._adopts_orphans:
+            newborn = self.tree.adopt(set(marked_processes(self._launch.env[MARKER_VARIABLE])) - self.tree.spared)
+        self._remember(newborn)
+        self._scan_wanted, self._scanned_at, self._scan_cost_s = False, time.monotonic(), time.thread_time() - began
+        return newborn
+
+    def _press_on(self, now: float, since: float) -> None:
+        newborn = self.scan()
+        if self._killed_at or now - since > TERM_GRACE_S:
+            self.kill()
+        else:
+            self.tree.send(signal.SIGTERM, newborn)
+        if self._stopper and self.stop_command_exit_code is None and now - since > STOP_COMMAND_LIMIT_S:
+            _kill_group(self._stopper.pid)
+
+    def _reap(self) -> bool:
+        reaped = False
+        while self._has_children:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                self._has_children = False
+                break
+            if not pid:
+                break
+            reaped = True
+            if self._leader and pid == self._leader.pid and self.exit_code is None:
+                self._leader.returncode = self.exit_code = os.waitstatus_to_exitcode(status)
+            elif self._stopper and pid == self._stopper.pid and self.stop_command_exit_code is None:
+                self._stopper.returncode = self.stop_command_exit_code = os.waitstatus_to_exitcode(status)
+                self.tree.spared.clear()
+        return reaped
+
+    def has_ended(self, *, may_detach: bool) -> bool:
+        if self.exit_code is None:
+            return False
+        carries_on = self.processes_left() or self._launch.stop_command
+        return not (may_detach and self.exit_code == 0 and carries_on)
+
+    def processes_left(self) -> int:
+        return len(self.tree.members) or int(self._has_children)
+
+    def is_down(self, now: float) -> bool:
+        """True as well once we give up on a process that will not die."""
+        if self.stopping_since is None:
+            return False
+        return not self.processes_left() or now - self.stopping_since > STOP_COMMAND_LIMIT_S + KILL_PATIENCE_S
+
+
+def _kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group that holds only zombies
+        os.killpg(group, signal.SIGKILL)

@@ -1,0 +1,55 @@
+"""Sizes and percentages, as people type them and as we spell them."""
+
+import re
+
+KIB, MIB, GIB, TIB = 2**10, 2**20, 2**30, 2**40
+
+_UNITS = {"TiB": TIB, "GiB": GIB, "MiB": MIB, "TB": 10**12, "GB": 10**9, "MB": 10**6, "KiB": KIB, "kB": 1000, "B": 1}
+_TYPED_UNITS = (
+    {unit.lower(): size for unit, size in _UNITS.items()}
+    | {unit[:n].lower(): size for unit, size in _UNITS.items() if "i" in unit for n in (1, 2)}  # 4G, 4Gi
+    | {"byte": 1, "bytes": 1}
+)
+_SIZE = r"([0-9]{0,18})(?:\.([0-9]{1,18}))?\s*([a-z]*)"
+_LARGEST = 2**60
+
+
+def parse_size(typed: object) -> int:
+    """Bytes in `"512MiB"`, `"0.5 GiB"`, `"512MB"` (decimal) or a bare count."""
+    if isinstance(typed, float) and typed.is_integer():
+        typed = int(typed)
+    match = re.fullmatch(_SIZE, str(typed).strip().lower().replace("_", ""))
+    if not match or not (match[1] or match[2]):
+        raise ValueError(f'{typed!r} is not a size; write it like "512MiB" or "1.5GiB", or "off"')
+    whole, fraction, unit = match[1], match[2] or "", match[3]
+    if unit and unit not in _TYPED_UNITS:
+        raise ValueError(f"{typed!r} has an unknown unit; use MiB or GiB, or the decimal MB or GB")
+    size: int = int(whole + fraction) * _TYPED_UNITS.get(unit, 1) // 10 ** len(fraction)
+    if not unit and size < MIB:
+        raise ValueError(f'{typed!r} has no unit, so it would mean bytes; write "{typed}MiB" or "{typed}GiB"')
+    if size > _LARGEST:
+        raise ValueError(f'{typed!r} is more than any machine has; write "off" to switch the gate off')
+    return size
+
+
+def parse_percent(typed: object) -> float:
+    try:
+        percent = float(str(typed).strip().removesuffix("%"))
+    except ValueError:
+        percent = -1
+    if not 0 <= percent <= 100:
+        raise ValueError(f'{typed!r} is not a percentage; write a number from 0 to 100, or "off"')
+    return percent
+
+
+def spell_size(size: int) -> str:
+    """The exact size in the largest unit that divides it: `512MiB`."""
+    if size == 0:
+        return "0MiB"
+    return next(f"{size // step}{unit}" for unit, step in _UNITS.items() if size % step == 0)
+
+
+def round_size(size: float) -> str:
+    """The size for a reader: `694.4 MiB`."""
+    unit, step = ("GiB", GIB) if abs(size) >= 10 * GIB else ("MiB", MIB)
+    return f"{size / step:.1f}".removesuffix(".0") + f" {unit}"

@@ -1,0 +1,52 @@
+"""The processes that we started, each known by pid and start time, as pids are reused."""
+
+import os
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from monitors.probes.base import ProcessTable
+
+KILL_PATIENCE_S = 30.0  # a process that is deep in swap, or in a driver call, is slow to die
+
+
+class Tree:
+    def __init__(self, table: ProcessTable, *, parent: int | None = None) -> None:
+        """`parent` is no member, but everything below it is, apart from the spared."""
+        self._table = table
+        self._parents = [] if parent is None else [parent]
+        self.members: dict[int, int] = {}
+        self.spared: set[int] = set()
+
+    def adopt(self, pids: Iterable[int]) -> dict[int, int]:
+        """Returns those that are new."""
+        strangers = (pid for pid in pids if pid not in self.members and pid != os.getpid())
+        new = {pid: started for pid in strangers if (started := self._table.started(pid)) is not None}
+        self.members |= new
+        return new
+
+    def scan(self) -> dict[int, int]:
+        """Forget the dead and find the newborn. Returns the newborn."""
+        self.members = {pid: started for pid, started in self.members.items() if self._table.started(pid) == started}
+        roots = [*self._parents, *self.members]
+        return self.adopt(self._table.descendants(roots, self.spared)) if roots else {}
+
+    def send(self, number: int, pids: Iterable[int] | None = None) -> None:
+        for pid in self.members if pids is None else pids:
+            if self._table.started(pid) == self.members[pid]:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, number)
+
+    def destroy(self) -> int:
+        """SIGKILL until nothing is left, for callers that have nothing to sample. Returns how many survived."""
+        deadline = time.monotonic() + KILL_PATIENCE_S
+        self.scan()
+        while self.members and time.monotonic() < deadline:
+            self.send(signal.SIGSTOP)  # so that nothing forks between the scan and the kill, and slips away
+            if not self.scan():
+                self.send(signal.SIGKILL)
+                time.sleep(0.005)
+                self.scan()
+        self.send(signal.SIGKILL)
+        return len(self.members)
