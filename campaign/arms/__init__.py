@@ -1,0 +1,1 @@
+"""Arm files and corpora: find, validate, resolve and freeze them."""

@@ -1,0 +1,88 @@
+"""Model files, from a folder or from Hugging Face, and the hash of each."""
+
+import os
+from collections.abc import Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from campaign.arms.model import Asset
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of
+
+_LITTER = (".git", ".cache", "__pycache__", ".DS_Store")
+_MOST_FILES = 100_000
+
+
+class Fetched(NamedTuple):
+    path: Path
+    sha256: dict[str, str]  # by name inside the folder; "." for an asset that is one file
+
+
+def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
+    """Raises CampaignError with words that the caller puts behind the asset's name."""
+    try:
+        if asset.path:
+            root = Path(os.path.normpath(arm_dir / Path(asset.path).expanduser()))
+            if not root.exists():
+                raise CampaignError(f"there is no file or folder {root}; the path is relative to the arm")
+            names = list(_files_below(root)) if root.is_dir() else ["."]
+        else:
+            root, names = _download(asset)
+        if not names:
+            raise CampaignError(f"{root} holds no files")
+        hashes = {name: _hash(root / name) for name in sorted(names)}
+    except OSError as error:
+        raise CampaignError(f"{error.filename}: {error.strerror}") from None
+    for name, expected in (asset.sha256 or {}).items():
+        if hashes[name] != expected:
+            raise CampaignError(
+                f"{root / name} has the SHA-256 {hashes[name]}, not the arm's {expected}; correct the arm, "
+                f"or delete {(root / name).resolve()} to fetch it again"
+            )
+    return Fetched(root, hashes)
+
+
+def _hash(path: Path) -> str:
+    if not path.is_file():
+        raise CampaignError(f"{path} is not a regular file")
+    with path.open("rb") as file:
+        return sha256_of(file)
+
+
+def _files_below(root: Path) -> Iterator[str]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    count = 0
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=fail):
+        here = Path(folder).resolve()
+        subfolders[:] = [n for n in subfolders if n not in _LITTER and not here.is_relative_to((here / n).resolve())]
+        count += len(names) + 1
+        if count > _MOST_FILES:
+            raise CampaignError(f"{root} holds over {_MOST_FILES:,} files; name the model's own folder")
+        for name in names:
+            if name not in _LITTER and not name.startswith("._"):
+                yield Path(folder, name).relative_to(root).as_posix()
+
+
+def _download(asset: Asset) -> tuple[Path, list[str]]:
+    from huggingface_hub import hf_hub_download, snapshot_download
+
+    assert asset.repo is not None
+    wanted = list(asset.sha256 or asset.files or ["*"])
+    patterns = [name + "*" if name.endswith("/") else name for name in wanted]
+    try:
+        if asset.sha256 or not any(set("*?[") & set(pattern) for pattern in patterns):
+            paths = [Path(hf_hub_download(asset.repo, name, revision=asset.revision)) for name in wanted]
+            return paths[0].parents[len(Path(wanted[0]).parts) - 1], wanted
+        root = Path(snapshot_download(asset.repo, revision=asset.revision, allow_patterns=patterns))
+    except Exception as error:  # the hub's errors, and those of its HTTP client, share no base
+        reason = " ".join(str(error).split())[:300]
+        raise CampaignError(
+            f"could not fetch {asset.repo} at {asset.revision}; check the names and the network ({reason})"
+        ) from None
+    names = list(_files_below(root))  # the cache may also hold files that other arms fetched
+    if unmatched := [pattern for pattern in patterns if not any(fnmatch(name, pattern) for name in names)]:
+        raise CampaignError(f"no file of {asset.repo} matches {unmatched[0]!r}")
+    return root, [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]

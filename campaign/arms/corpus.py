@@ -1,0 +1,68 @@
+"""A corpus: JSON Lines of cases."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from campaign.support.errors import CampaignError
+from campaign.support.files import numbered_lines, sha256_of_content
+from campaign.support.validation import describe, json_object
+from monitors.sizes import MIB
+
+MOST_CASES = 100_000
+LONGEST_TEXT = 100_000
+_LARGEST_FILE_BYTES = 64 * MIB
+
+
+def _tidy(value: Any) -> Any:
+    value = str(value) if type(value) is int else value
+    return value.strip() if isinstance(value, str) else value
+
+
+Label = Annotated[str | None, Field(max_length=200), BeforeValidator(lambda value: _tidy(value) or None)]
+
+
+class Case(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    id: Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_tidy)]
+    text: Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT), BeforeValidator(_tidy)]
+    category: Label = None
+    language: Label = None
+
+    def content(self) -> dict[str, Any]:
+        """What is hashed and stored. Keys that we do not know count too: a later release may give them a meaning."""
+        return {key: value for key, value in self if value is not None and key != "schema_version"}
+
+
+def corpus_sha256(cases: Sequence[Case]) -> str:
+    return sha256_of_content([case.content() for case in cases])
+
+
+def read_corpus(path: Path) -> list[Case]:
+    return parse_corpus(numbered_lines(path, limit_bytes=_LARGEST_FILE_BYTES), str(path))
+
+
+def parse_corpus(lines: Iterable[tuple[int, str]], source: str) -> list[Case]:
+    cases: list[Case] = []
+    line_of: dict[str, int] = {}
+    for number, line in lines:
+        if not line.strip():
+            continue
+        place = f"{source}, line {number}"
+        try:
+            case = Case.model_validate(json_object(line))
+        except ValidationError as error:
+            raise CampaignError(f"{place}: {describe(error)}") from None
+        except ValueError as error:
+            raise CampaignError(f'{place}: {error}; write one case a line: {{"id": "a", "text": "Hello."}}') from None
+        if line_of.setdefault(case.id, number) != number:
+            raise CampaignError(f"{place}: the id {case.id!r} is already on line {line_of[case.id]}; rename one")
+        if len(cases) == MOST_CASES:
+            raise CampaignError(f"{place}: a corpus holds at most {MOST_CASES:,} cases; split it")
+        cases.append(case)
+    if not cases:
+        raise CampaignError(f'{source}: there are no cases; write one a line: {{"id": "a", "text": "Hello."}}')
+    return cases

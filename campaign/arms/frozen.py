@@ -1,0 +1,104 @@
+"""The canonical form of an arm, its hash, and `arm.json`, which holds both."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from campaign.arms.corpus import Case, corpus_sha256
+from campaign.arms.model import Arm, Remedy
+from campaign.support.files import sha256_of_content
+from campaign.support.privacy import anonymous_paths
+
+
+class FrozenServer(BaseModel, frozen=True):
+    command: list[str] | None
+    url: str | None
+    stop_command: list[str] | None
+
+
+class FrozenRequest(BaseModel, frozen=True):
+    body: dict[str, Any]
+
+
+class Configuration(BaseModel, frozen=True):
+    """The parts of the canonical form that a verdict depends on."""
+
+    server: FrozenServer
+    request: FrozenRequest
+    gates: dict[str, int | float | None]
+    corpus_sha256: str
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name, limit in self.gates.items() if limit is not None}
+
+
+class FrozenArm(BaseModel, frozen=True):
+    format_version: Literal[1] = 1
+    arm: str
+    resolved_tts_configuration_sha256: str
+    corpus_sha256: str
+    cases: int
+    configuration: dict[str, Any]  # the only part that is hashed
+    asset_origins: dict[str, dict[str, str | None]]
+    description: str | None
+    remedy: Remedy | None
+
+    def parsed(self) -> Configuration:
+        return Configuration.model_validate(self.configuration)
+
+
+def freeze(name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]]) -> FrozenArm:
+    configuration = _canonical_form(arm, corpus_sha256(cases), assets)
+    return FrozenArm(
+        arm=name,
+        resolved_tts_configuration_sha256=sha256_of_content(configuration),
+        corpus_sha256=configuration["corpus_sha256"],
+        cases=len(cases),
+        configuration=configuration,
+        asset_origins={n: {"repo": a.repo, "revision": a.revision} for n, a in arm.assets.items() if a.repo},
+        description=anonymous_paths(arm.description),
+        remedy=arm.remedy and Remedy(field=arm.remedy.field, values=anonymous_paths(arm.remedy.values)),
+    )
+
+
+def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
+    """Spelled out key by key, because users keep these hashes.
+
+    A key added later must be left out while it has the value that gives the old behaviour.
+    """
+    server, request, gates = arm.server, arm.request, arm.gates
+    return {
+        "canonical_version": 1,
+        "corpus_sha256": corpus,
+        "assets": {name: dict(files) for name, files in assets.items()},
+        "server": {
+            "command": anonymous_paths(server.command),
+            "url": anonymous_paths(server.url),
+            "cwd": anonymous_paths(server.cwd),
+            "env": anonymous_paths(server.env),
+            "pass_env": sorted(set(server.pass_env)),
+            "port": server.port,
+            "ready_path": server.ready_path,
+            "ready_timeout_s": server.ready_timeout_s,
+            "stop_command": anonymous_paths(server.stop_command),
+        },
+        "request": {
+            "protocol": request.protocol,
+            "path": request.route,
+            "text_field": request.text_key,
+            "body": anonymous_paths(request.body),
+            "timeout_s": request.timeout_s,
+            "cold_timeout_s": request.cold_timeout_s,
+            "sample_rate": request.sample_rate,
+            "api_key_env": request.api_key_env,
+            "max_response_size": request.max_response_size,
+        },
+        "gates": {
+            "max_swap_growth": gates.max_swap_growth,
+            "min_free_percent": gates.min_free_percent,
+            "max_server_memory": gates.max_server_memory,
+        }
+        | ({} if gates.max_gpu_memory is None else {"max_gpu_memory": gates.max_gpu_memory}),
+    }

@@ -1,0 +1,198 @@
+"""An arm file's shape. The published JSON Schema is generated from these models."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from monitors.gates import DEFAULT_LIMITS, FREE, SERVER, SWAP
+from monitors.sizes import MIB, parse_size
+
+_DEEPEST_NESTING = 32
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)  # not the text itself: it may be a secret typed in the wrong place
+        return text
+
+    return AfterValidator(check)
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def _sendable(value: Any, depth: int = 0) -> Any:
+    if depth > _DEEPEST_NESTING:
+        raise ValueError(f"is nested over {_DEEPEST_NESTING} deep")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _sendable(item, depth + 1)
+    else:
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            raise ValueError(f"JSON cannot carry {value}; put it in quotes") from None
+    return value
+
+
+def _words(command: Any) -> Any:
+    if isinstance(command, str):
+        raise ValueError(f"no shell is used, so write a list of words: {json.dumps(command.split())}")
+    return command
+
+
+def _schema(*kinds: str) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": kind} for kind in kinds]})
+
+
+Text = Annotated[str, _matching(r"[^\0]*", "should not hold a NUL character")]
+Word = Annotated[Text, BeforeValidator(_number_as_text), _schema("string", "number")]
+Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_words)]
+Name = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_-]*", "a name holds only letters, digits, _ and -")]
+Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "should be the name of an environment variable")]
+Route = Annotated[str, _matching(r"/[!-~]*", 'should start with "/" and hold no spaces, like "/health"')]
+Sha256 = Annotated[str, _matching(r"[0-9a-fA-F]{64}", "should be 64 hexadecimal digits"), AfterValidator(str.lower)]
+Seconds = Annotated[float, Field(gt=0, le=86_400, allow_inf_nan=False)]
+Json = Annotated[Any, AfterValidator(_sendable)]
+SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), _schema("string", "integer")]
+PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), _schema("string", "number")]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_stray_booleans(cls, value: Any) -> Any:
+        if value is True:  # pydantic would take it for the number 1
+            raise ValueError("should not be true or false")
+        return value
+
+
+class Server(Table):
+    command: Command | None = Field(None, description="The program and its arguments. No shell is used.")
+    url: str | None = Field(None, description="Instead of command: a server that is already running.")
+    cwd: Text = "{arm_dir}"
+    env: dict[Variable, Word] = {}
+    pass_env: list[Variable] = Field([], description="Variables handed on to the server, and treated as secrets.")
+    port: int | None = Field(None, ge=1, le=65535, description="Only for a server that cannot take {port}.")
+    ready_path: Route | None = None
+    ready_timeout_s: Seconds = 120.0
+    stop_command: Command | None = Field(None, description="Stops a server that is outside our process tree.")
+
+    @field_validator("url")
+    @classmethod
+    def _plain_http(cls, url: str) -> str:
+        parts = urlsplit(url := url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError('should look like "http://127.0.0.1:8880"')
+        if parts.username or parts.password or parts.query or parts.fragment:
+            raise ValueError("should hold no password or query; name a key with request.api_key_env")
+        if not re.fullmatch(r"[!-~]+", url):
+            raise ValueError("should hold no spaces, and only ASCII")
+        return url.rstrip("/")
+
+    @model_validator(mode="after")
+    def _one_way_in(self) -> Self:
+        if (self.command is None) == (self.url is None):
+            raise ValueError("give either command, to launch a server, or url, for one that is running")
+        if self.url and self.port:
+            raise ValueError("port goes with command; put the port in url")
+        return self
+
+
+class Request(Table):
+    protocol: Literal["openai", "json"] = "openai"
+    path: Route | None = Field(None, description="Required by json; /v1/audio/speech for openai.")
+    text_field: str | None = Field(None, min_length=1, description="Default: input for openai, text for json.")
+    body: dict[str, Json] = Field({}, description="Sent as JSON, with the case's text added.")
+    timeout_s: Seconds = 120.0
+    cold_timeout_s: Seconds = 900.0
+    sample_rate: int | None = Field(None, ge=1000, le=768_000, description="Required for raw PCM.")
+    api_key_env: Variable | None = None
+    max_response_size: Annotated[int, BeforeValidator(parse_size), _schema("string", "integer")] = 64 * MIB
+
+    @property
+    def route(self) -> str:
+        return self.path or "/v1/audio/speech"
+
+    @property
+    def text_key(self) -> str:
+        return self.text_field or ("input" if self.protocol == "openai" else "text")
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if self.protocol == "json" and self.path is None:
+            raise ValueError('protocol "json" needs a path, like path = "/synthesize"')
+        if self.text_key in self.body:
+            raise ValueError(f"body sets {self.text_key!r}, where each case's text goes; remove it")
+        if self.body.get("response_format") == "pcm" and self.sample_rate is None:
+            raise ValueError("raw PCM does not state its rate; add it, like sample_rate = 24000")
+        return self
+
+
+class Asset(Table):
+    path: Text | None = Field(None, min_length=1, description="A file or folder, relative to the arm file.")
+    repo: str | None = Field(None, description="owner/name on Hugging Face.")
+    revision: str | None = None
+    files: list[Text] | None = Field(None, min_length=1, description="Names or patterns; default: the whole repo.")
+    sha256: dict[Text, Sha256] | None = Field(None, min_length=1, description="Instead of files: each with its hash.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.path is None) == (self.repo is None):
+            raise ValueError("give either path, for local files, or repo, for Hugging Face")
+        if self.path and (self.revision or self.files or self.sha256):
+            raise ValueError("revision, files and sha256 go with repo, not with path")
+        if self.repo is not None and not self.revision:
+            raise ValueError('repo needs a revision; a commit, like revision = "0123abcd...", keeps the arm exact')
+        if self.files and self.sha256:
+            raise ValueError("sha256 already names the files; remove files")
+        for name in self.files or self.sha256 or ():
+            if name.startswith("/") or ".." in name.split("/"):
+                raise ValueError(f"{name!r} should be a path inside the repo")
+        return self
+
+
+class Gates(Table):
+    max_swap_growth: SizeLimit = int(DEFAULT_LIMITS[SWAP.name])
+    min_free_percent: PercentLimit = DEFAULT_LIMITS[FREE.name]
+    max_server_memory: SizeLimit = None
+    max_gpu_memory: SizeLimit = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name, limit in self if limit is not None}
+
+
+class Remedy(Table):
+    field: str = Field(min_length=1, description="A key of request.body; dots reach into tables.")
+    values: list[Json] = Field(min_length=1, description="In the order in which to try them.")
+
+
+class Arm(Table):
+    """One exact configuration of a text-to-speech server."""
+
+    format_version: Literal[1] = 1
+    description: str | None = None
+    corpus: Text = Field("warm-60", min_length=1, description="A shipped name, or a path relative to the arm file.")
+    server: Server
+    request: Request = Request()
+    assets: dict[Name, Asset] = {}
+    vars: dict[Name, Word] = Field({}, description='What differs between machines, with its default; "" for none.')
+    gates: Gates = Gates()
+    remedy: Remedy | None = None

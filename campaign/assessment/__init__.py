@@ -1,0 +1,1 @@
+"""Evidence in, verdict out. Pure, so that anyone can recompute it."""

@@ -1,0 +1,87 @@
+"""The `tts` and `performance` sections: what became of each case, and how fast."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from campaign.assessment.model import CaseMemory, FailedCase, Performance, Spread, SpreadWithTail, Tts
+from campaign.evidence.records import CaseRow, Evidence, request_id
+from campaign.speech.clock import CANONICAL_RATE
+from campaign.speech.exchange import Failure
+
+_FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "total_s", "rtf")
+_FIGURES_BY_CATEGORY = ("ttfa_ms", "total_s", "rtf")
+
+
+class Requests:
+    """Every request that the corpus calls for, by position, whether or not it left a row."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        by_id = {(row.request_id, row.case_id): row for row in evidence.cases}
+        cases = [evidence.corpus[0], *evidence.corpus]
+        self.rows = [by_id.get((request_id(position), case.id)) for position, case in enumerate(cases)]
+        self.failures = [self._failure(position) for position in range(len(cases))]
+        self.successes = [
+            row for row, failure in zip(self.rows[1:], self.failures[1:], strict=True) if row and not failure
+        ]
+
+    def _failure(self, position: int) -> Failure | None:
+        row = self.rows[position]
+        if row is None and request_id(position) == self._evidence.ending.last_request_sent:
+            return Failure(kind="aborted", message="in flight when the run was cut off")
+        if row is None:
+            return Failure(kind="not_run", message="never sent")
+        if row.failure is None and len(row.audio_files) < 2:
+            return Failure(kind="invalid_audio", message="the row names no audio")
+        return row.failure
+
+    def tts(self) -> Tts:
+        corpus, sha256 = self._evidence.corpus, self._evidence.sha256
+        rates = {row.sample_rate for row in self.successes}
+        audio = [record for row in self.successes for record in row.audio_files]
+        return Tts(
+            complete=len(self.successes) == len(corpus),
+            expected_warm_cases=len(corpus),
+            successful_warm_cases=len(self.successes),
+            failed_warm_cases=[
+                FailedCase(case_id=case.id, request_id=request_id(position), failure=failure)
+                for position, case in enumerate(corpus, 1)
+                if (failure := self.failures[position])
+            ],
+            cold_failure=self.failures[0],
+            source_pcm_sample_rate=rates.pop() if len(rates) == 1 else None,
+            canonical_wav_sample_rate=CANONICAL_RATE,
+            successful_canonical_and_source_audio_hashes_verified=(
+                all(sha256.get(record.file) == record.sha256 for record in audio) if audio else None
+            ),
+        )
+
+    def performance(self) -> Performance:
+        category_of = {case.id: case.category or "uncategorised" for case in self._evidence.corpus}
+        groups: dict[str, list[CaseRow]] = defaultdict(list, {category: [] for category in category_of.values()})
+        for row in self.successes:
+            groups[category_of[row.case_id]].append(row)
+        cold = self.rows[0]
+        return Performance(
+            coverage=f"{len(self.successes)} of {len(category_of)}",
+            warm={figure: _spread(self.successes, figure) for figure in _FIGURES},
+            by_category={
+                category: {f: Spread(**_spread(rows, f).model_dump(exclude={"p95"})) for f in _FIGURES_BY_CATEGORY}
+                for category, rows in groups.items()
+            },
+            cold_total_s=cold.total_s if cold and not cold.failure else None,
+            server_memory_after_case=[
+                CaseMemory(**row.model_dump(include=set(CaseMemory.model_fields))) for row in self.rows[1:] if row
+            ],
+        )
+
+
+def nearest_rank(ordered: Sequence[float], percent: int) -> float | None:
+    return ordered[math.ceil(percent * len(ordered) / 100) - 1] if ordered else None
+
+
+def _spread(rows: list[CaseRow], figure: str) -> SpreadWithTail:
+    ordered = sorted(value for row in rows if (value := getattr(row, figure)) is not None)
+    median, p95, highest = (nearest_rank(ordered, percent) for percent in (50, 95, 100))
+    return SpreadWithTail(n=len(ordered), median=median, p95=p95, max=highest)

@@ -1,0 +1,50 @@
+"""What a run could not observe, and what should make its reader careful, in words."""
+
+from collections.abc import Iterator
+
+from campaign.assessment.model import ResourceGate
+from campaign.assessment.resources import server_is_ours
+from campaign.evidence.records import Evidence
+from monitors.gates import SWAP
+from monitors.sizes import round_size
+
+
+def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
+    if evidence.ending.recovered:
+        yield "this run was cut off, and was recovered and sealed afterwards"
+    if gate.breach and gate.breach.gate == SWAP.name:
+        own = gate.max_observed_server_swap_bytes
+        share = (
+            "this system does not tell the server's share" if own is None else f"the server's own was {round_size(own)}"
+        )
+        yield f"swap is measured for the whole host, so other programs may have contributed; {share}"
+    if gate.pressure.oom_kills:
+        yield f"the kernel killed {gate.pressure.oom_kills} process(es) on this host for lack of memory"
+    if gate.failed_readings:
+        yield f"{gate.failed_readings} of the guard's {gate.samples} samples lacked a gated figure"
+    yield from _about_the_server(evidence, gate)
+    down = evidence.guard_event("down")
+    if down and down.log_cut_bytes:
+        yield f"{down.log_cut_bytes} bytes were cut from the middle of server.log"
+    for name, count in sorted(evidence.damaged_rows.items()):
+        yield f"{count} damaged row(s) of {name} were left out"
+    if any(row.framing == "close" and not row.failure for row in evidence.cases):
+        yield "the server ends answers by closing the connection, so a stream of no stated length could be cut unseen"
+
+
+def _about_the_server(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
+    server, readiness = evidence.arm.parsed().server, evidence.ending.readiness
+    if server.url:
+        yield "the server was already running: its start-up, memory and log went unseen, and the baseline includes it"
+        if not server.stop_command:
+            yield "the arm has no stop_command, so a breach stops the requests and not the server"
+    elif not server_is_ours(evidence):
+        yield "the server is outside our process tree: its memory was not observed, and the listener is not proved ours"
+    if readiness and readiness.listener == "remote":
+        yield "the server is on another host, and the guard watched only this one"
+    if readiness and readiness.listener == "unverified":
+        yield "the system would not say which process holds the port, so the listener is not proved ours"
+    if readiness and readiness.listens_beyond_loopback:
+        yield "the server listened on every network interface, so others could have sent it work"
+    if gate.managed_down_exit_code:
+        yield "teardown could not confirm that the server is gone; look for it by hand"

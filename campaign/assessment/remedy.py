@@ -1,0 +1,50 @@
+"""What to try after a resource stop. Only ever a proposal."""
+
+import json
+from typing import Any
+
+from campaign.arms.frozen import FrozenArm
+from campaign.assessment.model import BreachRecord, RemedyObservation
+
+_REQUIRES = (
+    "Freeze the changed arm, then repeat the whole campaign with every case and gate. "
+    "A lower setting can cut speech short, and nothing shows that this one caused the stop."
+)
+
+
+def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObservation | None:
+    if breach is None or arm.remedy is None:
+        return None
+    if breach.phase in ("baseline", "startup"):
+        reason = "the breach came before the first request, so no request field can help; try a smaller model"
+        return RemedyObservation(status="no_proposal", reason=reason, supported_existing_http_field=None)
+    field = arm.remedy.field
+    current = _look_up(arm.parsed().request.body, field)
+    later = _values_after(current, arm.remedy.values)
+    return RemedyObservation(
+        status="proposal_only_not_run_or_proven" if later else "no_proposal",
+        reason=(
+            f"set {field} to {json.dumps(later[0])}, the next value of [remedy]"
+            if later
+            else f"[remedy] has no value of {field} left after {json.dumps(current)}"
+        ),
+        supported_existing_http_field=field,
+        current_explicit_value=current,
+        possible_lower_explicit_value=later[0] if later else None,
+        requires=_REQUIRES if later else None,
+    )
+
+
+def _look_up(body: dict[str, Any], field: str) -> Any:
+    if field in body:
+        return body[field]
+    table, _, rest = field.partition(".")
+    return _look_up(body[table], rest) if isinstance(body.get(table), dict) else None
+
+
+def _values_after(current: Any, values: list[Any]) -> list[Any]:
+    if current in values:
+        return [value for value in values[values.index(current) :] if value != current]
+    if all(type(value) in (int, float) for value in (current, *values)):
+        return [value for value in values if value < current]
+    return values

@@ -1,0 +1,50 @@
+"""`verify`, `collect` and `key`."""
+
+from argparse import Namespace
+from dataclasses import asdict
+
+from campaign.custody.collect import collect_run
+from campaign.custody.verify import verify_run
+from campaign.evidence.keys import public_key
+from campaign.evidence.runs import find_run
+from campaign.evidence.signers import signers_line
+from campaign.evidence.sshsig import fingerprint
+from campaign.support.files import pretty_json
+from campaign.views.terminal import Screen
+
+
+def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
+    path = find_run(arguments.run, arguments.runs_dir)
+    result = verify_run(path, signers=arguments.signers, key=arguments.key, allow_withheld=arguments.allow_withheld)
+    if arguments.json:
+        out.write(pretty_json(asdict(result) | {"ok": result.ok}))
+    else:
+        for name in ("signature", "trust", "evidence", "verdict"):
+            check = getattr(result, name)
+            first, *more = check.detail.split("\n")
+            out.field(name.capitalize(), first, status=check.status)
+            for line in more:
+                out.field("", line, wrap=False)
+        passed = "verifies, apart from what was withheld" if result.withheld else "verifies"
+        out.line(f"{path} {passed if result.ok else 'does not verify'}", style="green" if result.ok else "red")
+    return 0 if result.ok else 1
+
+
+def collect(arguments: Namespace, out: Screen, _: Screen) -> int:
+    collected = collect_run(find_run(arguments.run, arguments.runs_dir), arguments.output, public=arguments.public)
+    if arguments.json:
+        out.write(pretty_json(collected._asdict() | {"output": str(arguments.output)}))
+    else:
+        out.line(f"wrote {len(collected.files)} files to {arguments.output}")
+        if collected.withheld:
+            out.line(f"withheld {', '.join(collected.withheld)}; verify it with --allow-withheld")
+    return 0
+
+
+def key(arguments: Namespace, out: Screen, _: Screen) -> int:
+    blob = public_key(arguments.key)
+    if arguments.json:
+        out.write(pretty_json({"signers_line": signers_line(blob), "fingerprint": fingerprint(blob)}))
+    else:
+        out.line(signers_line(blob))
+    return 0

@@ -1,0 +1,94 @@
+"""`guard` and `doctor`."""
+
+import os
+import shutil
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from campaign.cli.parser import limits_from
+from campaign.supervisor.command import guard_command
+from campaign.supervisor.host import HostSurvey
+from campaign.support.errors import CampaignError
+from campaign.support.files import pretty_json
+from campaign.support.outcomes import EXIT_CODES
+from campaign.views.terminal import Screen
+from monitors.gates import DEFAULT_LIMITS, GATES, SWAP
+from monitors.sizes import round_size
+
+_COULD_NOT_START = 126  # as a shell says it
+
+
+def guard(arguments: Namespace, _: Screen, err: Screen) -> int:
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        raise CampaignError("guard needs a command, like: campaign guard -- python load_model.py")
+    trace = (
+        arguments.trace
+        or arguments.runs_dir / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-guard-{os.getpid()}.jsonl"
+    )
+
+    def tell(words: str) -> None:
+        err.line(f"campaign: {words}")
+
+    limits = limits_from(arguments)
+    watch = guard_command(command, limits, trace, tell)
+    stops, down, breach = watch.stops, watch.event("down"), watch.event("breach")
+    ours = [stop for stop in stops.all if stop.cause != "server_exit"]
+    if breach:
+        tell(f"stopped ({breach['stop_reason']}): {breach['message']}")
+        if breach["stop_reason"].startswith("swap"):
+            tell("swap is measured for the whole host, so other programs may have contributed")
+    elif ours:
+        tell(f"stopped: {ours[0].message}")
+    if watch.teardown and watch.teardown.processes_left:
+        tell(f"{watch.teardown.processes_left} process(es) would not die; look for them by hand")
+    tell(f"the trace is in {trace}")
+    if breach:
+        return EXIT_CODES["incomplete-resource"]
+    if ours or down is None:
+        return _COULD_NOT_START if stops.has("launch_failed") else EXIT_CODES["interrupted"]
+    code: int = down["server_exit_code"]
+    return code if code >= 0 else 128 - code
+
+
+def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:
+    survey = HostSurvey(DEFAULT_LIMITS)
+    host, gates = survey.facts(), survey.gates()
+    missing = list(_missing(survey, host))
+    if arguments.json:
+        out.write(pretty_json({"host": host, "gates": gates, "missing": missing}))
+        return 0
+    memory = f"{round_size(host['memory_bytes'])} of memory" if host.get("memory_bytes") else "unknown memory"
+    out.field("Host", f"{host['system']} {host['release']} on {host['machine']}, {host['cores']} cores, {memory}")
+    if limit := host.get("cgroup_limit_bytes"):
+        out.field("", f"limited to {round_size(limit)} by a v{host['cgroup_version']} cgroup")
+    for found in gates:
+        gate = GATES[found["name"]]
+        out.line()
+        out.line(gate.name, style="bold")
+        out.field("  can fire", found["reason"] or "", status="yes" if found["can_fire"] else "no")
+        if found["now"] is not None:
+            out.field("  now", gate.show(found["now"]) + (" in use" if gate is SWAP else ""))
+        out.field("  source", found["source"] or "unknown")
+    out.line()
+    for words in missing or ["nothing"]:
+        out.field("Missing", words)
+    return 0
+
+
+def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:
+    try:
+        survey.require_room()
+    except CampaignError as error:
+        yield f"room for a run with the default gates: {error}"
+    if not (find_spec("piper") and find_spec("flask")):
+        yield "the 'piper' extra, which the shipped Piper arms need"
+    if shutil.which("nvidia-smi") and not find_spec("pynvml"):
+        yield "the 'gpu' extra, which traces this host's NVIDIA memory"
+    if host["system"] == "Darwin" and not shutil.which("caffeinate"):
+        yield "caffeinate, which keeps a Mac awake during a run"
+    if not shutil.which("ssh-keygen"):
+        yield "ssh-keygen, if you want to check signatures without campaign"

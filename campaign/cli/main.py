@@ -1,0 +1,47 @@
+"""The entry point: every way out of a command becomes a message and an exit status."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from campaign.cli.parser import build_parser
+from campaign.support.errors import CampaignError, UnsealedRun
+from campaign.support.outcomes import EXIT_CODES, REFUSED
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    _mend_standard_streams()
+    arguments = build_parser().parse_args(argv)
+    from campaign.views.terminal import Screen
+
+    out, err = Screen(sys.stdout), Screen(sys.stderr)
+    module, _, function = arguments.handler.partition(".")
+    try:
+        status: int = getattr(importlib.import_module(f"campaign.cli.{module}"), function)(arguments, out, err)
+    except CampaignError as error:
+        err.line(f"campaign: {error}")
+        return EXIT_CODES["interrupted"] if isinstance(error, UnsealedRun) else REFUSED
+    except KeyboardInterrupt:
+        err.line("campaign: interrupted")
+        return EXIT_CODES["interrupted"]
+    except Exception:  # Python's own status for this is 1, which would read as "some cases failed"
+        import traceback
+
+        for line in (*traceback.format_exc().splitlines(), "campaign: this is a fault in campaign; please report it"):
+            err.line(line)
+        return EXIT_CODES["interrupted"]
+    return status
+
+
+def _mend_standard_streams() -> None:
+    """If one was closed, the next file that we open would take its number, and our output."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        stream = getattr(sys, name)
+        if stream is None:
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            os.set_inheritable(number, True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r"))
+        elif number and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")

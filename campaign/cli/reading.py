@@ -1,0 +1,68 @@
+"""`list`, `show` and `replay`. None of them writes, signs or signals."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from campaign.assessment import resources
+from campaign.cli.parser import limits_from
+from campaign.evidence import records
+from campaign.evidence.runs import Listed, find_run, load_assessment, runs_in, state_of
+from campaign.evidence.trace_file import read_trace
+from campaign.support.errors import CampaignError
+from campaign.support.files import pretty_json
+from campaign.support.outcomes import EXIT_CODES
+from campaign.views.terminal import Screen
+from campaign.views.verdict import Loose, cases_of, outcome_of, promotion_of, show_replay, show_verdict
+
+
+def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
+    runs = [_summary(run) for run in runs_in(arguments.runs_dir)]
+    if arguments.json:
+        out.write(pretty_json(runs))
+    elif runs:
+        rows = [(r["run_id"], r["outcome"] or r["state"], r["cases"] or "-", r["promotion"] or "-") for r in runs]
+        out.table(("Run", "outcome", "cases", "promotion"), rows)
+        if any(run["state"] == "cut-off" for run in runs):
+            out.line("`campaign recover` seals the runs that were cut off on this host.")
+    else:
+        out.line(f"There are no runs in {arguments.runs_dir}. Start one with `campaign run ARM`.")
+    return 0
+
+
+def _summary(run: Listed) -> dict[str, Any]:
+    summary = {"run_id": run.folder.name, "path": str(run.folder), "arm": run.arm, "started_at": run.started_at or None}
+    summary |= {"state": state_of(run.folder), "outcome": None, "cases": None, "promotion": None}
+    if summary["state"] != "sealed":
+        return summary
+    try:
+        assessment = Loose(load_assessment(run.folder))
+    except CampaignError:
+        return summary | {"state": "unreadable"}
+    return summary | {
+        "outcome": outcome_of(assessment),
+        "cases": cases_of(assessment),
+        "promotion": promotion_of(assessment),
+    }
+
+
+def show(arguments: Namespace, out: Screen, _: Screen) -> int:
+    path = find_run(arguments.run, arguments.runs_dir)
+    assessment = load_assessment(path)
+    if arguments.json:
+        out.write(pretty_json(assessment))
+    else:
+        show_verdict(out, assessment, path)
+    return 0
+
+
+def replay(arguments: Namespace, out: Screen, err: Screen) -> int:
+    path = Path(arguments.trace)
+    if path.is_dir() or not (path.exists() or path.suffix):
+        path = find_run(arguments.trace, arguments.runs_dir) / records.TRACE
+    gate = resources.replay(read_trace(path, warn=lambda words: err.line(f"campaign: {words}")), limits_from(arguments))
+    if arguments.json:
+        out.write(pretty_json(gate.document()))
+    else:
+        show_replay(out, gate.document())
+    return EXIT_CODES["incomplete-resource"] if gate.breach else 0

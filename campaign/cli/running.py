@@ -1,0 +1,44 @@
+"""`run` and `recover`."""
+
+import sys
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+
+from campaign.evidence.runs import load_assessment
+from campaign.supervisor.recovery import recover_all
+from campaign.supervisor.run import run_arm
+from campaign.support.files import pretty_json
+from campaign.support.outcomes import EXIT_CODES
+from campaign.views.progress import Progress
+from campaign.views.terminal import Screen
+from campaign.views.verdict import show_verdict
+
+
+def run(arguments: Namespace, out: Screen, err: Screen) -> int:
+    runs_dir: Path = arguments.runs_dir
+    sys.setswitchinterval(0.0005)  # the progress thread must not hold up a chunk's timestamp
+    with closing(Progress(err)) as progress:
+        name = run_arm(
+            arguments.arm,
+            runs_dir=runs_dir,
+            variables=dict(arguments.var),
+            key=arguments.key,
+            tell=err.line,
+            on_start=lambda folder: progress.start(runs_dir / folder.name),
+        ).name
+    assessment = load_assessment(runs_dir / name)
+    show_verdict(err if arguments.json else out, assessment, runs_dir / name)
+    if arguments.json:
+        out.write(pretty_json(assessment))
+    return EXIT_CODES[assessment["outcome"]]
+
+
+def recover(arguments: Namespace, out: Screen, _: Screen) -> int:
+    recoveries = list(recover_all(arguments.runs_dir))
+    if arguments.json:
+        out.write(pretty_json([recovery._asdict() for recovery in recoveries]))
+    else:
+        for message in [recovery.message for recovery in recoveries] or ["there is nothing to recover"]:
+            out.line(message)
+    return int(any(recovery.status == "failed" for recovery in recoveries))

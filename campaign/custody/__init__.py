@@ -1,0 +1,1 @@
+"""Handing evidence over, and checking what was handed over."""

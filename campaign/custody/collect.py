@@ -1,0 +1,64 @@
+"""Copying a run out: the signed pair to a folder, or everything to a zip."""
+
+import shutil
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.runs import is_zip, load_assessment
+from campaign.support.errors import CampaignError
+from campaign.support.files import whole_file, write_whole
+
+_PAIR = (records.ASSESSMENT, records.SIGNATURE)
+
+
+class Collected(NamedTuple):
+    files: list[str]
+    withheld: list[str]
+
+
+def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
+    load_assessment(source)
+    if not source.is_dir() and not is_zip(source):
+        source = source.parent
+    if output.resolve().is_relative_to(source.resolve()):
+        raise CampaignError(f"{output} is inside the run, where it would count as added evidence; choose another place")
+    try:
+        with open_bundle(source) as bundle:
+            return _to_zip(bundle, output, public=public) if is_zip(output) else _to_folder(bundle, output)
+    except OSError as error:
+        raise CampaignError(f"{output}: {error.strerror}") from None
+
+
+def _to_folder(bundle: Bundle, output: Path) -> Collected:
+    pair = {name: bundle.read(name) for name in _PAIR}
+    for name, content in pair.items():
+        if (output / name).exists() and (output / name).read_bytes() != content:
+            raise CampaignError(f"{output / name} exists and is another run's; choose another folder")
+    output.mkdir(parents=True, exist_ok=True)
+    for name, content in pair.items():
+        write_whole(output / name, content)
+    return Collected(list(pair), [])
+
+
+def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
+    if output.exists():
+        raise CampaignError(f"{output} exists; remove it or choose another name")
+    if bundle.irregular:
+        raise CampaignError(f"{bundle.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
+    names = [*_PAIR, *bundle.evidence_names()]
+    kept = [name for name in names if not public or _is_public(name)]
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with whole_file(output) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in kept:
+            with bundle.open(name) as content, archive.open(name, "w") as member:
+                shutil.copyfileobj(content, member)
+    return Collected(kept, sorted(set(names) - set(kept)))
+
+
+def _is_public(name: str) -> bool:
+    """By permission, not by exclusion. An answer that was not audio is the server's own words, like its log."""
+    is_speech = name.startswith(f"{records.AUDIO}/request-") and not name.endswith(f".{records.NOT_AUDIO_SUFFIX}")
+    return is_speech or name in (*_PAIR, *records.VERDICT_INPUTS)

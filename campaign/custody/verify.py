@@ -1,0 +1,149 @@
+"""Four questions, answered apart: is it signed, by whom, is the evidence whole, and does it support the verdict?"""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from campaign.arms.corpus import corpus_sha256
+from campaign.assessment.model import RULES_VERSION
+from campaign.assessment.verdict import assess, core_of
+from campaign.custody.results import Check, Verification
+from campaign.evidence import records
+from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.keys import own_public_keys
+from campaign.evidence.reader import parse_assessment, read_evidence, read_rows
+from campaign.evidence.records import CaseRow, FileRecord
+from campaign.evidence.runs import is_zip, why_unsealed
+from campaign.evidence.signers import allowed_signers, signers_line
+from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of_content
+
+_MOST_NAMED = 10
+
+
+def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool) -> Verification:
+    trusted = allowed_signers(signers, datetime.now(UTC)) if signers else {}
+    trusted |= dict.fromkeys(own_public_keys(key), "this machine's key")
+    if path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file():
+        path = path.parent
+    elif not path.is_dir() and not is_zip(path):
+        raise CampaignError(f"{path}: verify takes a run folder, its {records.ASSESSMENT}, or a .zip")
+    try:
+        if path.is_dir() and (why := why_unsealed(path)):
+            raise CampaignError(why)
+        with open_bundle(path) as bundle:
+            return _verify(bundle, trusted, allow_withheld=allow_withheld)
+    except CampaignError as error:
+        skipped = Check("not_checked", "there is no assessment to check")
+        return Verification(Check("fail", str(error)), skipped, skipped, skipped)
+
+
+def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+    content = bundle.read(records.ASSESSMENT)
+    signature, trust = _check_signer(bundle, content, trusted)
+    try:
+        claimed = parse_assessment(content, records.ASSESSMENT)
+        if (rules := claimed.get("rules_version")) != RULES_VERSION:
+            newer = isinstance(rules, int) and rules > RULES_VERSION
+            advice = (
+                f"it was made under rules version {rules}, and this release knows {RULES_VERSION}; upgrade campaign"
+            )
+            skipped = Check("not_checked", advice if newer else "the assessment names no rules that campaign has had")
+            return Verification(signature, trust, skipped, skipped)
+        sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
+        evidence, withheld = _check_evidence(bundle, claimed, sha256, allow_withheld=allow_withheld)
+    except CampaignError as error:
+        return Verification(
+            signature, trust, Check("fail", str(error)), Check("not_checked", "the evidence is unreadable")
+        )
+    if absent := [name for name in records.VERDICT_INPUTS if name not in sha256]:
+        is_declared = allow_withheld and set(absent) <= set(withheld)
+        verdict = Check(
+            "withheld" if is_declared else "not_checked", f"it cannot be recomputed without {_named(absent)}"
+        )
+    else:
+        verdict = _check_verdict(bundle, claimed, sha256)
+    return Verification(signature, trust, evidence, verdict, tuple(withheld))
+
+
+def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> tuple[Check, Check]:
+    try:
+        signer = signer_of(content, bundle.read(records.SIGNATURE))
+    except (BadSignature, CampaignError) as error:
+        return Check("fail", str(error)), Check("not_checked", "there is no valid signature")
+    signature = Check("pass", f"made by {fingerprint(signer)}")
+    if signer in trusted:
+        return signature, Check("pass", f"the signer is {trusted[signer]}")
+    advice = f"if you trust it, put this line in a file and pass it with --signers:\n{signers_line(signer)}"
+    return signature, Check("fail", f"unknown signer {fingerprint(signer)}; {advice}")
+
+
+def _check_evidence(
+    bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str], *, allow_withheld: bool
+) -> tuple[Check, list[str]]:
+    try:
+        listed = TypeAdapter(list[FileRecord]).validate_python(claimed.get("source_records"))
+    except ValidationError:
+        return Check("fail", "the assessment's source_records cannot be read"), []
+    cases_are_sound = any(
+        record.file == records.CASES and record.sha256 == sha256.get(record.file) for record in listed
+    )
+    if cases_are_sound:
+        listed += [record for row in read_rows(bundle, records.CASES, CaseRow, {}) for record in row.audio_files]
+    names = {record.file for record in listed}
+    unlisted = sha256.keys() - names
+    unbound = set() if cases_are_sound else {name for name in unlisted if name.startswith(f"{records.AUDIO}/")}
+    missing = sorted(names - sha256.keys() - set(bundle.irregular))
+    faults = {
+        "changed": sorted(
+            {record.file for record in listed if sha256.get(record.file, record.sha256) != record.sha256}
+        ),
+        "added": sorted(unlisted - unbound),
+        "not a plain file of this run": sorted(bundle.irregular),
+        "missing": [] if allow_withheld else missing,
+        "not listed in the assessment": [n for n in records.VERDICT_INPUTS if n not in names and n not in sha256],
+    }
+    withheld = [*missing, *sorted(unbound)] if allow_withheld else []
+    if found := [f"{fault}: {_named(files)}" for fault, files in faults.items() if files]:
+        advice = ["--allow-withheld checks a partial copy"] if len(found) == 1 and faults["missing"] else []
+        return Check("fail", "; ".join(found + advice)), withheld
+    matching = f"{len(sha256) - len(unbound)} files match their hashes"
+    if withheld:
+        audio = "" if cases_are_sound else ", and the audio"
+        return Check("withheld", f"{matching}; could not check {_named(missing)}{audio}"), withheld
+    return Check("pass", matching), withheld
+
+
+def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str]) -> Check:
+    try:
+        evidence = read_evidence(bundle, sha256)
+        arm = evidence.arm
+        if sha256_of_content(arm.configuration) != arm.resolved_tts_configuration_sha256:
+            return Check("fail", f"the configuration in {records.ARM} does not have the hash that it claims")
+        if not corpus_sha256(evidence.corpus) == arm.corpus_sha256 == arm.parsed().corpus_sha256:
+            return Check("fail", f"{records.CORPUS} is not the corpus that {records.ARM} froze")
+        supported = core_of(assess(evidence).document())
+    except (CampaignError, ValueError, KeyError, OverflowError) as error:
+        return Check("fail", f"the evidence cannot be read: {error}")
+    differences = [
+        f"{path} is {json.dumps(value)[:80]}, but the evidence gives {json.dumps(supported[path])[:80]}"
+        for path, value in core_of(claimed).items()
+        if value != supported[path]
+    ]
+    if differences:
+        outcome_first = sorted(differences, key=lambda words: not words.startswith("outcome"))
+        return Check("fail", "the evidence does not support it:\n" + "\n".join(outcome_first[:_MOST_NAMED]))
+    return Check(
+        "pass", f"the evidence gives the same verdict: {supported['outcome']}, {supported['promotion.status']}"
+    )
+
+
+def _named(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(json.dumps(name)[1:-1] for name in names[:_MOST_NAMED]) + more

@@ -1,0 +1,127 @@
+"""A run's files, in a folder or a zip. Nothing is extracted, and a name is only ever looked up in the listing."""
+
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from campaign.evidence.records import ASSESSMENT, SIGNATURE
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of
+from monitors.sizes import GIB, MIB, round_size
+
+MOST_FILES = 250_000
+LARGEST_DOCUMENT_BYTES = 64 * MIB
+_LARGEST_ZIP_CONTENT_BYTES = 64 * GIB
+_GREATEST_EXPANSION = 200  # times the zip's own size, once past 1 GiB
+_READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError, RuntimeError)
+
+
+class UnreadableEvidence(CampaignError):
+    pass
+
+
+class Bundle:
+    def __init__(self, openers: Mapping[str, Callable[[], IO[bytes]]], irregular: list[str]) -> None:
+        self._openers = openers
+        self.names = openers.keys()
+        self.irregular = irregular  # links, devices, repeated names: present, and never read
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        if name not in self._openers:
+            raise UnreadableEvidence(f"{name} is missing")
+        try:
+            with self._openers[name]() as stream:
+                yield stream
+        except _READ_ERRORS as error:
+            raise UnreadableEvidence(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as stream:
+            content = stream.read(LARGEST_DOCUMENT_BYTES + 1)
+        if len(content) > LARGEST_DOCUMENT_BYTES:
+            raise UnreadableEvidence(f"{name} is over the limit of {round_size(LARGEST_DOCUMENT_BYTES)}")
+        return content
+
+    def sha256(self, name: str) -> str:
+        with self.open(name) as stream:
+            return sha256_of(stream)
+
+    def evidence_names(self) -> list[str]:
+        return sorted(self.names - {ASSESSMENT, SIGNATURE})
+
+
+@contextmanager
+def open_bundle(path: Path) -> Iterator[Bundle]:
+    if path.is_dir():
+        yield _list_folder(path)
+        return
+    try:
+        archive = zipfile.ZipFile(path)
+    except (*_READ_ERRORS, ValueError) as error:
+        raise UnreadableEvidence(f"{path} is neither a run folder nor a whole zip ({error})") from None
+    with archive:
+        yield _list_zip(archive, path)
+
+
+def _is_litter(name: str) -> bool:
+    *folders, base = name.split("/")
+    return base == ".DS_Store" or base.startswith("._") or "__MACOSX" in folders
+
+
+def _open_file(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
+def _list_folder(root: Path) -> Bundle:
+    openers: dict[str, Callable[[], IO[bytes]]] = {}
+    irregular, waiting = [], [""]
+    while waiting:
+        prefix = waiting.pop()
+        try:
+            entries = list(os.scandir(root / prefix))
+        except OSError as error:
+            raise UnreadableEvidence(f"{error.filename}: {error.strerror}") from None
+        for entry in entries:
+            name = prefix + entry.name
+            if entry.is_dir(follow_symlinks=False):
+                waiting.append(name + "/")
+            elif _is_litter(name):
+                continue
+            elif entry.is_file(follow_symlinks=False):
+                openers[name] = partial(_open_file, entry.path)
+            else:
+                irregular.append(name)
+        if len(openers) > MOST_FILES:
+            raise UnreadableEvidence(f"{root} holds over {MOST_FILES:,} files, more than any run")
+    return Bundle(openers, irregular)
+
+
+def _list_zip(archive: zipfile.ZipFile, path: Path) -> Bundle:
+    members = [m for m in archive.infolist() if not m.filename.endswith("/") and not _is_litter(m.filename)]
+    room = min(_LARGEST_ZIP_CONTENT_BYTES, max(GIB, _GREATEST_EXPANSION * path.stat().st_size))
+    if len(members) > MOST_FILES or sum(member.file_size for member in members) > room:
+        raise UnreadableEvidence(f"{path} unpacks to over {MOST_FILES:,} files or {round_size(room)}")
+    tops = [m.filename.removesuffix(ASSESSMENT) for m in members if m.filename.rpartition("/")[2] == ASSESSMENT]
+    top = min(tops, key=len, default="")  # zipped with its folder, or without
+    openers: dict[str, Callable[[], IO[bytes]]] = {}
+    irregular = []
+    for member in members:
+        name = member.filename.removeprefix(top)
+        escapes = member.filename.startswith("/") or ".." in member.filename.split("/")
+        if (
+            name in openers
+            or escapes
+            or not member.filename.startswith(top)
+            or stat.S_ISLNK(member.external_attr >> 16)
+        ):
+            irregular.append(member.filename)
+        else:
+            openers[name] = partial(archive.open, member)
+    return Bundle(openers, irregular)

@@ -1,0 +1,63 @@
+"""From a bundle's bytes to Evidence."""
+
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from campaign.arms.corpus import parse_corpus
+from campaign.arms.frozen import FrozenArm
+from campaign.evidence import records
+from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
+from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow
+from campaign.support.validation import describe, json_object
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
+    damaged: dict[str, int] = {}
+    corpus_lines = (line.decode(errors="replace") for line in _lines(bundle, records.CORPUS))
+    return Evidence(
+        arm=read_document(bundle, records.ARM, FrozenArm),
+        corpus=parse_corpus(enumerate(corpus_lines, 1), records.CORPUS),
+        runtime=read_document(bundle, records.RUNTIME, Runtime),
+        guard=list(read_rows(bundle, records.GUARD, GuardEvent, damaged)),
+        cases=list(read_rows(bundle, records.CASES, CaseRow, damaged)),
+        ending=read_document(bundle, records.ENDING, Ending),
+        trace=read_rows(bundle, records.TRACE, TraceRow, damaged),
+        sha256=sha256,
+        damaged_rows=damaged,
+    )
+
+
+def read_document(bundle: Bundle, name: str, model: type[Model]) -> Model:
+    try:
+        return model.model_validate_json(bundle.read(name))
+    except ValidationError as error:
+        raise UnreadableEvidence(f"{name}: {describe(error)}") from None
+
+
+def read_rows(bundle: Bundle, name: str, model: type[Model], damaged: dict[str, int]) -> Iterator[Model]:
+    """Rows that a power cut tore are counted in `damaged` and left as they are."""
+    for line in _lines(bundle, name):
+        try:
+            yield model.model_validate_json(line)
+        except ValidationError:
+            damaged[name] = damaged.get(name, 0) + 1
+
+
+def _lines(bundle: Bundle, name: str) -> Iterator[bytes]:
+    with bundle.open(name) as stream:
+        yield from iter(lambda: stream.readline(LARGEST_DOCUMENT_BYTES), b"")
+
+
+def parse_assessment(content: str | bytes, source: str) -> dict[str, Any]:
+    """Any release's assessment, or a hand-written one of the same shape."""
+    try:
+        document = json_object(content)
+    except ValueError as error:
+        raise UnreadableEvidence(f"{source}: {error}") from None
+    if not all(isinstance(document.get(section), dict) for section in ("resource_gate", "tts", "promotion")):
+        raise UnreadableEvidence(f"{source}: this is not an assessment; it lacks resource_gate, tts or promotion")
+    return document

@@ -1,0 +1,164 @@
+"""The files of a run folder, format 1. Readers ignore keys that they do not know."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from campaign.arms.corpus import Case
+from campaign.arms.frozen import FrozenArm
+from campaign.speech.exchange import Failure
+
+ASSESSMENT = "assessment.json"
+SIGNATURE = "assessment.json.sig"
+ARM = "arm.json"
+CORPUS = "corpus.jsonl"
+RUNTIME = "runtime.json"
+TRACE = "resource-trace.jsonl"
+GUARD = "guard.jsonl"
+CASES = "cases.jsonl"
+ENDING = "ending.json"
+SERVER_LOG = "server.log"
+EVENTS = "events.jsonl"
+AUDIO = "audio"
+NOT_AUDIO_SUFFIX = "bin"
+
+VERDICT_INPUTS = (ARM, CORPUS, RUNTIME, TRACE, GUARD, CASES, ENDING)  # no log is one, so logs can be withheld
+
+Bytes = Annotated[int, Field(ge=0)]
+Listener = Literal["ours", "outside", "remote", "unverified"]
+
+
+def request_id(position: int) -> str:
+    """The cold request has position 0, so case 57 is request-0058."""
+    return f"request-{position + 1:04d}"
+
+
+class Record(BaseModel, frozen=True, allow_inf_nan=False):
+    pass
+
+
+class TraceRow(Record, frozen=True):
+    at: str | None = None
+    elapsed_seconds: float | None = None
+    free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = None
+    swap_used_bytes: Bytes | None = None
+    swap_growth_bytes: int | None = None
+    swap_rise_bytes: Bytes | None = None
+    swap_room_bytes: Bytes | None = None
+    rss_bytes: Bytes | None = None
+    server_memory_bytes: Bytes | None = None
+    server_swap_bytes: Bytes | None = None
+    gpu_memory_bytes: Bytes | None = None
+    gpu_memory_source: str | None = None
+    gap_ms: float | None = None
+    pressure_some_us: int | None = None
+    pressure_full_us: int | None = None
+    pressure_level: int | None = None
+    oom_kills: int | None = None
+    phase: str | None = None
+    request_id: str | None = None
+    case_id: str | None = None
+
+
+class GuardEvent(Record, frozen=True):
+    event: str  # baseline, launched, breach, stop or down
+    at: str
+    row: TraceRow | None = None
+    sources: dict[str, str] = {}
+    cannot_fire: dict[str, str] = {}
+    cause: str | None = None
+    message: str | None = None
+    reaction_ms: float | None = None
+    server_exit_code: int | None = None
+    down_s: float | None = None
+    samples: int | None = None
+    failed_readings: int | None = None
+    log_cut_bytes: int | None = None
+
+
+class FileRecord(Record, frozen=True):
+    file: str
+    sha256: str
+
+
+class CaseRow(Record, frozen=True):
+    """A row of cases.jsonl, without its `chunks`: no verdict needs them, and they grow with the audio."""
+
+    request_id: str
+    case_id: str
+    phase: Literal["cold", "warm"]
+    failure: Failure | None
+    http_status: int | None = None
+    framing: str | None = None
+    ttfa_ms: float | None = None
+    audible_ttfa_ms: float | None = None
+    playback_start_ms: float | None = None
+    stall_at_ttfa_ms: float | None = None
+    total_s: float | None = None
+    audio_s: float | None = None
+    rtf: float | None = None
+    sample_rate: int | None = None
+    text_characters: int | None = None
+    server_memory_bytes: int | None = None
+    source_audio: FileRecord | None = None
+    canonical_audio: FileRecord | None = None
+
+    @property
+    def audio_files(self) -> list[FileRecord]:
+        return [record for record in (self.source_audio, self.canonical_audio) if record]
+
+
+class Runtime(Record, frozen=True):
+    format_version: Literal[1] = 1
+    run_id: str
+    started_at: str
+    campaign_version: str
+    host: dict[str, Any]
+    stand_in_probe: bool
+    variables: dict[str, str]
+    server: dict[str, Any] | None
+
+
+class Stop(Record, frozen=True):
+    cause: str
+    message: str
+    at: str
+
+
+class Readiness(Record, frozen=True):
+    ready_s: float
+    listener: Listener
+    listens_beyond_loopback: bool | None
+
+
+class Ending(Record, frozen=True):
+    """What the supervisor, or recovery, knew when the run was over."""
+
+    format_version: Literal[1] = 1
+    ended_at: str
+    recovered: bool = False
+    stops: list[Stop]
+    readiness: Readiness | None
+    last_request_sent: str | None
+    processes_left: int | None
+    stop_command_exit_code: int | None = None
+    port_still_open: bool | None = None
+    longest_supervisor_gap_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    arm: FrozenArm
+    corpus: list[Case]
+    runtime: Runtime
+    guard: list[GuardEvent]
+    cases: list[CaseRow]
+    ending: Ending
+    trace: Iterable[TraceRow]  # read once, as it can be long
+    sha256: dict[str, str]  # of every file
+    damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; the trace's are known once it is read
+
+    def guard_event(self, name: str) -> GuardEvent | None:
+        return next((event for event in self.guard if event.event == name), None)

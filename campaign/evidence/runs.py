@@ -1,0 +1,101 @@
+"""The runs in a runs folder, and what a user means by RUN. Reads only."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
+from campaign.evidence.reader import parse_assessment
+from campaign.support.errors import CampaignError
+from campaign.support.files import read_text
+from campaign.support.validation import json_object
+
+State = Literal["sealed", "running", "cut-off"]
+
+
+class Listed(NamedTuple):
+    folder: Path
+    arm: str | None
+    started_at: str
+
+
+def runs_in(runs_dir: Path) -> list[Listed]:
+    """Oldest first."""
+    return sorted(_listed(runs_dir), key=lambda run: (run.started_at, run.folder.name))
+
+
+def _listed(runs_dir: Path) -> Iterator[Listed]:
+    try:
+        folders = [path for path in runs_dir.iterdir() if not path.name.startswith(".")]
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise CampaignError(f"{runs_dir}: {error.strerror}") from None
+    for folder in folders:
+        if (folder / records.ARM).is_file() or (folder / records.ASSESSMENT).is_file():
+            arm = _peek(folder / records.ARM, "arm") or _peek(folder / records.ASSESSMENT, "arm")
+            started_at = _peek(folder / records.RUNTIME, "started_at") or _peek(
+                folder / records.ASSESSMENT, "started_at_utc"
+            )
+            yield Listed(folder, arm, started_at or "")
+
+
+def _peek(path: Path, key: str) -> str | None:
+    with suppress(OSError, ValueError):
+        if path.is_file() and isinstance(value := json_object(path.read_bytes()).get(key), str):
+            return value
+    return None
+
+
+def find_run(reference: str, runs_dir: Path) -> Path:
+    """A folder, a zip or an assessment file."""
+    path = Path(reference).expanduser()
+    if reference and (path.is_file() or any((path / name).exists() for name in (records.ARM, records.ASSESSMENT))):
+        return path
+    runs = runs_in(runs_dir)
+    matches = [run for run in runs if run.folder.name == reference]
+    if matches := matches or [run for run in runs if reference in (run.arm, "latest")]:
+        return matches[-1].folder
+    if path.is_dir():
+        raise CampaignError(f"{path} is not a run: it holds no {records.ASSESSMENT}")
+    advice = "`campaign list` shows them" if runs else "there are none yet, so start one or pass --runs-dir"
+    raise CampaignError(f"no run matches {reference!r} in {runs_dir}; {advice}")
+
+
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" and not path.is_dir()
+
+
+def state_of(folder: Path) -> State:
+    """The supervisor and the guard hold a lock on the event log for as long as either lives."""
+    try:
+        if not (folder / records.ASSESSMENT).exists():
+            with (folder / records.EVENTS).open("rb") as events:
+                fcntl.flock(events, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return "running"
+    except OSError:
+        pass
+    return "sealed" if (folder / records.ASSESSMENT).exists() else "cut-off"
+
+
+def why_unsealed(folder: Path) -> str | None:
+    return {
+        "sealed": None,
+        "running": f"{folder} has no assessment yet: the run is still going",
+        "cut-off": f"{folder} has no {records.ASSESSMENT}; if the run was cut off, `campaign recover` seals it",
+    }[state_of(folder)]
+
+
+def load_assessment(path: Path) -> dict[str, Any]:
+    if is_zip(path):
+        with open_bundle(path) as bundle:
+            return parse_assessment(bundle.read(records.ASSESSMENT), str(path))
+    if path.is_dir():
+        if why := why_unsealed(path):
+            raise CampaignError(why)
+        path /= records.ASSESSMENT
+    return parse_assessment(read_text(path, limit_bytes=LARGEST_DOCUMENT_BYTES), str(path))

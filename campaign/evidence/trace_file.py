@@ -1,0 +1,40 @@
+"""A trace that a user names: ours, or another tool's with the same keys."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from campaign.evidence.records import TraceRow
+from campaign.support.errors import CampaignError
+from campaign.support.files import numbered_lines
+from campaign.support.validation import describe
+from monitors.gates import GATES
+
+_FIGURES = ("swap_used_bytes", *(gate.figure for gate in GATES.values()))
+
+
+def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
+    baseline: int | None = None
+    has_figures = False
+    for number, line in numbered_lines(path):
+        if not line.strip():
+            continue
+        place = f"{path}, line {number}"
+        try:
+            row = TraceRow.model_validate_json(line)
+        except ValidationError as error:
+            is_json = error.errors()[0]["type"] not in ("json_invalid", "model_type")
+            if not is_json and has_figures and not line.endswith("\n"):
+                warn(f"{place}: the last row is cut short, and was left out")
+                break
+            raise CampaignError(f"{place}: {describe(error) if is_json else 'should be one JSON object'}") from None
+        if row.swap_used_bytes is not None and row.swap_growth_bytes is not None:
+            implied = row.swap_used_bytes - row.swap_growth_bytes
+            if baseline not in (None, implied):
+                raise CampaignError(f"{place}: swap used less growth differs from earlier rows; are two traces joined?")
+            baseline = implied
+        has_figures = has_figures or any(getattr(row, figure) is not None for figure in _FIGURES)
+        yield row
+    if not has_figures:
+        raise CampaignError(f"{path}: no row has any of {', '.join(_FIGURES)}; is this a resource trace?")

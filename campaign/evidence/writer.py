@@ -1,0 +1,99 @@
+"""Writing a run folder while the run goes on."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from structlog import processors, wrap_logger
+
+from campaign.arms.corpus import Case
+from campaign.arms.frozen import FrozenArm
+from campaign.evidence import records
+from campaign.evidence.records import FileRecord, Runtime
+from campaign.support.errors import CampaignError
+from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
+from monitors.link import json_line
+from monitors.recorder import append_whole, open_for_rows
+from monitors.sizes import MIB
+
+RESERVE = f".reserve{PARTIAL_SUFFIX}"  # given back just before the seal, so that a full disk still gets its assessment
+_RESERVE_BYTES_PER_CASE = 512
+
+
+def new_run_id(arm: str) -> str:
+    slug = re.sub(r"[^A-Za-z0-9_-]+", "-", arm).strip("-")[:60] or "arm"
+    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug}-{os.urandom(2).hex()}"
+
+
+def staging_folder(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")
+
+
+class RunWriter:
+    """The folder appears under its name with everything that was frozen, and already locked."""
+
+    def __init__(
+        self, folder: Path, arm: FrozenArm, cases: Sequence[Case], runtime: Runtime, on_error: Callable[[OSError], None]
+    ) -> None:
+        self.folder, self._on_error = folder, on_error
+        staging = staging_folder(folder)
+        try:
+            (staging / records.AUDIO).mkdir(parents=True)
+            for name, content in {
+                records.ARM: pretty_json(arm.model_dump(mode="json")).encode(),
+                records.CORPUS: b"".join(json_line(case.content()) for case in cases),
+                records.RUNTIME: pretty_json(runtime.model_dump(mode="json")).encode(),
+                RESERVE: os.urandom(MIB // 4 + _RESERVE_BYTES_PER_CASE * len(cases)),  # zeros would compress away
+                **dict.fromkeys((records.TRACE, records.GUARD, records.CASES, records.SERVER_LOG, records.EVENTS), b""),
+            }.items():
+                write_whole(staging / name, content)
+            self.lock = open_for_rows(str(staging / records.EVENTS))
+            fcntl.flock(self.lock, fcntl.LOCK_EX)
+            self._cases = open_for_rows(str(staging / records.CASES))
+            sync_path(staging)
+            staging.rename(folder)
+            sync_path(folder.parent)
+        except OSError as error:
+            shutil.rmtree(staging, ignore_errors=True)
+            raise CampaignError(f"cannot make a run in {folder.parent}: {error.strerror}; try --runs-dir") from None
+        stamp = processors.TimeStamper(fmt="iso", key="at")
+        self.log = wrap_logger(
+            _EventSink(self._append_event), [processors.add_log_level, stamp, processors.JSONRenderer()]
+        )
+
+    def _append_event(self, line: str) -> None:
+        try:
+            append_whole(self.lock, line.encode() + b"\n")
+        except OSError as error:
+            self._on_error(error)
+
+    def save_audio(self, name: str, content: bytes) -> FileRecord:
+        write_whole(self.folder / records.AUDIO / name, content)
+        return FileRecord(file=f"{records.AUDIO}/{name}", sha256=hashlib.sha256(content).hexdigest())
+
+    def add_case(self, row: dict[str, Any]) -> None:
+        """After its audio, so that no row outlives a power cut without the files that it names."""
+        sync_path(self.folder / records.AUDIO)
+        append_whole(self._cases, json_line(row))
+        os.fsync(self._cases)
+
+    def close(self) -> None:
+        """No more rows or events. The lock stays until `release`."""
+        os.close(self._cases)
+        self.log = None
+
+    def release(self) -> None:
+        os.close(self.lock)
+
+
+class _EventSink:
+    """What structlog writes to."""
+
+    def __init__(self, append: Callable[[str], None]) -> None:
+        self.info = self.warning = self.error = append

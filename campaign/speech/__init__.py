@@ -1,0 +1,1 @@
+"""One request to a server, its audio, and the playback clock."""

@@ -1,0 +1,124 @@
+"""Where the samples lie in a body. Pure, and applied to the whole body, so how it was split cannot matter."""
+
+import re
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+_PLACEHOLDER_SIZE = 2**30  # a streaming server writes 0, 0xFFFFFFFF or about 2e9 for a length it does not know
+_WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
+_CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
+_EXTENSIBLE = 0xFFFE
+_ENCODINGS = {  # by format tag and bits, libsndfile's name
+    (1, 8): "PCM_U8",
+    (1, 16): "PCM_16",
+    (1, 24): "PCM_24",
+    (1, 32): "PCM_32",
+    (3, 32): "FLOAT",
+    (3, 64): "DOUBLE",
+    (6, 8): "ALAW",
+    (7, 8): "ULAW",
+}
+_SIGNATURES = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg", b"ID3\x03": "mp3", b"ID3\x04": "mp3"}
+
+
+class InvalidAudio(Exception):
+    pass
+
+
+class Pcm(NamedTuple):
+    sample_rate: int
+    channels: int = 1
+    encoding: str = "PCM_16"
+    frame_bytes: int = 2
+
+
+class Layout(NamedTuple):
+    pcm: Pcm
+    spans: list[tuple[int, int]]  # where the samples start and end
+
+    def playable(self, offsets: Iterable[int]) -> Iterator[int]:
+        """For each rising offset, the whole samples that lie before it."""
+        passed = index = 0
+        for offset in offsets:
+            while index < len(self.spans) and self.spans[index][1] <= offset:
+                passed += self.spans[index][1] - self.spans[index][0]
+                index += 1
+            begun = max(0, offset - self.spans[index][0]) if index < len(self.spans) else 0
+            yield (passed + begun) // self.pcm.frame_bytes
+
+
+def container_of(body: bytes, *, raw_expected: bool) -> str | None:
+    """A file suffix, or None for something that is not audio."""
+    if known := _SIGNATURES.get(body[:4]):
+        return known
+    if not body or _is_text(body):
+        return None
+    if raw_expected:
+        return "pcm"
+    return "mp3" if len(body) > 1 and body[0] == 0xFF and body[1] >= 0xE0 else None
+
+
+def _is_text(body: bytes) -> bool:
+    """An error message would pass for raw samples, and loud ones at that."""
+    start = body[:4096].decode(errors="replace")[:1000]
+    return all(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n\x1b") for letter in start)
+
+
+def raw_layout(body: bytes, sample_rate: int) -> Layout:
+    return _whole_samples(Layout(Pcm(sample_rate), [(0, len(body))]))
+
+
+def wav_layout(body: bytes) -> Layout:
+    """One WAV, or several back to back."""
+    pcm: Pcm | None = None
+    spans: list[tuple[int, int]] = []
+    at = 0
+    while at < len(body):
+        if _WAV_START.match(body, at):
+            at += 12
+            continue
+        if spans and (body.startswith(b"ID3", at) or (len(body) - at == 128 and body.startswith(b"TAG", at))):
+            break
+        if len(body) - at < 8 or not _CHUNK_NAME.match(body, at):
+            beyond = f"{len(body) - at} bytes follow the length that the WAV header gives"
+            raise InvalidAudio(beyond if spans else "the WAV header is damaged or cut short")
+        name, size = struct.unpack_from("<4sI", body, at)
+        at += 8
+        if name == b"data" and (size == 0 or size >= _PLACEHOLDER_SIZE):
+            following = _WAV_START.search(body, at)
+            size = (following.start() if following else len(body)) - at
+        if at + size > len(body):
+            raise InvalidAudio(f"the WAV is cut short: its header promises {size} bytes, and {len(body) - at} came")
+        if name == b"fmt ":
+            declared = _read_format(body[at : at + min(size, 40)])
+            if pcm not in (None, declared):
+                raise InvalidAudio("the WAV segments differ in format")
+            pcm = declared
+        elif name == b"data":
+            spans.append((at, at + size))
+        at += size
+        if size % 2 and body.startswith(b"\0", at):
+            at += 1
+    if pcm is None or not spans:
+        raise InvalidAudio("the WAV has no samples")
+    return _whole_samples(Layout(pcm, spans))
+
+
+def _read_format(chunk: bytes) -> Pcm:
+    if len(chunk) < 16:
+        raise InvalidAudio("the WAV header is damaged or cut short")
+    tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", chunk)
+    if tag == _EXTENSIBLE:
+        tag = int.from_bytes(chunk[24:26], "little")
+    if (tag, bits) not in _ENCODINGS or not 1 <= channels <= 32:
+        raise InvalidAudio(f"the WAV's encoding cannot be read (format {tag}, {bits} bits, {channels} channels)")
+    return Pcm(rate, channels, _ENCODINGS[tag, bits], channels * bits // 8)
+
+
+def _whole_samples(layout: Layout) -> Layout:
+    if any((end - start) % layout.pcm.frame_bytes for start, end in layout.spans):
+        raise InvalidAudio("the audio ends inside a sample")
+    if all(start == end for start, end in layout.spans):
+        raise InvalidAudio("the WAV has no samples")
+    return layout

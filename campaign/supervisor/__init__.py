@@ -1,0 +1,1 @@
+"""One run, from launch to seal, and the recovery of runs that were cut off."""

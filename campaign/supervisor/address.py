@@ -1,0 +1,90 @@
+"""Where the server listens, and whether the listener is ours."""
+
+import asyncio
+import ipaddress
+import socket
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import psutil
+
+from campaign.arms.resolve import ResolvedArm
+from campaign.support.privacy import host_names
+
+LOOPBACK = "127.0.0.1"
+_EVERYWHERE = ("0.0.0.0", "::")
+_CONNECT_LIMIT_S = 5.0
+_CLOSE_PATIENCE_S = 5.0
+
+
+class Address(NamedTuple):
+    url: str
+    host: str
+    port: int
+
+    @property
+    def is_remote(self) -> bool:
+        with suppress(ValueError):
+            number = ipaddress.ip_address(self.host)
+            own = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
+            return not (number.is_loopback or number.is_unspecified or self.host in own)
+        return self.host not in ("localhost", *host_names())
+
+    async def is_open(self) -> bool | None:
+        """None where the attempt got no answer either way."""
+        try:
+            _, writer = await asyncio.wait_for(asyncio.open_connection(self.host, self.port), _CONNECT_LIMIT_S)
+        except TimeoutError:
+            return None
+        except OSError:
+            return False
+        writer.close()
+        return True
+
+    async def stays_open(self) -> bool | None:
+        """After a stop command, which may return a moment before its server is gone."""
+        deadline = time.monotonic() + _CLOSE_PATIENCE_S
+        while (is_open := await self.is_open()) and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+        return is_open
+
+
+def choose_address(resolved: ResolvedArm) -> Address:
+    server = resolved.arm.server
+    if server.url:
+        parts = urlsplit(server.url)
+        # A base URL as OpenAI's clients take it already ends in the /v1 that the route begins with.
+        base = server.url.removesuffix("/v1") if resolved.arm.request.route.startswith("/v1/") else server.url
+        return Address(base, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(server.port))
+        try:
+            probe.bind((LOOPBACK, server.port or 0))
+        except OSError as error:
+            raise resolved.fault("server.port", f"port {server.port}: {error.strerror}; free it or change it") from None
+        port = probe.getsockname()[1]
+    return Address(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
+
+
+class Holding(NamedTuple):
+    ours: bool | None  # None where the system would not say
+    everywhere: bool | None = None
+
+
+def who_holds(port: int, pids: Iterable[int]) -> Holding:
+    denied = False
+    for pid in pids:
+        try:
+            connections = psutil.Process(pid).net_connections("tcp")
+        except psutil.NoSuchProcess:
+            continue
+        except psutil.AccessDenied:
+            denied = True
+            continue
+        hosts = {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port}
+        if hosts & {LOOPBACK, f"::ffff:{LOOPBACK}", *_EVERYWHERE}:
+            return Holding(True, everywhere=not hosts.isdisjoint(_EVERYWHERE))
+    return Holding(None if denied else False)

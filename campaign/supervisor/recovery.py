@@ -1,0 +1,156 @@
+"""Cleaning up after runs that were cut off, and sealing them.
+
+Recovery starts from this user's ledgers, never from what lies in a runs folder, so it cannot sign a stranger's files.
+"""
+
+import asyncio
+import os
+import shutil
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.keys import signing_key
+from campaign.evidence.reader import read_document, read_rows
+from campaign.evidence.records import Ending, Readiness, Stop
+from campaign.evidence.writer import staging_folder
+from campaign.supervisor.address import Address
+from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
+from campaign.supervisor.seal import clear_partial_files, seal
+from campaign.support.errors import CampaignError
+from monitors.ledger import Ledger, leftovers, read_ledger
+from monitors.link import SILENCE_LIMIT_S, Launch
+from monitors.owner import is_stopped, run_stop_command
+from monitors.probes import process_table
+from monitors.server import TERM_GRACE_S
+from monitors.trace import timestamp
+from monitors.tree import Tree
+
+_GUARD_PATIENCE_S = TERM_GRACE_S + 2 * SILENCE_LIMIT_S
+
+
+class Recovery(NamedTuple):
+    run_id: str
+    status: Literal["sealed", "cleaned", "running", "other_host", "failed"]
+    message: str
+
+
+class _Event(records.Record, frozen=True, extra="allow"):
+    event: str
+    request_id: str | None = None
+
+
+def stop_recipe(launch: Launch, secret_names: Sequence[str], address: Address) -> dict[str, Any] | None:
+    """What recovery needs to run the stop command. Secrets are kept by name."""
+    if not launch.stop_command:
+        return None
+    env = {name: value for name, value in launch.env.items() if name not in secret_names}
+    return {"command": launch.stop_command, "cwd": launch.cwd, "env": env, "pass_env": secret_names, "address": address}
+
+
+def recover_all(runs_dir: Path) -> Iterator[Recovery]:
+    for path in ledger_paths():
+        try:
+            with open(os.open(path, os.O_RDWR), "rb") as file:
+                if recovery := _Recoverer(path, file.fileno(), runs_dir).recover():
+                    yield recovery
+        except (OSError, CampaignError) as error:
+            if path.exists():  # else its owner finished while we looked
+                yield Recovery(path.stem, "failed", f"{path.stem} could not be recovered: {error}")
+
+
+class _Recoverer:
+    def __init__(self, path: Path, descriptor: int, runs_dir: Path) -> None:
+        self._path, self._descriptor, self._runs_dir = path, descriptor, runs_dir
+        self._name, self._table = path.stem, process_table()
+
+    def recover(self) -> Recovery | None:
+        name, ledger = self._name, read_ledger(self._descriptor)
+        if ledger.facts.get("format_version") != LEDGER_VERSION:
+            raise CampaignError(f"{self._path} is damaged, or from a newer release; upgrade campaign, or delete it")
+        if ledger.facts["host"] != self._table.host_id() and ledger.facts["boot"] != self._table.boot_id():
+            return Recovery(name, "other_host", f"{name} belongs to another host; recover it there")
+        if ledger.is_alive("owner", self._table):
+            return Recovery(name, "running", f"{name} was left alone: process {ledger.facts['owner'][0]} still owns it")
+        held_by_guard = self._wait_out_the_guard(ledger)
+        if not try_lock(self._descriptor, patience_s=_GUARD_PATIENCE_S):
+            return Recovery(name, "running", f"{name} was left alone: another process still holds it")
+        if not self._path.exists():
+            return None
+        ledger = read_ledger(self._descriptor)
+        tree = leftovers(ledger._replace(members=ledger.members | held_by_guard), self._table)
+        killed, left = len(tree.members), tree.destroy()
+        cleaned = f"{killed} leftover process(es) killed" if killed else "no process was left"
+        cleaned += f", and {left} would not die" if left else ""
+        folder = self._folder(ledger)
+        teardown = {"processes_left": left} | self._stop_outside_server(ledger)
+        if folder:
+            _seal(folder, ledger, teardown)
+        if scratch := ledger.facts.get("scratch"):
+            shutil.rmtree(scratch, ignore_errors=True)
+        self._path.unlink()
+        if folder:
+            return Recovery(name, "sealed", f"recovered and sealed {folder}; {cleaned}")
+        return Recovery(name, "cleaned", f"cleaned up after {name}, which has nothing to seal; {cleaned}")
+
+    def _wait_out_the_guard(self, ledger: Ledger) -> dict[int, int]:
+        """An orphaned guard ends by itself. One that does not is killed; returns the processes that it held."""
+        deadline = time.monotonic() + _GUARD_PATIENCE_S
+        while ledger.is_alive("guard", self._table):
+            pid, started = ledger.facts["guard"]
+            if is_stopped(pid) or time.monotonic() > deadline:
+                tree = Tree(self._table)
+                tree.members = {pid: started}
+                tree.scan()
+                tree.send(signal.SIGKILL, tree.members.keys() & {pid})
+                return tree.members
+            time.sleep(0.02)
+        return {}
+
+    def _folder(self, ledger: Ledger) -> Path | None:
+        """The run to seal, where it was made or where --runs-dir says that it now is."""
+        if not (recorded := ledger.facts.get("folder")):
+            return None
+        shutil.rmtree(staging_folder(Path(recorded)), ignore_errors=True)
+        for folder in (Path(recorded), self._runs_dir / self._name):
+            if folder.is_dir():
+                return None if (folder / records.ASSESSMENT).exists() else folder
+        return None
+
+    def _stop_outside_server(self, ledger: Ledger) -> dict[str, Any]:
+        recipe = ledger.facts.get("stop")
+        # After a reboot, whatever answers to the stop command is not the server that we started.
+        if not recipe or ledger.facts["boot"] != self._table.boot_id() or "guard" not in ledger.facts:
+            return {}
+        if "stop_command_exit_code" in ledger.facts:
+            code = ledger.facts["stop_command_exit_code"]
+        else:
+            env = recipe["env"] | {name: os.environ[name] for name in recipe["pass_env"] if name in os.environ}
+            code = run_stop_command(Launch(None, recipe["cwd"], env, recipe["command"]))
+        return {
+            "stop_command_exit_code": code,
+            "port_still_open": asyncio.run(Address(*recipe["address"]).stays_open()),
+        }
+
+
+def _seal(folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> None:
+    key = signing_key(Path(ledger.facts["key"]))
+    clear_partial_files(folder)
+    now = timestamp(time.time())
+    with open_bundle(folder) as bundle:
+        if records.ENDING in bundle.names:  # it was cut off while sealing
+            ending = read_document(bundle, records.ENDING, Ending)
+        else:
+            ready = sent = None
+            for event in read_rows(bundle, records.EVENTS, _Event, {}):
+                sent = event.request_id if event.event == "request_sent" else sent
+                with suppress(ValueError):
+                    ready = Readiness.model_validate(event.model_dump()) if event.event == "server_ready" else ready
+            cut_off = Stop(cause="cut_off", message="the run was cut off before it could be sealed", at=now)
+            ending = Ending(ended_at=now, stops=[cut_off], readiness=ready, last_request_sent=sent, **teardown)
+    seal(folder, ending.model_copy(update={"recovered": True, "ended_at": now}), key)

@@ -1,0 +1,173 @@
+"""One run, from an arm's name to a sealed folder."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from campaign._version import __version__
+from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.evidence import records
+from campaign.evidence.keys import key_path, signing_key
+from campaign.evidence.records import Ending, Readiness, Runtime, Stop
+from campaign.evidence.writer import RunWriter, new_run_id
+from campaign.speech.exchange import open_client
+from campaign.supervisor.address import choose_address
+from campaign.supervisor.host import HostSurvey
+from campaign.supervisor.interpreter import describe_interpreter
+from campaign.supervisor.readiness import ReadinessProbe
+from campaign.supervisor.recovery import recover_all, stop_recipe
+from campaign.supervisor.registry import OpenLedger, run_lock
+from campaign.supervisor.seal import clear_partial_files, seal
+from campaign.supervisor.speaker import Speaker
+from campaign.support.errors import CampaignError, UnsealedRun
+from campaign.support.files import write_whole
+from campaign.support.privacy import anonymous_paths, anonymous_text
+from monitors.link import Plan, json_line
+from monitors.owner import Stops, Watch, guarded
+from monitors.probes import STAND_IN_VARIABLE
+from monitors.server_log import Masker
+from monitors.trace import timestamp
+
+
+def run_arm(
+    reference: str,
+    *,
+    runs_dir: Path,
+    variables: Mapping[str, str],
+    key: Path | None,
+    tell: Callable[[str], None],
+    on_start: Callable[[Path], None],
+) -> Path:
+    """Takes over this process's signals and children, so the process should do nothing else."""
+    resolved = resolve_arm(reference, variables)
+    resolved.require_programs()
+    resolved.secrets()
+    for recovery in recover_all(runs_dir):
+        if recovery.status != "running":
+            tell(recovery.message)
+    with ExitStack() as held:
+        lock = held.enter_context(run_lock(resolved.name))
+        run = _Run(resolved, runs_dir.absolute(), key, held)
+        asyncio.run(run.perform(lock, on_start))
+    return run.folder
+
+
+class _Run:
+    def __init__(self, resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: ExitStack) -> None:
+        """Everything that can refuse the run, and everything heavy, happens here: before the baseline."""
+        self._key_path, self._key = key_path(key), signing_key(key)
+        self._resolved = resolved = resolved.with_assets()
+        resolved.require_programs()
+        self._frozen, self._held = resolved.frozen(), held
+        self._address = choose_address(resolved)
+        self._launch = resolved.launch(self._address.port)
+        self._client = open_client(self._address.url, resolved.api_key())
+        interpreter = describe_interpreter(self._launch)
+        host = HostSurvey(resolved.arm.gates.limits)
+        host.require_room()
+        self.folder = runs_dir / new_run_id(resolved.name)
+        self._masker = Masker(resolved.secrets())
+        self._runtime = Runtime(
+            run_id=self.folder.name,
+            started_at=timestamp(time.time()),
+            campaign_version=__version__,
+            host=host.facts(),
+            stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
+            variables={name: self._masked(anonymous_paths(value)) for name, value in resolved.variables.items()},
+            server=interpreter,
+        )
+        self._stops = Stops()
+        self._watch: Watch | None = None
+        self._speaker: Speaker | None = None
+        self._readiness: Readiness | None = None
+
+    def _masked(self, text: str) -> str:
+        return self._masker.mask(os.fsencode(text)).decode(errors="replace")
+
+    async def perform(self, lock: int, on_start: Callable[[Path], None]) -> None:
+        self._stops.listen_for_signals()
+        scratch = None
+        if self._resolved.runs_in_scratch:
+            scratch = tempfile.mkdtemp(prefix="campaign-")
+            self._held.callback(shutil.rmtree, scratch, ignore_errors=True)
+            self._launch = self._launch._replace(cwd=scratch)
+        recipe = stop_recipe(self._launch, self._resolved.arm.server.pass_env, self._address)
+        ledger = OpenLedger(
+            self.folder.name, folder=str(self.folder), key=str(self._key_path), scratch=scratch, stop=recipe
+        )
+        self._held.enter_context(closing(ledger))
+        try:
+            writer = RunWriter(self.folder, self._frozen, self._resolved.cases, self._runtime, self._note_write_failure)
+        except CampaignError:
+            ledger.finish()
+            raise
+        self._held.callback(writer.release)
+        try:
+            on_start(self.folder)
+            async with (
+                self._client,
+                guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=(lock, writer.lock)) as watch,
+            ):
+                self._watch = watch
+                await self._campaign(watch, writer)
+        except Exception as error:
+            self._note_crash(error, writer)
+        try:
+            await self._seal(writer)
+        except (OSError, CampaignError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            raise UnsealedRun(
+                f"{self.folder} could not be sealed: {reason}; mend that, then run `campaign recover`"
+            ) from None
+        ledger.finish()
+
+    def _plan(self) -> Plan:
+        trace, events, log = (str(self.folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))
+        limits, secrets = self._resolved.arm.gates.limits, self._resolved.secrets()
+        return Plan(self._launch, limits, trace, events, log, secrets, may_detach=True)
+
+    async def _campaign(self, watch: Watch, writer: RunWriter) -> None:
+        try:
+            self._readiness = await ReadinessProbe(self._resolved, self._address, self._client, watch).wait()
+            if self._readiness:
+                writer.log.info("server_ready", **self._readiness.model_dump())
+                self._speaker = Speaker(self._resolved, self._address, self._client, watch, writer)
+                await self._speaker.speak_all(memory_is_the_servers=self._readiness.listener in ("ours", "unverified"))
+        except Exception as error:  # noted before the teardown, whose own troubles come second
+            self._note_crash(error, writer)
+        writer.log.info("stopping", reason=self._stops.all[0].message if self._stops.all else None)
+
+    def _note_write_failure(self, error: OSError) -> None:
+        self._stops.add("write_failure", f"the run folder could not be written: {error.strerror}")
+
+    def _note_crash(self, error: Exception, writer: RunWriter) -> None:
+        if isinstance(error, OSError) and self._speaker:
+            self._note_write_failure(error)
+        else:
+            self._stops.add("crash", f"campaign crashed: {self._masked(anonymous_text(repr(error)))}")
+        writer.log.error("crashed", traceback=self._masked("".join(traceback.format_exception(error))))
+
+    async def _seal(self, writer: RunWriter) -> None:
+        watch, teardown = self._watch, self._watch and self._watch.teardown
+        port_still_open = await self._address.stays_open() if self._launch.stop_command else None
+        clear_partial_files(self.folder)
+        writer.close()
+        if watch and (heard := b"".join(map(json_line, watch.events))) != (self.folder / records.GUARD).read_bytes():
+            write_whole(self.folder / records.GUARD, heard)
+        ending = Ending(
+            ended_at=timestamp(time.time()),
+            stops=[Stop(**stop._asdict()) for stop in self._stops.all],
+            readiness=self._readiness,
+            last_request_sent=self._speaker.last_request_sent if self._speaker else None,
+            processes_left=teardown.processes_left if teardown else None,
+            stop_command_exit_code=teardown.stop_command_exit_code if teardown else None,
+            port_still_open=port_still_open,
+            longest_supervisor_gap_ms=round(watch.longest_own_gap_s * 1000, 1) if watch else None,
+        )
+        seal(self.folder, ending, self._key)

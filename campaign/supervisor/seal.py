@@ -1,0 +1,33 @@
+"""Sealing: write how the run ended, hash everything, assess it, sign."""
+
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from campaign.assessment.verdict import assess
+from campaign.evidence import records
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.reader import read_evidence
+from campaign.evidence.records import Ending
+from campaign.evidence.sshsig import sign
+from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
+
+
+def clear_partial_files(folder: Path) -> None:
+    """Drafts that a crash left, and the space that we reserved for the seal."""
+    for path in (*folder.glob(f".*{PARTIAL_SUFFIX}"), *(folder / records.AUDIO).glob(f".*{PARTIAL_SUFFIX}")):
+        path.unlink()
+
+
+def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
+    """The assessment is read from the folder, as a stranger would read it, and never from our own memory."""
+    write_whole(folder / records.ENDING, pretty_json(ending.model_dump(mode="json")).encode())
+    with open_bundle(folder) as bundle:
+        sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
+        content = pretty_json(assess(read_evidence(bundle, sha256)).document()).encode()
+    for name in (records.SERVER_LOG, records.EVENTS):
+        sync_path(folder / name)
+    write_whole(folder / records.SIGNATURE, sign(content, key))
+    sync_path(folder)
+    write_whole(folder / records.ASSESSMENT, content)  # last: this file's presence is what "sealed" means
+    sync_path(folder)

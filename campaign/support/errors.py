@@ -1,0 +1,9 @@
+"""The errors that users see."""
+
+
+class CampaignError(Exception):
+    """A request that cannot be carried out. The message names the thing, the fact and the next step."""
+
+
+class UnsealedRun(CampaignError):
+    """A run was made, and its assessment could not be written. Recovery can still seal it."""

@@ -1,0 +1,58 @@
+"""pydantic's and json's findings, as a sentence for the person who typed the file."""
+
+import json
+from typing import Any
+
+from pydantic import ValidationError
+
+_PLAIN_WORDS = {
+    "missing": "is required",
+    "model_type": "should be a table of keys and values",
+    "dict_type": "should be a table of keys and values",
+    "list_type": 'should be a list, like ["a", "b"]',
+    "string_type": "should be text, in quotes",
+    "string_unicode": "holds half of a Unicode surrogate pair",
+    "too_short": "should not be empty",
+    "string_too_short": "should not be empty",
+}
+
+
+def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
+    """Where, and what is wrong there."""
+    fault = error.errors(include_url=False)[0]
+    words = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    return fault["loc"], _PLAIN_WORDS.get(fault["type"], words)
+
+
+def describe(error: ValidationError) -> str:
+    place, words = first_fault(error)
+    return f"{dotted(place)}: {words}" if place else words
+
+
+def dotted(place: tuple[str | int, ...]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    """Raises ValueError, in plain words, unless `text` is one JSON object that can be read only one way."""
+
+    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise ValueError(f"the key {key!r} appears twice")
+            found[key] = value
+        return found
+
+    def no_constants(name: str) -> None:
+        raise ValueError(f"{name} is not a JSON value")
+
+    try:
+        parsed = json.loads(text, object_pairs_hook=no_repeats, parse_constant=no_constants)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+    if not isinstance(parsed, dict):
+        raise ValueError("not a JSON object")
+    return parsed

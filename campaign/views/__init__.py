@@ -1,0 +1,1 @@
+"""What a person sees. Views read evidence and decide nothing."""

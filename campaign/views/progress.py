@@ -1,0 +1,110 @@
+"""A run as it goes: a live panel on a terminal, plain lines in a pipe.
+
+It has a thread of its own, so that a reader who stops reading cannot stall the heartbeat.
+"""
+
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, cast
+
+from campaign.views.follow import Row, RunState
+from campaign.views.terminal import Screen, printable
+from monitors.gates import GATES, GPU, Gate
+
+_REFRESH_S = 0.25
+_BAR_CELLS = 24
+_PATIENCE_S = 2.0
+
+
+class Progress:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._over = threading.Event()
+        self._thread: threading.Thread | None = None
+        self._cells = "\u2501\u2500" if "utf" in screen.encoding.lower() else "#-"
+
+    def start(self, folder: Path) -> None:
+        follow = self._draw_panel if self._screen.is_terminal else self._print_lines
+        self._thread = threading.Thread(target=follow, args=(RunState(folder), folder), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._over.set()
+        if self._thread:
+            self._thread.join(_PATIENCE_S)
+
+    def _frames(self) -> Iterator[None]:
+        while not self._over.is_set():
+            yield
+            self._over.wait(_REFRESH_S)
+        yield
+
+    def _print_lines(self, state: RunState, folder: Path) -> None:
+        self._screen.line(f"running {state.arm} in {folder}")
+        for _ in self._frames():
+            for kind, row in state.advance():
+                for line in _lines(state, kind, row):
+                    self._screen.line(line)
+
+    def _draw_panel(self, state: RunState, _: Path) -> None:
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        console = Console(file=cast(IO[str], self._screen))
+        with Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        ) as live:
+            for _frame in self._frames():
+                state.advance()
+                live.update(Text.assemble(*self._panel(state), no_wrap=True, overflow="crop"), refresh=True)
+
+    def _panel(self, state: RunState) -> Iterator[tuple[str, str]]:
+        seconds = int(state.latest.get("elapsed_seconds", 0))
+        yield printable(state.arm), "bold"
+        yield f"  {seconds // 60}:{seconds % 60:02}  {printable(state.activity)}\n", ""
+        yield from self._bar("cases", state.finished / state.expected, "cyan")
+        yield f"{state.finished} of {state.expected}", ""
+        yield f", {state.failed} failed" if state.failed else "", "red"
+        for name, gate in GATES.items():
+            reading, limit = state.latest.get(gate.figure), state.limits.get(name)
+            if gate is GPU and reading is None and limit is None:
+                continue
+            used = 0 if name in state.cannot_fire else _share_used(gate, reading, limit)
+            yield "\n", ""
+            yield from self._bar(gate.label, used, "green" if used < 0.7 else "yellow" if used < 0.9 else "red")
+            yield f"{'-' if reading is None else gate.show(reading):<11}", ""
+            if name in state.cannot_fire:
+                yield "not_applicable on this host", "yellow"
+            else:
+                side = "below" if gate.is_floor else "above"
+                yield "no limit" if limit is None else f"stops {side} {gate.show(limit)}", "dim"
+
+    def _bar(self, label: str, share: float, colour: str) -> Iterator[tuple[str, str]]:
+        filled = round(_BAR_CELLS * min(1, max(0, share)))
+        yield f"{label:<15}", ""
+        yield self._cells[0] * filled, colour
+        yield self._cells[1] * (_BAR_CELLS - filled) + "  ", "dim"
+
+
+def _share_used(gate: Gate, reading: float | None, limit: float | None) -> float:
+    if reading is None or limit is None:
+        return 0
+    used, room = (100 - reading, 100 - limit) if gate.is_floor else (reading, limit)
+    return used / room if room else 1
+
+
+def _lines(state: RunState, kind: str, row: Row) -> Iterator[str]:
+    if kind == "baseline":
+        for name, why in state.cannot_fire.items():
+            yield f"the {GATES[name].label} gate is not_applicable: {why}"
+    elif kind == "server_ready":
+        yield f"the server was ready after {row['ready_s']:.1f} s"
+    elif kind == "stopping":
+        yield "stopping the server" + (f": {row['reason']}" if row["reason"] else "")
+    elif kind == "case":
+        place = f"{row['number']}/{state.expected} {row['case_id']}" if "number" in row else "cold request"
+        result = row["failure"]["kind"] if row["failure"] else f"ok in {row['total_s']:.2f} s"
+        readings = ((gate, row.get(gate.figure) or state.latest.get(gate.figure)) for gate in GATES.values())
+        yield f"{place}: {result}" + "".join(f", {g.label} {g.show(now)}" for g, now in readings if now is not None)

@@ -1,0 +1,75 @@
+"""Writing to a terminal or a pipe: other people's text stays text, and a reader that left is no error."""
+
+import os
+import re
+import shutil
+import textwrap
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TextIO
+
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
+_STYLES = {
+    **dict.fromkeys(("complete", "pass", "promotable", "yes"), "green"),
+    **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases", "fail", "rejected"), "red"),
+    **dict.fromkeys(("interrupted", "pending", "not_applicable", "not_evaluated", "not_checked"), "yellow"),
+    **dict.fromkeys(("withheld", "running", "cut-off", "no"), "yellow"),
+    "off": "dim",
+}
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
+
+
+class Screen:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.encoding = stream.encoding
+        self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self._in_colour = self.is_terminal and not os.environ.get("NO_COLOR")
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            with suppress(OSError), open(os.devnull, "w") as nowhere:  # or Python fails again as it exits
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+    def flush(self) -> None:
+        """Every write is flushed."""
+
+    def isatty(self) -> bool:
+        return self.is_terminal
+
+    def line(self, text: object = "", *, style: str | None = None) -> None:
+        self.write(self._styled(printable(text), style) + "\n")
+
+    def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True) -> None:
+        """A label, then text that hangs beside it. `status` comes first, in its colour."""
+        lead = printable(status or "")
+        whole = f"{lead}: {printable(text)}" if lead and text else lead or printable(text)
+        width = max(40, shutil.get_terminal_size().columns - 12)
+        lines = [whole]
+        if wrap and self.is_terminal:
+            lines = textwrap.wrap(whole, width, break_long_words=False, break_on_hyphens=False) or [""]
+        if lines[0].startswith(lead):
+            lines[0] = self._styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
+        self.write(self._styled(f"{label:<11}", "bold") + f"\n{'':<11}".join(lines) + "\n")
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
+        cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
+        widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
+        for number, row in enumerate(cells):
+            padded = (
+                self._styled(cell, _STYLES.get(cell) if number else "dim") + " " * (width - len(cell))
+                for cell, width in zip(row, widths, strict=True)
+            )
+            self.write((" " * indent + "  ".join(padded)).rstrip() + "\n")
+
+    def _styled(self, text: str, style: str | None) -> str:
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and self._in_colour and text.strip() else text

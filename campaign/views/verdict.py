@@ -1,0 +1,172 @@
+"""An assessment in words. It may be a stranger's, or hand-written, so any field can be absent or of another type."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from campaign.evidence import records
+from campaign.views.terminal import Screen
+from monitors.gates import FREE, GATES, SWAP, Gate
+from monitors.sizes import round_size
+
+_MOST_FAILURES = 8
+_LOG_LINES = 15
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_FIGURES = {
+    "ttfa_ms": ("first audio", "{:.0f} ms"),
+    "total_s": ("whole answer", "{:.2f} s"),
+    "rtf": ("real-time factor", "{:.3f}"),
+}
+
+
+class Loose:
+    """A JSON value that answers every question, with None or nothing where it has no answer."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getitem__(self, key: str) -> "Loose":
+        return Loose(self.value.get(key) if isinstance(self.value, dict) else None)
+
+    def __iter__(self) -> Iterator["Loose"]:
+        return map(Loose, self.value if isinstance(self.value, list) else ())
+
+    def __str__(self) -> str:
+        return "unknown" if self.value is None else str(self.value)
+
+    @property
+    def text(self) -> str | None:
+        return self.value if isinstance(self.value, str) else None
+
+    @property
+    def number(self) -> float | None:
+        return self.value if type(self.value) in (int, float) and abs(self.value) < 2**70 else None
+
+    def formatted(self, form: str) -> str:
+        return "-" if self.number is None else form.format(self.number)
+
+    def amount(self, gate: Gate) -> str:
+        return "-" if self.number is None else gate.show(self.number)
+
+
+def outcome_of(assessment: Loose) -> str:
+    """The hand-written kind has no `outcome`, and says it in its schema."""
+    by_schema = "incomplete-resource" if "incomplete-resource" in str(assessment["schema"]) else "unknown"
+    return assessment["outcome"].text or by_schema
+
+
+def promotion_of(assessment: Loose) -> str:
+    promotion = assessment["promotion"]
+    return promotion["status"].text or ("rejected" if promotion["rejected_configuration"].text else "unknown")
+
+
+def cases_of(assessment: Loose) -> str:
+    return f"{assessment['tts']['successful_warm_cases']} of {assessment['tts']['expected_warm_cases']}"
+
+
+def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
+    assessment = Loose(document)
+    gate, promotion = assessment["resource_gate"], assessment["promotion"]
+    screen.field("Arm", assessment["arm"])
+    screen.field("Outcome", assessment["outcome_reason"].text or "", status=outcome_of(assessment))
+    _show_stop(screen, gate)
+    screen.field("Cases", f"{cases_of(assessment)} succeeded")
+    _show_failures(screen, list(assessment["tts"]["failed_warm_cases"]))
+    screen.line()
+    _show_gates(screen, gate)
+    _show_speed(screen, assessment["performance"])
+    screen.line()
+    blockers = "; ".join(map(str, promotion["blockers"])) or promotion["rejected_configuration"].text or ""
+    screen.field("Promotion", blockers, status=promotion_of(assessment))
+    remedy = assessment["bounded_remedy_observation"]
+    if (proposed := remedy["possible_lower_explicit_value"]).value is not None:
+        screen.field(
+            "Remedy", f"try {remedy['supported_existing_http_field']} = {proposed} (a proposal: not run or proven)"
+        )
+    elif remedy["reason"].text:
+        screen.field("Remedy", f"none: {remedy['reason']}")
+    for note in assessment["limitations"]:
+        screen.field("Note", note)
+    if path.is_dir() and outcome_of(assessment) == "incomplete-server":
+        _show_log_end(screen, path / records.SERVER_LOG)
+    screen.field("Assessment", path / records.ASSESSMENT if path.is_dir() else path, wrap=False)
+
+
+def show_replay(screen: Screen, document: dict[str, Any]) -> None:
+    gate = Loose(document)
+    if breach := gate["breach"]["message"].text:
+        screen.field("Gates", f"{breach}, at {gate['breach']['at']}", status="fail")
+    else:
+        screen.field("Gates", "no breach", status="pass" if gate["pass"].value else "not_evaluated")
+    _show_stop(screen, gate)
+    screen.field("Worst at", gate["extremum_at"])
+    screen.line()
+    _show_gates(screen, gate)
+
+
+def _show_stop(screen: Screen, gate: Loose) -> None:
+    if reason := gate["stop_reason"].text:
+        reaction = gate["breach"]["reaction_ms"].number if gate["server_exit_code"].number is not None else None
+        screen.field("Stop", reason + ("" if reaction is None else f"; SIGKILL went out in {reaction:.1f} ms"))
+
+
+def _show_failures(screen: Screen, failed: list[Loose]) -> None:
+    unsent = [case for case in failed if case["failure"]["kind"].text == "not_run"]
+    sent = [case for case in failed if case["failure"]["kind"].text != "not_run"]
+    for case in sent[:_MOST_FAILURES]:
+        kind = case["failure"]["kind"]
+        detail = "" if kind.text == "aborted" else f": {case['failure']['message']}"
+        screen.field("", f"{case['case_id']} ({case['request_id']}) {kind}{detail}")
+    if len(sent) > _MOST_FAILURES:
+        screen.field("", f"{len(sent) - _MOST_FAILURES} more failed; the assessment lists them all")
+    if unsent:
+        screen.field("", f"{len(unsent)} not_run, from {unsent[0]['case_id']} on")
+
+
+def _show_gates(screen: Screen, gate: Loose) -> None:
+    results = [(GATES[name], result) for result in gate["gates"] if (name := str(result["name"])) in GATES]
+    rows = [[kind.label, r["observed"].amount(kind), r["limit"].amount(kind), r["status"]] for kind, r in results]
+    screen.table(
+        ("Gate", "worst", "limit", "status"),
+        rows
+        or [
+            [
+                SWAP.label,
+                gate["max_observed_host_swap_growth_bytes"].amount(SWAP),
+                gate["swap_growth_limit_bytes"].amount(SWAP),
+                "-",
+            ],
+            [FREE.label, gate["minimum_observed_free_percentage"].amount(FREE), "-", "-"],
+        ],
+    )
+    for kind, result in results:
+        if result["reason"].text:
+            screen.line(f"  {kind.label}: {result['reason']}", style="dim")
+    baseline, rise = gate["baseline_swap_used_bytes"].number, gate["max_observed_host_swap_rise_bytes"].number
+    if baseline is not None and rise is not None and (baseline or rise):
+        screen.line(f"  swap began at {round_size(baseline)}; its largest rise was {round_size(rise)}", style="dim")
+
+
+def _show_speed(screen: Screen, performance: Loose) -> None:
+    rows = [
+        [label, *(performance["warm"][figure][key].formatted(form) for key in ("median", "p95", "max"))]
+        for figure, (label, form) in _FIGURES.items()
+        if performance["warm"][figure]["n"].number
+    ]
+    if rows:
+        screen.line()
+        screen.table((f"Warm, {performance['coverage']}", "median", "p95", "max"), rows)
+
+
+def _show_log_end(screen: Screen, path: Path) -> None:
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_file():  # a stranger's folder could point anywhere
+            return
+        with path.open("rb") as log:
+            log.seek(max(0, path.stat().st_size - 8192))
+            lines = _COLOUR_CODE.sub("", log.read().decode(errors="replace")).expandtabs().splitlines()
+        screen.field("Log", f"the end of {path.name}:" if lines else f"{path.name} is empty")
+        for line in lines[-_LOG_LINES:]:
+            screen.line(f"  | {line[:300]}")
