@@ -1,0 +1,39 @@
+PYTHON ?= python3
+ARM ?= piper-ljspeech
+BIN := .venv/bin
+
+.PHONY: run test lint test-swap bench schemas
+
+run: .venv/has-run
+	@$(BIN)/campaign run $(ARM)
+
+test: .venv/has-dev
+	$(BIN)/pytest -n auto
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-swap: .venv/has-dev
+	$(BIN)/pytest -m swap -s
+
+bench: .venv/has-dev
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/python benchmarks/guard.py
+
+schemas: .venv/has-run
+	$(BIN)/python tests/schemas.py
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "campaign needs Python 3.11 or newer: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[piper]"
+	@touch $@
+
+.venv/has-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[piper,dev]"
+	@touch $@ .venv/has-run

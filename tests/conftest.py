@@ -1,0 +1,40 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from simulator.driver import Sim
+
+REPOSITORY = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def sim(tmp_path):
+    simulator = Sim(tmp_path)
+    yield simulator
+    simulator.close()
+
+
+@pytest.fixture
+def program():
+    """Finds a system program. Without it a test skips, except in CI, which must install it."""
+
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def reference_data():
+    """Other people's files, which are kept beside the checkout and not in it."""
+    folder = REPOSITORY.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the reference data is not beside this checkout")
+    return folder

@@ -1,0 +1,58 @@
+"""A host whose figures are a JSON file, which the test and the simulated server both change."""
+
+import json
+import os
+
+MIB = 2**20
+FILE_VARIABLE = "SIMULATED_HOST_FILE"
+CALM = {
+    "free_percentage": 60,
+    "swap_used_mib": 10_240,
+    "swap_room_mib": 20_480,  # None: only the disk bounds it, as on a Mac
+    "asleep_s": 0,
+    "oom_kills": 0,
+    "broken": False,  # every reading raises
+}
+
+
+def change_host(path, *, grow_swap_mib=0, **figures):
+    state = (_read(path) if os.path.exists(path) else CALM) | figures
+    state["swap_used_mib"] += grow_swap_mib
+    draft = f"{path}.{os.getpid()}"
+    with open(draft, "w") as file:
+        json.dump(state, file)
+    os.replace(draft, path)
+
+
+def _read(path):
+    with open(path) as file:
+        return json.load(file)
+
+
+class SimulatedHost:
+    """The guard's stand-in probe."""
+
+    def _state(self):
+        return _read(os.environ[FILE_VARIABLE])
+
+    def read(self):
+        state = self._state()
+        if state["broken"]:
+            raise OSError("the simulated probe is broken")
+        return state["free_percentage"], int(state["swap_used_mib"] * MIB), 16_384 * MIB
+
+    def sources(self):
+        return {"free_percentage": "the simulator", "swap_used_bytes": "the simulator"}
+
+    def swap_room_bytes(self):
+        room = self._state()["swap_room_mib"]
+        return None if room is None else room * MIB
+
+    def strain(self):
+        return {"oom_kills": self._state()["oom_kills"]}
+
+    def asleep_s(self):
+        return self._state()["asleep_s"]
+
+    def facts(self):
+        return {"memory_bytes": 16_384 * MIB}

@@ -1,0 +1,200 @@
+"""A TTS server that follows a script: `server.py PORT FOLDER`.
+
+FOLDER/script.json maps a moment to its steps, each `[name, arguments]`, where a name is a method of Actor. Moments are
+`startup`, `term` (on SIGTERM), a request's number (the cold one is 1), and `every` for the other requests. A request
+that no step answers gets a good WAV. Pids are noted in FOLDER/pids, and requests in FOLDER/requests.jsonl.
+"""
+
+import itertools
+import json
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from host import MIB, change_host
+from sound import RATE, silence, tone, wav
+
+LIFETIME_S = 280
+MOST_MIB = 4096
+BODIES = {
+    "wav": lambda seconds, rate: wav(tone(seconds, rate), rate),
+    "streamed_wav": lambda seconds, rate: wav(tone(seconds, rate), rate, size=0xFFFFFFFF),
+    "short_wav": lambda seconds, rate: wav(tone(seconds, rate), rate)[:-1000],
+    "silent_wav": lambda seconds, rate: wav(silence(seconds, rate), rate),
+    "pcm": tone,
+}
+
+port, folder = int(sys.argv[1]), Path(sys.argv[2])
+script = json.loads((folder / "script.json").read_text())
+held = []
+
+
+def note(name, line):
+    with (folder / name).open("a") as file:
+        file.write(f"{line}\n")
+
+
+def begin_process():
+    signal.alarm(LIFETIME_S)
+    note("pids", f"{os.getpid()} {time.time()}")
+
+
+class Actor:
+    ready_status = 200
+
+    def __init__(self, connection=None):
+        self.connection, self.answered = connection, False
+
+    def perform(self, steps):
+        for name, arguments in steps:
+            getattr(self, name)(**arguments)
+
+    def host(self, **figures):
+        change_host(folder / "host.json", **figures)
+
+    def sleep(self, seconds):
+        time.sleep(seconds)
+
+    def hang(self):
+        time.sleep(LIFETIME_S)
+
+    def mark(self, name):
+        """Lets the test wait for this point of the script."""
+        (folder / name).touch()
+
+    def wait_for(self, name):
+        while not (folder / name).exists():
+            time.sleep(0.01)
+
+    def exit(self, code=0):
+        os._exit(code)
+
+    def say(self, text="", variable=None, times=1):
+        line = (text + os.environ.get(variable or "", "") + "\n").encode()
+        for _ in range(times):
+            sys.stdout.buffer.write(line)
+        sys.stdout.flush()
+
+    def dump_environment(self):
+        (folder / "environment.json").write_text(json.dumps({"env": dict(os.environ), "cwd": os.getcwd()}))
+
+    def allocate(self, mib, step_mib=4, pause_s=0):
+        for _ in range(mib // step_mib):
+            if sum(map(len, held)) < MOST_MIB * MIB:
+                held.append(bytearray(b"\1") * (step_mib * MIB))
+                time.sleep(pause_s)
+
+    def overwrite(self):
+        """Touches every held page, which in a worker copies it."""
+        for block in held:
+            block[::4096] = b"\2" * (len(block) // 4096)
+
+    def ignore_term(self):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def readiness(self, status):
+        Actor.ready_status = status
+
+    def stop_listening(self):
+        listener.close()
+
+    def worker(self, steps=()):
+        """A forked child that shares our pages."""
+        if os.fork() == 0:
+            begin_process()
+            listener.close()
+            if self.connection:
+                self.connection.close()
+            Actor().perform([*steps, ("hang", {})])
+
+    def escape(self):
+        """Leaves a double-forked worker in a new session, with no environment and none of our files."""
+        if (child := os.fork()) == 0:
+            os.setsid()
+            if (grandchild := os.fork()) == 0:
+                for number in range(3):
+                    os.dup2(os.open(os.devnull, os.O_RDWR), number)
+                os.execve("/bin/sleep", ["sleep", str(LIFETIME_S)], {})
+            note("pids", f"{grandchild} {time.time()}")
+            if sys.platform != "linux":  # with no subreaper, only a worker that a scan has seen can be followed
+                time.sleep(2)
+            os._exit(0)
+        os.waitpid(child, 0)
+
+    def head(self, status=200, length=None, framing="chunked", content_type="audio/wav", extra=""):
+        self.answered, self.framing = True, "length" if length is not None else framing
+        frame = {"length": f"Content-Length: {length}\r\n", "chunked": "Transfer-Encoding: chunked\r\n", "close": ""}
+        lines = f"HTTP/1.1 {status} X\r\nContent-Type: {content_type}\r\n{frame[self.framing]}{extra}\r\n"
+        self.connection.sendall(lines.encode())
+
+    def send(self, body="wav", text=None, seconds=0.25, rate=RATE):
+        self._write(text.encode() if text is not None else BODIES[body](seconds, rate))
+
+    def end(self):
+        if self.framing == "chunked":
+            self.connection.sendall(b"0\r\n\r\n")
+
+    def answer(self, body="wav", text=None, variable=None, seconds=0.25, rate=RATE, missing_bytes=0, **head):
+        words = None if text is None else text + os.environ.get(variable or "", "")
+        content = BODIES[body](seconds, rate) if words is None else words.encode()
+        self.head(length=len(content) + missing_bytes, **head)
+        self._write(content)
+
+    def drip(self):
+        self.head()
+        for byte in itertools.cycle(wav(tone())):
+            self._write(bytes([byte]))
+            time.sleep(0.1)
+
+    def flood(self):
+        self.head()
+        self.send("streamed_wav")
+        while True:
+            self._write(tone(10))
+
+    def hang_up(self):
+        self.answered = True
+
+    def _write(self, data):
+        if data:
+            self.connection.sendall(b"%x\r\n%b\r\n" % (len(data), data) if self.framing == "chunked" else data)
+
+
+def serve(connection, numbers):
+    with suppress(OSError), connection, connection.makefile("rb") as stream:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not (first := stream.readline().decode().split()):
+            return
+        lines = (line.decode().partition(":") for line in iter(lambda: stream.readline().strip(), b""))
+        headers = {name.lower(): value.strip() for name, _, value in lines}
+        actor = Actor(connection)
+        if first[0] == "GET":
+            note("gets", first[1])
+            actor.answer(text="{}", status=Actor.ready_status)
+            return
+        number, body = next(numbers), json.loads(stream.read(int(headers["content-length"])))
+        note("requests.jsonl", json.dumps({"number": number, "path": first[1], "headers": headers, "body": body}))
+        actor.perform(script.get(str(number), script.get("every", [])))
+        if not actor.answered:
+            actor.answer()
+
+
+begin_process()
+listener = socket.socket()
+if "term" in script:
+    signal.signal(signal.SIGTERM, lambda *_: Actor().perform(script["term"]))
+Actor().perform(script.get("startup", []))
+listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+listener.bind(("127.0.0.1", port))
+listener.listen(64)
+listener.settimeout(0.05)  # so that a close from another thread takes effect
+counter = itertools.count(1)
+while listener.fileno() >= 0:
+    with suppress(OSError):
+        threading.Thread(target=serve, args=(listener.accept()[0], counter), daemon=True).start()
+Actor().hang()
