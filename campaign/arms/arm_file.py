@@ -29,8 +29,11 @@ _TABLES: dict[str, type[Table]] = {
 
 def read_arm(path: Path) -> Arm:
     text = read_text(path, limit_bytes=MIB)
+    fields = _parse(path, text)
+    if isinstance(version := fields.get("format_version"), int) and version > 1:
+        raise _fault(path, text, ("format_version",), f"{version} is newer than this release knows; upgrade campaign")
     try:
-        arm = Arm.model_validate(_parse(path, text))
+        arm = Arm.model_validate(fields)
     except ValidationError as error:
         unknown = [fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"]
         place, words = (unknown[0], _unknown_key(unknown[0])) if unknown else first_fault(error)

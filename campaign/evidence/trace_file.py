@@ -1,5 +1,6 @@
 """A trace that a user names: ours, or another tool's with the same keys."""
 
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from campaign.support.validation import describe
 from monitors.gates import GATES
 
 _FIGURES = ("swap_used_bytes", *(gate.figure for gate in GATES.values()))
+_FLAG = re.compile(rf'"({"|".join(_FIGURES)})"\s*:\s*(true|false)')  # pydantic would read these as 1 and 0
 
 
 def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
@@ -21,6 +23,8 @@ def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
         if not line.strip():
             continue
         place = f"{path}, line {number}"
+        if flag := _FLAG.search(line):
+            raise CampaignError(f"{place}: {flag[1]}: should be a number, not {flag[2]}")
         try:
             row = TraceRow.model_validate_json(line)
         except ValidationError as error:

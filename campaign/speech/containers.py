@@ -8,6 +8,8 @@ from typing import NamedTuple
 _PLACEHOLDER_SIZE = 2**30  # a streaming server writes 0, 0xFFFFFFFF or about 2e9 for a length it does not know
 _WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
+_MP3_LENGTH = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)  # flags, frames, bytes
+_OGG_LAST_PAGE = 4
 _EXTENSIBLE = 0xFFFE
 _ENCODINGS = {  # by format tag and bits, libsndfile's name
     (1, 8): "PCM_U8",
@@ -63,6 +65,20 @@ def _is_text(body: bytes) -> bool:
     """An error message would pass for raw samples, and loud ones at that."""
     start = body[:4096].decode(errors="replace")[:1000]
     return all(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n\x1b") for letter in start)
+
+
+def require_whole(body: bytes, container: str) -> None:
+    """The decoders take a cut Ogg or MP3 for a short one, so ask the container."""
+    if container == "ogg":
+        at = flags = 0
+        while body.startswith(b"OggS", at) and at + 27 <= len(body):
+            flags, table_end = body[at + 5], at + 27 + body[at + 26]
+            at = table_end + sum(body[at + 27 : table_end])
+        if at != len(body) or not flags & _OGG_LAST_PAGE:
+            raise InvalidAudio("the Ogg stream is cut short: it lacks its last page")
+    elif container == "mp3" and (header := _MP3_LENGTH.search(body, 0, 4096)):
+        if (promised := int.from_bytes(header[1], "big")) > len(body):
+            raise InvalidAudio(f"the MP3 is cut short: its header promises {promised} bytes, and {len(body)} came")
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:

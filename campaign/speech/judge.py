@@ -7,7 +7,7 @@ from typing import NamedTuple
 from campaign.arms.model import Request
 from campaign.speech.audio import AudioTooLong, Decoded, decode
 from campaign.speech.clock import Chunk
-from campaign.speech.containers import InvalidAudio, Layout, container_of, raw_layout, wav_layout
+from campaign.speech.containers import InvalidAudio, Layout, container_of, raw_layout, require_whole, wav_layout
 from campaign.speech.exchange import Exchange, Failure
 
 _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
@@ -62,7 +62,10 @@ def _not_audio(body: bytes, quote: Callable[[bytes | str], str]) -> str:
 def _layout(body: bytes, container: str, sample_rate: int | None) -> Layout | None:
     if container == "pcm" and sample_rate:
         return raw_layout(body, sample_rate)
-    return wav_layout(body) if container == "wav" else None
+    if container == "wav":
+        return wav_layout(body)
+    require_whole(body, container)
+    return None
 
 
 def _chunks(exchange: Exchange, layout: Layout | None, audio: Decoded) -> list[Chunk] | None:

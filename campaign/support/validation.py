@@ -1,6 +1,7 @@
 """pydantic's and json's findings, as a sentence for the person who typed the file."""
 
 import json
+import math
 from typing import Any
 
 from pydantic import ValidationError
@@ -44,11 +45,13 @@ def json_object(text: str | bytes) -> dict[str, Any]:
             found[key] = value
         return found
 
-    def no_constants(name: str) -> None:
-        raise ValueError(f"{name} is not a JSON value")
+    def finite(typed: str) -> float:
+        if not math.isfinite(number := float(typed)):
+            raise ValueError(f"{typed} is not a number that JSON can carry")
+        return number
 
     try:
-        parsed = json.loads(text, object_pairs_hook=no_repeats, parse_constant=no_constants)
+        parsed = json.loads(text, object_pairs_hook=no_repeats, parse_constant=finite, parse_float=finite)
     except json.JSONDecodeError as error:
         raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
     except RecursionError:

@@ -1,0 +1,150 @@
+"""Containers, decoding and the playback clock, without a server."""
+
+import io
+import json
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
+from simulator.sound import RATE, silence, tone, wav
+
+from campaign.arms.model import Request
+from campaign.speech.audio import OnsetFinder
+from campaign.speech.clock import Chunk, play
+from campaign.speech.exchange import Exchange
+from campaign.speech.judge import judge
+
+SAMPLES = np.frombuffer(tone(), "<i2")
+LIST_CHUNK = b"LIST" + struct.pack("<I", 5) + b"INFOx\0"
+
+
+def judged(body, cuts=(), framing="chunked", **request):
+    reads = [(float(n), end) for n, end in enumerate([*sorted(cuts), len(body)])]
+    return judge(Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), Request(**request), str)
+
+
+def encoded(container, subtype=None, samples=SAMPLES):
+    file = io.BytesIO()
+    soundfile.write(file, samples / 32768, RATE, subtype, format=container)
+    return file.getvalue()
+
+
+SAME_AUDIO = {
+    "true sizes": wav(tone()),
+    "size 0": wav(tone(), size=0),
+    "size 0xFFFFFFFF": wav(tone(), size=0xFFFFFFFF, extra=LIST_CHUNK),
+    "size about 2e9": wav(tone(), size=2_000_000_000),
+    "a chunk after the data": wav(tone()) + LIST_CHUNK,
+    "a WAV for each segment": wav(tone()[:5000]) + wav(tone()[5000:]),
+    "segments of unknown size": wav(tone()[:5000], size=0) + wav(tone()[5000:], size=0),
+    "stereo": wav(np.repeat(SAMPLES, 2).tobytes(), channels=2),
+    "float": wav((SAMPLES / 32768).astype("<f4").tobytes(), tag=3, bits=32),
+    "extensible 24-bit": encoded("WAVEX", "PCM_24"),
+}
+
+
+@pytest.mark.parametrize("name", SAME_AUDIO)
+@given(data=st.data())
+def test_audio_is_the_same_however_it_was_wrapped_and_split(name, data):
+    body = SAME_AUDIO[name]
+    result = judged(body, data.draw(st.sets(st.integers(1, 100) | st.integers(1, len(body) - 1), max_size=12)))
+
+    assert result.failure is None
+    assert result.audio == judged(wav(tone())).audio
+    assert sum(chunk.samples for chunk in result.chunks) == len(SAMPLES)
+    assert all(chunk.samples > 0 for chunk in result.chunks)
+
+
+def test_a_chunk_counts_once_it_holds_a_whole_sample():
+    assert judged(wav(tone()), cuts=[44, 45, 49]).chunks == [Chunk(2.0, 2), Chunk(3.0, len(SAMPLES) - 2)]
+
+
+@pytest.mark.parametrize("container", ["FLAC", "OGG", "MP3"])
+def test_compressed_audio_gets_no_chunk_times_that_we_cannot_know(container):
+    streamed, buffered = judged(encoded(container), [100]), judged(encoded(container), [100], "content-length")
+    assert (streamed.failure, streamed.chunks, streamed.audio.samples) == (None, None, len(SAMPLES))
+    assert buffered.chunks == [Chunk(1.0, len(SAMPLES))]
+
+
+@pytest.mark.parametrize("container", ["FLAC", "OGG", "MP3"])
+def test_compressed_audio_that_is_cut_short_fails(container):
+    whole = encoded(container, samples=np.random.default_rng(0).integers(-9000, 9000, 5 * RATE))
+    assert judged(whole[: len(whole) * 2 // 3]).failure.kind == "invalid_audio"
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (wav(b""), "no samples"),
+        (wav(tone())[:30], "cut short"),
+        (wav(tone() + b"\1", size=0), "inside a sample"),
+        (wav(tone(), size=1000), "bytes follow"),
+        (wav(tone()) + wav(tone(), 16_000), "differ in format"),
+        (wav(tone(), tag=2, bits=4), "encoding cannot be read"),
+        (wav(tone(), 0), "rate of 0 Hz"),
+        (wav(np.full(9000, np.nan, "<f4").tobytes(), tag=3, bits=32), "NaN"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_audio_is_named(body, words):
+    failure = judged(body).failure
+    assert (failure.kind, words in failure.message) == ("invalid_audio", True), failure
+
+
+@given(
+    st.sampled_from([*SAME_AUDIO.values(), encoded("FLAC")]), st.integers(0, 80), st.binary(max_size=8), st.integers(0)
+)
+def test_no_damage_crashes_the_judge(body, at, patch, length):
+    result = judged((body[:at] + patch + body[at + len(patch) :])[: length or None])
+    assert result.failure is not None or result.audio.samples > 0
+
+
+def test_a_small_file_of_endless_audio_is_refused():
+    assert judged(wav(bytes(1801 * 1000), 1000, bits=8)).failure.kind == "response_too_large"
+
+
+def test_the_canonical_wav_keeps_pitch_and_level():
+    samples, rate = soundfile.read(io.BytesIO(judged(wav(tone(1))).audio.canonical_wav))
+    assert (rate, len(samples), np.abs(np.fft.rfft(samples)).argmax()) == (16_000, 16_000, RATE // 50)
+    assert samples.std() == pytest.approx(0.3 / 2**0.5, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("samples", "onset_ms"),
+    [
+        (silence(0.5) + tone(), 490),  # the first window that holds any of it
+        (tone(amplitude=0.0085), 0),  # -44.4 dBFS
+        (tone(amplitude=0.0075), None),  # -45.5 dBFS
+        (struct.pack("<h", 9000) * RATE, None),  # an offset is no sound
+        (tone(0.005) + silence(), None),  # one loud window is a click
+    ],
+    ids=["late", "just loud enough", "just too quiet", "offset", "click"],
+)
+def test_the_onset(samples, onset_ms):
+    onset = judged(wav(samples)).audio.onset_sample
+    assert (None if onset is None else 1000 * onset / RATE) == onset_ms
+
+
+@given(st.integers(1, 3000))
+def test_the_onset_does_not_depend_on_the_block_size(size):
+    samples, finder = np.frombuffer(silence(0.1) + tone(), "<i2").astype(np.float32) / 32768, OnsetFinder(RATE)
+    for start in range(0, len(samples), size):
+        finder.feed(samples[start : start + size])
+    assert finder.onset == 0.09 * RATE
+
+
+def test_the_playback_clock():
+    chunks = [Chunk(100, 100), Chunk(250, 100), Chunk(260, 100), Chunk(600, 100)]  # 100 ms each
+    assert play(chunks, 1000, onset_sample=130) == (100, 280, 300, 200)
+
+
+def test_the_clock_reproduces_published_timelines(reference_data):
+    vectors = json.loads((reference_data / "playout-vectors.json").read_text())
+    assert len(vectors) == 9
+    for vector in vectors:
+        playout = play([Chunk(*chunk) for chunk in vector["chunks"]], vector["sample_rate"])
+        assert playout.playback_start_ms == pytest.approx(vector["playback_start_ms"], abs=1e-6)
+        assert playout.stall_at_ttfa_ms == pytest.approx(vector["stall_at_ttfa_ms"], abs=1e-6)
