@@ -169,7 +169,10 @@ def test_a_bad_arm_is_named(tmp_path, arm, message):
         (b'{"id": "a", "text": "x", "note": 1e999}', "line 1"),
         (b'{"id": "a", "text": "caf\xe9"}', "line 1: this is not UTF-8"),
         (b"Hello there.", "line 1: not valid JSON"),
-        (b'["a"]', "not a JSON object"),
+        (b'["a"]', "this is a JSON array"),
+        (b"```json", "remove the Markdown fence"),
+        (b'{"id": "a", "text": "x"},', "remove the comma"),
+        (b'{"id": "\\u00e9", "text": "x"}\n{"id": "e\\u0301", "text": "y"}', "is already on line 1"),
         (b"\n", "there are no cases"),
     ],
 )

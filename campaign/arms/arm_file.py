@@ -13,7 +13,7 @@ from campaign.arms.model import Arm, Asset, Gates, Remedy, Request, Server, Tabl
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
-from campaign.support.validation import dotted, first_fault
+from campaign.support.validation import dotted, first_fault, typing_slip
 from monitors.sizes import MIB
 
 Place = tuple[str | int, ...]
@@ -60,15 +60,9 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
-        if re.search("[\u201c\u201d\u2018\u2019]", line):
-            hint = '; use straight quotes (") in place of curly ones'
-        elif "\xa0" in line:
-            hint = "; the line holds a no-break space, so type its spaces again"
-        elif re.search(r"=\s*[^\s\"'\[{]*[A-Za-z%/]", line):
-            hint = '; text, and a size with its unit, go in quotes, like "512MiB"'
-        else:
-            hint = ""
-        raise CampaignError(f"{path}: not valid TOML: {error}{hint}") from None
+        is_unquoted = re.search(r"=\s*[^\s\"'\[{]*[A-Za-z%/]", line)
+        hint = typing_slip(line) or (is_unquoted and 'text, and a size with its unit, go in quotes, like "512MiB"')
+        raise CampaignError(f"{path}: not valid TOML: {error}" + (f"; {hint}" if hint else "")) from None
 
 
 def _unknown_key(place: Place) -> str:

@@ -1,5 +1,6 @@
 """A corpus: JSON Lines of cases."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,12 +9,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from campaign.support.errors import CampaignError
 from campaign.support.files import numbered_lines, sha256_of_content
-from campaign.support.validation import describe, json_object
+from campaign.support.validation import describe, json_lines_slip, json_object
 from monitors.sizes import MIB
 
 MOST_CASES = 100_000
 LONGEST_TEXT = 100_000
 _LARGEST_FILE_BYTES = 64 * MIB
+_SHAPE = 'write one case a line, like {"id": "a", "text": "Hello."}'
 
 
 def _tidy(value: Any) -> Any:
@@ -21,13 +23,19 @@ def _tidy(value: Any) -> Any:
     return value.strip() if isinstance(value, str) else value
 
 
-Label = Annotated[str | None, Field(max_length=200), BeforeValidator(lambda value: _tidy(value) or None)]
+def _tidy_label(value: Any) -> Any:
+    """Labels that look alike are alike. A text keeps its own code points, as a server may speak them differently."""
+    value = _tidy(value)
+    return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
+
+
+Label = Annotated[str | None, Field(max_length=200), BeforeValidator(lambda value: _tidy_label(value) or None)]
 
 
 class Case(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")
 
-    id: Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_tidy)]
+    id: Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_tidy_label)]
     text: Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT), BeforeValidator(_tidy)]
     category: Label = None
     language: Label = None
@@ -57,12 +65,12 @@ def parse_corpus(lines: Iterable[tuple[int, str]], source: str) -> list[Case]:
         except ValidationError as error:
             raise CampaignError(f"{place}: {describe(error)}") from None
         except ValueError as error:
-            raise CampaignError(f'{place}: {error}; write one case a line: {{"id": "a", "text": "Hello."}}') from None
+            raise CampaignError(f"{place}: {error}; {json_lines_slip(line) or _SHAPE}") from None
         if line_of.setdefault(case.id, number) != number:
             raise CampaignError(f"{place}: the id {case.id!r} is already on line {line_of[case.id]}; rename one")
         if len(cases) == MOST_CASES:
             raise CampaignError(f"{place}: a corpus holds at most {MOST_CASES:,} cases; split it")
         cases.append(case)
     if not cases:
-        raise CampaignError(f'{source}: there are no cases; write one a line: {{"id": "a", "text": "Hello."}}')
+        raise CampaignError(f"{source}: there are no cases; {_SHAPE}")
     return cases

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from campaign.evidence.records import TraceRow
 from campaign.support.errors import CampaignError
 from campaign.support.files import numbered_lines
-from campaign.support.validation import describe
+from campaign.support.validation import describe, json_lines_slip
 from monitors.gates import GATES
 
 _FIGURES = ("swap_used_bytes", *(gate.figure for gate in GATES.values()))
@@ -32,7 +32,8 @@ def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
             if not is_json and has_figures and not line.endswith("\n"):
                 warn(f"{place}: the last row is cut short, and was left out")
                 break
-            raise CampaignError(f"{place}: {describe(error) if is_json else 'should be one JSON object'}") from None
+            words = describe(error) if is_json else f"should be one JSON object; {json_lines_slip(line) or 'mend it'}"
+            raise CampaignError(f"{place}: {words}") from None
         if row.swap_used_bytes is not None and row.swap_growth_bytes is not None:
             implied = row.swap_used_bytes - row.swap_growth_bytes
             if baseline not in (None, implied):

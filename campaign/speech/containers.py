@@ -76,9 +76,9 @@ def require_whole(body: bytes, container: str) -> None:
             at = table_end + sum(body[at + 27 : table_end])
         if at != len(body) or not flags & _OGG_LAST_PAGE:
             raise InvalidAudio("the Ogg stream is cut short: it lacks its last page")
-    elif container == "mp3" and (header := _MP3_LENGTH.search(body, 0, 4096)):
-        if (promised := int.from_bytes(header[1], "big")) > len(body):
-            raise InvalidAudio(f"the MP3 is cut short: its header promises {promised} bytes, and {len(body)} came")
+    header = _MP3_LENGTH.search(body, 0, 4096) if container == "mp3" else None
+    if header and (promised := int.from_bytes(header[1], "big")) > len(body):
+        raise InvalidAudio(f"the MP3 is cut short: its header promises {promised} bytes, and {len(body)} came")
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:

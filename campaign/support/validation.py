@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from pydantic import ValidationError
@@ -32,6 +33,27 @@ def describe(error: ValidationError) -> str:
 
 def dotted(place: tuple[str | int, ...]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+
+
+def typing_slip(line: str) -> str | None:
+    """The likely cause, for a line that would not parse because of how it was pasted or typed."""
+    if line.lstrip().startswith("```"):
+        return "remove the Markdown fence (```)"
+    if re.search("[=:\\[{,]\\s*[\u201c\u2018]", line):
+        return 'use straight quotes (") in place of curly ones'
+    if "\xa0" in line:
+        return "the line holds a no-break space, so type its spaces again"
+    return None
+
+
+def json_lines_slip(line: str) -> str | None:
+    if line.lstrip().startswith(("#", "//")):
+        return "JSON Lines has no comments, so remove the line"
+    if line.lstrip().startswith("["):
+        return "this is a JSON array, so remove its brackets and the commas between its objects"
+    if re.search(r",\s*}?\s*$", line):
+        return "remove the comma at the end"
+    return typing_slip(line)
 
 
 def json_object(text: str | bytes) -> dict[str, Any]:
