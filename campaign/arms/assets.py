@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from campaign.arms.model import Asset
 from campaign.support.errors import CampaignError
@@ -68,13 +68,23 @@ def _files_below(root: Path) -> Iterator[str]:
 
 def _download(asset: Asset) -> tuple[Path, list[str]]:
     from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Bar(tqdm):
+        def __init__(self, *arguments: Any, **settings: Any) -> None:
+            # The hub's own label leaves an 80-column terminal one cell for the bar.
+            settings["desc"] = str(settings.get("desc", "")).rpartition("/")[2][-32:]
+            settings["bar_format"] = "{desc} {bar} {n_fmt}/{total_fmt} {remaining}"
+            super().__init__(*arguments, **settings)  # type: ignore[no-untyped-call]
 
     assert asset.repo is not None
     wanted = list(asset.sha256 or asset.files or ["*"])
     patterns = [name + "*" if name.endswith("/") else name for name in wanted]
     try:
         if asset.sha256 or not any(set("*?[") & set(pattern) for pattern in patterns):
-            paths = [Path(hf_hub_download(asset.repo, name, revision=asset.revision)) for name in wanted]
+            paths = [
+                Path(hf_hub_download(asset.repo, name, revision=asset.revision, tqdm_class=Bar)) for name in wanted
+            ]
             return paths[0].parents[len(Path(wanted[0]).parts) - 1], wanted
         root = Path(snapshot_download(asset.repo, revision=asset.revision, allow_patterns=patterns))
     except Exception as error:  # the hub's errors, and those of its HTTP client, share no base

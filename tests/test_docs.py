@@ -1,0 +1,64 @@
+"""The manual's examples run, and its lists match the product."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from campaign.arms.arm_file import read_arm
+from campaign.arms.corpus import parse_corpus
+from campaign.arms.model import Arm, Asset, Gates, Remedy, Request, Server
+from campaign.arms.resolve import INHERITED_VARIABLES
+
+REPOSITORY = Path(__file__).parent.parent
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+    assert found, f"{page} has no {language} example"
+    return found
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/arms.md"])
+def test_the_example_arms_are_valid(tmp_path, page):
+    for block in blocks(page, "toml"):
+        (tmp_path / "arm.toml").write_text(block)
+        assert read_arm(tmp_path / "arm.toml").server.command
+
+
+def test_the_example_corpus_is_valid():
+    assert parse_corpus(enumerate(blocks("docs/arms.md", "jsonl")), "the example")[0].id == "greeting-01"
+
+
+def test_the_examples_of_commands_and_of_the_api_run(sim, program):
+    program("ssh-keygen")
+    sim.arm("my-arm")
+    sim.env["PATH"] = f"{Path(sys.executable).parent}:{sim.env['PATH']}"
+
+    def output_of(*command):
+        result = subprocess.run(command, cwd=sim.folder, env=sim.env, capture_output=True, text=True)
+        assert result.returncode == 0, f"{command[-1]}\n{result.stdout}{result.stderr}"
+        return result.stdout
+
+    assert output_of(sys.executable, "-c", blocks("docs/commands.md", "python")[0]) == "complete pending\nTrue pass\n"
+    for block in [*blocks("README.md", "sh")[1:], *blocks("docs/evidence.md", "sh"), *blocks("docs/guard.md", "sh")]:
+        assert output_of("sh", "-ec", block)
+
+
+def test_every_key_and_inherited_variable_is_documented():
+    page = (REPOSITORY / "docs" / "arms.md").read_text()
+    names = [name for model in (Arm, Server, Request, Asset, Gates, Remedy) for name in model.model_fields]
+    assert [name for name in (*names, *INHERITED_VARIABLES) if not re.search(rf"`\[?{name}\b", page)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
