@@ -1,0 +1,154 @@
+"""A trace of any length, thinned for drawing: bounded memory, fed as it grows, and every peak kept."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from monitors.gates import GATES
+
+Row = dict[str, Any]
+
+FIGURES = tuple(gate.figure for gate in GATES.values())
+_FINEST_BUCKET_S = 2**-6  # a power of two, so that doubling never moves a row across an edge
+_BATCH_ROWS = 1000
+_MOST_SPANS = 2000
+_LARGEST = 2.0**70  # comparing with it also rules out NaN and infinity
+
+
+class Point(NamedTuple):
+    elapsed_s: float
+    value: float
+
+
+class Extremes(NamedTuple):
+    low: Point
+    high: Point
+
+
+class Span(NamedTuple):
+    """A phase, or a request within one. It lasts until the next begins."""
+
+    start_s: float
+    phase: str | None
+    case_id: str | None
+
+
+def parse_rows(lines: Iterable[bytes]) -> Iterator[Row]:
+    """Torn lines are left out. Several times faster than `json`, which decides how soon a long trace opens."""
+    for line in lines:
+        try:
+            row = from_json(line)
+        except ValueError:
+            continue
+        if type(row) is dict:
+            yield row
+
+
+class Series:
+    """The lowest and highest reading of each figure, in equal buckets of time that double as the trace grows."""
+
+    def __init__(self, *, most_buckets: int = 512) -> None:
+        self.rows = 0
+        self.end_s = 0.0
+        self.latest: Row = {}
+        self.spans: list[Span] = []  # past 2,000, an even selection of the requests, and every change of phase
+        self._most_buckets = most_buckets
+        self._width_s = _FINEST_BUCKET_S
+        self._buckets: dict[str, dict[int, Extremes | None]] = {figure: {} for figure in FIGURES}  # None: no reading
+        self._mark: tuple[object, object] = (None, None)
+        self._spans_seen, self._span_stride = 0, 1
+
+    def extend(self, rows: Iterable[Row]) -> None:
+        """Rows without a usable `elapsed_seconds` cannot be placed, and are left out."""
+        placed = (
+            row
+            for row in rows
+            if type(row) is dict and type(at := row.get("elapsed_seconds", "")) in (int, float) and 0 <= at < _LARGEST
+        )
+        while batch := list(islice(placed, _BATCH_ROWS)):
+            self.rows, self.latest = self.rows + len(batch), batch[-1]
+            self.end_s = max(self.end_s, *(row["elapsed_seconds"] for row in batch))
+            while self.end_s >= self._width_s * self._most_buckets:
+                self._widen()
+            for index, group in groupby(batch, lambda row: int(row["elapsed_seconds"] / self._width_s)):
+                self._fill(index, list(group))
+            self._note_spans(batch)
+
+    def extremes(self, figure: str) -> Extremes | None:
+        """Over the whole trace. None if the figure was never read."""
+        return _joined(self._buckets[figure].values())
+
+    def lines(self, figure: str) -> list[list[Point]]:
+        """Real readings in order of time, as one line for each stretch in which the figure could be read."""
+        buckets = (extremes for _, extremes in sorted(self._buckets[figure].items()))
+        return [
+            [point for extremes in stretch if extremes for point in sorted(set(extremes))]
+            for was_read, stretch in groupby(buckets, bool)
+            if was_read
+        ]
+
+    def columns(self, figure: str, count: int, *, until_s: float | None = None) -> list[Extremes | None]:
+        """For character cells: `count` equal steps from zero to `until_s` (default: the end). None is unknown.
+
+        A step that falls between two rows repeats the earlier reading.
+        """
+        step_s = (until_s or self.end_s or 1) / count
+        columns: dict[int, Extremes | None] = {}
+        carried: dict[int, Extremes | None] = {}  # what each column hands on to empty ones after it
+        for index, extremes in sorted(self._buckets[figure].items()):
+            for point in sorted(extremes) if extremes else [None]:
+                place = min(count - 1, int((point.elapsed_s if point else index * self._width_s) / step_s))
+                carried[place] = Extremes(point, point) if point else None
+                columns[place] = _joined((columns.get(place), carried[place]))
+        filled, last = [], None
+        for place in range(count):
+            filled.append(columns.get(place, last if place * step_s <= self.end_s else None))
+            last = carried.get(place, last)
+        return filled
+
+    def _fill(self, index: int, rows: list[Row]) -> None:
+        for figure, buckets in self._buckets.items():
+            readings = [
+                (value, row["elapsed_seconds"])
+                for row in rows
+                if type(value := row.get(figure, "")) in (int, float) and -_LARGEST < value < _LARGEST
+            ]
+            found = Extremes(*(Point(*pick(readings)[::-1]) for pick in (min, max))) if readings else None
+            buckets[index] = _joined((buckets.get(index), found))
+
+    def _widen(self) -> None:
+        self._width_s *= 2
+        for figure, buckets in self._buckets.items():
+            halves = {index // 2 for index in buckets}
+            self._buckets[figure] = {i: _joined((buckets.get(2 * i), buckets.get(2 * i + 1))) for i in halves}
+
+    def _note_spans(self, rows: list[Row]) -> None:
+        for row in rows:
+            if (mark := (row.get("phase"), row.get("case_id"))) == self._mark:
+                continue
+            is_new_phase, self._mark = mark[0] != self._mark[0], mark
+            if mark[1] is None and not is_new_phase:  # the moment between two requests
+                continue
+            self._spans_seen += 1
+            if is_new_phase or self._spans_seen % self._span_stride == 0:
+                phase, case_id = (part if isinstance(part, str) else None for part in mark)
+                self.spans.append(Span(row["elapsed_seconds"], phase, case_id))
+            if len(self.spans) > _MOST_SPANS:
+                self._thin_spans()
+
+    def _thin_spans(self) -> None:
+        spans, self._span_stride = self.spans, self._span_stride * 2
+        kept = [span for n, span in enumerate(spans) if n % 2 == 0 or span.phase != spans[n - 1].phase]
+        self.spans = kept if len(kept) < _MOST_SPANS * 3 / 4 else spans[::2]  # even if every row is a new phase
+
+
+def _joined(parts: Iterable[Extremes | None]) -> Extremes | None:
+    known = [part for part in parts if part]
+    if len(known) < 2:
+        return known[0] if known else None
+    return Extremes(
+        min((part.low for part in known), key=lambda point: point.value),
+        max((part.high for part in known), key=lambda point: point.value),
+    )
