@@ -43,6 +43,15 @@ def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
     return Fetched(root, hashes)
 
 
+def fetch_again(asset: Asset, arm_dir: Path, before: Fetched) -> Fetched:
+    if asset.repo:  # a snapshot's folder is named by its commit, and the arm's branch may have moved on
+        asset = asset.model_copy(update={"revision": before.path.name})
+    now = fetch_asset(asset, arm_dir)
+    if changed := sorted({name for name, _ in now.sha256.items() ^ before.sha256.items()}):
+        raise CampaignError(f"{now.path / changed[0]} has changed since the arm was frozen; submit it again")
+    return now
+
+
 def _hash(path: Path) -> str:
     if not path.is_file():
         raise CampaignError(f"{path} is not a regular file")

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from monitors.gates import DEFAULT_LIMITS, FREE, SERVER, SWAP
-from monitors.sizes import MIB, parse_size
+from monitors.sizes import MIB, parse_size, spell_size
 
 _DEEPEST_NESTING = 32
 
@@ -196,3 +196,16 @@ class Arm(Table):
     vars: dict[Name, Word] = Field({}, description='What differs between machines, with its default; "" for none.')
     gates: Gates = Gates()
     remedy: Remedy | None = None
+
+    def as_typed(self) -> dict[str, Any]:
+        """What an arm file would hold to give this arm."""
+        typed = self.model_dump(mode="json", exclude_unset=True)
+        typed["gates"] = {name: _spelled(name, limit) for name, limit in self.gates}
+        typed.setdefault("request", {})["max_response_size"] = spell_size(self.request.max_response_size)
+        return typed
+
+
+def _spelled(gate: str, limit: float | None) -> str | float:
+    if limit is None:
+        return "off"
+    return limit if gate == FREE.name else spell_size(int(limit))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.arms.arm_file import did_you_mean, read_arm
-from campaign.arms.assets import Fetched, fetch_asset
+from campaign.arms.assets import Fetched, fetch_again, fetch_asset
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped
 from campaign.arms.corpus import Case, read_corpus
 from campaign.arms.frozen import FrozenArm, freeze
@@ -35,6 +35,7 @@ class ResolvedArm:
     cases: list[Case]
     variables: dict[str, str]
     assets: dict[str, Fetched]
+    python: str = sys.executable
 
     @property
     def name(self) -> str:
@@ -48,10 +49,13 @@ class ResolvedArm:
         return CampaignError(f"{self.path}: {place}: {words}")
 
     def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
+        """Assets that were fetched before must still be what they were."""
         assets = {}
         for name, asset in self.arm.assets.items():
             try:
-                if not (trust_declared_hashes and asset.sha256):
+                if name in self.assets:
+                    assets[name] = fetch_again(asset, self.path.parent.absolute(), self.assets[name])
+                elif not (trust_declared_hashes and asset.sha256):
                     assets[name] = fetch_asset(asset, self.path.parent.absolute())
             except CampaignError as error:
                 raise self.fault(f"assets.{name}", str(error)) from None
@@ -62,7 +66,7 @@ class ResolvedArm:
         return freeze(self.name, self.arm, self.cases, hashes)
 
     def filled(self, value: Any, port: int | None) -> Any:
-        values = {"python": sys.executable, "arm_dir": str(self.path.parent.absolute())}
+        values = {"python": self.python, "arm_dir": str(self.path.parent.absolute())}
         values |= {f"assets.{name}": str(asset.path) for name, asset in self.assets.items()}
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
         return expand(value, values | ({} if port is None else {"port": str(port)}))
@@ -117,7 +121,11 @@ class ResolvedArm:
                 )
                 raise self.fault(place, f"the program {command[0]!r} was not found, or is not executable; {fix}")
         runs_our_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
-        if runs_our_piper and not all(importlib.util.find_spec(module) for module in ("piper", "flask")):
+        if (
+            runs_our_piper
+            and self.python == sys.executable
+            and not all(importlib.util.find_spec(module) for module in ("piper", "flask"))
+        ):
             raise CampaignError(
                 f"arm {self.name!r} needs the 'piper' extra: install campaign-runner[piper] from where you got "
                 f'campaign (in a checkout: pip install ".[piper]"), or add its one package with: '

@@ -1,6 +1,7 @@
 """Commands and their options. `handler` names the function, in this package, that carries each out."""
 
 import argparse
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,7 @@ def build_parser() -> Parser:
     command("check", "arms.check", "validate an arm and show its frozen form", _ARM, _VAR)
     command("list", "reading.list_runs", "list the runs so far")
     command("show", "reading.show", "show a run's verdict", _RUN)
+    command("watch", "watching.watch", "follow a run's trace live, or replay a finished one", *_WATCH)
     command("verify", "custody.verify", "check a run's signature, signer, evidence and verdict", _RUN, *_VERIFY, _KEY)
     command("collect", "custody.collect", "copy out the signed assessment, or the whole run", _RUN, *_COLLECT)
     command("key", "custody.key", "print this machine's allowed-signers line", _KEY)
@@ -47,6 +49,12 @@ def build_parser() -> Parser:
     command("guard", "guarding.guard", "run any command under the guard", _gates, *_GUARD)
     command("recover", "running.recover", "clean up after runs that were cut off, and seal them")
     command("doctor", "guarding.doctor", "say which gates can fire on this host")
+    command("daemon", "daemon.daemon", "keep a queue of runs, and serve its page", _daemon_options, _KEY)
+    command("submit", "submitting.submit", "freeze arms and queue them, now or on a schedule", *_SUBMIT, _VAR, _KEY)
+    command("status", "queueing.status", "show the running job, the queue and the schedules")
+    command("cancel", "queueing.cancel", "cancel a job or a schedule", _ID)
+    command("pause", "queueing.pause", "start no more jobs")
+    command("resume", "queueing.resume", "start jobs again")
     return parser
 
 
@@ -92,6 +100,39 @@ def _gates(parser: Parser) -> None:
         )
 
 
+def _address(typed: str) -> tuple[str, int]:
+    host, _, port = typed.rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise argparse.ArgumentTypeError(f"{typed!r} should be PORT or HOST:PORT, like 127.0.0.1:8765")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _seconds(typed: str) -> float:
+    if not typed.removesuffix("s").replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"{typed!r} should be a number of seconds")
+    return float(typed.removesuffix("s"))
+
+
+def _daemon_options(parser: Parser) -> None:
+    add, add_mode = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add_mode("--detach", action="store_true", help="go on in the background, after this terminal closes")
+    add_mode("--stop", action="store_true", help="stop the daemon; a running job goes on")
+    native = "launchd" if sys.platform == "darwin" else "systemd"
+    add_mode("--print-unit", nargs="?", const=native, choices=("systemd", "launchd"), help="print a service definition")
+    add("--http", nargs="?", const="8765", type=_address, metavar="[HOST:]PORT", help="serve the page (127.0.0.1:8765)")
+    add("--settle", type=_seconds, default=5.0, metavar="SECONDS", help="how long the host must be steady (default: 5)")
+    add("--settle-limit", type=_seconds, default=600.0, metavar="SECONDS", help="the longest wait for that (600)")
+
+
+_ID = _option("id", metavar="ID", help="like job-12 or schedule-3")
+_SUBMIT = (
+    _option("arms", nargs="+", metavar="ARM", help="names from `campaign arms`, or paths to .toml files"),
+    _option("--at", metavar="TIME", help='like 22:30, "2031-03-14 22:30" or +2h'),
+    _option("--every", metavar="SPAN", help="like 30m, 6h or 1d; first after one span, or at --at"),
+    _option("--cron", metavar="LINE", help='five fields, like "0 3 * * 1"'),
+    _option("--timezone", metavar="ZONE", help="for --at and --cron (default: this host's)"),
+    _option("--wait", action="store_true", help="follow the run, and exit as `run` would"),
+)
 _ARM = _option("arm", metavar="ARM", help="a name from `campaign arms`, or a path to a .toml")
 _RUN = _option("run", metavar="RUN", help="a run's folder, zip or id; an arm's name; or latest")
 _TRACE = _option("trace", metavar="TRACE", help="a trace file, or a run")
@@ -101,6 +142,10 @@ _RUNS_DIR = _option(
 )
 _VAR = _option("--var", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help="fill {vars.NAME}")
 _KEY = _option("--key", type=_path, metavar="FILE", help="an OpenSSH Ed25519 private key to use as this machine's")
+_WATCH = (
+    _option("run", metavar="RUN", nargs="?", help="a run's folder or id, or an arm (default: running, else latest)"),
+    _option("--jsonl", action="store_true", help="stream the trace's rows until the run ends"),
+)
 _VERIFY = (
     _option("--signers", type=_path, metavar="FILE", help="an OpenSSH allowed-signers file of keys to trust"),
     _option("--allow-withheld", action="store_true", help="check what is there, and list what is not"),

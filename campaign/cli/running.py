@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
+from campaign.arms.resolve import resolve_arm
 from campaign.evidence.runs import load_assessment
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.run import run_arm
@@ -20,9 +21,8 @@ def run(arguments: Namespace, out: Screen, err: Screen) -> int:
     sys.setswitchinterval(0.0005)  # the progress thread must not hold up a chunk's timestamp
     with closing(Progress(err)) as progress:
         name = run_arm(
-            arguments.arm,
+            resolve_arm(arguments.arm, dict(arguments.var)),
             runs_dir=runs_dir,
-            variables=dict(arguments.var),
             key=arguments.key,
             tell=err.line,
             on_start=lambda folder: progress.start(runs_dir / folder.name),

@@ -40,6 +40,11 @@ class Schedule(BaseModel, frozen=True):
     next_at: str | None
 
 
+class Submitted(BaseModel, frozen=True):
+    jobs: list[Job]
+    schedules: list[Schedule]
+
+
 class Status(BaseModel, frozen=True):
     pid: int
     paused: bool

@@ -17,6 +17,7 @@ from campaign.support.files import read_text, write_whole
 from campaign.support.home import home_folder, make_home
 from monitors.sizes import MIB
 
+PASSPHRASE_VARIABLE = "CAMPAIGN_KEY_PASSPHRASE"
 _KEY_MAGIC = b"openssh-key-v1\0"
 _ADVICE = "name the private half of a key made by `ssh-keygen -t ed25519`"
 
@@ -39,6 +40,10 @@ def _read_key(named: Path | None) -> tuple[str, Path]:
 
 def public_key(named: Path | None) -> bytes:
     return _public_part(*_read_key(named))[0]
+
+
+def has_passphrase(named: Path | None) -> bool:
+    return _public_part(*_read_key(named))[1]
 
 
 def signing_key(named: Path | None) -> Ed25519PrivateKey:
@@ -73,11 +78,11 @@ def _public_part(text: str, path: Path) -> tuple[bytes, bool]:
 
 
 def _passphrase(path: Path) -> bytes:
-    if typed := os.environ.get("CAMPAIGN_KEY_PASSPHRASE"):
+    if typed := os.environ.get(PASSPHRASE_VARIABLE):
         return os.fsencode(typed)
     if sys.stdin and sys.stdin.isatty():
         return getpass.getpass(f"Passphrase for {path}: ").encode()
-    raise CampaignError(f"{path}: the key has a passphrase; set CAMPAIGN_KEY_PASSPHRASE, or run in a terminal")
+    raise CampaignError(f"{path}: the key has a passphrase; set {PASSPHRASE_VARIABLE}, or run in a terminal")
 
 
 def _create(path: Path) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from campaign.support.errors import CampaignError
+from campaign.support.errors import CampaignError, HostBusy
 from monitors.gates import GATES, SERVER, SWAP, Limits, find_breach
 from monitors.probes import host_probe, process_table
 from monitors.sampler import Sampler
@@ -26,7 +26,7 @@ class HostSurvey:
         if unread := self._sampler.unread:
             raise CampaignError(f"this host gives no usable figure for {' or '.join(unread)}; see `campaign doctor`")
         if breach := find_breach(self.sample, self._limits):
-            raise CampaignError(
+            raise HostBusy(
                 f"the host is already beyond a gate: {breach}; close other programs, or change {breach.gate.name}"
             )
 

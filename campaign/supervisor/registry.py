@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from campaign.support.errors import CampaignError
+from campaign.support.errors import CampaignError, HostBusy
 from campaign.support.files import sync_path
 from campaign.support.home import home_folder, make_home
 from monitors.ledger import opening_entry
@@ -18,6 +18,7 @@ from monitors.recorder import append_whole
 
 LEDGER_VERSION = 1
 _LEDGERS = "active"
+_RUN_LOCK = "run.lock"
 
 
 def try_lock(descriptor: int, *, patience_s: float = 0) -> bool:
@@ -35,21 +36,30 @@ def try_lock(descriptor: int, *, patience_s: float = 0) -> bool:
 
 @contextmanager
 def run_lock(arm: str) -> Iterator[int]:
-    path = make_home() / "run.lock"
+    path = make_home() / _RUN_LOCK
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
         raise CampaignError(f"{path}: {error.strerror}; set CAMPAIGN_HOME to a writable folder") from None
     try:
-        if not try_lock(descriptor):
-            holder = os.pread(descriptor, 300, 0).decode(errors="replace") or "unknown"
-            raise CampaignError(f"another run holds the lock ({holder}); runs need the whole machine, so wait for it")
+        if not try_lock(descriptor, patience_s=0.2):  # the daemon takes it for an instant, to look
+            raise HostBusy(f"another run holds the lock ({_holder(descriptor)}); wait for it, or use `campaign submit`")
         with suppress(OSError):
             os.ftruncate(descriptor, 0)
             os.write(descriptor, f"arm {arm}, process {os.getpid()}".encode())
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def run_lock_holder() -> str | None:
+    with suppress(FileNotFoundError), (home_folder() / _RUN_LOCK).open("rb") as file:
+        return None if try_lock(file.fileno()) else _holder(file.fileno())
+    return None
+
+
+def _holder(descriptor: int) -> str:
+    return os.pread(descriptor, 300, 0).decode(errors="replace") or "unknown"
 
 
 def ledger_paths() -> list[Path]:

@@ -6,12 +6,12 @@ import shutil
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from campaign._version import __version__
-from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Ending, Readiness, Runtime, Stop
@@ -36,16 +36,14 @@ from monitors.trace import timestamp
 
 
 def run_arm(
-    reference: str,
+    resolved: ResolvedArm,
     *,
     runs_dir: Path,
-    variables: Mapping[str, str],
     key: Path | None,
     tell: Callable[[str], None],
     on_start: Callable[[Path], None],
 ) -> Path:
     """Takes over this process's signals and children, so the process should do nothing else."""
-    resolved = resolve_arm(reference, variables)
     resolved.require_programs()
     resolved.secrets()
     for recovery in recover_all(runs_dir):

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+from campaign.arms.resolve import resolve_arm
 from campaign.supervisor.run import run_arm
 from campaign.support.errors import CampaignError
 
@@ -12,9 +13,8 @@ def main() -> None:
     request = json.load(sys.stdin)
     try:
         folder = run_arm(
-            request["arm"],
+            resolve_arm(request["arm"], request["variables"]),
             runs_dir=Path(request["runs_dir"]),
-            variables=request["variables"],
             key=Path(request["key"]) if request["key"] else None,
             tell=lambda _: None,
             on_start=lambda _: None,

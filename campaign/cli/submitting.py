@@ -1,0 +1,133 @@
+"""`submit`."""
+
+import time
+from argparse import Namespace
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from tzlocal import get_localzone_name
+
+from campaign.cli.queueing import local_time
+from campaign.daemon.client import Daemon, NoDaemon
+from campaign.daemon.models import Job, Schedule
+from campaign.daemon.order import place_order
+from campaign.daemon.timing import Timing, parse_moment, parse_span, parse_zone
+from campaign.evidence.runs import load_assessment, state_of
+from campaign.support.errors import CampaignError
+from campaign.support.files import pretty_json
+from campaign.support.outcomes import EXIT_CODES, REFUSED
+from campaign.support.validation import describe
+from campaign.views.progress import Progress
+from campaign.views.terminal import Screen
+from campaign.views.verdict import show_verdict
+
+_POLL_S = 0.25
+_WORST_FIRST = (REFUSED, 3, 5, 4, 1, 0)  # the order in which outcomes apply
+
+
+def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
+    timing, daemon = _timing(arguments), Daemon()
+    if arguments.wait and timing and timing.repeats:
+        raise CampaignError("--wait would never return for --every or --cron; leave one of them out")
+    daemon.status()  # before any download
+    variables = dict(arguments.var)
+    orders = [
+        place_order(arm, variables=variables, runs_dir=arguments.runs_dir, key=arguments.key) for arm in arguments.arms
+    ]
+    submitted = daemon.submit(
+        [order.model_dump(mode="json") for order in orders], timing and timing.model_dump(mode="json")
+    )
+    words = err if arguments.json or arguments.wait else out
+    for job in submitted.jobs:
+        words.line(f"{job.id}: {job.arm} is queued")
+    for schedule in submitted.schedules:
+        words.line(f"{schedule.id}: {schedule.arm} runs {schedule.when}, next at {local_time(schedule.next_at)}")
+    if not arguments.wait:
+        if arguments.json:
+            out.write(pretty_json(submitted.model_dump(mode="json")))
+        return 0
+    names = [entry.id for entry in submitted.jobs] + [entry.id for entry in submitted.schedules]
+    try:
+        results = [_see_through(daemon, name, err if arguments.json else out, err) for name in names]
+    except KeyboardInterrupt:
+        err.line("campaign: no longer waiting; the work goes on, and `campaign cancel ID` stops it")
+        return EXIT_CODES["interrupted"]
+    assessments = [assessment for _, assessment in results]
+    if arguments.json:
+        out.write(pretty_json(assessments if len(names) > 1 else assessments[0]))
+    return min((code for code, _ in results), key=_WORST_FIRST.index)
+
+
+def _timing(arguments: Namespace) -> Timing | None:
+    if arguments.at is None and arguments.every is None and arguments.cron is None:
+        return None
+    if arguments.cron is not None and (arguments.at or arguments.every):
+        raise CampaignError("--cron goes alone; --at and --every may go together")
+    now = datetime.now(UTC)
+    try:
+        zone = arguments.timezone or _local_zone()
+        if arguments.cron is not None:
+            return Timing(cron=arguments.cron, zone=zone)
+        every_s = None if arguments.every is None else parse_span(arguments.every)
+        at = (
+            now + timedelta(seconds=every_s or 0)
+            if arguments.at is None
+            else parse_moment(arguments.at, parse_zone(zone), now)
+        )
+        return Timing(at=at, every_s=every_s, zone=zone)
+    except ValueError as error:
+        raise CampaignError(describe(error) if isinstance(error, ValidationError) else str(error)) from None
+
+
+def _local_zone() -> str:
+    try:
+        if name := get_localzone_name():
+            return name
+    except (KeyError, ValueError):
+        pass
+    if time.timezone == 0 and not time.daylight:
+        return "UTC"
+    raise ValueError("this host's time zone has no name that we can find; pass --timezone, like Europe/Paris")
+
+
+def _see_through(daemon: Daemon, name: str, verdict: Screen, err: Screen) -> tuple[int, dict[str, Any] | None]:
+    """The exit status that `run` would have had, and the assessment if there is one."""
+    entry = _wait_for(daemon, name, err)
+    if isinstance(entry, Job) and entry.path and state_of(Path(entry.path)) == "sealed":
+        assessment = load_assessment(Path(entry.path))
+        show_verdict(verdict, assessment, Path(entry.path))
+        return EXIT_CODES[assessment["outcome"]], assessment
+    if isinstance(entry, Schedule):
+        err.line(f"campaign: {entry.id} was cancelled, or its time was missed")
+        return EXIT_CODES["interrupted"], None
+    err.line(f"campaign: {entry.id} was {entry.state}" + (f": {entry.reason}" if entry.reason else ""))
+    return REFUSED if entry.state == "refused" else EXIT_CODES["interrupted"], None
+
+
+def _wait_for(daemon: Daemon, name: str, err: Screen) -> Job | Schedule:
+    """Goes on through a restart of the daemon, as the job does."""
+    entry: Job | Schedule | None = None
+    folder = said = None
+    with closing(Progress(err)) as progress:
+        while True:
+            try:
+                entry = daemon.find(name)
+                news = (
+                    f"{entry.id} waits: {entry.reason}" if isinstance(entry, Job) and entry.state == "queued" else None
+                )
+            except NoDaemon:
+                news = None if folder else "the daemon has gone; waiting for it to return"
+            if isinstance(entry, Schedule) and entry.next_at is None:
+                return entry
+            if isinstance(entry, Job):
+                if entry.path and folder is None and Path(entry.path).is_dir():
+                    progress.start(folder := Path(entry.path))
+                if entry.ended_at or (folder and state_of(folder) == "sealed"):
+                    return entry
+            if news and (kind := [word for word in news.split() if word.isalpha()]) != said:  # not for each new figure
+                said = kind
+                err.line(news)
+            time.sleep(_POLL_S)

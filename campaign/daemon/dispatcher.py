@@ -1,0 +1,175 @@
+"""The daemon's loop: fire schedules, follow the running job, and start the next once the host is fit for it."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+from structlog.typing import FilteringBoundLogger
+
+from campaign.daemon.order import Order
+from campaign.daemon.places import LOG, open_private
+from campaign.daemon.schedules import fire_due, has_one_off
+from campaign.daemon.settle import Reading, Settling
+from campaign.daemon.store import stamp, transaction
+from campaign.evidence.runs import load_assessment
+from campaign.supervisor.recovery import recover_all
+from campaign.supervisor.registry import ledger_paths, run_lock_holder, try_lock
+from campaign.support.errors import CampaignError
+from campaign.support.home import home_folder
+from monitors.gates import Sample, find_breach
+from monitors.owner import keep_awake
+from monitors.probes import host_probe, process_table
+from monitors.sampler import Sampler
+
+_JOB_LOCK = "job.lock"
+_MOST_FALSE_STARTS = 3
+
+
+class Dispatcher:
+    def __init__(self, log: FilteringBoundLogger, runs_dir: Path, *, settle_s: float, settle_limit_s: float) -> None:
+        self._log, self._runs_dir, self._settle_limit_s = log, runs_dir, settle_limit_s
+        self._sampler, self._settling = Sampler(host_probe(), process_table(), {}), Settling(settle_s)
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._caffeinate: subprocess.Popen[bytes] | None = None
+        self._followed: int | None = None
+        self._next: tuple[int, Order] | None = None
+        self._idle_since = self._waiting_since = time.monotonic()
+        self._recovery_due = True
+        self.waiting_for: str | None = None  # why the first queued job has not started
+
+    def tick(self) -> None:
+        self._children = [child for child in self._children if child.poll() is None]
+        with transaction() as queue:
+            fire_due(queue, datetime.now(UTC))
+            running, queued = (queue.jobs("state = ? ORDER BY jobs.id LIMIT 1", s) for s in ("running", "queued"))
+            paused, expects_work = queue.setting("paused"), has_one_off(queue)
+        self._stay_awake(bool(running or (not paused and (queued or expects_work))))
+        self._report_end(running[0]["id"] if running else None)
+        if running:
+            self._note_busy(f"job-{running[0]['id']} is running")
+            self._follow(running[0]["id"])
+        elif holder := run_lock_holder():
+            self._note_busy(f"a run outside the queue is going ({holder})")
+        else:
+            if self._recovery_due:
+                self._recover()
+            sample = self._sampler.take(())
+            self._settling.note(Reading(time.monotonic(), sample.free_percentage, sample.swap_used_bytes))
+            if time.monotonic() - self._idle_since > self._settle_limit_s:
+                self._settling.forget_last_run()
+            if queued and not paused:
+                self._consider(queued[0], sample)
+            else:
+                self._waiting_since, self.waiting_for = time.monotonic(), None
+
+    def _note_busy(self, reason: str) -> None:
+        self.waiting_for, self._recovery_due = reason, True
+        self._idle_since = self._waiting_since = time.monotonic()
+        self._settling.note_busy()
+
+    def _recover(self) -> None:
+        """Before the wait for the host: a server that a dead run left behind would keep it from ever settling."""
+        self._recovery_due = False
+        for recovery in recover_all(self._runs_dir) if ledger_paths() else ():
+            if recovery.status != "running":
+                self._log.warning("recovery", status=recovery.status, message=recovery.message)
+
+    def _consider(self, job: sqlite3.Row, sample: Sample) -> None:
+        if self._next is None or self._next[0] != job["id"]:
+            with transaction() as queue:
+                self._next = job["id"], queue.order(job["order_id"])
+            self._waiting_since = time.monotonic()
+        order = self._next[1]
+        out_of_patience = time.monotonic() - self._waiting_since > self._settle_limit_s
+        breach = find_breach(Sample(free_percentage=sample.free_percentage), order.resolved().arm.gates.limits)
+        unsettled = self._settling.why_not()
+        if missing := order.missing_secrets(os.environ):
+            self._refuse(job["id"], lacks(missing))
+        elif breach and out_of_patience:
+            self._refuse(job["id"], f"the host stayed beyond a gate for {self._settle_limit_s:g} s: {breach}")
+        elif breach:
+            self.waiting_for = f"the host is beyond a gate: {breach}"
+        elif unsettled and not out_of_patience:
+            self.waiting_for = f"the host has not settled: {unsettled}"
+        else:
+            self._start(job["id"], order, unsettled and f"it began on a host that had not settled: {unsettled}")
+
+    def _refuse(self, number: int, reason: str) -> None:
+        with transaction() as queue:
+            queue.end_job(number, "refused", reason=reason)
+        self._log.warning("job_refused", job=f"job-{number}", reason=reason)
+
+    def _start(self, number: int, order: Order, note: str | None) -> None:
+        with open_private(_JOB_LOCK) as lock, open_private(LOG) as log:
+            if not try_lock(lock.fileno()):  # the last job is still exiting
+                return
+            with transaction() as queue:
+                if queue.job(number)["state"] != "queued" or queue.setting("paused"):
+                    return
+                queue.update("jobs", number, state="running", started_at=stamp(), reason=note)
+            job = subprocess.Popen(
+                [sys.executable, "-P", "-m", "campaign.daemon.job", str(number)],
+                cwd="/",
+                env=order.run_environment(os.environ) | {"CAMPAIGN_HOME": str(home_folder())},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+        self._children.append(job)
+        self._followed = number
+        self._note_busy(f"job-{number} is running")
+        self._log.info("job_started", job=f"job-{number}", arm=order.name)
+
+    def _follow(self, number: int) -> None:
+        """A job that is on record as running, with its lock free, died."""
+        if self._followed != number:
+            self._followed = number
+            self._log.info("job_picked_up", job=f"job-{number}")
+        with open_private(_JOB_LOCK) as lock:
+            if not try_lock(lock.fileno()):
+                return
+        self._recover()
+        with transaction() as queue:
+            job = queue.job(number)
+            if job["state"] != "running":
+                return
+            if job["path"]:
+                queue.end_job(number, "done", **_what_became_of(Path(job["path"])))
+            elif job["false_starts"] + 1 < _MOST_FALSE_STARTS:
+                queue.put_back(number, false_starts=job["false_starts"] + 1)
+            else:
+                reason = f"its process died {_MOST_FALSE_STARTS} times before the launch; see {home_folder() / LOG}"
+                queue.end_job(number, "refused", reason=reason)
+
+    def _report_end(self, running: int | None) -> None:
+        if self._followed not in (None, running):
+            with transaction() as queue:
+                job = queue.job(self._followed or 0)
+            facts = {name: job[name] for name in ("state", "outcome", "reason", "path") if job[name]}
+            self._log.info("job_ended", job=f"job-{job['id']}", **facts)
+            self._followed = None
+
+    def _stay_awake(self, wanted: bool) -> None:
+        if wanted and self._caffeinate is None:
+            self._caffeinate = keep_awake(os.getpid())
+        elif not wanted and self._caffeinate:
+            self._caffeinate.kill()
+            self._caffeinate.wait()
+            self._caffeinate = None
+
+
+def lacks(secrets: list[str]) -> str:
+    return f"the daemon's environment lacks {', '.join(secrets)}; secrets are never queued, so start it with them set"
+
+
+def _what_became_of(folder: Path) -> dict[str, str]:
+    try:
+        return {"outcome": load_assessment(folder)["outcome"], "reason": "its process died, and the run was recovered"}
+    except CampaignError as error:
+        return {"reason": f"its process died: {error}"}

@@ -1,0 +1,35 @@
+"""The daemon's files, all private to its user."""
+
+import hashlib
+import os
+import stat
+from pathlib import Path
+from typing import IO
+
+from campaign.support.errors import CampaignError
+from campaign.support.home import home_folder, make_home
+
+LOCK = "daemon.lock"
+LOG = "daemon.log"
+_LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows a few more
+
+
+def open_private(name: str) -> IO[bytes]:
+    path = make_home() / name
+    try:
+        return open(path, "a+b", buffering=0, opener=lambda file, flags: os.open(file, flags, 0o600))
+    except OSError as error:
+        raise CampaignError(f"{path}: {error.strerror}") from None
+
+
+def socket_path() -> Path:
+    """In the home folder if the path fits. If not, in /tmp, and not $TMPDIR, which differs between a user's shells."""
+    path = home_folder().resolve() / "daemon.sock"
+    if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
+        return path
+    folder = Path(f"/tmp/campaign-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o077:
+        raise CampaignError(f"{folder} is not a private folder of yours; remove it, or set a shorter CAMPAIGN_HOME")
+    return folder / f"{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}.sock"

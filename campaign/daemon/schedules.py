@@ -1,0 +1,83 @@
+"""Turning due schedules into jobs. Times that pass unused are recorded, and never pile up."""
+
+import sqlite3
+from datetime import datetime, timedelta
+
+from campaign.daemon.models import Missed, Schedule
+from campaign.daemon.store import Queue, stamp
+from campaign.daemon.timing import Timing
+from campaign.support.errors import CampaignError
+
+GRACE = timedelta(hours=1)  # past this, a run meant for the night would start in the working day
+_MOST_TIMES_AT_ONCE = 500  # the rest wait for the next look, so that the queue is never locked for long
+_SCHEDULES = "SELECT schedules.*, arm FROM schedules JOIN orders ON orders.id = order_id"
+
+
+def add_schedule(queue: Queue, order_id: int, timing: Timing, now: datetime) -> Schedule:
+    first = timing.first(now)
+    return find_schedule(
+        queue,
+        queue.insert("schedules", order_id=order_id, timing=timing.model_dump_json(), next_at=first and stamp(first)),
+    )
+
+
+def find_schedule(queue: Queue, number: int) -> Schedule:
+    if not (row := queue.execute(f"{_SCHEDULES} WHERE schedules.id = ?", [number]).fetchone()):
+        raise CampaignError(f"there is no schedule-{number}; `campaign status` lists the schedules")
+    return _as_schedule(row)
+
+
+def live_schedules(queue: Queue) -> list[Schedule]:
+    return [_as_schedule(row) for row in queue.execute(f"{_SCHEDULES} WHERE next_at IS NOT NULL ORDER BY next_at")]
+
+
+def _as_schedule(row: sqlite3.Row) -> Schedule:
+    when = str(Timing.model_validate_json(row["timing"]))
+    return Schedule(id=f"schedule-{row['id']}", arm=row["arm"], when=when, next_at=row["next_at"])
+
+
+def has_one_off(queue: Queue) -> bool:
+    rows = queue.execute("SELECT timing FROM schedules WHERE next_at IS NOT NULL")
+    return any(not Timing.model_validate_json(row["timing"]).repeats for row in rows)
+
+
+def latest_missed(queue: Queue, most: int) -> list[Missed]:
+    rows = queue.execute(
+        "SELECT 'schedule-' || schedule_id AS schedule, arm, first_at, last_at, count, reason FROM missed "
+        "JOIN schedules ON schedules.id = schedule_id JOIN orders ON orders.id = order_id "
+        "ORDER BY last_at DESC LIMIT ?",
+        [most],
+    )
+    return [Missed(**row) for row in rows]
+
+
+def fire_due(queue: Queue, now: datetime) -> None:
+    for row in queue.execute(
+        "SELECT * FROM schedules WHERE next_at <= ? ORDER BY next_at, id", [stamp(now)]
+    ).fetchall():
+        timing = Timing.model_validate_json(row["timing"])
+        due: datetime | None = datetime.fromisoformat(row["next_at"])
+        for _ in range(_MOST_TIMES_AT_ONCE):
+            if due is None or due > now:
+                break
+            following = timing.after(due)
+            if now - due > GRACE or (following and following <= now):
+                _miss(queue, row["id"], due, "the daemon was not running, or the host slept")
+            elif queue.jobs("state = 'queued' AND schedule_id = ?", row["id"]):
+                _miss(queue, row["id"], due, "its last job was still waiting")
+            else:
+                queue.add_job(row["order_id"], row["id"])
+            due = following
+        queue.update("schedules", row["id"], next_at=due and stamp(due))
+
+
+def _miss(queue: Queue, schedule_id: int, due: datetime, reason: str) -> None:
+    last_job_id = queue.execute("SELECT max(id) FROM jobs WHERE schedule_id = ?", [schedule_id]).fetchone()[0]
+    last = queue.execute(
+        "SELECT * FROM missed WHERE schedule_id = ? ORDER BY id DESC LIMIT 1", [schedule_id]
+    ).fetchone()
+    if last and (last["reason"], last["last_job_id"]) == (reason, last_job_id):
+        queue.update("missed", last["id"], last_at=stamp(due), count=last["count"] + 1)
+    else:
+        times = {"first_at": stamp(due), "last_at": stamp(due)}
+        queue.insert("missed", schedule_id=schedule_id, count=1, reason=reason, last_job_id=last_job_id, **times)

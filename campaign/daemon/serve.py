@@ -1,0 +1,140 @@
+"""The daemon's process: the dispatcher on the main thread, and the HTTP servers on another."""
+
+import asyncio
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+import uvicorn
+from fastapi import FastAPI
+
+from campaign.daemon.dispatcher import Dispatcher
+from campaign.daemon.models import Status
+from campaign.daemon.places import LOCK, open_private, socket_path
+from campaign.daemon.service import Service
+from campaign.daemon.socket_api import build_socket_app
+from campaign.daemon.store import prepare_queue
+from campaign.supervisor.registry import try_lock
+from campaign.support.errors import CampaignError
+
+_TICK_S = 0.25
+_RETRY_S = 5.0
+
+
+class Options(NamedTuple):
+    runs_dir: Path
+    key: Path | None
+    http: tuple[str, int] | None
+    settle_s: float
+    settle_limit_s: float
+
+
+def serve(options: Options, announce: Callable[[Status], None]) -> None:
+    log = structlog.wrap_logger(
+        _Stderr(),
+        [
+            structlog.processors.TimeStamper(fmt="iso", key="at"),
+            structlog.processors.KeyValueRenderer(key_order=["at", "event"]),  # repr keeps users' text on one line
+        ],
+    )
+    ending = threading.Event()
+    with ExitStack() as held:
+        if not try_lock(held.enter_context(open_private(LOCK)).fileno(), patience_s=0.2):
+            raise CampaignError("a daemon is already running; see `campaign status`, or `campaign daemon --stop`")
+        prepare_queue()
+        runs_dir = options.runs_dir.absolute()
+        dispatcher = Dispatcher(log, runs_dir, settle_s=options.settle_s, settle_limit_s=options.settle_limit_s)
+        service, closing = Service(dispatcher, runs_dir, options.key), asyncio.Event()
+        apps = [_web_page(service, options.http, closing, held)] if options.http else []
+        apps.append((build_socket_app(service, ending.set), held.enter_context(_private_socket(held))))
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, lambda *_: threading.Thread(target=ending.set).start())  # set() takes a lock
+        servers = threading.Thread(target=lambda: asyncio.run(_serve_all(apps, ending, closing)), daemon=True)
+        servers.start()
+        announce(service.status())
+        while not ending.is_set() and servers.is_alive():
+            try:
+                dispatcher.tick()
+            except (CampaignError, OSError) as error:  # a full disk may not stay full, and the queue should outlast it
+                dispatcher.waiting_for = f"the daemon is in trouble: {error}"
+                log.error("tick_failed", error=str(error))
+                ending.wait(_RETRY_S)
+            time.sleep(_TICK_S)
+        servers.join()
+        log.info("daemon_stopped")
+
+
+class _Stderr:
+    """What structlog writes to. A terminal that has closed must not end the daemon's work."""
+
+    def info(self, line: str) -> None:
+        try:
+            print(line, file=sys.stderr, flush=True)
+        except OSError:
+            return
+
+    warning = error = info
+
+
+def _private_socket(held: ExitStack) -> socket.socket:
+    path, listener = socket_path(), socket.socket(socket.AF_UNIX)
+    try:
+        path.unlink(missing_ok=True)  # we hold the lock, so it is a dead daemon's
+        listener.bind(str(path))
+        path.chmod(0o600)  # before listen(), so nobody gets in first
+    except OSError as error:
+        raise CampaignError(f"{path}: {error.strerror}; set CAMPAIGN_HOME to a local folder") from None
+    held.callback(path.unlink, missing_ok=True)
+    listener.listen()
+    return listener
+
+
+def _web_page(
+    service: Service, address: tuple[str, int], closing: asyncio.Event, held: ExitStack
+) -> tuple[FastAPI, socket.socket]:
+    from campaign.daemon.web import build_web_app
+
+    host, port = address
+    try:
+        listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise CampaignError(f"--http {host}:{port}: {reason}; choose another address") from None
+    port, token = held.enter_context(listener).getsockname()[1], _token()
+    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    service.web_url = f"http://{shown}:{port}/?token={token}"
+    return build_web_app(service, token=token, host=host, port=port, closing=closing), listener
+
+
+def _token() -> str:
+    """Kept, so that a bookmark or a Prometheus job survives a restart."""
+    with open_private("web_token") as file:
+        file.seek(0)
+        if not (token := file.read().strip()):
+            file.write(token := secrets.token_urlsafe(32).encode())
+    return token.decode(errors="replace")
+
+
+async def _serve_all(
+    apps: list[tuple[FastAPI, socket.socket]], ending: threading.Event, closing: asyncio.Event
+) -> None:
+    # No access log: the token is in a URL.
+    settings = {"log_level": "error", "access_log": False, "proxy_headers": False, "timeout_graceful_shutdown": 2}
+    servers = [uvicorn.Server(uvicorn.Config(app, **settings)) for app, _ in apps]  # type: ignore[arg-type]
+    tasks = [asyncio.create_task(server.serve([listener])) for server, (_, listener) in zip(servers, apps, strict=True)]
+    while not ending.is_set() and not any(task.done() for task in tasks):
+        await asyncio.sleep(0.1)
+    closing.set()
+    for server in servers:
+        server.should_exit = True
+    await asyncio.gather(*tasks)

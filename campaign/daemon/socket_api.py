@@ -1,0 +1,63 @@
+"""The HTTP API on the Unix socket. An order holds a command, so none of this is ever served on a port."""
+
+from collections.abc import Callable
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+
+from campaign._version import __version__
+from campaign.daemon.models import Job, Schedule, Status, Submitted
+from campaign.daemon.order import Order
+from campaign.daemon.service import Service
+from campaign.daemon.timing import Timing
+from campaign.support.errors import CampaignError
+
+
+class Submission(BaseModel, frozen=True):
+    orders: list[Order] = Field(min_length=1, description="Frozen arms, as `campaign submit` makes them.")
+    timing: Timing | None = None
+
+
+def build_socket_app(service: Service, stop: Callable[[], None]) -> FastAPI:
+    app = FastAPI(title="campaign daemon", version=__version__, docs_url=None, redoc_url=None)  # those pages need a CDN
+
+    @app.exception_handler(CampaignError)
+    def refuse(_: Request, error: CampaignError) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 400)
+
+    @app.get("/v1/status")
+    def status() -> Status:
+        return service.status()
+
+    @app.post("/v1/jobs")
+    def submit(submission: Submission) -> Submitted:
+        return service.submit(submission.orders, submission.timing)
+
+    @app.get("/v1/jobs/{name}")
+    def find(name: str) -> Job | Schedule:
+        """A job or a schedule. A one-off schedule that has fired stands for its job."""
+        return service.find(name)
+
+    @app.post("/v1/jobs/{name}/cancel")
+    def cancel(name: str) -> Job | Schedule:
+        return service.cancel(name)
+
+    @app.post("/v1/pause")
+    def pause() -> Status:
+        """Start no more jobs. The running one goes on."""
+        service.set_paused(True)
+        return service.status()
+
+    @app.post("/v1/resume")
+    def resume() -> Status:
+        service.set_paused(False)
+        return service.status()
+
+    @app.post("/v1/stop")
+    def stop_daemon() -> Status:
+        """End the daemon. The running job goes on, and the queue is kept."""
+        stop()
+        return service.status()
+
+    return app

@@ -1,0 +1,141 @@
+"""The queue, in SQLite. The daemon and the running job both write to it, each change in one transaction."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from campaign.daemon.models import Job
+from campaign.daemon.order import Order
+from campaign.support.errors import CampaignError
+from campaign.support.home import make_home
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE orders (id INTEGER PRIMARY KEY, arm TEXT, sha256 TEXT, runs_dir TEXT, content TEXT);
+CREATE TABLE schedules (id INTEGER PRIMARY KEY AUTOINCREMENT, order_id INTEGER, timing TEXT, next_at TEXT);
+CREATE TABLE missed (
+    id INTEGER PRIMARY KEY, schedule_id INTEGER, first_at TEXT, last_at TEXT, count INTEGER, reason TEXT,
+    last_job_id INTEGER
+);
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, order_id INTEGER, schedule_id INTEGER, state TEXT, reason TEXT,
+    submitted_at TEXT, started_at TEXT, ended_at TEXT, path TEXT, outcome TEXT,
+    worker TEXT, cancelling INTEGER DEFAULT 0, false_starts INTEGER DEFAULT 0
+);
+CREATE INDEX jobs_by_state ON jobs (state);
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_JOBS = "SELECT jobs.*, arm, sha256 FROM jobs JOIN orders ON orders.id = order_id"
+
+
+def stamp(moment: datetime | None = None) -> str:
+    """Of fixed width and in UTC, so that SQLite can compare them as text."""
+    return (moment or datetime.fromtimestamp(time.time(), UTC)).astimezone(UTC).isoformat(timespec="microseconds")
+
+
+class Queue:
+    """One transaction's view."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.execute = connection.execute
+
+    def insert(self, table: str, **fields: object) -> int:
+        marks = ", ".join("?" * len(fields))
+        return (
+            self.execute(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", [*fields.values()]).lastrowid
+            or 0
+        )
+
+    def update(self, table: str, number: int, **fields: object) -> None:
+        changes = ", ".join(f"{name} = ?" for name in fields)
+        self.execute(f"UPDATE {table} SET {changes} WHERE id = ?", [*fields.values(), number])
+
+    def add_order(self, order: Order) -> int:
+        sha256, runs_dir = order.resolved_tts_configuration_sha256, str(order.runs_dir)
+        return self.insert("orders", arm=order.name, sha256=sha256, runs_dir=runs_dir, content=order.model_dump_json())
+
+    def order(self, number: int) -> Order:
+        return Order.model_validate_json(
+            self.execute("SELECT content FROM orders WHERE id = ?", [number]).fetchone()[0]
+        )
+
+    def add_job(self, order_id: int, schedule_id: int | None = None) -> int:
+        return self.insert("jobs", order_id=order_id, schedule_id=schedule_id, state="queued", submitted_at=stamp())
+
+    def jobs(self, clause: str, *values: object) -> list[sqlite3.Row]:
+        return self.execute(f"{_JOBS} WHERE {clause}", values).fetchall()
+
+    def job(self, number: int) -> sqlite3.Row:
+        if not (found := self.jobs("jobs.id = ?", number)):
+            raise CampaignError(f"there is no job-{number}; `campaign status` lists the jobs")
+        return found[0]
+
+    def end_job(self, number: int, state: str, **fields: object) -> None:
+        """A job that was asked to stop ends as cancelled, whatever its run came to."""
+        self.update(
+            "jobs", number, state="cancelled" if self.job(number)["cancelling"] else state, ended_at=stamp(), **fields
+        )
+
+    def put_back(self, number: int, **fields: object) -> None:
+        """For a job that launched nothing. It keeps its place."""
+        if self.job(number)["cancelling"]:
+            self.end_job(number, "cancelled")
+        else:
+            self.update("jobs", number, state="queued", started_at=None, worker=None, reason=None, **fields)
+
+    def setting(self, name: str) -> Any:
+        row = self.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def set(self, name: str, value: object) -> None:
+        self.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, json.dumps(value)])
+
+
+def as_job(row: sqlite3.Row, waiting_for: str | None = None) -> Job:
+    return Job(
+        id=f"job-{row['id']}",
+        resolved_tts_configuration_sha256=row["sha256"],
+        reason=waiting_for or row["reason"],
+        schedule=row["schedule_id"] and f"schedule-{row['schedule_id']}",
+        run_id=row["path"] and Path(row["path"]).name,
+        **{name: row[name] for name in ("arm", "state", "submitted_at", "started_at", "ended_at", "path", "outcome")},
+    )
+
+
+@contextmanager
+def _connection() -> Iterator[sqlite3.Connection]:
+    path = make_home() / "queue.sqlite"
+    try:
+        if not path.exists():  # closing any descriptor of a database drops this process's locks on it
+            os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        with closing(sqlite3.connect(path, timeout=30, isolation_level=None)) as connection:
+            connection.row_factory = sqlite3.Row
+            yield connection
+    except (sqlite3.Error, OSError) as error:
+        raise CampaignError(f"{path}: the queue cannot be read or written: {error}") from None
+
+
+def prepare_queue() -> None:
+    with _connection() as connection:
+        version = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise CampaignError(f"the queue has format {version}, newer than this release knows; upgrade campaign")
+        if version == 0:
+            connection.executescript(_SCHEMA)
+
+
+@contextmanager
+def transaction() -> Iterator[Queue]:
+    with _connection() as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        yield Queue(connection)
+        connection.execute("COMMIT")

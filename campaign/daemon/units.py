@@ -1,0 +1,48 @@
+"""Service definitions for leaving the daemon on. Each tells its manager to spare the run when the daemon stops."""
+
+import plistlib
+from collections.abc import Mapping, Sequence
+
+
+def systemd_unit(command: Sequence[str], folder: str, env: Mapping[str, str]) -> str:
+    settings = "".join(f"Environment={_quoted(f'{name}={value}')}\n" for name, value in env.items())
+    return f"""\
+# Save as ~/.config/systemd/user/campaign.service, then:
+#   systemctl --user enable --now campaign
+#   loginctl enable-linger    # so that it stays on after you log out
+[Unit]
+Description=campaign daemon
+
+[Service]
+ExecStart={" ".join(_quoted(word).replace("$", "$$") for word in command)}
+WorkingDirectory={folder.replace("%", "%%")}
+{settings}Restart=on-failure
+# Stop the daemon alone: a run goes on, and the next daemon picks it up.
+KillMode=process
+# If the kernel kills a server for its memory, that is the run's news, and no reason to stop the daemon.
+OOMPolicy=continue
+
+[Install]
+WantedBy=default.target
+"""
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%") + '"'
+
+
+def launchd_plist(command: Sequence[str], folder: str, env: Mapping[str, str], log: str) -> str:
+    return plistlib.dumps(
+        {
+            "Label": "campaign.daemon",
+            "ProgramArguments": list(command),
+            "WorkingDirectory": folder,
+            "EnvironmentVariables": dict(env),
+            "RunAtLoad": True,
+            "KeepAlive": {"SuccessfulExit": False},
+            "AbandonProcessGroup": True,
+            "ProcessType": "Interactive",  # or launchd throttles the server under test
+            "StandardOutPath": log,
+            "StandardErrorPath": log,
+        }
+    ).decode()
