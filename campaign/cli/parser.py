@@ -44,6 +44,7 @@ def build_parser() -> Parser:
     command("watch", "watching.watch", "follow a run's trace live, or replay a finished one", *_WATCH)
     command("verify", "custody.verify", "check a run's signature, signer, evidence and verdict", _RUN, *_VERIFY, _KEY)
     command("collect", "custody.collect", "copy out the signed assessment, or the whole run", _RUN, *_COLLECT)
+    command("report", "report.report", "write runs up as a page, Markdown or CSV", *_REPORT, _KEY)
     command("key", "custody.key", "print this machine's allowed-signers line", _KEY)
     command("replay", "reading.replay", "apply gates to a recorded trace", _TRACE, _gates)
     command("guard", "guarding.guard", "run any command under the guard", _gates, *_GUARD)
@@ -149,6 +150,12 @@ _WATCH = (
 _VERIFY = (
     _option("--signers", type=_path, metavar="FILE", help="an OpenSSH allowed-signers file of keys to trust"),
     _option("--allow-withheld", action="store_true", help="check what is there, and list what is not"),
+)
+_REPORT = (
+    _option("runs", nargs="+", metavar="RUN", help="a run's folder, zip, assessment or id; an arm's name; or latest"),
+    _option("--output", type=_path, metavar="FILE", help="a .html, .md or .csv (default: stdout, except for html)"),
+    _option("--format", choices=("html", "markdown", "csv"), help="default: by the file's suffix"),
+    _VERIFY[0],
 )
 _COLLECT = (
     _option("--output", type=_path, required=True, metavar="PATH", help="a folder for the signed pair, or a .zip"),

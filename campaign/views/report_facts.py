@@ -1,0 +1,152 @@
+"""What the report and the web page know about a run, read from as much of its evidence as is there."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, UnreadableEvidence, open_bundle
+from campaign.evidence.runs import State, is_zip, load_assessment
+from campaign.support.validation import json_object
+from campaign.views.series import Series, parse_rows
+from campaign.views.verdict import Loose
+
+Opener = Callable[[str], AbstractContextManager[IO[bytes]]]  # raises UnreadableEvidence
+
+CASE_FIGURES = (
+    "ttfa_ms",
+    "audible_ttfa_ms",
+    "playback_start_ms",
+    "stall_at_ttfa_ms",
+    "total_s",
+    "audio_s",
+    "rtf",
+    "server_memory_bytes",
+)
+
+
+class CaseLine(NamedTuple):
+    """One request. None is unknown."""
+
+    request_id: str
+    case_id: str
+    phase: str | None
+    category: str | None
+    text: str | None
+    failure_kind: str | None
+    failure_message: str | None
+    figures: dict[str, float | None]
+    audio: str | None  # the name of a file that a browser can play
+
+
+class RunFacts:
+    """Each `catch_up` reads only what is new. The files may be a stranger's, so nothing in them is trusted."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.state: State = "sealed"
+        self.assessment = self.arm = self.runtime = Loose(None)
+        self.guard: dict[str, Loose] = {}  # the first event of each kind
+        self.series = Series()
+        self.cases: list[CaseLine] = []
+        self._corpus: dict[str, tuple[str | None, str | None]] = {}
+        self._offsets: dict[str, int] = {}
+
+    def catch_up(self, open_file: Opener) -> None:
+        if self.arm.value is None:
+            self.arm, self.runtime = (read_loosely(open_file, name) for name in (records.ARM, records.RUNTIME))
+        for case in self._new_rows(open_file, records.CORPUS):
+            self._corpus[str(case["id"])] = case["category"].text, case["text"].text
+        for event in self._new_rows(open_file, records.GUARD):
+            self.guard.setdefault(str(event["event"]), event)
+        self.cases.extend(map(self._case_line, self._new_rows(open_file, records.CASES)))
+        self.series.extend(parse_rows(self._new_lines(open_file, records.TRACE)))
+
+    @property
+    def arm_name(self) -> str:
+        return self.assessment["arm"].text or self.arm["arm"].text or self.name
+
+    @property
+    def run_id(self) -> str | None:
+        return self.assessment["run_id"].text or self.runtime["run_id"].text
+
+    def category_of(self, case_id: str | None) -> str | None:
+        return self._corpus.get(case_id or "", (None, None))[0]
+
+    def failures(self) -> list[CaseLine]:
+        """As signed, which includes the cases that left no row. Before the seal, as recorded so far."""
+        if self.assessment.value is None:
+            return [case for case in self.cases if case.failure_kind]
+        tts = self.assessment["tts"]
+        failed = [self._case_line(case, phase="warm") for case in tts["failed_warm_cases"]]
+        if tts["cold_failure"].value is not None:
+            first = next(iter(self._corpus), None)
+            cold = {"request_id": records.request_id(0), "case_id": first, "failure": tts["cold_failure"].value}
+            failed.insert(0, self._case_line(Loose(cold), phase="cold"))
+        return [case if case.failure_kind else case._replace(failure_kind="unknown") for case in failed]
+
+    def all_requests(self) -> list[CaseLine]:
+        recorded = {case.request_id for case in self.cases}
+        return [*self.cases, *(case for case in self.failures() if case.request_id not in recorded)]
+
+    def _case_line(self, row: Loose, *, phase: str | None = None) -> CaseLine:
+        category, text = self._corpus.get(str(row["case_id"]), (None, None))
+        source, canonical = (row[kind]["file"].text for kind in ("source_audio", "canonical_audio"))
+        failure = row["failure"]
+        return CaseLine(
+            request_id=str(row["request_id"]),
+            case_id=str(row["case_id"]),
+            phase=phase or row["phase"].text,
+            category=category,
+            text=text,
+            failure_kind=None if failure.value is None else failure.text or str(failure["kind"]),
+            failure_message=failure["message"].text,
+            figures={figure: row[figure].number for figure in CASE_FIGURES},
+            # The source has the full rate, but raw PCM and a cut file do not play.
+            audio=source if source and source.endswith(".wav") and failure.value is None else canonical,
+        )
+
+    def _new_rows(self, open_file: Opener, name: str) -> Iterator[Loose]:
+        return map(Loose, parse_rows(self._new_lines(open_file, name)))
+
+    def _new_lines(self, open_file: Opener, name: str) -> Iterator[bytes]:
+        offset = self._offsets.get(name, 0)
+        with suppress(UnreadableEvidence), open_file(name) as file:
+            file.seek(offset)
+            while (line := file.readline(LARGEST_DOCUMENT_BYTES)).endswith(b"\n"):  # else it is still being written
+                offset += len(line)
+                yield line
+        self._offsets[name] = offset
+
+
+def read_loosely(open_file: Opener, name: str) -> Loose:
+    with suppress(UnreadableEvidence, ValueError), open_file(name) as file:
+        return Loose(json_object(file.read(LARGEST_DOCUMENT_BYTES)))
+    return Loose(None)
+
+
+@contextmanager
+def open_plain(folder: Path, name: str) -> Iterator[IO[bytes]]:
+    """A regular file directly in `folder`. A link could lead out of the run, and a pipe would never answer."""
+    try:
+        with open(
+            folder / name, "rb", opener=lambda path, how: os.open(path, how | os.O_NOFOLLOW | os.O_NONBLOCK)
+        ) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise UnreadableEvidence(f"{name} is not a plain file")
+            yield file
+    except OSError as error:
+        raise UnreadableEvidence(f"{name} cannot be read: {error.strerror}") from None
+
+
+def load_facts(path: Path) -> RunFacts:
+    """A sealed run's folder or zip, a collected pair, or an assessment alone."""
+    facts = RunFacts(path.resolve().name)
+    facts.assessment = Loose(load_assessment(path))
+    if path.is_dir() or is_zip(path):
+        with open_bundle(path) as bundle:
+            facts.catch_up(bundle.open)
+    return facts

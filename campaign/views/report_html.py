@@ -1,0 +1,42 @@
+"""The HTML report, and the templates that it shares with the web page."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from importlib.resources import files
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from campaign._version import __version__
+from campaign.views import report_summary as summary
+from campaign.views.report_chart import chart_of
+from campaign.views.report_facts import RunFacts
+from campaign.views.terminal import printable
+
+
+def stylesheet() -> str:
+    return (files("campaign.views") / "templates" / "style.css").read_text(encoding="utf-8")
+
+
+def environment(*more_packages: str) -> Environment:
+    """Escapes every value, and spells out the control characters that could hide or reorder text."""
+    templates = Environment(
+        loader=ChoiceLoader([PackageLoader(package) for package in ("campaign.views", *more_packages)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals.update(summary=summary, chart_of=chart_of, version=__version__)
+    templates.filters.update(tone=summary.tone_of, sentence=summary.sentence, moment=summary.moment)
+    return templates
+
+
+def html_report(runs: Sequence[tuple[RunFacts, summary.Custody]], *, written_at: str) -> str:
+    style = stylesheet()
+    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    page = environment().get_template("report.html")
+    return page.render(runs=runs, written_at=written_at, style=Markup(style), style_hash=style_hash) + "\n"

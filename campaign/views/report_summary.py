@@ -1,0 +1,286 @@
+"""A run's facts in a reader's terms. HTML and Markdown both draw on these, so they cannot disagree."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from campaign.views.report_facts import CaseLine, RunFacts
+from campaign.views.verdict import Loose, cases_of, outcome_of, promotion_of
+from monitors.gates import FREE, GPU, SERVER, SWAP, Gate
+from monitors.sizes import round_size
+
+Tone = Literal["good", "bad", "warn", "live", "plain"]
+
+UNKNOWN = "unknown"
+CUSTODY_CHECKS = ("signature", "trust", "evidence", "verdict")
+_MOST_FAILURES = 100
+_HEADLINES = {
+    "complete": "Completed within its limits",
+    "incomplete-resource": "Stopped at a memory limit",
+    "incomplete-server": "The server failed",
+    "incomplete-cases": "Some cases failed",
+    "interrupted": "Interrupted before the end",
+}
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(("complete", "pass", "promotable", "ok"), "good"),
+    **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases"), "bad"),
+    **dict.fromkeys(("fail", "rejected", "refused", "unreadable"), "bad"),
+    **dict.fromkeys(("interrupted", "pending", "cut-off", "withheld"), "warn"),
+    **dict.fromkeys(("not_applicable", "not_evaluated", "not_checked"), "warn"),
+    "running": "live",
+}
+_WORST_KEYS = {
+    SERVER: "max_observed_server_memory_bytes",
+    SWAP: "max_observed_host_swap_growth_bytes",
+    FREE: "minimum_observed_free_percentage",
+    GPU: "max_observed_gpu_memory_bytes",
+}
+
+
+class Figure(NamedTuple):
+    key: str  # in cases.jsonl and in `performance`
+    label: str
+    form: str
+
+    def show(self, amount: float | None) -> str:
+        return "-" if amount is None else self.form.format(amount)
+
+
+SPEED = (
+    Figure("ttfa_ms", "First audio", "{:,.0f} ms"),
+    Figure("total_s", "Whole answer", "{:.2f} s"),
+    Figure("rtf", "Real-time factor", "{:.3f}"),
+)
+
+
+class Verdict(NamedTuple):
+    status: str
+    tone: Tone
+    headline: str
+    why: str | None
+    promotion: str | None = None
+    blockers: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+    remedy: str | None = None
+
+
+class Tile(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+class GateLine(NamedTuple):
+    gate: Gate
+    worst: float | None
+    limit: float | None
+    status: str | None  # None while the run goes on
+    reason: str | None
+
+    @property
+    def title(self) -> str:
+        return sentence(self.gate.label)
+
+    @property
+    def worst_words(self) -> str:
+        return UNKNOWN if self.worst is None else self.gate.show(self.worst)
+
+    @property
+    def limit_words(self) -> str:
+        if self.limit is None:
+            return "no limit" if self.status == "off" else f"limit {UNKNOWN}"
+        return f"{'floor' if self.gate.is_floor else 'limit'} {self.gate.show(self.limit)}"
+
+
+class Category(NamedTuple):
+    name: str
+    cases: int | None
+    medians: list[float | None]  # in the order of SPEED
+    slowest: list[float | None]
+
+
+class Failures(NamedTuple):
+    listed: list[CaseLine]
+    unlisted: int
+    never_sent: list[CaseLine]
+
+
+class Custody(NamedTuple):
+    """What `verify` found. Views check nothing themselves."""
+
+    checks: Mapping[str, Mapping[str, str]]  # by CUSTODY_CHECKS, each with its status and detail
+
+    @property
+    def status(self) -> str:
+        failed = {name for name, check in self.checks.items() if check["status"] == "fail"}
+        statuses = {check["status"] for check in self.checks.values()}
+        if failed:
+            return "unknown signer" if failed == {"trust"} else "does not verify"
+        if statuses == {"pass"}:
+            return "verified"
+        return "verified in part" if "pass" in statuses else "not verified"
+
+    @property
+    def tone(self) -> Tone:
+        return "good" if self.status == "verified" else "bad" if self.status == "does not verify" else "warn"
+
+
+def tone_of(status: str | None) -> Tone:
+    return _TONES.get(status or "", "plain")
+
+
+def sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def clock(seconds: float) -> str:
+    minutes, hours = int(seconds // 60 % 60), int(seconds // 3600)
+    return f"{hours}:{minutes:02}:{int(seconds % 60):02}" if hours else f"{minutes}:{int(seconds % 60):02}"
+
+
+def moment(stamp: str | None) -> str:
+    with suppress(ValueError, OverflowError):
+        if (parsed := datetime.fromisoformat(stamp or "")).tzinfo:
+            return f"{parsed.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return stamp or UNKNOWN
+
+
+def verdict_of(run: RunFacts) -> Verdict:
+    assessment = run.assessment
+    if assessment.value is None:
+        return _verdict_so_far(run)
+    outcome, gate, promotion = outcome_of(assessment), assessment["resource_gate"], assessment["promotion"]
+    headline, tone = _HEADLINES.get(outcome, "The outcome is not stated"), tone_of(outcome)
+    if outcome == "complete" and gate["pass"].value is not True:
+        headline, tone = "Completed, but no limit could be checked", "warn"
+    why = assessment["outcome_reason"].text or gate["stop_reason"].text
+    blockers = [str(words) for words in promotion["blockers"]] or [promotion["rejected_configuration"].text or ""]
+    return Verdict(
+        outcome,
+        tone,
+        headline,
+        why,
+        promotion=promotion_of(assessment),
+        blockers=tuple(filter(None, blockers)),
+        caveats=tuple(str(words) for words in (*promotion["caveats"], *assessment["limitations"])),
+        remedy=_remedy(assessment["bounded_remedy_observation"]),
+    )
+
+
+def _verdict_so_far(run: RunFacts) -> Verdict:
+    if run.state == "sealed":
+        return Verdict("unreadable", "bad", "The assessment cannot be read", "`campaign verify` says more")
+    if run.state == "cut-off":
+        return Verdict("cut-off", "warn", "Cut off before its verdict", "`campaign recover` seals it")
+    if breach := run.guard.get("breach"):
+        return Verdict("running", "bad", "Stopping at a memory limit", breach["message"].text)
+    latest = Loose(run.series.latest)
+    activity = {
+        "cold": "the cold request",
+        "warm": f"speaking {latest['case_id']}" if latest["case_id"].text else "between two cases",
+        "teardown": "stopping the server",
+    }.get(str(latest["phase"]), "starting the server")
+    return Verdict("running", "live", "Running", activity)
+
+
+def _remedy(remedy: Loose) -> str | None:
+    if (proposed := remedy["possible_lower_explicit_value"]).value is not None:
+        return f"try {remedy['supported_existing_http_field']} = {proposed} (a proposal: not run or proven)"
+    return f"none: {remedy['reason']}" if remedy["reason"].text else None
+
+
+def tiles_of(run: RunFacts) -> Iterator[Tile]:
+    if run.assessment.value is None:
+        warm = [case for case in run.cases if case.phase == "warm"]
+        failed = sum(case.failure_kind is not None for case in warm)
+        yield Tile("Cases", f"{len(warm)} of {run.arm['cases']}", f"ended, {failed} failed" if failed else "ended")
+        yield Tile("Elapsed", clock(run.series.end_s), "since the baseline")
+    else:
+        yield Tile("Cases", cases_of(run.assessment), "succeeded")
+    line = gates_of(run)[0]
+    yield Tile(line.title, line.worst_words, f"{'lowest' if line.gate.is_floor else 'peak'}, {line.limit_words}")
+    for figure in (SPEED[0], SPEED[2]):
+        spread = run.assessment["performance"]["warm"][figure.key]
+        if (median := spread["median"].number) is not None:
+            yield Tile(figure.label, figure.show(median), f"median, p95 {figure.show(spread['p95'].number)}")
+
+
+def gates_of(run: RunFacts) -> list[GateLine]:
+    """A breached gate comes first."""
+    make = _gate_so_far if run.assessment.value is None else _signed_gate
+    lines = [make(run, gate) for gate in _WORST_KEYS]
+    shown = [line for line in lines if line.gate is not GPU or (line.worst, line.limit) != (None, None)]
+    return sorted(shown, key=lambda line: line.status != "fail")
+
+
+def _signed_gate(run: RunFacts, gate: Gate) -> GateLine:
+    section = run.assessment["resource_gate"]
+    for result in section["gates"]:
+        if result["name"].text == gate.name:
+            worst, limit = result["observed"].number, result["limit"].number
+            return GateLine(gate, worst, limit, str(result["status"]), result["reason"].text)
+    limit = section["swap_growth_limit_bytes"].number if gate is SWAP else None  # all that a hand-written one has
+    status = "fail" if _stopped_by(gate, section["stop_reason"]) else UNKNOWN
+    return GateLine(gate, section[_WORST_KEYS[gate]].number, limit, status, None)
+
+
+def _gate_so_far(run: RunFacts, gate: Gate) -> GateLine:
+    limit, extremes = run.arm["configuration"]["gates"][gate.name].number, run.series.extremes(gate.figure)
+    worst = (extremes.low if gate.is_floor else extremes.high).value if extremes else None
+    if limit is None:
+        return GateLine(gate, worst, None, UNKNOWN if run.arm.value is None else "off", None)
+    if _stopped_by(gate, run.guard.get("breach", Loose(None))["stop_reason"]):
+        return GateLine(gate, worst, limit, "fail", None)
+    reason = run.guard.get("baseline", Loose(None))["cannot_fire"][gate.name].text
+    return GateLine(gate, worst, limit, "not_applicable" if reason else None, reason)
+
+
+def _stopped_by(gate: Gate, stop_reason: Loose) -> bool:
+    return str(stop_reason).startswith(gate.label.lower().replace(" ", "_"))
+
+
+def categories_of(run: RunFacts) -> list[Category]:
+    """Those in which a case succeeded."""
+    by_category = run.assessment["performance"]["by_category"]
+    categories = [
+        Category(
+            name,
+            None if (count := by_category[name]["total_s"]["n"].number) is None else int(count),
+            [by_category[name][figure.key]["median"].number for figure in SPEED],
+            [by_category[name][figure.key]["max"].number for figure in SPEED],
+        )
+        for name in (by_category.value if isinstance(by_category.value, dict) else ())
+    ]
+    return sorted((category for category in categories if category.cases != 0), key=lambda c: c.medians[0] or 0)
+
+
+def failures_of(run: RunFacts) -> Failures:
+    failed = run.failures()
+    sent = [case for case in failed if case.failure_kind != "not_run"]
+    never_sent = [case for case in failed if case.failure_kind == "not_run" and case.phase != "cold"]
+    return Failures(sent[:_MOST_FAILURES], max(0, len(sent) - _MOST_FAILURES), never_sent)
+
+
+def identity_of(run: RunFacts) -> dict[str, str]:
+    """What was run, where and when: only what is known."""
+    assessment = run.assessment
+    host = assessment["host"] if assessment.value else run.runtime["host"]
+    cores, memory = host["cores"].number, host["memory_bytes"].number
+    host_words = [host[key].text for key in ("system", "machine", "processor")]
+    host_words += [f"{cores} cores" if cores else None, f"{round_size(memory)} of memory" if memory else None]
+    started, assessed = (
+        assessment["started_at_utc"].text or run.runtime["started_at"].text,
+        assessment["assessed_at_utc"].text,
+    )
+    hashes = assessment if assessment.value else run.arm
+    identity = {
+        "Run": run.run_id,
+        "Started": started and moment(started),
+        "Assessed": assessed and moment(assessed),
+        "Host": ", ".join(filter(None, host_words)),
+        "Declared by its author": assessment["declared"]["description"].text or run.arm["description"].text,
+        "Configuration SHA-256": hashes["resolved_tts_configuration_sha256"].text,
+        "Corpus SHA-256": hashes["corpus_sha256"].text,
+    }
+    return {label: words for label, words in identity.items() if words}

@@ -1,0 +1,116 @@
+"""The report for a pull request, in Markdown, and for a spreadsheet, in CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from campaign.views import report_summary as summary
+from campaign.views.report_facts import CASE_FIGURES, CaseLine, RunFacts
+from campaign.views.report_summary import SPEED, Custody
+from campaign.views.terminal import printable
+
+# No markup, link, mention, issue reference or emoji code can be made of these.
+_PLAIN_PROSE = re.compile(r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.;%()'=-]|:(?= |\d\d ))*", re.IGNORECASE)
+# Where the list separator is a semicolon, a spreadsheet starts a cell after each one, quoted or not.
+_FORMULA_START = re.compile('(^|;)(?=[\\s"\ufeff]*[-=+@\uff1d\uff0b\uff0d\uff20])')
+_RUN_COLUMNS = ("run_id", "arm", "outcome", "promotion", "custody")
+_CASE_COLUMNS = ("request_id", "case_id", "phase", "category", "result", "failure_message", *CASE_FIGURES, "text")
+
+
+def markdown_report(runs: Sequence[tuple[RunFacts, Custody]], *, written_at: str) -> str:
+    blocks = []
+    if len(runs) > 1:
+        overview = [
+            (run.arm_name, verdict.headline, next(summary.tiles_of(run)).value, verdict.promotion, custody.status)
+            for run, custody in runs
+            for verdict in [summary.verdict_of(run)]
+        ]
+        blocks.append(_table(("Arm", "Verdict", "Cases", "Promotion", "Custody"), overview))
+    for run, custody in runs:
+        blocks += [*_verdict(run, custody), *_speed(run), *_failures(run), *_custody(run, custody, written_at)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _verdict(run: RunFacts, custody: Custody) -> Iterator[str]:
+    verdict = summary.verdict_of(run)
+    yield f"## {_text(run.arm_name)}: {verdict.headline.lower()}"
+    if custody.tone == "bad":
+        yield "> **This run does not verify, so nothing below can be relied on.** See Custody."
+    points = [
+        ("Outcome", ": ".join(map(_text, filter(None, (verdict.status, verdict.why))))),
+        *((tile.label, f"{_text(tile.value)} ({_text(tile.note)})") for tile in summary.tiles_of(run)),
+        ("Promotion", ": ".join(filter(None, (_text(verdict.promotion), "; ".join(map(_text, verdict.blockers)))))),
+        *(("Note", _text(caveat)) for caveat in verdict.caveats),
+        *([("Remedy", _text(verdict.remedy))] if verdict.remedy else []),
+        ("Custody", custody.status),
+    ]
+    yield "\n".join(f"- **{label}:** {words}" for label, words in points)
+    gates = [(line.title, line.worst_words, line.limit_words, line.status) for line in summary.gates_of(run)]
+    yield _table(("Gate", "Worst", "Limit", "Status"), gates)
+
+
+def _speed(run: RunFacts) -> Iterator[str]:
+    if categories := summary.categories_of(run):
+        yield "### Latency by category"
+        yield f"Medians over the cases that succeeded: {_text(run.assessment['performance']['coverage'])}."
+        rows = [(c.name, c.cases, *(f.show(m) for f, m in zip(SPEED, c.medians, strict=True))) for c in categories]
+        yield _table(("Category", "Cases", *(figure.label for figure in SPEED)), rows)
+
+
+def _failures(run: RunFacts) -> Iterator[str]:
+    listed, unlisted, never_sent = summary.failures_of(run)
+    if listed or never_sent:
+        yield "### Failed cases"
+    if listed:
+        rows = [(case.case_id, case.request_id, case.failure_kind, case.failure_message) for case in listed]
+        yield _table(("Case", "Request", "Failure", "Detail"), rows)
+    if unlisted:
+        yield f"{unlisted} more failed; the assessment lists them all."
+    if never_sent:
+        yield f"Never sent: {len(never_sent)}, from {_text(never_sent[0].case_id)} on."
+
+
+def _custody(run: RunFacts, custody: Custody, written_at: str) -> Iterator[str]:
+    yield "### Custody"
+    yield f"As found on the machine that wrote this report, at {summary.moment(written_at)}. The report is not signed."
+    checks = [(name.capitalize(), check["status"], check["detail"]) for name, check in custody.checks.items()]
+    yield _table(("Check", "Status", "Detail"), checks)
+    if identity := summary.identity_of(run):
+        yield "\n".join(f"- **{label}:** {_text(words)}" for label, words in identity.items())
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = ([_text(cell).replace("|", r"\|") for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))
+
+
+def _text(value: object) -> str:
+    """Anything but plain prose goes in a code span: a backslash would not stop a forge from linking or mentioning."""
+    words = printable(" ".join(("-" if value is None else str(value)).split()))
+    if _PLAIN_PROSE.fullmatch(words):
+        return words
+    fence = "`" * (max(map(len, re.findall("`+", words)), default=0) + 1)
+    return f"{fence} {words} {fence}" if "`" in words else f"`{words}`"
+
+
+def csv_report(runs: Sequence[tuple[RunFacts, Custody]]) -> str:
+    """A row for each request. A run with none to show still gets one."""
+    sheet = io.StringIO()
+    writer = csv.writer(sheet)
+    writer.writerow((*_RUN_COLUMNS, *_CASE_COLUMNS))
+    for run, custody in runs:
+        verdict = summary.verdict_of(run)
+        about = (run.run_id, run.arm_name, verdict.status, verdict.promotion, custody.status)
+        for cells in [_case_cells(case) for case in run.all_requests()] or [(None,) * len(_CASE_COLUMNS)]:
+            writer.writerow(_cell(cell) for cell in (*about, *cells))
+    return sheet.getvalue()
+
+
+def _case_cells(case: CaseLine) -> tuple[object, ...]:
+    about = (case.request_id, case.case_id, case.phase, case.category, case.failure_kind or "ok", case.failure_message)
+    return (*about, *(case.figures[figure] for figure in CASE_FIGURES), case.text)
+
+
+def _cell(value: object) -> str:
+    return "" if value is None else _FORMULA_START.sub(r"\1'", printable(value))
