@@ -1,0 +1,95 @@
+"""Who may use the page: whoever has the token, by one of our own names, and not by way of another site."""
+
+import hmac
+import ipaddress
+import re
+from urllib.parse import quote
+
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from campaign.support.privacy import host_names
+
+_HOST_HEADER = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]{1,5})?")
+_SAFEGUARDS = {
+    b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    b"media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    b"x-content-type-options": b"nosniff",
+    b"referrer-policy": b"same-origin",
+    b"cross-origin-resource-policy": b"same-origin",  # to a cookie, another port of this host is the same site
+    b"cross-origin-opener-policy": b"same-origin",
+    b"cache-control": b"no-store",
+}
+_NEEDS_TOKEN = "This page needs its token. Open the address that `campaign status` shows.\n"
+
+
+class Gatekeeper:
+    """Stands before every route, so that a new one cannot be left open."""
+
+    def __init__(self, app: ASGIApp, *, token: str, host: str, port: int) -> None:
+        self._app, self._token, self._host = app, token, host
+        self._cookie = f"campaign_{port}"  # browsers share cookies between the ports of a host
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_SAFEGUARDS.items()]
+            await send(message)
+
+        if scope["type"] == "http":
+            await (self._own_answer(Request(scope)) or self._app)(scope, receive, send_guarded)
+        elif scope["type"] == "lifespan":
+            await self._app(scope, receive, send)
+        else:
+            await send({"type": "websocket.close"})
+
+    def _own_answer(self, request: Request) -> Response | None:
+        """None lets the request through."""
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        if not is_our_name(host, bound_to=self._host):
+            return PlainTextResponse("This page does not go by that host name.\n", 403)
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return PlainTextResponse("Requests from other sites are refused.\n", 403)
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and self._is_token(bearer):
+            return None
+        only_reads = request.method in ("GET", "HEAD")
+        if only_reads and self._is_token(request.query_params.get("token")):
+            return self._admit(request)
+        if not self._is_token(request.cookies.get(self._cookie)):
+            return PlainTextResponse(_NEEDS_TOKEN, 401, {"www-authenticate": "Bearer"})
+        if origin is None and not only_reads:  # a browser sends its cookie unasked, so that alone shows no intent
+            return PlainTextResponse("A change needs an Origin header, or the token as a Bearer header.\n", 403)
+        return None
+
+    def _is_token(self, offered: str | None) -> bool:
+        return bool(offered) and hmac.compare_digest(str(offered).encode(errors="replace"), self._token.encode())
+
+    def _admit(self, request: Request) -> Response:
+        """Moves the token from the address, where history and screenshots would keep it, to a cookie."""
+        path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another host
+        query = request.url.remove_query_params("token").query
+        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
+        response.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
+        return response
+
+
+def is_our_name(host_header: str, *, bound_to: str) -> bool:
+    """Stops DNS rebinding, which needs a name that its owner can point at us. The port may be a tunnel's."""
+    if not (match := _HOST_HEADER.fullmatch(host_header)):
+        return False
+    name = match["address"] or match["name"]
+    if name in ("localhost", bound_to.lower()):
+        return True
+    address, bound = _address(name), _address(bound_to)
+    if bound and bound.is_unspecified:
+        return address is not None or name in host_names()
+    return address is not None and address.is_loopback
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name.strip("[]"))
+    except ValueError:
+        return None

@@ -1,0 +1,93 @@
+"""The runs that the page may show, and a line about each."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.runs import state_of
+from campaign.views.report_facts import open_plain, read_loosely
+from campaign.views.verdict import cases_of, outcome_of, promotion_of
+from monitors.gates import SERVER
+
+Stamp = tuple[int, int, int]
+
+
+class RunLine(NamedTuple):
+    started_at: str
+    name: str  # its folder's
+    arm: str
+    status: str  # its outcome, or its state until it has one
+    cases: str = ""
+    peak_memory: str = ""
+    promotion: str = ""
+
+
+def find_folder(runs_dirs: Iterable[str], name: str) -> Path | None:
+    folders = (Path(runs_dir, name) for runs_dir in runs_dirs if "/" not in name)
+    return next(filter(_is_run, folders), None) if name and not name.startswith(".") else None
+
+
+def _is_run(folder: Path) -> bool:
+    """A link is not one: it could lead anywhere."""
+    documents = (records.ARM, records.ASSESSMENT)
+    return not os.path.islink(folder) and any(os.path.isfile(f"{folder}/{name}") for name in documents)
+
+
+def seal_stamp(folder: Path) -> Stamp | None:
+    """Changes when the assessment does."""
+    with suppress(OSError):
+        found = os.lstat(f"{folder}/{records.ASSESSMENT}")
+        return found.st_ino, found.st_size, found.st_mtime_ns
+    return None
+
+
+class Catalog:
+    """Reads each assessment once."""
+
+    def __init__(self) -> None:
+        self._sealed: dict[tuple[Path, Stamp], RunLine] = {}
+
+    def lines(self, runs_dirs: Iterable[str]) -> list[RunLine]:
+        """Newest first."""
+        sealed: dict[tuple[Path, Stamp], RunLine] = {}
+        lines: dict[str, RunLine] = {}
+        for folder in _folders(runs_dirs):
+            if stamp := seal_stamp(folder):
+                line = sealed[folder, stamp] = self._sealed.get((folder, stamp)) or _sealed_line(folder)
+                lines.setdefault(line.name, line)
+            elif _is_run(folder):
+                lines.setdefault(folder.name, _unsealed_line(folder))
+        self._sealed = sealed
+        return sorted(lines.values(), reverse=True)
+
+
+def _folders(runs_dirs: Iterable[str]) -> Iterator[Path]:
+    for runs_dir in runs_dirs:
+        with suppress(OSError), os.scandir(runs_dir) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and entry.name.isprintable():
+                    yield Path(entry.path)
+
+
+def _sealed_line(folder: Path) -> RunLine:
+    assessment = read_loosely(partial(open_plain, folder), records.ASSESSMENT)
+    if assessment.value is None:
+        return _unsealed_line(folder)._replace(status="unreadable")
+    return RunLine(
+        started_at=assessment["started_at_utc"].text or "",
+        name=folder.name,
+        arm=assessment["arm"].text or folder.name,
+        status=outcome_of(assessment),
+        cases=cases_of(assessment),
+        peak_memory=assessment["resource_gate"]["max_observed_server_memory_bytes"].amount(SERVER),
+        promotion=promotion_of(assessment),
+    )
+
+
+def _unsealed_line(folder: Path) -> RunLine:
+    arm, runtime = (read_loosely(partial(open_plain, folder), name) for name in (records.ARM, records.RUNTIME))
+    return RunLine(runtime["started_at"].text or "", folder.name, arm["arm"].text or folder.name, state_of(folder))

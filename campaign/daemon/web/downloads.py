@@ -1,0 +1,73 @@
+"""A run's files, for a browser. Nothing is served but plain files inside the run's folder."""
+
+import io
+import os
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.responses import FileResponse, Response, StreamingResponse
+
+from campaign.evidence import records
+from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.runs import state_of
+from campaign.support.errors import CampaignError
+
+_AUDIO_NAME = re.compile(r"request-[0-9]+\.\w+\.wav")
+_BLOCK_BYTES = 256 * 1024
+
+
+def document(folder: Path, name: str) -> Response:
+    return FileResponse(_plain_file(folder, name), media_type="application/octet-stream", filename=name)
+
+
+def audio(folder: Path, name: str) -> Response:
+    """Always typed as sound, whatever a server put in the file."""
+    if not _AUDIO_NAME.fullmatch(name):
+        raise HTTPException(404, "this run has no such audio")
+    return FileResponse(_plain_file(folder, f"{records.AUDIO}/{name}"), media_type="audio/wav")
+
+
+def bundle(folder: Path) -> Response:
+    """The files that `collect` puts in a zip, packed as they are sent, so that no copy fills memory or the disk."""
+    if state_of(folder) != "sealed":
+        raise CampaignError("this run has no assessment yet")
+    with open_bundle(folder) as files:  # of a folder, only a listing: it stays usable
+        if files.irregular:
+            raise CampaignError(f"{files.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
+    disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
+    return StreamingResponse(_zipped(files), media_type="application/zip", headers={"content-disposition": disposition})
+
+
+def _plain_file(folder: Path, name: str) -> Path:
+    path = folder.resolve() / name
+    if os.path.realpath(path) != str(path) or not os.path.isfile(path):
+        raise HTTPException(404, f"this run has no {name}")
+    return path
+
+
+class _Outbox(io.BytesIO):
+    """Cannot seek, so zipfile writes each size after its content and never goes back to what was sent."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation
+
+    def take(self) -> bytes:
+        content = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return content
+
+
+def _zipped(files: Bundle) -> Iterator[bytes]:
+    outbox = _Outbox()
+    with zipfile.ZipFile(outbox, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in sorted(files.names):
+            with files.open(name) as content, archive.open(name, "w") as member:
+                while block := content.read(_BLOCK_BYTES):
+                    member.write(block)
+                    yield outbox.take()
+    yield outbox.take()
