@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from campaign.views.follow import Row, RunState
-from campaign.views.terminal import Screen, printable
+from campaign.views.terminal import Screen, Span, clock, printable
 from monitors.gates import GATES, GPU, Gate
 
 _REFRESH_S = 0.25
@@ -22,7 +22,6 @@ class Progress:
         self._screen = screen
         self._over = threading.Event()
         self._thread: threading.Thread | None = None
-        self._cells = "\u2501\u2500" if "utf" in screen.encoding.lower() else "#-"
 
     def start(self, folder: Path) -> None:
         follow = self._draw_panel if self._screen.is_terminal else self._print_lines
@@ -44,7 +43,7 @@ class Progress:
         self._screen.line(f"running {state.arm} in {folder}")
         for _ in self._frames():
             for kind, row in state.advance():
-                for line in _lines(state, kind, row):
+                for line in lines_about(state, kind, row):
                     self._screen.line(line)
 
     def _draw_panel(self, state: RunState, _: Path) -> None:
@@ -60,10 +59,9 @@ class Progress:
                 state.advance()
                 live.update(Text.assemble(*self._panel(state), no_wrap=True, overflow="crop"), refresh=True)
 
-    def _panel(self, state: RunState) -> Iterator[tuple[str, str]]:
-        seconds = int(state.latest.get("elapsed_seconds", 0))
+    def _panel(self, state: RunState) -> Iterator[Span]:
         yield printable(state.arm), "bold"
-        yield f"  {seconds // 60}:{seconds % 60:02}  {printable(state.activity)}\n", ""
+        yield f"  {clock(state.elapsed_s)}  {printable(state.activity)}\n", ""
         yield from self._bar("cases", state.finished / state.expected, "cyan")
         yield f"{state.finished} of {state.expected}", ""
         yield f", {state.failed} failed" if state.failed else "", "red"
@@ -71,40 +69,55 @@ class Progress:
             reading, limit = state.latest.get(gate.figure), state.limits.get(name)
             if gate is GPU and reading is None and limit is None:
                 continue
-            used = 0 if name in state.cannot_fire else _share_used(gate, reading, limit)
+            used = 0 if name in state.cannot_fire else share_used(gate, reading, limit)
             yield "\n", ""
-            yield from self._bar(gate.label, used, "green" if used < 0.7 else "yellow" if used < 0.9 else "red")
+            yield from self._bar(gate.label, used, colour_of(used))
             yield f"{'-' if reading is None else gate.show(reading):<11}", ""
-            if name in state.cannot_fire:
-                yield "not_applicable on this host", "yellow"
-            else:
-                side = "below" if gate.is_floor else "above"
-                yield "no limit" if limit is None else f"stops {side} {gate.show(limit)}", "dim"
+            yield limit_words(state, gate)
 
-    def _bar(self, label: str, share: float, colour: str) -> Iterator[tuple[str, str]]:
-        filled = round(_BAR_CELLS * min(1, max(0, share)))
-        yield f"{label:<15}", ""
-        yield self._cells[0] * filled, colour
-        yield self._cells[1] * (_BAR_CELLS - filled) + "  ", "dim"
+    def _bar(self, label: str, share: float, colour: str) -> list[Span]:
+        cells = bar(share, _BAR_CELLS, colour, unicode=self._screen.draws_unicode)
+        return [(f"{label:<15}", ""), *cells, ("  ", "")]
 
 
-def _share_used(gate: Gate, reading: float | None, limit: float | None) -> float:
+def bar(share: float, cells: int, colour: str, *, unicode: bool) -> list[Span]:
+    full, empty = ("\u2501", "\u2500") if unicode else ("#", "-")
+    filled = round(cells * min(1, max(0, share)))
+    return [(full * filled, colour), (empty * (cells - filled), "dim")]
+
+
+def share_used(gate: Gate, reading: float | None, limit: float | None) -> float:
     if reading is None or limit is None:
         return 0
     used, room = (100 - reading, 100 - limit) if gate.is_floor else (reading, limit)
     return used / room if room else 1
 
 
-def _lines(state: RunState, kind: str, row: Row) -> Iterator[str]:
+def colour_of(used: float) -> str:
+    return "green" if used < 0.7 else "yellow" if used < 0.9 else "red"
+
+
+def limit_words(state: RunState, gate: Gate) -> Span:
+    if gate.name in state.cannot_fire:
+        return "not_applicable on this host", "yellow"
+    limit, side = state.limits.get(gate.name), "below" if gate.is_floor else "above"
+    return "no limit" if limit is None else f"stops {side} {gate.show(limit)}", "dim"
+
+
+def lines_about(state: RunState, kind: str, row: Row) -> Iterator[str]:
     if kind == "baseline":
         for name, why in state.cannot_fire.items():
             yield f"the {GATES[name].label} gate is not_applicable: {why}"
     elif kind == "server_ready":
-        yield f"the server was ready after {row['ready_s']:.1f} s"
+        yield "the server was ready" + (f" after {row['ready_s']:.1f} s" if "ready_s" in row else "")
     elif kind == "stopping":
-        yield "stopping the server" + (f": {row['reason']}" if row["reason"] else "")
+        yield "stopping the server" + (f": {row['reason']}" if row.get("reason") else "")
     elif kind == "case":
         place = f"{row['number']}/{state.expected} {row['case_id']}" if "number" in row else "cold request"
-        result = row["failure"]["kind"] if row["failure"] else f"ok in {row['total_s']:.2f} s"
-        readings = ((gate, row.get(gate.figure) or state.latest.get(gate.figure)) for gate in GATES.values())
-        yield f"{place}: {result}" + "".join(f", {g.label} {g.show(now)}" for g, now in readings if now is not None)
+        result = row["failure"]["kind"] if row["failure"] else "ok"
+        took = f" in {row['total_s']:.2f} s" if "total_s" in row else ""
+        yield ", ".join([f"{place}: {result}{took}", *readings_in(row)])
+
+
+def readings_in(row: Row) -> list[str]:
+    return [f"{g.label} {g.show(row[g.figure])}" for g in GATES.values() if row.get(g.figure) is not None]

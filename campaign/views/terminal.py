@@ -1,7 +1,9 @@
 """Writing to a terminal or a pipe: other people's text stays text, and a reader that left is no error."""
 
+import locale
 import os
 import re
+import select
 import shutil
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -9,7 +11,7 @@ from contextlib import suppress
 from typing import TextIO
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33"}
+_CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _STYLES = {
     **dict.fromkeys(("complete", "pass", "promotable", "yes"), "green"),
     **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases", "fail", "rejected"), "red"),
@@ -17,6 +19,14 @@ _STYLES = {
     **dict.fromkeys(("withheld", "running", "cut-off", "no"), "yellow"),
     "off": "dim",
 }
+
+Span = tuple[str, str]  # text, and its style or ""
+
+
+def clock(seconds: float) -> str:
+    """`1:05`, or `8:00:00`."""
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
 def printable(text: object) -> str:
@@ -30,12 +40,16 @@ class Screen:
         self.encoding = stream.encoding
         self.is_terminal = stream.isatty() and os.environ.get("TERM") != "dumb"
         self._in_colour = self.is_terminal and not os.environ.get("NO_COLOR")
+        # In the C locale Python writes UTF-8 all the same, which the terminal may not show.
+        self.draws_unicode = all("utf" in name.lower() for name in (self.encoding, locale.getencoding()))
+        self._write_failed = False
 
     def write(self, text: str) -> int:
         try:
             self._stream.write(text)
             self._stream.flush()
         except OSError:
+            self._write_failed = True
             with suppress(OSError), open(os.devnull, "w") as nowhere:  # or Python fails again as it exits
                 os.dup2(nowhere.fileno(), self._stream.fileno())
         return len(text)
@@ -46,8 +60,17 @@ class Screen:
     def isatty(self) -> bool:
         return self.is_terminal
 
+    def fileno(self) -> int:
+        return self._stream.fileno()
+
+    def reader_has_left(self) -> bool:
+        """Known without a write, so that a quiet run does not keep `watch | head` waiting."""
+        poll = select.poll()
+        poll.register(self._stream, select.POLLOUT)
+        return self._write_failed or any(news & (select.POLLERR | select.POLLHUP) for _, news in poll.poll(0))
+
     def line(self, text: object = "", *, style: str | None = None) -> None:
-        self.write(self._styled(printable(text), style) + "\n")
+        self.write(self.styled(printable(text), style) + "\n")
 
     def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True) -> None:
         """A label, then text that hangs beside it. `status` comes first, in its colour."""
@@ -58,18 +81,18 @@ class Screen:
         if wrap and self.is_terminal:
             lines = textwrap.wrap(whole, width, break_long_words=False, break_on_hyphens=False) or [""]
         if lines[0].startswith(lead):
-            lines[0] = self._styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
-        self.write(self._styled(f"{label:<11}", "bold") + f"\n{'':<11}".join(lines) + "\n")
+            lines[0] = self.styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
+        self.write(self.styled(f"{label:<11}", "bold") + f"\n{'':<11}".join(lines) + "\n")
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
         cells = [list(header), *([printable(cell) for cell in row] for row in rows)]
         widths = [max(len(row[column]) for row in cells) for column in range(len(header))]
         for number, row in enumerate(cells):
             padded = (
-                self._styled(cell, _STYLES.get(cell) if number else "dim") + " " * (width - len(cell))
+                self.styled(cell, _STYLES.get(cell) if number else "dim") + " " * (width - len(cell))
                 for cell, width in zip(row, widths, strict=True)
             )
             self.write((" " * indent + "  ".join(padded)).rstrip() + "\n")
 
-    def _styled(self, text: str, style: str | None) -> str:
+    def styled(self, text: str, style: str | None) -> str:
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and self._in_colour and text.strip() else text
