@@ -15,7 +15,7 @@ _LEAD_HEIGHT, _HEIGHT = 170, 84
 _MOST_BANDS = 150
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 _PHASES = {"startup": "start-up", "cold": "cold", "warm": "cases"}
-_PERCENT_PER_LETTER = 0.75  # at the width of a laptop's window
+_PERCENT_PER_LETTER = 0.7  # at the width of a laptop's window
 
 
 class Mark(NamedTuple):
@@ -68,12 +68,15 @@ def chart_of(run: RunFacts) -> Chart:
     shown = spans[:: len(spans) // _MOST_BANDS + 1]
     names = [(span.start_s, _name(span) if len(shown) == len(spans) else f"from {_name(span)}") for span in shown]
     stages = [(next(group).start_s, stage) for stage, group in groupby(spans, lambda span: _stage(run, span))]
-    labelled = [
-        band
-        for band in _bands(stages, run, across)
-        if band.label and band.width >= _PERCENT_PER_LETTER * len(band.label)
-    ]
+    labelled = [_fitted(band) for band in _bands(stages, run, across) if band.label and band.width >= 1]
     return Chart(panels, _bands(names, run, across), labelled, _times(across))
+
+
+def _fitted(band: Band) -> Band:
+    room = int(band.width / _PERCENT_PER_LETTER) - 1
+    if len(band.label) <= room:
+        return band
+    return band._replace(label=band.label[: room - 1] + "\u2026" if room > 3 else "")
 
 
 def _name(span: Span) -> str:

@@ -154,7 +154,7 @@ def verdict_of(run: RunFacts) -> Verdict:
     headline, tone = _HEADLINES.get(outcome, "The outcome is not stated"), tone_of(outcome)
     if outcome == "complete" and gate["pass"].value is not True:
         headline, tone = "Completed, but no limit could be checked", "warn"
-    why = assessment["outcome_reason"].text or gate["stop_reason"].text
+    why = assessment["outcome_reason"].text or (gate["stop_reason"].text or "").replace("_", " ") or None
     blockers = [str(words) for words in promotion["blockers"]] or [promotion["rejected_configuration"].text or ""]
     return Verdict(
         outcome,
@@ -199,6 +199,8 @@ def tiles_of(run: RunFacts) -> Iterator[Tile]:
     else:
         yield Tile("Cases", cases_of(run.assessment), "succeeded")
     line = gates_of(run)[0]
+    if run.state == "running" and line.worst is not None:
+        yield Tile(f"{line.title} now", Loose(run.series.latest)[line.gate.figure].amount(line.gate), "latest reading")
     yield Tile(line.title, line.worst_words, f"{'lowest' if line.gate.is_floor else 'peak'}, {line.limit_words}")
     for figure in (SPEED[0], SPEED[2]):
         spread = run.assessment["performance"]["warm"][figure.key]
@@ -228,9 +230,12 @@ def _signed_gate(run: RunFacts, gate: Gate) -> GateLine:
 def _gate_so_far(run: RunFacts, gate: Gate) -> GateLine:
     limit, extremes = run.arm["configuration"]["gates"][gate.name].number, run.series.extremes(gate.figure)
     worst = (extremes.low if gate.is_floor else extremes.high).value if extremes else None
+    is_breached = _stopped_by(gate, run.guard.get("breach", Loose(None))["stop_reason"])
+    if gate is SERVER and run.arm["configuration"]["server"]["stop_command"].value and not is_breached:
+        return GateLine(gate, None, limit, None if limit else "off", "the server may be outside our process tree")
     if limit is None:
         return GateLine(gate, worst, None, UNKNOWN if run.arm.value is None else "off", None)
-    if _stopped_by(gate, run.guard.get("breach", Loose(None))["stop_reason"]):
+    if is_breached:
         return GateLine(gate, worst, limit, "fail", None)
     reason = run.guard.get("baseline", Loose(None))["cannot_fire"][gate.name].text
     return GateLine(gate, worst, limit, "not_applicable" if reason else None, reason)
