@@ -160,7 +160,7 @@ def test_it_follows_a_resize_and_keeps_the_figures_on_a_tiny_terminal(sim):
     held_run(sim)
     terminal = Terminal(sim, size=(132, 40))
     terminal.shows("\u2500{100} \\d")
-    for columns, rows in ((50, 16), (24, 6)):
+    for columns, rows in ((50, 16), (25, 6)):
         terminal.resize(columns, rows)
         terminal.shows("1 of 3", "free memory +60%", "server memory +\\d")
         wait_until(lambda: max(map(cell_len, terminal.rows.values())) <= columns)  # noqa: B023

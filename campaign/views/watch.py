@@ -21,7 +21,6 @@ from monitors.gates import GATES
 _REPLAY_S, _REPLAY_FRAME_S = 3.0, 0.05
 _SILENCE_S = 2.0
 _STATUS_INTERVAL_S = 5.0
-_BUCKETS = 1024  # at least one for each step of a chart 250 columns wide
 _KEPT_CHART_ROWS = 16
 
 
@@ -38,8 +37,7 @@ class Watch:
         self._folder = folder
         self.state = RunState(folder)
         lengths = [len(case["text"]) for case in Tail(folder / records.CORPUS, _Text).new_rows()]
-        series = Series(most_buckets=_BUCKETS)
-        self._scene = Scene(folder.resolve().name, self.state, series, lengths, is_live=is_running(folder))
+        self._scene = Scene(folder.resolve().name, self.state, Series(), lengths, is_live=is_running(folder))
 
     def draw(self, screen: Screen) -> None:
         """Full screen while it moves. The finished charts are then printed, to stay in the scrollback."""

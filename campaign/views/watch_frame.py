@@ -12,7 +12,7 @@ from monitors.gates import GATES, GPU, Gate
 
 Line = list[Span]
 
-_FULL_COLUMNS = 72  # below this, words are left out to keep the figures
+_FULL_COLUMNS = 74  # below this, words are left out to keep the figures
 _FULL_ROWS = 20  # below this, so are blank lines
 _FEWEST_CHART_COLUMNS = 30
 _FEWEST_CHART_ROWS, _MOST_CHART_ROWS = 2, 12
@@ -144,11 +144,12 @@ def _heading(scene: Scene, gate: Gate, reading: float | None, steps: Steps, colu
     now = "unknown" if reading is None else gate.show(reading)
     peak = f"{'lowest' if gate.is_floor else 'peak'} {'unknown' if worst is None else gate.show(worst)}"
     has_now, alarm = scene.is_live or scene.replayed_s is not None, "red" if is_breached else ""
-    line = [(gate.label.ljust(14), "bold")]
+    line = [(gate.label.ljust(15), "bold")]
     if columns >= _FULL_COLUMNS:
         line += [(f"{now:<11}" if has_now else "", ""), (f"{peak:<17}", alarm), limit_words(scene.state, gate)]
         return [*line, ("  BREACH" if is_breached else "", alarm)]
-    brief_limit = "" if limit is None else f"limit {gate.show(limit)}"
+    why_no_limit = "not_applicable" if gate.name in scene.state.cannot_fire else "no limit"
+    brief_limit = why_no_limit if limit is None else f"limit {gate.show(limit)}"
     for text, style in ((now if has_now else "", ""), (peak, alarm), (brief_limit, "dim")):
         if text and _width(line) + len(text) <= columns:
             line.append((f"{text}  "[: columns - _width(line)], style))
