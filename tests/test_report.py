@@ -154,6 +154,19 @@ def test_no_cell_can_be_taken_for_a_formula(hostile):
     assert not re.search("[\x1b\u202e]", sheet)
 
 
+def test_a_long_trace_is_drawn_thin_with_its_peak_and_is_still_verified(stopped):
+    trace = shutil.copytree(stopped.latest, stopped.folder / "long") / "resource-trace.jsonl"
+    rows = (
+        {"elapsed_seconds": n, "free_percentage": 20 if n == 7_777 else 60, "note": " " * 900} for n in range(20_000)
+    )
+    trace.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    page = page_of(stopped, "long")
+    assert "changed: resource-trace.jsonl" in page.text
+    heights = [float(y) for y in re.findall(r" ([\d.]+)", re.search(r'class="stroke" d="([^"]+)"', page.html)[1])]
+    assert len(heights) <= 1024
+    assert max(heights) / min(heights) == pytest.approx((100 - 20) / (100 - 60))
+
+
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [

@@ -61,3 +61,10 @@ def test_damaged_rows_are_left_out():
     series = Series()
     series.extend(parse_rows([b'{"elapsed_seconds": 1}\n', b"[]\n", b'{"elapsed_seconds": -1}\n', b"{}\n", b'{"ela']))
     assert (series.rows, series.end_s) == (1, 1)
+
+
+@given(st.lists(st.one_of(st.integers(), st.floats(), st.none(), st.booleans()), max_size=6))
+def test_odd_values_in_a_bucket_do_not_hide_its_readings(values):
+    readings = [value for value in values if type(value) in (int, float) and abs(value) < 2**70]
+    found = series_of(values, step_s=0).extremes(FIGURE)
+    assert (found and (found.low.value, found.high.value)) == ((min(readings), max(readings)) if readings else None)

@@ -205,3 +205,19 @@ def test_a_live_run_is_measured_and_streamed_and_the_streams_end_with_the_daemon
     assert site.daemon.process.wait(PATIENCE_S) == 0
     (sim.stage / "go").touch()
     wait_until((sim.latest / "assessment.json").exists, "the run to end")
+
+
+def test_a_watcher_who_never_reads_holds_up_neither_the_others_nor_the_daemon(sim):
+    (folder := sim.runs / "wordy").mkdir(parents=True)
+    (folder / "arm.json").write_text("{}")
+    rows = ({"request_id": f"request-{n}", "case_id": "x" * 50_000, "failure": None} for n in range(201))
+    (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))  # more than a socket holds
+    site = Site(sim)
+    with site.open_raw("/runs/wordy/events"), site.open_raw("/runs/wordy/events") as reader:
+        assert len(next(events_of(reader))["rows"]) == 200
+        (folder / "assessment.json").write_text('{"outcome": "interrupted"}')
+        assert "Interrupted" in list(events_of(reader))[-1]["parts"]["verdict"]
+        assert site.get("/runs/wordy?page=2").text.count('<tr id="case-') == 1
+        site.daemon.process.send_signal(signal.SIGTERM)
+        assert site.daemon.process.wait(PATIENCE_S) == 0
+    assert "Traceback" not in (sim.folder / "daemon.stderr").read_text()

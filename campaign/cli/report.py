@@ -1,5 +1,6 @@
 """`report`: verify each run, then write what a colleague, a pull request or a spreadsheet needs."""
 
+import signal
 from argparse import Namespace
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -14,7 +15,9 @@ from campaign.views.report_facts import RunFacts, load_facts
 from campaign.views.report_summary import CUSTODY_CHECKS, Custody
 from campaign.views.report_text import csv_report, markdown_report
 from campaign.views.terminal import Screen
+from monitors.sizes import MIB
 
+_LONG_TRACE_BYTES = 16 * MIB
 _FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 
@@ -25,7 +28,7 @@ def report(arguments: Namespace, out: Screen, err: Screen) -> int:
     for path in paths:
         if output and output.resolve().is_relative_to(path.resolve()):
             raise CampaignError(f"{output} would change the evidence in {path}; choose another place")
-    runs = [(load_facts(path), _custody(path, arguments)) for path in paths]
+    runs = [_read_and_verify(path, arguments) for path in paths]
     for path, (_, custody) in zip(paths, runs, strict=True):
         if custody.status != "verified":
             err.line(f"campaign: {path}: {custody.status}; the report says so")
@@ -54,6 +57,17 @@ def _whole_run(path: Path) -> Path:
     """An assessment beside its signature stands for their folder, as it does for `verify`."""
     is_of_pair = path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file()
     return path.parent if is_of_pair and path.with_name(records.SIGNATURE).exists() else path
+
+
+def _read_and_verify(path: Path, arguments: Namespace) -> tuple[RunFacts, Custody]:
+    """Each goes through the whole trace, so for a long one they do it side by side."""
+    if not (trace := path / records.TRACE).is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
+        return load_facts(path), _custody(path, arguments)
+    import multiprocessing
+
+    with multiprocessing.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:  # Ctrl-C is ours to answer
+        custody = pool.apply_async(_custody, (path, arguments))
+        return load_facts(path), custody.get()
 
 
 def _custody(path: Path, arguments: Namespace) -> Custody:

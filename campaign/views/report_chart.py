@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from campaign.views.report_facts import RunFacts
-from campaign.views.report_summary import GateLine, clock, gates_of
+from campaign.views.report_summary import GateLine, gates_of
 from campaign.views.series import Point, Span
+from campaign.views.terminal import clock
 from campaign.views.verdict import Loose
 from monitors.gates import Gate
 from monitors.sizes import GIB, MIB

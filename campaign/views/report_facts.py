@@ -10,7 +10,6 @@ from typing import IO, NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, UnreadableEvidence, open_bundle
 from campaign.evidence.runs import State, is_zip, load_assessment
-from campaign.support.validation import json_object
 from campaign.views.series import Series, parse_rows
 from campaign.views.verdict import Loose
 
@@ -123,8 +122,8 @@ class RunFacts:
 
 
 def read_loosely(open_file: Opener, name: str) -> Loose:
-    with suppress(UnreadableEvidence, ValueError), open_file(name) as file:
-        return Loose(json_object(file.read(LARGEST_DOCUMENT_BYTES)))
+    with suppress(UnreadableEvidence), open_file(name) as file:
+        return Loose(next(parse_rows([file.read(LARGEST_DOCUMENT_BYTES)]), None))
     return Loose(None)
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from campaign.views.report_facts import CaseLine, RunFacts
+from campaign.views.terminal import clock
 from campaign.views.verdict import Loose, cases_of, outcome_of, promotion_of
 from monitors.gates import FREE, GPU, SERVER, SWAP, Gate
 from monitors.sizes import round_size
@@ -132,11 +133,6 @@ def tone_of(status: str | None) -> Tone:
 
 def sentence(words: str) -> str:
     return words[:1].upper() + words[1:]
-
-
-def clock(seconds: float) -> str:
-    minutes, hours = int(seconds // 60 % 60), int(seconds // 3600)
-    return f"{hours}:{minutes:02}:{int(seconds % 60):02}" if hours else f"{minutes}:{int(seconds % 60):02}"
 
 
 def moment(stamp: str | None) -> str:

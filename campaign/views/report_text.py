@@ -11,7 +11,9 @@ from campaign.views.report_summary import SPEED, Custody
 from campaign.views.terminal import printable
 
 # No markup, link, mention, issue reference or emoji code can be made of these.
-_PLAIN_PROSE = re.compile(r"(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.;%()'=-]|:(?= |\d\d ))*", re.IGNORECASE)
+_PLAIN_PROSE = re.compile(
+    r"(?!.*(?:www\.|gh-\d))(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.;%()'=-]|:(?= |\d\d ))*", re.IGNORECASE
+)
 # Where the list separator is a semicolon, a spreadsheet starts a cell after each one, quoted or not.
 _FORMULA_START = re.compile('(^|;)(?=[\\s"\ufeff]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 _RUN_COLUMNS = ("run_id", "arm", "outcome", "promotion", "custody")

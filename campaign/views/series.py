@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
+from math import isnan
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -39,7 +41,7 @@ def parse_rows(lines: Iterable[bytes]) -> Iterator[Row]:
     """Torn lines are left out. Several times faster than `json`, which decides how soon a long trace opens."""
     for line in lines:
         try:
-            row = from_json(line)
+            row = from_json(line, cache_strings="keys")
         except ValueError:
             continue
         if type(row) is dict:
@@ -69,7 +71,7 @@ class Series:
         )
         while batch := list(islice(placed, _BATCH_ROWS)):
             self.rows, self.latest = self.rows + len(batch), batch[-1]
-            self.end_s = max(self.end_s, *(row["elapsed_seconds"] for row in batch))
+            self.end_s = max(self.end_s, *map(itemgetter("elapsed_seconds"), batch))
             while self.end_s >= self._width_s * self._most_buckets:
                 self._widen()
             for index, group in groupby(batch, lambda row: int(row["elapsed_seconds"] / self._width_s)):
@@ -110,13 +112,7 @@ class Series:
 
     def _fill(self, index: int, rows: list[Row]) -> None:
         for figure, buckets in self._buckets.items():
-            readings = [
-                (value, row["elapsed_seconds"])
-                for row in rows
-                if type(value := row.get(figure, "")) in (int, float) and -_LARGEST < value < _LARGEST
-            ]
-            found = Extremes(*(Point(*pick(readings)[::-1]) for pick in (min, max))) if readings else None
-            buckets[index] = _joined((buckets.get(index), found))
+            buckets[index] = _joined((buckets.get(index), _extremes_in(rows, figure)))
 
     def _widen(self) -> None:
         self._width_s *= 2
@@ -142,6 +138,19 @@ class Series:
         spans, self._span_stride = self.spans, self._span_stride * 2
         kept = [span for n, span in enumerate(spans) if n % 2 == 0 or span.phase != spans[n - 1].phase]
         self.spans = kept if len(kept) < _MOST_SPANS * 3 / 4 else spans[::2]  # even if every row is a new phase
+
+
+def _extremes_in(rows: list[Row], figure: str) -> Extremes | None:
+    values: list[Any] = [row.get(figure) for row in rows]
+    kinds, readings = set(map(type, values)), values
+    if kinds.isdisjoint((int, float)):
+        return None
+    # Judging all at once spares a long trace a test of each reading.
+    if not (kinds <= {int, float} and -_LARGEST < min(values) <= max(values) < _LARGEST and not isnan(sum(values))):
+        values = [value if type(value) in (int, float) and -_LARGEST < value < _LARGEST else None for value in values]
+        if not (readings := [value for value in values if value is not None]):
+            return None
+    return Extremes(*(Point(rows[values.index(v)]["elapsed_seconds"], v) for v in (min(readings), max(readings))))
 
 
 def _joined(parts: Iterable[Extremes | None]) -> Extremes | None:
