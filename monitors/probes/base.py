@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 class HostReading(NamedTuple):
     free_percentage: float | None = None
     swap_used_bytes: int | None = None
-    pool_bytes: int = 0  # what the percentage is of
+    pool_bytes: int = 0  # the smallest pool that the percentage may be of, and so the fastest to drain
 
 
 class ServerReading(NamedTuple):

@@ -2,7 +2,7 @@
 
 import os
 
-from monitors.probes.kernel_files import number_after, read_file
+from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
 _FILES = {  # limits, usage, reclaimable cache
     1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", b"\ntotal_inactive_file "),
@@ -13,22 +13,22 @@ _FILES = {  # limits, usage, reclaimable cache
 class Cgroups:
     def __init__(self, root: str, *, host_bytes: int) -> None:
         self.version, self._folders = _locate(root)
-        self._limited: list[tuple[str, int]] = []
+        self._limited: list[tuple[int, KernelFile, KernelFile]] = []
         if self.version:
+            limit_files, usage_file, self._cache_key = _FILES[self.version]
             for folder in self._folders:
-                limits = [n for name in _FILES[self.version][0] if (n := _number(folder, name)) and n < host_bytes]
+                limits = [n for name in limit_files if (n := _number(folder, name)) and n < host_bytes]
                 if limits:
-                    self._limited.append((folder, min(limits)))
-        self.limit_bytes = min((limit for _, limit in self._limited), default=None)
+                    usage, stat = KernelFile(f"{folder}/{usage_file}"), KernelFile(f"{folder}/memory.stat")
+                    self._limited.append((min(limits), usage, stat))
+        self.limit_bytes = min((limit for limit, _, _ in self._limited), default=None)
 
     def pools(self) -> list[tuple[int, int]]:
         """Headroom and limit of each limited level: a roomy parent can be fuller than a tight child."""
         pools = []
-        for folder, limit in self._limited:
-            _, usage_file, cache_key = _FILES[self.version or 2]
-            usage = int(read_file(f"{folder}/{usage_file}"))
-            cache = number_after(b"\n" + read_file(f"{folder}/memory.stat"), cache_key)
-            pools.append((min(limit, max(0, limit - usage + cache)), limit))
+        for limit, usage, stat in self._limited:
+            headroom = limit - int(usage.read()) + number_after(b"\n" + stat.read(), self._cache_key)
+            pools.append((min(limit, max(0, headroom)), limit))
         return pools
 
     def swap_rooms(self) -> list[int]:

@@ -1,6 +1,7 @@
 """Cheap reads of /proc and /sys: `open()` and its buffers cost more than the kernel's own work."""
 
 import os
+from collections.abc import Callable
 
 
 def read_file(path: str) -> bytes:
@@ -12,6 +13,23 @@ def read_file(path: str) -> bytes:
         return text
     finally:
         os.close(descriptor)
+
+
+class KernelFile:
+    """A file that is read again and again. Kept open, it costs one system call a reading instead of four."""
+
+    _descriptor = -1
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+
+    def read(self) -> bytes:
+        """The first page, which holds every figure that we take this way."""
+        return os.pread(self._descriptor, 4096, 0)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:  # bound early: `os` goes first at exit
+        if self._descriptor >= 0:
+            close(self._descriptor)
 
 
 def number_after(text: bytes, key: bytes) -> int:

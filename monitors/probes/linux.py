@@ -1,32 +1,31 @@
 """The Linux host: /proc/meminfo, narrowed by any cgroup limit."""
 
-import os
 import sys
 import time
 
 from monitors.probes.base import HostReading
 from monitors.probes.cgroup import Cgroups
-from monitors.probes.kernel_files import number_after, read_file
+from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
 
 class LinuxHost:
     def __init__(self, root: str = "") -> None:
         self._root = root
-        self._meminfo = os.open(f"{root}/proc/meminfo", os.O_RDONLY)
+        self._meminfo = KernelFile(f"{root}/proc/meminfo")
         self._cgroups = Cgroups(root, host_bytes=self._figures(b"MemTotal:")[0])
 
     def _figures(self, *keys: bytes) -> list[int]:
-        text = os.pread(self._meminfo, 8192, 0)
+        text = self._meminfo.read()
         return [number_after(text, key) * 1024 for key in keys]
 
     def read(self) -> HostReading:
         total, available, swap_total, swap_free = self._figures(
             b"MemTotal:", b"MemAvailable:", b"SwapTotal:", b"SwapFree:"
         )
-        percent, pool = 100 * available / total, total
+        percent = 100 * available / total
         for headroom, limit in self._cgroups.pools():
-            percent, pool = min((percent, pool), (100 * headroom / limit, limit))
-        return HostReading(round(percent, 4), swap_total - swap_free, pool)
+            percent = min(percent, 100 * headroom / limit)
+        return HostReading(round(percent, 4), swap_total - swap_free, self._cgroups.limit_bytes or total)
 
     def sources(self) -> dict[str, str]:
         free = "/proc/meminfo MemAvailable / MemTotal"

@@ -45,10 +45,13 @@ class Nvidia:
         def keep_asking() -> None:
             while True:
                 time.sleep(interval_s)
-                with suppress(self._nvml.NVMLError):  # the answer goes stale, and so unknown
-                    self._latest = self._ask()
+                self.refresh()
 
         threading.Thread(target=keep_asking, daemon=True).start()
+
+    def refresh(self) -> None:
+        with suppress(self._nvml.NVMLError):  # the answer goes stale, and so unknown
+            self._latest = self._ask()
 
     def _ask(self) -> _Answer:
         used = sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from monitors.probes.base import ServerReading
-from monitors.probes.kernel_files import number_after, read_file
+from monitors.probes.kernel_files import KernelFile, number_after, read_file
 from monitors.probes.pss import Counters, Exact, PssMeter
 from monitors.probes.relatives import relatives
 
 _GONE = (FileNotFoundError, ProcessLookupError)
 _PR_SET_CHILD_SUBREAPER = 36
+_MOST_KEPT_OPEN = 100  # processes; a large tree must not use up the guard's descriptors
 _STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19, 21  # in stat, after the name
 
 
@@ -20,8 +21,8 @@ class LinuxProcesses:
     def __init__(self) -> None:
         self._meter = PssMeter(_read_exact)
         self._lists_children = os.path.exists(f"/proc/self/task/{os.getpid()}/children")
-        self._newest_pid = b""
-        self._counters: dict[int, tuple[tuple[bytes, ...], Counters]] = {}
+        self._loadavg, self._newest_pid = KernelFile("/proc/loadavg"), b""
+        self._followed: dict[int, _Followed] = {}
 
     def host_id(self) -> str:
         machine = b""
@@ -48,7 +49,7 @@ class LinuxProcesses:
         return found.difference(roots)
 
     def may_have_grown(self) -> bool:
-        before, self._newest_pid = self._newest_pid, read_file("/proc/loadavg").split()[-1]
+        before, self._newest_pid = self._newest_pid, self._loadavg.read().split()[-1]
         return before != self._newest_pid
 
     def adopt_orphans(self) -> bool:
@@ -57,24 +58,44 @@ class LinuxProcesses:
         return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
 
     def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
-        before, self._counters = self._counters, {}
+        before, followed, counters = self._followed, {}, {}
         for pid in pids:
-            if stat := _stat(pid):
-                activity = (stat[_MINOR_FAULTS], stat[_MAJOR_FAULTS], stat[_RSS])
-                if pid in before and before[pid][0] == activity:
-                    self._counters[pid] = before[pid]
-                elif counters := _read_counters(pid, stat):
-                    self._counters[pid] = (activity, counters)
-        if not self._counters:
-            return ServerReading()
-        return self._meter.measure({pid: counters for pid, (_, counters) in self._counters.items()}, limit_bytes)
+            try:
+                process = before.get(pid) or _Followed(pid, keep_open=len(followed) < _MOST_KEPT_OPEN)
+                if found := process.counters():
+                    followed[pid], counters[pid] = process, found
+            except _GONE:
+                continue
+        self._followed = followed
+        return self._meter.measure(counters, limit_bytes) if counters else ServerReading()
+
+
+class _Followed:
+    """One process's counters. Its long `status` is read only when its short `stat` shows that they have moved."""
+
+    def __init__(self, pid: int, *, keep_open: bool) -> None:
+        self._pid, path = pid, f"/proc/{pid}/stat"
+        self._read_stat = KernelFile(path).read if keep_open else lambda: read_file(path)
+        self._activity: tuple[bytes, ...] = ()
+        self._counters: Counters | None = None
+
+    def counters(self) -> Counters | None:
+        if not (stat := _live_fields(self._read_stat())):
+            return None
+        if (activity := (stat[_MINOR_FAULTS], stat[_MAJOR_FAULTS], stat[_RSS])) != self._activity:
+            self._activity, self._counters = activity, _read_counters(self._pid, stat)
+        return self._counters
 
 
 def _stat(pid: int) -> list[bytes] | None:
     try:
-        fields = read_file(f"/proc/{pid}/stat").rpartition(b") ")[2].split(None, _RSS + 1)
+        return _live_fields(read_file(f"/proc/{pid}/stat"))
     except _GONE:
         return None
+
+
+def _live_fields(stat: bytes) -> list[bytes] | None:
+    fields = stat.rpartition(b") ")[2].split(None, _RSS + 1)
     exited = not fields or (fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1)  # a zombie's threads may live on
     return None if exited else fields
 

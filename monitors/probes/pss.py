@@ -15,7 +15,8 @@ from monitors.probes.base import ServerReading
 from monitors.sizes import MIB
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_ROUTINE_SHARE = 1 / 400  # of a core, for exact readings far from the limit
+_ROUTINE_SHARE, _LEISURELY_SHARE = 1 / 400, 1 / 4000  # of a core, for exact readings far from the limit
+_SMALL_DOUBT = 0.05  # of the figure; a busy allocator's faults keep this much in doubt for ever
 _TOLERATED_DOUBT_BYTES = 4 * MIB
 _STALE_S = 30.0
 _NEWBORN_S = 0.1  # until it execs, a vfork child reports all of its parent's pages as its own
@@ -43,8 +44,9 @@ def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerRead
         pss, swap_pss, before, after = known[pid]
         resident = counters.anonymous + counters.mapped
         unmapped = max(0, max(before.mapped, after.mapped) - counters.mapped)
+        swapped_in = max(0, max(before.swapped, after.swapped) - counters.swapped)  # not new, so perhaps shared
         rss += resident
-        floor += max(0, pss + counters.anonymous - max(before.anonymous, after.anonymous) - unmapped)
+        floor += max(0, pss + counters.anonymous - max(before.anonymous, after.anonymous) - unmapped - swapped_in)
         swap += max(0, swap_pss + counters.swapped - after.swapped)
         ceiling += max(0, resident - before.anonymous - before.mapped, (counters.faults - before.faults) * PAGE_BYTES)
     return ServerReading(rss, floor, swap, max(floor, min(ceiling, rss)))
@@ -58,29 +60,33 @@ class PssMeter:
         self._reader: threading.Thread | None = None
         self._fresh: dict[int, Exact] = {}
         self._read_at = self._cost_s = 0.0
+        self._counters: Mapping[int, Counters] | None = None  # what `_reading` was worked out from
+        self._reading = ServerReading()
 
     def measure(self, counters: Mapping[int, Counters], limit_bytes: float | None) -> ServerReading:
         now = time.monotonic()
         if self._reader and not self._reader.is_alive():
-            self._reader, self._known = None, self._fresh
+            self._reader, self._known, self._counters = None, self._fresh, None
             self._first_seen = {pid: seen for pid, seen in self._first_seen.items() if pid in counters}
-        for pid in counters.keys() - self._known.keys():
-            self._known[pid] = Exact(0, 0, Counters(), counters[pid])
-            self._first_seen.setdefault(pid, now)
-        reading = bound(counters, self._known)
-        if self._reader is None and self._is_due(reading, limit_bytes, now - self._read_at):
+        if counters != self._counters:
+            for pid in counters.keys() - self._known.keys():
+                self._known[pid] = Exact(0, 0, Counters(), counters[pid])
+                self._first_seen.setdefault(pid, now)
+            self._counters, self._reading = counters, bound(counters, self._known)
+        if self._reader is None and self._is_due(self._reading, limit_bytes, now - self._read_at):
             grown = [pid for pid in counters if now - self._first_seen.setdefault(pid, now) > _NEWBORN_S]
             if grown:
                 self._reader = threading.Thread(target=self._read_all, args=(grown,), daemon=True)
                 self._reader.start()
-        return reading
+        return self._reading
 
     def _is_due(self, reading: ServerReading, limit_bytes: float | None, age_s: float) -> bool:
         floor, ceiling = reading.memory_bytes or 0, reading.ceiling_bytes or 0
         if limit_bytes is not None and floor <= limit_bytes < ceiling:
             return age_s >= self._cost_s
         in_doubt = ceiling - floor > _TOLERATED_DOUBT_BYTES or age_s > _STALE_S
-        return in_doubt and age_s >= self._cost_s / _ROUTINE_SHARE
+        share = _ROUTINE_SHARE if ceiling - floor > _SMALL_DOUBT * floor else _LEISURELY_SHARE
+        return in_doubt and age_s >= self._cost_s / share
 
     def _read_all(self, pids: list[int]) -> None:
         began = time.thread_time()
