@@ -64,7 +64,10 @@ class Breach(NamedTuple):
 
     def __str__(self) -> str:
         gate, side = self.gate, "below" if self.gate.is_floor else "above"
-        return f"{gate.label} reached {gate.show(self.observed)}, {side} the limit of {gate.show(self.limit)}"
+        observed, limit = gate.show(self.observed), gate.show(self.limit)
+        if observed == limit:  # the guard often stops a server within the rounding
+            return f"{gate.label} went just {side} the limit of {limit}"
+        return f"{gate.label} reached {observed}, {side} the limit of {limit}"
 
 
 def find_breach(sample: Sample, limits: Limits) -> Breach | None:

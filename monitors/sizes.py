@@ -52,4 +52,4 @@ def spell_size(size: int) -> str:
 def round_size(size: float) -> str:
     """The size for a reader: `694.4 MiB`."""
     unit, step = ("GiB", GIB) if abs(size) >= 10 * GIB else ("MiB", MIB)
-    return f"{size / step:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size / step:z.1f}".removesuffix(".0") + f" {unit}"

@@ -17,6 +17,7 @@ _EXTREMES = [  # a figure's place in Sample, and which way is further
         ("swap_rise_bytes", 1),
         ("rss_bytes", 1),
         ("server_memory_bytes", 1),
+        ("server_swap_bytes", 1),
         ("gpu_memory_bytes", 1),
         ("gap_ms", 1),
     )
