@@ -4,12 +4,11 @@ It is a process of its own because a large one is paged out when the host thrash
 client's interpreter would disturb the playback clock. `monitors.owner` starts it.
 """
 
-import os
 import signal
 import sys
 import time
-from types import FrameType
 
+from monitors import signals
 from monitors.gates import BLIND_LIMIT_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.probes import host_probe, process_table
@@ -22,43 +21,46 @@ from monitors.trace import Moment, Thinner, timestamp
 _SLEEP_LIMIT_S = 1.0
 _TEARDOWN_PAUSE_S = 0.005
 _FLUSH_LIMIT_S = 20.0
+_TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
 
 
 class Guard:
     def __init__(self, plan: Plan, link: Link, ledger: int) -> None:
-        self._plan, self._link, self._ledger = plan, link, ledger
+        self._plan, self._link = plan, link
         self._host, table = host_probe(), process_table()
         self._recorder, self._thinner = Recorder(), Thinner()
         self._trace = open_for_rows(plan.trace_path)
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
-        self._server = Server(plan.launch, table, self._remember)
+        self._server = Server(plan.launch, table, lambda entry: self._recorder.write(ledger, [entry]))
         self._sampler = Sampler(self._host, table, plan.limits)
         self._mark: Message = {"phase": "baseline"}
         self._causes: set[str] = set()
-        self._signal: str | None = None
+        self._syncs: list[Message] = []  # not yet answered
         self._asleep_s = self._host.asleep_s()
-        self._began = self._ticked_at = self._heard_at = self._beat_at = time.monotonic()
+        self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
 
     def watch(self, messages: list[Message]) -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, self._note_signal)
+        signals.on_ending_signal()
         try:
             self._begin()
-            while not self._server.is_down(self._ticked_at):
+            while not self._server.is_down(self._ticked_at) or self._may_be_going_blind():
                 pause_s = self._sampler.pause_s if self._server.stopping_since is None else _TEARDOWN_PAUSE_S
                 messages = messages or self._link.receive(self._ticked_at + pause_s - time.monotonic())
                 moment = self._tick()
                 self._check_health(heard=bool(messages))
                 while messages:
-                    self._obey(messages.pop(0), moment)
+                    self._obey(messages.pop(0))
+                while self._syncs and not self._may_be_going_blind():
+                    self._answer(self._syncs.pop(0), moment)
         except BaseException:
             self._server.tree.destroy()
             raise
         self._finish()
 
-    def _note_signal(self, number: int, _: FrameType | None) -> None:
-        self._signal = signal.Signals(number).name
+    def _may_be_going_blind(self) -> bool:
+        """Until that is settled no request goes out and the watch does not end, or a short run would pass unseen."""
+        return bool(self._sampler.unread) and "blind" not in self._causes
 
     def _begin(self) -> None:
         sampler = self._sampler
@@ -67,11 +69,11 @@ class Guard:
         self._emit("baseline", row=baseline.row(), sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
         if sampler.unread:
             self._stop("blind", f"the guard could not read {' or '.join(sampler.unread)} before the launch")
+        if self._link.closed:
+            self._stop("supervisor_lost", "the supervisor died")
         if self._causes:
             return
         self._mark = {"phase": "startup"}
-        if self._log:
-            self._recorder.write(self._ledger, [{"log_pipe": os.fstat(self._log.sink).st_ino}])
         try:
             self._server.launch(self._log.sink if self._log else None)
             self._emit("launched")
@@ -96,14 +98,17 @@ class Guard:
         if chosen := self._thinner.offer(moment, keep=keep or breach is not None):
             rows = [kept.row() for kept in chosen]
             rows[-1] |= self._host.strain() | (extra or {})
-            self._recorder.write(self._trace, rows)
+            if durable := now - self._synced_at > _TRACE_SYNC_INTERVAL_S:
+                self._synced_at = now
+            self._recorder.write(self._trace, rows, durable=durable)
         self._server.tend(now)
         self._ticked_at = now
         return moment
 
     def _check_health(self, *, heard: bool) -> None:
         now, server = self._ticked_at, self._server
-        asleep_before_s, self._asleep_s = self._asleep_s, self._host.asleep_s()
+        # It is the difference of two clocks, so it dips if we are held up between reading them.
+        asleep_before_s, self._asleep_s = self._asleep_s, max(self._asleep_s, self._host.asleep_s())
         if (slept_s := self._asleep_s - asleep_before_s) > _SLEEP_LIMIT_S:
             self._stop("slept", f"the host slept for {slept_s:.0f} s")
         if now - self._beat_at > SILENCE_LIMIT_S + BEAT_INTERVAL_S:
@@ -112,7 +117,7 @@ class Guard:
         if now - self._beat_at >= BEAT_INTERVAL_S:
             self._beat_at = now
             self._link.beat()
-        if self._sampler.unread and now - self._sampler.seen_at > BLIND_LIMIT_S and "blind" not in self._causes:
+        if self._may_be_going_blind() and now - self._sampler.seen_at > BLIND_LIMIT_S:
             server.kill()  # nobody could see what it takes during a grace period
             self._stop("blind", f"the guard could not read {' or '.join(self._sampler.unread)} for {BLIND_LIMIT_S:g} s")
         if heard:
@@ -121,8 +126,8 @@ class Guard:
             self._stop("supervisor_lost", "the supervisor died")
         elif now - self._heard_at > SILENCE_LIMIT_S:
             self._stop("supervisor_paused", f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s")
-        if self._signal:
-            self._stop("signal", f"the guard received {self._signal}")
+        if signals.received:
+            self._stop("signal", f"the guard received {signals.received[0]}")
         self._check_writes()
         if server.stopping_since is None and server.has_ended(may_detach=self._plan.may_detach):
             self._stop("server_exit", f"the server {describe_exit(server.exit_code or 0)}")
@@ -131,19 +136,22 @@ class Guard:
         if error := self._recorder.error or (self._log and self._log.error):
             self._stop("write_failure", f"the guard could not write: {error}")
 
-    def _obey(self, message: Message, moment: Moment) -> None:
+    def _obey(self, message: Message) -> None:
         match message["event"]:
             case "sync":
-                if message["scan"]:
-                    self._server.scan()
-                if self._server.stopping_since is None:
-                    self._mark = message["mark"] or self._mark
-                self._link.send({"event": "ack", "row": moment.row(), "pids": list(self._server.tree.members)})
+                self._syncs.append(message)
             case "stop":
                 self._tear_down()
             case "kill":
                 self._tear_down()
                 self._server.kill()
+
+    def _answer(self, sync: Message, moment: Moment) -> None:
+        if sync["scan"]:
+            self._server.scan()
+        if self._server.stopping_since is None:
+            self._mark = sync["mark"] or self._mark
+        self._link.send({"event": "ack", "row": moment.row(), "pids": list(self._server.tree.members)})
 
     def _stop(self, cause: str, message: str) -> None:
         if cause not in self._causes:
@@ -173,7 +181,6 @@ class Guard:
             failed_readings=self._sampler.failed_readings,
             log_cut_bytes=log_cut_bytes,
         )
-        self._recorder.write(self._ledger, [{"stop_command_exit_code": server.stop_command_exit_code}])
         self._wait_for_disk()
 
     def _wait_for_disk(self) -> None:
@@ -188,10 +195,6 @@ class Guard:
         self._link.send(message)
         if self._events is not None:
             self._recorder.write(self._events, [message], durable=True)
-
-    def _remember(self, newborn: dict[int, int]) -> None:
-        if newborn:
-            self._recorder.write(self._ledger, [{"members": list(newborn.items())}])
 
 
 def describe_exit(code: int) -> str:

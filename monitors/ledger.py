@@ -8,14 +8,15 @@ import os
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from monitors.link import json_line
+from monitors.marks import marked_processes
 from monitors.probes.base import ProcessTable
+from monitors.recorder import append_whole
 from monitors.tree import Tree
-
-MARKER_VARIABLE = "CAMPAIGN_GUARD_ID"
 
 
 class Ledger(NamedTuple):
-    facts: dict[str, Any]  # host, boot, marker, owner, guard, log_pipe, and whatever the owner adds
+    facts: dict[str, Any]  # host, boot, marker, owner, guard, stop_command_exit_code, and whatever the owner adds
     members: dict[int, int]
 
     def is_alive(self, role: str, table: ProcessTable) -> bool:
@@ -28,6 +29,11 @@ class Ledger(NamedTuple):
 def opening_entry(table: ProcessTable) -> dict[str, Any]:
     owner = [os.getpid(), table.started(os.getpid())]
     return {"host": table.host_id(), "boot": table.boot_id(), "marker": os.urandom(16).hex(), "owner": owner}
+
+
+def add_to_ledger(descriptor: int, **facts: Any) -> None:
+    with suppress(OSError):  # a full disk must not hold up a launch or a clean-up
+        append_whole(descriptor, b"\n" + json_line(facts))  # clear of a torn last line
 
 
 def read_ledger(descriptor: int) -> Ledger:
@@ -48,23 +54,6 @@ def leftovers(ledger: Ledger, table: ProcessTable, *, parent: int | None = None)
     if ledger.facts["boot"] == table.boot_id():
         tree.members = dict(ledger.members)
         tree.scan()
-        tree.adopt(marked_processes(ledger.facts["marker"], ledger.facts.get("log_pipe")))
+        tree.adopt(marked_processes(ledger.facts["marker"]))
         tree.adopt(relatives(tree.members, ()))
     return tree
-
-
-def marked_processes(marker: str, log_pipe: int | None = None) -> list[int]:
-    """Orphans that no scan saw, known by what they inherited: our variable, or our log pipe as their output."""
-    import psutil
-
-    def has_marker(pid: int) -> bool:
-        with suppress(psutil.Error, OSError, SystemError):
-            return psutil.Process(pid).environ().get(MARKER_VARIABLE) == marker
-        return False
-
-    def writes_to_log(pid: int, descriptor: int) -> bool:
-        with suppress(OSError):
-            return os.readlink(f"/proc/{pid}/fd/{descriptor}") == f"pipe:[{log_pipe}]"
-        return False
-
-    return [pid for pid in psutil.pids() if has_marker(pid) or writes_to_log(pid, 1) or writes_to_log(pid, 2)]

@@ -21,6 +21,7 @@ class Launch(NamedTuple):
     cwd: str
     env: dict[str, str]
     stop_command: list[str] | None = None
+    descriptors: tuple[int, ...] = ()  # open files to hand on, beyond the standard three
 
 
 class Plan(NamedTuple):

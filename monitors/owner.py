@@ -14,16 +14,17 @@ from typing import NamedTuple
 
 import psutil
 
-from monitors.ledger import MARKER_VARIABLE, leftovers, read_ledger
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan, json_line
+from monitors.ledger import add_to_ledger, leftovers, read_ledger
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
+from monitors.marks import MARKER_VARIABLE
+from monitors.pauses import PauseWatch
 from monitors.probes import process_table
-from monitors.recorder import append_whole
 from monitors.server import STOP_COMMAND_LIMIT_S
+from monitors.signals import on_ending_signal
 from monitors.trace import timestamp
 
 _TICK_S = 0.1
 _START_LIMIT_S = 60.0
-_NOTICED_PAUSE_S = 0.25
 
 
 class Stop(NamedTuple):
@@ -61,33 +62,30 @@ class Stops:
             self.hurry = self.has("signal")
             self.add("signal", f"campaign received {name}")
 
-        def on_signal(number: int, _: object) -> None:
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(note, signal.Signals(number).name)
+        def on_signal(name: str) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(note, name)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
-                signal.signal(number, on_signal)
+        on_ending_signal(on_signal)
 
 
 class Watch:
     """A running guard."""
 
-    def __init__(self, plan: Plan, stops: Stops, ledger: int, locks: Sequence[int]) -> None:
+    def __init__(self, plan: Plan, stops: Stops, ledger: int, locks: Sequence[int], *, timing: bool) -> None:
         self.stops = stops
         self.events: list[Message] = []
         self.teardown: Teardown | None = None
-        self.longest_own_gap_s = 0.0
         self._ledger, self._table = ledger, process_table()
         marker = {MARKER_VARIABLE: read_ledger(ledger).facts["marker"]}
         self._plan = plan._replace(launch=plan.launch._replace(env=plan.launch.env | marker))
         # Earlier children, such as a shell's process substitution, would bring us orphans that are not the server's.
         self._adopts_orphans = not psutil.Process().children() and self._table.adopt_orphans()
         self._acks: asyncio.Queue[Message | None] = asyncio.Queue()
-        self._heard = self._resumed = self._closing = False
+        self._heard = self._closing = False
         self._silent_s = 0.0
-        self._ticked_at = time.monotonic()
         self._start(locks)
+        self.pauses = PauseWatch(self._note_pause, timing=timing)
 
     def _start(self, locks: Sequence[int]) -> None:
         ours, theirs = socket.socketpair()
@@ -95,18 +93,16 @@ class Watch:
             self._guard = subprocess.Popen(
                 [sys.executable, "-m", "monitors.guard", str(theirs.fileno()), str(self._ledger)],
                 cwd=os.path.dirname(os.path.dirname(os.path.abspath(__file__))),  # this `monitors`, not the user's
-                pass_fds=[theirs.fileno(), self._ledger, *locks],
+                pass_fds=[theirs.fileno(), self._ledger, *locks, *self._plan.launch.descriptors],
                 stdin=subprocess.DEVNULL if self._plan.log_path else None,
                 stdout=subprocess.DEVNULL if self._plan.log_path else None,
                 start_new_session=True,  # beyond the reach of Ctrl-C, and of a kill of our group
             )
         self._link = Link(ours.detach())
-        with suppress(OSError):  # the guard reports a full disk itself
-            append_whole(self._ledger, json_line({"guard": [self._guard.pid, self._table.started(self._guard.pid)]}))
+        add_to_ledger(self._ledger, guard=[self._guard.pid, self._table.started(self._guard.pid)])
         self._link.send({"event": "plan", "plan": self._plan})
         self._caffeinate = keep_awake(self._guard.pid)
         asyncio.get_running_loop().add_reader(self._link.descriptor, self._hear)
-        signal.signal(signal.SIGCONT, lambda *_: setattr(self, "_resumed", True))
         self._minder = asyncio.create_task(self._mind())
 
     def event(self, name: str) -> Message | None:
@@ -117,7 +113,7 @@ class Watch:
 
         Returns its `row` and the server's `pids`, or None if the guard is gone.
         """
-        self._notice_own_pause()
+        self.pauses.check()
         if self._minder.done():
             return None
         self._link.send({"event": "sync", "mark": mark, "scan": scan})
@@ -126,7 +122,10 @@ class Watch:
     async def close(self) -> None:
         self._closing = True
         self._link.send({"event": "stop"})
-        await asyncio.shield(self._minder)
+        try:
+            await asyncio.shield(self._minder)
+        finally:
+            self.pauses.close()
 
     def _hear(self) -> None:
         for message in self._link.receive():
@@ -140,14 +139,8 @@ class Watch:
         if self._link.closed:
             asyncio.get_running_loop().remove_reader(self._link.descriptor)
 
-    def _notice_own_pause(self) -> float:
-        now = time.monotonic()
-        gap_s, self._ticked_at = now - self._ticked_at, now
-        resumed, self._resumed = self._resumed, False
-        self.longest_own_gap_s = max(self.longest_own_gap_s, gap_s)
-        if gap_s > (_NOTICED_PAUSE_S if resumed else SILENCE_LIMIT_S):  # `fg` sends SIGCONT with no pause before it
-            self.stops.add("supervisor_paused", f"the supervisor was paused for {gap_s:.1f} s")
-        return gap_s
+    def _note_pause(self, pause_s: float) -> None:
+        self.stops.add("supervisor_paused", f"the supervisor was paused for {pause_s:.2f} s")
 
     async def _mind(self) -> None:
         try:
@@ -155,8 +148,9 @@ class Watch:
                 if self.stops.hurry:
                     self._link.send({"event": "kill"})
                 self._link.beat()
+                slept_at = time.monotonic()
                 await asyncio.sleep(_TICK_S / 10 if self._closing else _TICK_S)
-                self._silent_s += min(self._notice_own_pause(), 2 * _TICK_S)  # our own pause is not its silence
+                self._silent_s += min(time.monotonic() - slept_at, 2 * _TICK_S)  # our own pause is not its silence
             await self._bury_guard()
         finally:
             self._acks.put_nowait(None)
@@ -174,7 +168,7 @@ class Watch:
             self.teardown = Teardown(down["processes_left"], down["stop_command_exit_code"])
             await asyncio.to_thread(self._reap_guard)
         else:
-            self.stops.add("guard_lost", f"the guard {how}, so the server was killed")
+            self.stops.add("guard_lost", f"the guard {how}")
             self.teardown = await asyncio.to_thread(self._take_over)
         os.close(self._link.descriptor)
         if self._caffeinate:
@@ -195,13 +189,18 @@ class Watch:
         with suppress(ChildProcessError):
             while self._adopts_orphans and os.waitpid(-1, os.WNOHANG)[0]:
                 pass
-        return Teardown(left, run_stop_command(self._plan.launch))
+        return Teardown(left, run_stop_command_once(self._plan.launch, self._ledger))
 
 
 @asynccontextmanager
-async def guarded(plan: Plan, stops: Stops, *, ledger: int, locks: Sequence[int] = ()) -> AsyncIterator[Watch]:
-    """However the block ends, the server is down and the guard reaped before the next line runs."""
-    watch = Watch(plan, stops, ledger, locks)
+async def guarded(
+    plan: Plan, stops: Stops, *, ledger: int, locks: Sequence[int] = (), timing: bool = False
+) -> AsyncIterator[Watch]:
+    """However the block ends, the server is down and the guard reaped before the next line runs.
+
+    `timing` says that the block measures times, so that even a short pause of this process is a stop.
+    """
+    watch = Watch(plan, stops, ledger, locks, timing=timing)
     try:
         yield watch
     finally:
@@ -215,13 +214,21 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
-def run_stop_command(launch: Launch) -> int | None:
-    if not launch.stop_command:
-        return None
+def run_stop_command_once(launch: Launch, ledger: int) -> int | None:
+    """A second time it would fail, or stop a server that someone has started since."""
+    facts = read_ledger(ledger).facts
+    code: int | None = facts.get("stop_command_exit_code")
+    if launch.stop_command and "stop_command_exit_code" not in facts:
+        code = _call(launch.stop_command, launch)
+        add_to_ledger(ledger, stop_command_exit_code=code)
+    return code
+
+
+def _call(command: list[str], launch: Launch) -> int:
     quiet = subprocess.DEVNULL
     try:
         return subprocess.call(
-            launch.stop_command,
+            command,
             cwd=launch.cwd,
             env=launch.env,
             stdin=quiet,

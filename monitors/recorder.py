@@ -21,8 +21,9 @@ def append_whole(descriptor: int, data: bytes) -> None:
         while written < len(data):
             written += os.write(descriptor, data[written:])
     except OSError:
-        with suppress(OSError):
-            os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
+        if written:
+            with suppress(OSError):
+                os.ftruncate(descriptor, os.fstat(descriptor).st_size - written)
         raise
 
 

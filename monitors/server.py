@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from monitors.ledger import MARKER_VARIABLE, marked_processes
-from monitors.link import Launch
+from monitors.link import Launch, Message
+from monitors.marks import MARKER_VARIABLE, mark_descendants, marked_processes
 from monitors.probes.base import ProcessTable
 from monitors.tree import KILL_PATIENCE_S, Tree
 
@@ -20,8 +20,9 @@ _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 
 
 class Server:
-    def __init__(self, launch: Launch, table: ProcessTable, remember: Callable[[dict[int, int]], None]) -> None:
-        self._launch, self._table, self._remember = launch, table, remember
+    def __init__(self, launch: Launch, table: ProcessTable, note: Callable[[Message], None]) -> None:
+        """`note` takes entries for the ledger."""
+        self._launch, self._table, self._note = launch, table, note
         self._adopts_orphans = table.adopt_orphans()
         self.tree = Tree(table, parent=os.getpid())
         self.exit_code: int | None = None
@@ -35,8 +36,13 @@ class Server:
 
     def launch(self, output: int | None) -> None:
         if self._launch.command:
+            mark_descendants(self._launch.env[MARKER_VARIABLE])
             self._leader = self._spawn(self._launch.command, output)
             self._remember(self.tree.adopt([self._leader.pid]))
+
+    def _remember(self, newborn: dict[int, int]) -> None:
+        if newborn:
+            self._note({"members": list(newborn.items())})
 
     def _spawn(self, command: list[str], output: int | None) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
@@ -46,6 +52,7 @@ class Server:
             stdin=None if output is None else subprocess.DEVNULL,
             stdout=output,
             stderr=output,
+            pass_fds=self._launch.descriptors,
             start_new_session=True,
         )
         self._has_children = True
@@ -71,11 +78,22 @@ class Server:
         if self.stopping_since is None:
             self.stopping_since = time.monotonic()
             if self._launch.stop_command:
-                try:
-                    self._stopper = self._spawn(self._launch.stop_command, subprocess.DEVNULL)
-                    self.tree.spared.add(self._stopper.pid)
-                except OSError:
-                    self.stop_command_exit_code = 127
+                self._start_stop_command(self._launch.stop_command)
+
+    def _start_stop_command(self, command: list[str]) -> None:
+        if self._launch.command and not self._leader:  # we launched nothing, so it could only stop a stranger
+            self._end_stop_command(None)
+            return
+        try:
+            self._stopper = self._spawn(command, subprocess.DEVNULL)
+            self.tree.spared.add(self._stopper.pid)
+        except OSError:
+            self._end_stop_command(127)
+
+    def _end_stop_command(self, code: int | None) -> None:
+        self.stop_command_exit_code = code
+        self.tree.spared.clear()
+        self._note({"stop_command_exit_code": code})
 
     def tend(self, now: float) -> None:
         """Reap, look for workers as often as is cheap, and carry a teardown forward."""
@@ -120,8 +138,8 @@ class Server:
             if self._leader and pid == self._leader.pid and self.exit_code is None:
                 self._leader.returncode = self.exit_code = os.waitstatus_to_exitcode(status)
             elif self._stopper and pid == self._stopper.pid and self.stop_command_exit_code is None:
-                self._stopper.returncode = self.stop_command_exit_code = os.waitstatus_to_exitcode(status)
-                self.tree.spared.clear()
+                self._stopper.returncode = os.waitstatus_to_exitcode(status)
+                self._end_stop_command(self._stopper.returncode)
         return reaped
 
     def has_ended(self, *, may_detach: bool) -> bool:

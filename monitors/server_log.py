@@ -10,6 +10,7 @@ from monitors.sizes import KIB, MIB
 HEAD_BYTES = 8 * MIB
 TAIL_BYTES = 256 * KIB
 MASK = b"[secret]"
+_CAP_NOTICE = b"\n[campaign: the log is capped here; its end follows if the guard lived to write it]\n"
 
 
 class Masker:
@@ -63,7 +64,7 @@ class ServerLog:
         if self._reader.is_alive():
             self._reader.join(1.0)  # a process that we could not kill keeps the pipe open
         cut_bytes = max(0, self._total_bytes - HEAD_BYTES - len(self._tail))
-        notice = f"\n[campaign: {cut_bytes} bytes were cut here]\n".encode() if cut_bytes else b""
+        notice = f"[campaign: {cut_bytes} bytes were cut here]\n".encode() if cut_bytes else b""
         self._write(notice + self._tail)
         return cut_bytes
 
@@ -76,6 +77,8 @@ class ServerLog:
             self._total_bytes += len(data)
             self._write(data[:room])
             if len(data) > room:
+                if not self._tail:
+                    self._write(_CAP_NOTICE)
                 self._tail = (self._tail + data[room:])[-TAIL_BYTES:]
 
     def _write(self, data: bytes) -> None:

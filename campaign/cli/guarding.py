@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
+from campaign.cli.last_words import last_words
 from campaign.cli.parser import limits_from
 from campaign.supervisor.command import guard_command
 from campaign.supervisor.host import HostSurvey
@@ -16,6 +17,7 @@ from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal import Screen
 from monitors.gates import DEFAULT_LIMITS, GATES, SWAP
+from monitors.owner import Stop, Watch
 from monitors.sizes import round_size
 
 _COULD_NOT_START = 126  # as a shell says it
@@ -33,25 +35,36 @@ def guard(arguments: Namespace, _: Screen, err: Screen) -> int:
     def tell(words: str) -> None:
         err.line(f"campaign: {words}")
 
-    limits = limits_from(arguments)
-    watch = guard_command(command, limits, trace, tell)
-    stops, down, breach = watch.stops, watch.event("down"), watch.event("breach")
-    ours = [stop for stop in stops.all if stop.cause != "server_exit"]
-    if breach:
-        tell(f"stopped ({breach['stop_reason']}): {breach['message']}")
-        if breach["stop_reason"].startswith("swap"):
-            tell("swap is measured for the whole host, so other programs may have contributed")
-    elif ours:
-        tell(f"stopped: {ours[0].message}")
-    if watch.teardown and watch.teardown.processes_left:
-        tell(f"{watch.teardown.processes_left} process(es) would not die; look for them by hand")
-    tell(f"the trace is in {trace}")
-    if breach:
+    watch = guard_command(command, limits_from(arguments), trace, tell)
+    status = _exit_status(watch)
+    with last_words(status):
+        for words in (*_troubles(watch), f"the trace is in {trace}"):
+            tell(words)
+    return status
+
+
+def _our_stops(watch: Watch) -> list[Stop]:
+    return [stop for stop in watch.stops.all if stop.cause != "server_exit"]
+
+
+def _exit_status(watch: Watch) -> int:
+    if watch.event("breach"):
         return EXIT_CODES["incomplete-resource"]
-    if ours or down is None:
-        return _COULD_NOT_START if stops.has("launch_failed") else EXIT_CODES["interrupted"]
+    if _our_stops(watch) or not (down := watch.event("down")):
+        return _COULD_NOT_START if watch.stops.has("launch_failed") else EXIT_CODES["interrupted"]
     code: int = down["server_exit_code"]
     return code if code >= 0 else 128 - code
+
+
+def _troubles(watch: Watch) -> Iterator[str]:
+    if breach := watch.event("breach"):
+        yield f"stopped ({breach['stop_reason']}): {breach['message']}"
+        if breach["stop_reason"].startswith("swap"):
+            yield "swap is measured for the whole host, so other programs may have contributed"
+    elif ours := _our_stops(watch):
+        yield f"stopped: {ours[0].message}"
+    if watch.teardown and watch.teardown.processes_left:
+        yield f"{watch.teardown.processes_left} process(es) would not die; look for them by hand"
 
 
 def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:

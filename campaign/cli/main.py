@@ -3,8 +3,9 @@
 import importlib
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from campaign.cli.parser import build_parser
 from campaign.support.errors import CampaignError, UnsealedRun
@@ -12,6 +13,15 @@ from campaign.support.outcomes import EXIT_CODES, REFUSED
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Raised inside an import, a Ctrl-C can be swallowed, or come out as another error. It waits until they are done.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return _carry_out(argv, imported=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _carry_out(argv: Sequence[str] | None, *, imported: Callable[[], object]) -> int:
     _mend_standard_streams()
     arguments = build_parser().parse_args(argv)
     from campaign.views.terminal import Screen
@@ -19,7 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     out, err = Screen(sys.stdout), Screen(sys.stderr)
     module, _, function = arguments.handler.partition(".")
     try:
-        status: int = getattr(importlib.import_module(f"campaign.cli.{module}"), function)(arguments, out, err)
+        handler = getattr(importlib.import_module(f"campaign.cli.{module}"), function)
+        imported()
+        status: int = handler(arguments, out, err)
     except CampaignError as error:
         err.line(f"campaign: {error}")
         return EXIT_CODES["interrupted"] if isinstance(error, UnsealedRun) else REFUSED
@@ -45,3 +57,7 @@ def _mend_standard_streams() -> None:
             setattr(sys, name, os.fdopen(number, "w" if number else "r"))
         elif number and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if sys.stderr and sys.stderr is sys.__stderr__:
+        # Unbuffered, so without a lock: a thread stuck on a full pipe would hold it, and Python aborts on that at exit.
+        raw = io.FileIO(2, "w", closefd=False)
+        sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", write_through=True)

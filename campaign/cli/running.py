@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
+from campaign.cli.last_words import last_words
 from campaign.evidence.runs import load_assessment
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.run import run_arm
@@ -28,10 +29,12 @@ def run(arguments: Namespace, out: Screen, err: Screen) -> int:
             on_start=lambda folder: progress.start(runs_dir / folder.name),
         ).name
     assessment = load_assessment(runs_dir / name)
-    show_verdict(err if arguments.json else out, assessment, runs_dir / name)
-    if arguments.json:
-        out.write(pretty_json(assessment))
-    return EXIT_CODES[assessment["outcome"]]
+    status = EXIT_CODES[assessment["outcome"]]
+    with last_words(status):
+        show_verdict(err if arguments.json else out, assessment, runs_dir / name)
+        if arguments.json:
+            out.write(pretty_json(assessment))
+    return status
 
 
 def recover(arguments: Namespace, out: Screen, _: Screen) -> int:

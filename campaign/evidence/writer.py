@@ -73,6 +73,10 @@ class RunWriter:
         except OSError as error:
             self._on_error(error)
 
+    def sync_events(self) -> None:
+        """Before a request, so that after a power cut recovery never calls it unsent."""
+        sync_path(self.folder / records.EVENTS)
+
     def save_audio(self, name: str, content: bytes) -> FileRecord:
         write_whole(self.folder / records.AUDIO / name, content)
         return FileRecord(file=f"{records.AUDIO}/{name}", sha256=hashlib.sha256(content).hexdigest())

@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from campaign.supervisor.host import HostSurvey
@@ -18,6 +18,10 @@ from monitors.owner import Stops, Watch, guarded
 def guard_command(command: list[str], limits: dict[str, float], trace: Path, tell: Callable[[str], None]) -> Watch:
     if not shutil.which(command[0]):
         raise CampaignError(f"the program {command[0]!r} was not found, or is not executable")
+    try:
+        launch = Launch(command, os.getcwd(), dict(os.environ), descriptors=_inherited_descriptors())
+    except FileNotFoundError:
+        raise CampaignError("the current folder has been removed; change to another") from None
     host = HostSurvey(limits)
     host.require_room()
     try:
@@ -30,7 +34,17 @@ def guard_command(command: list[str], limits: dict[str, float], trace: Path, tel
     for gate in host.gates():
         if gate["name"] in limits and not gate["can_fire"]:
             tell(f"the {GATES[gate['name']].label} gate does not apply: {gate['reason']}")
-    return asyncio.run(_watch(Plan(Launch(command, os.getcwd(), dict(os.environ)), limits, str(trace.absolute()))))
+    return asyncio.run(_watch(Plan(launch, limits, str(trace.absolute()))))
+
+
+def _inherited_descriptors() -> tuple[int, ...]:
+    """What the shell opened for the command, as with `3>log` or `<(...)`. Python's own files are not inheritable."""
+    found = []
+    for number in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
+        with suppress(OSError):  # the listing's own has closed
+            if number > 2 and os.get_inheritable(number):
+                found.append(number)
+    return tuple(found)
 
 
 async def _watch(plan: Plan) -> Watch:

@@ -23,9 +23,9 @@ from campaign.supervisor.address import Address
 from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
 from campaign.supervisor.seal import clear_partial_files, seal
 from campaign.support.errors import CampaignError
-from monitors.ledger import Ledger, leftovers, read_ledger
+from monitors.ledger import Ledger, add_to_ledger, leftovers, read_ledger
 from monitors.link import SILENCE_LIMIT_S, Launch
-from monitors.owner import is_stopped, run_stop_command
+from monitors.owner import is_stopped, run_stop_command_once
 from monitors.probes import process_table
 from monitors.server import TERM_GRACE_S
 from monitors.trace import timestamp
@@ -56,10 +56,10 @@ def stop_recipe(launch: Launch, secret_names: Sequence[str], address: Address) -
 def recover_all(runs_dir: Path) -> Iterator[Recovery]:
     for path in ledger_paths():
         try:
-            with open(os.open(path, os.O_RDWR), "rb") as file:
+            with open(os.open(path, os.O_RDWR | os.O_APPEND), "rb") as file:
                 if recovery := _Recoverer(path, file.fileno(), runs_dir).recover():
                     yield recovery
-        except (OSError, CampaignError) as error:
+        except (OSError, ValueError, KeyError, TypeError, CampaignError) as error:  # one must not block every run
             if path.exists():  # else its owner finished while we looked
                 yield Recovery(path.stem, "failed", f"{path.stem} could not be recovered: {error}")
 
@@ -83,20 +83,38 @@ class _Recoverer:
         if not self._path.exists():
             return None
         ledger = read_ledger(self._descriptor)
-        tree = leftovers(ledger._replace(members=ledger.members | held_by_guard), self._table)
+        if "teardown" in ledger.facts:
+            return self._conclude(ledger, ledger.facts["teardown"], cleaned=None)
+        return self._conclude(ledger, *self._clean_up(ledger._replace(members=ledger.members | held_by_guard)))
+
+    def _clean_up(self, ledger: Ledger) -> tuple[dict[str, Any], str]:
+        """Returns the teardown's fields of an Ending, and the same in words."""
+        tree = leftovers(ledger, self._table)
         killed, left = len(tree.members), tree.destroy()
-        cleaned = f"{killed} leftover process(es) killed" if killed else "no process was left"
-        cleaned += f", and {left} would not die" if left else ""
-        folder = self._folder(ledger)
         teardown = {"processes_left": left} | self._stop_outside_server(ledger)
-        if folder:
-            _seal(folder, ledger, teardown)
         if scratch := ledger.facts.get("scratch"):
             shutil.rmtree(scratch, ignore_errors=True)
+        if not left:  # the seal may have to wait, and what listens on the port by then is not this run's
+            add_to_ledger(self._descriptor, teardown=teardown)
+        words = f"{killed} leftover process(es) killed" if killed else "no process was left"
+        words += f", and {left} would not die" if left else ""
+        if teardown.get("port_still_open"):
+            words += "; the server's port is still open after its stop_command, so stop it by hand"
+        return teardown, words
+
+    def _conclude(self, ledger: Ledger, teardown: dict[str, Any], cleaned: str | None) -> Recovery | None:
+        """`cleaned` is None where an earlier recovery did that part, and could not seal."""
+        name, folder, also = self._name, self._folder(ledger), f"; {cleaned}" if cleaned else ""
+        if not folder and "folder" in ledger.facts and "guard" in ledger.facts:  # moved, or on an unplugged disk
+            advice = f"if it was moved, `campaign recover --runs-dir DIR` seals it{also}"
+            return Recovery(name, "cleaned", f"{ledger.facts['folder']} is gone; {advice}") if cleaned else None
+        if folder and not (folder / records.ASSESSMENT).exists():
+            _seal(folder, ledger, teardown)
+            recovery = Recovery(name, "sealed", f"recovered and sealed {folder}{also}")
+        else:
+            recovery = Recovery(name, "cleaned", f"cleaned up after {name}, which has nothing to seal{also}")
         self._path.unlink()
-        if folder:
-            return Recovery(name, "sealed", f"recovered and sealed {folder}; {cleaned}")
-        return Recovery(name, "cleaned", f"cleaned up after {name}, which has nothing to seal; {cleaned}")
+        return recovery
 
     def _wait_out_the_guard(self, ledger: Ledger) -> dict[int, int]:
         """An orphaned guard ends by itself. One that does not is killed; returns the processes that it held."""
@@ -113,25 +131,19 @@ class _Recoverer:
         return {}
 
     def _folder(self, ledger: Ledger) -> Path | None:
-        """The run to seal, where it was made or where --runs-dir says that it now is."""
+        """The run, where it was made or where --runs-dir says that it now is."""
         if not (recorded := ledger.facts.get("folder")):
             return None
         shutil.rmtree(staging_folder(Path(recorded)), ignore_errors=True)
-        for folder in (Path(recorded), self._runs_dir / self._name):
-            if folder.is_dir():
-                return None if (folder / records.ASSESSMENT).exists() else folder
-        return None
+        return next((folder for folder in (Path(recorded), self._runs_dir / self._name) if folder.is_dir()), None)
 
     def _stop_outside_server(self, ledger: Ledger) -> dict[str, Any]:
         recipe = ledger.facts.get("stop")
         # After a reboot, whatever answers to the stop command is not the server that we started.
         if not recipe or ledger.facts["boot"] != self._table.boot_id() or "guard" not in ledger.facts:
             return {}
-        if "stop_command_exit_code" in ledger.facts:
-            code = ledger.facts["stop_command_exit_code"]
-        else:
-            env = recipe["env"] | {name: os.environ[name] for name in recipe["pass_env"] if name in os.environ}
-            code = run_stop_command(Launch(None, recipe["cwd"], env, recipe["command"]))
+        env = recipe["env"] | {name: os.environ[name] for name in recipe["pass_env"] if name in os.environ}
+        code = run_stop_command_once(Launch(None, recipe["cwd"], env, recipe["command"]), self._descriptor)
         return {
             "stop_command_exit_code": code,
             "port_still_open": asyncio.run(Address(*recipe["address"]).stays_open()),

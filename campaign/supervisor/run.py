@@ -110,9 +110,10 @@ class _Run:
         self._held.callback(writer.release)
         try:
             on_start(self.folder)
+            locks = (lock, writer.lock)
             async with (
                 self._client,
-                guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=(lock, writer.lock)) as watch,
+                guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=locks, timing=True) as watch,
             ):
                 self._watch = watch
                 await self._campaign(watch, writer)
@@ -168,6 +169,6 @@ class _Run:
             processes_left=teardown.processes_left if teardown else None,
             stop_command_exit_code=teardown.stop_command_exit_code if teardown else None,
             port_still_open=port_still_open,
-            longest_supervisor_gap_ms=round(watch.longest_own_gap_s * 1000, 1) if watch else None,
+            longest_supervisor_gap_ms=round(watch.pauses.longest_gap_s * 1000, 1) if watch else None,
         )
         seal(self.folder, ending, self._key)

@@ -17,7 +17,7 @@ from campaign.speech.judge import Judgement, judge
 from campaign.supervisor.address import Address
 from campaign.supervisor.readiness import unless_stopped
 from campaign.support.privacy import anonymous_text
-from monitors.owner import Watch
+from monitors.owner import Stop, Watch
 from monitors.server_log import Masker
 
 _QUOTE_CHARACTERS = 300
@@ -44,6 +44,7 @@ class Speaker:
             await self._watch.sync(mark)
             if not self._stops.any.is_set():
                 self._writer.log.info("request_sent", **mark)
+                await asyncio.to_thread(self._writer.sync_events)
             if self._stops.any.is_set():  # that very write may have failed
                 return
             self.last_request_sent = mark["request_id"]
@@ -78,11 +79,13 @@ class Speaker:
             return
         first = self._stops.all[0]
         whole = finished and not exchange.failure
-        if first.cause in _SERVERS_OWN:
+        if spoiler := next((stop for stop in self._stops.all if stop.cause in _SPOILS_THE_CLOCK), None):
+            exchange.failure = _aborted(spoiler)
+        elif first.cause in _SERVERS_OWN:
             if not finished or (whole and exchange.framing == "close"):
                 exchange.failure = Failure(kind="transport_error", message=f"{first.message} during the request")
-        elif not whole or exchange.framing == "close" or self._stops.has(*_SPOILS_THE_CLOCK) or _is_error(exchange):
-            exchange.failure = Failure(kind="aborted", message=f"in flight when the run was stopped: {first.message}")
+        elif not whole or exchange.framing == "close" or _is_error(exchange):
+            exchange.failure = _aborted(first)
 
     async def _look_for_the_server(self) -> None:
         """Behind a wrapper, or outside our tree, a closed port is the only sign of its death."""
@@ -117,6 +120,10 @@ class Speaker:
         text = self._masker.mask(os.fsencode(words))[: 16 * _QUOTE_CHARACTERS].decode(errors="replace")
         text = " ".join(anonymous_text(text).split())
         return text if len(text) <= _QUOTE_CHARACTERS else text[:_QUOTE_CHARACTERS] + "..."
+
+
+def _aborted(stop: Stop) -> Failure:
+    return Failure(kind="aborted", message=f"in flight when the run was stopped: {stop.message}")
 
 
 def _is_error(exchange: Exchange) -> bool:
