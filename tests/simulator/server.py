@@ -112,7 +112,7 @@ class Actor:
                 self.connection.close()
             Actor().perform([*steps, ("hang", {})])
 
-    def escape(self):
+    def escape(self, linger_s=0 if sys.platform == "linux" else 2):
         """Leaves a double-forked worker in a new session, with no environment and none of our files."""
         if (child := os.fork()) == 0:
             os.setsid()
@@ -121,8 +121,7 @@ class Actor:
                     os.dup2(os.open(os.devnull, os.O_RDWR), number)
                 os.execve("/bin/sleep", ["sleep", str(LIFETIME_S)], {})
             note("pids", f"{grandchild} {time.time()}")
-            if sys.platform != "linux":  # with no subreaper, only a worker that a scan has seen can be followed
-                time.sleep(2)
+            time.sleep(linger_s)  # with no subreaper, only a worker that a scan has seen can be followed
             os._exit(0)
         os.waitpid(child, 0)
 

@@ -1,0 +1,142 @@
+"""Arms with a `url` or a `stop_command`: what is stopped, how often, and what the assessment admits to not seeing."""
+
+import pytest
+from simulator.driver import PATIENCE_S, free_port, step
+from simulator.mishaps import (
+    HOLD,
+    aftermath,
+    amend_ledger,
+    causes,
+    guard_of,
+    kill_both,
+    recover,
+    trapped,
+)
+
+BREACH = [step("host", grow_swap_mib=513), step("hang")]
+
+
+def stop_command(sim, server, action="kill -9 {pid}"):
+    return ["sh", "-c", f"echo \"stop$TOKEN\" >> '{sim.stage}/stops'; " + action.format(pid=server.pid)]
+
+
+def stops(sim):
+    return (sim.stage / "stops").read_text().split() if (sim.stage / "stops").exists() else []
+
+
+def running(sim, action=None):
+    """A server that is up before the run. Returns its process, and an arm's [server]."""
+    server, port = sim.start_outside_server()
+    table = {"command": None, "url": f"http://127.0.0.1:{port}"}
+    return server, table | ({"stop_command": stop_command(sim, server, action)} if action else {})
+
+
+def container(sim):
+    """A server that the arm's command starts without being its parent, as `docker run -d` does."""
+    sim.script("startup", step("wait_for", name="started"))
+    server = sim.spawn(sim.server_command(port := free_port()))
+    return {"command": ["touch", f"{sim.stage}/started"], "port": port, "stop_command": stop_command(sim, server)}
+
+
+def held(sim, table):
+    run = sim.start("run", sim.arm(server=table))
+    sim.reached("held")
+    return run
+
+
+def test_a_url_arm_states_what_it_could_not_see_and_leaves_the_server_up(sim):
+    server, table = running(sim)
+    result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "2MiB"}), "--json")
+    gate, limitations = result.json["resource_gate"], " ".join(result.json["limitations"])
+
+    assert (result.code, server.poll(), sim.cli("verify", "latest").code) == (0, None, 0)
+    assert [found["status"] for found in gate["gates"]] == ["pass", "pass", "not_applicable"]
+    assert (gate["max_observed_server_memory_bytes"], gate["managed_down_exit_code"]) == (None, None)
+    assert gate["startup_transient_peaks_observed"] is False
+    assert ("went unseen" in limitations, "no stop_command" in limitations) == (True, True)
+
+
+def test_a_breach_stops_the_requests_and_not_a_server_that_is_not_ours(sim):
+    sim.script(2, *BREACH)
+    server, table = running(sim)
+    assert (sim.cli("run", sim.arm(server=table)).code, server.poll(), len(sim.requests)) == (3, None, 3)
+
+
+def test_recovery_leaves_a_url_arms_server_up(sim):
+    sim.script(2, *HOLD)
+    server, table = running(sim)
+    kill_both(held(sim, table))
+    assert (recover(sim), server.poll(), sim.cli("verify", "latest").code) == (["sealed"], None, 0)
+
+
+def test_a_url_arms_server_that_dies(sim):
+    sim.script(2, step("exit"))
+    assert sim.run(server=running(sim)[1]).code == 4
+    assert causes(aftermath(sim, "incomplete-server")) == ["server_lost"]
+
+
+def test_a_breach_runs_a_url_arms_stop_command(sim):
+    sim.script(2, *BREACH)
+    assert sim.run(server=running(sim, "kill -9 {pid}")[1]).code == 3
+    assert (aftermath(sim, "incomplete-resource")["resource_gate"]["managed_down_exit_code"], stops(sim)) == (
+        0,
+        ["stop"],
+    )
+
+
+def test_a_container_is_stopped_and_its_launchers_memory_is_not_reported(sim):
+    assert sim.run(server=container(sim)).code == 0
+    assessment = aftermath(sim, "complete", kept=3)
+    gate = assessment["resource_gate"]
+    assert (gate["managed_down_exit_code"], gate["max_observed_server_memory_bytes"], stops(sim)) == (0, None, ["stop"])
+    assert any("outside our process tree" in words for words in assessment["limitations"])
+
+
+@pytest.mark.parametrize("killed", ["guard", "supervisor", "both"])
+def test_whoever_is_left_runs_the_stop_command_once_with_its_secret(sim, killed):
+    sim.env["TOKEN"] = "-secret-token"
+    sim.script(2, *HOLD)
+    run = held(sim, container(sim) | {"pass_env": ["TOKEN"]})
+    assert all(b"secret-token" not in path.read_bytes() for path in sim.home.rglob("*.jsonl"))
+    {"guard": guard_of(run).kill, "supervisor": run.kill, "both": lambda: kill_both(run)}[killed]()
+    run.wait(PATIENCE_S)
+
+    assert recover(sim) == ([] if killed == "guard" else ["sealed"])
+    gate = aftermath(sim, recovered=killed != "guard")["resource_gate"]
+    assert (gate["managed_down_exit_code"], stops(sim)) == (0, ["stop-secret-token"])
+
+
+def test_a_repeated_recovery_does_not_repeat_the_stop_command(sim):
+    sim.script(2, *HOLD)
+    kill_both(held(sim, container(sim)))
+    trapped(sim, "SIGKILL", "os.rename", "ending.json", "recover")
+    assert (recover(sim), stops(sim)) == (["sealed"], ["stop"])
+    assert aftermath(sim, recovered=True)["resource_gate"]["managed_down_exit_code"] == 0
+
+
+def test_after_a_reboot_the_stop_command_is_not_run(sim):
+    sim.script(2, *HOLD)
+    kill_both(held(sim, container(sim)))
+    amend_ledger(sim, boot="an earlier boot")
+    assert (recover(sim), stops(sim), len(sim.survivors())) == (["sealed"], [], 1)
+
+
+def test_nothing_is_stopped_when_nothing_was_launched(sim):
+    (launcher := sim.folder / "launcher").write_text("#!/no/such/interpreter\n")
+    launcher.chmod(0o755)
+    result = sim.cli("run", sim.arm(server=container(sim) | {"command": [str(launcher)]}), "--json")
+    assert (result.code, causes(result.json), stops(sim)) == (4, ["launch_failed"], [])
+
+
+def test_a_stop_command_that_leaves_the_server_up_is_no_clean_teardown(sim):
+    result = sim.cli("run", sim.arm(server=running(sim, "true")[1]), "--json")
+    assert result.json["resource_gate"]["managed_down_exit_code"] == 1
+    assert any("look for it by hand" in words for words in result.json["limitations"])
+
+
+def test_a_slow_stop_command_is_not_taken_for_a_pause(sim):
+    sim.script(2, *HOLD)
+    run = held(sim, running(sim, "sleep 3.3; kill -9 {pid}")[1])
+    guard_of(run).kill()
+    assert sim.finish(run).code == 5
+    assert causes(aftermath(sim)) == ["guard_lost"]
