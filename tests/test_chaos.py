@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 import time
 from contextlib import suppress
 
@@ -33,7 +34,7 @@ BLOWS = {
 SERVERS = {
     "plain": [],
     "worker": [step("worker")],
-    "escaped-worker": [step("escape")],
+    "escaped-worker": [step("escape" if sys.platform == "linux" else "worker")],  # macOS needs time to see one
     "ignores-sigterm": [step("ignore_term")],
 }
 # A blow falls a random time after one of these, so that every stage is hit on a machine of any speed.

@@ -15,6 +15,12 @@ from simulator.mishaps import HOLD, aftermath, causes, guard_of, kinds, release,
 STUBBORN = [step("mark", name="termed"), step("hang")]
 
 
+@pytest.fixture(autouse=True)
+def buffered_streams(sim):
+    """As users have them: a buffer brings a lock to be stuck on, and a flush that can fail at exit."""
+    sim.env.pop("PYTHONUNBUFFERED", None)
+
+
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_to_the_group_ends_the_run_in_good_order(sim, name):
     run = start_held(sim, options={"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)})

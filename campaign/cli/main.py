@@ -57,7 +57,7 @@ def _mend_standard_streams() -> None:
             setattr(sys, name, os.fdopen(number, "w" if number else "r"))
         elif number and isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if sys.stderr and sys.stderr is sys.__stderr__:
-        # Unbuffered, so without a lock: a thread stuck on a full pipe would hold it, and Python aborts on that at exit.
+    if (stderr := sys.__stderr__) and sys.stderr is stderr:
+        # Unbuffered, so without a lock: a thread stuck on a full pipe would hold it, and Python could not exit.
         raw = io.FileIO(2, "w", closefd=False)
-        sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", write_through=True)
+        sys.stderr = io.TextIOWrapper(raw, stderr.encoding, "backslashreplace", write_through=True)

@@ -22,5 +22,6 @@ def spring(event, details):
         os.kill(os.getpid(), signal.Signals[name])
 
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has its background jobs ignore it
 sys.addaudithook(spring)
 raise SystemExit(main(arguments))
