@@ -58,14 +58,18 @@ class Sampler:
         gap_ms = round((now - self.seen_at) * 1000, 1) if self.samples else None
         sample = Sample(free, swap, growth, rise, server.rss_bytes, server.memory_bytes, server.swap_bytes, gpu, gap_ms)
 
-        read = {SWAP.name: growth is not None, FREE.name: free is not None, SERVER.name: server_read}
-        self.unread = [GATES[name].label for name in self._live_limits if not read.get(name, gpu is not None)]
+        self.unread = []
+        if growth is None or free is None or not server_read or (self.gpu and gpu is None):
+            read = {SWAP.name: growth is not None, FREE.name: free is not None, SERVER.name: server_read}
+            self.unread = [GATES[name].label for name in self._live_limits if not read.get(name, gpu is not None)]
         self.samples += 1
         if self.unread:
             self.failed_readings += 1
         else:
             self.seen_at = now
-        at_worst = sample._replace(server_memory_bytes=server.ceiling_bytes)
+        at_worst = Sample(
+            free, swap_growth_bytes=growth, server_memory_bytes=server.ceiling_bytes, gpu_memory_bytes=gpu
+        )
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
         return sample
 

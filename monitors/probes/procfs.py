@@ -58,10 +58,11 @@ class LinuxProcesses:
         return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
 
     def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
-        before, followed, counters = self._followed, {}, {}
+        followed: dict[int, _Followed] = {}
+        counters = {}
         for pid in pids:
             try:
-                process = before.get(pid) or _Followed(pid, keep_open=len(followed) < _MOST_KEPT_OPEN)
+                process = self._followed.get(pid) or _Followed(pid, keep_open=len(followed) < _MOST_KEPT_OPEN)
                 if found := process.counters():
                     followed[pid], counters[pid] = process, found
             except _GONE:
