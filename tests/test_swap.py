@@ -18,6 +18,7 @@ pytestmark = [
 
 SWAPBOX = Path(__file__).with_name("swapbox")
 RAM_MIB = 512
+WITH_A_USERS_LOCK_ALLOWANCE = f"prlimit --memlock={8 * MIB} setpriv --bounding-set -ipc_lock"  # the guest runs as root
 LIST_PROGRAMS = "for p in /proc/[0-9]*; do readlink $p/exe; done"  # kernel threads have none
 
 
@@ -29,6 +30,7 @@ def run_in_guest(sim, program):
 
     def run(arm, *, prelude=""):
         campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign", "run", str(arm)])
+        campaign = f"{WITH_A_USERS_LOCK_ALLOWANCE} {campaign}"
         # The guest's console is a terminal; a pipe gets plain lines.
         script = f"{prelude}\n{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}\n{LIST_PROGRAMS} >programs\nexit $status"
         options = ["--ram", str(RAM_MIB), "--timeout", "500", "--rw", str(sim.folder)]

@@ -1,0 +1,1 @@
+"""Small programs that the benchmarks start: things to watch, and one watcher."""
