@@ -46,7 +46,12 @@ def run(
 
     The run has a process of its own, so the caller's signals, threads and event loop are left alone.
     """
-    request = {"arm": arm, "runs_dir": runs_dir, "variables": dict(variables or {}), "key": key}
+    request = {
+        "arm": arm,
+        "runs_dir": runs_dir,
+        "variables": {name: str(value) for name, value in (variables or {}).items()},
+        "key": key,
+    }
     command = [sys.executable, "-P", "-m", "campaign.supervisor.worker"]
     pipe = subprocess.PIPE
     # In a session of its own, or a Ctrl-C would reach it twice: from the terminal, and from us.

@@ -3,6 +3,7 @@
 import json
 import tomllib
 from collections import Counter
+from urllib.parse import quote
 
 import jsonschema
 import pytest
@@ -11,7 +12,9 @@ import schemas
 from campaign import CampaignError
 from campaign.arms.catalog import SHIPPED
 from campaign.arms.corpus import corpus_sha256, read_corpus
+from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import resolve_arm
+from monitors.server_log import Masker
 
 SERVER = '[server]\ncommand = ["sh", "{port}"]\n'
 ARM = f"""corpus = "cases.jsonl"
@@ -38,9 +41,9 @@ def frozen_hash(folder, arm=ARM, cases=CASES, weights=b"weights", name="arm", en
 
 
 SHIPPED_HASHES = {
-    "piper-john": "4d3d539c328845fc5702c86d6a5f1ded36945629a9148312a99522aca001dad3",
-    "piper-ljspeech": "37ab250d8871dc611b9e9b76a5d11a7f482be0e78342b02ae8426ea2027a7f06",
-    "piper-tight": "7ad0aab71cbecb74c2a8cad4debd966d53ce3dba40728bfe9dc09eecfcdc0c0e",
+    "piper-john": "a506961fdd61e62cbfc7ba18fb18c8bac1ca70561dd201f57624373682a71918",
+    "piper-ljspeech": "dcd3ff2fed705c780dfcf0baf4ed709ac4321d1012b6973f44d45db73e7bc725",
+    "piper-tight": "93a822016baa2ffe825640bedc17db19caad4a70d11cdc003a71b3b30074d7c2",
 }
 
 
@@ -170,6 +173,7 @@ def test_a_bad_arm_is_named(tmp_path, arm, message):
         (b'{"id": "a", "text": "caf\xe9"}', "line 1: this is not UTF-8"),
         (b"Hello there.", "line 1: not valid JSON"),
         (b'["a"]', "this is a JSON array"),
+        (b'{"id": "a", "text": "x", "request": {}}', "'request' is reserved"),
         (b"```json", "remove the Markdown fence"),
         (b'{"id": "a", "text": "x"},', "remove the comma"),
         (b'{"id": "\\u00e9", "text": "x"}\n{"id": "e\\u0301", "text": "y"}', "is already on line 1"),
@@ -202,6 +206,41 @@ def test_bad_input_is_one_line_and_launches_nothing(sim, arm, message):
     assert message in result.stderr
     assert not (sim.stage / "pids").exists()
     assert not sim.runs.exists()
+
+
+def test_the_hash_is_the_same_for_everyone_and_hides_whoever_asks(sim):
+    arm = sim.arm(description="by alice", server={"command": ["sh", "-I/srv/tts/lib", "alice@box:/x", "{port}"]})
+    seen = {}
+    for user, home in (("bob", "/home/bob"), ("alice", "/srv/tts")):
+        seen[user] = sim.cli("check", arm, "--json", env=sim.env | {"LOGNAME": user, "HOME": home}).json
+
+    assert seen["alice"]["resolved_tts_configuration_sha256"] == seen["bob"]["resolved_tts_configuration_sha256"]
+    assert seen["alice"]["configuration"]["server"]["command"][1:3] == ["-I~/lib", "<user>@box:/x"]
+    assert "alice" not in json.dumps(seen["alice"])
+    assert FrozenArm(**seen["alice"]).has_its_hash()
+
+
+def test_what_is_probably_a_slip_is_pointed_out(sim):
+    request = {"body": {"max_tokens": 256, "voice": "{vars.v}", "template": "{text} {prot}"}}
+    result = sim.cli("check", sim.arm(request=request, vars={"v": "a"}, remedy={"field": "max_tokns", "values": [1]}))
+    assert (result.code, len(result.stderr.splitlines())) == (0, 3)
+    for words in ("did you mean 'port'?", "not part of the arm's hash", "did you mean 'max_tokens'?"):
+        assert words in result.stderr
+
+
+def test_a_secret_is_masked_however_a_server_escapes_it(sim, monkeypatch):
+    monkeypatch.setenv("TOKEN", secret := 'p\u00e4ss/word+"1"\nsecond-line')
+    masker = Masker(resolve_arm(str(sim.arm(server={"pass_env": ["TOKEN"]})), {}).secrets())
+    escaped = json.dumps(secret)[1:-1]
+    for spelling in (escaped, escaped.replace("/", "\\/"), quote(secret, safe=""), repr(secret)[1:-1], "second-line"):
+        assert masker.mask(spelling.encode()) == b"[secret]"
+
+
+@pytest.mark.parametrize(
+    "command", [["check", "~nobody0/a.toml"], ["show", "~nobody0"], ["show", "x" * 300], ["replay", "x" * 300]]
+)
+def test_a_name_that_leads_nowhere_is_refused(sim, command):
+    assert sim.cli(*command, "--runs-dir", "~nobody0").code == 2
 
 
 def test_local_arms_come_before_shipped_ones_and_a_broken_one_is_listed(sim):

@@ -102,6 +102,32 @@ def test_no_damage_crashes_the_judge(body, at, patch, length):
     assert result.failure is not None or result.audio.samples > 0
 
 
+ERROR = b'Traceback: File "/srv/app.py", line 7, in speak: no such voice. ' * 40
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        wav(ERROR, size=0xFFFFFFFF),
+        wav(tone() + ERROR, size=0),
+        tone() + ERROR,
+        b"caf\xe9" + ERROR,
+        b"\a\b" + ERROR[:30],
+        ERROR.decode().encode("utf-16"),
+        "\u627e\u4e0d\u5230\u8fd9\u4e2a\u58f0\u97f3".encode() * 200,
+        (b"\xff\xf1\x58\x40\x10\x1f\xfc" + bytes(range(121))) * 40,
+    ],
+    ids=["in a WAV", "after a WAV's audio", "after raw audio", "Latin-1", "control bytes", "UTF-16", "Chinese", "AAC"],
+)
+def test_what_is_not_samples_never_passes_for_them(body):
+    assert judged(body, sample_rate=RATE).failure.kind == "invalid_audio"
+
+
+def test_an_untagged_mp3_is_not_raw_samples_and_minus_one_is_not_an_mp3():
+    assert judged(encoded("MP3"), sample_rate=RATE).audio.samples == len(SAMPLES)
+    assert judged(b"\xff\xff" * 999 + tone(), sample_rate=RATE).audio.samples == 999 + len(SAMPLES)
+
+
 def test_a_small_file_of_endless_audio_is_refused():
     assert judged(wav(bytes(1801 * 1000), 1000, bits=8)).failure.kind == "response_too_large"
 

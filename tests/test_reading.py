@@ -52,6 +52,7 @@ def test_a_traces_baseline_is_not_always_its_first_row(sim, saved):
         (["--max-swap-growth", "0.75 GiB"], 0, True, None),
         (["--max-swap-growth", "off", "--min-free-percent", "30"], 3, False, "free_memory_below_30_percent"),
         (["--max-swap-growth", "off", "--min-free-percent", "off"], 0, None, None),
+        (["--max-swap-growth", "off", "--min-free-percent", "0"], 0, None, None),
         (["--max-swap-growth", "off", "--max-server-memory", "1GiB"], 0, None, None),  # the trace lacks the figure
     ],
 )
@@ -88,7 +89,11 @@ def test_a_figure_that_goes_missing_is_no_pass(sim):
 
 def test_replay_of_our_own_run_agrees_with_its_assessment(sim):
     sim.script(2, step("host", grow_swap_mib=600), step("hang"))
-    assessed, replayed = sim.run().json["resource_gate"], sim.cli("replay", "latest", "--json").json
+    assessed = sim.run(name="kokoro-0.8").json["resource_gate"]
+    (sim.folder / "kokoro-0.8").write_text("a launch script that shares the arm's name")
+    sim.cli("collect", "kokoro-0.8", "--output", "run.zip")
+    replayed = sim.cli("replay", "kokoro-0.8", "--json").json
+    assert sim.cli("replay", "run.zip", "--json").json == replayed
     for key in ("pass", "stop_reason", "extremum_at", "max_observed_server_memory_bytes", "baseline_swap_used_bytes"):
         assert replayed[key] == assessed[key] is not None
 

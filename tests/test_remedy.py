@@ -15,6 +15,7 @@ from campaign.assessment.remedy import propose_remedy
         ({}, "n", [1024, 512], 1024),
         ({"n": 256}, "n", [1024, 512, 256], None),
         ({"n": 100}, "n", [1024, 512], None),
+        ({"n": "{vars.n}"}, "n", [1024, 512], None),
         ({"options": {"n": 2}}, "options.n", [2, 0], 0),
         ({"model": "bf16"}, "model", ["bf16", "8bit"], "8bit"),
     ],

@@ -165,9 +165,26 @@ def test_a_name_in_someone_elses_assessment_is_never_a_path(run, sim):
 
 
 def test_newer_rules_mean_upgrade(run, sim):
-    sign_again(run, lambda a: a.update(rules_version=99, outcome="something new"))
+    sign_again(run, lambda a: a.update(rules_version=99, tts="something new"))
     result = sim.cli("verify", run)
     assert (result.code, "upgrade campaign" in result.stdout, "fail" in result.stdout) == (1, True, False)
+
+
+def test_a_newer_format_means_upgrade(run):
+    (run / "ending.json").write_text('{"format_version": 2}')
+    sign_again(run)
+    assert "upgrade campaign" in campaign.verify(run).verdict.detail
+
+
+def test_a_pair_may_lie_among_other_files(run, sim):
+    sim.cli("collect", run, "--output", ".")
+    assert sim.cli("verify", "assessment.json", "--allow-withheld").code == 0
+
+
+def test_collect_warns_of_a_copy_that_will_not_verify(run, sim):
+    assert sim.cli("collect", run, "--output", "sound.zip").stderr == ""
+    (run / "server.log").write_text("edited")
+    assert "will not verify: changed: server.log" in sim.cli("collect", run, "--output", "run.zip").stderr
 
 
 def test_a_zip_passes_with_or_without_its_folder(run, sim):

@@ -72,7 +72,9 @@ def _unknown_key(place: Place) -> str:
         return "unknown key here; it belongs at the top of the file, before the first [table]"
     if homes := [name for name, other in _TABLES.items() if key in other.model_fields]:
         return f"unknown key here; it belongs under [{homes[0].replace('assets', 'assets.NAME')}]"
-    return f"unknown key; {did_you_mean(key, table.model_fields, cutoff=0.5) or 'use ' + ', '.join(table.model_fields)}"
+    return (
+        f"unknown key; {did_you_mean(key, table.model_fields, cutoff=0.65) or 'use ' + ', '.join(table.model_fields)}"
+    )
 
 
 def _fault(path: Path, text: str, place: Place, words: str) -> CampaignError:

@@ -23,7 +23,7 @@ def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
     """Raises CampaignError with words that the caller puts behind the asset's name."""
     try:
         if asset.path:
-            root = Path(os.path.normpath(arm_dir / Path(asset.path).expanduser()))
+            root = Path(os.path.normpath(arm_dir / Path(os.path.expanduser(asset.path))))
             if not root.exists():
                 raise CampaignError(f"there is no file or folder {root}; the path is relative to the arm")
             names = list(_files_below(root)) if root.is_dir() else ["."]

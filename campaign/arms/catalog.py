@@ -1,5 +1,6 @@
 """Where arms and corpora live: the user's ./configs/arms, then the shipped ones."""
 
+import os
 from pathlib import Path
 
 from campaign.arms.arm_file import did_you_mean
@@ -23,7 +24,7 @@ def is_shipped(path: Path) -> bool:
 
 def find_arm(reference: str) -> Path:
     if reference.lower().endswith(".toml") or "/" in reference:
-        return Path(reference).expanduser()
+        return Path(os.path.expanduser(reference))
     arms = known_arms()
     if reference not in arms:
         nearby = [*arms, *(path.name for path in Path().glob("*.toml"))]
@@ -34,8 +35,8 @@ def find_arm(reference: str) -> Path:
 
 def find_corpus(reference: str, arm_path: Path) -> Path:
     shipped = _named(SHIPPED / "corpora", ".jsonl")
-    path = shipped.get(reference) or arm_path.parent / Path(reference).expanduser()
-    if not path.is_file():
+    path = shipped.get(reference) or arm_path.parent / Path(os.path.expanduser(reference))
+    if not os.path.isfile(path):
         raise CampaignError(
             f"{arm_path}: corpus: there is no file {path}; give a path relative to the arm, or {', '.join(shipped)}"
         )

@@ -3,9 +3,9 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from campaign.support.errors import CampaignError
 from campaign.support.files import numbered_lines, sha256_of_content
@@ -39,6 +39,12 @@ class Case(BaseModel):
     text: Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT), BeforeValidator(_tidy)]
     category: Label = None
     language: Label = None
+
+    @model_validator(mode="after")
+    def _leaves_room(self) -> Self:
+        if "request" in (self.model_extra or ()):  # or one hash would mean other requests once it is honoured
+            raise ValueError("the key 'request' is reserved for a case's own request fields; rename it")
+        return self
 
     def content(self) -> dict[str, Any]:
         """What is hashed and stored. Keys that we do not know count too: a later release may give them a meaning."""

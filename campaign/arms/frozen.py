@@ -1,6 +1,7 @@
 """The canonical form of an arm, its hash, and `arm.json`, which holds both."""
 
-from collections.abc import Mapping, Sequence
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -8,7 +9,11 @@ from pydantic import BaseModel
 from campaign.arms.corpus import Case, corpus_sha256
 from campaign.arms.model import Arm, Remedy
 from campaign.support.files import sha256_of_content
-from campaign.support.privacy import anonymous_paths
+from campaign.support.privacy import anonymous_text
+
+Place = tuple[int | str, ...]
+
+_FREE_TEXT = {("request", "body"), *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command"))}
 
 
 class FrozenServer(BaseModel, frozen=True):
@@ -34,6 +39,11 @@ class Configuration(BaseModel, frozen=True):
         return {name: limit for name, limit in self.gates.items() if limit is not None}
 
 
+class Redaction(BaseModel, frozen=True):
+    place: Place
+    sha256: str  # of the text as it was typed
+
+
 class FrozenArm(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     arm: str
@@ -41,6 +51,7 @@ class FrozenArm(BaseModel, frozen=True):
     corpus_sha256: str
     cases: int
     configuration: dict[str, Any]  # the only part that is hashed
+    redactions: list[Redaction]
     asset_origins: dict[str, dict[str, str | None]]
     description: str | None
     remedy: Remedy | None
@@ -48,19 +59,49 @@ class FrozenArm(BaseModel, frozen=True):
     def parsed(self) -> Configuration:
         return Configuration.model_validate(self.configuration)
 
+    def has_its_hash(self) -> bool:
+        return _hash(self.configuration, self.redactions) == self.resolved_tts_configuration_sha256
+
 
 def freeze(name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]]) -> FrozenArm:
-    configuration = _canonical_form(arm, corpus_sha256(cases), assets)
+    configuration, redactions = _canonical_form(arm, corpus_sha256(cases), assets), []
+
+    def redact(place: Place, text: str) -> str:
+        if place[:2] not in _FREE_TEXT or (public := anonymous_text(text)) == text:
+            return text
+        redactions.append(Redaction(place=place, sha256=_digest(text)))
+        return public
+
+    values = arm.remedy and _map_texts(arm.remedy.values, lambda _, text: anonymous_text(text))
     return FrozenArm(
         arm=name,
-        resolved_tts_configuration_sha256=sha256_of_content(configuration),
+        resolved_tts_configuration_sha256=_hash(configuration, []),
         corpus_sha256=configuration["corpus_sha256"],
         cases=len(cases),
-        configuration=configuration,
+        configuration=_map_texts(configuration, redact),
+        redactions=redactions,
         asset_origins={n: {"repo": a.repo, "revision": a.revision} for n, a in arm.assets.items() if a.repo},
-        description=anonymous_paths(arm.description),
-        remedy=arm.remedy and Remedy(field=arm.remedy.field, values=anonymous_paths(arm.remedy.values)),
+        description=arm.description and anonymous_text(arm.description),
+        remedy=arm.remedy and Remedy(field=arm.remedy.field, values=values),
     )
+
+
+def _hash(configuration: dict[str, Any], redactions: Sequence[Redaction]) -> str:
+    """Each text enters by its own digest, so that hiding one from the public neither moves the hash nor blinds it."""
+    hidden = {redaction.place: redaction.sha256 for redaction in redactions}
+    return sha256_of_content(_map_texts(configuration, lambda place, text: hidden.get(place) or _digest(text)))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _map_texts(value: Any, change: Callable[[Place, str], str], place: Place = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_texts(item, change, (*place, key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(item, change, (*place, index)) for index, item in enumerate(value)]
+    return change(place, value) if isinstance(value, str) else value
 
 
 def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
@@ -74,21 +115,21 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
         "corpus_sha256": corpus,
         "assets": {name: dict(files) for name, files in assets.items()},
         "server": {
-            "command": anonymous_paths(server.command),
-            "url": anonymous_paths(server.url),
-            "cwd": anonymous_paths(server.cwd),
-            "env": anonymous_paths(server.env),
+            "command": server.command,
+            "url": server.url,
+            "cwd": server.cwd,
+            "env": server.env,
             "pass_env": sorted(set(server.pass_env)),
             "port": server.port,
             "ready_path": server.ready_path,
             "ready_timeout_s": server.ready_timeout_s,
-            "stop_command": anonymous_paths(server.stop_command),
+            "stop_command": server.stop_command,
         },
         "request": {
             "protocol": request.protocol,
             "path": request.route,
             "text_field": request.text_key,
-            "body": anonymous_paths(request.body),
+            "body": request.body,
             "timeout_s": request.timeout_s,
             "cold_timeout_s": request.cold_timeout_s,
             "sample_rate": request.sample_rate,

@@ -55,8 +55,8 @@ def _words(command: Any) -> Any:
     return command
 
 
-def _schema(*kinds: str) -> WithJsonSchema:
-    return WithJsonSchema({"anyOf": [{"type": kind} for kind in kinds]})
+def _schema(*kinds: str, or_false: bool = False) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [*({"type": kind} for kind in kinds), *([{"const": False}] if or_false else [])]})
 
 
 Text = Annotated[str, _matching(r"[^\0]*", "should not hold a NUL character")]
@@ -68,8 +68,8 @@ Route = Annotated[str, _matching(r"/[!-~]*", 'should start with "/" and hold no 
 Sha256 = Annotated[str, _matching(r"[0-9a-fA-F]{64}", "should be 64 hexadecimal digits"), AfterValidator(str.lower)]
 Seconds = Annotated[float, Field(gt=0, le=86_400, allow_inf_nan=False)]
 Json = Annotated[Any, AfterValidator(_sendable)]
-SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), _schema("string", "integer")]
-PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), _schema("string", "number")]
+SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), _schema("string", "integer", or_false=True)]
+PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), _schema("string", "number", or_false=True)]
 
 
 class Table(BaseModel):
@@ -97,6 +97,8 @@ class Server(Table):
     @field_validator("url")
     @classmethod
     def _plain_http(cls, url: str) -> str:
+        if "{" in url:
+            raise ValueError("takes no placeholders")
         parts = urlsplit(url := url.strip())
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError('should look like "http://127.0.0.1:8880"')

@@ -1,6 +1,8 @@
 """From an arm's name to something that can be launched on this machine."""
 
+import html
 import importlib.util
+import json
 import os
 import re
 import shutil
@@ -9,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from campaign.arms.arm_file import did_you_mean, read_arm
 from campaign.arms.assets import Fetched, fetch_asset
@@ -87,14 +90,18 @@ class ResolvedArm:
         if name is None:
             return None
         if not (key := os.environ.get(name, "").strip()):
-            raise self.fault("request.api_key_env", f"the variable {name} is not set; export it")
+            shown = name if name.isupper() else "that it names"  # it may be the key itself, typed in the wrong place
+            raise self.fault("request.api_key_env", f"the variable {shown} is not set; export it")
         if not re.fullmatch(r"[ -~]+", key):
             raise self.fault("request.api_key_env", f"the value of {name} holds a character that no header can carry")
         return key
 
     def secrets(self) -> tuple[str, ...]:
+        """In every spelling that a server is likely to give them back in."""
         passed = [os.environ.get(name, "").strip() for name in self.arm.server.pass_env]
-        return tuple(filter(None, (self.api_key(), *(v for v in passed if len(v) >= _SHORTEST_PASSED_SECRET))))
+        passed += [line.strip() for value in passed for line in value.splitlines()]
+        values = filter(None, (self.api_key(), *(value for value in passed if len(value) >= _SHORTEST_PASSED_SECRET)))
+        return tuple(sorted({spelling for value in values for spelling in _spellings(value)}))
 
     def require_programs(self) -> None:
         """Raises unless the commands can start. What lies inside an asset is checked once that is fetched."""
@@ -119,10 +126,22 @@ class ResolvedArm:
         runs_our_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
         if runs_our_piper and not all(importlib.util.find_spec(module) for module in ("piper", "flask")):
             raise CampaignError(
-                f"arm {self.name!r} needs the 'piper' extra: install campaign-runner[piper] from where you got "
-                f'campaign (in a checkout: pip install ".[piper]"), or add its one package with: '
-                f'{sys.executable} -m pip install "piper-tts[http]"'
+                f"arm {self.name!r} needs the 'piper' extra; install campaign-runner[piper] the way that you installed "
+                'campaign, as in: pipx install --force ".[piper]", uv tool install ".[piper]" or pip install ".[piper]"'
             )
+
+
+def _spellings(secret: str) -> set[str]:
+    raw, escaped = os.fsencode(secret), {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
+    others = {
+        repr(secret)[1:-1],
+        repr(raw)[2:-1],
+        quote(raw),
+        quote(raw, safe=""),
+        quote_plus(raw),
+        html.escape(secret),
+    }
+    return {secret, *escaped, *(text.replace("/", "\\/") for text in escaped), *others}
 
 
 def find_program(program: str, launch: Launch) -> str | None:

@@ -28,6 +28,8 @@ def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
         yield f"{down.log_cut_bytes} bytes were cut from the middle of server.log"
     for name, count in sorted(evidence.damaged_rows.items()):
         yield f"{count} damaged row(s) of {name} were left out"
+    if any(row.failure and row.failure.kind in ("timeout", "response_too_large") for row in evidence.cases[:-1]):
+        yield "the server may have gone on with an abandoned request, and so slowed the case after it"
     if any(row.framing == "close" and not row.failure for row in evidence.cases):
         yield "the server ends answers by closing the connection, so a stream of no stated length could be cut unseen"
 

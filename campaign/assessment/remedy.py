@@ -26,7 +26,7 @@ def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObserva
         reason=(
             f"set {field} to {json.dumps(later[0])}, the next value of [remedy]"
             if later
-            else f"[remedy] has no value of {field} left after {json.dumps(current)}"
+            else f"[remedy] has no value of {field} that comes after {json.dumps(current)}"
         ),
         supported_existing_http_field=field,
         current_explicit_value=current,
@@ -47,4 +47,5 @@ def _values_after(current: Any, values: list[Any]) -> list[Any]:
         return [value for value in values[values.index(current) :] if value != current]
     if all(type(value) in (int, float) for value in (current, *values)):
         return [value for value in values if value < current]
-    return values
+    is_comparable = current is None or (type(current) is type(values[0]) and "{vars." not in str(current))
+    return values if is_comparable else []

@@ -66,7 +66,8 @@ def _managed_down(evidence: Evidence) -> int | None:
 
 def _cannot_fire(summary: TraceSummary) -> dict[str, str]:
     why = why_swap_cannot_fire(summary.swap_room_bytes, summary.limits.get(SWAP.name, 0))
-    return {SWAP.name: why} if why else {}
+    floorless = {FREE.name: "nothing can fall below 0%"} if summary.limits.get(FREE.name) == 0 else {}
+    return floorless | ({SWAP.name: why} if why else {})
 
 
 def _gate_result(

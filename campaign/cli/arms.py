@@ -6,6 +6,7 @@ from argparse import Namespace
 
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import is_shipped, known_arms
+from campaign.arms.doubts import doubts
 from campaign.arms.resolve import resolve_arm
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -43,6 +44,8 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
         resolved.api_key()
     except CampaignError as error:  # often set only where the arm really runs
         err.line(f"campaign: before you run it: {error}")
+    for doubt in doubts(resolved.arm):
+        err.line(f"campaign: {resolved.path}: {doubt}")
     frozen, server, request = resolved.frozen(), resolved.arm.server, resolved.arm.request
     if arguments.json:
         out.write(pretty_json(frozen.model_dump(mode="json")))

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from campaign.custody.collect import collect_run
 from campaign.custody.verify import verify_run
 from campaign.evidence.keys import public_key
-from campaign.evidence.runs import find_run
+from campaign.evidence.records import ASSESSMENT
+from campaign.evidence.runs import find_run, is_zip
 from campaign.evidence.signers import signers_line
 from campaign.evidence.sshsig import fingerprint
 from campaign.support.files import pretty_json
@@ -26,12 +27,20 @@ def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
             for line in more:
                 out.field("", line, wrap=False)
         passed = "verifies, apart from what was withheld" if result.withheld else "verifies"
+        if result.verdict.status == "withheld":
+            passed = "is signed by a trusted key, but its verdict could not be checked"
         out.line(f"{path} {passed if result.ok else 'does not verify'}", style="green" if result.ok else "red")
     return 0 if result.ok else 1
 
 
-def collect(arguments: Namespace, out: Screen, _: Screen) -> int:
-    collected = collect_run(find_run(arguments.run, arguments.runs_dir), arguments.output, public=arguments.public)
+def collect(arguments: Namespace, out: Screen, err: Screen) -> int:
+    path = find_run(arguments.run, arguments.runs_dir)
+    collected = collect_run(path, arguments.output, public=arguments.public)
+    copy = arguments.output if is_zip(arguments.output) else arguments.output / ASSESSMENT
+    checked = verify_run(copy, signers=None, key=None, allow_withheld=True)
+    for check in (checked.signature, checked.evidence, checked.verdict):
+        if check.status == "fail":
+            err.line(f"campaign: the copy will not verify: {check.detail}")
     if arguments.json:
         out.write(pretty_json(collected._asdict() | {"output": str(arguments.output)}))
     else:

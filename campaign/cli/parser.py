@@ -1,6 +1,7 @@
 """Commands and their options. `handler` names the function, in this package, that carries each out."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def _option(*names: str, **settings: Any) -> Option:
 
 
 def _path(typed: str) -> Path:
-    return Path(typed).expanduser()
+    return Path(os.path.expanduser(typed))
 
 
 def _assignment(typed: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 """`list`, `show` and `replay`. None of them writes, signs or signals."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 from campaign.assessment import resources
 from campaign.cli.parser import limits_from
 from campaign.evidence import records
-from campaign.evidence.runs import Listed, find_run, load_assessment, runs_in, state_of
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.reader import read_rows
+from campaign.evidence.records import TraceRow
+from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -57,10 +61,15 @@ def show(arguments: Namespace, out: Screen, _: Screen) -> int:
 
 
 def replay(arguments: Namespace, out: Screen, err: Screen) -> int:
-    path = Path(arguments.trace)
-    if path.is_dir() or not (path.exists() or path.suffix):
-        path = find_run(arguments.trace, arguments.runs_dir) / records.TRACE
-    gate = resources.replay(read_trace(path, warn=lambda words: err.line(f"campaign: {words}")), limits_from(arguments))
+    path, limits = Path(arguments.trace), limits_from(arguments)
+    if path.suffix.lower() != ".jsonl" and not (os.path.exists(path) and "/" in arguments.trace):
+        path = find_run(arguments.trace, arguments.runs_dir)
+    if is_zip(path):
+        with open_bundle(path) as bundle:
+            gate = resources.replay(read_rows(bundle, records.TRACE, TraceRow, {}), limits)
+    else:
+        path = path / records.TRACE if os.path.isdir(path) else path
+        gate = resources.replay(read_trace(path, warn=lambda words: err.line(f"campaign: {words}")), limits)
     if arguments.json:
         out.write(pretty_json(gate.document()))
     else:

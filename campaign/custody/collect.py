@@ -2,6 +2,7 @@
 
 import shutil
 import zipfile
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if bundle.irregular:
         raise CampaignError(f"{bundle.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
     names = [*_PAIR, *bundle.evidence_names()]
-    kept = [name for name in names if not public or _is_public(name)]
+    kept = [name for name in names if not public or _is_public(name, bundle.names)]
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(output) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         for name in kept:
@@ -58,7 +59,7 @@ def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     return Collected(kept, sorted(set(names) - set(kept)))
 
 
-def _is_public(name: str) -> bool:
-    """By permission, not by exclusion. An answer that was not audio is the server's own words, like its log."""
-    is_speech = name.startswith(f"{records.AUDIO}/request-") and not name.endswith(f".{records.NOT_AUDIO_SUFFIX}")
+def _is_public(name: str, names: Container[str]) -> bool:
+    """By permission, not by exclusion. An answer that did not decode may be the server's own words, like its log."""
+    is_speech = name.startswith(f"{records.AUDIO}/request-") and f"{name.partition('.')[0]}.16k.wav" in names
     return is_speech or name in (*_PAIR, *records.VERDICT_INPUTS)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from campaign.assessment.model import RULES_VERSION
 from campaign.assessment.verdict import assess, core_of
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
-from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.keys import own_public_keys
 from campaign.evidence.reader import parse_assessment, read_evidence, read_rows
 from campaign.evidence.records import CaseRow, FileRecord
@@ -21,7 +22,7 @@ from campaign.evidence.runs import is_zip, why_unsealed
 from campaign.evidence.signers import allowed_signers, signers_line
 from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
 from campaign.support.errors import CampaignError
-from campaign.support.files import sha256_of_content
+from campaign.support.validation import json_object
 
 _MOST_NAMED = 10
 
@@ -29,14 +30,16 @@ _MOST_NAMED = 10
 def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool) -> Verification:
     trusted = allowed_signers(signers, datetime.now(UTC)) if signers else {}
     trusted |= dict.fromkeys(own_public_keys(key), "this machine's key")
+    is_pair = False
     if path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file():
-        path = path.parent
+        path = path.parent  # a pair may lie among other things, as in a downloads folder
+        is_pair = not any((path / name).exists() for name in records.VERDICT_INPUTS)
     elif not path.is_dir() and not is_zip(path):
         raise CampaignError(f"{path}: verify takes a run folder, its {records.ASSESSMENT}, or a .zip")
     try:
         if path.is_dir() and (why := why_unsealed(path)):
             raise CampaignError(why)
-        with open_bundle(path) as bundle:
+        with nullcontext(signed_pair(path)) if is_pair else open_bundle(path) as bundle:
             return _verify(bundle, trusted, allow_withheld=allow_withheld)
     except CampaignError as error:
         skipped = Check("not_checked", "there is no assessment to check")
@@ -47,13 +50,12 @@ def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) 
     content = bundle.read(records.ASSESSMENT)
     signature, trust = _check_signer(bundle, content, trusted)
     try:
+        if newer := _newer_than_us(bundle):
+            skipped = Check("not_checked", f"{newer}, which is newer than this release; upgrade campaign")
+            return Verification(signature, trust, skipped, skipped)
         claimed = parse_assessment(content, records.ASSESSMENT)
-        if (rules := claimed.get("rules_version")) != RULES_VERSION:
-            newer = isinstance(rules, int) and rules > RULES_VERSION
-            advice = (
-                f"it was made under rules version {rules}, and this release knows {RULES_VERSION}; upgrade campaign"
-            )
-            skipped = Check("not_checked", advice if newer else "the assessment names no rules that campaign has had")
+        if claimed.get("rules_version") != RULES_VERSION:
+            skipped = Check("not_checked", "the assessment names no rules that campaign has had")
             return Verification(signature, trust, skipped, skipped)
         sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
         evidence, withheld = _check_evidence(bundle, claimed, sha256, allow_withheld=allow_withheld)
@@ -69,6 +71,17 @@ def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) 
     else:
         verdict = _check_verdict(bundle, claimed, sha256)
     return Verification(signature, trust, evidence, verdict, tuple(withheld))
+
+
+def _newer_than_us(bundle: Bundle) -> str | None:
+    """Before anything is read for its shape, which a later version is free to change."""
+    known = {records.ASSESSMENT: ("rules_version", RULES_VERSION)}
+    known |= dict.fromkeys((records.ARM, records.RUNTIME, records.ENDING), ("format_version", records.FORMAT_VERSION))
+    for name, (key, ours) in known.items():
+        with suppress(CampaignError, ValueError):
+            if isinstance(version := json_object(bundle.read(name)).get(key), int) and version > ours:
+                return f"{name} has {key} {version}"
+    return None
 
 
 def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> tuple[Check, Check]:
@@ -123,7 +136,7 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
     try:
         evidence = read_evidence(bundle, sha256)
         arm = evidence.arm
-        if sha256_of_content(arm.configuration) != arm.resolved_tts_configuration_sha256:
+        if not arm.has_its_hash():
             return Check("fail", f"the configuration in {records.ARM} does not have the hash that it claims")
         if not corpus_sha256(evidence.corpus) == arm.corpus_sha256 == arm.parsed().corpus_sha256:
             return Check("fail", f"{records.CORPUS} is not the corpus that {records.ARM} froze")

@@ -70,6 +70,11 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
         yield _list_zip(archive, path)
 
 
+def signed_pair(folder: Path) -> Bundle:
+    names = [name for name in (ASSESSMENT, SIGNATURE) if (folder / name).is_file()]
+    return Bundle({name: partial(_open_file, str(folder / name)) for name in names}, [])
+
+
 def _is_litter(name: str) -> bool:
     *folders, base = name.split("/")
     return base == ".DS_Store" or base.startswith("._") or "__MACOSX" in folders

@@ -27,7 +27,7 @@ def _own_key_path() -> Path:
 
 def key_path(named: Path | None) -> Path:
     chosen = named or os.environ.get("CAMPAIGN_SIGNING_KEY")
-    return Path(chosen).expanduser().absolute() if chosen else _own_key_path()
+    return Path(os.path.expanduser(chosen)).absolute() if chosen else _own_key_path()
 
 
 def _read_key(named: Path | None) -> tuple[str, Path]:

@@ -10,6 +10,7 @@ from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
 from campaign.speech.exchange import Failure
 
+FORMAT_VERSION = 1
 ASSESSMENT = "assessment.json"
 SIGNATURE = "assessment.json.sig"
 ARM = "arm.json"

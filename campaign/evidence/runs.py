@@ -1,6 +1,7 @@
 """The runs in a runs folder, and what a user means by RUN. Reads only."""
 
 import fcntl
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -52,14 +53,17 @@ def _peek(path: Path, key: str) -> str | None:
 
 def find_run(reference: str, runs_dir: Path) -> Path:
     """A folder, a zip or an assessment file."""
-    path = Path(reference).expanduser()
-    if reference and (path.is_file() or any((path / name).exists() for name in (records.ARM, records.ASSESSMENT))):
+    path = Path(os.path.expanduser(reference))
+    is_run = any(os.path.exists(path / name) for name in (records.ARM, records.ASSESSMENT))
+    if reference and (is_run or (os.path.isfile(path) and path.suffix.lower() in (".zip", ".json"))):
         return path
     runs = runs_in(runs_dir)
     matches = [run for run in runs if run.folder.name == reference]
     if matches := matches or [run for run in runs if reference in (run.arm, "latest")]:
         return matches[-1].folder
-    if path.is_dir():
+    if os.path.isfile(path):  # last, as a launch script may share its arm's name
+        return path
+    if os.path.isdir(path):
         raise CampaignError(f"{path} is not a run: it holds no {records.ASSESSMENT}")
     advice = "`campaign list` shows them" if runs else "there are none yet, so start one or pass --runs-dir"
     raise CampaignError(f"no run matches {reference!r} in {runs_dir}; {advice}")

@@ -2,14 +2,17 @@
 
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 _PLACEHOLDER_SIZE = 2**30  # a streaming server writes 0, 0xFFFFFFFF or about 2e9 for a length it does not know
 _WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
 _MP3_LENGTH = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)  # flags, frames, bytes
+_MPEG_1_KBPS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
+_MPEG_2_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _OGG_LAST_PAGE = 4
+_TEXT_AT_THE_END = re.compile(rb"[ -~\t\r\n]{24}")
 _EXTENSIBLE = 0xFFFE
 _ENCODINGS = {  # by format tag and bits, libsndfile's name
     (1, 8): "PCM_U8",
@@ -56,19 +59,49 @@ def container_of(body: bytes, *, raw_expected: bool) -> str | None:
         return known
     if not body or _is_text(body):
         return None
-    if raw_expected:
-        return "pcm"
-    return "mp3" if len(body) > 1 and body[0] == 0xFF and body[1] >= 0xE0 else None
+    if _opens_with_frames(body, _mp3_frame_bytes):
+        return "mp3"
+    if _opens_with_frames(body, _aac_frame_bytes):
+        return "aac"
+    return "pcm" if raw_expected else None
 
 
-def _is_text(body: bytes) -> bool:
-    """An error message would pass for raw samples, and loud ones at that."""
-    start = body[:4096].decode(errors="replace")[:1000]
-    return all(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n\x1b") for letter in start)
+def _is_text(data: bytes) -> bool:
+    """An error message would pass for raw samples, and loud ones at that. Half of real audio's bytes are no letters."""
+    start = data[:4096].decode("utf-16" if data[:2] == b"\xff\xfe" and not any(data[3:64:2]) else "utf-8", "replace")
+    letters = sum(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n") for letter in start)
+    return letters >= 0.9 * len(start) and len(set(start)) >= min(len(start), 4)
+
+
+def _opens_with_frames(body: bytes, frame_bytes: Callable[[bytes], int]) -> bool:
+    """With no tag, only a chain of frame headers tells these from raw samples, of which -1 looks like one."""
+    at = 0
+    for _ in range(3):
+        header = body[at : at + 6]
+        if len(header) < 6 or header[0] != 0xFF or not (length := frame_bytes(header)):
+            return False
+        at += length
+    return True
+
+
+def _mp3_frame_bytes(header: bytes) -> int:
+    version, bitrate, rate = header[1] >> 3 & 3, header[2] >> 4, header[2] >> 2 & 3
+    if header[1] & 0xE6 != 0xE2 or version == 1 or bitrate in (0, 15) or rate == 3:
+        return 0
+    hertz = (44_100, 48_000, 32_000)[rate] >> {3: 0, 2: 1, 0: 2}[version]
+    slots = 144_000 * _MPEG_1_KBPS[bitrate - 1] if version == 3 else 72_000 * _MPEG_2_KBPS[bitrate - 1]
+    return slots // hertz + (header[2] >> 1 & 1)
+
+
+def _aac_frame_bytes(header: bytes) -> int:
+    length = int.from_bytes(header[3:6], "big") >> 5 & 0x1FFF
+    return length if header[1] & 0xF6 == 0xF0 and header[2] >> 2 & 15 < 13 and length > 7 else 0
 
 
 def require_whole(body: bytes, container: str) -> None:
     """The decoders take a cut Ogg or MP3 for a short one, so ask the container."""
+    if container == "aac":
+        raise InvalidAudio("AAC cannot be decoded; set response_format to wav or pcm")
     if container == "ogg":
         at = flags = 0
         while body.startswith(b"OggS", at) and at + 27 <= len(body):
@@ -82,7 +115,7 @@ def require_whole(body: bytes, container: str) -> None:
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:
-    return _whole_samples(Layout(Pcm(sample_rate), [(0, len(body))]))
+    return _checked(Layout(Pcm(sample_rate), [(0, len(body))]), body)
 
 
 def wav_layout(body: bytes) -> Layout:
@@ -118,7 +151,7 @@ def wav_layout(body: bytes) -> Layout:
             at += 1
     if pcm is None or not spans:
         raise InvalidAudio("the WAV has no samples")
-    return _whole_samples(Layout(pcm, spans))
+    return _checked(Layout(pcm, spans), body)
 
 
 def _read_format(chunk: bytes) -> Pcm:
@@ -132,7 +165,12 @@ def _read_format(chunk: bytes) -> Pcm:
     return Pcm(rate, channels, _ENCODINGS[tag, bits], channels * bits // 8)
 
 
-def _whole_samples(layout: Layout) -> Layout:
+def _checked(layout: Layout, body: bytes) -> Layout:
+    begin, finish = layout.spans[-1]
+    tail = body[max(begin, finish - 24) : finish]
+    is_narrow = layout.pcm.frame_bytes == layout.pcm.channels  # quiet 8-bit samples do look like letters
+    if not is_narrow and _TEXT_AT_THE_END.fullmatch(tail) and _is_text(tail):
+        raise InvalidAudio("the audio ends in text, as when a server reports an error inside its stream")
     if any((end - start) % layout.pcm.frame_bytes for start, end in layout.spans):
         raise InvalidAudio("the audio ends inside a sample")
     if all(start == end for start, end in layout.spans):

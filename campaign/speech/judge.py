@@ -54,7 +54,7 @@ def judge(exchange: Exchange, request: Request, quote: Callable[[bytes | str], s
 def _not_audio(body: bytes, quote: Callable[[bytes | str], str]) -> str:
     if not body:
         return "the body is empty"
-    if b"\0" in body[:4096]:
+    if b"\0\0" in body[:4096] or body[:4096].decode(errors="replace").count("\ufffd") > 100:
         return "the body is not WAV, FLAC, Ogg or MP3; for raw PCM, set request.sample_rate"
     return f"the body is not audio: {quote(body)}"
 

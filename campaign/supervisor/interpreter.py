@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.arms.resolve import find_program
-from campaign.support.privacy import anonymous_paths
+from campaign.support.privacy import anonymous_text
 from monitors.link import Launch
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -34,7 +34,7 @@ def describe_interpreter(launch: Launch) -> dict[str, Any] | None:
                 check=True,
             )
             found = json.loads(answer.stdout.splitlines()[-1])
-            return {"interpreter": anonymous_paths(python), "python": found["python"], "packages": found["packages"]}
+            return {"interpreter": anonymous_text(python), "python": found["python"], "packages": found["packages"]}
     return None
 
 

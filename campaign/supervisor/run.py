@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from campaign._version import __version__
+from campaign.arms.doubts import doubts
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
@@ -27,7 +28,7 @@ from campaign.supervisor.seal import clear_partial_files, seal
 from campaign.supervisor.speaker import Speaker
 from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
-from campaign.support.privacy import anonymous_paths, anonymous_text
+from campaign.support.privacy import anonymous_text
 from monitors.link import Plan, json_line
 from monitors.owner import Stops, Watch, guarded
 from monitors.probes import STAND_IN_VARIABLE
@@ -48,6 +49,8 @@ def run_arm(
     resolved = resolve_arm(reference, variables)
     resolved.require_programs()
     resolved.secrets()
+    for doubt in doubts(resolved.arm):
+        tell(f"campaign: {resolved.path}: {doubt}")
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
             tell(recovery.message)
@@ -79,7 +82,7 @@ class _Run:
             campaign_version=__version__,
             host=host.facts(),
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
-            variables={name: self._masked(anonymous_paths(value)) for name, value in resolved.variables.items()},
+            variables={name: anonymous_text(self._masked(value)) for name, value in resolved.variables.items()},
             server=interpreter,
         )
         self._stops = Stops()

@@ -10,7 +10,7 @@ from campaign.support.errors import CampaignError
 
 def home_folder() -> Path:
     named = os.environ.get("CAMPAIGN_HOME")
-    return Path(named).expanduser().absolute() if named else user_data_path("campaign")
+    return Path(os.path.expanduser(named)).absolute() if named else user_data_path("campaign")
 
 
 def make_home(subfolder: str = "") -> Path:

@@ -1,5 +1,6 @@
 """An assessment in words. It may be a stranger's, or hand-written, so any field can be absent or of another type."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -82,9 +83,8 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     screen.field("Promotion", blockers, status=promotion_of(assessment))
     remedy = assessment["bounded_remedy_observation"]
     if (proposed := remedy["possible_lower_explicit_value"]).value is not None:
-        screen.field(
-            "Remedy", f"try {remedy['supported_existing_http_field']} = {proposed} (a proposal: not run or proven)"
-        )
+        setting = f"{remedy['supported_existing_http_field']} = {json.dumps(proposed.value)}"
+        screen.field("Remedy", f"try {setting} (a proposal: not run or proven)")
     elif remedy["reason"].text:
         screen.field("Remedy", f"none: {remedy['reason']}")
     for note in assessment["limitations"]:
