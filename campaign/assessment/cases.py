@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from campaign.assessment.model import CaseMemory, FailedCase, Performance, Spread, SpreadWithTail, Tts
 from campaign.evidence.records import CaseRow, Evidence, request_id
 from campaign.speech.clock import CANONICAL_RATE
-from campaign.speech.exchange import Failure
+from campaign.speech.failure import Failure
 
 _FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "total_s", "rtf")
 _FIGURES_BY_CATEGORY = ("ttfa_ms", "total_s", "rtf")

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from campaign.evidence.records import FileRecord, Listener, Stop
-from campaign.speech.exchange import Failure
+from campaign.speech.failure import Failure
 
 RULES_VERSION = 1
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
-from campaign.speech.exchange import Failure
+from campaign.speech.failure import Failure
 
 FORMAT_VERSION = 1
 ASSESSMENT = "assessment.json"

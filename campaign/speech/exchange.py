@@ -6,27 +6,12 @@ from time import perf_counter_ns
 from typing import Any, Literal
 
 import httpx
-from pydantic import BaseModel
 
+from campaign.speech.failure import Failure
 from monitors.sizes import KIB, round_size
 
-FailureKind = Literal[
-    "http_error",
-    "transport_error",
-    "timeout",
-    "invalid_audio",
-    "silent_audio",
-    "response_too_large",
-    "aborted",
-    "not_run",
-]
 MOST_READS = 200_000
 _ERROR_BODY_BYTES = 64 * KIB
-
-
-class Failure(BaseModel, frozen=True):
-    kind: FailureKind
-    message: str
 
 
 @dataclass

@@ -8,7 +8,8 @@ from campaign.arms.model import Request
 from campaign.speech.audio import AudioTooLong, Decoded, decode
 from campaign.speech.clock import Chunk
 from campaign.speech.containers import InvalidAudio, Layout, container_of, raw_layout, require_whole, wav_layout
-from campaign.speech.exchange import Exchange, Failure
+from campaign.speech.exchange import Exchange
+from campaign.speech.failure import Failure
 
 _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
 

@@ -12,7 +12,8 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.records import NOT_AUDIO_SUFFIX, CaseRow, request_id
 from campaign.evidence.writer import RunWriter
 from campaign.speech.clock import play
-from campaign.speech.exchange import Exchange, Failure, post
+from campaign.speech.exchange import Exchange, post
+from campaign.speech.failure import Failure
 from campaign.speech.judge import Judgement, judge
 from campaign.supervisor.address import Address
 from campaign.supervisor.readiness import unless_stopped
