@@ -53,7 +53,7 @@ def on_this_host(folder: Path) -> str:
 def in_swapbox(folder: Path) -> str:
     if missing := [name for name in ("qemu-system-x86_64", "busybox", "earlyoom") if not shutil.which(name)]:
         return f"Swap overshoot was not measured: it needs {' and '.join(missing)}."
-    options = ["--ram", str(GUEST_RAM_MIB), "--timeout", "240", "--rw", str(folder)]
+    options = ["--ram", str(GUEST_RAM_MIB), "--timeout", "600", "--rw", str(folder)]
     command = [sys.executable, __file__, str(folder)]
     subprocess.run([HERE.parent / "tests" / "swapbox", *options, "--", *command], stdout=sys.stderr, check=True)
     found = json.loads((folder / "trials.json").read_text())

@@ -12,7 +12,7 @@ from report import against, spread, table
 
 from monitors.sizes import MIB
 
-SIZES = ((60, 10_000, 1), (300, 50_000, 1), (600, 100_000, 1), (600, 100_000, 5))  # cases, rows, seconds of audio
+SIZES = ((60, 10_000, 1), (300, 50_000, 1), (600, 100_000, 1), (600, 100_000, 10))  # cases, rows, seconds of audio
 
 
 class Timing(NamedTuple):

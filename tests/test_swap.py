@@ -19,6 +19,8 @@ pytestmark = [
 SWAPBOX = Path(__file__).with_name("swapbox")
 RAM_MIB = 512
 WITH_A_USERS_LOCK_ALLOWANCE = f"prlimit --memlock={8 * MIB} setpriv --bounding-set -ipc_lock"  # the guest runs as root
+# The guest rereads evicted code over 9p, far more slowly than from any disk, so it is told to swap instead.
+SPARE_CODE_PAGES = "echo 200 >/proc/sys/vm/swappiness"
 LIST_PROGRAMS = "for p in /proc/[0-9]*; do readlink $p/exe; done"  # kernel threads have none
 
 
@@ -32,7 +34,8 @@ def run_in_guest(sim, program):
         campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign", "run", str(arm)])
         campaign = f"{WITH_A_USERS_LOCK_ALLOWANCE} {campaign}"
         # The guest's console is a terminal; a pipe gets plain lines.
-        script = f"{prelude}\n{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}\n{LIST_PROGRAMS} >programs\nexit $status"
+        command = f"{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}"
+        script = "\n".join([SPARE_CODE_PAGES, prelude, command, f"{LIST_PROGRAMS} >programs", "exit $status"])
         options = ["--ram", str(RAM_MIB), "--timeout", "500", "--rw", str(sim.folder)]
         status = subprocess.call([SWAPBOX, *options, "--", "bash", "-c", script], cwd=sim.folder)
         (sim.stage / "pids").unlink(missing_ok=True)  # the guest's numbers name strangers here
