@@ -1,13 +1,18 @@
 """One pass over a trace, in constant memory, with the guard's own gate code."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from campaign.evidence.records import TraceRow
 from monitors.gates import BLIND_LIMIT_S, FREE, GATES, SWAP, Breach, Limits, Sample, find_breach
 
 _COUNTERS = ("pressure_some_us", "pressure_full_us", "oom_kills")
 _PEAKS = ("swap_rise_bytes", "server_swap_bytes", "gap_ms", "pressure_level")
+_BATCH_ROWS = 256  # a night's trace is too long to look at figure by figure, so `max` takes a column at a time
+
+Column = Sequence[float | None]
 
 
 class Worst(NamedTuple):
@@ -24,44 +29,36 @@ class TraceSummary:
         self.baseline_swap_bytes: int | None = None
         self.swap_room_bytes: int | None = None
         self.peaks: dict[str, float] = {}
-        self._counters: dict[str, tuple[int, int]] = {}
+        self._counters: dict[str, list[int]] = {}  # the lowest and the highest
         self._lowest_growth = 0
         self._missing_since: dict[str, float] = {}
-        for row in rows:
-            self._add(row)
+        remaining = iter(rows)
+        while batch := list(islice(remaining, _BATCH_ROWS)):
+            self._add(batch)
         self.unread |= self._missing_since.keys()
 
     def increase(self, counter: str) -> int | None:
-        lowest, highest = self._counters.get(counter, (None, 0))
-        return None if lowest is None else highest - lowest
+        return self._counters[counter][1] - self._counters[counter][0] if counter in self._counters else None
 
-    def _add(self, row: TraceRow) -> None:
-        growth = self._growth(row)
-        sample = Sample(
-            free_percentage=row.free_percentage,
-            swap_growth_bytes=growth,
-            server_memory_bytes=row.server_memory_bytes,
-            gpu_memory_bytes=row.gpu_memory_bytes,
-        )
-        if self.first_breach is None and (breach := find_breach(sample, self.limits)):
-            self.first_breach = breach, row
-        for name, gate in GATES.items():
-            reading = getattr(sample, gate.figure)
-            if reading is not None and (name not in self.worst or gate.beyond(reading, self.worst[name].reading)):
-                self.worst[name] = Worst(reading, row)
-            if gate in (SWAP, FREE):
-                self._note_gap(name, row.elapsed_seconds or 0, missing=reading is None)
+    def _add(self, rows: list[TraceRow]) -> None:
+        growths = [self._growth(row) for row in rows]
+        columns = {name: growths if gate is SWAP else _column(rows, gate.figure) for name, gate in GATES.items()}
+        for name, column in columns.items():
+            self._note_worst(name, column, rows)
+        self._look_for_breach(columns, rows)
+        for name in (SWAP.name, FREE.name):
+            self._note_gaps(name, columns[name], rows)
         for figure in _PEAKS:
-            self._note_peak(figure, getattr(row, figure))
-        if growth is not None and row.swap_rise_bytes is None:  # another tool's trace; ours saw the lows between rows
-            self._lowest_growth = min(self._lowest_growth, growth)
-            self._note_peak("swap_rise_bytes", growth - self._lowest_growth)
+            self._note_peak(figure, _known(rows, figure))
+        for row, growth in zip(rows, growths, strict=True):
+            if growth is not None and row.swap_rise_bytes is None:  # another tool's; ours saw the lows between rows
+                self._lowest_growth = min(self._lowest_growth, growth)
+                self._note_peak("swap_rise_bytes", [growth - self._lowest_growth])
         for counter in _COUNTERS:
-            if (count := getattr(row, counter)) is not None:
-                lowest, highest = self._counters.get(counter, (count, count))
-                self._counters[counter] = min(lowest, count), max(highest, count)
-        if row.swap_room_bytes is not None:
-            self.swap_room_bytes = row.swap_room_bytes
+            if counts := _known(rows, counter) + self._counters.get(counter, []):
+                self._counters[counter] = [min(counts), max(counts)]
+        if rooms := _known(rows, "swap_room_bytes"):
+            self.swap_room_bytes = rooms[-1]
 
     def _growth(self, row: TraceRow) -> int | None:
         if row.swap_used_bytes is None:
@@ -70,12 +67,42 @@ class TraceSummary:
             self.baseline_swap_bytes = row.swap_used_bytes - (row.swap_growth_bytes or 0)
         return row.swap_used_bytes - self.baseline_swap_bytes
 
-    def _note_peak(self, figure: str, reading: float | None) -> None:
-        if reading is not None:
-            self.peaks[figure] = max(reading, self.peaks.get(figure, reading))
+    def _note_worst(self, name: str, column: Column, rows: list[TraceRow]) -> None:
+        if readings := [reading for reading in column if reading is not None]:
+            reading = min(readings) if GATES[name].is_floor else max(readings)
+            if name not in self.worst or GATES[name].beyond(reading, self.worst[name].reading):
+                self.worst[name] = Worst(reading, rows[column.index(reading)])
 
-    def _note_gap(self, name: str, elapsed_s: float, *, missing: bool) -> None:
-        if not missing:
+    def _look_for_breach(self, columns: dict[str, Column], rows: list[TraceRow]) -> None:
+        if self.first_breach or not self._breach({name: worst.reading for name, worst in self.worst.items()}):
+            return
+        for index, row in enumerate(rows):
+            if breach := self._breach({name: column[index] for name, column in columns.items()}):
+                self.first_breach = breach, row
+                return
+
+    def _breach(self, readings: Mapping[str, Any]) -> Breach | None:
+        return find_breach(Sample(**{GATES[name].figure: reading for name, reading in readings.items()}), self.limits)
+
+    def _note_peak(self, figure: str, readings: Sequence[float]) -> None:
+        if readings:
+            self.peaks[figure] = max(*readings, self.peaks.get(figure, readings[0]))
+
+    def _note_gaps(self, name: str, column: Column, rows: list[TraceRow]) -> None:
+        if None not in column:
             self._missing_since.pop(name, None)
-        elif elapsed_s - self._missing_since.setdefault(name, elapsed_s) > BLIND_LIMIT_S:
-            self.unread.add(name)
+            return
+        for reading, row in zip(column, rows, strict=True):
+            elapsed_s = row.elapsed_seconds or 0
+            if reading is not None:
+                self._missing_since.pop(name, None)
+            elif elapsed_s - self._missing_since.setdefault(name, elapsed_s) > BLIND_LIMIT_S:
+                self.unread.add(name)
+
+
+def _column(rows: list[TraceRow], figure: str) -> Column:
+    return list(map(attrgetter(figure), rows))
+
+
+def _known(rows: list[TraceRow], figure: str) -> list[Any]:
+    return [reading for reading in map(attrgetter(figure), rows) if reading is not None]
