@@ -8,7 +8,8 @@ from campaign.arms.model import Request
 from campaign.speech.audio import AudioTooLong, Decoded, decode
 from campaign.speech.clock import Chunk
 from campaign.speech.containers import InvalidAudio, Layout, container_of, raw_layout, require_whole, wav_layout
-from campaign.speech.exchange import Exchange, Failure
+from campaign.speech.exchange import Exchange
+from campaign.speech.failure import Failure
 
 _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
 
@@ -54,7 +55,7 @@ def judge(exchange: Exchange, request: Request, quote: Callable[[bytes | str], s
 def _not_audio(body: bytes, quote: Callable[[bytes | str], str]) -> str:
     if not body:
         return "the body is empty"
-    if b"\0" in body[:4096]:
+    if b"\0\0" in body[:4096] or body[:4096].decode(errors="replace").count("\ufffd") > 100:
         return "the body is not WAV, FLAC, Ogg or MP3; for raw PCM, set request.sample_rate"
     return f"the body is not audio: {quote(body)}"
 

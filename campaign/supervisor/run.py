@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from campaign._version import __version__
+from campaign.arms.doubts import doubts
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
@@ -27,7 +28,7 @@ from campaign.supervisor.seal import clear_partial_files, seal
 from campaign.supervisor.speaker import Speaker
 from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
-from campaign.support.privacy import anonymous_paths, anonymous_text
+from campaign.support.privacy import anonymous_text
 from monitors.link import Plan, json_line
 from monitors.owner import Stops, Watch, guarded
 from monitors.probes import STAND_IN_VARIABLE
@@ -46,6 +47,8 @@ def run_arm(
     """Takes over this process's signals and children, so the process should do nothing else."""
     resolved.require_programs()
     resolved.secrets()
+    for doubt in doubts(resolved.arm):
+        tell(f"campaign: {resolved.path}: {doubt}")
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
             tell(recovery.message)
@@ -77,7 +80,7 @@ class _Run:
             campaign_version=__version__,
             host=host.facts(),
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
-            variables={name: self._masked(anonymous_paths(value)) for name, value in resolved.variables.items()},
+            variables={name: anonymous_text(self._masked(value)) for name, value in resolved.variables.items()},
             server=interpreter,
         )
         self._stops = Stops()
@@ -108,9 +111,10 @@ class _Run:
         self._held.callback(writer.release)
         try:
             on_start(self.folder)
+            locks = (lock, writer.lock)
             async with (
                 self._client,
-                guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=(lock, writer.lock)) as watch,
+                guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=locks, timing=True) as watch,
             ):
                 self._watch = watch
                 await self._campaign(watch, writer)
@@ -166,6 +170,6 @@ class _Run:
             processes_left=teardown.processes_left if teardown else None,
             stop_command_exit_code=teardown.stop_command_exit_code if teardown else None,
             port_still_open=port_still_open,
-            longest_supervisor_gap_ms=round(watch.longest_own_gap_s * 1000, 1) if watch else None,
+            longest_supervisor_gap_ms=round(watch.pauses.longest_gap_s * 1000, 1) if watch else None,
         )
         seal(self.folder, ending, self._key)
