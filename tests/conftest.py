@@ -7,6 +7,7 @@ from hypothesis import settings
 from simulator.driver import Sim
 
 REPOSITORY = Path(__file__).parent.parent
+ALSO_KNOWN_AS = {"chromium": ("google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,7 +25,7 @@ def program():
     """Finds a system program. Without it a test skips, except in CI, which must install it."""
 
     def find(name):
-        if not (path := shutil.which(name)):
+        if not (path := next(filter(None, map(shutil.which, [name, *ALSO_KNOWN_AS.get(name, ())])), None)):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
         return path
 

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from tzlocal import get_localzone_name
 
+from campaign.arms.doubts import doubts
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
@@ -37,6 +38,9 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     orders = [
         place_order(arm, variables=variables, runs_dir=arguments.runs_dir, key=arguments.key) for arm in arguments.arms
     ]
+    for order in orders:
+        for doubt in doubts(order.resolved().arm):
+            err.line(f"campaign: {order.path}: {doubt}")
     submitted = daemon.submit(
         [order.model_dump(mode="json") for order in orders], timing and timing.model_dump(mode="json")
     )
