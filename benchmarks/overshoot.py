@@ -16,7 +16,7 @@ from harness import HERE, WrongExit, campaign, finish, program, resource_gate, s
 from programs import allocator
 from programs.meminfo import meminfo
 from report import against, spread, table
-from watchers import EARLYOOM, OURS, POLLER, WATCHERS, Limit, is_swapbox
+from watchers import EARLYOOM, OURS, OURS_FORKED, POLLER, WATCHERS, Limit, is_swapbox
 
 from monitors.sizes import MIB
 
@@ -39,9 +39,9 @@ def on_this_host(folder: Path) -> str:
     def below_present_free() -> Limit:
         return Limit("free", meminfo(b"MemAvailable:")[0] - HEADROOM_BYTES)
 
-    watchers = [name for name in WATCHERS if name != EARLYOOM or shutil.which("earlyoom")]
+    watchers = [name for name in (OURS, POLLER, EARLYOOM) if name != EARLYOOM or shutil.which("earlyoom")]
     free = _contest(folder, watchers, below_present_free, HOST_TRIALS)
-    server = _contest(folder, [OURS, POLLER], lambda: Limit("server", HEADROOM_BYTES), HOST_TRIALS)
+    server = _contest(folder, [OURS, OURS_FORKED, POLLER], lambda: Limit("server", HEADROOM_BYTES), HOST_TRIALS)
     return "\n\n".join(
         [
             _table("`min_free_percent`, set 512 MiB below the free memory, on the host", free, HOST_TRIALS),
@@ -75,7 +75,9 @@ def _inside_the_guest(shared: Path) -> None:
     # The guest rereads evicted code over 9p, far more slowly than from any disk, which would count against a watcher.
     Path("/proc/sys/vm/swappiness").write_text("200")
     (scratch := Path("/dev/shm/trials")).mkdir()
-    (shared / "trials.json").write_text(json.dumps(_contest(scratch, list(WATCHERS), on_empty_swap, SWAP_TRIALS)))
+    (shared / "trials.json").write_text(
+        json.dumps(_contest(scratch, [OURS, POLLER, EARLYOOM], on_empty_swap, SWAP_TRIALS))
+    )
 
 
 def _contest(folder: Path, names: list[str], limit: Callable[[], Limit], rounds: int) -> dict[str, list[Trial]]:
@@ -127,7 +129,7 @@ def _table(title: str, trials: dict[str, list[Trial]], rounds: int) -> str:
         for name, found in trials.items()
     ]
     verdicts = [
-        against(f"{times}x less than {name}", met=means[name] >= times * means[OURS])
+        against(f"{times}x less than {name}", met=len(trials[OURS]) == rounds and means[name] >= times * means[OURS])
         for name, times in TIMES_LESS_THAN.items()
         if name in means
     ]

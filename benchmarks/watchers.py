@@ -10,6 +10,7 @@ from harness import Process, campaign, finish, program, running, wait_for_line
 from programs.meminfo import meminfo
 
 OURS, POLLER, EARLYOOM = "campaign", "1 Hz poller", "earlyoom"
+OURS_FORKED = "campaign, in a newly forked worker"
 
 
 class Limit(NamedTuple):
@@ -34,6 +35,11 @@ def ours(folder: Path, allocator: list[str], limit: Limit, start: Start) -> None
     with campaign(folder, "guard", *(word for pair in flags.items() for word in pair), "--", *allocator) as process:
         start()
         finish(process, status=3)
+
+
+def ours_with_a_new_worker(folder: Path, allocator: list[str], limit: Limit, start: Start) -> None:
+    """Our hard case: the memory is taken by a process that the guard has yet to find."""
+    ours(folder, [*allocator, "fork"], limit, start)
 
 
 def poller(_: Path, allocator: list[str], limit: Limit, start: Start) -> None:
@@ -64,4 +70,4 @@ def running_earlyoom(limit: Limit, *, may_kill: bool = False) -> AbstractContext
     return running(["earlyoom", "-r", "0", *limits, *(() if may_kill else ("--dryrun",))])
 
 
-WATCHERS: dict[str, Watcher] = {OURS: ours, POLLER: poller, EARLYOOM: earlyoom}
+WATCHERS: dict[str, Watcher] = {OURS: ours, OURS_FORKED: ours_with_a_new_worker, POLLER: poller, EARLYOOM: earlyoom}

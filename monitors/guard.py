@@ -12,6 +12,7 @@ from monitors import signals
 from monitors.gates import BLIND_LIMIT_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.probes import host_probe, process_table
+from monitors.probes.residence import stay_resident
 from monitors.recorder import Recorder, open_for_rows
 from monitors.sampler import Sampler
 from monitors.server import Server
@@ -27,13 +28,13 @@ _TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
 class Guard:
     def __init__(self, plan: Plan, link: Link, ledger: int) -> None:
         self._plan, self._link = plan, link
-        self._host, table = host_probe(), process_table()
+        self._host, self._table = host_probe(), process_table()
         self._recorder, self._thinner = Recorder(), Thinner()
         self._trace = open_for_rows(plan.trace_path)
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
-        self._server = Server(plan.launch, table, lambda entry: self._recorder.write(ledger, [entry]))
-        self._sampler = Sampler(self._host, table, plan.limits)
+        self._server = Server(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
+        self._sampler = Sampler(self._host, self._table, plan.limits)
         self._mark: Message = {"phase": "baseline"}
         self._causes: set[str] = set()
         self._syncs: list[Message] = []  # not yet answered
@@ -46,12 +47,13 @@ class Guard:
             self._begin()
             while not self._server.is_down(self._ticked_at) or self._may_be_going_blind():
                 pause_s = self._sampler.pause_s if self._server.stopping_since is None else _TEARDOWN_PAUSE_S
+                pause_s = min(pause_s, _TEARDOWN_PAUSE_S) if self._syncs else pause_s
                 messages = messages or self._link.receive(self._ticked_at + pause_s - time.monotonic())
                 moment = self._tick()
                 self._check_health(heard=bool(messages))
                 while messages:
                     self._obey(messages.pop(0))
-                while self._syncs and not self._may_be_going_blind():
+                while self._syncs and self._can_answer(self._syncs[0]):
                     self._answer(self._syncs.pop(0), moment)
         except BaseException:
             self._server.tree.destroy()
@@ -65,6 +67,7 @@ class Guard:
     def _begin(self) -> None:
         sampler = self._sampler
         sampler.follow_gpu()
+        stay_resident()
         baseline = self._tick(keep=True, extra={"format_version": 1, "swap_room_bytes": sampler.swap_room_bytes})
         self._emit("baseline", row=baseline.row(), sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
         if sampler.unread:
@@ -101,7 +104,7 @@ class Guard:
             if durable := now - self._synced_at > _TRACE_SYNC_INTERVAL_S:
                 self._synced_at = now
             self._recorder.write(self._trace, rows, durable=durable)
-        self._server.tend(now)
+        self._server.tend(now, self._sampler.server_safe_s)
         self._ticked_at = now
         return moment
 
@@ -125,7 +128,8 @@ class Guard:
         if self._link.closed:
             self._stop("supervisor_lost", "the supervisor died")
         elif now - self._heard_at > SILENCE_LIMIT_S:
-            self._stop("supervisor_paused", f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s")
+            silence = f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s"
+            self._stop("supervisor_paused", f"{silence}: it was stopped, or the host was too starved to run it")
         if signals.received:
             self._stop("signal", f"the guard received {signals.received[0]}")
         self._check_writes()
@@ -139,12 +143,16 @@ class Guard:
     def _obey(self, message: Message) -> None:
         match message["event"]:
             case "sync":
-                self._syncs.append(message)
+                self._syncs.append(message | {"heard_at": self._ticked_at})
             case "stop":
                 self._tear_down()
             case "kill":
                 self._tear_down()
                 self._server.kill()
+
+    def _can_answer(self, sync: Message) -> bool:
+        is_close_enough = not sync["exact"] or self._causes or self._table.sharpen(sync["heard_at"])
+        return bool(is_close_enough) and not self._may_be_going_blind()
 
     def _answer(self, sync: Message, moment: Moment) -> None:
         if sync["scan"]:

@@ -108,15 +108,16 @@ class Watch:
     def event(self, name: str) -> Message | None:
         return next((event for event in self.events if event["event"] == name), None)
 
-    async def sync(self, mark: Message | None = None, *, scan: bool = False) -> Message | None:
+    async def sync(self, mark: Message | None = None, *, scan: bool = False, exact: bool = False) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
-        Returns its `row` and the server's `pids`, or None if the guard is gone.
+        Returns its `row` and the server's `pids`, or None if the guard is gone. `exact` waits for a close figure
+        of the server's memory.
         """
         self.pauses.check()
         if self._minder.done():
             return None
-        self._link.send({"event": "sync", "mark": mark, "scan": scan})
+        self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact})
         return await self._acks.get()
 
     async def close(self) -> None:
@@ -143,12 +144,15 @@ class Watch:
         self.stops.add("supervisor_paused", f"the supervisor was paused for {pause_s:.2f} s")
 
     async def _mind(self) -> None:
+        beat_at = 0.0
         try:
             while not self._link.closed and not self._is_frozen():
                 if self.stops.hurry:
                     self._link.send({"event": "kill"})
-                self._link.beat()
                 slept_at = time.monotonic()
+                if slept_at - beat_at >= BEAT_INTERVAL_S:  # each beat wakes the guard for an extra sample
+                    beat_at = slept_at
+                    self._link.beat()
                 await asyncio.sleep(_TICK_S / 10 if self._closing else _TICK_S)
                 self._silent_s += min(time.monotonic() - slept_at, 2 * _TICK_S)  # our own pause is not its silence
             await self._bury_guard()

@@ -3,7 +3,18 @@
 import time
 from collections.abc import Collection
 
-from monitors.gates import FREE, GATES, GPU, SERVER, SWAP, Limits, Sample, next_pause_s, why_swap_cannot_fire
+from monitors.gates import (
+    FASTEST_GROWTH_BYTES_PER_S,
+    FREE,
+    GATES,
+    GPU,
+    SERVER,
+    SWAP,
+    Limits,
+    Sample,
+    next_pause_s,
+    why_swap_cannot_fire,
+)
 from monitors.probes.base import HostProbe, HostReading, ProcessTable, ServerReading
 from monitors.probes.nvidia import GpuUnavailable, Nvidia
 
@@ -32,6 +43,7 @@ class Sampler:
         self.unread: list[str] = []  # what the latest sample lacks
         self.failed_readings = self.samples = 0
         self.pause_s = 0.0
+        self.server_safe_s = float("inf")  # how long the fastest new worker would need to reach the server's limit
 
     def sources(self) -> dict[str, str]:
         return self._host.sources() | {SERVER.figure: self._table.memory_source}
@@ -71,6 +83,8 @@ class Sampler:
             free, swap_growth_bytes=growth, server_memory_bytes=server.ceiling_bytes, gpu_memory_bytes=gpu
         )
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
+        if SERVER.name in self._limits:
+            self.server_safe_s = (self._limits[SERVER.name] - (server.ceiling_bytes or 0)) / FASTEST_GROWTH_BYTES_PER_S
         return sample
 
     def _read_host(self) -> HostReading:

@@ -14,7 +14,7 @@ from monitors.tree import KILL_PATIENCE_S, Tree
 
 TERM_GRACE_S = 4.0
 STOP_COMMAND_LIMIT_S = 30.0
-_SCAN_SHARE = 1 / 400  # of a core
+_SCAN_SHARE, _URGENT_SHARE = 1 / 400, 1 / 10  # of a core
 _SCAN_LATEST_S = 0.5
 _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 
@@ -31,13 +31,14 @@ class Server:
         self._leader: subprocess.Popen[bytes] | None = None
         self._stopper: subprocess.Popen[bytes] | None = None
         self._killed_at: float | None = None
-        self._has_children = self._scan_wanted = False
+        self._has_children = self._scan_wanted = self._may_have_strays = False
         self._scanned_at = self._scan_cost_s = 0.0
 
     def launch(self, output: int | None) -> None:
         if self._launch.command:
             mark_descendants(self._launch.env[MARKER_VARIABLE])
             self._leader = self._spawn(self._launch.command, output)
+            self._may_have_strays = True
             self._remember(self.tree.adopt([self._leader.pid]))
 
     def _remember(self, newborn: dict[int, int]) -> None:
@@ -95,22 +96,25 @@ class Server:
         self.tree.spared.clear()
         self._note({"stop_command_exit_code": code})
 
-    def tend(self, now: float) -> None:
-        """Reap, look for workers as often as is cheap, and carry a teardown forward."""
+    def tend(self, now: float, safe_s: float) -> None:
+        """Reap, look for workers, and carry a teardown forward. No worker can reach the limit within `safe_s`."""
         reaped = self._reap()
         if self.stopping_since is not None:
             self._press_on(now, self.stopping_since)
             return
         self._scan_wanted = self._table.may_have_grown() or self._scan_wanted
-        affordable_s = min(_SCAN_LATEST_S, self._scan_cost_s / _SCAN_SHARE)
+        affordable_s = min(
+            _SCAN_LATEST_S, self._scan_cost_s / _SCAN_SHARE, max(safe_s, self._scan_cost_s / _URGENT_SHARE)
+        )
         if reaped or now - self._scanned_at >= (affordable_s if self._scan_wanted else _SCAN_ANYWAY_S):
             self.scan()
 
     def scan(self) -> dict[int, int]:
         began = time.thread_time()
         newborn = self.tree.scan()
-        if not self.tree.members and not self._adopts_orphans:
+        if self._may_have_strays and not self.tree.members and not self._adopts_orphans:
             newborn = self.tree.adopt(set(marked_processes(self._launch.env[MARKER_VARIABLE])) - self.tree.spared)
+            self._may_have_strays = bool(newborn)  # the sweep reads every process, so it is not repeated for nothing
         self._remember(newborn)
         self._scan_wanted, self._scanned_at, self._scan_cost_s = False, time.monotonic(), time.thread_time() - began
         return newborn

@@ -1,7 +1,9 @@
 """Arms with a `url` or a `stop_command`: what is stopped, how often, and what the assessment admits to not seeing."""
 
+import socket
+
 import pytest
-from simulator.driver import PATIENCE_S, free_port, step
+from simulator.driver import PATIENCE_S, free_port, step, wait_until
 from simulator.mishaps import (
     HOLD,
     aftermath,
@@ -104,6 +106,19 @@ def test_whoever_is_left_runs_the_stop_command_once_with_its_secret(sim, killed)
     assert recover(sim) == ([] if killed == "guard" else ["sealed"])
     gate = aftermath(sim, recovered=killed != "guard")["resource_gate"]
     assert (gate["managed_down_exit_code"], stops(sim)) == (0, ["stop-secret-token"])
+
+
+def test_a_server_started_again_before_recovery_is_not_blamed_on_the_teardown(sim):
+    sim.script(2, *HOLD)
+    server, table = running(sim, "kill -9 {pid}")
+    run = held(sim, table)
+    guard = guard_of(run)
+    run.kill()
+    server.wait(PATIENCE_S)
+    wait_until(lambda: not guard.is_running() or guard.status() == "zombie", "the guard to end")
+    with socket.create_server(("127.0.0.1", int(table["url"].rpartition(":")[2]))):
+        assert recover(sim) == ["sealed"]
+    assert (sim.assessment["resource_gate"]["managed_down_exit_code"], stops(sim)) == (None, ["stop"])
 
 
 def test_a_repeated_recovery_does_not_repeat_the_stop_command(sim):

@@ -1,4 +1,4 @@
-"""Takes memory flat out until it is killed: `allocator BOARD GATE LIMIT_BYTES`.
+"""Takes memory flat out until it is killed: `allocator BOARD GATE LIMIT_BYTES [fork]`.
 
 It is also the yardstick. After each step it checks the limit itself and posts its progress in BOARD, a shared file that
 outlives it, so the overshoot owes nothing to any watcher's reading.
@@ -33,6 +33,9 @@ def main() -> None:
     while not board[GO]:
         time.sleep(0.002)
     own_bytes = pss_bytes(os.getpid())
+    if sys.argv[4:] == ["fork"] and os.fork():
+        signal.pause()
+    signal.alarm(LIFETIME_S)
     board[BEGAN_NS] = time.monotonic_ns()
     for taken in range(STEP_BYTES, MOST_BYTES, STEP_BYTES):
         memory[taken - STEP_BYTES : taken : mmap.PAGESIZE] = one_byte_a_page

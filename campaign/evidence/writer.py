@@ -85,7 +85,7 @@ class RunWriter:
         """After its audio, so that no row outlives a power cut without the files that it names."""
         sync_path(self.folder / records.AUDIO)
         append_whole(self._cases, json_line(row))
-        os.fsync(self._cases)
+        sync_path(self.folder / records.CASES)
 
     def close(self) -> None:
         """No more rows or events. The lock stays until `release`."""

@@ -144,10 +144,10 @@ class _Recoverer:
             return {}
         env = recipe["env"] | {name: os.environ[name] for name in recipe["pass_env"] if name in os.environ}
         code = run_stop_command_once(Launch(None, recipe["cwd"], env, recipe["command"]), self._descriptor)
-        return {
-            "stop_command_exit_code": code,
-            "port_still_open": asyncio.run(Address(*recipe["address"]).stays_open()),
-        }
+        still_open = asyncio.run(Address(*recipe["address"]).stays_open())
+        if still_open and "stop_command_exit_code" in ledger.facts:  # it ran back then, so this may be a new server
+            still_open = None
+        return {"stop_command_exit_code": code, "port_still_open": still_open}
 
 
 def _seal(folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import anyio
+
 from campaign._version import __version__
 from campaign.arms.doubts import doubts
 from campaign.arms.resolve import ResolvedArm, resolve_arm
@@ -95,6 +97,7 @@ class _Run:
 
     async def perform(self, lock: int, on_start: Callable[[Path], None]) -> None:
         self._stops.listen_for_signals()
+        await anyio.sleep(0)  # loads httpx's backend, which would otherwise stall the loop in the first request
         scratch = None
         if self._resolved.runs_in_scratch:
             scratch = tempfile.mkdtemp(prefix="campaign-")

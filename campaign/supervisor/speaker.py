@@ -50,7 +50,7 @@ class Speaker:
                 return
             self.last_request_sent = mark["request_id"]
             exchange, finished = await self._send(case, cold=not position)
-            ack = await self._watch.sync({"phase": mark["phase"]})
+            ack = await self._watch.sync({"phase": mark["phase"]}, exact=True)
             await self._blame(exchange, finished=finished)
             memory = ack["row"]["server_memory_bytes"] if ack and memory_is_the_servers else None
             facts = mark | {"text_characters": len(case.text), "server_memory_bytes": memory}

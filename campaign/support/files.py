@@ -1,11 +1,13 @@
 """Reading files as people save them, and writing files that survive a power cut."""
 
 import codecs
+import fcntl
 import hashlib
 import io
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -95,5 +97,7 @@ def sync_path(path: Path) -> None:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
+            if sys.platform == "darwin":  # where fsync leaves the data in the drive's cache
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         finally:
             os.close(descriptor)

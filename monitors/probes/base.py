@@ -58,3 +58,6 @@ class ProcessTable(Protocol):
         """Make double-forked descendants this process's children, where the system can."""
 
     def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading: ...
+
+    def sharpen(self, since: float) -> bool:
+        """Whether the last measure was close to exact as of `since`. If not, a later one will be."""

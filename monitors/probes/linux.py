@@ -1,11 +1,12 @@
 """The Linux host: /proc/meminfo, narrowed by any cgroup limit."""
 
-import sys
 import time
 
 from monitors.probes.base import HostReading
 from monitors.probes.cgroup import Cgroups
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
+
+_CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-checked on a Mac too
 
 
 class LinuxHost:
@@ -51,8 +52,7 @@ class LinuxHost:
         }
 
     def asleep_s(self) -> float:
-        assert sys.platform == "linux"
-        return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
+        return time.clock_gettime(_CLOCK_BOOTTIME) - time.monotonic()
 
     def facts(self) -> dict[str, object]:
         memory, swap = self._figures(b"MemTotal:", b"SwapTotal:")

@@ -6,12 +6,13 @@ import os
 import struct
 import time
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from monitors.probes.base import HostReading, ServerReading
-from monitors.probes.relatives import relatives
 
 _SWAP_USAGE = "=QQQIi"  # total, available, used, page size, encrypted
+_MOST_LISTED = 4096
 _RUSAGE_INFO_V4 = 4
 _RUSAGE_BYTES = 296  # the call takes no length, so a shorter buffer corrupts memory
 _RUSAGE_FIGURES_AT = 64
@@ -23,6 +24,8 @@ def load_libsystem() -> Any:
     library.sysctlbyname.argtypes = [ctypes.c_char_p, ctypes.c_void_p, size_pointer, ctypes.c_void_p, ctypes.c_size_t]
     library.proc_pid_rusage.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_void_p]
     library.gethostuuid.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    for listing in (library.proc_listchildpids, library.proc_listpgrppids):  # each returns a count of pids
+        listing.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int]
     return library
 
 
@@ -116,7 +119,24 @@ class MacProcesses:
         return usage.started if usage else None
 
     def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
-        return relatives(roots, spared)
+        """Children, and orphans still in a member's process group. The kernel lists both, where psutil reads all."""
+        found, waiting, groups = set(roots), list(roots), {os.getpgrp()}
+        while waiting:
+            kin = self._list(self._library.proc_listchildpids, pid := waiting.pop())
+            with suppress(OSError):
+                if (group := os.getpgid(pid)) not in groups:
+                    groups.add(group)
+                    kin |= self._list(self._library.proc_listpgrppids, group)
+            waiting += (new := kin.difference(found, spared))
+            found |= new
+        return found.difference(roots)
+
+    def _list(self, call: Any, number: int) -> set[int]:
+        pids = (ctypes.c_int * _MOST_LISTED)()
+        return {pid for pid in pids[: max(0, call(number, pids, ctypes.sizeof(pids)))] if pid > 1}
+
+    def sharpen(self, since: float) -> bool:
+        return True
 
     def may_have_grown(self) -> bool:
         return True

@@ -16,7 +16,10 @@ _STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19
 
 
 class LinuxProcesses:
-    memory_source = "proportional set size (/proc/PID/smaps_rollup), carried forward by /proc/PID/status"
+    memory_source = (
+        "proportional set size (/proc/PID/smaps_rollup), and between readings a lower bound from /proc/PID/status; "
+        "RSS for a process that hides its pages"
+    )
 
     def __init__(self) -> None:
         self._meter = PssMeter(_read_exact)
@@ -70,6 +73,9 @@ class LinuxProcesses:
         self._followed = followed
         return self._meter.measure(counters, limit_bytes) if counters else ServerReading()
 
+    def sharpen(self, since: float) -> bool:
+        return not self._followed or self._meter.sharpen(since)
+
 
 class _Followed:
     """One process's counters. Its long `status` is read only when its short `stat` shows that they have moved."""
@@ -83,7 +89,8 @@ class _Followed:
     def counters(self) -> Counters | None:
         if not (stat := _live_fields(self._read_stat())):
             return None
-        if (activity := (stat[_MINOR_FAULTS], stat[_MAJOR_FAULTS], stat[_RSS])) != self._activity:
+        activity = (stat[_MINOR_FAULTS], stat[_MAJOR_FAULTS], stat[_RSS])
+        if activity != self._activity or stat[_STATE] == b"Z":
             self._activity, self._counters = activity, _read_counters(self._pid, stat)
         return self._counters
 
@@ -110,9 +117,15 @@ def _children(pid: int) -> list[int]:
     return children
 
 
+def _memory_folder(pid: int, stat: list[bytes]) -> str:
+    """Once the main thread has exited, only the other threads show the process's memory."""
+    threads = set(os.listdir(f"/proc/{pid}/task")) - {str(pid)} if stat[_STATE] == b"Z" else None
+    return f"/proc/{pid}/task/{min(threads)}" if threads else f"/proc/{pid}"
+
+
 def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
     try:
-        status = read_file(f"/proc/{pid}/status")
+        status = read_file(f"{_memory_folder(pid, stat)}/status") if stat else b""
     except _GONE:
         return None
     if stat is None or b"\nVmRSS:" not in status:  # it is exiting
@@ -124,10 +137,10 @@ def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
 
 
 def _read_exact(pid: int) -> Exact | None:
-    if not (before := _read_counters(pid, _stat(pid))):
+    if not ((stat := _stat(pid)) and (before := _read_counters(pid, stat))):
         return None
     try:
-        rollup = read_file(f"/proc/{pid}/smaps_rollup")
+        rollup = read_file(f"{_memory_folder(pid, stat)}/smaps_rollup")
         pss, swap_pss = (number_after(rollup, key) * 1024 for key in (b"\nPss:", b"\nSwapPss:"))
     except (OSError, ValueError):  # a set-uid worker hides its pages; RSS errs on the safe side
         pss, swap_pss = before.anonymous + before.mapped, before.swapped

@@ -16,10 +16,13 @@ from monitors.sizes import MIB
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _ROUTINE_SHARE, _LEISURELY_SHARE = 1 / 400, 1 / 4000  # of a core, for exact readings far from the limit
+_PROMPT_SHARE = 1 / 10  # after workers have come or gone, which leaves the floor far below the truth
+_LARGE_DOUBT = 0.1
 _SMALL_DOUBT = 0.05  # of the figure; a busy allocator's faults keep this much in doubt for ever
 _TOLERATED_DOUBT_BYTES = 4 * MIB
 _STALE_S = 30.0
-_NEWBORN_S = 0.1  # until it execs, a vfork child reports all of its parent's pages as its own
+_NEWBORN_S = 0.1
+_EXIT_S = 0.5  # an exiting process is out of sight while it still holds its share of the pages
 
 
 class Counters(NamedTuple):
@@ -34,6 +37,7 @@ class Exact(NamedTuple):
     swap_pss: int
     before: Counters  # the process runs on while we read it
     after: Counters
+    counted_twice: int = 0  # at most: pages that it mapped after others were read as their only holders
 
 
 def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerReading:
@@ -41,15 +45,18 @@ def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerRead
     rss = floor = swap = 0
     ceiling = sum(exact.pss for exact in known.values())  # an exited worker's share passes to the others
     for pid, counters in now.items():
-        pss, swap_pss, before, after = known[pid]
+        pss, swap_pss, before, after, counted_twice = known[pid]
         resident = counters.anonymous + counters.mapped
         unmapped = max(0, max(before.mapped, after.mapped) - counters.mapped)
         swapped_in = max(0, max(before.swapped, after.swapped) - counters.swapped)  # not new, so perhaps shared
         rss += resident
-        floor += max(0, pss + counters.anonymous - max(before.anonymous, after.anonymous) - unmapped - swapped_in)
+        grown = counters.anonymous - max(before.anonymous, after.anonymous)
+        floor += max(0, pss - counted_twice + grown - unmapped - swapped_in)
         swap += max(0, swap_pss + counters.swapped - after.swapped)
         ceiling += max(0, resident - before.anonymous - before.mapped, (counters.faults - before.faults) * PAGE_BYTES)
-    return ServerReading(rss, floor, swap, max(floor, min(ceiling, rss)))
+    floor = max(floor, *(counters.anonymous for counters in now.values()))  # shared or not, the tree holds these
+    # A floor of zero says only that nothing has been measured yet.
+    return ServerReading(rss, floor or None, swap, max(floor, min(ceiling, rss)))
 
 
 class PssMeter:
@@ -60,6 +67,10 @@ class PssMeter:
         self._reader: threading.Thread | None = None
         self._fresh: dict[int, Exact] = {}
         self._read_at = self._cost_s = 0.0
+        self._pass_began = self._known_since = self._wanted_since = 0.0
+        self._read_pids: set[int] = set()
+        self._alive: set[int] = set()
+        self._unsettled_until = 0.0
         self._counters: Mapping[int, Counters] | None = None  # what `_reading` was worked out from
         self._reading = ServerReading()
 
@@ -67,28 +78,55 @@ class PssMeter:
         now = time.monotonic()
         if self._reader and not self._reader.is_alive():
             self._reader, self._known, self._counters = None, self._fresh, None
+            self._known_since, self._read_pids = self._pass_began, set(self._fresh)
             self._first_seen = {pid: seen for pid, seen in self._first_seen.items() if pid in counters}
         if counters != self._counters:
             for pid in counters.keys() - self._known.keys():
                 self._known[pid] = Exact(0, 0, Counters(), counters[pid])
                 self._first_seen.setdefault(pid, now)
-            self._counters, self._reading = counters, bound(counters, self._known)
-        if self._reader is None and self._is_due(self._reading, limit_bytes, now - self._read_at):
-            grown = [pid for pid in counters if now - self._first_seen.setdefault(pid, now) > _NEWBORN_S]
-            if grown:
-                self._reader = threading.Thread(target=self._read_all, args=(grown,), daemon=True)
-                self._reader.start()
+            if self._alive - counters.keys():
+                self._unsettled_until = now + _EXIT_S
+            self._counters, self._alive, self._reading = counters, set(counters), bound(counters, self._known)
+            if self._known_since < self._unsettled_until:
+                self._reading = self._reading._replace(ceiling_bytes=self._reading.rss_bytes)
+        if self._reader is None and self._is_due(counters, limit_bytes, now - self._read_at):
+            readable = {pid: found for pid, found in counters.items() if not self._may_be_vforked(pid, now)}
+            self._reader = threading.Thread(target=self._read_all, args=(readable,), daemon=True)
+            self._pass_began = now
+            self._reader.start()
         return self._reading
 
-    def _is_due(self, reading: ServerReading, limit_bytes: float | None, age_s: float) -> bool:
-        floor, ceiling = reading.memory_bytes or 0, reading.ceiling_bytes or 0
+    def sharpen(self, since: float) -> bool:
+        """Whether the latest figure is close, or rests on a reading begun after `since`. If not, asks for one."""
+        self._wanted_since = since
+        return self._known_since >= since or not self._is_in_doubt(_LARGE_DOUBT)
+
+    def _may_be_vforked(self, pid: int, now: float) -> bool:
+        """Until it execs, such a child reports its parent's pages as its own. A plain fork starts with fewer mapped."""
+        counters, born = self._counters or {}, self._first_seen.setdefault(pid, now)
+        elders = (found for other, found in counters.items() if self._first_seen.get(other, now) < born)
+        return now - born <= _NEWBORN_S and any(elder.mapped == counters[pid].mapped for elder in elders)
+
+    def _is_in_doubt(self, share: float) -> bool:
+        floor, ceiling = self._reading.memory_bytes or 0, self._reading.ceiling_bytes or 0
+        return ceiling - floor > max(_TOLERATED_DOUBT_BYTES, share * floor)
+
+    def _is_due(self, counters: Mapping[int, Counters], limit_bytes: float | None, age_s: float) -> bool:
+        floor, ceiling = self._reading.memory_bytes or 0, self._reading.ceiling_bytes or 0
         if limit_bytes is not None and floor <= limit_bytes < ceiling:
             return age_s >= self._cost_s
-        in_doubt = ceiling - floor > _TOLERATED_DOUBT_BYTES or age_s > _STALE_S
-        share = _ROUTINE_SHARE if ceiling - floor > _SMALL_DOUBT * floor else _LEISURELY_SHARE
-        return in_doubt and age_s >= self._cost_s / share
+        if self._is_in_doubt(_LARGE_DOUBT):
+            if self._wanted_since > self._known_since:
+                return True
+            if counters.keys() != self._read_pids:
+                return age_s >= self._cost_s / _PROMPT_SHARE
+        share = _ROUTINE_SHARE if self._is_in_doubt(_SMALL_DOUBT) else _LEISURELY_SHARE
+        return (not floor or self._is_in_doubt(0) or age_s > _STALE_S) and age_s >= self._cost_s / share
 
-    def _read_all(self, pids: list[int]) -> None:
-        began = time.thread_time()
-        self._fresh = {pid: exact for pid in pids if (exact := self._read_exact(pid))}
-        self._cost_s, self._read_at = time.thread_time() - began, time.monotonic()
+    def _read_all(self, at_start: Mapping[int, Counters]) -> None:
+        began, fresh = time.thread_time(), dict[int, Exact]()
+        for pid, counters in at_start.items():
+            if exact := self._read_exact(pid):
+                newly_mapped = max(exact.before.mapped, exact.after.mapped) - counters.mapped
+                fresh[pid] = exact._replace(counted_twice=max(0, newly_mapped) if fresh else 0)
+        self._fresh, self._cost_s, self._read_at = fresh, time.thread_time() - began, time.monotonic()

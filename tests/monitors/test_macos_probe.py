@@ -41,6 +41,7 @@ class FakeLibSystem:
             "vm.swapusage": swap_usage(10 * GIB),
         }
         self.processes = {}  # by pid: a record, or an errno
+        self.children, self.groups = {}, {}
         self.uuid = bytes(range(16))
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, pointer, ctypes.POINTER(size), pointer, size)
@@ -62,6 +63,17 @@ class FakeLibSystem:
             return -1
         ctypes.memmove(buffer, answer, len(answer))
         return 0
+
+    def proc_listchildpids(self, parent, buffer, size):
+        return self._fill(self.children.get(parent, []), buffer, size)
+
+    def proc_listpgrppids(self, group, buffer, size):
+        return self._fill(self.groups.get(group, []), buffer, size)
+
+    def _fill(self, pids, buffer, size):
+        assert size == ctypes.sizeof(buffer)
+        ctypes.memmove(buffer, struct.pack(f"<{len(pids)}i", *pids), 4 * len(pids))
+        return len(pids)
 
     def gethostuuid(self, buffer, timespec):
         assert (ctypes.sizeof(buffer), len(timespec)) == (16, 16)
@@ -105,6 +117,14 @@ def test_memory_is_the_footprint_of_the_living(mac):
 def test_zombies_the_reaped_and_other_users_processes_have_no_start(mac):
     mac.processes = {1: rusage(started=123), 2: rusage(exited=99), 3: errno.ESRCH, 4: errno.EPERM}
     assert [MacProcesses(mac).started(pid) for pid in mac.processes] == [123, None, None, None]
+
+
+def test_the_tree_is_children_and_orphans_in_their_groups_but_never_our_own_group(mac, monkeypatch):
+    mac.children = {10: [11, 30], 11: [12], 13: [14], 30: [31]}
+    mac.groups = {10: [10, 99], 11: [11, 12, 13]}
+    monkeypatch.setattr(os, "getpgrp", lambda: 10)
+    monkeypatch.setattr(os, "getpgid", lambda pid: 10 if pid == 10 else 11)
+    assert MacProcesses(mac).descendants([10], spared=[30]) == {11, 12, 13, 14}
 
 
 def test_an_unexpected_errno_is_not_taken_for_an_exit(mac):

@@ -1,6 +1,7 @@
 """A tree's memory: the pure bounds, then real processes."""
 
 import os
+import resource
 import sys
 
 import pytest
@@ -23,7 +24,7 @@ def exact(pss, before, after=None):
 
 def bounds_mib(now, known):
     reading = bound(dict(enumerate(now)), dict(enumerate(known)))
-    return reading.memory_bytes / MIB, reading.ceiling_bytes / MIB
+    return (reading.memory_bytes or 0) / MIB, reading.ceiling_bytes / MIB
 
 
 SHARING = [exact(50, counters(100))] * 2  # two processes, with the same 100 MiB
@@ -38,8 +39,8 @@ SHARING = [exact(50, counters(100))] * 2  # two processes, with the same 100 MiB
         pytest.param([counters(100), counters(100, faulted=60)], (100, 160), id="a fault may be a copy"),
         pytest.param([counters(100), counters(100, faulted=900)], (100, 200), id="never above RSS"),
         pytest.param([counters(100), counters(100, mapped=40)], (100, 140), id="a mapped file may be shared"),
-        pytest.param([counters(100)], (50, 100), id="the survivor inherits the other share"),
-        pytest.param([counters(100), counters(0)], (50, 100), id="freed pages may live on"),
+        pytest.param([counters(100)], (100, 100), id="the survivor inherits the other share"),
+        pytest.param([counters(100), counters(0)], (100, 100), id="freed pages may live on"),
     ],
 )
 def test_the_bounds_between_exact_readings(now, expected):
@@ -47,7 +48,7 @@ def test_the_bounds_between_exact_readings(now, expected):
 
 
 def test_pages_taken_during_an_exact_reading_are_not_counted_twice():
-    assert bounds_mib([counters(120)], [exact(110, counters(100), counters(120))]) == (110, 120)
+    assert bounds_mib([counters(120)], [exact(110, counters(100), counters(120))]) == (120, 120)
 
 
 def test_an_unmapped_file_leaves_the_floor_at_once():
@@ -64,11 +65,40 @@ def test_a_ceiling_past_the_limit_is_settled_by_an_exact_reading():
     meter = PssMeter(lambda _: truth["now"])
 
     def memory_mib():
-        return meter.measure(dict.fromkeys((1, 2), truth["now"].after), 101 * MIB).memory_bytes / MIB
+        return (meter.measure(dict.fromkeys((1, 2), truth["now"].after), 101 * MIB).memory_bytes or 0) / MIB
 
     wait_until(lambda: memory_mib() == 100)
     truth["now"] = exact(51, counters(100, faulted=1))  # too little doubt for a routine reading
     wait_until(lambda: memory_mib() == 102)
+
+
+def test_a_process_that_has_not_been_measured_is_unknown():
+    assert PssMeter(lambda _: None).measure({1: counters(0, mapped=8)}, None).memory_bytes is None
+
+
+def test_a_file_that_a_second_worker_maps_during_the_reading_counts_once():
+    has_it, lacks_it = counters(0, mapped=100), counters(0)
+    meter = PssMeter({1: exact(100, has_it), 2: exact(50, has_it)}.get)  # read alone, then read as one of two
+    meter.measure({1: has_it, 2: lacks_it}, None)
+    assert wait_until(lambda: meter.measure({1: has_it, 2: has_it}, None).memory_bytes) == 100 * MIB
+
+
+def test_a_reading_taken_as_a_worker_exits_does_not_close_the_doubt(monkeypatch):
+    monkeypatch.setattr("monitors.probes.pss._EXIT_S", 1000)
+    sharer = counters(0, mapped=100)
+    meter = PssMeter({1: exact(50, sharer)}.get)
+    meter.measure({1: sharer, 2: sharer}, None)
+    wait_until(lambda: meter.measure({1: sharer}, None).memory_bytes)
+    assert meter.measure({1: sharer}, None).ceiling_bytes == 100 * MIB
+
+
+def test_a_vfork_child_is_not_read_but_a_forked_one_is_at_once(monkeypatch):
+    monkeypatch.setattr("monitors.probes.pss._NEWBORN_S", 1000)
+    parent, forked = counters(100, mapped=20), counters(110, mapped=2)
+    meter = PssMeter({1: exact(120, parent), 2: exact(120, parent), 3: exact(90, forked)}.get)
+    wait_until(lambda: meter.measure({1: parent}, MIB).memory_bytes == 120 * MIB)
+    figures = (meter.measure({1: parent, 2: parent, 3: forked}, 121 * MIB).memory_bytes for _ in iter(int, 1))
+    assert wait_until(lambda: next(figures) - 120 * MIB) == 90 * MIB
 
 
 SHARED_MIB = 96
@@ -89,11 +119,11 @@ def test_pages_that_forked_workers_share_count_once(sim):
 
     def has_settled():
         readings.append(table.measure(pids, 2 * SHARED_MIB * MIB))
-        return readings[-1].memory_bytes >= SHARED_MIB * MIB
+        return (readings[-1].memory_bytes or 0) >= SHARED_MIB * MIB
 
     wait_until(has_settled)
     assert len(pids) == 4
-    assert max(reading.memory_bytes for reading in readings) < 2 * SHARED_MIB * MIB
+    assert max(reading.memory_bytes or 0 for reading in readings) < 2 * SHARED_MIB * MIB
 
 
 @linux_only
@@ -104,6 +134,37 @@ def test_copy_on_write_is_caught_though_no_process_grows(sim):
     gate = result.json["resource_gate"]
 
     assert (result.code, gate["stop_reason"], gate["breach"]["case_id"]) == (3, "server_memory_above_192MiB", "case-2")
+
+
+@linux_only
+def test_memory_after_a_case_is_right_when_workers_have_just_gone(sim):
+    share_pages(sim, step("wait_for", name="leave"), step("exit"))
+    sim.script(1, step("sleep", seconds=1))
+    sim.script(2, step("mark", name="leave"), step("sleep", seconds=0.2))
+    after = sim.run().json["performance"]["server_memory_after_case"]
+    assert all(case["server_memory_bytes"] > 0.85 * SHARED_MIB * MIB for case in after), after
+
+
+@linux_only
+def test_a_process_whose_main_thread_has_exited_is_still_measured(sim):
+    program = """if True:
+        import ctypes, os, threading, time
+        def grow():
+            while open(f"/proc/{os.getpid()}/stat").read().split()[2] != "Z":
+                time.sleep(0.01)
+            held = b"x" * 2**28
+            time.sleep(60)
+        threading.Thread(target=grow).start()
+        ctypes.CDLL(None).pthread_exit(None)
+    """
+    assert sim.cli("guard", "--max-server-memory", "100MiB", "--", sys.executable, "-c", program).code == 3
+
+
+@linux_only
+def test_a_real_guard_locks_itself_in_memory(sim):
+    status = sim.cli("guard", "--", "sh", "-c", "cat /proc/$PPID/status").stdout
+    allowed = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    assert int(status.partition("VmLck:")[2].split()[0]) > 0 or allowed == 0
 
 
 @linux_only
