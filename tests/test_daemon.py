@@ -115,9 +115,66 @@ def test_secrets_are_queued_by_name_and_must_be_the_daemons(sim):
     accepted = sim.cli("submit", sim.arm(request={"api_key_env": "TTS_KEY"}), "--wait")
 
     assert (refused.code, "lacks OTHER" in refused.stderr, accepted.code) == (2, True, 0)
+    assert "the daemon's TTS_KEY differs from yours" in accepted.stderr
+    in_a_variable = sim.cli("submit", sim.arm(request={"api_key_env": "TTS_KEY"}, vars={"k": "the-callers-secret"}))
+    assert (in_a_variable.code, "holds a secret" in in_a_variable.stderr) == (2, True)
     assert sim.requests[0]["headers"]["authorization"] == "Bearer the-daemons-secret"
     stored = b"".join(path.read_bytes() for path in sim.home.rglob("*") if path.is_file())
     assert [word for word in (b"s-secret", b"only-the-callers") if word in stored] == []
+
+
+def test_a_server_gets_no_secret_of_the_daemons_that_its_caller_lacks(sim):
+    sim.env["TOKEN"] = "the-daemons-secret"
+    start_daemon(sim)
+    del sim.env["TOKEN"]
+    sim.script("startup", step("dump_environment"))
+    assert sim.cli("submit", sim.arm(server={"pass_env": ["TOKEN"]}), "--wait").code == 0
+    assert "TOKEN" not in (sim.stage / "environment.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "flags", [["--runs-dir", "corpus.jsonl/runs"], ["--runs-dir", "caf\udce9"], ["--timezone", "UTC"]]
+)
+def test_a_job_that_could_not_run_is_refused_at_once(sim, flags):
+    start_daemon(sim)
+    assert sim.cli("submit", sim.arm(), *flags).code == 2
+
+
+def test_an_entry_that_cannot_be_read_holds_up_nothing(sim):
+    daemon = start_daemon(sim)
+    sim.cli("pause")
+    submit(sim, voiced(sim, "a"), voiced(sim, "b"))
+    submit(sim, voiced(sim, "c"), "--cron", "0 3 * * *", "--timezone", "UTC")
+    with closing(sqlite3.connect(sim.home / "queue.sqlite")) as queue, queue:
+        queue.execute("UPDATE orders SET content = replace(content, 'command', 'later_key') WHERE id = 1")
+        queue.execute("UPDATE schedules SET timing = replace(timing, 'UTC', 'Nowhere'), next_at = '2000'")
+    sim.cli("resume")
+
+    assert ([job["state"] for job in daemon.drained(2)], voices(sim)) == (["refused", "done"], ["b"])
+    assert "the schedule was ended" in daemon.status()["missed"][0]["reason"]
+
+
+def test_watch_waits_for_the_next_job_and_not_for_the_last_run(sim):
+    sim.run(name="earlier")
+    daemon = start_daemon(sim)
+    sim.host(free_percentage=10)
+    submit(sim, voiced(sim, "next"))
+    watching = sim.start("watch", "--json")
+    assert "waiting for job-1" in watching.stderr.readline()
+    sim.host(free_percentage=60)
+
+    assert sim.finish(watching).json["arm"] == "next"
+    daemon.drained(1)
+    assert sim.cli("watch", "job-1", "--json").json["arm"] == "next"
+
+
+def test_no_output_is_written_into_any_run(sim):
+    sim.run(name="first")
+    other = sim.latest
+    sim.run(name="second")
+    assert sim.cli("report", "second", "--format", "markdown", "--output", other / "assessment.json").code == 2
+    assert sim.cli("collect", "second", "--output", other / "audio" / "second.zip").code == 2
+    assert sim.cli("verify", "first").code == 0
 
 
 def test_wait_exits_as_run_would(sim):

@@ -44,7 +44,12 @@ def test_the_examples_of_commands_and_of_the_api_run(sim, program):
         return result.stdout
 
     assert output_of(sys.executable, "-c", blocks("docs/commands.md", "python")[0]) == "complete pending\nTrue pass\n"
-    for block in [*blocks("README.md", "sh")[1:], *blocks("docs/evidence.md", "sh"), *blocks("docs/guard.md", "sh")]:
+    for block in [
+        *blocks("README.md", "sh")[1:],
+        *blocks("docs/evidence.md", "sh"),
+        *blocks("docs/guard.md", "sh"),
+        *blocks("docs/reports.md", "sh"),
+    ]:
         assert output_of("sh", "-ec", block)
 
 

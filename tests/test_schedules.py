@@ -49,6 +49,10 @@ def test_daylight_saving_neither_doubles_nor_drops_a_night():
     autumn, spring = datetime(2031, 11, 1, 12, tzinfo=UTC), datetime(2031, 3, 8, 12, tzinfo=UTC)
     assert times("30 1 * * *", 2, autumn, NEW_YORK.key) == ["Sun 11-02 01:30", "Mon 11-03 01:30"]
     assert times("30 2 * * *", 2, spring, NEW_YORK.key) == ["Sun 03-09 03:30", "Mon 03-10 02:30"]
+    assert times("15,45 2 * * *", 2, spring, NEW_YORK.key) == ["Sun 03-09 03:15", "Sun 03-09 03:45"]
+    for start in (autumn, spring):
+        half_hours = [start + timedelta(minutes=30 * n) for n in range(49)]
+        assert [Timing(cron="*/30 * * * *", zone=NEW_YORK.key).after(at) for at in half_hours[:-1]] == half_hours[1:]
     second_one_fifteen = datetime(2031, 11, 2, 1, 15, fold=1, tzinfo=NEW_YORK)
     assert times("30 1 * * *", 1, second_one_fifteen.astimezone(UTC), NEW_YORK.key) == ["Mon 11-03 01:30"]
 
@@ -57,6 +61,7 @@ def test_daylight_saving_neither_doubles_nor_drops_a_night():
     ("cron", "words"),
     [
         ("0 3 * *", "five fields"),
+        ("0 3 * * monkey", "no weekday"),
         ("0 24 * * *", "'24' is no hour"),
         ("0 0 30 2 *", "never fire"),
         ("*/0 * * * *", "no minute"),
@@ -82,7 +87,7 @@ def test_a_time_as_people_type_it(typed, hours_on):
     assert parse_moment(typed, NEW_YORK, START) == START + timedelta(hours=hours_on)
 
 
-@pytest.mark.parametrize("typed", ["tonight", "25:00", "2030-01-01", "+5", "+0s"])
+@pytest.mark.parametrize("typed", ["tonight", "25:00", "2030-01-01", "9999-12-31", "+5", "+0s"])
 def test_a_bad_time_is_refused(typed):
     with pytest.raises(ValueError, match=typed.removeprefix("+")):
         parse_moment(typed, NEW_YORK, START)

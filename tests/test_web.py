@@ -70,7 +70,7 @@ def test_the_token_moves_from_the_address_to_a_cookie(site):
     answer = site.ask(f"{site.run}?page=1&token={site.token}")
     assert (answer.status_code, answer.headers["location"]) == (303, f"{site.run}?page=1")
     cookie, *flags = answer.headers["set-cookie"].split("; ")
-    assert {"HttpOnly", "SameSite=strict"} <= set(flags)
+    assert {"HttpOnly", "SameSite=lax"} <= set(flags)
     page = site.ask("/", cookie=cookie)
     assert page.status_code == 200
     assert site.token not in page.text + site.get("/metrics").text

@@ -28,7 +28,7 @@ INHERITED_VARIABLES = (
     *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HF_HOME", "HF_HUB_CACHE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
 )
-_SHORTEST_PASSED_SECRET = 6  # masking a passed "1" or "cuda" would garble the log and hide nothing
+SHORTEST_SECRET = 6  # masking a passed "1" or "cuda" would garble the log and hide nothing
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class ResolvedArm:
         """In every spelling that a server is likely to give them back in."""
         passed = [os.environ.get(name, "").strip() for name in self.arm.server.pass_env]
         passed += [line.strip() for value in passed for line in value.splitlines()]
-        values = filter(None, (self.api_key(), *(value for value in passed if len(value) >= _SHORTEST_PASSED_SECRET)))
+        values = filter(None, (self.api_key(), *(value for value in passed if len(value) >= SHORTEST_SECRET)))
         return tuple(sorted({spelling for value in values for spelling in _spellings(value)}))
 
     def require_programs(self) -> None:

@@ -96,7 +96,6 @@ def _stop(arguments: Namespace, out: Screen) -> None:
 def _unit(arguments: Namespace) -> str:
     env = {"PATH": os.environ.get("PATH", os.defpath), "CAMPAIGN_HOME": str(home_folder())}
     env |= {name: os.environ[name] for name in ("CAMPAIGN_SIGNING_KEY",) if name in os.environ}
-    if arguments.print_unit == "launchd":
-        open_private(LOG).close()  # launchd makes no folders, and the log will hold the token
-        return launchd_plist(_foreground_command(arguments), os.getcwd(), env, str(home_folder() / LOG))
-    return systemd_unit(_foreground_command(arguments), os.getcwd(), env)
+    open_private(LOG).close()  # a service manager makes no folders, and would make the log readable to all
+    write = launchd_plist if arguments.print_unit == "launchd" else systemd_unit
+    return write(_foreground_command(arguments), os.getcwd(), env, str(home_folder() / LOG))

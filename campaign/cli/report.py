@@ -8,7 +8,7 @@ from pathlib import Path
 
 from campaign.custody.verify import verify_run
 from campaign.evidence import records
-from campaign.evidence.runs import find_run, is_zip
+from campaign.evidence.runs import find_run, is_zip, require_outside_runs
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, write_whole
 from campaign.views.report_facts import RunFacts, load_facts
@@ -28,6 +28,8 @@ def report(arguments: Namespace, out: Screen, err: Screen) -> int:
     for path in paths:
         if output and output.resolve().is_relative_to(path.resolve()):
             raise CampaignError(f"{output} would change the evidence in {path}; choose another place")
+    if output:
+        require_outside_runs(output)
     runs = [_read_and_verify(path, arguments) for path in paths]
     for path, (_, custody) in zip(paths, runs, strict=True):
         if custody.status != "verified":
@@ -54,9 +56,9 @@ def _format(arguments: Namespace) -> str:
 
 
 def _whole_run(path: Path) -> Path:
-    """An assessment beside its signature stands for their folder, as it does for `verify`."""
+    """An assessment inside its run stands for the run, as it does for `verify`."""
     is_of_pair = path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file()
-    return path.parent if is_of_pair and path.with_name(records.SIGNATURE).exists() else path
+    return path.parent if is_of_pair and path.with_name(records.ARM).exists() else path
 
 
 def _read_and_verify(path: Path, arguments: Namespace) -> tuple[RunFacts, Custody]:
@@ -71,7 +73,8 @@ def _read_and_verify(path: Path, arguments: Namespace) -> tuple[RunFacts, Custod
 
 
 def _custody(path: Path, arguments: Namespace) -> Custody:
-    if not path.is_dir() and not is_zip(path):
+    is_signed = path.name == records.ASSESSMENT and path.with_name(records.SIGNATURE).exists()
+    if not (path.is_dir() or is_zip(path) or is_signed):
         unchecked = {"status": "not_checked", "detail": "the assessment came alone, with no signature or evidence"}
         return Custody(dict.fromkeys(CUSTODY_CHECKS, unchecked))
     found = verify_run(path, signers=arguments.signers, key=arguments.key, allow_withheld=True)

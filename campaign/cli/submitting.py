@@ -1,5 +1,6 @@
 """`submit`."""
 
+import os
 import time
 from argparse import Namespace
 from contextlib import closing
@@ -14,7 +15,7 @@ from campaign.arms.doubts import doubts
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
-from campaign.daemon.order import place_order
+from campaign.daemon.order import place_order, secret_proofs
 from campaign.daemon.timing import Timing, parse_moment, parse_span, parse_zone
 from campaign.evidence.runs import load_assessment, state_of
 from campaign.support.errors import CampaignError
@@ -41,9 +42,17 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     for order in orders:
         for doubt in doubts(order.resolved().arm):
             err.line(f"campaign: {order.path}: {doubt}")
+    nonce = os.urandom(16).hex()
     submitted = daemon.submit(
-        [order.model_dump(mode="json") for order in orders], timing and timing.model_dump(mode="json")
+        {
+            "orders": [order.model_dump(mode="json") for order in orders],
+            "timing": timing and timing.model_dump(mode="json"),
+            "nonce": nonce,
+            "secret_proofs": secret_proofs({name for order in orders for name in order.secrets}, nonce),
+        }
     )
+    for name in submitted.differing_secrets:
+        err.line(f"campaign: the daemon's {name} differs from yours, and the job will use the daemon's")
     words = err if arguments.json or arguments.wait else out
     for job in submitted.jobs:
         words.line(f"{job.id}: {job.arm} is queued")
@@ -67,6 +76,8 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
 
 def _timing(arguments: Namespace) -> Timing | None:
     if arguments.at is None and arguments.every is None and arguments.cron is None:
+        if arguments.timezone:
+            raise CampaignError("--timezone goes with --at or --cron")
         return None
     if arguments.cron is not None and (arguments.at or arguments.every):
         raise CampaignError("--cron goes alone; --at and --every may go together")

@@ -1,23 +1,30 @@
 """`watch`. It never writes, signs or signals, so no way of leaving it can touch the run."""
 
+import re
 import signal
+import time
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from campaign.evidence.runs import load_assessment
+from campaign.daemon.places import has_had_a_daemon
+from campaign.evidence.runs import load_assessment, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal import Screen
 from campaign.views.verdict import show_verdict
 from campaign.views.watch import Left, Watch, stream_rows
-from campaign.views.watch_source import choose_run, is_running, require_sealed
+from campaign.views.watch_source import POLL_S, choose_run, is_running, require_sealed
+
+if TYPE_CHECKING:
+    from campaign.daemon.models import Job, Status
 
 
 def watch(arguments: Namespace, out: Screen, err: Screen) -> int:
     if arguments.json and arguments.jsonl:
         raise CampaignError("--json prints the assessment and --jsonl the trace; choose one")
-    folder = choose_run(arguments.run, arguments.runs_dir)
+    folder = choose_run(_job_folder(arguments.run, arguments.runs_dir, err) or arguments.run, arguments.runs_dir)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
             signal.signal(number, signal.default_int_handler)
@@ -35,6 +42,39 @@ def watch(arguments: Namespace, out: Screen, err: Screen) -> int:
     elif not arguments.jsonl:
         show_verdict(out, load_assessment(folder), folder)
     return 0
+
+
+def _job_folder(reference: str | None, runs_dir: Path, err: Screen) -> str | None:
+    """The run of the job that is named, or with no name of the daemon's present job. Waits for it to begin."""
+    if not (re.fullmatch(r"job-[0-9]+", reference) if reference else has_had_a_daemon()):
+        return None
+    if not reference and any(is_running(run.folder) for run in runs_in(runs_dir)):
+        return None
+    from campaign.daemon.client import Daemon, NoDaemon
+    from campaign.daemon.models import Job
+
+    daemon, waited_for = Daemon(), None
+    while True:
+        try:
+            job = daemon.find(reference) if reference else _present_job(daemon.status())
+        except NoDaemon:
+            if reference or waited_for:
+                raise
+            return None
+        if not isinstance(job, Job):  # a short one can come and go between two looks
+            return _job_folder(waited_for, runs_dir, err) if waited_for else None
+        if job.path:
+            return job.path
+        if job.ended_at:
+            raise CampaignError(f"{job.id} made no run: {job.reason or job.state}")
+        if job.id != waited_for:
+            err.line(f"waiting for {job.id} ({job.arm}) to begin" + (f": {job.reason}" if job.reason else ""))
+        waited_for = job.id
+        time.sleep(POLL_S)
+
+
+def _present_job(status: "Status") -> "Job | None":
+    return status.running or (status.queued[0] if status.queued and not status.paused else None)
 
 
 def _follow(folder: Path, screen: Screen) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle, open_bundle
-from campaign.evidence.runs import is_zip, load_assessment
+from campaign.evidence.runs import is_zip, load_assessment, require_outside_runs
 from campaign.support.errors import CampaignError
 from campaign.support.files import whole_file, write_whole
 
@@ -26,6 +26,7 @@ def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
         source = source.parent
     if output.resolve().is_relative_to(source.resolve()):
         raise CampaignError(f"{output} is inside the run, where it would count as added evidence; choose another place")
+    require_outside_runs(output)
     try:
         with open_bundle(source) as bundle:
             return _to_zip(bundle, output, public=public) if is_zip(output) else _to_folder(bundle, output)

@@ -35,7 +35,7 @@ class Daemon:
             raise NoDaemon(
                 f"the daemon did not answer ({type(error).__name__}); check with `campaign status`"
             ) from None
-        if response.status_code == 400:
+        if response.status_code in (404, 409):
             raise CampaignError(response.json()["detail"])
         if not response.is_success:
             raise CampaignError(f"the daemon answered HTTP {response.status_code}; after an upgrade, restart it")
@@ -48,8 +48,8 @@ class Daemon:
         """pause, resume or stop."""
         return Status.model_validate(self._ask("POST", f"/{action}"))
 
-    def submit(self, orders: list[Any], timing: Any) -> Submitted:
-        return Submitted.model_validate(self._ask("POST", "/jobs", {"orders": orders, "timing": timing}))
+    def submit(self, submission: dict[str, Any]) -> Submitted:
+        return Submitted.model_validate(self._ask("POST", "/jobs", submission))
 
     def find(self, name: str) -> Job | Schedule:
         return _ENTRY.validate_python(self._ask("GET", _route(name)))
@@ -63,4 +63,4 @@ _ENTRY: TypeAdapter[Job | Schedule] = TypeAdapter(Job | Schedule)
 
 def _route(name: str) -> str:
     """Whatever was typed stays one step of the path, for the daemon to refuse in its own words."""
-    return "/jobs/" + quote(name.replace("/", " ").strip(".") or " ", safe="")
+    return "/jobs/" + quote(name.replace("/", " ").strip(".") or " ", safe="", errors="replace")

@@ -20,7 +20,7 @@ from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import ledger_paths, run_lock_holder, try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
-from monitors.gates import Sample, find_breach
+from monitors.gates import Limits, Sample, find_breach
 from monitors.owner import keep_awake
 from monitors.probes import host_probe, process_table
 from monitors.sampler import Sampler
@@ -36,7 +36,7 @@ class Dispatcher:
         self._children: list[subprocess.Popen[bytes]] = []
         self._caffeinate: subprocess.Popen[bytes] | None = None
         self._followed: int | None = None
-        self._next: tuple[int, Order] | None = None
+        self._next: tuple[int, Order, Limits] | None = None
         self._idle_since = self._waiting_since = time.monotonic()
         self._recovery_due = True
         self.waiting_for: str | None = None  # why the first queued job has not started
@@ -81,11 +81,16 @@ class Dispatcher:
     def _consider(self, job: sqlite3.Row, sample: Sample) -> None:
         if self._next is None or self._next[0] != job["id"]:
             with transaction() as queue:
-                self._next = job["id"], queue.order(job["order_id"])
+                try:
+                    order = queue.order(job["order_id"])
+                    self._next = job["id"], order, order.check().gates.limits
+                except CampaignError as error:
+                    queue.end_job(job["id"], "refused", reason=str(error))
+                    return
             self._waiting_since = time.monotonic()
-        order = self._next[1]
+        _, order, limits = self._next
         out_of_patience = time.monotonic() - self._waiting_since > self._settle_limit_s
-        breach = find_breach(Sample(free_percentage=sample.free_percentage), order.resolved().arm.gates.limits)
+        breach = find_breach(Sample(free_percentage=sample.free_percentage), limits)
         unsettled = self._settling.why_not()
         if missing := order.missing_secrets(os.environ):
             self._refuse(job["id"], lacks(missing))

@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from campaign.daemon.store import transaction
+from campaign.daemon.store import prepare_queue, transaction
 from campaign.evidence.runs import load_assessment
 from campaign.supervisor.run import run_arm
 from campaign.support.errors import CampaignError, HostBusy, UnsealedRun
@@ -18,6 +18,7 @@ from monitors.probes import process_table
 
 def perform(number: int) -> None:
     table = process_table()
+    prepare_queue()  # after an upgrade, this may be another release than the daemon's
     with transaction() as queue:
         job = queue.job(number)
         if job["cancelling"]:

@@ -43,6 +43,7 @@ class Schedule(BaseModel, frozen=True):
 class Submitted(BaseModel, frozen=True):
     jobs: list[Job]
     schedules: list[Schedule]
+    differing_secrets: list[str] = Field([], description="Names whose values differ between the caller and the daemon.")
 
 
 class Status(BaseModel, frozen=True):

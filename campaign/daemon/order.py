@@ -1,7 +1,9 @@
 """An arm frozen for later, with all that its caller's shell would have supplied. Secrets are kept by name."""
 
+import hmac
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,11 +12,16 @@ from pydantic import BaseModel
 from campaign.arms.assets import Fetched
 from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
-from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, resolve_arm
+from campaign.arms.resolve import INHERITED_VARIABLES, SHORTEST_SECRET, ResolvedArm, resolve_arm
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
+from campaign.support.errors import CampaignError
+
+UNREADABLE = "this release cannot read the frozen arm; after an upgrade, restart the daemon and submit it again"
 
 
-class Order(BaseModel, frozen=True):
+class Order(BaseModel, frozen=True, extra="forbid"):
+    """Only `campaign submit` makes these, and their fields may change between releases."""
+
     format_version: Literal[1] = 1
     name: str
     resolved_tts_configuration_sha256: str
@@ -36,12 +43,23 @@ class Order(BaseModel, frozen=True):
     def missing_secrets(self, daemons: Mapping[str, str]) -> list[str]:
         return [name for name in self.secrets if not daemons.get(name)]
 
+    def check(self) -> Arm:
+        """Raises unless this release reads the order as the arm that was frozen."""
+        with suppress(ValueError, KeyError):
+            if self.resolved().frozen().resolved_tts_configuration_sha256 == self.resolved_tts_configuration_sha256:
+                return self.resolved().arm
+        raise CampaignError(UNREADABLE)
+
     def run_environment(self, daemons: Mapping[str, str]) -> dict[str, str]:
-        """The daemon's, for the secrets in it, with the caller's in place of all that a server inherits."""
-        kept = {
-            name: value for name, value in daemons.items() if name in self.secrets or name not in INHERITED_VARIABLES
-        }
-        return kept | self.environment
+        """The daemon's, for the secrets that the caller named. All else that a server is handed is the caller's."""
+        callers = {*INHERITED_VARIABLES, *self.resolved().arm.server.pass_env} - set(self.secrets)
+        return {name: value for name, value in daemons.items() if name not in callers} | self.environment
+
+
+def secret_proofs(names: Iterable[str], nonce: str) -> dict[str, str]:
+    """Lets two processes see whether they hold the same values, without either sending one."""
+    values = {name: os.fsencode(os.environ[name]) for name in names if os.environ.get(name)}
+    return {name: hmac.new(nonce.encode(), value, "sha256").hexdigest() for name, value in values.items()}
 
 
 def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path, key: Path | None) -> Order:
@@ -50,9 +68,13 @@ def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path,
     resolved = resolved.with_assets()
     resolved.require_programs()
     arm = resolved.arm
-    secrets = [name for name in arm.server.pass_env if os.environ.get(name)]
+    secrets = [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
     secrets += filter(None, (arm.request.api_key_env, PASSPHRASE_VARIABLE if has_passphrase(key) else None))
-    return Order(
+    for name, value in resolved.variables.items():
+        if any(len(secret := os.environ.get(n, "")) >= SHORTEST_SECRET and secret in value for n in secrets):
+            raise resolved.fault(f"vars.{name}", "holds a secret, which the queue would store; use pass_env alone")
+    _require_writable(runs_dir.absolute())
+    order = Order(
         name=resolved.name,
         resolved_tts_configuration_sha256=resolved.frozen().resolved_tts_configuration_sha256,
         path=resolved.path.absolute(),
@@ -68,3 +90,15 @@ def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path,
         runs_dir=runs_dir.absolute(),
         key=key_path(key),
     )
+    try:
+        order.model_dump_json()
+    except ValueError:
+        raise CampaignError("a path or variable of this job is not valid UTF-8, so it cannot be queued") from None
+    return order
+
+
+def _require_writable(runs_dir: Path) -> None:
+    """Now, and not when the job's turn comes in the night."""
+    nearest = next(folder for folder in (runs_dir, *runs_dir.parents) if os.path.lexists(folder))
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise CampaignError(f"cannot make a run in {runs_dir}: {nearest} is not a writable folder; try --runs-dir")

@@ -22,6 +22,10 @@ def open_private(name: str) -> IO[bytes]:
         raise CampaignError(f"{path}: {error.strerror}") from None
 
 
+def has_had_a_daemon() -> bool:
+    return (home_folder() / LOCK).exists()
+
+
 def socket_path() -> Path:
     """In the home folder if the path fits. If not, in /tmp, and not $TMPDIR, which differs between a user's shells."""
     path = home_folder().resolve() / "daemon.sock"

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from campaign.daemon.models import Missed, Schedule
 from campaign.daemon.store import Queue, stamp
 from campaign.daemon.timing import Timing
-from campaign.support.errors import CampaignError
+from campaign.support.errors import NotFound
 
 GRACE = timedelta(hours=1)  # past this, a run meant for the night would start in the working day
 _MOST_TIMES_AT_ONCE = 500  # the rest wait for the next look, so that the queue is never locked for long
@@ -23,7 +23,7 @@ def add_schedule(queue: Queue, order_id: int, timing: Timing, now: datetime) -> 
 
 def find_schedule(queue: Queue, number: int) -> Schedule:
     if not (row := queue.execute(f"{_SCHEDULES} WHERE schedules.id = ?", [number]).fetchone()):
-        raise CampaignError(f"there is no schedule-{number}; `campaign status` lists the schedules")
+        raise NotFound(f"there is no schedule-{number}; `campaign status` lists the schedules")
     return _as_schedule(row)
 
 
@@ -31,14 +31,21 @@ def live_schedules(queue: Queue) -> list[Schedule]:
     return [_as_schedule(row) for row in queue.execute(f"{_SCHEDULES} WHERE next_at IS NOT NULL ORDER BY next_at")]
 
 
+def _timing(row: sqlite3.Row) -> Timing | None:
+    try:
+        return Timing.model_validate_json(row["timing"])
+    except ValueError:
+        return None
+
+
 def _as_schedule(row: sqlite3.Row) -> Schedule:
-    when = str(Timing.model_validate_json(row["timing"]))
+    when = str(_timing(row) or "unreadable")
     return Schedule(id=f"schedule-{row['id']}", arm=row["arm"], when=when, next_at=row["next_at"])
 
 
 def has_one_off(queue: Queue) -> bool:
     rows = queue.execute("SELECT timing FROM schedules WHERE next_at IS NOT NULL")
-    return any(not Timing.model_validate_json(row["timing"]).repeats for row in rows)
+    return any((timing := _timing(row)) and not timing.repeats for row in rows)
 
 
 def latest_missed(queue: Queue, most: int) -> list[Missed]:
@@ -55,7 +62,10 @@ def fire_due(queue: Queue, now: datetime) -> None:
     for row in queue.execute(
         "SELECT * FROM schedules WHERE next_at <= ? ORDER BY next_at, id", [stamp(now)]
     ).fetchall():
-        timing = Timing.model_validate_json(row["timing"])
+        if (timing := _timing(row)) is None:
+            _miss(queue, row["id"], now, "its timing or time zone could not be read, so the schedule was ended")
+            queue.update("schedules", row["id"], next_at=None)
+            continue
         due: datetime | None = datetime.fromisoformat(row["next_at"])
         for _ in range(_MOST_TIMES_AT_ONCE):
             if due is None or due > now:

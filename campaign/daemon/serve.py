@@ -65,9 +65,9 @@ def serve(options: Options, announce: Callable[[Status], None]) -> None:
         while not ending.is_set() and servers.is_alive():
             try:
                 dispatcher.tick()
-            except (CampaignError, OSError) as error:  # a full disk may not stay full, and the queue should outlast it
+            except Exception as error:  # a full disk may not stay full, and without a daemon nothing can be cancelled
                 dispatcher.waiting_for = f"the daemon is in trouble: {error}"
-                log.error("tick_failed", error=str(error))
+                log.error("tick_failed", error=repr(error))
                 ending.wait(_RETRY_S)
             time.sleep(_TICK_S)
         servers.join()

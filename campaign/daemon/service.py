@@ -15,7 +15,7 @@ from campaign.daemon.models import Job, Schedule, Status, Submitted
 from campaign.daemon.order import Order, place_order
 from campaign.daemon.store import Queue, as_job, transaction
 from campaign.daemon.timing import ONCE, Timing
-from campaign.support.errors import CampaignError
+from campaign.support.errors import CampaignError, NotFound
 from monitors.probes import process_table
 from monitors.tree import Tree
 
@@ -31,12 +31,7 @@ class Service:
     def submit(self, orders: list[Order], timing: Timing | None) -> Submitted:
         """All of them or none."""
         for order in orders:
-            try:
-                order.resolved()
-            except ValueError:
-                raise CampaignError(
-                    f"the daemon cannot read arm {order.name!r}; after an upgrade, restart it"
-                ) from None
+            order.check()
             if missing := order.missing_secrets(os.environ):
                 raise CampaignError(f"arm {order.name!r}: {lacks(missing)}")
         with transaction() as queue:
@@ -126,7 +121,7 @@ class Service:
 
 def _parse_name(name: str) -> tuple[str, int]:
     if not (found := re.fullmatch(r"(?:(job|schedule)-)?([0-9]{1,15})", name.strip().lower())):
-        raise CampaignError(f"{name!r} is no id; they look like job-12 or schedule-3, and `campaign status` lists them")
+        raise NotFound(f"{name!r} is no id; they look like job-12 or schedule-3, and `campaign status` lists them")
     return found[1] or "job", int(found[2])
 
 

@@ -8,15 +8,17 @@ from pydantic import BaseModel, Field
 
 from campaign._version import __version__
 from campaign.daemon.models import Job, Schedule, Status, Submitted
-from campaign.daemon.order import Order
+from campaign.daemon.order import Order, secret_proofs
 from campaign.daemon.service import Service
 from campaign.daemon.timing import Timing
-from campaign.support.errors import CampaignError
+from campaign.support.errors import CampaignError, NotFound
 
 
-class Submission(BaseModel, frozen=True):
+class Submission(BaseModel, frozen=True, extra="forbid"):
     orders: list[Order] = Field(min_length=1, description="Frozen arms, as `campaign submit` makes them.")
     timing: Timing | None = None
+    nonce: str = ""
+    secret_proofs: dict[str, str] = Field({}, description="By name, an HMAC of the caller's value. Not stored.")
 
 
 def build_socket_app(service: Service, stop: Callable[[], None]) -> FastAPI:
@@ -24,7 +26,7 @@ def build_socket_app(service: Service, stop: Callable[[], None]) -> FastAPI:
 
     @app.exception_handler(CampaignError)
     def refuse(_: Request, error: CampaignError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 400)
+        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 409)
 
     @app.get("/v1/status")
     def status() -> Status:
@@ -32,7 +34,9 @@ def build_socket_app(service: Service, stop: Callable[[], None]) -> FastAPI:
 
     @app.post("/v1/jobs")
     def submit(submission: Submission) -> Submitted:
-        return service.submit(submission.orders, submission.timing)
+        ours = secret_proofs(submission.secret_proofs, submission.nonce)
+        differing = [name for name, proof in submission.secret_proofs.items() if ours.get(name) != proof]
+        return service.submit(submission.orders, submission.timing).model_copy(update={"differing_secrets": differing})
 
     @app.get("/v1/jobs/{name}")
     def find(name: str) -> Job | Schedule:

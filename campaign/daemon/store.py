@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from campaign.daemon.models import Job
-from campaign.daemon.order import Order
-from campaign.support.errors import CampaignError
+from campaign.daemon.order import UNREADABLE, Order
+from campaign.support.errors import CampaignError, NotFound
 from campaign.support.home import make_home
 
 FORMAT_VERSION = 1
@@ -64,9 +64,12 @@ class Queue:
         return self.insert("orders", arm=order.name, sha256=sha256, runs_dir=runs_dir, content=order.model_dump_json())
 
     def order(self, number: int) -> Order:
-        return Order.model_validate_json(
-            self.execute("SELECT content FROM orders WHERE id = ?", [number]).fetchone()[0]
-        )
+        try:
+            return Order.model_validate_json(
+                self.execute("SELECT content FROM orders WHERE id = ?", [number]).fetchone()[0]
+            )
+        except ValueError:
+            raise CampaignError(UNREADABLE) from None
 
     def add_job(self, order_id: int, schedule_id: int | None = None) -> int:
         return self.insert("jobs", order_id=order_id, schedule_id=schedule_id, state="queued", submitted_at=stamp())
@@ -76,7 +79,7 @@ class Queue:
 
     def job(self, number: int) -> sqlite3.Row:
         if not (found := self.jobs("jobs.id = ?", number)):
-            raise CampaignError(f"there is no job-{number}; `campaign status` lists the jobs")
+            raise NotFound(f"there is no job-{number}; `campaign status` lists the jobs")
         return found[0]
 
     def end_job(self, number: int, state: str, **fields: object) -> None:

@@ -4,6 +4,7 @@ APScheduler's own scheduler is not used. It waits on a clock that stops while a 
 and note the next time in one transaction.
 """
 
+import calendar
 import re
 from datetime import UTC, datetime, time, timedelta
 from typing import Any, Self
@@ -16,11 +17,13 @@ from pydantic import AwareDatetime, BaseModel, Field, model_validator
 
 ONCE = "once"
 _INSTANT = timedelta(microseconds=1)
+_CLOCK_CHANGE = timedelta(hours=2)
 _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_S = 3660 * 86_400
 _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_FULL_NAMES = [name.lower() for name in (*calendar.day_name, *calendar.month_name)]
 _FIELDS = (
     ("minute", 0, 59, ()),
     ("hour", 0, 23, ()),
@@ -28,10 +31,16 @@ _FIELDS = (
     ("month", 1, 12, _MONTHS),
     ("weekday", 0, 7, _WEEKDAYS),
 )
-_MACROS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_MACROS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
 
 
-class Timing(BaseModel, frozen=True):
+class Timing(BaseModel, frozen=True, extra="forbid"):
     at: AwareDatetime | None = Field(None, description="The only time, or with every_s the first.")
     every_s: float | None = Field(None, ge=1, le=_LONGEST_S)
     cron: str | None = Field(None, max_length=1000)
@@ -69,18 +78,25 @@ class Timing(BaseModel, frozen=True):
 
 
 def _next_by_cron(line: str, zone: ZoneInfo, moment: datetime) -> datetime | None:
-    """On the wall clock, so a time that autumn repeats fires once, and one that spring skips fires an hour later."""
+    """By the wall clock. At a fixed hour, a time that autumn repeats fires once, and one that spring skips, late."""
+    offsets = {(moment + side * _CLOCK_CHANGE).astimezone(zone).utcoffset() for side in (-1, 1)}
+    margin = _CLOCK_CHANGE if len(offsets) > 1 else timedelta(0)  # near a change, wall times are out of order
+    folds = (0, 1) if _fields(line)[1].startswith("*") else (0,)
     trigger, wall = _cron_trigger(line), moment.astimezone(zone).replace(tzinfo=UTC, fold=0)
-    while wall := trigger.get_next_fire_time(None, wall + _INSTANT):
-        real: datetime = wall.replace(tzinfo=zone).astimezone(UTC)
-        if real > moment:
-            return real
-    return None
+    wall, far_enough, found = wall - margin, wall + margin, list[datetime]()
+    while (not found or wall < far_enough) and (wall := trigger.get_next_fire_time(None, wall + _INSTANT)):
+        reals = [wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in folds]
+        found += [real for real in reals if real > moment and real >= reals[0]]
+    return min(found, default=None)
+
+
+def _fields(line: str) -> list[str]:
+    return _MACROS.get(line.strip().lower(), line).lower().split()
 
 
 def _cron_trigger(line: str) -> Any:
     """With cron's rules, where APScheduler's differ: Sunday is 0 or 7, and either a day or a weekday may match."""
-    typed = _MACROS.get(line.strip().lower(), line).lower().split()
+    typed = _fields(line)
     if len(typed) != len(_FIELDS):
         raise ValueError(f'{line!r} should have five fields, minute hour day month weekday, like "0 3 * * 1"')
     minutes, hours, days, months, weekdays = (_values(t, *field) for t, field in zip(typed, _FIELDS, strict=True))
@@ -100,7 +116,7 @@ def _listed(values: set[int]) -> str:
 
 def _values(typed: str, label: str, lowest: int, highest: int, names: tuple[str, ...]) -> set[int]:
     def number(word: str) -> int:
-        return names.index(word[:3]) + lowest if word[:3] in names else int(word)
+        return names.index(word[:3]) + lowest if word[:3] in names and word in (word[:3], *_FULL_NAMES) else int(word)
 
     values: set[int] = set()
     for part in typed.split(","):
@@ -156,4 +172,6 @@ def parse_moment(typed: str, zone: ZoneInfo, now: datetime) -> datetime:
         raise ValueError(f'{typed!r} is no time; write it like 22:30, "2031-03-14 22:30" or +2h') from None
     if (now - moment).total_seconds() > 60:
         raise ValueError(f"{typed!r} is in the past")
+    if (moment - now).total_seconds() > _LONGEST_S:
+        raise ValueError(f"{typed!r} is over ten years away")
     return moment

@@ -4,7 +4,7 @@ import plistlib
 from collections.abc import Mapping, Sequence
 
 
-def systemd_unit(command: Sequence[str], folder: str, env: Mapping[str, str]) -> str:
+def systemd_unit(command: Sequence[str], folder: str, env: Mapping[str, str], log: str) -> str:
     settings = "".join(f"Environment={_quoted(f'{name}={value}')}\n" for name, value in env.items())
     return f"""\
 # Save as ~/.config/systemd/user/campaign.service, then:
@@ -16,7 +16,9 @@ Description=campaign daemon
 [Service]
 ExecStart={" ".join(_quoted(word).replace("$", "$$") for word in command)}
 WorkingDirectory={folder.replace("%", "%%")}
-{settings}Restart=on-failure
+{settings}# Not the journal, which others may read: the output holds the page's token.
+StandardOutput=append:{log.replace("%", "%%")}
+Restart=on-failure
 # Stop the daemon alone: a run goes on, and the next daemon picks it up.
 KillMode=process
 # If the kernel kills a server for its memory, that is the run's news, and no reason to stop the daemon.

@@ -69,6 +69,13 @@ def find_run(reference: str, runs_dir: Path) -> Path:
     raise CampaignError(f"no run matches {reference!r} in {runs_dir}; {advice}")
 
 
+def require_outside_runs(output: Path) -> None:
+    """Anything written inside a run changes its evidence."""
+    for folder in (target := Path(os.path.realpath(output)), *target.parents):
+        if all(os.path.exists(folder / name) for name in (records.ARM, records.RUNTIME)):
+            raise CampaignError(f"{output} would change the evidence in {folder}; choose another place")
+
+
 def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and not path.is_dir()
 

@@ -5,6 +5,10 @@ class CampaignError(Exception):
     """A request that cannot be carried out. The message names the thing, the fact and the next step."""
 
 
+class NotFound(CampaignError):
+    """No job or schedule has that id."""
+
+
 class HostBusy(CampaignError):
     """The same request may succeed later: another run is going, or memory is short."""
 

@@ -71,7 +71,8 @@ class Gatekeeper:
         path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another host
         query = request.url.remove_query_params("token").query
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
-        response.set_cookie(self._cookie, self._token, httponly=True, samesite="strict")
+        # Strict would withhold it on this very redirect when the link was clicked on another site.
+        response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response
 
 

@@ -54,7 +54,7 @@ async function press({ post, load, into, with: field }) {
   const query = field ? `?${new URLSearchParams({ [field]: byId(field).value })}` : "";
   const response = await fetch((post ?? load) + query, { method: post ? "POST" : "GET" });
   const answer = await response.text();
-  if (!response.ok) throw new Error(response.status === 409 ? JSON.parse(answer).detail : answer);
+  if (!response.ok) throw new Error([404, 409].includes(response.status) ? JSON.parse(answer).detail : answer);
   if (into) byId(into).replaceChildren(parse(answer));
 }
 
