@@ -1,0 +1,52 @@
+"""What a release stored opens whole, and verifies, in this one. The fixtures are never regenerated."""
+
+import json
+import shlex
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import jsonschema
+import pytest
+import schemas
+from simulator.daemon import start_daemon
+
+import campaign
+from campaign.support.outcomes import EXIT_CODES
+
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+
+
+@pytest.mark.parametrize("outcome", EXIT_CODES)
+def test_a_run_verifies_and_is_shown(sim, outcome, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    run = campaign.load(FORMAT_1 / outcome)
+    result = campaign.verify(run, signers=FORMAT_1 / "signers")
+
+    assert (run.outcome, result.ok, result.verdict.status) == (outcome, True, "pass"), result
+    jsonschema.validate(run.assessment, schemas.published("assessment.schema.json"))
+    for command in (["show"], ["watch"], ["report", "--format", "markdown"]):
+        assert outcome in sim.cli(*command, run.path).stdout
+
+
+def test_an_arm_file_keeps_its_hash(sim):
+    stored = json.loads((FORMAT_1 / "complete" / "arm.json").read_text())
+    checked = sim.cli("check", FORMAT_1 / "arm.toml", "--json").json
+    for key in ("resolved_tts_configuration_sha256", "corpus_sha256"):
+        assert checked[key] == stored[key]
+
+
+def test_a_queue_opens_whole_and_its_job_runs(sim):
+    shutil.copy(FORMAT_1 / "model.bin", sim.folder)
+    (sim.folder / "serve.sh").write_text(f"exec {shlex.join(sim.server_command('PORT'))}".replace(" PORT ", ' "$1" '))
+    sim.home.mkdir()
+    with closing(sqlite3.connect(sim.home / "queue.sqlite")) as queue:
+        queue.executescript((FORMAT_1 / "queue.sql").read_text().replace("/srv/voice", str(sim.folder)))
+    daemon = start_daemon(sim)
+    status = daemon.status()
+
+    assert (status["paused"], [job["id"] for job in status["queued"]]) == (True, ["job-2"])
+    assert [schedule["when"] for schedule in status["schedules"]] == ["cron 0 3 29 2 * (Europe/Paris)"]
+    sim.cli("resume")
+    assert {job["id"]: job["outcome"] for job in daemon.drained(2)} == {"job-1": "complete", "job-2": "complete"}
