@@ -9,7 +9,7 @@ import sys
 import time
 
 from monitors import signals
-from monitors.gates import BLIND_LIMIT_S, find_breach
+from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
@@ -17,10 +17,11 @@ from monitors.recorder import Recorder, open_for_rows
 from monitors.sampler import Sampler
 from monitors.server import Server
 from monitors.server_log import ServerLog
-from monitors.trace import Moment, Thinner, timestamp
+from monitors.trace import ROW_INTERVAL_S, Moment, Thinner, timestamp
 
 _SLEEP_LIMIT_S = 1.0
 _TEARDOWN_PAUSE_S = 0.005
+_STRAIN_INTERVAL_S = 1.0
 _FLUSH_LIMIT_S = 20.0
 _TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
 
@@ -38,27 +39,46 @@ class Guard:
         self._mark: Message = {"phase": "baseline"}
         self._causes: set[str] = set()
         self._syncs: list[Message] = []  # not yet answered
+        self._child_exited = False
+        self._strain_due_at = 0.0
+        self._server_memory_bytes: int | None = None
         self._asleep_s = self._host.asleep_s()
         self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
 
     def watch(self, messages: list[Message]) -> None:
         signals.on_ending_signal()
+        signal.signal(signal.SIGCHLD, lambda *_: setattr(self, "_child_exited", True))
         try:
             self._begin()
             while not self._server.is_down(self._ticked_at) or self._may_be_going_blind():
-                pause_s = self._sampler.pause_s if self._server.stopping_since is None else _TEARDOWN_PAUSE_S
-                pause_s = min(pause_s, _TEARDOWN_PAUSE_S) if self._syncs else pause_s
-                messages = messages or self._link.receive(self._ticked_at + pause_s - time.monotonic())
-                moment = self._tick()
+                messages = messages or self._wait()
+                self._tick()
                 self._check_health(heard=bool(messages))
                 while messages:
                     self._obey(messages.pop(0))
                 while self._syncs and self._can_answer(self._syncs[0]):
-                    self._answer(self._syncs.pop(0), moment)
+                    self._answer(self._syncs.pop(0))
         except BaseException:
             self._server.tree.destroy()
             raise
         self._finish()
+
+    def _wait(self) -> list[Message]:
+        """Until a whole sample is due. Far from every limit, most wake-ups only glance at the host."""
+        sampler, link, looked_at = self._sampler, self._link, self._ticked_at
+        if self._syncs or self._server.stopping_since is not None:
+            return link.receive(looked_at + min(sampler.pause_s, _TEARDOWN_PAUSE_S) - time.monotonic())
+        calm_until = looked_at + min(sampler.calm_s - LONGEST_PAUSE_S, ROW_INTERVAL_S)
+        while True:
+            messages = link.receive(looked_at + sampler.pause_s - time.monotonic())
+            looked_at = time.monotonic()
+            is_called = link.closed or signals.received or self._child_exited or not all(map(_is_routine, messages))
+            if is_called or looked_at >= calm_until or not sampler.glance():
+                return messages
+            for message in messages:
+                self._heard_at = looked_at
+                if message["event"] == "sync":
+                    self._answer(message)
 
     def _may_be_going_blind(self) -> bool:
         """Until that is settled no request goes out and the watch does not end, or a short run would pass unseen."""
@@ -100,10 +120,13 @@ class Guard:
             self._mark = {"phase": "teardown"}
         if chosen := self._thinner.offer(moment, keep=keep or breach is not None):
             rows = [kept.row() for kept in chosen]
-            rows[-1] |= self._host.strain() | (extra or {})
+            if keep or breach or now >= self._strain_due_at:
+                self._strain_due_at = now + _STRAIN_INTERVAL_S
+                rows[-1] |= self._host.strain() | (extra or {})
             if durable := now - self._synced_at > _TRACE_SYNC_INTERVAL_S:
                 self._synced_at = now
             self._recorder.write(self._trace, rows, durable=durable)
+        self._child_exited, self._server_memory_bytes = False, sample.server_memory_bytes
         self._server.tend(now, self._sampler.server_safe_s)
         self._ticked_at = now
         return moment
@@ -154,12 +177,14 @@ class Guard:
         is_close_enough = not sync["exact"] or self._causes or self._table.sharpen(sync["heard_at"])
         return bool(is_close_enough) and not self._may_be_going_blind()
 
-    def _answer(self, sync: Message, moment: Moment) -> None:
+    def _answer(self, sync: Message) -> None:
         if sync["scan"]:
             self._server.scan()
         if self._server.stopping_since is None:
             self._mark = sync["mark"] or self._mark
-        self._link.send({"event": "ack", "row": moment.row(), "pids": list(self._server.tree.members)})
+        self._link.send(
+            {"event": "ack", "server_memory_bytes": self._server_memory_bytes, "pids": list(self._server.tree.members)}
+        )
 
     def _stop(self, cause: str, message: str) -> None:
         if cause not in self._causes:
@@ -203,6 +228,13 @@ class Guard:
         self._link.send(message)
         if self._events is not None:
             self._recorder.write(self._events, [message], durable=True)
+
+
+def _is_routine(message: Message) -> bool:
+    """Whether a glance at the host is enough to answer it."""
+    return bool(
+        message["event"] == "beat" or (message["event"] == "sync" and not (message["scan"] or message["exact"]))
+    )
 
 
 def describe_exit(code: int) -> str:

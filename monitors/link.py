@@ -14,6 +14,7 @@ Message = dict[str, Any]
 
 BEAT_INTERVAL_S = 0.25
 SILENCE_LIMIT_S = 3.0
+_BEAT, _BEAT_LINE = {"event": "beat"}, b'{"event":"beat"}'  # all that an idle guard hears or says, so not parsed
 
 
 class Launch(NamedTuple):
@@ -53,7 +54,8 @@ class Link:
 
     def beat(self) -> None:
         if self.flush():  # beats must not pile up before a frozen reader
-            self.send({"event": "beat"})
+            self._outgoing = _BEAT_LINE + b"\n"
+            self.flush()
 
     def flush(self) -> bool:
         with suppress(OSError):  # full for now, or closed, which receive() reports
@@ -63,9 +65,9 @@ class Link:
 
     def receive(self, timeout_s: float = 0) -> list[Message]:
         """The messages that are there, waiting up to `timeout_s` for the first."""
-        wait_ms = max(0, round(timeout_s * 1000))
-        while self._poll.poll(wait_ms):
-            wait_ms = 0
+        if not (ready := self._poll.poll(round(timeout_s * 1000) if timeout_s > 0 else 0)):
+            return []
+        while ready:
             try:
                 block = os.read(self.descriptor, 65536)
             except BlockingIOError:
@@ -76,5 +78,6 @@ class Link:
                 self.closed = True
                 self._poll.unregister(self.descriptor)
             self._incoming += block
+            ready = self._poll.poll(0)
         *lines, self._incoming = self._incoming.split(b"\n")
-        return [json.loads(line) for line in lines]
+        return [_BEAT if line == _BEAT_LINE else json.loads(line) for line in lines]

@@ -111,7 +111,7 @@ class Watch:
     async def sync(self, mark: Message | None = None, *, scan: bool = False, exact: bool = False) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
-        Returns its `row` and the server's `pids`, or None if the guard is gone. `exact` waits for a close figure
+        Returns `server_memory_bytes` and `pids`, or None if the guard is gone. `exact` waits for a close figure
         of the server's memory.
         """
         self.pauses.check()

@@ -8,6 +8,7 @@ from monitors.gates import (
     FREE,
     GATES,
     GPU,
+    LONGEST_PAUSE_S,
     SERVER,
     SWAP,
     Limits,
@@ -43,6 +44,9 @@ class Sampler:
         self.unread: list[str] = []  # what the latest sample lacks
         self.failed_readings = self.samples = 0
         self.pause_s = 0.0
+        self.calm_s = 0.0  # for this long, glances will do
+        self._lowest_free, self._longest_gap_s = 100.0, 0.0
+        self._last_swap: int | None = None
         self.server_safe_s = float("inf")  # how long the fastest new worker would need to reach the server's limit
 
     def sources(self) -> dict[str, str]:
@@ -51,6 +55,19 @@ class Sampler:
     def follow_gpu(self) -> None:
         if self.gpu:
             self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
+
+    def glance(self) -> bool:
+        """Reads the host alone. False if it shows news, for which a whole sample is needed."""
+        try:
+            free, swap, _ = self._host.read()
+        except _PROBE_ERRORS:
+            return False
+        if swap != self._last_swap or free is None or not self._lowest_free <= free <= 100:
+            return False
+        now = time.monotonic()
+        self._longest_gap_s, self.seen_at = max(self._longest_gap_s, now - self.seen_at), now
+        self.samples += 1
+        return True
 
     def take(self, pids: Collection[int]) -> Sample:
         now = time.monotonic()
@@ -67,7 +84,9 @@ class Sampler:
             self._lowest_swap = min(self._lowest_swap, swap)
             rise = swap - self._lowest_swap
             growth = None if self._baseline_swap is None else swap - self._baseline_swap
-        gap_ms = round((now - self.seen_at) * 1000, 1) if self.samples else None
+        gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
+        self._longest_gap_s, self._last_swap = 0.0, swap
+        self._lowest_free = min(self._lowest_free, 100 if free is None else free)
         sample = Sample(free, swap, growth, rise, server.rss_bytes, server.memory_bytes, server.swap_bytes, gpu, gap_ms)
 
         self.unread = []
@@ -85,6 +104,9 @@ class Sampler:
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
         if SERVER.name in self._limits:
             self.server_safe_s = (self._limits[SERVER.name] - (server.ceiling_bytes or 0)) / FASTEST_GROWTH_BYTES_PER_S
+        at_lowest = at_worst._replace(free_percentage=self._lowest_free)  # a glance passes anything down to this
+        is_far = next_pause_s(at_lowest, self._live_limits, pool_bytes=pool_bytes) >= LONGEST_PAUSE_S
+        self.calm_s = self.server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
         return sample
 
     def _read_host(self) -> HostReading:

@@ -14,7 +14,7 @@ from monitors.tree import KILL_PATIENCE_S, Tree
 
 TERM_GRACE_S = 4.0
 STOP_COMMAND_LIMIT_S = 30.0
-_SCAN_SHARE, _URGENT_SHARE = 1 / 400, 1 / 10  # of a core
+_SCAN_SHARE, _URGENT_SHARE = 1 / 1500, 1 / 10  # of a core
 _SCAN_LATEST_S = 0.5
 _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 

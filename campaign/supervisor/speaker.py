@@ -52,7 +52,7 @@ class Speaker:
             exchange, finished = await self._send(case, cold=not position)
             ack = await self._watch.sync({"phase": mark["phase"]}, exact=True)
             await self._blame(exchange, finished=finished)
-            memory = ack["row"]["server_memory_bytes"] if ack and memory_is_the_servers else None
+            memory = ack["server_memory_bytes"] if ack and memory_is_the_servers else None
             facts = mark | {"text_characters": len(case.text), "server_memory_bytes": memory}
             failure = await asyncio.to_thread(self._keep, exchange, facts)
             if failure and not self._stops.any.is_set():

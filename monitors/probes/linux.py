@@ -1,11 +1,13 @@
 """The Linux host: /proc/meminfo, narrowed by any cgroup limit."""
 
+import re
 import time
 
 from monitors.probes.base import HostReading
 from monitors.probes.cgroup import Cgroups
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
+_FIGURES = re.compile(rb"MemTotal: *(\d+).*?MemAvailable: *(\d+).*?SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
 _CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-checked on a Mac too
 
 
@@ -20,13 +22,15 @@ class LinuxHost:
         return [number_after(text, key) * 1024 for key in keys]
 
     def read(self) -> HostReading:
-        total, available, swap_total, swap_free = self._figures(
-            b"MemTotal:", b"MemAvailable:", b"SwapTotal:", b"SwapFree:"
+        if not (found := _FIGURES.search(self._meminfo.read())):
+            raise ValueError("/proc/meminfo lacks MemTotal, MemAvailable, SwapTotal or SwapFree")
+        total, available, swap_total, swap_free = map(int, found.groups())
+        percent, limit_bytes = 100 * available / total, self._cgroups.limit_bytes
+        if limit_bytes:
+            percent = min(percent, *(100 * headroom / limit for headroom, limit in self._cgroups.pools()))
+        return HostReading(
+            round(percent * 10_000) / 10_000, (swap_total - swap_free) * 1024, limit_bytes or total * 1024
         )
-        percent = 100 * available / total
-        for headroom, limit in self._cgroups.pools():
-            percent = min(percent, 100 * headroom / limit)
-        return HostReading(round(percent, 4), swap_total - swap_free, self._cgroups.limit_bytes or total)
 
     def sources(self) -> dict[str, str]:
         free = "/proc/meminfo MemAvailable / MemTotal"

@@ -15,7 +15,7 @@ from monitors.probes.base import ServerReading
 from monitors.sizes import MIB
 
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
-_ROUTINE_SHARE, _LEISURELY_SHARE = 1 / 400, 1 / 4000  # of a core, for exact readings far from the limit
+_ROUTINE_SHARE, _LEISURELY_SHARE = 1 / 800, 1 / 8000  # of a core, for exact readings far from the limit
 _PROMPT_SHARE = 1 / 10  # after workers have come or gone, which leaves the floor far below the truth
 _LARGE_DOUBT = 0.1
 _SMALL_DOUBT = 0.05  # of the figure; a busy allocator's faults keep this much in doubt for ever
