@@ -143,6 +143,7 @@ def test_a_breach_that_the_guard_cannot_write_still_reaches_the_assessment(sim):
     sim.script("term", *BREACH)
     run = start_held(sim)
     half_a_row_more = (sim.latest / "guard.jsonl").stat().st_size + 20
+    wait_until(lambda: (sim.latest / "resource-trace.jsonl").stat().st_size > half_a_row_more, "a trace past the limit")
     guard_of(run).rlimit(resource.RLIMIT_FSIZE, (half_a_row_more, half_a_row_more))
 
     assert sim.finish(run).code == 3
