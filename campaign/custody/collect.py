@@ -62,5 +62,6 @@ def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
 
 def _is_public(name: str, names: Container[str]) -> bool:
     """By permission, not by exclusion. An answer that did not decode may be the server's own words, like its log."""
-    is_speech = name.startswith(f"{records.AUDIO}/request-") and f"{name.partition('.')[0]}.16k.wav" in names
+    canonical = f"{name.partition('.')[0]}.{records.CANONICAL_SUFFIX}"
+    is_speech = name.startswith(f"{records.AUDIO}/request-") and canonical in names
     return is_speech or name in (*_PAIR, *records.VERDICT_INPUTS)

@@ -24,6 +24,7 @@ SERVER_LOG = "server.log"
 EVENTS = "events.jsonl"
 AUDIO = "audio"
 NOT_AUDIO_SUFFIX = "bin"
+CANONICAL_SUFFIX = "16k.wav"
 
 VERDICT_INPUTS = (ARM, CORPUS, RUNTIME, TRACE, GUARD, CASES, ENDING)  # no log is one, so logs can be withheld
 

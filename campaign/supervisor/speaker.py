@@ -9,7 +9,7 @@ import httpx
 
 from campaign.arms.corpus import Case
 from campaign.arms.resolve import ResolvedArm
-from campaign.evidence.records import NOT_AUDIO_SUFFIX, CaseRow, request_id
+from campaign.evidence.records import CANONICAL_SUFFIX, NOT_AUDIO_SUFFIX, CaseRow, request_id
 from campaign.evidence.writer import RunWriter
 from campaign.speech.clock import play
 from campaign.speech.exchange import Exchange, post
@@ -111,7 +111,9 @@ class Speaker:
             http_status=exchange.status,
             framing=exchange.framing,
             source_audio=save(f"{name}.source.{judgement.container or NOT_AUDIO_SUFFIX}", source) if source else None,
-            canonical_audio=save(f"{name}.16k.wav", judgement.audio.canonical_wav) if judgement.audio else None,
+            canonical_audio=save(f"{name}.{CANONICAL_SUFFIX}", judgement.audio.canonical_wav)
+            if judgement.audio
+            else None,
         )
         chunks = [chunk._asdict() for chunk in judgement.chunks] if judgement.chunks else None
         self._writer.add_case(row.model_dump(mode="json") | {"chunks": chunks})
