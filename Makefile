@@ -36,5 +36,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[piper,dev]"
+	$(BIN)/pip install --quiet --editable ".[piper,quality,fleet,dev]"
 	@touch $@ .venv/has-run

@@ -132,7 +132,7 @@ def test_the_hash_moves_with(tmp_path, change):
         ),
         (SERVER + "[gates]\nmin_free_percent = 150", "from 0 to 100"),
         (SERVER + "[request]\ntimeout_s = true", "request.timeout_s: should not be true or false"),
-        (SERVER + "[request]\nprotocol = 'grpc'", "should be 'openai' or 'json'"),
+        (SERVER + "[request]\nprotocol = 'grpc'", "should be 'openai', 'json', 'openai-ws' or 'codec-ws'"),
         (SERVER + "[request]\nprotocol = 'json'", "needs a path"),
         (SERVER + "[request]\nbody = { response_format = 'pcm' }", "sample_rate = 24000"),
         (SERVER + "[request]\nbody = { input = 'x' }", "where each case's text goes"),

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from campaign.arms.arm_file import read_arm
+from campaign.arms.arm_file import read_arm, tables_in
 from campaign.arms.corpus import parse_corpus
-from campaign.arms.model import Arm, Asset, Gates, Remedy, Request, Server
+from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES
 
 REPOSITORY = Path(__file__).parent.parent
@@ -54,9 +54,11 @@ def test_the_examples_of_commands_and_of_the_api_run(sim, program):
 
 
 def test_every_key_and_inherited_variable_is_documented():
-    page = (REPOSITORY / "docs" / "arms.md").read_text()
-    names = [name for model in (Arm, Server, Request, Asset, Gates, Remedy) for name in model.model_fields]
-    assert [name for name in (*names, *INHERITED_VARIABLES) if not re.search(rf"`\[?{name}\b", page)] == []
+    def keys_of(table):
+        return [*table.model_fields, *(key for inner in tables_in(table).values() for key in keys_of(inner))]
+
+    page, names = "".join(page.read_text() for page in PAGES), keys_of(Arm)
+    assert [name for name in (*names, *INHERITED_VARIABLES) if not re.search(rf"`\[*(\w+\.)?{name}\b", page)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

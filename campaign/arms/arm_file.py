@@ -5,11 +5,12 @@ import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from campaign.arms.model import Arm, Asset, Gates, Remedy, Request, Server, Table
+from campaign.arms.fields import Table
+from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
@@ -18,13 +19,15 @@ from monitors.sizes import MIB
 
 Place = tuple[str | int, ...]
 
-_TABLES: dict[str, type[Table]] = {
-    "server": Server,
-    "request": Request,
-    "assets": Asset,
-    "gates": Gates,
-    "remedy": Remedy,
-}
+
+def tables_in(table: type[Table]) -> dict[str, type[Table]]:
+    """By key, whether the key holds one table, a list of them or a table of them."""
+    return {
+        key: kind
+        for key, field in table.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Table)
+    }
 
 
 def read_arm(path: Path) -> Arm:
@@ -67,10 +70,12 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 
 def _unknown_key(place: Place) -> str:
     key = str(place[-1])
-    table = _TABLES[str(place[0])] if len(place) > 1 else Arm
+    table: type[Table] = Arm
+    for step in place[:-1]:
+        table = tables_in(table).get(str(step), table)
     if key in Arm.model_fields:
         return "unknown key here; it belongs at the top of the file, before the first [table]"
-    if homes := [name for name, other in _TABLES.items() if key in other.model_fields]:
+    if homes := [name for name, other in tables_in(Arm).items() if key in other.model_fields]:
         return f"unknown key here; it belongs under [{homes[0].replace('assets', 'assets.NAME')}]"
     return (
         f"unknown key; {did_you_mean(key, table.model_fields, cutoff=0.65) or 'use ' + ', '.join(table.model_fields)}"

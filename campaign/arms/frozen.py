@@ -8,12 +8,23 @@ from pydantic import BaseModel
 
 from campaign.arms.corpus import Case, corpus_sha256
 from campaign.arms.model import Arm, Remedy
+from campaign.arms.policy import Policy
+from campaign.arms.streaming import Compatibility, Load, Playout
+from campaign.arms.transcription import Transcription
 from campaign.support.files import sha256_of_content
 from campaign.support.privacy import anonymous_text
 
 Place = tuple[int | str, ...]
 
-_FREE_TEXT = {("request", "body"), *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command"))}
+_FREE_TEXT = {
+    *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command", "setup")),
+    ("request", "body"),
+    ("codec", "python"),
+    ("compatibility", "probe_body"),
+    ("attestation", "expect"),
+    ("transcription", "model"),
+    ("transcription", "endpoint"),
+}
 
 
 class FrozenServer(BaseModel, frozen=True):
@@ -33,6 +44,11 @@ class Configuration(BaseModel, frozen=True):
     request: FrozenRequest
     gates: dict[str, int | float | None]
     corpus_sha256: str
+    playout: Playout = Playout()
+    compatibility: Compatibility = Compatibility()
+    load: Load = Load()
+    transcription: Transcription = Transcription()
+    promotion: Policy = Policy()
 
     @property
     def limits(self) -> dict[str, float]:
@@ -55,6 +71,7 @@ class FrozenArm(BaseModel, frozen=True):
     asset_origins: dict[str, dict[str, str | None]]
     description: str | None
     remedy: Remedy | None
+    parent_run: str | None = None
 
     def parsed(self) -> Configuration:
         return Configuration.model_validate(self.configuration)
@@ -83,6 +100,7 @@ def freeze(name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapp
         asset_origins={n: {"repo": a.repo, "revision": a.revision} for n, a in arm.assets.items() if a.repo},
         description=arm.description and anonymous_text(arm.description),
         remedy=arm.remedy and Remedy(field=arm.remedy.field, values=values),
+        parent_run=arm.parent_run and anonymous_text(arm.parent_run),
     )
 
 
@@ -124,7 +142,8 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
             "ready_path": server.ready_path,
             "ready_timeout_s": server.ready_timeout_s,
             "stop_command": server.stop_command,
-        },
+        }
+        | server.model_dump(mode="json", include={"setup", "allocator_path"}, exclude_defaults=True),
         "request": {
             "protocol": request.protocol,
             "path": request.route,
@@ -142,4 +161,11 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
             "max_server_memory": gates.max_server_memory,
         }
         | ({} if gates.max_gpu_memory is None else {"max_gpu_memory": gates.max_gpu_memory}),
-    }
+    } | _later_tables(arm)
+
+
+def _later_tables(arm: Arm) -> dict[str, Any]:
+    names = ("playout", "codec", "compatibility", "attestation", "load", "transcription", "promotion")
+    tables = {name: table.beyond_defaults() for name in names if (table := getattr(arm, name))}
+    tables["compatibility"].pop("sources", None)  # remarks about the server, which change nothing that is run
+    return {name: keys for name, keys in tables.items() if keys}

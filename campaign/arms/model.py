@@ -1,86 +1,39 @@
 """An arm file's shape. The published JSON Schema is generated from these models."""
 
-import json
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    WithJsonSchema,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from monitors.gates import DEFAULT_LIMITS, FREE, SERVER, SWAP
+from campaign.arms.fields import (
+    Command,
+    Json,
+    Name,
+    PercentLimit,
+    Route,
+    Seconds,
+    Sha256,
+    SizeLimit,
+    Table,
+    Text,
+    Variable,
+    Word,
+    schema_of,
+)
+from campaign.arms.policy import Policy
+from campaign.arms.streaming import Attestation, Codec, Compatibility, Load, Playout
+from campaign.arms.transcription import Transcription
+from monitors.gates import DEFAULT_LIMITS, FREE, SWAP
 from monitors.sizes import MIB, parse_size, spell_size
 
-_DEEPEST_NESTING = 32
+Requirement = Literal["apple-silicon", "nvidia-gpu", "linux", "macos"]
 
 
-def _matching(pattern: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(advice)  # not the text itself: it may be a secret typed in the wrong place
-        return text
-
-    return AfterValidator(check)
-
-
-def _number_as_text(value: Any) -> Any:
-    return str(value) if type(value) in (int, float) else value
-
-
-def _sendable(value: Any, depth: int = 0) -> Any:
-    if depth > _DEEPEST_NESTING:
-        raise ValueError(f"is nested over {_DEEPEST_NESTING} deep")
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            _sendable(item, depth + 1)
-    else:
-        try:
-            json.dumps(value, allow_nan=False)
-        except (TypeError, ValueError):
-            raise ValueError(f"JSON cannot carry {value}; put it in quotes") from None
-    return value
-
-
-def _words(command: Any) -> Any:
-    if isinstance(command, str):
-        raise ValueError(f"no shell is used, so write a list of words: {json.dumps(command.split())}")
-    return command
-
-
-def _schema(*kinds: str, or_false: bool = False) -> WithJsonSchema:
-    return WithJsonSchema({"anyOf": [*({"type": kind} for kind in kinds), *([{"const": False}] if or_false else [])]})
-
-
-Text = Annotated[str, _matching(r"[^\0]*", "should not hold a NUL character")]
-Word = Annotated[Text, BeforeValidator(_number_as_text), _schema("string", "number")]
-Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_words)]
-Name = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_-]*", "a name holds only letters, digits, _ and -")]
-Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "should be the name of an environment variable")]
-Route = Annotated[str, _matching(r"/[!-~]*", 'should start with "/" and hold no spaces, like "/health"')]
-Sha256 = Annotated[str, _matching(r"[0-9a-fA-F]{64}", "should be 64 hexadecimal digits"), AfterValidator(str.lower)]
-Seconds = Annotated[float, Field(gt=0, le=86_400, allow_inf_nan=False)]
-Json = Annotated[Any, AfterValidator(_sendable)]
-SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), _schema("string", "integer", or_false=True)]
-PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), _schema("string", "number", or_false=True)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _no_stray_booleans(cls, value: Any) -> Any:
-        if value is True:  # pydantic would take it for the number 1
-            raise ValueError("should not be true or false")
-        return value
+class Setup(Table):
+    path: Route
+    body: dict[str, Json] = Field({}, description="Sent as JSON.")
+    timeout_s: Seconds = 900.0
 
 
 class Server(Table):
@@ -93,6 +46,8 @@ class Server(Table):
     ready_path: Route | None = None
     ready_timeout_s: Seconds = 120.0
     stop_command: Command | None = Field(None, description="Stops a server that is outside our process tree.")
+    setup: list[Setup] = Field([], max_length=100, description="Requests to POST once it is ready, in order.")
+    allocator_path: Route | None = Field(None, description='Answers {"peak_bytes": N}. Read after each request.')
 
     @field_validator("url")
     @classmethod
@@ -118,19 +73,23 @@ class Server(Table):
 
 
 class Request(Table):
-    protocol: Literal["openai", "json"] = "openai"
-    path: Route | None = Field(None, description="Required by json; /v1/audio/speech for openai.")
+    protocol: Literal["openai", "json", "openai-ws", "codec-ws"] = "openai"
+    path: Route | None = Field(None, description="Required by json. The others have their usual route.")
     text_field: str | None = Field(None, min_length=1, description="Default: input for openai, text for json.")
     body: dict[str, Json] = Field({}, description="Sent as JSON, with the case's text added.")
     timeout_s: Seconds = 120.0
     cold_timeout_s: Seconds = 900.0
     sample_rate: int | None = Field(None, ge=1000, le=768_000, description="Required for raw PCM.")
     api_key_env: Variable | None = None
-    max_response_size: Annotated[int, BeforeValidator(parse_size), _schema("string", "integer")] = 64 * MIB
+    max_response_size: Annotated[int, BeforeValidator(parse_size), schema_of("string", "integer")] = 64 * MIB
+
+    @property
+    def is_websocket(self) -> bool:
+        return self.protocol.endswith("-ws")
 
     @property
     def route(self) -> str:
-        return self.path or "/v1/audio/speech"
+        return self.path or ("/v1/audio/speech/stream" if self.is_websocket else "/v1/audio/speech")
 
     @property
     def text_key(self) -> str:
@@ -140,9 +99,11 @@ class Request(Table):
     def _can_be_sent(self) -> Self:
         if self.protocol == "json" and self.path is None:
             raise ValueError('protocol "json" needs a path, like path = "/synthesize"')
+        if self.is_websocket and "type" in self.body:
+            raise ValueError("body holds the fields of session.config, whose type is set for you; remove type")
         if self.text_key in self.body:
             raise ValueError(f"body sets {self.text_key!r}, where each case's text goes; remove it")
-        if self.body.get("response_format") == "pcm" and self.sample_rate is None:
+        if self.body.get("response_format") == "pcm" and self.sample_rate is None and not self.is_websocket:
             raise ValueError("raw PCM does not state its rate; add it, like sample_rate = 24000")
         return self
 
@@ -191,6 +152,8 @@ class Arm(Table):
 
     format_version: Literal[1] = 1
     description: str | None = None
+    parent_run: Text | None = Field(None, max_length=200, description="The run whose stop this arm is to remedy.")
+    requires: list[Requirement] = Field([], description="What a host needs, to run this arm.")
     corpus: Text = Field("warm-60", min_length=1, description="A shipped name, or a path relative to the arm file.")
     server: Server
     request: Request = Request()
@@ -198,6 +161,23 @@ class Arm(Table):
     vars: dict[Name, Word] = Field({}, description='What differs between machines, with its default; "" for none.')
     gates: Gates = Gates()
     remedy: Remedy | None = None
+    playout: Playout = Playout()
+    codec: Codec = Codec()
+    compatibility: Compatibility = Compatibility()
+    attestation: Attestation | None = None
+    load: Load = Load()
+    transcription: Transcription = Transcription()
+    promotion: Policy = Policy()
+
+    @model_validator(mode="after")
+    def _fits_its_protocol(self) -> Self:
+        if self.codec.beyond_defaults() and self.request.protocol != "codec-ws":
+            raise ValueError('[codec] goes with request.protocol = "codec-ws"')
+        if self.compatibility.streaming_probe and self.request.is_websocket:
+            raise ValueError("compatibility.streaming_probe is for HTTP; a WebSocket's cases show how it streams")
+        if self.attestation and not (self.attestation.expect or isinstance(self.request.body.get("model"), str)):
+            raise ValueError("attestation.expect should name the model, as request.body has no model")
+        return self
 
     def as_typed(self) -> dict[str, Any]:
         """What an arm file would hold to give this arm."""

@@ -25,6 +25,14 @@ def placeholders(arm: Arm) -> Iterator[tuple[tuple[str, str], str]]:
     places: dict[tuple[str, str], object] = {
         ("server", key): getattr(arm.server, key) for key in ("command", "cwd", "env", "stop_command")
     }
-    for place, value in (places | {("request", "body"): arm.request.body}).items():
+    places |= {
+        ("server", "setup"): [step.body for step in arm.server.setup],
+        ("request", "body"): arm.request.body,
+        ("codec", "python"): arm.codec.python,
+        ("compatibility", "probe_body"): arm.compatibility.probe_body,
+        ("compatibility", "sources"): [source.path for source in arm.compatibility.sources],
+        ("attestation", "expect"): arm.attestation and arm.attestation.expect,
+    }
+    for place, value in places.items():
         for name in _PLACEHOLDER.findall(repr(value)):
             yield place, name

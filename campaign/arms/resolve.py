@@ -74,6 +74,11 @@ class ResolvedArm:
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
         return expand(value, values | ({} if port is None else {"port": str(port)}))
 
+    def body_for(self, case: Case, port: int | None) -> dict[str, Any]:
+        """Every field of this case's request, apart from its text."""
+        body: dict[str, Any] = self.filled(self.arm.request.body, port)
+        return body
+
     def launch(self, port: int | None) -> Launch:
         server = self.arm.server
         env = {"PYTHONUNBUFFERED": "1"}  # or a killed server takes the end of its log with it

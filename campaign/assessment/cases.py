@@ -1,15 +1,19 @@
 """The `tts` and `performance` sections: what became of each case, and how fast."""
 
-import math
 from collections import defaultdict
-from collections.abc import Sequence
 
-from campaign.assessment.model import CaseMemory, FailedCase, Performance, Spread, SpreadWithTail, Tts
+from campaign.assessment.model import CaseMemory, FailedCase, Performance, Tts
+from campaign.assessment.playout import cost_trend_of, stalls_of
+from campaign.assessment.section import Spread, spread_of
 from campaign.evidence.records import CaseRow, Evidence, request_id
 from campaign.speech.clock import CANONICAL_RATE
 from campaign.speech.failure import Failure
 
-_FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "total_s", "rtf")
+_FIGURES = (
+    *("ttfa_ms", "audible_ttfa_ms", "leading_silence_ms", "playback_start_ms"),
+    *("stall_count", "longest_stall_ms", "stall_at_ttfa_ms", "total_s", "rtf"),
+)
+_CODEC_FIGURES = ("first_arrival_ms", "decode_ms_total", "token_audio_s", "token_rtf")
 _FIGURES_BY_CATEGORY = ("ttfa_ms", "total_s", "rtf")
 
 
@@ -32,13 +36,15 @@ class Requests:
             return Failure(kind="aborted", message="in flight when the run was cut off")
         if row is None:
             return Failure(kind="not_run", message="never sent")
-        if row.failure is None and len(row.audio_files) < 2:
+        if row.failure is None and len(row.audio_files) < (1 if row.token_audio_s else 2):
             return Failure(kind="invalid_audio", message="the row names no audio")
         return row.failure
 
     def tts(self) -> Tts:
         corpus, sha256 = self._evidence.corpus, self._evidence.sha256
         rates = {row.sample_rate for row in self.successes}
+        sources = {row.sample_rate_source for row in self.successes} - {None}
+        is_heard = all(row.audio_s for row in self.successes)
         audio = [record for row in self.successes for record in row.audio_files]
         return Tts(
             complete=len(self.successes) == len(corpus),
@@ -51,6 +57,8 @@ class Requests:
             ],
             cold_failure=self.failures[0],
             source_pcm_sample_rate=rates.pop() if len(rates) == 1 else None,
+            source_pcm_sample_rate_assumed="assumed" in sources if sources else None,
+            duration_source=("samples" if is_heard else "tokens") if self.successes else None,
             canonical_wav_sample_rate=CANONICAL_RATE,
             successful_canonical_and_source_audio_hashes_verified=(
                 all(sha256.get(record.file) == record.sha256 for record in audio) if audio else None
@@ -62,26 +70,19 @@ class Requests:
         groups: dict[str, list[CaseRow]] = defaultdict(list, {category: [] for category in category_of.values()})
         for row in self.successes:
             groups[category_of[row.case_id]].append(row)
-        cold = self.rows[0]
+        cold, has_codes = self.rows[0], any(row.total_frames for row in self.successes)
+        figures = (*_FIGURES, *(_CODEC_FIGURES if has_codes else ()))
         return Performance(
             coverage=f"{len(self.successes)} of {len(category_of)}",
-            warm={figure: _spread(self.successes, figure) for figure in _FIGURES},
+            warm={figure: spread_of(self.successes, figure) for figure in figures},
             by_category={
-                category: {f: Spread(**_spread(rows, f).model_dump(exclude={"p95"})) for f in _FIGURES_BY_CATEGORY}
+                category: {f: Spread(**spread_of(rows, f).model_dump(exclude={"p95"})) for f in _FIGURES_BY_CATEGORY}
                 for category, rows in groups.items()
             },
+            stalls=stalls_of(self.successes),
+            cost_trend=cost_trend_of(self.successes),
             cold_total_s=cold.total_s if cold and not cold.failure else None,
             server_memory_after_case=[
                 CaseMemory(**row.model_dump(include=set(CaseMemory.model_fields))) for row in self.rows[1:] if row
             ],
         )
-
-
-def nearest_rank(ordered: Sequence[float], percent: int) -> float | None:
-    return ordered[math.ceil(percent * len(ordered) / 100) - 1] if ordered else None
-
-
-def _spread(rows: list[CaseRow], figure: str) -> SpreadWithTail:
-    ordered = sorted(value for row in rows if (value := getattr(row, figure)) is not None)
-    median, p95, highest = (nearest_rank(ordered, percent) for percent in (50, 95, 100))
-    return SpreadWithTail(n=len(ordered), median=median, p95=p95, max=highest)

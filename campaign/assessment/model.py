@@ -2,21 +2,19 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from campaign.evidence.records import FileRecord, Listener, Stop
+from campaign.assessment.quality_model import IndependentQuality, Promotion
+from campaign.assessment.section import Outcome, Section, Spread, SpreadWithTail, later
+from campaign.assessment.streaming_model import Compatibility, CostTrend, LoadResults, PlayoutLimits, Stalls
+from campaign.evidence.base import FileRecord
+from campaign.evidence.records import Attempt, Listener, Stop
 from campaign.speech.failure import Failure
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 
-Outcome = Literal["incomplete-resource", "interrupted", "incomplete-server", "incomplete-cases", "complete"]
 GateStatus = Literal["pass", "fail", "off", "not_applicable", "not_evaluated"]
 Number = int | float
-
-
-class Section(BaseModel, frozen=True, populate_by_name=True, json_schema_serialization_defaults_required=True):
-    def document(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)
 
 
 class GateResult(Section, frozen=True):
@@ -35,7 +33,7 @@ class BreachRecord(Section, frozen=True):
     message: str
     at: str | None
     elapsed_seconds: float | None
-    phase: str | None = Field(description="baseline, startup, cold, warm or teardown.")
+    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, probe or teardown.")
     request_id: str | None
     case_id: str | None
     reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
@@ -90,18 +88,10 @@ class Tts(Section, frozen=True):
     cold_excluded: bool = True
     cold_failure: Failure | None
     source_pcm_sample_rate: int | None
+    source_pcm_sample_rate_assumed: bool | None = later("True where the rate is the arm's word, not the server's.")
+    duration_source: Literal["samples", "tokens"] | None = later("tokens: no decoder was named, so nothing was heard.")
     canonical_wav_sample_rate: int
     successful_canonical_and_source_audio_hashes_verified: bool | None
-
-
-class Spread(Section, frozen=True):
-    n: int
-    median: float | None
-    max: float | None
-
-
-class SpreadWithTail(Spread, frozen=True):
-    p95: float | None
 
 
 class CaseMemory(Section, frozen=True):
@@ -116,6 +106,8 @@ class Performance(Section, frozen=True):
     coverage: str = Field(description='Like "56 of 60".')
     warm: dict[str, SpreadWithTail] = Field(description="By the figure's name in cases.jsonl.")
     by_category: dict[str, dict[str, Spread]]
+    stalls: Stalls | None = later()
+    cost_trend: CostTrend | None = later()
     cold_total_s: float | None
     server_memory_after_case: list[CaseMemory]
 
@@ -125,32 +117,6 @@ class ServerFacts(Section, frozen=True):
     ready_s: float | None
     listener: Listener | None
     log_cut_bytes: int | None
-
-
-class Compatibility(Section, frozen=True):
-    stream_true_supported: bool | None = None
-    actual_negative_http_preflight: dict[str, Any] | None = None
-    native_source: dict[str, Any] | None = None
-    source_rejection: str | None = None
-
-
-class IndependentQuality(Section, frozen=True):
-    asr_status: str = "not_evaluated"
-    human_listening_status: str = "not_evaluated"
-    qualification_status: str
-    flagged_cases: list[dict[str, Any]] | None = None
-    confirmed_acoustic_quality_claims: list[str] = []
-
-
-class Promotion(Section, frozen=True):
-    status: Literal["rejected", "pending", "promotable"]
-    promotable: bool
-    blockers: list[str]
-    caveats: list[str] = Field(description="Gates that were off or could not apply.")
-    rejected_configuration: str | None
-    model_family_permanently_rejected: bool = False
-    incomplete_cells_ranked: bool = False
-    winner: str | None = None
 
 
 class RemedyObservation(Section, frozen=True):
@@ -173,6 +139,8 @@ class Declared(Section, frozen=True):
 
     description: str | None
     remedy: dict[str, Any] | None
+    parent_run: str | None = later()
+    sources: list[dict[str, Any]] | None = later("Each source's file, line ranges, hash and note.")
 
 
 class Assessment(Section, frozen=True):
@@ -198,10 +166,14 @@ class Assessment(Section, frozen=True):
     resource_gate: ResourceGate
     tts: Tts
     performance: Performance
+    playout: PlayoutLimits | None = later()
+    load: LoadResults | None = later()
     compatibility: Compatibility
     independent_quality: IndependentQuality
     promotion: Promotion
     bounded_remedy_observation: RemedyObservation | None
     limitations: list[str] = Field(description="What this run could not observe, or should make a reader careful.")
     declared: Declared
+    earlier_attempts: list[Attempt] | None = later("Runs of the same hash that the runs folder held at the launch.")
+    previous_assessment: FileRecord | None = later("The one that this supersedes.")
     source_records: list[FileRecord]

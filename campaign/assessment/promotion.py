@@ -1,6 +1,9 @@
 """Promotion: what rejects a configuration, and what still stands in its way."""
 
-from campaign.assessment.model import Outcome, Promotion, ResourceGate, Tts
+from campaign.assessment.model import ResourceGate, Tts
+from campaign.assessment.quality_model import IndependentQuality, Promotion
+from campaign.assessment.section import Outcome
+from campaign.assessment.streaming_model import PlayoutLimits
 from campaign.evidence.records import Evidence, Stop
 from monitors.gates import GATES, SWAP
 from monitors.sizes import round_size
@@ -9,14 +12,20 @@ _NOT_ITS_FAULT = ("aborted", "not_run")
 
 
 def decide_promotion(
-    evidence: Evidence, outcome: Outcome, stops: list[Stop], gate: ResourceGate, tts: Tts
+    evidence: Evidence,
+    outcome: Outcome,
+    stops: list[Stop],
+    gate: ResourceGate,
+    tts: Tts,
+    playout: PlayoutLimits,
+    quality: IndependentQuality,
 ) -> Promotion:
     rejections = _rejections(evidence, stops, gate, tts)
     arm = evidence.arm
     return Promotion(
         status="rejected" if rejections else "pending",
         promotable=False,
-        blockers=rejections or _obstacles(evidence, outcome, gate),
+        blockers=rejections or _obstacles(evidence, outcome, gate, tts, playout),
         caveats=[
             f"the {GATES[result.name].label} gate "
             + (f"did not apply: {result.reason}" if result.reason else "was off")
@@ -41,7 +50,7 @@ def _rejections(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: 
     return reasons
 
 
-def _obstacles(evidence: Evidence, outcome: Outcome, gate: ResourceGate) -> list[str]:
+def _obstacles(evidence: Evidence, outcome: Outcome, gate: ResourceGate, tts: Tts, playout: PlayoutLimits) -> list[str]:
     obstacles = [] if outcome == "complete" else ["the run is incomplete; run the arm again"]
     if outcome == "complete" and gate.passed is None:
         obstacles.append("no resource gate could judge this run")
@@ -51,6 +60,9 @@ def _obstacles(evidence: Evidence, outcome: Outcome, gate: ResourceGate) -> list
             f"swap rose by {round_size(rise)} from an earlier low, past the limit of {round_size(limit)}, "
             "though net growth hid it; run again on a settled host"
         )
+    obstacles += [result.message for result in playout.limits if result.status != "pass"]
+    if tts.duration_source == "tokens":
+        obstacles.append("durations are token-derived and no audio was decoded; set codec.decoder and run again")
     if evidence.runtime.stand_in_probe:
         obstacles.append("the host's figures came from a stand-in probe, not from the system")
     return [*obstacles, "the speech itself has not been checked, by transcripts or by listeners"]

@@ -15,7 +15,7 @@ _REQUIRES = (
 def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObservation | None:
     if breach is None or arm.remedy is None:
         return None
-    if breach.phase in ("baseline", "startup"):
+    if breach.phase in ("baseline", "startup", "setup"):
         reason = "the breach came before the first request, so no request field can help; try a smaller model"
         return RemedyObservation(status="no_proposal", reason=reason, supported_existing_http_field=None)
     field = arm.remedy.field

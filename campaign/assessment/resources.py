@@ -41,9 +41,17 @@ def judge_resources(evidence: Evidence, causes: set[str]) -> ResourceGate:
         reaction_ms=breach.reaction_ms if breach else None,
         startup_transient_peaks_observed=bool(launched),
         attributable=is_ours,
+        maximum_observed_completed_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=True),
+        actual_aborted_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=False),
         managed_down_exit_code=_managed_down(evidence),
         **(down.model_dump(include={"samples", "failed_readings", "down_s", "server_exit_code"}) if down else {}),
     )
+
+
+def _allocator_peak(evidence: Evidence, *, completed: bool) -> int | None:
+    """A server that we killed cannot be asked, so an aborted generation has a peak only if the server outlived it."""
+    peaks = (row.allocator_peak_bytes for row in evidence.cases if (row.failure is None) == completed)
+    return max((peak for peak in peaks if peak is not None), default=None)
 
 
 def server_is_ours(evidence: Evidence) -> bool:
@@ -95,7 +103,7 @@ def _resource_gate(
     reaction_ms: float | None = None,
     startup_transient_peaks_observed: bool | None = None,
     attributable: bool = True,
-    **teardown: Any,
+    **facts: Any,
 ) -> ResourceGate:
     worst = summary.worst
     if GPU.name in worst and (gpu_source := worst[GPU.name].row.gpu_memory_source):
@@ -150,7 +158,7 @@ def _resource_gate(
             oom_kills=summary.increase("oom_kills"),
         ),
         sources=sources,
-        **teardown,
+        **facts,
     )
 
 

@@ -3,41 +3,28 @@
 from typing import Any
 
 from campaign.assessment.cases import Requests
+from campaign.assessment.compatibility import judge_compatibility
 from campaign.assessment.limitations import limitations
-from campaign.assessment.model import (
-    RULES_VERSION,
-    Assessment,
-    Compatibility,
-    Declared,
-    IndependentQuality,
-    Outcome,
-    ResourceGate,
-    ServerFacts,
-    Tts,
-)
+from campaign.assessment.load import judge_load
+from campaign.assessment.model import RULES_VERSION, Assessment, Declared, ResourceGate, ServerFacts, Tts
+from campaign.assessment.playout import judge_playout
 from campaign.assessment.promotion import decide_promotion
+from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resources import judge_resources
-from campaign.evidence.records import Evidence, FileRecord, Stop
+from campaign.assessment.section import Outcome
+from campaign.evidence.base import FileRecord
+from campaign.evidence.probes import SourceFile
+from campaign.evidence.records import Evidence, Stop
 
-SERVER_CAUSES = ("launch_failed", "not_ready", "cold_failed", "server_exit", "server_lost")
-
-_QUALIFICATION = {"complete": "not_evaluated", "incomplete-resource": "resource_failed_and_incomplete"}
-_CORE = (
-    *("schema", "outcome", "recovered", "run_id", "arm", "resolved_tts_configuration_sha256", "corpus_sha256"),
-    *(f"resource_gate.{key}" for key in ("pass", "stop_reason", "swap_growth_limit_bytes", "managed_down_exit_code")),
-    *(f"resource_gate.max_observed_{figure}_bytes" for figure in ("host_swap_growth", "server_memory", "gpu_memory")),
-    *(f"resource_gate.{key}" for key in ("minimum_observed_free_percentage", "startup_transient_peaks_observed")),
-    *("resource_gate.all_host_swap_growth_attributed_to_arm", "compatibility.stream_true_supported", "host"),
-    "tts.cold_failure.kind",
-    *(f"resource_gate.gates.{key}" for key in ("name", "limit", "observed", "status")),
-    *(f"resource_gate.breach.{key}" for key in ("gate", "phase", "case_id")),
-    *(f"tts.{key}" for key in ("complete", "expected_warm_cases", "successful_warm_cases")),
-    *(f"tts.failed_warm_cases.{key}" for key in ("case_id", "request_id", "failure.kind")),
-    *(f"promotion.{key}" for key in ("status", "promotable", "winner", "incomplete_cells_ranked")),
-    "promotion.model_family_permanently_rejected",
-    *(f"independent_quality.{key}" for key in ("asr_status", "human_listening_status", "qualification_status")),
-    "independent_quality.confirmed_acoustic_quality_claims",
+SERVER_CAUSES = (
+    "launch_failed",
+    "not_ready",
+    "cold_failed",
+    "server_exit",
+    "server_lost",
+    "setup_failed",
+    "model_mismatch",
 )
 
 
@@ -46,6 +33,8 @@ def assess(evidence: Evidence) -> Assessment:
     stops, requests = _stops(evidence), Requests(evidence)
     gate, tts = judge_resources(evidence, {stop.cause for stop in stops}), requests.tts()
     outcome, reason = _outcome(stops, gate, tts, watched=down is not None)
+    playout = judge_playout(arm.parsed().playout, requests.successes)
+    quality = judge_quality(evidence, outcome, requests.successes)
     bound_by_cases = {record.file for row in evidence.cases for record in row.audio_files}
     return Assessment(
         schema_name="campaign.tts-incomplete-resource-assessment/v1" if gate.breach else "campaign.tts-assessment/v1",
@@ -58,7 +47,7 @@ def assess(evidence: Evidence) -> Assessment:
         stops=stops,
         recovered=ending.recovered,
         started_at_utc=evidence.runtime.started_at,
-        assessed_at_utc=ending.ended_at,
+        assessed_at_utc=evidence.steps[-1].recorded_at if evidence.steps else ending.ended_at,
         resolved_tts_configuration_sha256=arm.resolved_tts_configuration_sha256,
         corpus_sha256=arm.corpus_sha256,
         host=evidence.runtime.host,
@@ -71,12 +60,21 @@ def assess(evidence: Evidence) -> Assessment:
         resource_gate=gate,
         tts=tts,
         performance=requests.performance(),
-        compatibility=Compatibility(),
-        independent_quality=IndependentQuality(qualification_status=_QUALIFICATION.get(outcome, "incomplete")),
-        promotion=decide_promotion(evidence, outcome, stops, gate, tts),
+        playout=playout,
+        load=judge_load(evidence),
+        compatibility=judge_compatibility(evidence),
+        independent_quality=quality,
+        promotion=decide_promotion(evidence, outcome, stops, gate, tts, playout, quality),
         bounded_remedy_observation=propose_remedy(arm, gate.breach),
         limitations=list(limitations(evidence, gate)),
-        declared=Declared(description=arm.description, remedy=arm.remedy.model_dump() if arm.remedy else None),
+        declared=Declared(
+            description=arm.description,
+            remedy=arm.remedy.model_dump() if arm.remedy else None,
+            parent_run=arm.parent_run,
+            sources=[_as_declared(source) for source in evidence.runtime.sources],
+        ),
+        earlier_attempts=evidence.runtime.earlier_attempts,
+        previous_assessment=evidence.previous_assessment,
         source_records=[
             FileRecord(file=name, sha256=sha256)
             for name, sha256 in sorted(evidence.sha256.items())
@@ -104,6 +102,9 @@ def _outcome(stops: list[Stop], gate: ResourceGate, tts: Tts, *, watched: bool) 
         when |= {
             "cold": "at the cold request",
             "warm": f"during {breach.case_id}" if breach.case_id else "between cases",
+            "setup": "during the setup requests",
+            "load": f"under load, in {breach.case_id}",
+            "probe": "during the streaming probe",
         }
         return "incomplete-resource", f"{breach.message}, {when.get(breach.phase or '', 'at an unknown point')}"
     if ours := [stop for stop in stops if stop.cause not in SERVER_CAUSES]:
@@ -119,14 +120,6 @@ def _outcome(stops: list[Stop], gate: ResourceGate, tts: Tts, *, watched: bool) 
     return "complete", "every case succeeded"
 
 
-def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
-    """Parsed values only: prose and statistics may change between releases."""
-    return {path: _pick(assessment, path.split(".")) for path in _CORE}
-
-
-def _pick(value: Any, path: list[str]) -> Any:
-    if not path:
-        return value
-    if isinstance(value, list):
-        return [_pick(item, path) for item in value]
-    return _pick(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
+def _as_declared(source: SourceFile) -> dict[str, Any]:
+    lines = [[span.first, span.last] for span in source.lines]
+    return {"file": source.file, "lines": lines, "sha256": source.declared_sha256, "note": source.declared_note}

@@ -1,17 +1,14 @@
 """Commands and their options. `handler` names the function, in this package, that carries each out."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from campaign._version import __version__
+from campaign.cli.grammar import comparing, fitting, listening, sweeping, transcribing
+from campaign.cli.grammar.common import ARM, KEY, RUN, SIGNERS, VAR, Option, Parser, option, path
 from monitors.gates import DEFAULT_LIMITS, GATES, Gate
-
-Parser = argparse.ArgumentParser
-Option = Callable[[Parser], object]
 
 _EPILOG = """\
 Start with:  campaign run piper-ljspeech
@@ -37,22 +34,25 @@ def build_parser() -> Parser:
         for add in (*options, _RUNS_DIR, *(() if name == "guard" else (_JSON,))):
             add(sub)
 
-    command("run", "running.run", "run an arm under guard and sign its assessment", _ARM, _VAR, _KEY)
+    command("run", "running.run", "run an arm under guard and sign its assessment", ARM, VAR, KEY)
     command("arms", "arms.list_arms", "list the arms")
-    command("check", "arms.check", "validate an arm and show its frozen form", _ARM, _VAR)
+    command("check", "check.check", "validate an arm and show its frozen form", ARM, VAR)
     command("list", "reading.list_runs", "list the runs so far")
-    command("show", "reading.show", "show a run's verdict", _RUN)
+    command("show", "reading.show", "show a run's verdict", RUN)
     command("watch", "watching.watch", "follow a run's trace live, or replay a finished one", *_WATCH)
-    command("verify", "custody.verify", "check a run's signature, signer, evidence and verdict", _RUN, *_VERIFY, _KEY)
-    command("collect", "custody.collect", "copy out the signed assessment, or the whole run", _RUN, *_COLLECT)
-    command("report", "report.report", "write runs up as a page, Markdown or CSV", *_REPORT, _KEY)
-    command("key", "custody.key", "print this machine's allowed-signers line", _KEY)
+    command("verify", "custody.verify", "check a run's signature, signer, evidence and verdict", RUN, *_VERIFY, KEY)
+    command("collect", "custody.collect", "copy out the signed assessment, or the whole run", RUN, *_COLLECT)
+    command("report", "report.report", "write runs up as a page, Markdown or CSV", *_REPORT, KEY)
+    command("key", "custody.key", "print this machine's allowed-signers line", KEY)
     command("replay", "reading.replay", "apply gates to a recorded trace", _TRACE, _gates)
+    command("playout", "playout.playout", "recompute the timing figures of a chunk record", *_PLAYOUT)
+    for group in (transcribing, listening, comparing, fitting, sweeping):
+        group.add_commands(command)
     command("guard", "guarding.guard", "run any command under the guard", _gates, *_GUARD)
     command("recover", "running.recover", "clean up after runs that were cut off, and seal them")
     command("doctor", "guarding.doctor", "say which gates can fire on this host")
-    command("daemon", "daemon.daemon", "keep a queue of runs, and serve its page", _daemon_options, _KEY)
-    command("submit", "submitting.submit", "freeze arms and queue them, now or on a schedule", *_SUBMIT, _VAR, _KEY)
+    command("daemon", "daemon.daemon", "keep a queue of runs, and serve its page", _daemon_options, KEY)
+    command("submit", "submitting.submit", "freeze arms and queue them, now or on a schedule", *_SUBMIT, VAR, KEY)
     command("status", "queueing.status", "show the running job, the queue and the schedules")
     command("cancel", "queueing.cancel", "cancel a job or a schedule", _ID)
     command("pause", "queueing.pause", "start no more jobs")
@@ -62,21 +62,6 @@ def build_parser() -> Parser:
 
 def limits_from(arguments: argparse.Namespace) -> dict[str, float]:
     return {name: limit for name in GATES if (limit := getattr(arguments, name)) is not None}
-
-
-def _option(*names: str, **settings: Any) -> Option:
-    return lambda parser: parser.add_argument(*names, **settings)
-
-
-def _path(typed: str) -> Path:
-    return Path(os.path.expanduser(typed))
-
-
-def _assignment(typed: str) -> tuple[str, str]:
-    name, equals, value = typed.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{typed!r} should be NAME=VALUE")
-    return name, value
 
 
 def _limit(gate: Gate) -> Callable[[str], float | None]:
@@ -126,45 +111,41 @@ def _daemon_options(parser: Parser) -> None:
     add("--settle-limit", type=_seconds, default=600.0, metavar="SECONDS", help="the longest wait for that (600)")
 
 
-_ID = _option("id", metavar="ID", help="like job-12 or schedule-3")
+_ID = option("id", metavar="ID", help="like job-12 or schedule-3")
 _SUBMIT = (
-    _option("arms", nargs="+", metavar="ARM", help="names from `campaign arms`, or paths to .toml files"),
-    _option("--at", metavar="TIME", help='like 22:30, "2031-03-14 22:30" or +2h'),
-    _option("--every", metavar="SPAN", help="like 30m, 6h or 1d; first after one span, or at --at"),
-    _option("--cron", metavar="LINE", help='five fields, like "0 3 * * 1"'),
-    _option("--timezone", metavar="ZONE", help="for --at and --cron (default: this host's)"),
-    _option("--wait", action="store_true", help="follow the run, and exit as `run` would"),
+    option("arms", nargs="+", metavar="ARM", help="names from `campaign arms`, or paths to .toml files"),
+    option("--at", metavar="TIME", help='like 22:30, "2031-03-14 22:30" or +2h'),
+    option("--every", metavar="SPAN", help="like 30m, 6h or 1d; first after one span, or at --at"),
+    option("--cron", metavar="LINE", help='five fields, like "0 3 * * 1"'),
+    option("--timezone", metavar="ZONE", help="for --at and --cron (default: this host's)"),
+    option("--wait", action="store_true", help="follow the run, and exit as `run` would"),
 )
-_ARM = _option("arm", metavar="ARM", help="a name from `campaign arms`, or a path to a .toml")
-_RUN = _option("run", metavar="RUN", help="a run's folder, zip or id; an arm's name; or latest")
-_TRACE = _option("trace", metavar="TRACE", help="a trace file, or a run")
-_JSON = _option("--json", action="store_true", help="print one JSON document")
-_RUNS_DIR = _option(
-    "--runs-dir", type=_path, default=Path("runs"), metavar="DIR", help="where runs are (default: runs)"
+_TRACE = option("trace", metavar="TRACE", help="a trace file, or a run")
+_PLAYOUT = (
+    option("file", type=path, metavar="FILE", help="a JSON record with chunks, a list of them, or cases.jsonl"),
+    option("--sample-rate", type=int, metavar="HZ", help="for a record that states none"),
 )
-_VAR = _option("--var", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help="fill {vars.NAME}")
-_KEY = _option("--key", type=_path, metavar="FILE", help="an OpenSSH Ed25519 private key to use as this machine's")
+_JSON = option("--json", action="store_true", help="print one JSON document")
+_RUNS_DIR = option("--runs-dir", type=path, default=Path("runs"), metavar="DIR", help="where runs are (default: runs)")
 _WATCH = (
-    _option("run", metavar="RUN", nargs="?", help="a run's folder or id, or an arm (default: running, else latest)"),
-    _option("--jsonl", action="store_true", help="stream the trace's rows until the run ends"),
+    option("run", metavar="RUN", nargs="?", help="a run's folder or id, or an arm (default: running, else latest)"),
+    option("--jsonl", action="store_true", help="stream the trace's rows until the run ends"),
 )
 _VERIFY = (
-    _option("--signers", type=_path, metavar="FILE", help="an OpenSSH allowed-signers file of keys to trust"),
-    _option("--allow-withheld", action="store_true", help="check what is there, and list what is not"),
+    SIGNERS,
+    option("--allow-withheld", action="store_true", help="check what is there, and list what is not"),
 )
 _REPORT = (
-    _option("runs", nargs="+", metavar="RUN", help="a run's folder, zip, assessment or id; an arm's name; or latest"),
-    _option("--output", type=_path, metavar="FILE", help="a .html, .md or .csv (default: stdout, except for html)"),
-    _option("--format", choices=("html", "markdown", "csv"), help="default: by the file's suffix"),
-    _VERIFY[0],
+    option("runs", nargs="+", metavar="RUN", help="a run's folder, zip, assessment or id; an arm's name; or latest"),
+    option("--output", type=path, metavar="FILE", help="a .html, .md or .csv (default: stdout, except for html)"),
+    option("--format", choices=("html", "markdown", "csv"), help="default: by the file's suffix"),
+    SIGNERS,
 )
 _COLLECT = (
-    _option("--output", type=_path, required=True, metavar="PATH", help="a folder for the signed pair, or a .zip"),
-    _option("--public", action="store_true", help="withhold the logs, and answers that were not audio"),
+    option("--output", type=path, required=True, metavar="PATH", help="a folder for the signed pair, or a .zip"),
+    option("--public", action="store_true", help="withhold the logs, and answers that were not audio"),
 )
 _GUARD = (
-    _option(
-        "--trace", type=_path, metavar="FILE", help="where to write the trace (default: a new file among the runs)"
-    ),
-    _option("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program and its arguments"),
+    option("--trace", type=path, metavar="FILE", help="where to write the trace (default: a new file among the runs)"),
+    option("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the program and its arguments"),
 )

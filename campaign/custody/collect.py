@@ -64,4 +64,4 @@ def _is_public(name: str, names: Container[str]) -> bool:
     """By permission, not by exclusion. An answer that did not decode may be the server's own words, like its log."""
     canonical = f"{name.partition('.')[0]}.{records.CANONICAL_SUFFIX}"
     is_speech = name.startswith(f"{records.AUDIO}/request-") and canonical in names
-    return is_speech or name in (*_PAIR, *records.VERDICT_INPUTS)
+    return is_speech or name in _PAIR or records.is_verdict_input(name)

@@ -10,27 +10,34 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from campaign.arms.corpus import corpus_sha256
+from campaign.assessment.core import core_of
 from campaign.assessment.model import RULES_VERSION
-from campaign.assessment.verdict import assess, core_of
+from campaign.assessment.verdict import assess
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
+from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.keys import own_public_keys
 from campaign.evidence.reader import parse_assessment, read_evidence, read_rows
-from campaign.evidence.records import CaseRow, FileRecord
+from campaign.evidence.records import CaseRow
 from campaign.evidence.runs import is_zip, why_unsealed
 from campaign.evidence.signers import allowed_signers, signers_line
 from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
+from campaign.evidence.steps import previous, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.validation import json_object
 
 _MOST_NAMED = 10
+_FILE_RECORDS = TypeAdapter(list[FileRecord])
+
+
+def trusted_keys(signers: Path | None, key: Path | None) -> dict[bytes, str]:
+    trusted = allowed_signers(signers, datetime.now(UTC)) if signers else {}
+    return trusted | dict.fromkeys(own_public_keys(key), "this machine's key")
 
 
 def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool) -> Verification:
-    trusted = allowed_signers(signers, datetime.now(UTC)) if signers else {}
-    trusted |= dict.fromkeys(own_public_keys(key), "this machine's key")
-    is_pair = False
+    trusted, is_pair = trusted_keys(signers, key), False
     if path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file():
         path = path.parent  # a pair may lie among other things, as in a downloads folder
         is_pair = not any((path / name).exists() for name in records.VERDICT_INPUTS)
@@ -40,13 +47,13 @@ def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_with
         if path.is_dir() and (why := why_unsealed(path)):
             raise CampaignError(why)
         with nullcontext(signed_pair(path)) if is_pair else open_bundle(path) as bundle:
-            return _verify(bundle, trusted, allow_withheld=allow_withheld)
+            return verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     except CampaignError as error:
         skipped = Check("not_checked", "there is no assessment to check")
         return Verification(Check("fail", str(error)), skipped, skipped, skipped)
 
 
-def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
     content = bundle.read(records.ASSESSMENT)
     signature, trust = _check_signer(bundle, content, trusted)
     try:
@@ -54,7 +61,7 @@ def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) 
             skipped = Check("not_checked", f"{newer}, which is newer than this release; upgrade campaign")
             return Verification(signature, trust, skipped, skipped)
         claimed = parse_assessment(content, records.ASSESSMENT)
-        if claimed.get("rules_version") != RULES_VERSION:
+        if claimed.get("rules_version") not in range(1, RULES_VERSION + 1):
             skipped = Check("not_checked", "the assessment names no rules that campaign has had")
             return Verification(signature, trust, skipped, skipped)
         sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
@@ -63,7 +70,8 @@ def _verify(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) 
         return Verification(
             signature, trust, Check("fail", str(error)), Check("not_checked", "the evidence is unreadable")
         )
-    if absent := [name for name in records.VERDICT_INPUTS if name not in sha256]:
+    inputs = dict.fromkeys((*records.VERDICT_INPUTS, *filter(records.is_verdict_input, withheld)))
+    if absent := [name for name in inputs if name not in sha256]:
         is_declared = allow_withheld and set(absent) <= set(withheld)
         verdict = Check(
             "withheld" if is_declared else "not_checked", f"it cannot be recomputed without {_named(absent)}"
@@ -100,7 +108,7 @@ def _check_evidence(
     bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str], *, allow_withheld: bool
 ) -> tuple[Check, list[str]]:
     try:
-        listed = TypeAdapter(list[FileRecord]).validate_python(claimed.get("source_records"))
+        listed = _FILE_RECORDS.validate_python(claimed.get("source_records"))
     except ValidationError:
         return Check("fail", "the assessment's source_records cannot be read"), []
     cases_are_sound = any(
@@ -140,12 +148,14 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
             return Check("fail", f"the configuration in {records.ARM} does not have the hash that it claims")
         if not corpus_sha256(evidence.corpus) == arm.corpus_sha256 == arm.parsed().corpus_sha256:
             return Check("fail", f"{records.CORPUS} is not the corpus that {records.ARM} froze")
-        supported = core_of(assess(evidence).document())
+        if broken := _broken_link(bundle):
+            return Check("fail", broken)
+        supported = core_of(assess(evidence).document(), claimed["rules_version"])
     except (CampaignError, ValueError, KeyError, OverflowError) as error:
         return Check("fail", f"the evidence cannot be read: {error}")
     differences = [
         f"{path} is {json.dumps(value)[:80]}, but the evidence gives {json.dumps(supported[path])[:80]}"
-        for path, value in core_of(claimed).items()
+        for path, value in core_of(claimed, claimed["rules_version"]).items()
         if value != supported[path]
     ]
     if differences:
@@ -154,6 +164,20 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
     return Check(
         "pass", f"the evidence gives the same verdict: {supported['outcome']}, {supported['promotion.status']}"
     )
+
+
+def _broken_link(bundle: Bundle) -> str | None:
+    """Each superseded assessment is still signed, and the files that it vouched for are still what they were."""
+    for step in steps_among(bundle.names):
+        name = previous(step, records.ASSESSMENT)
+        try:
+            signer_of(content := bundle.read(name), bundle.read(previous(step, records.SIGNATURE)))
+        except BadSignature as error:
+            return f"{name}: {error}"
+        for record in _FILE_RECORDS.validate_python(parse_assessment(content, name).get("source_records")):
+            if records.is_verdict_input(record.file) and bundle.sha256(record.file) != record.sha256:
+                return f"{_named([record.file])} is not the file that {name} vouched for"
+    return None
 
 
 def _named(names: Iterable[str]) -> str:

@@ -1,16 +1,20 @@
 """A run's files, in a folder or a zip. Nothing is extracted, and a name is only ever looked up in the listing."""
 
+import fcntl
+import io
 import os
 import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import IO
 
 from campaign.evidence.records import ASSESSMENT, SIGNATURE
+from campaign.evidence.steps import PAIR, arriving, previous, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of
 from monitors.sizes import GIB, MIB, round_size
@@ -56,18 +60,43 @@ class Bundle:
     def evidence_names(self) -> list[str]:
         return sorted(self.names - {ASSESSMENT, SIGNATURE})
 
+    def with_files(self, contents: Mapping[str, bytes]) -> "Bundle":
+        """The run as it would be with these added."""
+        added = {name: partial(io.BytesIO, content) for name, content in contents.items()}
+        return Bundle({**self._openers, **added}, self.irregular)
+
+    def with_step_completed(self) -> "Bundle":
+        """Only a file that the step itself kept a copy of is passed over, so a forged one at the top still shows."""
+        openers = dict(self._openers)
+        for step, name in product(steps_among(self.names)[-1:], PAIR):
+            with suppress(UnreadableEvidence):
+                if arriving(step, name) in openers and self.read(name) == self.read(previous(step, name)):
+                    openers[name] = openers.pop(arriving(step, name))
+        return Bundle(openers, self.irregular)
+
+
+@contextmanager
+def folder_lock(folder: Path, operation: int) -> Iterator[None]:
+    """Readers share it, and a step has it alone for its renames. Where the system has none, they go without."""
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, operation)
+        yield
+
 
 @contextmanager
 def open_bundle(path: Path) -> Iterator[Bundle]:
     if path.is_dir():
-        yield _list_folder(path)
+        with folder_lock(path, fcntl.LOCK_SH):
+            yield _list_folder(path).with_step_completed()
         return
     try:
         archive = zipfile.ZipFile(path)
     except (*_READ_ERRORS, ValueError) as error:
         raise UnreadableEvidence(f"{path} is neither a run folder nor a whole zip ({error})") from None
     with archive:
-        yield _list_zip(archive, path)
+        yield _list_zip(archive, path).with_step_completed()
 
 
 def signed_pair(folder: Path) -> Bundle:

@@ -8,8 +8,13 @@ from pydantic import BaseModel, ValidationError
 from campaign.arms.corpus import parse_corpus
 from campaign.arms.frozen import FrozenArm
 from campaign.evidence import records
+from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
+from campaign.evidence.listening import Listening
+from campaign.evidence.probes import LoadRow, ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow
+from campaign.evidence.steps import previous, steps_among
+from campaign.evidence.transcripts import Transcripts
 from campaign.support.validation import describe, json_object
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -18,6 +23,8 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
     damaged: dict[str, int] = {}
     corpus_lines = (line.decode(errors="replace") for line in _lines(bundle, records.CORPUS))
+    has_load, steps = records.LOAD in bundle.names, steps_among(bundle.names)
+    earlier = previous(steps[-1], records.ASSESSMENT) if steps else None
     return Evidence(
         arm=read_document(bundle, records.ARM, FrozenArm),
         corpus=parse_corpus(enumerate(corpus_lines, 1), records.CORPUS),
@@ -28,7 +35,21 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         trace=read_rows(bundle, records.TRACE, TraceRow, damaged),
         sha256=sha256,
         damaged_rows=damaged,
+        model_lists=_read_if_present(bundle, records.ATTESTATION, ModelLists),
+        probe=_read_if_present(bundle, records.PROBE, StreamingProbe),
+        load=[row.root for row in read_rows(bundle, records.LOAD, LoadRow, damaged)] if has_load else [],
+        steps=[_read_step(bundle, step) for step in steps],
+        previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,
     )
+
+
+def _read_step(bundle: Bundle, step: str) -> Transcripts | Listening:
+    transcripts = _read_if_present(bundle, f"{step}/{records.TRANSCRIPTS}", Transcripts)
+    return transcripts or read_document(bundle, f"{step}/{records.LISTENING}", Listening)
+
+
+def _read_if_present(bundle: Bundle, name: str, model: type[Model]) -> Model | None:
+    return read_document(bundle, name, model) if name in bundle.names else None
 
 
 def read_document(bundle: Bundle, name: str, model: type[Model]) -> Model:

@@ -4,11 +4,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
+from campaign.evidence.base import FileRecord, Record
+from campaign.evidence.listening import Listening
+from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, ModelLists, SourceFile, StreamingProbe
+from campaign.evidence.transcripts import Transcripts
 from campaign.speech.failure import Failure
+from campaign.speech.findings import AudioChecks
 
 FORMAT_VERSION = 1
 ASSESSMENT = "assessment.json"
@@ -22,6 +27,12 @@ CASES = "cases.jsonl"
 ENDING = "ending.json"
 SERVER_LOG = "server.log"
 EVENTS = "events.jsonl"
+ATTESTATION = "attestation.json"
+PROBE = "probe.json"
+LOAD = "load.jsonl"
+STEPS = "steps"
+TRANSCRIPTS = "transcripts.json"
+LISTENING = "listening.json"
 AUDIO = "audio"
 NOT_AUDIO_SUFFIX = "bin"
 CANONICAL_SUFFIX = "16k.wav"
@@ -32,13 +43,14 @@ Bytes = Annotated[int, Field(ge=0)]
 Listener = Literal["ours", "outside", "remote", "unverified"]
 
 
+def is_verdict_input(name: str) -> bool:
+    """Also the files that only some runs have."""
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD) or name.startswith(f"{STEPS}/")
+
+
 def request_id(position: int) -> str:
     """The cold request has position 0, so case 57 is request-0058."""
     return f"request-{position + 1:04d}"
-
-
-class Record(BaseModel, frozen=True, allow_inf_nan=False):
-    pass
 
 
 class TraceRow(Record, frozen=True):
@@ -80,11 +92,6 @@ class GuardEvent(Record, frozen=True):
     log_cut_bytes: int | None = None
 
 
-class FileRecord(Record, frozen=True):
-    file: str
-    sha256: str
-
-
 class CaseRow(Record, frozen=True):
     """A row of cases.jsonl, without its `chunks`: no verdict needs them, and they grow with the audio."""
 
@@ -101,7 +108,21 @@ class CaseRow(Record, frozen=True):
     total_s: float | None = None
     audio_s: float | None = None
     rtf: float | None = None
+    leading_silence_ms: float | None = None
+    pieces: int | None = None  # chunks, counting those that came together as one
+    stall_count: int | None = None
+    longest_stall_ms: float | None = None
+    cost_growth: float | None = None
+    cost_rises: bool | None = None
+    first_arrival_ms: float | None = None  # this and the next four are for codec streams
+    decode_ms_total: float | None = None
+    total_frames: int | None = None
+    token_audio_s: float | None = None
+    token_rtf: float | None = None
     sample_rate: int | None = None
+    sample_rate_source: Literal["declared", "assumed"] | None = None
+    audio_checks: AudioChecks | None = None
+    allocator_peak_bytes: Bytes | None = None
     text_characters: int | None = None
     server_memory_bytes: int | None = None
     source_audio: FileRecord | None = None
@@ -110,6 +131,16 @@ class CaseRow(Record, frozen=True):
     @property
     def audio_files(self) -> list[FileRecord]:
         return [record for record in (self.source_audio, self.canonical_audio) if record]
+
+
+class Attempt(Record, frozen=True):
+    """An earlier run of the same configuration. What it has no assessment to say is null."""
+
+    run_id: str
+    started_at: str | None
+    outcome: str | None
+    stop_reason: str | None
+    promotion: str | None
 
 
 class Runtime(Record, frozen=True):
@@ -121,6 +152,8 @@ class Runtime(Record, frozen=True):
     stand_in_probe: bool
     variables: dict[str, str]
     server: dict[str, Any] | None
+    sources: list[SourceFile] = []
+    earlier_attempts: list[Attempt] | None = None
 
 
 class Stop(Record, frozen=True):
@@ -161,6 +194,11 @@ class Evidence:
     trace: Iterable[TraceRow]  # read once, as it can be long
     sha256: dict[str, str]  # of every file
     damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; the trace's are known once it is read
+    model_lists: ModelLists | None = None
+    probe: StreamingProbe | None = None
+    load: list[LoadRequest | LoadMemory | LoadPhase] = field(default_factory=list)
+    steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
+    previous_assessment: FileRecord | None = None
 
     def guard_event(self, name: str) -> GuardEvent | None:
         return next((event for event in self.guard if event.event == name), None)

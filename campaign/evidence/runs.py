@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
 from campaign.evidence.reader import parse_assessment
+from campaign.evidence.steps import arriving
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
 from campaign.support.validation import json_object
@@ -23,12 +24,12 @@ class Listed(NamedTuple):
     started_at: str
 
 
-def runs_in(runs_dir: Path) -> list[Listed]:
+def runs_in(runs_dir: Path, *, configuration_sha256: str | None = None) -> list[Listed]:
     """Oldest first."""
-    return sorted(_listed(runs_dir), key=lambda run: (run.started_at, run.folder.name))
+    return sorted(_listed(runs_dir, configuration_sha256), key=lambda run: (run.started_at, run.folder.name))
 
 
-def _listed(runs_dir: Path) -> Iterator[Listed]:
+def _listed(runs_dir: Path, sha256: str | None) -> Iterator[Listed]:
     try:
         folders = [path for path in runs_dir.iterdir() if not path.name.startswith(".")]
     except FileNotFoundError:
@@ -36,6 +37,8 @@ def _listed(runs_dir: Path) -> Iterator[Listed]:
     except OSError as error:
         raise CampaignError(f"{runs_dir}: {error.strerror}") from None
     for folder in folders:
+        if sha256 and _peek(folder / records.ARM, "resolved_tts_configuration_sha256") != sha256:
+            continue
         if (folder / records.ARM).is_file() or (folder / records.ASSESSMENT).is_file():
             arm = _peek(folder / records.ARM, "arm") or _peek(folder / records.ASSESSMENT, "arm")
             started_at = _peek(folder / records.RUNTIME, "started_at") or _peek(
@@ -102,7 +105,7 @@ def why_unsealed(folder: Path) -> str | None:
 
 
 def load_assessment(path: Path) -> dict[str, Any]:
-    if is_zip(path):
+    if is_zip(path) or any(path.glob(arriving(f"{records.STEPS}/*", records.ASSESSMENT))):
         with open_bundle(path) as bundle:
             return parse_assessment(bundle.read(records.ASSESSMENT), str(path))
     if path.is_dir():

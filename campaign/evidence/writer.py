@@ -15,7 +15,8 @@ from structlog import processors, wrap_logger
 from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
 from campaign.evidence import records
-from campaign.evidence.records import FileRecord, Runtime
+from campaign.evidence.base import FileRecord
+from campaign.evidence.records import Runtime
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 from monitors.link import json_line

@@ -8,6 +8,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from campaign.speech.checks import LevelMeter, Levels
 from campaign.speech.clock import CANONICAL_RATE
 from campaign.speech.containers import InvalidAudio, Layout
 
@@ -26,6 +27,7 @@ class Decoded(NamedTuple):
     samples: int
     onset_sample: int | None
     canonical_wav: bytes
+    levels: Levels
 
 
 class OnsetFinder:
@@ -80,7 +82,7 @@ def _check_rate(sample_rate: int) -> None:
 def _convert(source: Any) -> Decoded:
     _check_rate(rate := source.samplerate)
     finder, resampler = OnsetFinder(rate), soxr.ResampleStream(rate, CANONICAL_RATE, 1, dtype="float32")
-    canonical, samples, ended = io.BytesIO(), 0, False
+    canonical, meter, samples, ended = io.BytesIO(), LevelMeter(rate), 0, False
     with soundfile.SoundFile(canonical, "w", CANONICAL_RATE, 1, "PCM_16", format="WAV") as sink:
         while not ended:
             block = source.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)
@@ -91,8 +93,9 @@ def _convert(source: Any) -> Decoded:
                 raise AudioTooLong(f"the audio is longer than {LONGEST_AUDIO_S} s")
             mono = block.clip(-1, 1).mean(axis=1)
             finder.feed(mono)
+            meter.feed(block)
             scaled = np.rint(resampler.resample_chunk(mono, last=ended) * 32768)
             sink.write(scaled.clip(-32768, 32767).astype(np.int16))
     if not samples:
         raise InvalidAudio("the audio has no samples")
-    return Decoded(rate, samples, finder.onset, canonical.getvalue())
+    return Decoded(rate, samples, finder.onset, canonical.getvalue(), meter.levels())

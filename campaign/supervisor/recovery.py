@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from campaign.evidence import records
+from campaign.evidence.base import Record
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.keys import signing_key
 from campaign.evidence.reader import read_document, read_rows
@@ -40,7 +41,7 @@ class Recovery(NamedTuple):
     message: str
 
 
-class _Event(records.Record, frozen=True, extra="allow"):
+class _Event(Record, frozen=True, extra="allow"):
     event: str
     request_id: str | None = None
 

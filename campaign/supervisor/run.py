@@ -21,6 +21,7 @@ from campaign.evidence.records import Ending, Readiness, Runtime, Stop
 from campaign.evidence.writer import RunWriter, new_run_id
 from campaign.speech.exchange import open_client
 from campaign.supervisor.address import choose_address
+from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.interpreter import describe_interpreter
 from campaign.supervisor.readiness import ReadinessProbe
@@ -49,6 +50,10 @@ def run_arm(
     """Takes over this process's signals and children, so the process should do nothing else."""
     resolved.require_programs()
     resolved.secrets()
+    if resolved.arm.transcription.automatic:
+        from campaign.quality import automatic
+
+        automatic.require_recogniser(resolved)
     for doubt in doubts(resolved.arm):
         tell(f"campaign: {resolved.path}: {doubt}")
     for recovery in recover_all(runs_dir):
@@ -57,7 +62,11 @@ def run_arm(
     with ExitStack() as held:
         lock = held.enter_context(run_lock(resolved.name))
         run = _Run(resolved, runs_dir.absolute(), key, held)
+        if warning := rejected_before(run.earlier_attempts):
+            tell(f"campaign: {warning}")
         asyncio.run(run.perform(lock, on_start))
+        if resolved.arm.transcription.automatic:
+            automatic.transcribe_sealed(resolved, run.folder, key=key, lock=lock, tell=tell)
     return run.folder
 
 
@@ -68,6 +77,7 @@ class _Run:
         self._resolved = resolved = resolved.with_assets()
         resolved.require_programs()
         self._frozen, self._held = resolved.frozen(), held
+        self.earlier_attempts = earlier_attempts(runs_dir, self._frozen.resolved_tts_configuration_sha256)
         self._address = choose_address(resolved)
         self._launch = resolved.launch(self._address.port)
         self._client = open_client(self._address.url, resolved.api_key())
@@ -84,6 +94,7 @@ class _Run:
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
             variables={name: anonymous_text(self._masked(value)) for name, value in resolved.variables.items()},
             server=interpreter,
+            earlier_attempts=self.earlier_attempts,
         )
         self._stops = Stops()
         self._watch: Watch | None = None

@@ -11,6 +11,7 @@ from campaign.arms.corpus import Case
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.records import CANONICAL_SUFFIX, NOT_AUDIO_SUFFIX, CaseRow, request_id
 from campaign.evidence.writer import RunWriter
+from campaign.speech.checks import check_audio
 from campaign.speech.clock import play
 from campaign.speech.exchange import Exchange, post
 from campaign.speech.failure import Failure
@@ -35,7 +36,7 @@ class Speaker:
         self._request, self._cases = resolved.arm.request, resolved.cases
         self._address, self._client, self._watch, self._writer = address, client, watch, writer
         self._stops = watch.stops
-        self._body = resolved.filled(self._request.body, address.port)
+        self._resolved = resolved
         self._masker = Masker(resolved.secrets())
         self.last_request_sent: str | None = None
 
@@ -54,7 +55,7 @@ class Speaker:
             await self._blame(exchange, finished=finished)
             memory = ack["server_memory_bytes"] if ack and memory_is_the_servers else None
             facts = mark | {"text_characters": len(case.text), "server_memory_bytes": memory}
-            failure = await asyncio.to_thread(self._keep, exchange, facts)
+            failure = await asyncio.to_thread(self._keep, exchange, case, facts)
             if failure and not self._stops.any.is_set():
                 await self._look_for_the_server()
                 if not position and not self._stops.any.is_set():
@@ -65,7 +66,7 @@ class Speaker:
         sending = post(
             self._client,
             request.route,
-            self._body | {request.text_key: case.text},
+            self._resolved.body_for(case, self._address.port) | {request.text_key: case.text},
             exchange,
             timeout_s=request.cold_timeout_s if cold else request.timeout_s,
             limit_bytes=request.max_response_size,
@@ -99,7 +100,7 @@ class Speaker:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stops.any.wait(), patience_s)
 
-    def _keep(self, exchange: Exchange, facts: dict[str, Any]) -> Failure | None:
+    def _keep(self, exchange: Exchange, case: Case, facts: dict[str, Any]) -> Failure | None:
         """Decodes and writes, on a thread so that the heartbeat goes on. No request is in flight meanwhile."""
         judgement = judge(exchange, self._request, self._quote)
         name, save, body = facts["request_id"], self._writer.save_audio, bytes(exchange.body)
@@ -108,6 +109,9 @@ class Speaker:
             **facts,
             **_figures(exchange, judgement),
             failure=judgement.failure,
+            audio_checks=check_audio(audio.levels, audio.samples / audio.sample_rate, case)
+            if (audio := judgement.audio)
+            else None,
             http_status=exchange.status,
             framing=exchange.framing,
             source_audio=save(f"{name}.source.{judgement.container or NOT_AUDIO_SUFFIX}", source) if source else None,

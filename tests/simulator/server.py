@@ -47,12 +47,17 @@ def begin_process():
 class Actor:
     ready_status = 200
 
-    def __init__(self, connection=None):
-        self.connection, self.answered = connection, False
+    def __init__(self, connection=None, body=None):
+        self.connection, self.body, self.answered = connection, body or {}, False
 
     def perform(self, steps):
         for name, arguments in steps:
             getattr(self, name)(**arguments)
+
+    def when(self, body, steps):
+        """Only for a request that has these fields."""
+        if all(self.body.get(key) == value for key, value in body.items()):
+            self.perform(steps)
 
     def host(self, **figures):
         change_host(folder / "host.json", **figures)
@@ -177,6 +182,7 @@ def serve(connection, numbers):
             actor.answer(text="{}", status=Actor.ready_status)
             return
         number, body = next(numbers), json.loads(stream.read(int(headers["content-length"])))
+        actor.body = body
         note("requests.jsonl", json.dumps({"number": number, "path": first[1], "headers": headers, "body": body}))
         actor.perform(script.get(str(number), script.get("every", [])))
         if not actor.answered:

@@ -1,0 +1,83 @@
+"""The tables of an arm that say how its speech is measured: limits, decoding, probes and load."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, StrictInt, model_validator
+
+from campaign.arms.fields import Json, Positive, Route, Seconds, Sha256, Table, Text, matching
+
+MOST_IN_FLIGHT = 512
+
+Callable = Annotated[str, matching(r"[^\W\d][\w.]*:[^\W\d][\w.]*", 'should look like "my_module:make_decoder"')]
+Concurrency = Annotated[StrictInt, Field(ge=1, le=MOST_IN_FLIGHT)]
+LineNumber = Annotated[StrictInt, Field(ge=1)]
+
+
+class Playout(Table):
+    """Limits on what a listener hears. They block promotion, and stop nothing."""
+
+    max_p95_audible_ttfa_ms: Positive | None = None
+    max_stall_ms: float | None = Field(None, ge=0, allow_inf_nan=False, description="The longest single stall.")
+    max_rtf: Positive | None = Field(None, description="For the slowest case.")
+
+
+class Codec(Table):
+    decoder: Callable | None = Field(None, description="Takes codec.start, and gives a function from codes to samples.")
+    python: Text = Field("{python}", min_length=1, description="The interpreter that runs the decoder.")
+    schedule: list[Annotated[StrictInt, Field(ge=1, le=10_000)]] = Field(
+        [2, 4, 8, 16, 25], min_length=1, description="Frames in each decode. The last number repeats."
+    )
+
+
+class Source(Table):
+    path: Text | None = Field(None, min_length=1, description="A file, relative to the arm file.")
+    package_file: Text | None = Field(None, min_length=1, description="Or one among the server's Python packages.")
+    lines: list[tuple[LineNumber, LineNumber]] = Field([], max_length=100, description="Like [[168, 187]].")
+    sha256: Sha256 | None = Field(None, description="Of the file that the lines and the note are about.")
+    note: str | None = None
+
+    @model_validator(mode="after")
+    def _one_file(self) -> Self:
+        if (self.path is None) == (self.package_file is None):
+            raise ValueError("give either path or package_file")
+        if any(last < first for first, last in self.lines):
+            raise ValueError("each range of lines should be [first, last]")
+        return self
+
+
+class Compatibility(Table):
+    streaming_probe: bool = Field(False, description="Try one streamed request, after everything else.")
+    probe_body: dict[str, Json] = Field({"stream": True}, description="What the probe changes in request.body.")
+    sources: list[Source] = Field([], max_length=100)
+
+    @model_validator(mode="after")
+    def _is_used(self) -> Self:
+        if "probe_body" in self.beyond_defaults() and not self.streaming_probe:
+            raise ValueError("probe_body goes with streaming_probe = true")
+        return self
+
+
+class Attestation(Table):
+    path: Route = Field(description="Lists the models that are loaded, as JSON.")
+    field: str = Field("data.id", min_length=1, description="Where the names are. Dots reach into objects and lists.")
+    expect: Text | None = Field(None, min_length=1, description="Default: request.body.model.")
+
+
+class Load(Table):
+    concurrency: list[Concurrency] = Field([], max_length=50, description="A closed-loop phase for each.")
+    arrivals_per_s: list[Annotated[Positive, Field(le=1000)]] = Field([], max_length=50, description="Poisson phases.")
+    duration_s: Seconds = Field(30.0, description="Measured, in each of those phases.")
+    warmup_s: float = Field(10.0, ge=0, le=3600, description="Before the measured time of each phase.")
+    seed: StrictInt = 0
+    soak_s: Seconds | None = None
+    soak_concurrency: Concurrency = 1
+
+    @property
+    def has_phases(self) -> bool:
+        return bool(self.concurrency or self.arrivals_per_s or self.soak_s)
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if self.beyond_defaults() and not self.has_phases:
+            raise ValueError("there is no phase; set concurrency, arrivals_per_s or soak_s")
+        return self

@@ -1,0 +1,67 @@
+"""What listeners would have heard, against the arm's `[playout]` limits."""
+
+from collections.abc import Sequence
+
+from campaign.arms.streaming import Playout
+from campaign.assessment.section import spread_of
+from campaign.assessment.streaming_model import CostTrend, LimitResult, PlayoutLimits, Stalls
+from campaign.evidence.probes import LoadRequest
+from campaign.evidence.records import CaseRow
+
+_LIMITS = {  # the figure, which of its statistics, and how to say it
+    "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),
+    "max_stall_ms": ("longest_stall_ms", "max", "the longest stall", "{:.1f} ms"),
+    "max_rtf": ("rtf", "max", "the worst real-time factor", "{:.3f}"),
+}
+_TREND_MEANING = {
+    None: "no case came in enough pieces to tell",
+    False: "the cost of a second of audio does not rise along most utterances",
+    True: "the cost of a second of audio rises along most utterances; "
+    "that is consistent with a vocoder that redoes earlier work, and does not show the cause",
+}
+
+
+def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest]) -> PlayoutLimits:
+    results = [_judge(name, limit, successes) for name, limit in limits if limit is not None]
+    statuses = {result.status for result in results}
+    return PlayoutLimits(passed=False if "fail" in statuses else (statuses == {"pass"} or None), limits=results)
+
+
+def _judge(name: str, limit: float, successes: Sequence[CaseRow | LoadRequest]) -> LimitResult:
+    figure, statistic, label, form = _LIMITS[name]
+    spread = spread_of(successes, figure)
+    observed = getattr(spread, statistic)
+    is_whole = observed is not None and spread.n == len(successes)
+    if observed is not None and observed > limit and (is_whole or statistic == "max"):
+        message = f"{label} was {form.format(observed)}, above the limit of {form.format(limit)}"
+        return LimitResult(name=name, limit=limit, observed=observed, status="fail", message=message)
+    if not is_whole:
+        message = f"{label} is unknown: {spread.n} of {len(successes)} answers have that figure"
+        return LimitResult(name=name, limit=limit, observed=None, status="not_evaluated", message=message)
+    message = f"{label} was {form.format(observed)}, within the limit of {form.format(limit)}"
+    return LimitResult(name=name, limit=limit, observed=observed, status="pass", message=message)
+
+
+def stalls_of(successes: Sequence[CaseRow]) -> Stalls:
+    streamed = [row for row in successes if (row.pieces or 0) > 1]
+    if not streamed:
+        return Stalls(streamed_cases=0, cases_with_stalls=None, count=None, longest_ms=None, total_ms=None)
+    return Stalls(
+        streamed_cases=len(streamed),
+        cases_with_stalls=sum(bool(row.stall_count) for row in streamed),
+        count=sum(row.stall_count or 0 for row in streamed),
+        longest_ms=spread_of(streamed, "longest_stall_ms").max,
+        total_ms=sum(row.stall_at_ttfa_ms or 0 for row in streamed),
+    )
+
+
+def cost_trend_of(successes: Sequence[CaseRow]) -> CostTrend:
+    growth, rising = spread_of(successes, "cost_growth"), sum(bool(row.cost_rises) for row in successes)
+    rises = rising > growth.n / 2 if growth.n else None
+    return CostTrend(
+        cases_judged=growth.n,
+        cases_rising=rising if growth.n else None,
+        median_growth=growth.median,
+        rises=rises,
+        meaning=_TREND_MEANING[rises],
+    )

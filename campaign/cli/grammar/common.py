@@ -1,0 +1,37 @@
+"""What several commands take."""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+Parser = argparse.ArgumentParser
+Option = Callable[[Parser], object]
+
+
+class AddCommand(Protocol):
+    def __call__(self, name: str, handler: str, summary: str, *options: Option) -> None:
+        """`handler` names the function, in `campaign.cli`, that carries it out."""
+
+
+def option(*names: str, **settings: Any) -> Option:
+    return lambda parser: parser.add_argument(*names, **settings)
+
+
+def path(typed: str) -> Path:
+    return Path(os.path.expanduser(typed))
+
+
+def _assignment(typed: str) -> tuple[str, str]:
+    name, equals, value = typed.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{typed!r} should be NAME=VALUE")
+    return name, value
+
+
+ARM = option("arm", metavar="ARM", help="a name from `campaign arms`, or a path to a .toml")
+RUN = option("run", metavar="RUN", help="a run's folder, zip or id; an arm's name; or latest")
+VAR = option("--var", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help="fill {vars.NAME}")
+KEY = option("--key", type=path, metavar="FILE", help="an OpenSSH Ed25519 private key to use as this machine's")
+SIGNERS = option("--signers", type=path, metavar="FILE", help="an OpenSSH allowed-signers file of keys to trust")

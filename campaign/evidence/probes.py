@@ -1,0 +1,101 @@
+"""What was learnt of the server outside the cases: its sources, its model, whether it streams, how it bears load."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, RootModel
+
+from campaign.evidence.base import Record
+from campaign.speech.failure import Failure
+
+ModelStatus = Literal["confirmed", "mismatch", "not_attested"]
+PhaseKind = Literal["closed_loop", "poisson", "soak"]
+
+
+class HashedLines(Record, frozen=True):
+    first: int
+    last: int
+    sha256: str | None  # null where the file is shorter
+
+
+class SourceFile(Record, frozen=True):
+    file: str
+    sha256: str | None
+    why_unread: str | None = None
+    lines: list[HashedLines]
+    declared_sha256: str | None
+    declared_note: str | None
+
+
+class ModelLists(Record, frozen=True):
+    """attestation.json. A list is null where the server gave none."""
+
+    format_version: Literal[1] = 1
+    path: str
+    expected: str
+    is_echo: bool  # the path holds the expected name
+    before_cold: list[str] | None
+    after_cold: list[str] | None
+    why_unread: str | None = None
+
+
+class ProbeAnswer(Record, frozen=True):
+    """It holds no timing, so that none can be taken for a latency."""
+
+    http_status: int | None
+    failure: Failure | None
+    bytes_received: int
+    pieces: int | None
+
+
+class StreamingProbe(Record, frozen=True):
+    """probe.json."""
+
+    format_version: Literal[1] = 1
+    case_id: str
+    streamed: ProbeAnswer
+    buffered: ProbeAnswer | None  # asked only after a failure, to see whether the server is well
+
+
+class LoadRequest(Record, frozen=True):
+    event: Literal["request"] = "request"
+    phase: str
+    case_id: str
+    due_s: float  # from the start of the measured time, so negative in the warm-up
+    late_ms: float  # from then until we began to connect
+    failure: Failure | None
+    ttfa_ms: float | None = None
+    audible_ttfa_ms: float | None = None
+    playback_start_ms: float | None = None
+    stall_at_ttfa_ms: float | None = None
+    stall_count: int | None = None
+    longest_stall_ms: float | None = None
+    total_s: float | None = None
+    audio_s: float | None = None
+    rtf: float | None = None
+    audio_in_window_s: float | None = None
+
+
+class LoadMemory(Record, frozen=True):
+    event: Literal["memory"] = "memory"
+    phase: str
+    at_s: float
+    server_memory_bytes: int
+
+
+class LoadPhase(Record, frozen=True):
+    """Written as the phase ends."""
+
+    event: Literal["phase"] = "phase"
+    phase: str
+    kind: PhaseKind
+    concurrency: int | None
+    arrivals_per_s: float | None
+    measured_s: float
+    finished: bool
+    client_lag_p95_ms: float | None
+    client_cpu_percent: float | None
+    decoder_busy_percent: float | None = None
+
+
+class LoadRow(RootModel[Annotated[LoadRequest | LoadMemory | LoadPhase, Field(discriminator="event")]]):
+    """A row of load.jsonl."""

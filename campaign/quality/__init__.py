@@ -1,0 +1,1 @@
+"""Did it say the words, and how do runs compare?"""
