@@ -41,9 +41,11 @@ def run(
     runs_dir: PathLike = "runs",
     variables: Mapping[str, str] | None = None,
     key: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Run:
     """Run an arm to its end, whatever the outcome. Raises CampaignError if no assessment could be made.
 
+    `overrides` change the arm as `--set` does, like `{"request.body.speed": 1.2}`; None removes a key.
     The run has a process of its own, so the caller's signals, threads and event loop are left alone.
     """
     request = {
@@ -51,6 +53,7 @@ def run(
         "runs_dir": runs_dir,
         "variables": {name: str(value) for name, value in (variables or {}).items()},
         "key": key,
+        "overrides": dict(overrides or {}),
     }
     command = [sys.executable, "-P", "-m", "campaign.supervisor.worker"]
     pipe = subprocess.PIPE

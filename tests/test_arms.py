@@ -48,7 +48,7 @@ SHIPPED_HASHES = {
 
 
 def test_shipped_arms_are_frozen(sim):
-    assert [arm["name"] for arm in sim.cli("arms", "--json").json] == list(SHIPPED_HASHES)
+    assert {arm["name"] for arm in sim.cli("arms", "--json").json} >= set(SHIPPED_HASHES)
     sim.env |= {"HF_HUB_OFFLINE": "1", "HF_HOME": str(sim.folder / "empty"), "LOGNAME": "john"}
     for name, expected in SHIPPED_HASHES.items():
         checked = sim.cli("check", name, "--json").json

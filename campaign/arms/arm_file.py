@@ -1,58 +1,112 @@
-"""Reading an arm file. A fault is reported once, with its file, line and key."""
+"""Reading an arm file, and those that it extends. A fault is reported once, with its file, line and key."""
 
-import difflib
+import os
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
-from campaign.arms.fields import Table
-from campaign.arms.model import Arm
+from campaign.arms.catalog import find_base
+from campaign.arms.fields import nested_too_deeply
+from campaign.arms.layers import Layer, Place, leaves, merged, split_key, writer_of
+from campaign.arms.model import Arm, table_at
+from campaign.arms.model import tables_in as tables_in
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
+from campaign.support.validation import did_you_mean as did_you_mean
 from campaign.support.validation import dotted, first_fault, typing_slip
 from monitors.sizes import MIB
 
-Place = tuple[str | int, ...]
-
-
-def tables_in(table: type[Table]) -> dict[str, type[Table]]:
-    """By key, whether the key holds one table, a list of them or a table of them."""
-    return {
-        key: kind
-        for key, field in table.model_fields.items()
-        for kind in (field.annotation, *get_args(field.annotation))
-        if isinstance(kind, type) and issubclass(kind, Table)
-    }
+LONGEST_CHAIN = 16
+_OF_ONE_FILE = ("description", "parent_run")  # true of the file that says them, and so not inherited
 
 
 def read_arm(path: Path) -> Arm:
+    return arm_from(read_layers(path))
+
+
+def read_layers(path: Path) -> list[Layer]:
+    """The furthest base first, and this file last."""
+    layers: list[Layer] = []
+    while True:
+        layers.insert(0, layer := _read_layer(path))
+        if (reference := layer.fields.pop("extend", None)) is None:
+            return layers
+        if not isinstance(reference, str) or not reference.strip() or "\0" in reference:
+            raise layer.fault(("extend",), 'should name one arm, like "piper-john" or "base.toml"')
+        try:
+            path = find_base(reference.strip(), path)
+        except CampaignError as error:
+            raise layer.fault(("extend",), str(error)) from None
+        if any(os.path.samefile(path, earlier.source) for earlier in layers):
+            circle = " extends ".join([*(Path(one.source).name for one in reversed(layers)), path.name])
+            raise layer.fault(("extend",), f"this goes round in a circle ({circle}); remove one extend")
+        if len(layers) == LONGEST_CHAIN:
+            raise layer.fault(("extend",), f"an arm is made of at most {LONGEST_CHAIN} files; extend a nearer one")
+
+
+def read_toml(path: Path) -> Layer:
+    """Any TOML file that a user wrote, with `fault` to name a line of it."""
     text = read_text(path, limit_bytes=MIB)
-    fields = _parse(path, text)
+    return Layer(str(path), _parse(path, text), path=path, text=text)
+
+
+def _read_layer(path: Path) -> Layer:
+    fields = (layer := read_toml(path)).fields
     if isinstance(version := fields.get("format_version"), int) and version > 1:
-        raise _fault(path, text, ("format_version",), f"{version} is newer than this release knows; upgrade campaign")
+        raise layer.fault(("format_version",), f"{version} is newer than this release knows; upgrade campaign")
+    for key, value in fields.items():
+        if words := nested_too_deeply(value, spare=8):  # the model names the exact place, up to here
+            raise layer.fault((key,), words)
+    unset = fields.pop("unset", [])
+    if unset and "extend" not in fields:
+        raise layer.fault(("unset",), "goes with extend")
+    try:
+        layer.unset.extend(split_key(str(key)) for key in (unset if isinstance(unset, list) else [unset]))
+    except ValueError as error:
+        raise layer.fault(("unset",), str(error)) from None
+    return layer
+
+
+def arm_from(layers: Sequence[Layer]) -> Arm:
+    fields = merged(layers)
+    files = [layer for layer in layers if layer.path]
+    for key in _OF_ONE_FILE:
+        if writer_of((key,), layers) in files[:-1]:
+            fields.pop(key, None)
     try:
         arm = Arm.model_validate(fields)
     except ValidationError as error:
         unknown = [fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"]
         place, words = (unknown[0], _unknown_key(unknown[0])) if unknown else first_fault(error)
-        raise _fault(path, text, tuple(step for step in place if step != "[key]"), words) from None
+        place = tuple(step for step in place if step != "[key]")
+        raise writer_of(place, layers).fault(place, words) from None
     declared = [f"assets.{name}" for name in arm.assets] + [f"vars.{name}" for name in arm.vars]
     for place, name in placeholders(arm):
         if "." in name and name not in declared:
             section, key = name.split(".")
             fix = f"add [assets.{key}]" if section == "assets" else f"add {key} under [vars]"
-            raise _fault(path, text, place, f"{{{name}}} is not declared; {did_you_mean(name, declared) or fix}")
-    return arm
+            words = f"{{{name}}} is not declared; {did_you_mean(name, declared) or fix}"
+            users = [layer for layer in layers if f"{{{name}}}" in repr(layer.fields)]
+            raise writer_of(place, users).fault(place, words)
+    return arm.model_copy(update={"description": _description(arm, layers)})
 
 
-def did_you_mean(typed: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
-    nearest = difflib.get_close_matches(typed.lower(), list(choices), n=1, cutoff=cutoff)
-    return f"did you mean {nearest[0]!r}?" if nearest else None
+def _description(arm: Arm, layers: Sequence[Layer]) -> str | None:
+    """What its author said, with whatever has been changed since."""
+    own = max(number for number, layer in enumerate(layers) if layer.path)
+    if any("description" in layer.fields for layer in layers[own + 1 :]):
+        return arm.description
+    words, since = arm.description, own + 1
+    if words is None and own:
+        words, since = Path(layers[own - 1].source).stem, own
+    changed = [keys for layer in layers[since:] for keys in (*layer.unset, *leaves(layer.fields))]
+    names = dict.fromkeys(dotted(keys[:3]) for keys in changed if keys[0] not in (*_OF_ONE_FILE, "format_version"))
+    return f"{words}, with {', '.join(names)} changed" if words and names else words
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:
@@ -69,10 +123,7 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
 
 
 def _unknown_key(place: Place) -> str:
-    key = str(place[-1])
-    table: type[Table] = Arm
-    for step in place[:-1]:
-        table = tables_in(table).get(str(step), table)
+    key, table = str(place[-1]), table_at(place[:-1])
     if key in Arm.model_fields:
         return "unknown key here; it belongs at the top of the file, before the first [table]"
     if homes := [name for name, other in tables_in(Arm).items() if key in other.model_fields]:
@@ -80,13 +131,3 @@ def _unknown_key(place: Place) -> str:
     return (
         f"unknown key; {did_you_mean(key, table.model_fields, cutoff=0.65) or 'use ' + ', '.join(table.model_fields)}"
     )
-
-
-def _fault(path: Path, text: str, place: Place, words: str) -> CampaignError:
-    found_at = None
-    for step in place:  # tomllib keeps no positions, so follow the keys down the text
-        key = re.compile(rf"""^(?:[^#\n]*?[\s\[{{,."'])?({re.escape(str(step))})["']?[ \t]*[=.\]]""", re.MULTILINE)
-        if isinstance(step, str) and (found := key.search(text, text.rfind("\n", 0, found_at or 0) + 1)):
-            found_at = found.start(1)
-    line = "" if found_at is None else f", line {text.count(chr(10), 0, found_at) + 1}"
-    return CampaignError(f"{path}{line}: {dotted(place)}: {words}")

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from campaign.arms.arm_file import did_you_mean
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
+from campaign.support.validation import did_you_mean
 
 
 def doubts(arm: Arm) -> Iterator[str]:

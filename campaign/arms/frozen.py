@@ -72,6 +72,7 @@ class FrozenArm(BaseModel, frozen=True):
     description: str | None
     remedy: Remedy | None
     parent_run: str | None = None
+    overrides: dict[str, Any] = {}  # by dotted key; null for one that was removed
 
     def parsed(self) -> Configuration:
         return Configuration.model_validate(self.configuration)
@@ -80,7 +81,9 @@ class FrozenArm(BaseModel, frozen=True):
         return _hash(self.configuration, self.redactions) == self.resolved_tts_configuration_sha256
 
 
-def freeze(name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]]) -> FrozenArm:
+def freeze(
+    name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]], overrides: dict[str, Any]
+) -> FrozenArm:
     configuration, redactions = _canonical_form(arm, corpus_sha256(cases), assets), []
 
     def redact(place: Place, text: str) -> str:
@@ -101,6 +104,7 @@ def freeze(name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapp
         description=arm.description and anonymous_text(arm.description),
         remedy=arm.remedy and Remedy(field=arm.remedy.field, values=values),
         parent_run=arm.parent_run and anonymous_text(arm.parent_run),
+        overrides=_map_texts(overrides, lambda _, text: anonymous_text(text)),
     )
 
 

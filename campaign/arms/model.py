@@ -1,10 +1,11 @@
 """An arm file's shape. The published JSON Schema is generated from these models."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from campaign.arms.fields import (
     Command,
@@ -147,10 +148,18 @@ class Remedy(Table):
     values: list[Json] = Field(min_length=1, description="In the order in which to try them.")
 
 
+def _server_may_be_inherited(schema: dict[str, Any]) -> None:
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["extend"]}]
+
+
 class Arm(Table):
     """One exact configuration of a text-to-speech server."""
 
+    model_config = ConfigDict(json_schema_extra=_server_may_be_inherited)
+
     format_version: Literal[1] = 1
+    extend: Text | None = Field(None, min_length=1, description="The arm to start from: a name, or a relative path.")
+    unset: list[Text] = Field([], description="Dotted keys of that arm to leave out.")
     description: str | None = None
     parent_run: Text | None = Field(None, max_length=200, description="The run whose stop this arm is to remedy.")
     requires: list[Requirement] = Field([], description="What a host needs, to run this arm.")
@@ -185,6 +194,23 @@ class Arm(Table):
         typed["gates"] = {name: _spelled(name, limit) for name, limit in self.gates}
         typed.setdefault("request", {})["max_response_size"] = spell_size(self.request.max_response_size)
         return typed
+
+
+def tables_in(table: type[Table]) -> dict[str, type[Table]]:
+    """By key, whether the key holds one table, a list of them or a table of them."""
+    return {
+        key: kind
+        for key, field in table.model_fields.items()
+        for kind in (field.annotation, *get_args(field.annotation))
+        if isinstance(kind, type) and issubclass(kind, Table)
+    }
+
+
+def table_at(place: Sequence[str | int]) -> type[Table]:
+    table: type[Table] = Arm
+    for step in place:
+        table = tables_in(table).get(str(step), table)
+    return table
 
 
 def _spelled(gate: str, limit: float | None) -> str | float:

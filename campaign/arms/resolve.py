@@ -8,19 +8,22 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from campaign.arms.arm_file import did_you_mean, read_arm
+from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped
 from campaign.arms.corpus import Case, read_corpus
 from campaign.arms.frozen import FrozenArm, freeze
+from campaign.arms.layers import Keys, leaves, merged, writer_of
 from campaign.arms.model import Arm
+from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.support.errors import CampaignError
+from campaign.support.validation import did_you_mean
 from monitors.link import Launch
 
 INHERITED_VARIABLES = (
@@ -39,59 +42,82 @@ class ResolvedArm:
     variables: dict[str, str]
     assets: dict[str, Fetched]
     python: str = sys.executable
+    inherited: dict[Keys, Path] = field(default_factory=dict)  # the values that a base wrote, and its file
+    overrides: dict[str, Any] = field(default_factory=dict)
+    label: str | None = None  # a name other than its file's
 
     @property
     def name(self) -> str:
-        return os.fsencode(self.path.stem).decode(errors="replace")
+        return self.label or os.fsencode(self.path.stem).decode(errors="replace")
 
     @property
     def runs_in_scratch(self) -> bool:
-        return is_shipped(self.path) and self.arm.server.cwd == "{arm_dir}"
+        return is_shipped(self.file_of("server", "cwd")) and self.arm.server.cwd == "{arm_dir}"
+
+    def file_of(self, *keys: str) -> Path:
+        """The file that wrote this value. A path in it, and its {arm_dir}, start from that file's folder."""
+        holders = (keys[:length] for length in range(len(keys), 0, -1))
+        return next((self.inherited[holder] for holder in holders if holder in self.inherited), self.path)
+
+    def folder_of(self, *keys: str) -> Path:
+        return self.file_of(*keys).parent.absolute()
 
     def fault(self, place: str, words: str) -> CampaignError:
-        return CampaignError(f"{self.path}: {place}: {words}")
+        return CampaignError(f"{self.file_of(*place.split('.'))}: {place}: {words}")
+
+    def prepared(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
+        """With its assets. A missing program is refused before any download, and one inside an asset after it."""
+        self.require_programs()
+        resolved = self.with_assets(trust_declared_hashes=trust_declared_hashes)
+        resolved.require_programs()
+        return resolved
 
     def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
         """Assets that were fetched before must still be what they were."""
         assets = {}
         for name, asset in self.arm.assets.items():
+            source = self.file_of("assets", name, "path" if asset.path else "repo")
             try:
                 if name in self.assets:
-                    assets[name] = fetch_again(asset, self.path.parent.absolute(), self.assets[name])
+                    assets[name] = fetch_again(asset, source.parent.absolute(), self.assets[name])
                 elif not (trust_declared_hashes and asset.sha256):
-                    assets[name] = fetch_asset(asset, self.path.parent.absolute())
+                    assets[name] = fetch_asset(asset, source.parent.absolute())
             except CampaignError as error:
-                raise self.fault(f"assets.{name}", str(error)) from None
+                raise CampaignError(f"{source}: assets.{name}: {error}") from None
         return replace(self, assets=assets)
 
     def frozen(self) -> FrozenArm:
         hashes = {name: asset.sha256 or self.assets[name].sha256 for name, asset in self.arm.assets.items()}
-        return freeze(self.name, self.arm, self.cases, hashes)
+        return freeze(self.name, self.arm, self.cases, hashes, self.overrides)
 
-    def filled(self, value: Any, port: int | None) -> Any:
-        values = {"python": self.python, "arm_dir": str(self.path.parent.absolute())}
+    def filled(self, value: Any, port: int | None, *keys: str) -> Any:
+        """With its placeholders expanded. `keys` say where in the arm the value stands."""
+        if isinstance(value, dict) and self.inherited:
+            return {key: self.filled(item, port, *keys, key) for key, item in value.items()}
+        values = {"python": self.python, "arm_dir": str(self.folder_of(*keys))}
         values |= {f"assets.{name}": str(asset.path) for name, asset in self.assets.items()}
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
         return expand(value, values | ({} if port is None else {"port": str(port)}))
 
     def body_for(self, case: Case, port: int | None) -> dict[str, Any]:
         """Every field of this case's request, apart from its text."""
-        body: dict[str, Any] = self.filled(self.arm.request.body, port)
+        body: dict[str, Any] = self.filled(self.arm.request.body, port, "request", "body")
         return body
 
     def launch(self, port: int | None) -> Launch:
         server = self.arm.server
         env = {"PYTHONUNBUFFERED": "1"}  # or a killed server takes the end of its log with it
         env |= {name: os.environ[name] for name in (*INHERITED_VARIABLES, *server.pass_env) if name in os.environ}
+        cwd = os.path.expanduser(self.filled(server.cwd, port, "server", "cwd"))
         return Launch(
-            command=self._command(server.command, port),
-            cwd=str(self.path.parent.absolute() / os.path.expanduser(self.filled(server.cwd, port))),
-            env=env | self.filled(server.env, port),
-            stop_command=self._command(server.stop_command, port),
+            command=self._command("command", port),
+            cwd=str(self.folder_of("server", "cwd") / cwd),
+            env=env | self.filled(server.env, port, "server", "env"),
+            stop_command=self._command("stop_command", port),
         )
 
-    def _command(self, words: list[str] | None, port: int | None) -> list[str] | None:
-        filled = self.filled(words, port)
+    def _command(self, key: str, port: int | None) -> list[str] | None:
+        filled = self.filled(getattr(self.arm.server, key), port, "server", key)
         return [os.path.expanduser(filled[0]), *filled[1:]] if filled else None
 
     def api_key(self) -> str | None:
@@ -163,15 +189,37 @@ def find_program(program: str, launch: Launch) -> str | None:
     return shutil.which(os.path.join(launch.cwd, program) if "/" in program else program, path=os.pathsep.join(folders))
 
 
-def resolve_arm(reference: str, variables: Mapping[str, str]) -> ResolvedArm:
-    """Reads the arm and its corpus. Fetches nothing."""
-    path = find_arm(reference)
-    arm = read_arm(path)
+def resolve_arm(
+    reference: str,
+    variables: Mapping[str, str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    written_in: Path | None = None,
+) -> ResolvedArm:
+    """Reads the arm and its corpus. Fetches nothing.
+
+    `overrides` go by dotted key, and None removes one. They come from the command line, or the file `written_in`.
+    """
+    path, overrides = find_arm(reference), dict(overrides or {})
+    files = read_layers(path)
+    source, folder = (str(written_in), written_in.parent) if written_in else (f"{path} with --set", Path())
+    layers = files + override_layers(overrides, source, folder)
+    arm = arm_from(layers)
+    writers = {keys: writer_of(keys, layers) for keys in leaves(merged(layers))}
+    # With no cwd, a server starts beside the file that wrote its command, whose relative paths then hold.
+    writers.setdefault(("server", "cwd"), writer_of(("server", "command"), files))
+    inherited = {keys: layer.path.absolute() for keys, layer in writers.items() if layer.path and layer.path != path}
     for name in variables.keys() - arm.vars.keys():
         advice = did_you_mean(name, arm.vars) or "declare it under [vars]"
         raise CampaignError(f"{path}: there is no variable {name!r}; {advice}")
     values = {name: os.environ.get(_variable_for(name)) or default for name, default in arm.vars.items()}
-    return ResolvedArm(path, arm, read_corpus(find_corpus(arm.corpus, path)), values | dict(variables), {})
+    try:
+        corpus = find_corpus(arm.corpus, inherited.get(("corpus",), path).parent)
+    except CampaignError as error:
+        raise writer_of(("corpus",), layers).fault(("corpus",), str(error)) from None
+    return ResolvedArm(
+        path, arm, read_corpus(corpus), values | dict(variables), {}, inherited=inherited, overrides=overrides
+    )
 
 
 def _variable_for(name: str) -> str:

@@ -5,6 +5,7 @@ import shlex
 from argparse import Namespace
 
 from campaign.arms.doubts import doubts
+from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -13,10 +14,8 @@ from monitors.gates import GATES
 
 
 def check(arguments: Namespace, out: Screen, err: Screen) -> int:
-    resolved = resolve_arm(arguments.arm, dict(arguments.var))
-    resolved.require_programs()
-    resolved = resolved.with_assets(trust_declared_hashes=True)
-    resolved.require_programs()
+    resolved = resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set))
+    resolved = resolved.prepared(trust_declared_hashes=True)
     try:
         resolved.api_key()
     except CampaignError as error:  # often set only where the arm really runs
@@ -29,7 +28,7 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
         return 0
     out.field("Arm", f"{frozen.arm} is valid")
     out.field("File", resolved.path, wrap=False)
-    out.field("Server", server.url or shlex.join(resolved.filled(server.command, server.port)))
+    out.field("Server", server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command")))
     out.field("Request", f"POST {request.route} {json.dumps(request.body | {request.text_key: '...'})}")
     for name, files in frozen.configuration["assets"].items():
         out.field(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from campaign._version import __version__
 from campaign.cli.grammar import comparing, fitting, listening, sweeping, transcribing
-from campaign.cli.grammar.common import ARM, KEY, RUN, SIGNERS, VAR, Option, Parser, option, path
+from campaign.cli.grammar.common import ARM, KEY, RUN, SET, SIGNERS, VAR, Option, Parser, option, path
 from monitors.gates import DEFAULT_LIMITS, GATES, Gate
 
 _EPILOG = """\
@@ -34,9 +34,9 @@ def build_parser() -> Parser:
         for add in (*options, _RUNS_DIR, *(() if name == "guard" else (_JSON,))):
             add(sub)
 
-    command("run", "running.run", "run an arm under guard and sign its assessment", ARM, VAR, KEY)
+    command("run", "running.run", "run an arm under guard and sign its assessment", ARM, SET, VAR, KEY)
     command("arms", "arms.list_arms", "list the arms")
-    command("check", "check.check", "validate an arm and show its frozen form", ARM, VAR)
+    command("check", "check.check", "validate an arm and show its frozen form", ARM, SET, VAR)
     command("list", "reading.list_runs", "list the runs so far")
     command("show", "reading.show", "show a run's verdict", RUN)
     command("watch", "watching.watch", "follow a run's trace live, or replay a finished one", *_WATCH)
@@ -52,7 +52,7 @@ def build_parser() -> Parser:
     command("recover", "running.recover", "clean up after runs that were cut off, and seal them")
     command("doctor", "guarding.doctor", "say which gates can fire on this host")
     command("daemon", "daemon.daemon", "keep a queue of runs, and serve its page", _daemon_options, KEY)
-    command("submit", "submitting.submit", "freeze arms and queue them, now or on a schedule", *_SUBMIT, VAR, KEY)
+    command("submit", "submitting.submit", "freeze arms and queue them, now or on a schedule", *_SUBMIT, SET, VAR, KEY)
     command("status", "queueing.status", "show the running job, the queue and the schedules")
     command("cancel", "queueing.cancel", "cancel a job or a schedule", _ID)
     command("pause", "queueing.pause", "start no more jobs")

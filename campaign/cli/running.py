@@ -5,6 +5,7 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
+from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
 from campaign.cli.last_words import last_words
 from campaign.evidence.runs import load_assessment
@@ -22,7 +23,7 @@ def run(arguments: Namespace, out: Screen, err: Screen) -> int:
     sys.setswitchinterval(0.0005)  # the progress thread must not hold up a chunk's timestamp
     with closing(Progress(err)) as progress:
         name = run_arm(
-            resolve_arm(arguments.arm, dict(arguments.var)),
+            resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set)),
             runs_dir=runs_dir,
             key=arguments.key,
             tell=err.line,

@@ -12,10 +12,12 @@ from pydantic import ValidationError
 from tzlocal import get_localzone_name
 
 from campaign.arms.doubts import doubts
+from campaign.arms.overrides import typed_overrides
+from campaign.arms.resolve import resolve_arm
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
-from campaign.daemon.order import place_order, secret_proofs
+from campaign.daemon.order import order_for, secret_proofs
 from campaign.daemon.timing import Timing, parse_moment, parse_span, parse_zone
 from campaign.evidence.runs import load_assessment, state_of
 from campaign.support.errors import CampaignError
@@ -35,10 +37,9 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     if arguments.wait and timing and timing.repeats:
         raise CampaignError("--wait would never return for --every or --cron; leave one of them out")
     daemon.status()  # before any download
-    variables = dict(arguments.var)
-    orders = [
-        place_order(arm, variables=variables, runs_dir=arguments.runs_dir, key=arguments.key) for arm in arguments.arms
-    ]
+    variables, overrides = dict(arguments.var), typed_overrides(arguments.set)
+    arms = [resolve_arm(arm, variables, overrides) for arm in arguments.arms]
+    orders = [order_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
     for order in orders:
         for doubt in doubts(order.resolved().arm):
             err.line(f"campaign: {order.path}: {doubt}")

@@ -4,6 +4,7 @@ import hmac
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,10 +36,13 @@ class Order(BaseModel, frozen=True, extra="forbid"):
     secrets: list[str]
     runs_dir: Path
     key: Path
+    inherited: list[tuple[tuple[str, ...], Path]] = []
+    overrides: dict[str, Any] = {}
 
     def resolved(self) -> ResolvedArm:
         arm = Arm.model_validate(self.arm)
-        return ResolvedArm(self.path, arm, self.cases, self.variables, self.assets, self.python)
+        resolved = ResolvedArm(self.path, arm, self.cases, self.variables, self.assets, self.python)
+        return replace(resolved, inherited=dict(self.inherited), overrides=self.overrides, label=self.name)
 
     def missing_secrets(self, daemons: Mapping[str, str]) -> list[str]:
         return [name for name in self.secrets if not daemons.get(name)]
@@ -63,10 +67,11 @@ def secret_proofs(names: Iterable[str], nonce: str) -> dict[str, str]:
 
 
 def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path, key: Path | None) -> Order:
-    resolved = resolve_arm(reference, variables)
-    resolved.require_programs()
-    resolved = resolved.with_assets()
-    resolved.require_programs()
+    return order_for(resolve_arm(reference, variables).prepared(), runs_dir=runs_dir, key=key)
+
+
+def order_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> Order:
+    """For an arm that is prepared."""
     arm = resolved.arm
     secrets = [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
     secrets += filter(None, (arm.request.api_key_env, PASSPHRASE_VARIABLE if has_passphrase(key) else None))
@@ -89,6 +94,8 @@ def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path,
         secrets=list(dict.fromkeys(secrets)),
         runs_dir=runs_dir.absolute(),
         key=key_path(key),
+        inherited=list(resolved.inherited.items()),
+        overrides=resolved.overrides,
     )
     try:
         order.model_dump_json()

@@ -13,7 +13,7 @@ def main() -> None:
     request = json.load(sys.stdin)
     try:
         folder = run_arm(
-            resolve_arm(request["arm"], request["variables"]),
+            resolve_arm(request["arm"], request["variables"], request.get("overrides")),
             runs_dir=Path(request["runs_dir"]),
             key=Path(request["key"]) if request["key"] else None,
             tell=lambda _: None,

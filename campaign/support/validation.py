@@ -1,8 +1,10 @@
 """pydantic's and json's findings, as a sentence for the person who typed the file."""
 
+import difflib
 import json
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import ValidationError
@@ -33,6 +35,11 @@ def describe(error: ValidationError) -> str:
 
 def dotted(place: tuple[str | int, ...]) -> str:
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
+
+
+def did_you_mean(typed: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    nearest = difflib.get_close_matches(typed.lower(), list(choices), n=1, cutoff=cutoff)
+    return f"did you mean {nearest[0]!r}?" if nearest else None
 
 
 def typing_slip(line: str) -> str | None:

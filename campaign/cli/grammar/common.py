@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -30,6 +31,13 @@ def _assignment(typed: str) -> tuple[str, str]:
     return name, value
 
 
+def _overrides(parser: Parser) -> None:
+    add = partial(parser.add_argument, dest="set", action="append", default=[])
+    add("--set", type=_assignment, metavar="KEY=VALUE", help="override a key of the arm, like request.body.speed=1.2")
+    add("--unset", type=lambda key: (key, None), metavar="KEY", help="leave a key of the arm out")
+
+
+SET: Option = _overrides
 ARM = option("arm", metavar="ARM", help="a name from `campaign arms`, or a path to a .toml")
 RUN = option("run", metavar="RUN", help="a run's folder, zip or id; an arm's name; or latest")
 VAR = option("--var", type=_assignment, action="append", default=[], metavar="NAME=VALUE", help="fill {vars.NAME}")
