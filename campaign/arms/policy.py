@@ -1,12 +1,73 @@
 """`[promotion]`: what a run must show to be promotable. It is frozen with the arm, so it cannot follow the result."""
 
-from pydantic import Field, StrictInt
+import unicodedata
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from campaign.arms.fields import Table, Text
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_serializer, model_validator
+
+from campaign.arms.fields import Table, Text, schema_of
+
+MOST_LISTENERS = 50
+
+_DEFAULT, _UNNAMED = "default", "custom"
+
+
+def _percent_or_off(typed: Any) -> float | None:
+    if typed is False or str(typed).strip().lower() == "off":
+        return None
+    with suppress(ValueError):
+        if 0 <= (percent := float(str(typed).strip().removesuffix("%"))) <= 100:
+            return percent
+    raise ValueError('should be a percentage from 0 to 100, like 15, or "off"')
+
+
+def _trimmed(typed: Any) -> Any:
+    return typed.strip() if isinstance(typed, str) else typed
+
+
+GateName = Literal["max_swap_growth", "min_free_percent", "max_server_memory", "max_gpu_memory"]
+Label = Annotated[Text, Field(min_length=1, max_length=200), BeforeValidator(_trimmed)]
+ErrorLimit = Annotated[float | None, BeforeValidator(_percent_or_off), schema_of("string", "number", or_false=True)]
 
 
 class Policy(Table):
-    name: Text | None = Field(None, min_length=1, max_length=200)
+    name: Label | None = Field(None, description="Stated beside the status.")
     min_cases: StrictInt = Field(60, ge=1)
-    max_error_percent: float = Field(15.0, ge=0, allow_inf_nan=False)
-    control: Text | None = Field(None, min_length=1, description="The arm that listeners must find worse.")
+    max_error_percent: ErrorLimit = Field(15.0, description='Of the normalised transcripts; "off" needs none.')
+    require_cleared_flags: bool = True
+    required_gates: Annotated[list[GateName], AfterValidator(lambda names: sorted(set(names)))] = Field(
+        [], description="Gates that must have applied: one that was off, or could not fire, blocks promotion."
+    )
+    control: Label | None = Field(None, description="The arm that listeners must find worse.")
+    min_listeners: StrictInt = Field(1, ge=1, le=MOST_LISTENERS, description="Votes on each case of that test.")
+
+    @field_serializer("max_error_percent")
+    def _as_typed(self, limit: float | None) -> float | str:
+        return "off" if limit is None else limit
+
+    @model_validator(mode="after")
+    def _means_what_it_says(self) -> Self:
+        if self.changes and _letters(self.name or "") == _DEFAULT:
+            raise ValueError(f"this policy changes {', '.join(self.changes)}, so give it another name than {_DEFAULT}")
+        if self.min_listeners > 1 and not self.control:
+            raise ValueError("min_listeners is for the blind test; name a control too")
+        return self
+
+    def beyond_defaults(self) -> dict[str, Any]:
+        """pydantic never leaves out a default that has a serializer."""
+        changed = {key for key, field in Policy.model_fields.items() if getattr(self, key) != field.default}
+        return self.model_dump(mode="json", include=changed)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """Naming a control is none: the default policy provides for one."""
+        return {key: value for key, value in self.beyond_defaults().items() if key not in ("name", "control")}
+
+    @property
+    def title(self) -> str:
+        return self.name or (_UNNAMED if self.changes else _DEFAULT)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))

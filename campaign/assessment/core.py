@@ -28,8 +28,12 @@ _CORE_2 = (
     *(f"load.highest_{level}_within_limits" for level in ("concurrency", "arrivals_per_s")),
     *(f"load.phases.{key}" for key in ("name", "finished", "requests", "failures", "within_limits")),
     "resource_gate.maximum_observed_completed_generation_allocator_peak_bytes",
-    *(f"independent_quality.flagged_cases.{key}" for key in ("case_id", "reasons.kind")),
-    "independent_quality.error_rates.overall",
+    *(f"independent_quality.flagged_cases.{key}" for key in ("case_id", "status", "reasons.kind", "reviews")),
+    *(f"independent_quality.{key}" for key in ("error_rates.overall", "recogniser", "earlier_transcriptions")),
+    *(f"independent_quality.blind_test.{key}" for key in ("control", "abandoned_tests")),
+    *(f"independent_quality.blind_test.tally.{key}" for key in ("result", "arm_preferred", "control_preferred")),
+    *(f"independent_quality.blind_test.tally.{key}" for key in ("tied", "listeners", "listener_count", "fewest_votes")),
+    *("promotion.policy", "promotion.policy_changes"),
 )
 _CORE_BY_RULES = {1: _CORE_1, 2: (*_CORE_1, *_CORE_2)}
 

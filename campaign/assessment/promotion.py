@@ -1,12 +1,15 @@
-"""Promotion: what rejects a configuration, and what still stands in its way."""
+"""Promotion: what rejects a configuration, what still stands in its way, and what must be read with its status."""
+
+import json
+from collections.abc import Iterator
 
 from campaign.assessment.model import ResourceGate, Tts
 from campaign.assessment.quality_model import IndependentQuality, Promotion
+from campaign.assessment.requirements import faults_heard, unmet_by_the_run, unmet_by_the_speech
 from campaign.assessment.section import Outcome
 from campaign.assessment.streaming_model import PlayoutLimits
 from campaign.evidence.records import Evidence, Stop
-from monitors.gates import GATES, SWAP
-from monitors.sizes import round_size
+from monitors.gates import GATES
 
 _NOT_ITS_FAULT = ("aborted", "not_run")
 
@@ -20,23 +23,25 @@ def decide_promotion(
     playout: PlayoutLimits,
     quality: IndependentQuality,
 ) -> Promotion:
-    rejections = _rejections(evidence, stops, gate, tts)
-    arm = evidence.arm
+    arm, policy = evidence.arm, evidence.arm.parsed().promotion
+    rejections = [*_rejections(evidence, stops, gate, tts), *faults_heard(quality)]
+    obstacles = list(unmet_by_the_run(evidence, outcome, gate, tts, playout))
+    if outcome == "complete" and tts.duration_source != "tokens":  # otherwise no later step would help
+        obstacles += unmet_by_the_speech(evidence, quality)
+    promotable = not rejections and not obstacles
     return Promotion(
-        status="rejected" if rejections else "pending",
-        promotable=False,
-        blockers=rejections or _obstacles(evidence, outcome, gate, tts, playout),
-        caveats=[
-            f"the {GATES[result.name].label} gate "
-            + (f"did not apply: {result.reason}" if result.reason else "was off")
-            for result in gate.gates
-            if result.status in ("off", "not_applicable")
-        ],
+        status="rejected" if rejections else "promotable" if promotable else "pending",
+        promotable=promotable,
+        policy=policy.title,
+        policy_changes=policy.changes,
+        blockers=rejections or obstacles,
+        caveats=[*_caveats(evidence, gate, quality), *(_left_unproved(evidence, quality) if promotable else ())],
         rejected_configuration=(
             f"exact {arm.arm} configuration {arm.resolved_tts_configuration_sha256}, on this host"
             if rejections
             else None
         ),
+        winner=arm.arm if promotable and policy.control else None,
     )
 
 
@@ -50,19 +55,31 @@ def _rejections(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: 
     return reasons
 
 
-def _obstacles(evidence: Evidence, outcome: Outcome, gate: ResourceGate, tts: Tts, playout: PlayoutLimits) -> list[str]:
-    obstacles = [] if outcome == "complete" else ["the run is incomplete; run the arm again"]
-    if outcome == "complete" and gate.passed is None:
-        obstacles.append("no resource gate could judge this run")
-    rise, limit = gate.max_observed_host_swap_rise_bytes, gate.swap_growth_limit_bytes
-    if rise is not None and limit is not None and SWAP.beyond(rise, limit):
-        obstacles.append(
-            f"swap rose by {round_size(rise)} from an earlier low, past the limit of {round_size(limit)}, "
-            "though net growth hid it; run again on a settled host"
-        )
-    obstacles += [result.message for result in playout.limits if result.status != "pass"]
-    if tts.duration_source == "tokens":
-        obstacles.append("durations are token-derived and no audio was decoded; set codec.decoder and run again")
-    if evidence.runtime.stand_in_probe:
-        obstacles.append("the host's figures came from a stand-in probe, not from the system")
-    return [*obstacles, "the speech itself has not been checked, by transcripts or by listeners"]
+def _caveats(evidence: Evidence, gate: ResourceGate, quality: IndependentQuality) -> Iterator[str]:
+    for result in gate.gates:
+        if result.status in ("off", "not_applicable"):
+            why = f"did not apply: {result.reason}" if result.reason else "was off"
+            yield f"the {GATES[result.name].label} gate {why}"
+    if changes := evidence.arm.parsed().promotion.changes:
+        spelled = ", ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
+        yield f"the policy is not the default: {spelled}"
+    if earlier := quality.earlier_transcriptions:
+        yield f"the run was transcribed {len(earlier) + 1} times; every flag stands, and the worst error rate counts"
+    if test := quality.blind_test:
+        if test.abandoned_tests:
+            yield f"{test.abandoned_tests} earlier blind test(s) of this run were begun and abandoned"
+        if test.tally and test.tally.fewest_votes < test.tally.listener_count:
+            yield f"not every listener finished: some cases have {test.tally.fewest_votes} vote(s)"
+
+
+def _left_unproved(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:
+    """What a reader would otherwise take `promotable` to cover."""
+    if quality.asr_status == "not_evaluated":
+        yield "the speech was not transcribed"
+    if still_open := sum(case.status == "open" for case in quality.flagged_cases or ()):
+        yield f"nobody listened to {still_open} flagged case(s)"
+    if not any(row.audio_checks for row in evidence.cases):
+        yield "the run is older than the audio checks, and had none"
+    if earlier := evidence.runtime.earlier_attempts:
+        rejected = sum(attempt.promotion == "rejected" for attempt in earlier)
+        yield f"this configuration had {len(earlier)} earlier run(s), {rejected} of them rejected"

@@ -1,41 +1,118 @@
-"""The `independent_quality` section: audio checks, transcripts and listeners."""
+"""The `independent_quality` section: audio checks, transcripts and listeners. Later evidence never undoes earlier."""
 
 from collections import defaultdict
+from typing import Literal
 
-from campaign.assessment.quality_model import ErrorRate, ErrorRates, FlaggedCase, IndependentQuality
+from campaign.assessment.blind_test import judge_blind_test
+from campaign.assessment.quality_model import (
+    EarlierTranscription,
+    ErrorRate,
+    ErrorRates,
+    FlaggedCase,
+    IndependentQuality,
+)
+from campaign.assessment.requirements import faults_heard, unmet_by_the_speech
 from campaign.assessment.section import Outcome
+from campaign.evidence.listening import Listening, Review
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.transcripts import ErrorCount, Transcript, Transcripts
+from campaign.speech.findings import Finding
 
-_QUALIFICATION = {"complete": "not_evaluated", "incomplete-resource": "resource_failed_and_incomplete"}
+Heard = dict[str, Transcript]  # by case
 
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]) -> IndependentQuality:
-    newest = next((step for step in reversed(evidence.steps) if isinstance(step, Transcripts)), None)
-    by_audio = {(case.request_id, case.audio_sha256): case for case in newest.cases} if newest else {}
-    heard = {
+    transcriptions = [
+        (step, heard) for step in evidence.steps if isinstance(step, Transcripts) and (heard := _heard(step, successes))
+    ]
+    newest, heard = transcriptions[-1] if transcriptions else (None, {})
+    flagged = _flagged_cases(evidence, successes, [each for _, each in transcriptions])
+    was_checked = bool(heard) or any(row.audio_checks for row in successes)
+    quality = IndependentQuality(
+        asr_status="not_evaluated" if not heard else "complete" if len(heard) == len(evidence.corpus) else "partial",
+        qualification_status="not_evaluated",
+        flagged_cases=flagged if was_checked else None,
+        confirmed_acoustic_quality_claims=[_claim(case) for case in flagged if case.status == "confirmed"],
+        recogniser=newest.recogniser if newest else None,
+        error_rates=_error_rates(evidence, heard) if heard else None,
+        earlier_transcriptions=[
+            EarlierTranscription(
+                recorded_at=step.recorded_at, recogniser=step.recogniser, error_rate=_error_rate(list(each.values()))
+            )
+            for step, each in transcriptions[:-1]
+        ],
+        blind_test=judge_blind_test(evidence) if outcome == "complete" else None,
+    )
+    return quality.model_copy(
+        update={
+            "human_listening_status": _listening_status(evidence, quality),
+            "qualification_status": _qualification(evidence, outcome, quality),
+        }
+    )
+
+
+def _listening_status(evidence: Evidence, quality: IndependentQuality) -> str:
+    flagged, has_tally = quality.flagged_cases or [], bool(quality.blind_test and quality.blind_test.tally)
+    if not (quality.blind_test or any(case.reviews for case in flagged)):
+        return "not_evaluated"
+    awaits_votes = evidence.arm.parsed().promotion.control and not has_tally
+    return "partial" if awaits_votes or any(case.status == "open" for case in flagged) else "complete"
+
+
+def _qualification(evidence: Evidence, outcome: Outcome, quality: IndependentQuality) -> str:
+    if outcome != "complete":
+        return "resource_failed_and_incomplete" if outcome == "incomplete-resource" else "incomplete"
+    if quality.asr_status == quality.human_listening_status == "not_evaluated":
+        return "not_evaluated"
+    return "failed" if faults_heard(quality) else "pending" if unmet_by_the_speech(evidence, quality) else "passed"
+
+
+def _heard(step: Transcripts, successes: list[CaseRow]) -> Heard:
+    by_audio = {(case.request_id, case.audio_sha256): case for case in step.cases}
+    return {
         row.case_id: transcript
         for row in successes
         if row.canonical_audio and (transcript := by_audio.get((row.request_id, row.canonical_audio.sha256)))
     }
-    was_checked = bool(heard) or any(row.audio_checks for row in successes)
-    flagged = [case for row in successes if (case := _flagged(row, heard.get(row.case_id))).reasons]
-    return IndependentQuality(
-        asr_status="not_evaluated" if not heard else "complete" if len(heard) == len(evidence.corpus) else "partial",
-        qualification_status=_QUALIFICATION.get(outcome, "incomplete"),
-        flagged_cases=flagged if was_checked else None,
-        recogniser=newest.recogniser if newest else None,
-        error_rates=_error_rates(evidence, heard) if heard else None,
-    )
 
 
-def _flagged(row: CaseRow, transcript: Transcript | None) -> FlaggedCase:
-    reasons = [finding for source in (row.audio_checks, transcript) if source for finding in source.findings]
-    diff = transcript.diff if transcript else None
-    return FlaggedCase(case_id=row.case_id, request_id=row.request_id, reasons=reasons, diff=diff)
+def _flagged_cases(evidence: Evidence, successes: list[CaseRow], transcriptions: list[Heard]) -> list[FlaggedCase]:
+    reviews: dict[str, list[Review]] = defaultdict(list)
+    for step in evidence.steps:
+        for review in step.reviews if isinstance(step, Listening) else ():
+            reviews[review.case_id].append(review)
+    flagged = []
+    for row in successes:
+        transcripts = [heard[row.case_id] for heard in transcriptions if row.case_id in heard]
+        found = (finding for source in (row.audio_checks, *transcripts) if source for finding in source.findings)
+        if reasons := list(dict.fromkeys(found)):
+            telling = [transcript for transcript in transcripts if transcript.findings] or transcripts
+            flagged.append(
+                FlaggedCase(
+                    case_id=row.case_id,
+                    request_id=row.request_id,
+                    status=_status(reasons, reviews[row.case_id]),
+                    reasons=reasons,
+                    diff=telling[-1].diff if telling else None,
+                    reviews=reviews[row.case_id],
+                )
+            )
+    return flagged
 
 
-def _error_rates(evidence: Evidence, heard: dict[str, Transcript]) -> ErrorRates:
+def _status(reasons: list[Finding], reviews: list[Review]) -> Literal["open", "cleared", "confirmed"]:
+    if any(review.verdict == "confirmed" for review in reviews):
+        return "confirmed"
+    return "cleared" if set(reasons) <= {reason for review in reviews for reason in review.reasons} else "open"
+
+
+def _claim(case: FlaggedCase) -> str:
+    """`verify` compares these, so their form is fixed."""
+    kinds = {reason.kind for review in case.reviews if review.verdict == "confirmed" for reason in review.reasons}
+    return f"{case.case_id}: {', '.join(sorted(kinds))}"
+
+
+def _error_rates(evidence: Evidence, heard: Heard) -> ErrorRates:
     groups: dict[str, list[Transcript]] = defaultdict(list)
     for case in evidence.corpus:
         if case.id in heard:

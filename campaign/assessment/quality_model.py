@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from campaign.assessment.section import Section, later
+from campaign.evidence.listening import Control, Review
 from campaign.evidence.transcripts import DiffPart
 from campaign.speech.findings import Finding
 
@@ -23,31 +24,69 @@ class ErrorRates(Section, frozen=True):
     by_category: dict[str, ErrorRate]
 
 
+class EarlierTranscription(Section, frozen=True):
+    """One that a later step followed. Its flags stand, and the policy's limit applies to it too."""
+
+    recorded_at: str
+    recogniser: dict[str, Any]
+    error_rate: ErrorRate
+
+
 class FlaggedCase(Section, frozen=True):
     """A case that needs listening. Only a listener confirms a defect."""
 
     case_id: str
     request_id: str
-    reasons: list[Finding]
+    status: Literal["open", "cleared", "confirmed"]
+    reasons: list[Finding] = Field(description="From the audio checks and from every transcription.")
     diff: list[DiffPart] | None
+    reviews: list[Review]
+
+
+class Tally(Section, frozen=True):
+    """Cases, by their listeners' majority. A case with no majority is tied."""
+
+    result: Literal["win", "loss", "draw"] = Field(description="A loss is a win for the control, by the same rule.")
+    arm_preferred: int
+    control_preferred: int
+    tied: int
+    share: float | None = Field(description="The arm's, of the cases not tied.")
+    wilson_low: float | None = Field(description="Of that share, at 95%.")
+    wilson_high: float | None
+    listeners: list[str]
+    listener_count: int
+    fewest_votes: int = Field(description="On any one case.")
+    summary: str
+
+
+class BlindTest(Section, frozen=True):
+    control: Control
+    abandoned_tests: int = Field(description="Begun on this run before this one, and never finished.")
+    tally: Tally | None = Field(description="Null until every case has its votes.")
 
 
 class IndependentQuality(Section, frozen=True):
-    asr_status: str = "not_evaluated"
-    human_listening_status: str = "not_evaluated"
-    qualification_status: str
+    asr_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
+    human_listening_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
+    qualification_status: str = Field(
+        description="not_evaluated, pending, passed, failed, incomplete or resource_failed_and_incomplete."
+    )
     flagged_cases: list[FlaggedCase] | None = None
-    confirmed_acoustic_quality_claims: list[str] = []
-    recogniser: dict[str, Any] | None = later()
+    confirmed_acoustic_quality_claims: list[str] = Field([], description='Defects, each like "case-7: negation".')
+    recogniser: dict[str, Any] | None = later("Of the newest transcription, as are the error rates.")
     error_rates: ErrorRates | None = later()
+    earlier_transcriptions: list[EarlierTranscription] | None = later()
+    blind_test: BlindTest | None = later()
 
 
 class Promotion(Section, frozen=True):
     status: Literal["rejected", "pending", "promotable"]
     promotable: bool
+    policy: str | None = later("The policy's name; without one, default, or custom if it changes anything.")
+    policy_changes: dict[str, Any] | None = later("The keys in which it differs from the default.")
     blockers: list[str]
-    caveats: list[str] = Field(description="Gates that were off or could not apply.")
+    caveats: list[str] = Field(description="What must be read with the status, such as a gate that was off.")
     rejected_configuration: str | None
     model_family_permanently_rejected: bool = False
     incomplete_cells_ranked: bool = False
-    winner: str | None = None
+    winner: str | None = Field(None, description="This arm, once it is promotable and has won a blind test.")

@@ -1,0 +1,109 @@
+"""The blind A/B test: its sides and order, which follow from a seed, and the rule that is applied to its votes."""
+
+import hashlib
+import json
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from campaign.assessment.quality_model import BlindTest, Tally
+from campaign.evidence.listening import Ballot, Listening, Plan, Poll, Preference, Side, seed_sha256
+from campaign.evidence.records import Evidence
+
+_Z_95 = 1.959963984540054
+
+
+def trials(seed: str, listener: str, case_ids: Sequence[str]) -> list[tuple[str, Side]]:
+    """A listener's cases in order, each with the arm's side. It is A in half, so a liking for one side cancels out."""
+
+    def shuffled(purpose: str) -> list[str]:  # by hash, which no release of Python can change
+        return sorted(case_ids, key=lambda case_id: _draw(seed, listener, purpose, case_id))
+
+    half = (len(case_ids) + _draw(seed, listener, "odd one")[0] % 2) // 2
+    on_a = set(shuffled("side")[:half])
+    return [(case_id, "a" if case_id in on_a else "b") for case_id in shuffled("order")]
+
+
+def _draw(*words: str) -> bytes:
+    return hashlib.sha256(json.dumps(words).encode()).digest()
+
+
+def judge_blind_test(evidence: Evidence) -> BlindTest | None:
+    """The first poll that keeps to the plan before it is the result. Nothing after it counts."""
+    policy, case_ids = evidence.arm.parsed().promotion, [case.id for case in evidence.corpus]
+    plans: list[Plan] = []
+    tally = None
+    for step in evidence.steps:
+        if tally or not isinstance(step, Listening):
+            continue
+        if (plan := step.plan) and (plan.control.arm, plan.control.corpus_sha256) == (
+            policy.control,
+            evidence.arm.corpus_sha256,
+        ):
+            plans.append(plan)
+        if step.poll and plans and _keeps_to(plans[-1], step.poll, case_ids):
+            tally = count_votes(step.poll.ballots, case_ids, plans[-1].control.arm, min_listeners=policy.min_listeners)
+    return BlindTest(control=plans[-1].control, abandoned_tests=len(plans) - 1, tally=tally) if plans else None
+
+
+def _keeps_to(plan: Plan, poll: Poll, case_ids: Sequence[str]) -> bool:
+    if seed_sha256(poll.seed) != plan.seed_sha256 or len({each.listener for each in poll.ballots}) < len(poll.ballots):
+        return False
+    for ballot in poll.ballots:
+        cast = {(vote.case_id, vote.arm_side) for vote in ballot.votes}
+        if len(cast) < len(ballot.votes) or not cast <= set(trials(poll.seed, ballot.listener, case_ids)):
+            return False
+    return True
+
+
+def count_votes(
+    ballots: Sequence[Ballot], case_ids: Sequence[str], control: str, *, min_listeners: int
+) -> Tally | None:
+    """None while a case lacks its votes."""
+    votes: dict[str, list[Preference]] = {case_id: [] for case_id in case_ids}
+    for ballot in ballots:
+        for vote in ballot.votes:
+            votes[vote.case_id].append(vote.preference)
+    if (fewest := min(map(len, votes.values()))) < min_listeners:
+        return None
+    cases = Counter(map(majority, votes.values()))
+    won, lost, tied = cases["arm"], cases["control"], cases["tie"]
+    result: Literal["win", "loss", "draw"] = (
+        "win" if wins(won, lost, tied) else "loss" if wins(lost, won, tied) else "draw"
+    )
+    low, high = wilson_interval(won, won + lost) if won + lost else (None, None)
+    listeners = [ballot.listener for ballot in ballots if ballot.votes]
+    verb = {"win": "won", "loss": "lost", "draw": "drew"}[result]
+    return Tally(
+        result=result,
+        arm_preferred=won,
+        control_preferred=lost,
+        tied=tied,
+        share=won / (won + lost) if won + lost else None,
+        wilson_low=low,
+        wilson_high=high,
+        listeners=listeners,
+        listener_count=len(listeners),
+        fewest_votes=fewest,
+        summary=f"the arm {verb} the blind test against {control}, by {won} cases to {lost} with {tied} tied "
+        f"({len(listeners)} listener{'s' * (len(listeners) > 1)})",
+    )
+
+
+def majority(votes: Sequence[Preference]) -> Preference:
+    """More than half of the case's listeners, or it is a tie."""
+    preference, count = Counter(votes).most_common(1)[0]
+    return preference if 2 * count > len(votes) else "tie"
+
+
+def wins(won: int, lost: int, tied: int) -> bool:
+    """At least half of the cases not tied, 60% of those, and a Wilson 95% lower bound above 50%."""
+    decided = won + lost
+    return decided >= max(tied, 1) and 5 * won >= 3 * decided and wilson_interval(won, decided)[0] > 0.5
+
+
+def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+    centre = successes + _Z_95**2 / 2
+    reach = _Z_95 * math.sqrt(successes * (count - successes) / count + _Z_95**2 / 4)
+    return max(0, (centre - reach) / (count + _Z_95**2)), min(1, (centre + reach) / (count + _Z_95**2))

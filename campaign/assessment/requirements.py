@@ -1,0 +1,95 @@
+"""The `[promotion]` policy, requirement by requirement. Each one that is not met says what to do next."""
+
+from collections.abc import Iterator, Sequence
+
+from campaign.arms.policy import Policy
+from campaign.assessment.model import ResourceGate, Tts
+from campaign.assessment.quality_model import IndependentQuality
+from campaign.assessment.section import Outcome
+from campaign.assessment.streaming_model import PlayoutLimits
+from campaign.evidence.records import Evidence
+from monitors.gates import GATES, SWAP
+from monitors.sizes import round_size
+
+_AGAIN = "`campaign run` the arm again"
+_MOST_NAMED = 5
+
+
+def unmet_by_the_run(
+    evidence: Evidence, outcome: Outcome, gate: ResourceGate, tts: Tts, playout: PlayoutLimits
+) -> Iterator[str]:
+    """No later step mends these."""
+    policy = evidence.arm.parsed().promotion
+    if outcome != "complete":
+        yield f"the run is incomplete; {_AGAIN}"
+    else:
+        if gate.passed is None:
+            yield "no resource gate could judge this run; `campaign doctor` says which can fire here"
+        held = {result.name for result in gate.gates if result.status == "pass"}
+        for name in policy.required_gates:
+            if name not in held:
+                yield f"the policy needs the {GATES[name].label} gate; set {name}, on a host where it can fire"
+    rise, limit = gate.max_observed_host_swap_rise_bytes, gate.swap_growth_limit_bytes
+    if rise is not None and limit is not None and SWAP.beyond(rise, limit):
+        yield (
+            f"swap rose by {round_size(rise)} from an earlier low, past the limit of {round_size(limit)}, "
+            f"though net growth hid it; {_AGAIN} on a settled host"
+        )
+    if missed := [result.message for result in playout.limits if result.status != "pass"]:
+        yield from missed[:-1]
+        yield missed[-1] + (f"; change the configuration and {_AGAIN}" if outcome == "complete" else "")
+    if tts.duration_source == "tokens":
+        yield f"durations are token-derived and no audio was decoded; set codec.decoder and {_AGAIN}"
+    if (cases := tts.expected_warm_cases) < policy.min_cases:
+        yield f"the corpus has {cases} case(s) and the policy needs {policy.min_cases}; {_AGAIN} with a larger one"
+    if evidence.runtime.stand_in_probe:
+        yield f"the host's figures came from a stand-in probe, not from the system; {_AGAIN} without it"
+
+
+def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list[str]:
+    policy, run_id = evidence.arm.parsed().promotion, evidence.runtime.run_id
+    unmet = list(_unmet_by_transcripts(policy, quality, run_id))
+    still_open = [case.case_id for case in quality.flagged_cases or () if case.status == "open"]
+    if policy.require_cleared_flags and still_open:
+        unmet.append(f"{len(still_open)} flagged case(s) need listening; run `campaign listen {run_id}`")
+    if policy.control:
+        test = quality.blind_test
+        if not (test and test.tally):
+            state = "is not finished" if test else "has not been held"
+            unmet.append(f"the blind test against {policy.control} {state}; run `campaign listen {run_id}`")
+        elif test.tally.result != "win":
+            unmet.append(f"{test.tally.summary}; the test is held once, so change the configuration and {_AGAIN}")
+    return unmet
+
+
+def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: str) -> Iterator[str]:
+    if (limit := policy.max_error_percent) is None:
+        return
+    newest = quality.error_rates.overall.normalised if quality.error_rates else None
+    if quality.asr_status != "complete":
+        whose = "the speech has not" if quality.asr_status == "not_evaluated" else "not every case has"
+        yield f"{whose} been transcribed; run `campaign transcribe {run_id}`"
+    elif newest is None:
+        yield f"the texts hold no words to count errors in; {_AGAIN} with another corpus"
+    rates = [newest, *(each.error_rate.normalised for each in quality.earlier_transcriptions or ())]
+    if (worst := max((rate for rate in rates if rate is not None), default=0)) and round(100 * worst, 9) > limit:
+        which = "is" if worst == newest else "of an earlier transcription, which still counts, is"
+        yield (
+            f"the normalised error rate {which} {worst:.2%}, above the limit of {limit:g}%; "
+            f"mend the arm or choose a better recogniser, and {_AGAIN}"
+        )
+
+
+def faults_heard(quality: IndependentQuality) -> list[str]:
+    """Of the speech, only what listeners said rejects a configuration."""
+    faults = []
+    if confirmed := [case.case_id for case in quality.flagged_cases or () if case.status == "confirmed"]:
+        faults.append(f"a listener confirmed a defect in {_named(confirmed)}")
+    if quality.blind_test and (tally := quality.blind_test.tally) and tally.result == "loss":
+        faults.append(tally.summary)
+    return faults
+
+
+def _named(case_ids: Sequence[str]) -> str:
+    more = f" and {len(case_ids) - _MOST_NAMED} more" if len(case_ids) > _MOST_NAMED else ""
+    return ", ".join(case_ids[:_MOST_NAMED]) + more
