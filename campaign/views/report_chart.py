@@ -106,7 +106,7 @@ def _panel(run: RunFacts, line: GateLine, end_s: float, height: int) -> Panel:
     breach = _breach(run, line)
     values = [point.value for points in lines for point in points]
     values += [value for value in (line.limit, breach and breach.value) if value is not None]
-    high, levels = _levels(line.gate, max(values), count=4 if height == _LEAD_HEIGHT else 2)
+    high, levels = levels_of(line.gate, max(values), count=4 if height == _LEAD_HEIGHT else 2)
     scale = _Scale(end_s, min(0, *values), high, height)
     strokes = ["M" + "L".join(f"{scale.x(at_s):g} {scale.y(value):g}" for at_s, value in points) for points in lines]
     return Panel(
@@ -138,12 +138,17 @@ def _breach(run: RunFacts, line: GateLine) -> Point | None:
     return None if at_s is None or value is None else Point(at_s, value)
 
 
-def _levels(gate: Gate, highest: float, *, count: int) -> tuple[float, list[tuple[float, str]]]:
+def levels_of(gate: Gate, highest: float, *, count: int) -> tuple[float, list[tuple[float, str]]]:
     """The top of the axis, and round values to rule across it."""
     if gate.is_floor:
         return max(100, highest), [(percent, f"{percent}%") for percent in range(0, 101, 100 // count)]
     unit, name = (GIB, "GiB") if highest >= 4 * GIB else (MIB, "MiB")
     top = max(highest * 1.14, MIB) / unit
+    return top * unit, [(step * unit, f"{step:g} {name}" if step else "0") for step in round_steps(top, count=count)]
+
+
+def round_steps(top: float, *, count: int) -> list[float]:
+    """Zero, and at most `count` round values up to `top`."""
     decade = 10 ** math.floor(math.log10(top / (count + 1)))
     step = next(decade * factor for factor in (1, 2, 5, 10, 20) if top / (decade * factor) < count + 1)
-    return top * unit, [(n * step * unit, f"{n * step:g} {name}" if n else "0") for n in range(int(top / step) + 1)]
+    return [n * step for n in range(int(top / step) + 1)]

@@ -9,7 +9,10 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from campaign._version import __version__
+from campaign.quality.comparison_model import Comparison
 from campaign.views import report_summary as summary
+from campaign.views.comparison import comparison_view
+from campaign.views.comparison_chart import across, trade_off
 from campaign.views.report_chart import chart_of
 from campaign.views.report_facts import RunFacts
 from campaign.views.terminal import printable
@@ -30,13 +33,17 @@ def environment(*more_packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(summary=summary, chart_of=chart_of, version=__version__)
-    templates.filters.update(tone=summary.tone_of, sentence=summary.sentence, moment=summary.moment)
+    templates.globals.update(summary=summary, chart_of=chart_of, trade_off=trade_off, version=__version__)
+    templates.filters.update(tone=summary.tone_of, sentence=summary.sentence, moment=summary.moment, across=across)
     return templates
 
 
-def html_report(runs: Sequence[tuple[RunFacts, summary.Custody]], *, written_at: str) -> str:
+def html_report(
+    runs: Sequence[tuple[RunFacts, summary.Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
+) -> str:
     style = stylesheet()
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     page = environment().get_template("report.html")
-    return page.render(runs=runs, written_at=written_at, style=Markup(style), style_hash=style_hash) + "\n"
+    compared = [comparison_view(comparison) for comparison in comparisons]
+    frame = {"written_at": written_at, "style": Markup(style), "style_hash": style_hash}
+    return page.render(frame, runs=runs, comparisons=compared) + "\n"

@@ -5,7 +5,9 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from campaign.quality.comparison_model import Comparison
 from campaign.views import report_summary as summary
+from campaign.views.comparison import CHANGE_HEADER, ComparisonView, comparison_view
 from campaign.views.report_facts import CASE_FIGURES, CaseLine, RunFacts
 from campaign.views.report_summary import SPEED, Custody
 from campaign.views.terminal import printable
@@ -20,7 +22,9 @@ _RUN_COLUMNS = ("run_id", "arm", "outcome", "promotion", "custody")
 _CASE_COLUMNS = ("request_id", "case_id", "phase", "category", "result", "failure_message", *CASE_FIGURES, "text")
 
 
-def markdown_report(runs: Sequence[tuple[RunFacts, Custody]], *, written_at: str) -> str:
+def markdown_report(
+    runs: Sequence[tuple[RunFacts, Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
+) -> str:
     blocks = []
     if len(runs) > 1:
         overview = [
@@ -29,9 +33,25 @@ def markdown_report(runs: Sequence[tuple[RunFacts, Custody]], *, written_at: str
             for verdict in [summary.verdict_of(run)]
         ]
         blocks.append(_table(("Arm", "Verdict", "Cases", "Promotion", "Custody"), overview))
+    for comparison in comparisons:
+        blocks += _comparison(comparison_view(comparison))
     for run, custody in runs:
         blocks += [*_verdict(run, custody), *_speed(run), *_failures(run), *_custody(run, custody, written_at)]
     return "\n\n".join(blocks) + "\n"
+
+
+def _comparison(view: ComparisonView) -> Iterator[str]:
+    yield "## Comparison"
+    yield from (f"> **Warning:** {_text(warning)}" for warning in view.comparison.warnings)
+    yield _table(view.header, [row.cells for row in view.rows])
+    yield " ".join((view.legend, *(f"Note: {_text(caveat)}." for caveat in view.caveats)))
+    if stops := [f"- Not ranked: {_text(row.entry.name)}, {_text(words)}" for row in view.rows for words in row.stops]:
+        yield "\n".join(stops)
+    for row in view.rows:
+        if row.changes:
+            yield f"### {_text(row.entry.name)} against {_text(view.comparison.control)}"
+            yield _table(CHANGE_HEADER, [change.cells for change in row.changes])
+            yield " ".join(row.notes)
 
 
 def _verdict(run: RunFacts, custody: Custody) -> Iterator[str]:

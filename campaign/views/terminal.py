@@ -13,10 +13,11 @@ from typing import TextIO
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _STYLES = {
-    **dict.fromkeys(("complete", "pass", "promotable", "yes"), "green"),
+    **dict.fromkeys(("complete", "pass", "promotable", "yes", "better"), "green"),
     **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases", "fail", "rejected"), "red"),
     **dict.fromkeys(("interrupted", "pending", "not_applicable", "not_evaluated", "not_checked"), "yellow"),
     **dict.fromkeys(("withheld", "running", "cut-off", "no"), "yellow"),
+    "worse": "red",
     "off": "dim",
 }
 
@@ -72,14 +73,20 @@ class Screen:
     def line(self, text: object = "", *, style: str | None = None) -> None:
         self.write(self.styled(printable(text), style) + "\n")
 
+    def paragraph(self, text: str, *, style: str | None = None) -> None:
+        for line in self._wrapped(printable(text), margin=1):
+            self.line(line, style=style)
+
+    def _wrapped(self, text: str, *, margin: int) -> list[str]:
+        width = max(40, shutil.get_terminal_size().columns - margin)
+        lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) if self.is_terminal else []
+        return lines or [text]
+
     def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True) -> None:
         """A label, then text that hangs beside it. `status` comes first, in its colour."""
         lead = printable(status or "")
         whole = f"{lead}: {printable(text)}" if lead and text else lead or printable(text)
-        width = max(40, shutil.get_terminal_size().columns - 12)
-        lines = [whole]
-        if wrap and self.is_terminal:
-            lines = textwrap.wrap(whole, width, break_long_words=False, break_on_hyphens=False) or [""]
+        lines = self._wrapped(whole, margin=12) if wrap else [whole]
         if lines[0].startswith(lead):
             lines[0] = self.styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
         self.write(self.styled(f"{label:<11}", "bold") + f"\n{'':<11}".join(lines) + "\n")

@@ -1,0 +1,66 @@
+"""A comparison's shape, as `compare --json` prints it. Lower is better for every figure, and null is unknown."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from campaign.assessment.section import Section
+
+Finding = Literal["better", "worse", "no_clear_difference", "no_interval", "not_comparable", "unknown"]
+
+
+class ComparedRun(Section, frozen=True):
+    run_id: str
+    assessment_sha256: str
+    outcome: str
+    outcome_reason: str
+    successful_warm_cases: int
+    expected_warm_cases: int
+    promotion: str
+    caveats: list[str]
+
+
+class Difference(Section, frozen=True):
+    """The candidate less the control, in the figure's own unit."""
+
+    figure: str
+    control: float | None
+    candidate: float | None
+    finding: Finding
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+    basis: str = Field(description="What the interval is across, or why there is none.")
+
+
+class Configuration(Section, frozen=True):
+    """One configuration on one kind of host, with its repeats."""
+
+    name: str
+    arm: str
+    resolved_tts_configuration_sha256: str
+    is_control: bool
+    runs: list[ComparedRun]
+    complete_runs: int
+    streamed: bool | None = Field(description="Whether any answer came in pieces.")
+    figures: dict[str, float | None] = Field(description="Of its complete runs. With none, as far as a run got.")
+    against_control: list[Difference] | None = Field(description="Null for the control, or without a complete run.")
+
+
+class RegressionCheck(Section, frozen=True):
+    margin: float = Field(description="A fraction of the control's figure.")
+    status: Literal["pass", "fail", "not_evaluated"]
+    regressions: list[str]
+    unknown: list[str] = Field(description="What keeps it from passing, short of a regression.")
+    not_judged: list[str] = Field(description="Figures that no run measured, and large changes that were not clear.")
+
+
+class Comparison(Section, frozen=True):
+    schema_name: Literal["campaign.comparison/v1"] = Field("campaign.comparison/v1", alias="schema")
+    corpus_sha256: str
+    control: str | None = Field(description="Its name. Null when no run is complete.")
+    configurations: list[Configuration]
+    warnings: list[str]
+    confidence: float = 0.95
+    resamples: int
+    seed: int
+    regression_check: RegressionCheck | None = None

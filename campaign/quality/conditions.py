@@ -1,0 +1,72 @@
+"""What differed between runs besides their arms, and so may explain a difference. Pure."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from campaign.custody.amend import VerifiedRun
+from campaign.quality.measures import transcripts_of
+from monitors.gates import GATES
+from monitors.sizes import GIB, round_size
+
+Facts = Mapping[str, Any]
+
+_MOST_NAMED = 4
+
+
+def kind_of_host(run: VerifiedRun) -> str:
+    """Two machines of one model differ a little in the memory that they report."""
+    host = _host(run)
+    return json.dumps([host.get(key) for key in ("system", "machine", "processor", "cores", "gpus", "memory")])
+
+
+def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:
+    aspects: dict[str, Callable[[VerifiedRun], Facts | None]] = {
+        "hosts": _host,
+        "runtimes": _runtime,
+        "gates": _gates,
+        "recognisers": _recogniser,
+    }
+    for aspect, facts_of in aspects.items():
+        known = [(name, facts) for name, run in named if (facts := facts_of(run)) is not None]
+        keys = dict.fromkeys(key for _, facts in known for key in facts)
+        if differences := [words for key in keys if (words := _difference(key, known))]:
+            yield f"the {aspect} differ: {_some(differences, '; ')}"
+
+
+def _difference(key: str, known: Sequence[tuple[str, Facts]]) -> str | None:
+    holders: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, facts in known:
+        holders["none" if facts.get(key) is None else str(facts[key])][name] = None
+    values = [f"{value} ({_some(list(names), ', ')})" for value, names in holders.items()]
+    return f"{key} {_some(values, ' against ')}" if len(values) > 1 else None
+
+
+def _some(words: list[str], between: str) -> str:
+    more = f" and {len(words) - _MOST_NAMED} more" if len(words) > _MOST_NAMED else ""
+    return between.join(words[:_MOST_NAMED]) + more
+
+
+def _host(run: VerifiedRun) -> Facts:
+    host = dict(run.evidence.runtime.host)
+    if isinstance(memory := host.pop("memory_bytes", None), int):
+        host["memory"] = f"{round(memory / GIB)} GiB"
+    sizes = {key: round_size(size) for key, size in host.items() if key.endswith("_bytes") and isinstance(size, int)}
+    return host | sizes | {"figures from": "a stand-in" if run.evidence.runtime.stand_in_probe else "the system"}
+
+
+def _runtime(run: VerifiedRun) -> Facts:
+    runtime = run.evidence.runtime
+    server = runtime.server or {}
+    packages = found if isinstance(found := server.get("packages"), dict) else {}
+    return {"campaign": runtime.campaign_version, "Python": server.get("python")} | packages
+
+
+def _gates(run: VerifiedRun) -> Facts:
+    limits = run.evidence.arm.parsed().limits
+    return {name: gate.show(limits[name]) if name in limits else "off" for name, gate in GATES.items()}
+
+
+def _recogniser(run: VerifiedRun) -> Facts | None:
+    return transcripts.recogniser if (transcripts := transcripts_of(run)) else None

@@ -1,0 +1,84 @@
+"""95% intervals for the difference between two configurations. Pure, and seeded: the same runs give the same bounds."""
+
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+Statistic = Callable[[Values], Values]  # from (..., cases, parts) to (...)
+
+RESAMPLES = 4000
+SEED = 20_260_060
+FEWEST_CASES = 6  # with fewer, even a difference of one sign in every case is chance more than 5% of the time
+_VALUES_AT_ONCE = 500_000
+# Student's t at 97.5%, by degrees of freedom. Between two entries the lower applies, which only widens an interval.
+_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 8: 2.306, 10: 2.228, 15: 2.131, 30: 2.042}
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def percentile(percent: int) -> Statistic:
+    """Nearest-rank, as in the assessment."""
+
+    def statistic(values: Values) -> Values:
+        place = math.ceil(percent * values.shape[-2] / 100) - 1
+        return np.partition(values[..., 0], place, axis=-1)[..., place]
+
+    return statistic
+
+
+def mean(values: Values) -> Values:
+    return np.asarray(values[..., 0].mean(axis=-1))
+
+
+def pooled_rate(values: Values) -> Values:
+    """The parts are errors and length."""
+    return np.asarray(values[..., 0].sum(axis=-1) / np.maximum(values[..., 1].sum(axis=-1), 1))
+
+
+def estimate(runs: Values, statistic: Statistic) -> float:
+    """`runs` is (runs, cases, parts). Each case counts with its mean over the runs."""
+    return float(statistic(runs.mean(axis=0)))
+
+
+def paired_interval(control: Values, candidate: Values, statistic: Statistic) -> Interval | None:
+    """A percentile bootstrap. Both sides get the same draw of cases, and each its own draw of its runs."""
+    cases = control.shape[1]
+    if cases < FEWEST_CASES:
+        return None
+    random = np.random.RandomState(SEED)  # numpy keeps this generator's stream the same in every release
+    batch, differences = max(1, _VALUES_AT_ONCE // cases), []
+    for done in range(0, RESAMPLES, batch):
+        picks = random.randint(cases, size=(min(batch, RESAMPLES - done), cases))
+        before, after = (statistic(_resampled(runs, picks, random)) for runs in (control, candidate))
+        differences.append(after - before)
+    low, high = np.percentile(np.concatenate(differences), (2.5, 97.5))
+    return Interval(float(low), float(high))
+
+
+def _resampled(runs: Values, picks: NDArray[np.int_], random: np.random.RandomState) -> Values:
+    if (count := len(runs)) == 1:
+        return np.take(runs[0], picks, axis=0)
+    # One draw fewer than there are runs: a plain bootstrap of two or three would understate their spread.
+    weights = random.multinomial(count - 1, [1 / count] * count, size=len(picks)) / (count - 1)
+    return np.take_along_axis(np.tensordot(weights, runs, axes=1), picks[..., None], axis=1)
+
+
+def interval_from_repeats(control: Sequence[float], candidate: Sequence[float]) -> Interval | None:
+    """Welch's, for a figure that a run has only one of. Too few values to bootstrap."""
+    if min(len(control), len(candidate)) < 2:
+        return None
+    sides = [(statistics.variance(values) / len(values), len(values)) for values in (control, candidate)]
+    variance, difference = sum(part for part, _ in sides), statistics.fmean(candidate) - statistics.fmean(control)
+    if not variance:
+        return Interval(difference, difference)
+    freedom = variance**2 / sum(part**2 / (count - 1) for part, count in sides)
+    reach = _T[max(known for known in _T if known <= freedom + 1e-9)] * math.sqrt(variance)
+    return Interval(difference - reach, difference + reach)

@@ -1,0 +1,100 @@
+"""From runs on disk to a report on disk. A run that does not verify is reported as such, and never compared."""
+
+import signal
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from campaign.custody.amend import VerifiedRun, read_verified
+from campaign.custody.verify import verify_run
+from campaign.evidence import records
+from campaign.evidence.runs import is_zip, require_outside_runs
+from campaign.quality.comparison_model import Comparison
+from campaign.support.errors import CampaignError
+from campaign.support.files import write_whole
+from campaign.views.report_facts import RunFacts, load_facts
+from campaign.views.report_summary import CUSTODY_CHECKS, Custody
+from monitors.sizes import MIB
+
+Reported = tuple[RunFacts, Custody]
+
+_LONG_TRACE_BYTES = 16 * MIB
+
+
+def write_report(
+    paths: Sequence[Path],
+    output: Path,
+    *,
+    signers: Path | None = None,
+    key: Path | None = None,
+    comparison: Comparison | None = None,
+) -> None:
+    """The HTML report. Without `comparison`, it makes its own."""
+    require_outside_runs(output)
+    runs = [read_and_verify(path, signers, key) for path in paths]
+    save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
+
+
+def whole_run(path: Path) -> Path:
+    """An assessment inside its run stands for the run, as it does for `verify`."""
+    is_of_pair = path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file()
+    return path.parent if is_of_pair and path.with_name(records.ARM).exists() else path
+
+
+def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Reported:
+    """Each goes through the whole trace, so for a long one they do it side by side."""
+    if not (trace := path / records.TRACE).is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
+        return load_facts(path), _custody(path, signers, key)
+    import multiprocessing
+
+    with multiprocessing.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:  # Ctrl-C is ours to answer
+        custody = pool.apply_async(_custody, (path, signers, key))
+        return load_facts(path), custody.get()
+
+
+def _custody(path: Path, signers: Path | None, key: Path | None) -> Custody:
+    is_signed = path.name == records.ASSESSMENT and path.with_name(records.SIGNATURE).exists()
+    if not (path.is_dir() or is_zip(path) or is_signed):
+        unchecked = {"status": "not_checked", "detail": "the assessment came alone, with no signature or evidence"}
+        return Custody(dict.fromkeys(CUSTODY_CHECKS, unchecked))
+    found = verify_run(path, signers=signers, key=key, allow_withheld=True)
+    return Custody({name: asdict(getattr(found, name)) for name in CUSTODY_CHECKS})
+
+
+def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None) -> list[Comparison]:
+    """One for each corpus that several of the runs that verify have in common."""
+    if len(paths) < 2:
+        return []
+    from campaign.quality.comparison import compare
+
+    by_corpus: dict[str, list[VerifiedRun]] = defaultdict(list)
+    for path in paths:
+        with suppress(CampaignError):  # its custody says why
+            run = read_verified(path, signers=signers, key=key, allow_withheld=True)
+            by_corpus[run.evidence.arm.corpus_sha256].append(run)
+    return [compare(runs) for runs in by_corpus.values() if len({run.evidence.runtime.run_id for run in runs}) > 1]
+
+
+def render(form: str, runs: Sequence[Reported], comparisons: Sequence[Comparison]) -> str:
+    written_at = datetime.now(UTC).isoformat()
+    if form == "html":
+        from campaign.views.report_html import html_report
+
+        return html_report(runs, written_at=written_at, comparisons=comparisons)
+    from campaign.views.report_text import csv_report, markdown_report
+
+    return csv_report(runs) if form == "csv" else markdown_report(runs, written_at=written_at, comparisons=comparisons)
+
+
+def save(output: Path, content: str) -> None:
+    try:
+        if output.exists() and not output.is_file():  # a pipe or a device must be written to, not replaced
+            output.write_bytes(content.encode())
+        else:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(output.resolve(), content.encode())
+    except OSError as error:
+        raise CampaignError(f"{output}: {error.strerror}") from None

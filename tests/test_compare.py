@@ -1,0 +1,261 @@
+"""`campaign compare`: its statistics and decisions purely, then the command on real runs."""
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from simulator.driver import Sim, step
+
+from campaign.custody.amend import read_verified
+from campaign.evidence.transcripts import Transcripts
+from campaign.quality.comparison import compare
+from campaign.quality.differences import check_regression
+from campaign.quality.intervals import interval_from_repeats, mean, paired_interval, percentile, pooled_rate
+from campaign.support.errors import CampaignError
+from campaign.views.comparison import comparison_view
+from campaign.views.comparison_chart import trade_off
+
+RELEASED = Path(__file__).parent / "fixtures" / "format-1"
+MIB = 2**20
+CASES = 8
+
+
+def one_run(values):
+    return np.array(values, dtype=float).reshape(1, len(values), -1)
+
+
+def test_pairing_finds_a_small_change_under_a_wide_spread_of_cases():
+    lengths = np.random.RandomState(1).uniform(100, 3000, 60)
+    interval = paired_interval(one_run(lengths), one_run(lengths + 20), percentile(50))
+    assert interval == pytest.approx((20, 20))
+
+
+@pytest.mark.parametrize("statistic", [percentile(50), percentile(95), mean])
+def test_equal_configurations_are_seldom_told_apart(statistic):
+    random, alarms = np.random.RandomState(2), 0
+    for _ in range(100):
+        lengths = random.uniform(100, 3000, 60)
+        low, high = paired_interval(*(one_run(lengths * random.lognormal(0, 0.1, 60)) for _ in "ab"), statistic)
+        alarms += low > 0 or high < 0
+    assert alarms <= 10
+
+
+def test_an_interval_is_seeded_and_needs_enough_cases():
+    before, after = (one_run(np.random.RandomState(seed).uniform(1, 9, 30)) for seed in (3, 4))
+    assert paired_interval(before, after, mean) == paired_interval(before, after, mean)
+    assert paired_interval(before[:, :5], after[:, :5], mean) is None
+
+
+def test_runs_that_disagree_widen_the_interval():
+    control, drifting = np.full((2, 60, 1), 100.0), np.stack([np.full((60, 1), 90.0), np.full((60, 1), 130.0)])
+    assert paired_interval(control, drifting, mean) == pytest.approx((-10, 30))
+
+
+def test_an_error_rate_weighs_each_case_by_its_length():
+    assert pooled_rate(np.array([[1.0, 1], [0, 99]])) == 0.01
+
+
+def test_the_interval_from_repeats_is_welchs():
+    assert interval_from_repeats([10, 12, 14], [20, 22, 24]) == pytest.approx((5.466, 14.534), abs=0.01)
+    assert interval_from_repeats([10], [20, 22]) is None
+
+
+@pytest.fixture(scope="module")
+def sim(tmp_path_factory):
+    sim = Sim(tmp_path_factory.mktemp("compare"))
+    slow, hungry = [step("sleep", seconds=0.4)], [step("host", grow_swap_mib=700), step("hang")]
+    sim.script("every", step("when", body={"voice": "slow"}, steps=slow))
+    sim.script(3, step("when", body={"voice": "slow"}, steps=slow), step("when", body={"voice": "big"}, steps=hungry))
+    for name, code in (("quick", 0), ("slow", 0), ("big", 3)):
+        assert sim.run(name=name, cases=CASES, request={"body": {"voice": name}}).code == code
+    yield sim
+    sim.close()
+
+
+@pytest.fixture(scope="module")
+def run(sim):
+    """Makes a verified run with the figures asked for."""
+    real = read_verified(next(sim.runs.glob("*quick*")), signers=None, key=sim.home / "signing_key")
+    ids = iter(range(1000))
+
+    def make(arm, *, start=100, mib=300, outcome="complete", stall=None, errors=None, gates=None, **runtime):
+        evidence, assessment = real.evidence, json.loads(json.dumps(real.assessment))
+        starts = start if isinstance(start, list) else [start] * CASES
+        fixed = {
+            "audible_ttfa_ms": 100,
+            "rtf": 0.1,
+            "pieces": 1 if stall is None else 5,
+            "stall_at_ttfa_ms": stall or 0,
+        }
+        rows = [
+            row.model_copy(update=fixed | {"playback_start_ms": ms})
+            for row, ms in zip(evidence.cases[1:], starts, strict=True)
+        ]
+        counts = {"errors": errors, "length": 10}
+        said = {"heard": "", "unit": "word", "plain": counts, "normalised": counts, "findings": [], "diff": []}
+        heard = [
+            said | {"case_id": row.case_id, "request_id": row.request_id, "audio_sha256": row.canonical_audio.sha256}
+            for row in rows
+        ]
+        step = {"recorded_at": "", "campaign_version": "", "recogniser": {"model": "tiny"}, "cases": heard}
+        assessment["outcome"] = outcome
+        assessment["promotion"]["status"] = "rejected" if outcome.startswith("incomplete") else "pending"
+        assessment["resource_gate"]["max_observed_server_memory_bytes"] = mib and mib * MIB
+        configuration = evidence.arm.configuration | ({"gates": gates} if gates else {})
+        frozen = {"arm": arm, "resolved_tts_configuration_sha256": arm, "configuration": configuration}
+        evidence = dataclasses.replace(
+            evidence,
+            arm=evidence.arm.model_copy(update=frozen),
+            runtime=evidence.runtime.model_copy(update={"run_id": f"{arm}-{next(ids)}"} | runtime),
+            cases=rows,
+            steps=[] if errors is None else [Transcripts.model_validate(step)],
+        )
+        return real._replace(assessment=assessment, evidence=evidence)
+
+    return make
+
+
+def found(*runs):
+    return {difference.figure: difference for difference in compare(runs).configurations[1].against_control}
+
+
+@pytest.mark.parametrize(
+    ("start", "finding"),
+    [(150, "worse"), (60, "better"), (103, "no_clear_difference"), ([40, 200] * 4, "no_clear_difference")],
+)
+def test_a_finding_needs_a_clear_difference(run, start, finding):
+    difference = found(run("a"), run("b", start=start))["playback_start_ms"]
+    assert (difference.finding, difference.basis) == (finding, "across cases, one run each")
+
+
+def test_memory_gets_an_interval_only_from_repeats(run):
+    control = run("a")
+    once = found(control, control, run("b", mib=400), run("b", mib=402))["peak_server_memory_bytes"]
+    assert (once.finding, once.interval, once.difference) == ("no_interval", None, 101 * MIB)
+    twice = found(control, run("b", mib=400), run("a", mib=302), run("b", mib=402))
+    assert twice["peak_server_memory_bytes"].finding == "worse"
+    assert twice["playback_start_ms"].basis == "across cases and runs, 2 against 2"
+
+
+def test_a_buffered_arm_has_no_stalls_to_boast_of(run):
+    comparison = compare([run("streamed", stall=50), run("buffered")])
+    assert [row.cells[-1] for row in comparison_view(comparison).rows] == ["50 ms", "buffered"]
+    assert found(run("streamed", stall=50), run("buffered"))["stall_ms_per_case"].finding == "not_comparable"
+    assert found(run("a", stall=50), run("b", stall=0))["stall_ms_per_case"].finding == "better"
+
+
+def test_error_rates_are_compared_where_both_were_transcribed(run):
+    rates = found(run("a", errors=1), run("b", errors=3))["error_rate"]
+    assert (rates.control, rates.candidate, rates.finding) == (0.1, 0.3, "worse")
+    assert found(run("a", errors=1), run("b"))["error_rate"].finding == "unknown"
+
+
+def test_an_incomplete_run_is_shown_and_never_ranked(run):
+    comparison = compare([run("cut", start=1, mib=1, outcome="incomplete-resource"), run("a"), run("b")])
+    assert comparison.control == "a"
+    assert [(entry.name, bool(entry.against_control)) for entry in comparison.configurations] == [
+        ("a", False),
+        ("cut", False),
+        ("b", True),
+    ]
+    assert [dot.entry.name for dot in trade_off(comparison).dots if dot.words.startswith("incomplete")] == ["cut"]
+    lucky = compare([run("a"), run("b", start=900, outcome="incomplete-resource"), run("b", start=50)])
+    assert lucky.configurations[1].figures["playback_start_ms"] == 50
+    assert "b completed 1 of 2 runs" in lucky.warnings[0]
+
+
+def test_runs_of_one_hash_are_repeats_unless_nothing_else_is_there_or_the_host_differs(run):
+    def rows(*runs, **options):
+        return [(entry.name, len(entry.runs)) for entry in compare(runs, **options).configurations]
+
+    assert rows(run("a"), run("b"), run("a")) == [("a", 2), ("b", 1)]
+    assert rows(run("a"), run("a"), run("a")) == [("a #1", 1), ("a #2", 2)]
+    assert rows(run("a"), run("b"), run("b", host={"cores": 96})) == [("a", 1), ("b #1", 1), ("b #2", 1)]
+    old = [run("a", run_id="x"), run("a", run_id="y")]
+    assert rows(run("a"), *old, control={"x", "y"}) == [("a #2", 2), ("a #1", 1)]
+    with pytest.raises(CampaignError, match="the control must be one configuration"):
+        rows(old[0], run("b", run_id="z"), control={"x", "z"})
+
+
+def test_it_warns_of_other_hosts_runtimes_and_gates(run):
+    def on(arm, cores, onnx, swap):
+        server = {"python": "3.11", "packages": {"onnx": onnx, "numpy": "2"}}
+        return run(arm, host={"cores": cores}, server=server, gates={"max_swap_growth": swap})
+
+    assert compare([on("a", 2, "1.0", 512 * MIB), on("b", 2, "1.0", 512 * MIB)]).warnings == []
+    assert compare([on("a", 2, "1.0", 512 * MIB), on("b", 8, "1.1", None)]).warnings == [
+        "the hosts differ: cores 2 (a) against 8 (b)",
+        "the runtimes differ: onnx 1.0 (a) against 1.1 (b)",
+        "the gates differ: max_swap_growth 512 MiB (a) against off (b)",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("control", "candidate", "status"),
+    [
+        ({}, {"start": 109, "mib": 320}, "pass"),
+        ({}, {"start": 20}, "pass"),
+        ({}, {"start": 115}, "fail"),
+        ({}, {"mib": 340}, "fail"),
+        ({"stall": 0}, {"stall": 30}, "fail"),
+        ({"errors": 1}, {"errors": 2}, "fail"),
+        ({}, {"start": 1, "outcome": "incomplete-resource"}, "fail"),
+        ({}, {"outcome": "interrupted"}, "not_evaluated"),
+        ({"outcome": "incomplete-resource"}, {}, "not_evaluated"),
+        ({"errors": 1}, {}, "not_evaluated"),
+        ({}, {"mib": None}, "not_evaluated"),
+        ({"start": None}, {"start": None}, "not_evaluated"),
+    ],
+)
+def test_only_a_known_figure_within_the_margin_passes(run, control, candidate, status):
+    comparison = compare([run("a", **control), run("b", **candidate)], may_skip=False)
+    assert check_regression(comparison, 0.1).status == status
+
+
+def test_a_run_against_itself_does_not_pass(run):
+    assert check_regression(compare([run("a")] * 2), 0.1).status == "not_evaluated"
+
+
+def test_the_command_shows_the_difference_and_the_stopped_arm(sim):
+    result = sim.cli("compare", "quick", "slow", "big")
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert result.code == 0
+    assert any(line.startswith("playback start ") and line.endswith(" worse") for line in lines)
+    assert "Intervals are across cases, one run each." in result.stdout
+    assert "Not ranked big: incomplete-resource after 2 of 8 cases" in " ".join(lines)
+    assert "big against" not in result.stdout
+
+
+def test_the_exit_status_serves_ci_and_a_public_zip_will_do(sim):
+    sim.cli("collect", "quick", "--public", "--output", "base.zip")
+    worse = sim.cli("compare", "slow", "--control", "base.zip", "--fail-on-regression", "25%", "--json")
+    assert (worse.code, worse.json["control"], worse.json["regression_check"]["status"]) == (1, "quick", "fail")
+    better = sim.cli("compare", "quick", "slow", "--control", "slow", "--fail-on-regression", "0.9")
+    assert (better.code, "by more than 90%" in better.stdout) == (0, True)
+    assert "like 10%" in sim.cli("compare", "quick", "slow", "--fail-on-regression", "lots").stderr
+
+
+def test_it_refuses_what_does_not_verify_or_cannot_be_paired(sim):
+    shutil.copytree(next(sim.runs.glob("*slow*")), edited := sim.folder / "edited")
+    (edited / "cases.jsonl").write_text((edited / "cases.jsonl").read_text().replace('"rtf":', '"rtf": '))
+    shutil.copy(edited / "assessment.json", sim.folder / "alone.json")
+    for arguments, words in (
+        (["edited"], "does not verify: changed: cases.jsonl"),
+        (["alone.json"], "an assessment alone"),
+        ([RELEASED / "complete"], "unknown signer"),
+        ([RELEASED / "complete", "--signers", RELEASED / "signers"], "different corpora"),
+    ):
+        result = sim.cli("compare", "quick", *arguments, "--json")
+        assert (result.code, result.stdout) == (2, ""), result
+        assert words in result.stderr
+
+
+def test_the_report_compares_what_it_can_and_keeps_the_rest(sim):
+    released = [RELEASED / "complete", RELEASED / "incomplete-resource", "--signers", RELEASED / "signers"]
+    assert sim.cli("report", "quick", "slow", "big", *released, "--output", "all.html").code == 0
+    page = (sim.folder / "all.html").read_text()
+    assert (page.count("<h2>Comparison"), page.count("<article"), page.count('class="dot bad stopped"')) == (2, 5, 2)
+    assert "### slow against quick" in sim.cli("report", "quick", "slow", "--format", "markdown").stdout
