@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from simulator.sound import RATE, silence, tone, wav
 
 from campaign.arms.model import Request
-from campaign.speech.audio import OnsetFinder
+from campaign.speech.audio import OnsetFinder, decode
 from campaign.speech.clock import Chunk, play
 from campaign.speech.exchange import Exchange
 from campaign.speech.judge import judge
@@ -23,7 +23,7 @@ LIST_CHUNK = b"LIST" + struct.pack("<I", 5) + b"INFOx\0"
 
 def judged(body, cuts=(), framing="chunked", **request):
     reads = [(float(n), end) for n, end in enumerate([*sorted(cuts), len(body)])]
-    return judge(Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), Request(**request), str)
+    return judge(Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), Request(**request), str, decode)
 
 
 def encoded(container, subtype=None, samples=SAMPLES):
@@ -164,7 +164,7 @@ def test_the_onset_does_not_depend_on_the_block_size(size):
 
 def test_the_playback_clock():
     chunks = [Chunk(100, 100), Chunk(250, 100), Chunk(260, 100), Chunk(600, 100)]  # 100 ms each
-    assert play(chunks, 1000, onset_sample=130) == (100, 280, 300, 200)
+    assert play(chunks, 1000, onset_sample=130) == (100, 280, 300, 200, 2, 150)
 
 
 def test_the_clock_reproduces_published_timelines(reference_data):

@@ -10,7 +10,7 @@ MOST_IN_FLIGHT = 512
 
 Callable = Annotated[str, matching(r"[^\W\d][\w.]*:[^\W\d][\w.]*", 'should look like "my_module:make_decoder"')]
 Concurrency = Annotated[StrictInt, Field(ge=1, le=MOST_IN_FLIGHT)]
-LineNumber = Annotated[StrictInt, Field(ge=1)]
+LineNumber = Annotated[StrictInt, Field(ge=1, le=10_000_000)]
 
 
 class Playout(Table):

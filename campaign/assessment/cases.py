@@ -36,7 +36,7 @@ class Requests:
             return Failure(kind="aborted", message="in flight when the run was cut off")
         if row is None:
             return Failure(kind="not_run", message="never sent")
-        if row.failure is None and len(row.audio_files) < (1 if row.token_audio_s else 2):
+        if row.failure is None and not (row.source_audio and (row.canonical_audio or row.token_audio_s)):
             return Failure(kind="invalid_audio", message="the row names no audio")
         return row.failure
 

@@ -10,7 +10,7 @@ from campaign.assessment.streaming_model import (
 from campaign.evidence.probes import ModelLists, ModelStatus, SourceFile, StreamingProbe
 from campaign.evidence.records import PROBE, Evidence
 
-_SUPPORTED = {"streamed": True, "accepted_in_one_piece": True, "unsupported": False, "inconclusive": None}
+_SUPPORTED = {"streamed": True, "unsupported": False}  # one piece may mean that the field was ignored
 _BUSY = (408, 429, 502, 503, 504)
 
 
@@ -25,7 +25,7 @@ def judge_compatibility(evidence: Evidence) -> Compatibility:
             "source_compatibility_claim_is_not_a_measured_latency_result": True,
         }
     return Compatibility(
-        stream_true_supported=_SUPPORTED[probe.result] if probe else None,
+        stream_true_supported=_SUPPORTED.get(probe.result) if probe else None,
         actual_negative_http_preflight=refusal,
         native_source=sources[0].document() if sources else None,
         streaming_probe=probe,

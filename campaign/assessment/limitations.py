@@ -32,6 +32,23 @@ def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
         yield "the server may have gone on with an abandoned request, and so slowed the case after it"
     if any(row.framing == "close" and not row.failure for row in evidence.cases):
         yield "the server ends answers by closing the connection, so a stream of no stated length could be cut unseen"
+    yield from _about_what_was_asked(evidence, gate)
+
+
+def _about_what_was_asked(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
+    successes = [row for row in evidence.cases if not row.failure]
+    if untimed := sum(bool(row.audio_s) and row.ttfa_ms is None for row in successes):
+        yield f"{untimed} answer(s) were compressed streams, so they have totals and no first-audio time or stalls"
+    is_unread = gate.maximum_observed_completed_generation_allocator_peak_bytes is None
+    if successes and is_unread and (path := evidence.arm.configuration["server"].get("allocator_path")):
+        yield f"GET {path} never gave a peak_bytes, so the allocator's peak is unknown"
+    for source in evidence.runtime.sources:
+        if source.why_unread:
+            yield f"the declared source {source.file} was not hashed: {source.why_unread}"
+        elif source.declared_sha256 not in (None, source.sha256):
+            yield f"the declared source {source.file} is not the version that the arm's lines and note are about"
+        elif any(span.sha256 is None for span in source.lines):
+            yield f"the declared source {source.file} ends before the lines that the arm names"
 
 
 def _about_the_server(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:

@@ -10,6 +10,7 @@ from campaign.assessment.section import spread_of
 from campaign.assessment.streaming_model import LoadResults, MemorySlope, PhaseResult
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.records import Evidence
+from campaign.speech.arrivals import phases_of
 
 _FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "longest_stall_ms", "rtf")
 _TOLERABLE_LAG_MS = 10
@@ -34,10 +35,7 @@ def judge_load(evidence: Evidence) -> LoadResults | None:
     arrivals = _highest({p.arrivals_per_s: p for p in phases if p.arrivals_per_s})
     return LoadResults(
         phases=phases,
-        phases_not_run=len({*arm.load.concurrency})
-        + len({*arm.load.arrivals_per_s})
-        + bool(arm.load.soak_s)
-        - len(phases),
+        phases_not_run=len(phases_of(arm.load)) - len(phases),
         highest_concurrency_within_limits=None if concurrency is None else int(concurrency),
         highest_arrivals_per_s_within_limits=arrivals,
         summary=_summary(phases, concurrency, arrivals, has_limits=bool(arm.playout.beyond_defaults())),

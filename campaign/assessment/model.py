@@ -140,6 +140,7 @@ class Declared(Section, frozen=True):
     description: str | None
     remedy: dict[str, Any] | None
     parent_run: str | None = later()
+    overrides: dict[str, Any] | None = later("What --set changed, by dotted key. Null stands for --unset.")
     sources: list[dict[str, Any]] | None = later("Each source's file, line ranges, hash and note.")
 
 

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from campaign.assessment.section import Section, SpreadWithTail, later
-from campaign.evidence.probes import HashedLines, ModelStatus, PhaseKind, ProbeAnswer
+from campaign.evidence.probes import HashedLines, ModelStatus, ProbeAnswer
+from campaign.speech.arrivals import PhaseKind
 
 ProbeResult = Literal["streamed", "accepted_in_one_piece", "unsupported", "inconclusive"]
 

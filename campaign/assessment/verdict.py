@@ -71,6 +71,7 @@ def assess(evidence: Evidence) -> Assessment:
             description=arm.description,
             remedy=arm.remedy.model_dump() if arm.remedy else None,
             parent_run=arm.parent_run,
+            overrides=arm.overrides or None,
             sources=[_as_declared(source) for source in evidence.runtime.sources],
         ),
         earlier_attempts=evidence.runtime.earlier_attempts,

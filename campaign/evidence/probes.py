@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 from pydantic import Field, RootModel
 
 from campaign.evidence.base import Record
+from campaign.speech.arrivals import PhaseKind
 from campaign.speech.failure import Failure
 
 ModelStatus = Literal["confirmed", "mismatch", "not_attested"]
-PhaseKind = Literal["closed_loop", "poisson", "soak"]
 
 
 class HashedLines(Record, frozen=True):

@@ -127,10 +127,11 @@ class CaseRow(Record, frozen=True):
     server_memory_bytes: int | None = None
     source_audio: FileRecord | None = None
     canonical_audio: FileRecord | None = None
+    codes: FileRecord | None = None  # the packets that a decoder made the source audio from
 
     @property
     def audio_files(self) -> list[FileRecord]:
-        return [record for record in (self.source_audio, self.canonical_audio) if record]
+        return [record for record in (self.source_audio, self.canonical_audio, self.codes) if record]
 
 
 class Attempt(Record, frozen=True):

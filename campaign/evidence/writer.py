@@ -15,7 +15,7 @@ from structlog import processors, wrap_logger
 from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
 from campaign.evidence import records
-from campaign.evidence.base import FileRecord
+from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.records import Runtime
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
@@ -43,6 +43,7 @@ class RunWriter:
         self, folder: Path, arm: FrozenArm, cases: Sequence[Case], runtime: Runtime, on_error: Callable[[OSError], None]
     ) -> None:
         self.folder, self._on_error = folder, on_error
+        self._load: int | None = None
         staging = staging_folder(folder)
         try:
             (staging / records.AUDIO).mkdir(parents=True)
@@ -74,6 +75,18 @@ class RunWriter:
         except OSError as error:
             self._on_error(error)
 
+    def add_load_row(self, row: Record) -> None:
+        """Not synced, as other requests are being timed."""
+        try:
+            if self._load is None:
+                self._load = open_for_rows(str(self.folder / records.LOAD))
+            append_whole(self._load, json_line(row.model_dump(mode="json")))
+        except OSError as error:
+            self._on_error(error)
+
+    def add_document(self, name: str, record: Record) -> None:
+        write_whole(self.folder / name, pretty_json(record.model_dump(mode="json")).encode())
+
     def sync_events(self) -> None:
         """Before a request, so that after a power cut recovery never calls it unsent."""
         sync_path(self.folder / records.EVENTS)
@@ -90,7 +103,8 @@ class RunWriter:
 
     def close(self) -> None:
         """No more rows or events. The lock stays until `release`."""
-        os.close(self._cases)
+        for descriptor in filter(None, (self._cases, self._load)):
+            os.close(descriptor)
         self.log = None
 
     def release(self) -> None:

@@ -1,7 +1,10 @@
 """Decoding, in blocks: the length, the onset, and the canonical 16 kHz WAV."""
 
 import io
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -10,22 +13,35 @@ from numpy.typing import NDArray
 
 from campaign.speech.checks import LevelMeter, Levels
 from campaign.speech.clock import CANONICAL_RATE
-from campaign.speech.containers import InvalidAudio, Layout
+from campaign.speech.compressed import whole_files
+from campaign.speech.containers import Layout, require_plausible_rate
+from campaign.speech.failure import InvalidAudio
 
 LONGEST_AUDIO_S = 1800  # a small FLAC can hold hours
 _BLOCK_FRAMES = 65536
 _UNKNOWN_LENGTH = 2**40
 _ONSET_RMS = 10 ** (-45 / 20)
 
+Samples = NDArray[np.float32]
+
 
 class AudioTooLong(Exception):
     pass
 
 
-class Decoded(NamedTuple):
+@dataclass(frozen=True)
+class Measured:
     sample_rate: int
     samples: int
     onset_sample: int | None
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.sample_rate
+
+
+@dataclass(frozen=True)
+class Decoded(Measured):
     canonical_wav: bytes
     levels: Levels
 
@@ -35,11 +51,11 @@ class OnsetFinder:
 
     def __init__(self, sample_rate: int) -> None:
         self._window, self._hop = round(sample_rate * 0.02), round(sample_rate * 0.01)
-        self._pending: NDArray[np.float32] = np.empty(0, np.float32)
+        self._pending: Samples = np.empty(0, np.float32)
         self._pending_at = 0
         self.onset: int | None = None
 
-    def feed(self, block: NDArray[np.float32]) -> None:
+    def feed(self, block: Samples) -> None:
         if self.onset is not None:
             return
         self._pending = np.concatenate([self._pending, block])
@@ -53,49 +69,83 @@ class OnsetFinder:
         self._pending, self._pending_at = self._pending[judged:], self._pending_at + judged
 
 
+def measure(body: bytes, layout: Layout | None) -> Measured:
+    """Only what the playback clock needs, which is cheap enough to do while other requests are being timed."""
+    return _listen(*read_blocks(body, layout), lambda block, mono: None)
+
+
 def decode(body: bytes, layout: Layout | None) -> Decoded:
-    """`layout` locates plain samples; without one, `body` is a compressed file."""
-    try:
-        with _open(body, layout) as source:
-            decoded = _convert(source)
-            if source.format == "FLAC" and decoded.samples < source.frames < _UNKNOWN_LENGTH:
-                raise InvalidAudio(f"the audio is cut short: {decoded.samples} of {source.frames} samples came")
-            return decoded
-    except soundfile.LibsndfileError as error:
-        raise InvalidAudio(f"the audio cannot be decoded: {error.error_string}") from None
-
-
-def _open(body: bytes, layout: Layout | None) -> Any:
-    if layout is None:
-        return soundfile.SoundFile(io.BytesIO(body))
-    _check_rate(layout.pcm.sample_rate)
-    samples = io.BytesIO(b"".join(memoryview(body)[start:end] for start, end in layout.spans))
-    rate, channels, encoding, _ = layout.pcm
-    return soundfile.SoundFile(samples, "r", rate, channels, encoding, "LITTLE", "RAW")
-
-
-def _check_rate(sample_rate: int) -> None:
-    if not 1000 <= sample_rate <= 768_000:
-        raise InvalidAudio(f"the audio declares a rate of {sample_rate} Hz")
-
-
-def _convert(source: Any) -> Decoded:
-    _check_rate(rate := source.samplerate)
-    finder, resampler = OnsetFinder(rate), soxr.ResampleStream(rate, CANONICAL_RATE, 1, dtype="float32")
-    canonical, meter, samples, ended = io.BytesIO(), LevelMeter(rate), 0, False
+    rate, blocks = read_blocks(body, layout)
+    meter, resampler = LevelMeter(rate), soxr.ResampleStream(rate, CANONICAL_RATE, 1, dtype="float32")
+    canonical = io.BytesIO()
     with soundfile.SoundFile(canonical, "w", CANONICAL_RATE, 1, "PCM_16", format="WAV") as sink:
-        while not ended:
-            block = source.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)
-            if not np.isfinite(block).all():
-                raise InvalidAudio("the audio holds NaN or infinite samples")
-            samples, ended = samples + len(block), len(block) < _BLOCK_FRAMES
-            if samples > LONGEST_AUDIO_S * rate:
-                raise AudioTooLong(f"the audio is longer than {LONGEST_AUDIO_S} s")
-            mono = block.clip(-1, 1).mean(axis=1)
-            finder.feed(mono)
+
+        def write(mono: Samples, *, last: bool = False) -> None:
+            sink.write(np.rint(resampler.resample_chunk(mono, last=last) * 32768).clip(-32768, 32767).astype(np.int16))
+
+        def keep(block: Samples, mono: Samples) -> None:
             meter.feed(block)
-            scaled = np.rint(resampler.resample_chunk(mono, last=ended) * 32768)
-            sink.write(scaled.clip(-32768, 32767).astype(np.int16))
+            write(mono)
+
+        measured = _listen(rate, blocks, keep)
+        write(np.empty(0, np.float32), last=True)
+    return Decoded(rate, measured.samples, measured.onset_sample, canonical.getvalue(), meter.levels())
+
+
+def _listen(rate: int, blocks: Iterator[Samples], also: Callable[[Samples, Samples], None]) -> Measured:
+    finder, samples = OnsetFinder(rate), 0
+    for block in blocks:
+        samples += len(block)
+        finder.feed(mono := block.clip(-1, 1).mean(axis=1))
+        also(block, mono)
     if not samples:
         raise InvalidAudio("the audio has no samples")
-    return Decoded(rate, samples, finder.onset, canonical.getvalue(), meter.levels())
+    return Measured(rate, samples, finder.onset)
+
+
+def read_blocks(body: bytes, layout: Layout | None) -> tuple[int, Iterator[Samples]]:
+    """The rate, and blocks with a column for each channel. With no `layout`, `body` is compressed."""
+    if layout:
+        files = [b"".join(memoryview(body)[start:end] for start, end in layout.spans)]
+    elif not (files := whole_files(body)):
+        raise InvalidAudio("the audio has no samples")
+    with _open(files[0], layout) as first:
+        rate: int = first.samplerate
+    return rate, _blocks(files, layout, rate)
+
+
+def _blocks(files: list[bytes], layout: Layout | None, rate: int) -> Iterator[Samples]:
+    total = 0
+    for file in files:
+        with _open(file, layout) as source:
+            if source.samplerate != rate:
+                raise InvalidAudio("the segments differ in rate")
+            began = total
+            while len(block := source.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
+                if not np.isfinite(block).all():
+                    raise InvalidAudio("the audio holds NaN or infinite samples")
+                if (total := total + len(block)) > LONGEST_AUDIO_S * rate:
+                    raise AudioTooLong(f"the audio is longer than {LONGEST_AUDIO_S} s")
+                yield block
+            if source.format == "FLAC" and total - began < source.frames < _UNKNOWN_LENGTH:
+                raise InvalidAudio(f"the audio is cut short: {total - began} of {source.frames} samples came")
+
+
+class _ReadOnce(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Or each read ends in a seek, which fails at the end of a FLAC of unstated length."""
+        return False
+
+
+@contextmanager
+def _open(file: bytes, layout: Layout | None) -> Iterator[Any]:
+    raw: tuple[object, ...] = ()
+    if layout:
+        require_plausible_rate(layout.pcm.sample_rate)
+        raw = (layout.pcm.sample_rate, layout.pcm.channels, layout.pcm.encoding, "LITTLE", "RAW")
+    try:
+        with _ReadOnce(io.BytesIO(file), "r", *raw) as source:
+            require_plausible_rate(source.samplerate)
+            yield source
+    except soundfile.LibsndfileError as error:
+        raise InvalidAudio(f"the audio cannot be decoded: {error.error_string}") from None

@@ -1,9 +1,14 @@
 """The playback clock: what a listener would hear, given when each chunk became playable."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 CANONICAL_RATE = 16_000
+
+_TOGETHER_MS = 10  # the network splits one write into reads that are far closer than this
+_ROUNDING_MS = 1e-6
+_RISE, _RISE_EACH_QUARTER = 1.25, 1.05
 
 
 class Chunk(NamedTuple):
@@ -16,15 +21,53 @@ class Playout(NamedTuple):
     audible_ttfa_ms: float | None
     playback_start_ms: float
     stall_at_ttfa_ms: float
+    stall_count: int
+    longest_stall_ms: float
 
 
-def play(chunks: Sequence[Chunk], sample_rate: int, onset_sample: int | None = None) -> Playout:
+class CostGrowth(NamedTuple):
+    cost_growth: float
+    cost_rises: bool
+
+
+def play(chunks: Sequence[Chunk], sample_rate: float, onset_sample: int | None = None) -> Playout:
     """`chunks` holds at least one chunk, and no empty ones."""
-    start_ms, audible_ms, before = chunks[0].t_ms, None, 0
+    start_ms, audible_ms, before, stalls_ms = chunks[0].t_ms, None, 0, []
     for t_ms, samples in chunks:
         # A player with no buffer is behind by every stall so far, which is the same running maximum.
-        start_ms = max(start_ms, t_ms - 1000 * before / sample_rate)
+        needed_ms = t_ms - 1000 * before / sample_rate
+        if needed_ms > start_ms + _ROUNDING_MS:
+            stalls_ms.append(needed_ms - start_ms)
+            start_ms = needed_ms
         if onset_sample is not None and before <= onset_sample < before + samples:
             audible_ms = start_ms + 1000 * onset_sample / sample_rate
         before += samples
-    return Playout(chunks[0].t_ms, audible_ms, start_ms, start_ms - chunks[0].t_ms)
+    first_ms = chunks[0].t_ms
+    return Playout(first_ms, audible_ms, start_ms, start_ms - first_ms, len(stalls_ms), max(stalls_ms, default=0.0))
+
+
+def pieces_of(chunks: Sequence[Chunk]) -> list[Chunk]:
+    """Chunks that came together as one, at the time of the last."""
+    pieces: list[Chunk] = []
+    for t_ms, samples in chunks:
+        joins = pieces and t_ms - pieces[-1].t_ms < _TOGETHER_MS
+        pieces.append(Chunk(t_ms, samples + (pieces.pop().samples if joins else 0)))
+    return pieces
+
+
+def cost_growth(pieces: Sequence[Chunk]) -> CostGrowth | None:
+    """The wait for each second of audio, later half over earlier. It must rise in every quarter, or one stall would do.
+
+    The first piece also pays for the prompt, and the last is often a short one at full price, so neither counts.
+    """
+    steps = [(later.t_ms - earlier.t_ms, later.samples) for earlier, later in pairwise(pieces[:-1])]
+    if len(steps) < 4:
+        return None
+
+    def costs(parts: int) -> list[float]:
+        groups = (steps[len(steps) * n // parts : len(steps) * (n + 1) // parts] for n in range(parts))
+        return [sum(wait for wait, _ in group) / sum(samples for _, samples in group) for group in groups]
+
+    early, late = costs(2)
+    is_steady = all(later > earlier * _RISE_EACH_QUARTER for earlier, later in pairwise(costs(4)))
+    return CostGrowth(late / early, is_steady and late / early >= _RISE)

@@ -2,16 +2,15 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from campaign.speech.compressed import untagged_format
+from campaign.speech.failure import InvalidAudio
 
 _PLACEHOLDER_SIZE = 2**30  # a streaming server writes 0, 0xFFFFFFFF or about 2e9 for a length it does not know
 _WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
-_MP3_LENGTH = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....(....)", re.DOTALL)  # flags, frames, bytes
-_MPEG_1_KBPS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
-_MPEG_2_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
-_OGG_LAST_PAGE = 4
 _TEXT_AT_THE_END = re.compile(rb"[ -~\t\r\n]{24}")
 _EXTENSIBLE = 0xFFFE
 _ENCODINGS = {  # by format tag and bits, libsndfile's name
@@ -25,10 +24,6 @@ _ENCODINGS = {  # by format tag and bits, libsndfile's name
     (7, 8): "ULAW",
 }
 _SIGNATURES = {b"RIFF": "wav", b"fLaC": "flac", b"OggS": "ogg", b"ID3\x03": "mp3", b"ID3\x04": "mp3"}
-
-
-class InvalidAudio(Exception):
-    pass
 
 
 class Pcm(NamedTuple):
@@ -59,11 +54,7 @@ def container_of(body: bytes, *, raw_expected: bool) -> str | None:
         return known
     if not body or _is_text(body):
         return None
-    if _opens_with_frames(body, _mp3_frame_bytes):
-        return "mp3"
-    if _opens_with_frames(body, _aac_frame_bytes):
-        return "aac"
-    return "pcm" if raw_expected else None
+    return untagged_format(body) or ("pcm" if raw_expected else None)
 
 
 def _is_text(data: bytes) -> bool:
@@ -73,45 +64,17 @@ def _is_text(data: bytes) -> bool:
     return letters >= 0.9 * len(start) and len(set(start)) >= min(len(start), 4)
 
 
-def _opens_with_frames(body: bytes, frame_bytes: Callable[[bytes], int]) -> bool:
-    """With no tag, only a chain of frame headers tells these from raw samples, of which -1 looks like one."""
-    at = 0
-    for _ in range(3):
-        header = body[at : at + 6]
-        if len(header) < 6 or header[0] != 0xFF or not (length := frame_bytes(header)):
-            return False
-        at += length
-    return True
+def require_plausible_rate(sample_rate: object) -> int:
+    if not isinstance(sample_rate, int | float) or not 1000 <= sample_rate <= 768_000:
+        shown = sample_rate if isinstance(sample_rate, int | float) else "no number of"
+        raise InvalidAudio(f"the audio declares a rate of {shown} Hz")
+    return round(sample_rate)
 
 
-def _mp3_frame_bytes(header: bytes) -> int:
-    version, bitrate, rate = header[1] >> 3 & 3, header[2] >> 4, header[2] >> 2 & 3
-    if header[1] & 0xE6 != 0xE2 or version == 1 or bitrate in (0, 15) or rate == 3:
-        return 0
-    hertz = (44_100, 48_000, 32_000)[rate] >> {3: 0, 2: 1, 0: 2}[version]
-    slots = 144_000 * _MPEG_1_KBPS[bitrate - 1] if version == 3 else 72_000 * _MPEG_2_KBPS[bitrate - 1]
-    return slots // hertz + (header[2] >> 1 & 1)
-
-
-def _aac_frame_bytes(header: bytes) -> int:
-    length = int.from_bytes(header[3:6], "big") >> 5 & 0x1FFF
-    return length if header[1] & 0xF6 == 0xF0 and header[2] >> 2 & 15 < 13 and length > 7 else 0
-
-
-def require_whole(body: bytes, container: str) -> None:
-    """The decoders take a cut Ogg or MP3 for a short one, so ask the container."""
-    if container == "aac":
-        raise InvalidAudio("AAC cannot be decoded; set response_format to wav or pcm")
-    if container == "ogg":
-        at = flags = 0
-        while body.startswith(b"OggS", at) and at + 27 <= len(body):
-            flags, table_end = body[at + 5], at + 27 + body[at + 26]
-            at = table_end + sum(body[at + 27 : table_end])
-        if at != len(body) or not flags & _OGG_LAST_PAGE:
-            raise InvalidAudio("the Ogg stream is cut short: it lacks its last page")
-    header = _MP3_LENGTH.search(body, 0, 4096) if container == "mp3" else None
-    if header and (promised := int.from_bytes(header[1], "big")) > len(body):
-        raise InvalidAudio(f"the MP3 is cut short: its header promises {promised} bytes, and {len(body)} came")
+def float_wav(samples: bytes, sample_rate: int) -> bytes:
+    """Around mono 32-bit samples."""
+    fields = (b"RIFF", 36 + len(samples), b"WAVEfmt ", 16, 3, 1, sample_rate, 4 * sample_rate, 4, 32, b"data")
+    return struct.pack("<4sI8sIHHIIHH4sI", *fields, len(samples)) + samples
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:

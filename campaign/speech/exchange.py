@@ -1,17 +1,39 @@
-"""One HTTP request. The timed path only stamps and keeps bytes; everything else happens afterwards."""
+"""One request and its answer. The timed path only stamps and keeps bytes; everything else happens afterwards."""
 
 import asyncio
+import re
 from dataclasses import dataclass, field
 from time import perf_counter_ns
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import httpx
 
-from campaign.speech.failure import Failure
+from campaign.speech.failure import Failure, InvalidAudio
 from monitors.sizes import KIB, round_size
 
 MOST_READS = 200_000
-_ERROR_BODY_BYTES = 64 * KIB
+ERROR_BODY_BYTES = 64 * KIB
+_RATE_HEADERS = ("x-sample-rate", "x-audio-sample-rate")
+_RATE_PARAMETER = re.compile(r""";\s*(?:sample[-_]?)?rate="?(\d{1,9})""", re.IGNORECASE)
+
+
+class Decode(NamedTuple):
+    """One step of a codec stream's schedule. The last three are null with no decoder."""
+
+    arrival_ms: float
+    frames: int
+    t_ms: float | None = None
+    samples: int | None = None
+    decode_ms: float | None = None
+
+
+@dataclass
+class Codes:
+    packets: bytearray = field(default_factory=bytearray)
+    frames: int = 0
+    frame_rate_hz: float | None = None
+    decodes: list[Decode] = field(default_factory=list)
+    is_decoded: bool = False  # if so, the exchange's body is the decoder's 32-bit samples
 
 
 @dataclass
@@ -19,12 +41,48 @@ class Exchange:
     """Filled in as the answer arrives, so that a request which is cut off still has its bytes."""
 
     status: int | None = None
-    framing: Literal["content-length", "chunked", "close"] | None = None
+    framing: Literal["content-length", "chunked", "close", "websocket"] | None = None
     encoding: str = "identity"
     body: bytearray = field(default_factory=bytearray)
     reads: list[tuple[float, int]] = field(default_factory=list)  # ms since time zero, and bytes so far
     total_s: float | None = None
     failure: Failure | None = None
+    zero_ns: int = field(default_factory=perf_counter_ns)
+    declared_rate: int | None = None  # outside the audio itself
+    likely_rate: int | None = None  # stated, by a server that would state it whatever the truth
+    codes: Codes | None = None
+
+    def now_ms(self) -> float:
+        return (perf_counter_ns() - self.zero_ns) / 1e6
+
+    @property
+    def was_refused(self) -> bool:
+        return self.status is not None and not 200 <= self.status < 300 and self.framing != "websocket"
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.body or (self.codes and self.codes.packets))
+
+    def declare_rate(self, rate: int) -> None:
+        if self.declared_rate not in (None, rate):
+            raise InvalidAudio(f"the server declares a rate of {self.declared_rate} Hz, and then one of {rate} Hz")
+        self.declared_rate = rate
+
+    def is_past_limits(self, received_bytes: int, pieces: int, room: int) -> bool:
+        if received_bytes <= room and pieces <= MOST_READS:
+            return False
+        excess = round_size(room) if received_bytes > room else f"{MOST_READS:,} pieces"
+        self.failure = Failure(kind="response_too_large", message=f"the answer passed {excess}")
+        return True
+
+    def note_error(self, error: Exception, timeout_s: float) -> None:
+        if isinstance(error, TimeoutError):
+            arrived = len(self.codes.packets if self.codes else self.body)
+            message = f"no complete answer within {timeout_s:g} s ({arrived} bytes had arrived)"
+            self.failure = Failure(kind="timeout", message=message)
+        else:
+            message = f"{type(error).__name__}: {error}".removesuffix(": ")
+            self.failure = Failure(kind="transport_error", message=message)
 
 
 def open_client(base_url: str, api_key: str | None) -> httpx.AsyncClient:
@@ -38,46 +96,44 @@ def open_client(base_url: str, api_key: str | None) -> httpx.AsyncClient:
     )
 
 
-async def post(
+async def fetch(
     client: httpx.AsyncClient, path: str, body: Any, exchange: Exchange, *, timeout_s: float, limit_bytes: int
 ) -> None:
-    zero_ns = perf_counter_ns()
+    """A POST of `body` as JSON, or with None a GET."""
 
     async def note_time_zero(event: str, _: object) -> None:
-        nonlocal zero_ns
         if event.endswith("send_request_body.started"):
-            zero_ns = perf_counter_ns()
+            exchange.zero_ns = perf_counter_ns()
 
+    method = "GET" if body is None else "POST"
     try:
         async with (
             asyncio.timeout(timeout_s),
-            client.stream("POST", path, json=body, extensions={"trace": note_time_zero}) as response,
+            client.stream(method, path, json=body, extensions={"trace": note_time_zero}) as response,
         ):
             _note_headers(response, exchange)
-            room = limit_bytes if response.is_success else _ERROR_BODY_BYTES
+            room = limit_bytes if response.is_success else ERROR_BODY_BYTES
             async for block in response.aiter_raw():
-                at_ns = perf_counter_ns()
+                at_ms = exchange.now_ms()
                 exchange.body += block
-                exchange.reads.append(((at_ns - zero_ns) / 1e6, len(exchange.body)))
-                if len(exchange.body) > room or len(exchange.reads) > MOST_READS:
-                    excess = round_size(room) if len(exchange.body) > room else f"{MOST_READS:,} pieces"
-                    exchange.failure = Failure(kind="response_too_large", message=f"the answer passed {excess}")
+                exchange.reads.append((at_ms, len(exchange.body)))
+                if exchange.is_past_limits(len(exchange.body), len(exchange.reads), room):
                     del exchange.body[room:]
                     return
-            exchange.total_s = (perf_counter_ns() - zero_ns) / 1e9
-    except TimeoutError:
-        message = f"no complete answer within {timeout_s:g} s ({len(exchange.body)} bytes had arrived)"
-        exchange.failure = Failure(kind="timeout", message=message)
-    except (httpx.HTTPError, OSError) as error:
-        exchange.failure = Failure(
-            kind="transport_error", message=f"{type(error).__name__}: {error}".removesuffix(": ")
-        )
+            exchange.total_s = exchange.now_ms() / 1000
+    except (httpx.HTTPError, OSError) as error:  # a timeout is an OSError
+        exchange.note_error(error, timeout_s)
 
 
 def _note_headers(response: httpx.Response, exchange: Exchange) -> None:
     headers = response.headers
     exchange.status = response.status_code
     exchange.encoding = headers.get("content-encoding", "identity").lower()
+    stated = [
+        *(headers.get(name, "") for name in _RATE_HEADERS),
+        *_RATE_PARAMETER.findall(headers.get("content-type", "")),
+    ]
+    exchange.declared_rate = next((int(rate) for rate in stated if re.fullmatch(r"[0-9]{1,9}", rate)), None)
     if "transfer-encoding" in headers:
         exchange.framing = "chunked"
     else:

@@ -19,3 +19,7 @@ FailureKind = Literal[
 class Failure(BaseModel, frozen=True):
     kind: FailureKind
     message: str
+
+
+class InvalidAudio(Exception):
+    pass

@@ -1,58 +1,116 @@
 """Was that answer speech? Judged on the decoded audio, whatever the content type says."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Generic, Literal, TypeVar
 
 from campaign.arms.model import Request
-from campaign.speech.audio import AudioTooLong, Decoded, decode
+from campaign.speech import sse
+from campaign.speech.audio import AudioTooLong, Measured
 from campaign.speech.clock import Chunk
-from campaign.speech.containers import InvalidAudio, Layout, container_of, raw_layout, require_whole, wav_layout
-from campaign.speech.exchange import Exchange
-from campaign.speech.failure import Failure
+from campaign.speech.containers import (
+    Layout,
+    container_of,
+    float_wav,
+    raw_layout,
+    require_plausible_rate,
+    wav_layout,
+)
+from campaign.speech.exchange import Codes, Exchange
+from campaign.speech.failure import Failure, InvalidAudio
+
+CODES_SUFFIX = "codes"
 
 _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
+_MAY_HOLD_THE_SERVERS_WORDS = ("transport_error", "invalid_audio")
+
+Audio = TypeVar("Audio", bound=Measured)
+Quote = Callable[[bytes | str], str]
 
 
-class Judgement(NamedTuple):
+@dataclass(frozen=True)
+class Judgement(Generic[Audio]):
+    source: bytes  # the audio as received, out of its events or messages; with none, whatever came
     container: str | None
     failure: Failure | None
-    audio: Decoded | None = None
+    framing: str | None
+    audio: Audio | None = None
     chunks: list[Chunk] | None = None  # None where we cannot know when samples became playable
+    rate_source: Literal["declared", "assumed"] | None = None
 
 
-def judge(exchange: Exchange, request: Request, quote: Callable[[bytes | str], str]) -> Judgement:
-    """`quote` makes a server's words fit for a message."""
-    body = bytes(exchange.body)
-    failure, refused = exchange.failure, exchange.status is not None and not 200 <= exchange.status < 300
-    if refused and not (failure and failure.kind == "aborted"):
-        message = f"HTTP {exchange.status}: {quote(body)}".removesuffix(": ")
-        return Judgement(None, Failure(kind="http_error", message=message))
-    raw_expected = request.sample_rate is not None and request.body.get("response_format") not in _FILE_FORMATS
-    container = container_of(body, raw_expected=raw_expected)
+def judge(
+    exchange: Exchange, request: Request, quote: Quote, listen: Callable[[bytes, Layout | None], Audio]
+) -> Judgement[Audio]:
+    """`quote` makes a server's words fit for a message. `listen` is `measure` or `decode`."""
+    wire, failure = bytes(exchange.body), exchange.failure
+    if exchange.was_refused and not (failure and failure.kind == "aborted"):
+        message = f"HTTP {exchange.status}: {quote(wire)}".removesuffix(": ")
+        return Judgement(wire, None, Failure(kind="http_error", message=message), exchange.framing)
+    exchange, framing, failure = _unwrapped(exchange)
+    if failure and failure.kind in _MAY_HOLD_THE_SERVERS_WORDS:
+        failure = Failure(kind=failure.kind, message=quote(failure.message))
+    if exchange.codes and not exchange.body:
+        packets = bytes(exchange.codes.packets)
+        return Judgement(packets, CODES_SUFFIX, failure or _fault_in_codes(exchange, exchange.codes, request), framing)
+    body, raw_rate = bytes(exchange.body), exchange.declared_rate or request.sample_rate or exchange.likely_rate
+    # A server may put raw samples in its events whatever format was asked for.
+    may_be_raw = framing == "sse" or request.body.get("response_format") not in _FILE_FORMATS
+    container = container_of(body, raw_expected=raw_rate is not None and may_be_raw)
+    judged: Judgement[Audio] = Judgement(body or wire, container, failure, framing)
     if failure:
-        message = quote(failure.message) if failure.kind == "transport_error" else failure.message
-        return Judgement(container, Failure(kind=failure.kind, message=message))
+        return judged
     try:
         if exchange.encoding != "identity":
             raise InvalidAudio(f"the body is encoded as {quote(exchange.encoding)}, which we did not accept")
         if container is None:
             raise InvalidAudio(_not_audio(body, quote))
-        layout = _layout(body, container, request.sample_rate)
-        audio = decode(body, layout)
-        if request.sample_rate not in (None, audio.sample_rate):
-            raise InvalidAudio(f"the audio is at {audio.sample_rate} Hz, and the arm says {request.sample_rate} Hz")
+        layout = _layout(body, container, raw_rate)
+        audio = listen(body, layout)
+        _require_rate(audio.sample_rate, request)
     except InvalidAudio as fault:
-        return Judgement(container, Failure(kind="invalid_audio", message=str(fault)))
+        return replace(judged, failure=Failure(kind="invalid_audio", message=str(fault)))
     except AudioTooLong as fault:
-        return Judgement(container, Failure(kind="response_too_large", message=str(fault)))
+        return replace(judged, failure=Failure(kind="response_too_large", message=str(fault)))
     silence = Failure(kind="silent_audio", message="the audio never reaches -45 dBFS")
-    return Judgement(
-        container, silence if audio.onset_sample is None else None, audio, _chunks(exchange, layout, audio)
+    return replace(
+        judged,
+        failure=silence if audio.onset_sample is None else None,
+        audio=audio,
+        chunks=_chunks(exchange, layout, audio),
+        rate_source="assumed" if container == "pcm" and not exchange.declared_rate else "declared",
     )
 
 
-def _not_audio(body: bytes, quote: Callable[[bytes | str], str]) -> str:
+def _unwrapped(exchange: Exchange) -> tuple[Exchange, str | None, Failure | None]:
+    """An exchange whose body is audio alone, how its end was marked, and any fault so far."""
+    if exchange.codes and exchange.body and exchange.declared_rate:
+        wav = float_wav(bytes(exchange.body), exchange.declared_rate)
+        reads = [(t_ms, offset + len(wav) - len(exchange.body)) for t_ms, offset in exchange.reads]
+        return replace(exchange, body=bytearray(wav), reads=reads), exchange.framing, exchange.failure
+    if exchange.framing == "websocket" or not sse.is_event_stream(exchange.body):
+        return exchange, exchange.framing, exchange.failure
+    inner, fault = sse.unwrap(exchange)
+    return inner, "sse", exchange.failure or (Failure(kind="invalid_audio", message=str(fault)) if fault else None)
+
+
+def _fault_in_codes(exchange: Exchange, codes: Codes, request: Request) -> Failure | None:
+    try:
+        if not codes.frames or codes.is_decoded:
+            raise InvalidAudio("the decoder gave no samples" if codes.frames else "the stream holds no frames")
+        _require_rate(exchange.declared_rate, request)
+    except InvalidAudio as fault:
+        return Failure(kind="invalid_audio", message=str(fault))
+    return None
+
+
+def _require_rate(rate: int | None, request: Request) -> None:
+    if request.sample_rate not in (None, rate):
+        raise InvalidAudio(f"the audio is at {rate} Hz, and the arm says {request.sample_rate} Hz")
+
+
+def _not_audio(body: bytes, quote: Quote) -> str:
     if not body:
         return "the body is empty"
     if b"\0\0" in body[:4096] or body[:4096].decode(errors="replace").count("\ufffd") > 100:
@@ -60,18 +118,18 @@ def _not_audio(body: bytes, quote: Callable[[bytes | str], str]) -> str:
     return f"the body is not audio: {quote(body)}"
 
 
-def _layout(body: bytes, container: str, sample_rate: int | None) -> Layout | None:
-    if container == "pcm" and sample_rate:
-        return raw_layout(body, sample_rate)
-    if container == "wav":
-        return wav_layout(body)
-    require_whole(body, container)
-    return None
+def _layout(body: bytes, container: str, raw_rate: int | None) -> Layout | None:
+    if container == "pcm":
+        return raw_layout(body, require_plausible_rate(raw_rate))
+    return wav_layout(body) if container == "wav" else None
 
 
-def _chunks(exchange: Exchange, layout: Layout | None, audio: Decoded) -> list[Chunk] | None:
-    if layout is None:  # a compressed file of known length was made whole before it was sent
-        return [Chunk(exchange.reads[-1][0], audio.samples)] if exchange.framing == "content-length" else None
+def _chunks(exchange: Exchange, layout: Layout | None, audio: Measured) -> list[Chunk] | None:
+    if layout is None:  # a compressed file in one message, or of a known length, was whole before it was sent
+        is_whole = exchange.framing == "content-length" or (
+            exchange.framing == "websocket" and len(exchange.reads) == 1
+        )
+        return [Chunk(exchange.reads[-1][0], audio.samples)] if is_whole else None
     totals = [0, *layout.playable(offset for _, offset in exchange.reads)]
     steps = zip(exchange.reads, pairwise(totals), strict=True)
     return [Chunk(t_ms, after - before) for (t_ms, _), (before, after) in steps if after > before]

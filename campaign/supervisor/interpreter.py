@@ -17,11 +17,12 @@ _INVENTORY = """
 import glob, json, os, platform, sys
 found = [path for folder in sys.path[:0:-1] for path in glob.glob(os.path.join(glob.escape(folder), "*-*.dist-info"))]
 packages = dict(os.path.basename(path)[:-10].rsplit("-", 1) for path in found)
-print(json.dumps({"python": platform.python_version(), "packages": packages}))
+print(json.dumps({"python": platform.python_version(), "packages": packages, "path": sys.path}))
 """
 
 
-def describe_interpreter(launch: Launch) -> dict[str, Any] | None:
+def describe_interpreter(launch: Launch) -> tuple[dict[str, Any] | None, list[str]]:
+    """What may be published, and the folders that it imports from."""
     with suppress(OSError, ValueError, IndexError, TypeError, KeyError, subprocess.SubprocessError):
         if python := _python_of(launch):
             answer = subprocess.run(
@@ -34,8 +35,9 @@ def describe_interpreter(launch: Launch) -> dict[str, Any] | None:
                 check=True,
             )
             found = json.loads(answer.stdout.splitlines()[-1])
-            return {"interpreter": anonymous_text(python), "python": found["python"], "packages": found["packages"]}
-    return None
+            facts = {"interpreter": anonymous_text(python), "python": found["python"], "packages": found["packages"]}
+            return facts, [str(Path(launch.cwd) / folder) for folder in found["path"]]
+    return None, []
 
 
 def _python_of(launch: Launch) -> str | None:

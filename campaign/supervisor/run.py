@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import sys
 import tempfile
 import time
 import traceback
@@ -19,15 +20,20 @@ from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Ending, Readiness, Runtime, Stop
 from campaign.evidence.writer import RunWriter, new_run_id
-from campaign.speech.exchange import open_client
+from campaign.speech.client import SpeechClient
 from campaign.supervisor.address import choose_address
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.interpreter import describe_interpreter
+from campaign.supervisor.line import Line
+from campaign.supervisor.load import bear_load
+from campaign.supervisor.questions import attest_model, loaded_models, probe_streaming, set_up
 from campaign.supervisor.readiness import ReadinessProbe
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import OpenLedger, run_lock
 from campaign.supervisor.seal import clear_partial_files, seal
+from campaign.supervisor.source_files import hash_sources
+from campaign.supervisor.sources import remember_source
 from campaign.supervisor.speaker import Speaker
 from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
@@ -48,6 +54,7 @@ def run_arm(
     on_start: Callable[[Path], None],
 ) -> Path:
     """Takes over this process's signals and children, so the process should do nothing else."""
+    sys.setswitchinterval(0.0005)  # no other thread may hold up a chunk's timestamp
     resolved.require_programs()
     resolved.secrets()
     if resolved.arm.transcription.automatic:
@@ -74,14 +81,14 @@ class _Run:
     def __init__(self, resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: ExitStack) -> None:
         """Everything that can refuse the run, and everything heavy, happens here: before the baseline."""
         self._key_path, self._key = key_path(key), signing_key(key)
-        self._resolved = resolved = resolved.with_assets()
-        resolved.require_programs()
+        self._resolved = resolved = resolved.prepared()
         self._frozen, self._held = resolved.frozen(), held
+        remember_source(resolved, self._frozen)
         self.earlier_attempts = earlier_attempts(runs_dir, self._frozen.resolved_tts_configuration_sha256)
         self._address = choose_address(resolved)
         self._launch = resolved.launch(self._address.port)
-        self._client = open_client(self._address.url, resolved.api_key())
-        interpreter = describe_interpreter(self._launch)
+        self._client = SpeechClient(resolved, self._address.url, self._address.port, held)
+        interpreter, package_folders = describe_interpreter(self._launch)
         host = HostSurvey(resolved.arm.gates.limits)
         host.require_room()
         self.folder = runs_dir / new_run_id(resolved.name)
@@ -94,6 +101,7 @@ class _Run:
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
             variables={name: anonymous_text(self._masked(value)) for name, value in resolved.variables.items()},
             server=interpreter,
+            sources=hash_sources(resolved, package_folders),
             earlier_attempts=self.earlier_attempts,
         )
         self._stops = Stops()
@@ -127,7 +135,7 @@ class _Run:
             on_start(self.folder)
             locks = (lock, writer.lock)
             async with (
-                self._client,
+                self._client.connected(on_decoder_lost=self._note_decoder_lost),
                 guarded(self._plan(), self._stops, ledger=ledger.descriptor, locks=locks, timing=True) as watch,
             ):
                 self._watch = watch
@@ -150,14 +158,32 @@ class _Run:
 
     async def _campaign(self, watch: Watch, writer: RunWriter) -> None:
         try:
-            self._readiness = await ReadinessProbe(self._resolved, self._address, self._client, watch).wait()
+            self._readiness = await ReadinessProbe(self._resolved, self._address, self._client.http, watch).wait()
             if self._readiness:
                 writer.log.info("server_ready", **self._readiness.model_dump())
-                self._speaker = Speaker(self._resolved, self._address, self._client, watch, writer)
-                await self._speaker.speak_all(memory_is_the_servers=self._readiness.listener in ("ours", "unverified"))
+                line = Line(self._resolved, self._address, self._client, watch)
+                await self._exercise(line, writer, is_ours=self._readiness.listener in ("ours", "unverified"))
         except Exception as error:  # noted before the teardown, whose own troubles come second
             self._note_crash(error, writer)
         writer.log.info("stopping", reason=self._stops.all[0].message if self._stops.all else None)
+
+    async def _exercise(self, line: Line, writer: RunWriter, *, is_ours: bool) -> None:
+        """Each part does nothing once there is a stop. The probe is last, as it may break the server."""
+        arm, speaker = self._resolved.arm, Speaker(line, writer, memory_is_the_servers=is_ours)
+        self._speaker = speaker
+        await set_up(line, writer)
+        models_before = (await loaded_models(line, arm.attestation))[0] if arm.attestation else None
+        await speaker.speak_cold()
+        if arm.attestation and not line.is_stopped:
+            await attest_model(line, writer, arm.attestation, models_before)
+        await speaker.speak_warm()
+        if arm.load.has_phases and not line.is_stopped:
+            await bear_load(line, writer, memory_is_the_servers=is_ours)
+        if arm.compatibility.streaming_probe and not line.is_stopped:
+            await probe_streaming(line, writer)
+
+    def _note_decoder_lost(self) -> None:
+        self._stops.add("decoder_lost", "the codec decoder's process ended")
 
     def _note_write_failure(self, error: OSError) -> None:
         self._stops.add("write_failure", f"the run folder could not be written: {error.strerror}")

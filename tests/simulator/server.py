@@ -2,7 +2,8 @@
 
 FOLDER/script.json maps a moment to its steps, each `[name, arguments]`, where a name is a method of Actor. Moments are
 `startup`, `term` (on SIGTERM), a request's number (the cold one is 1), and `every` for the other requests. A request
-that no step answers gets a good WAV. Pids are noted in FOLDER/pids, and requests in FOLDER/requests.jsonl.
+that no step answers gets a good WAV. Pids are noted in FOLDER/pids, requests in FOLDER/requests.jsonl, and those to a
+`route` in FOLDER/asked.jsonl. The steps that stream are in dialects.py.
 """
 
 import itertools
@@ -16,8 +17,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from host import MIB, change_host
-from sound import RATE, silence, tone, wav
+sys.path.insert(0, str(Path(__file__).parent.parent))  # it runs as a script, in an environment of the arm's choosing
+
+from simulator.dialects import Streams
+from simulator.host import MIB, change_host
+from simulator.sound import RATE, silence, tone, wav
 
 LIFETIME_S = 280
 MOST_MIB = 4096
@@ -31,7 +35,7 @@ BODIES = {
 
 port, folder = int(sys.argv[1]), Path(sys.argv[2])
 script = json.loads((folder / "script.json").read_text())
-held = []
+held, routes, one_at_a_time = [], {}, threading.Lock()
 
 
 def note(name, line):
@@ -44,7 +48,7 @@ def begin_process():
     note("pids", f"{os.getpid()} {time.time()}")
 
 
-class Actor:
+class Actor(Streams):
     ready_status = 200
 
     def __init__(self, connection=None, body=None):
@@ -104,6 +108,15 @@ class Actor:
 
     def readiness(self, status):
         Actor.ready_status = status
+
+    def route(self, path, answer=None, status=200):
+        """From now on, a GET or POST of `path` gets this JSON, and counts as no request."""
+        routes[path] = (status, json.dumps(answer))
+
+    def in_turn(self, seconds):
+        """Work that one request at a time can do."""
+        with one_at_a_time:
+            time.sleep(seconds)
 
     def stop_listening(self):
         listener.close()
@@ -177,16 +190,27 @@ def serve(connection, numbers):
         lines = (line.decode().partition(":") for line in iter(lambda: stream.readline().strip(), b""))
         headers = {name.lower(): value.strip() for name, _, value in lines}
         actor = Actor(connection)
-        if first[0] == "GET":
-            note("gets", first[1])
+        (method, path, _), is_websocket = first, "upgrade" in headers
+        body = json.loads(stream.read(int(headers["content-length"]))) if method == "POST" else None
+        if path in routes:
+            note("asked.jsonl", json.dumps({"method": method, "path": path, "body": body}))
+            actor.answer(status=routes[path][0], text=routes[path][1], content_type="application/json")
+            return
+        if method == "GET" and not is_websocket:
+            note("gets", path)
             actor.answer(text="{}", status=Actor.ready_status)
             return
-        number, body = next(numbers), json.loads(stream.read(int(headers["content-length"])))
-        actor.body = body
-        note("requests.jsonl", json.dumps({"number": number, "path": first[1], "headers": headers, "body": body}))
+        if is_websocket:
+            configuration, *inputs = actor.accept_websocket(headers, stream)
+            body = configuration | {"input": "".join(message.get("text", "") for message in inputs)}
+        number, actor.body = next(numbers), body
+        note("requests.jsonl", json.dumps({"number": number, "path": path, "headers": headers, "body": body}))
         actor.perform(script.get(str(number), script.get("every", [])))
         if not actor.answered:
-            actor.answer()
+            plain = actor.codec if body.get("output_mode") == "codec_tokens" else actor.ws_audio
+            (plain if is_websocket else actor.answer)()
+        if is_websocket:
+            actor.await_close(stream)
 
 
 begin_process()
