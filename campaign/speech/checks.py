@@ -7,9 +7,14 @@ from numpy.typing import NDArray
 
 from campaign.arms.corpus import Case
 from campaign.speech.findings import AudioChecks, Finding
+from campaign.speech.pace import plausible_duration
 
 _FULL_SCALE = 0.999
+_FLAT_TOP_SAMPLES = 3  # audio that was normalised touches full scale too, for a sample or two
+_MOST_CLIPPED = 0.001
+_WINDOW_S = 0.02
 _QUIET_RMS = 10 ** (-45 / 20)
+_LONGEST_SILENCE_S = 2.0
 
 
 class Levels(NamedTuple):
@@ -17,31 +22,64 @@ class Levels(NamedTuple):
     longest_silence_s: float
 
 
+class _Stretches:
+    """Measures the stretches of True in a sequence that comes in blocks."""
+
+    def __init__(self, shortest: int = 1) -> None:
+        self._shortest = shortest
+        self._open = 0  # the length of the one that the last block ended in
+        self.total = self.longest = 0
+
+    def feed(self, marks: NDArray[np.bool_]) -> None:
+        if not len(marks):
+            return
+        edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
+        lengths = edges[1::2] - edges[::2]
+        if marks[0]:
+            lengths[0] += self._open
+            self.total -= self._open if self._open >= self._shortest else 0
+        self.total += int(lengths[lengths >= self._shortest].sum())
+        self.longest = max(self.longest, int(lengths.max(initial=0)))
+        self._open = int(lengths[-1]) if marks[-1] else 0
+
+
 class LevelMeter:
     def __init__(self, sample_rate: int) -> None:
-        self._window = round(sample_rate * 0.02)
+        self._sample_rate, self._window = sample_rate, round(sample_rate * _WINDOW_S)
         self._pending: NDArray[np.float32] = np.empty(0, np.float32)
-        self._frames = self._clipped = self._quiet = self._longest_quiet = 0
+        self._frames = 0
+        self._clipped, self._quiet = _Stretches(_FLAT_TOP_SAMPLES), _Stretches()
 
     def feed(self, block: NDArray[np.float32]) -> None:
         """`block` has a column for each channel."""
         self._frames += len(block)
-        self._clipped += int((np.abs(block) >= _FULL_SCALE).any(axis=1).sum())
-        samples = np.concatenate([self._pending, block.mean(axis=1)])
+        self._clipped.feed(np.abs(block).max(axis=1) >= _FULL_SCALE)
+        samples = np.concatenate([self._pending, block.clip(-1, 1).mean(axis=1)])
         whole = len(samples) - len(samples) % self._window
         self._pending = samples[whole:]
-        for is_quiet in samples[:whole].reshape(-1, self._window).std(axis=1) < _QUIET_RMS:
-            self._quiet = self._quiet + 1 if is_quiet else 0
-            self._longest_quiet = max(self._longest_quiet, self._quiet)
+        self._quiet.feed(samples[:whole].reshape(-1, self._window).std(axis=1) < _QUIET_RMS)
 
     def levels(self) -> Levels:
-        return Levels(self._clipped / max(1, self._frames), round(self._longest_quiet * 0.02, 2))
+        silence_s = self._quiet.longest * self._window / self._sample_rate
+        return Levels(self._clipped.total / max(1, self._frames), round(silence_s, 2))
 
 
 def check_audio(levels: Levels, audio_s: float, case: Case) -> AudioChecks:
-    findings = []
-    if levels.clipped_fraction > 0.001:
-        findings.append(Finding(kind="clipping", message=f"{levels.clipped_fraction:.1%} of the samples are clipped"))
-    if levels.longest_silence_s > 2:
-        findings.append(Finding(kind="long_silence", message=f"a silence of {levels.longest_silence_s:.1f} s"))
+    least_s, most_s = plausible_duration(case.text)
+    lasts = f"{audio_s:.1f} s of audio, for a text that takes"
+    checks = (
+        (
+            "clipping",
+            levels.clipped_fraction > _MOST_CLIPPED,
+            f"{levels.clipped_fraction:.1%} of the samples are clipped",
+        ),
+        (
+            "long_silence",
+            levels.longest_silence_s > _LONGEST_SILENCE_S,
+            f"a silence of {levels.longest_silence_s:.1f} s",
+        ),
+        ("too_short", audio_s < least_s, f"{lasts} at least {least_s:.1f} s"),
+        ("too_long", audio_s > most_s, f"{lasts} at most {most_s:.1f} s"),
+    )
+    findings = [Finding(kind=kind, message=message) for kind, is_found, message in checks if is_found]
     return AudioChecks(**levels._asdict(), findings=findings)

@@ -1,0 +1,103 @@
+"""Which differences from the text need a listener. The recogniser errs too, so most differences are let pass."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rapidfuzz.distance import Indel
+
+from campaign.arms.corpus import Case
+from campaign.quality import meaning
+from campaign.quality.critical_words import unheard_critical_words
+from campaign.quality.words import Reading
+from campaign.speech.findings import Finding
+
+FLAG_RULES_VERSION = 1
+Span = tuple[int, int, int, int]  # written[a:b] was heard as said[c:d]
+
+# Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
+_LETTERS_PER_CHARACTER = 3  # in a language without spaces
+_LOST_LETTERS, _LOST_AT_AN_EDGE, _EXTRA_LETTERS = 10, 4, 12
+_ALIKE, _UNLIKE = 0.7, 0.6
+_MOST_QUOTED = 80
+
+
+class Alignment(NamedTuple):
+    reading: Reading
+    written: list[str]
+    said: list[str]
+    differences: list[Span]
+
+    def letters(self, units: list[str]) -> int:
+        return sum(map(len, units)) * (_LETTERS_PER_CHARACTER if self.reading.by_character else 1)
+
+    def quoted(self, units: list[str]) -> str:
+        text = self.reading.joined(units)
+        return f'"{text[:_MOST_QUOTED]}..."' if len(text) > _MOST_QUOTED else f'"{text}"'
+
+
+def find_flags(case: Case, alignment: Alignment) -> list[Finding]:
+    reading, written, said, differences = alignment
+    if written and not said:
+        return [Finding(kind="missing_speech", message="no words were heard")]
+    found = [flag for span in differences for flag in _flags_of(alignment, span)]
+    found += [("critical_word", f'"{word}" was not heard') for word in unheard_critical_words(case, reading, said)]
+    if not found and _likeness(written, said) < _UNLIKE:
+        found.append(("other_words", "much of what was heard is not the text"))
+    return [Finding(kind=kind, message=message) for kind, message in dict.fromkeys(found)]
+
+
+def _flags_of(alignment: Alignment, span: Span) -> Iterator[tuple[str, str]]:
+    a, b, c, d = span
+    written, said = alignment.written[a:b], alignment.said[c:d]
+    if kind := _change_of_length(alignment, span):
+        change = {"repeat": "was said again", "extra_speech": "is not in the text"}.get(kind)
+        yield kind, f"{alignment.quoted(said)} {change}" if change else _in_words(alignment, written, said)
+    elif kind := _change_of_meaning(alignment, span):
+        yield kind, _in_words(alignment, written, said)
+
+
+def _in_words(alignment: Alignment, written: list[str], said: list[str]) -> str:
+    if not written:
+        return f"{alignment.quoted(said)} is not in the text"
+    return f"{alignment.quoted(written)} was " + (f"heard as {alignment.quoted(said)}" if said else "not heard")
+
+
+def _change_of_length(alignment: Alignment, span: Span) -> str | None:
+    a, b, c, d = span
+    written, said = alignment.letters(alignment.written[a:b]), alignment.letters(alignment.said[c:d])
+    is_ending = b == len(alignment.written)
+    least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
+    if written - said >= least_lost and 2 * said < written:
+        return "missing_ending" if is_ending else "missing_speech"
+    if d - c > b - a and said - written >= 3 and _repeats(alignment, span):
+        return "repeat"
+    return "extra_speech" if said - written >= _EXTRA_LETTERS and 2 * written < said else None
+
+
+def _repeats(alignment: Alignment, span: Span) -> bool:
+    """Whether the added words sound like those just before or after them, once or many times over."""
+    a, b, c, d = span
+    said, added = alignment.said, (d - c) - (b - a)
+    for size in range(1, min(added + 1, 200) + 1):
+        for start in range(max(0, c - size), min(d, c + size, len(said) - 2 * size + 1)):
+            first, second = said[start : start + size], said[start + size : start + 2 * size]
+            if 2 * size > min(added, 2) and _likeness(first, second) >= _ALIKE:
+                return True
+    return False
+
+
+def _change_of_meaning(alignment: Alignment, span: Span) -> str | None:
+    a, b, c, d = span
+    written, said = alignment.written[a:b], alignment.said[c:d]
+    if not alignment.reading.english:  # a number may have been written down in words that we cannot read
+        in_digits = [any(map(str.isdecimal, "".join(side))) for side in (written, said) if side]
+        return "number" if all(in_digits) and meaning.changes_number(written, said) else None
+    if meaning.changes_negation(written, said):
+        return "negation"
+    if meaning.changes_number(written, said):
+        return "date" if meaning.is_about_time(alignment.written[max(0, a - 2) : b + 1]) else "number"
+    return "date" if meaning.changes_date_word(written, said) else None
+
+
+def _likeness(first: list[str], second: list[str]) -> float:
+    return Indel.normalized_similarity("".join(first), "".join(second))

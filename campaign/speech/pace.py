@@ -1,0 +1,39 @@
+"""How long a text can take to say, from the quickest reading of each character to the slowest."""
+
+import re
+import unicodedata
+from collections import Counter
+from functools import lru_cache
+
+# Directions like [laughs], <break/> and <|happy|>, which a server may act on and need not say.
+MARKUP = re.compile(r"\[[^\[\]]{1,80}\]|<[/|]?[A-Za-z][^<>]{0,200}>")
+
+# Piper's voices say 12 to 17 letters a second.
+_QUICKEST_LETTERS_PER_S, _SLOWEST_LETTERS_PER_S = 24, 6
+_QUICK_SLACK_S, _SLOW_SLACK_S = 0.4, 2.5  # a word or two can be very brief, or be set in pauses
+_SYLLABIC = {"CJK": (2.5, 3.5), "HIRAGANA": (1.5, 2), "KATAKANA": (1.5, 2), "HANGUL": (2, 3), "ETHIOPIC": (1.5, 2.5)}
+
+
+def plausible_duration(text: str) -> tuple[float, float]:
+    """The least and the most seconds."""
+    text = unicodedata.normalize("NFC", text)
+    said = re.sub(r"(.)\1{2,}", r"\1\1", MARKUP.sub("", text))  # "1000000" and "sooooo" are quickly said
+    fewest = sum(_in_letters(character)[0] * count for character, count in Counter(said).items())
+    most = sum(_in_letters(character)[1] * count for character, count in Counter(text).items())
+    return fewest / _QUICKEST_LETTERS_PER_S - _QUICK_SLACK_S, most / _SLOWEST_LETTERS_PER_S + _SLOW_SLACK_S
+
+
+@lru_cache(maxsize=4096)
+def _in_letters(character: str) -> tuple[float, float]:
+    """The least and the most that a character is worth, in letters of a spoken word."""
+    category = unicodedata.category(character)
+    if category[0] == "N":
+        return 2, 8  # "seven hundred and"
+    if category == "Lu":
+        return 1, 2.5  # it may be spelled out
+    if category[0] == "L":
+        script = unicodedata.name(character, "").partition(" ")[0]
+        return _SYLLABIC.get(script, (1, 1.5 if category == "Lo" else 1))  # many such scripts write no vowels
+    if category[0] == "S" or character in "%&@#/\\_*":
+        return 0, 6  # it may be read by its name
+    return 0, {"P": 2, "M": 1}.get(category[0], 0)
