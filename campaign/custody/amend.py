@@ -1,17 +1,20 @@
 """Adding evidence to a sealed run, under a new signed assessment. `evidence/steps.py` says why a crash is harmless."""
 
 import fcntl
+import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign.assessment.verdict import assess
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
-from campaign.evidence.bundle import Bundle, folder_lock, open_bundle
+from campaign.evidence.bundle import Bundle, folder_lock, list_folder, open_bundle
 from campaign.evidence.keys import signing_key
 from campaign.evidence.listening import Listening
 from campaign.evidence.reader import parse_assessment, read_evidence
@@ -20,9 +23,8 @@ from campaign.evidence.runs import why_unsealed
 from campaign.evidence.sshsig import sign
 from campaign.evidence.steps import PAIR, arriving, previous, step_numbered, steps_among
 from campaign.evidence.transcripts import Transcripts
-from campaign.evidence.writer import staging_folder
 from campaign.support.errors import CampaignError
-from campaign.support.files import pretty_json, sync_path, write_whole
+from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 
 
 class VerifiedRun(NamedTuple):
@@ -41,11 +43,15 @@ def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_w
         return _verified(bundle, path, trusted_keys(signers, key), allow_withheld=allow_withheld)
 
 
-def _verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> VerifiedRun:
+def _require_sound(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> None:
     result = verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     for check in (result.signature, result.trust, result.evidence, result.verdict):
         if check.status != "pass" and not (check is result.evidence and check.status == "withheld"):
             raise CampaignError(f"{path} does not verify: {check.detail}")
+
+
+def _verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> VerifiedRun:
+    _require_sound(bundle, path, trusted, allow_withheld=allow_withheld)
     assessment = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
     hashes = {record.file: record.sha256 for record in map(FileRecord.model_validate, assessment["source_records"])}
     evidence = read_evidence(bundle, hashes)
@@ -60,50 +66,76 @@ def amend(
     signers: Path | None,
     key: Path | None,
     require: Callable[[VerifiedRun], None],
+    unlocked_key: Ed25519PrivateKey | None = None,
 ) -> dict[str, Any]:
-    """Returns the new assessment. `require` sees the run as it is now, and raises if `record` no longer belongs."""
+    """Returns the new assessment. `require` sees the run as it is now, and raises if `record` no longer belongs.
+
+    `unlocked_key` is `key`, from a caller that has already asked for its passphrase.
+    """
     require_amendable(folder)
-    folder, private_key = folder.resolve(), signing_key(key)
-    try:
-        with _one_at_a_time(folder):
-            with open_bundle(folder) as bundle:
-                require(run := _verified(bundle, folder, trusted_keys(signers, key), allow_withheld=False))
-                steps = steps_among(bundle.names)
-                step = step_numbered(len(steps) + 1)
-                kind = records.TRANSCRIPTS if isinstance(record, Transcripts) else records.LISTENING
-                added = {previous(step, name): bundle.read(name) for name in PAIR}
-                added[f"{step}/{kind}"] = pretty_json(record.model_dump(mode="json")).encode()
-                after = bundle.with_files(added)
-                # The hashes that were verified, so that a file changed since then is never signed over.
-                hashes = run.evidence.sha256 | {name: after.sha256(name) for name in added}
-                assessment = assess(read_evidence(after, hashes)).document()
+    folder, private_key = folder.resolve(), unlocked_key or signing_key(key)
+    trusted = trusted_keys(signers, key)
+    with _one_at_a_time(folder):
+        _finish_last_step(folder)
+        with open_bundle(folder) as bundle:
+            require(run := _verified(bundle, folder, trusted, allow_withheld=False))
+            step = step_numbered(len(steps_among(bundle.names)) + 1)
+            kind = records.TRANSCRIPTS if isinstance(record, Transcripts) else records.LISTENING
+            added = {previous(step, name): bundle.read(name) for name in PAIR}
+            added[f"{step}/{kind}"] = pretty_json(record.model_dump(mode="json")).encode()
+            after = bundle.with_files(added)
+            # The hashes that were verified, so that a file changed since then is never signed over.
+            hashes = run.evidence.sha256 | {name: after.sha256(name) for name in added}
+            assessment = assess(read_evidence(after, hashes)).document()
             content = pretty_json(assessment).encode()
             added[arriving(step, records.ASSESSMENT)] = content
             added[arriving(step, records.SIGNATURE)] = sign(content, private_key)
-            _commit(folder, [*steps[-1:], step], added)
-    except OSError as error:
-        raise CampaignError(f"{folder}: the new assessment could not be written: {error.strerror}") from None
+            _require_sound(bundle.with_files(added).with_step_completed(), folder, trusted, allow_withheld=False)
+        _commit(folder, step, added)
     return assessment
 
 
 def require_amendable(path: Path) -> None:
+    """Before long work. Being about to write, it also tidies up after a step that was cut off."""
     if not path.is_dir():
         raise CampaignError(f"{path}: evidence can be added only to a run's folder; unpack a zip first")
     if why := why_unsealed(path):
         raise CampaignError(why)
+    folder = path.resolve()
+    for place in (folder, folder.parent):  # a step is put together beside the run
+        if not os.access(place, os.W_OK):
+            raise CampaignError(f"{place} is read-only, so no evidence can be added; copy the run to a writable folder")
+    if not (folder / records.ARM).is_file():
+        raise CampaignError(f"{path} has no {records.ARM}; evidence can be added only to a whole run")
+    with _one_at_a_time(folder):
+        _finish_last_step(folder)
 
 
 @contextmanager
 def _one_at_a_time(folder: Path) -> Iterator[None]:
-    with (folder / records.ARM).open("rb") as file:  # any file that no step replaces would do
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
+    try:
+        with (folder / records.ARM).open("rb") as file:  # any file that no step replaces would do
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+    except OSError as error:
+        raise CampaignError(f"{folder}: the new assessment could not be written: {error.strerror}") from None
 
 
-def _commit(folder: Path, last_steps: list[str], files: dict[str, bytes]) -> None:
-    """`last_steps` ends in the new one. The one before it may have been cut off with its pair still on the way."""
-    staging = staging_folder(folder)
-    shutil.rmtree(staging, ignore_errors=True)
+def _staging(folder: Path) -> Path:
+    """Not the name that the run itself was staged under, which recovery may be clearing."""
+    return folder.with_name(f".{folder.name}.step{PARTIAL_SUFFIX}")
+
+
+def _finish_last_step(folder: Path) -> None:
+    """Moves only what readers already take for the top pair, so `verify` says the same before and after."""
+    shutil.rmtree(_staging(folder), ignore_errors=True)
+    if on_the_way := list_folder(folder).on_the_way():
+        with folder_lock(folder, fcntl.LOCK_EX):
+            _move_up(folder, on_the_way)
+
+
+def _commit(folder: Path, step: str, files: dict[str, bytes]) -> None:
+    staging = _staging(folder)
     try:
         staging.mkdir()
         for name, content in files.items():
@@ -111,14 +143,17 @@ def _commit(folder: Path, last_steps: list[str], files: dict[str, bytes]) -> Non
         sync_path(staging)
         with folder_lock(folder, fcntl.LOCK_EX):
             (folder / records.STEPS).mkdir(exist_ok=True)
-            for step in last_steps:
-                if step == last_steps[-1]:
-                    staging.rename(folder / step)
-                    sync_path(folder / records.STEPS)
-                for name in PAIR:
-                    if (folder / arriving(step, name)).exists():
-                        (folder / arriving(step, name)).replace(folder / name)
-                sync_path(folder / step)
-                sync_path(folder)
+            staging.rename(folder / step)  # from here on the step has happened
+            sync_path(folder / records.STEPS)
+            sync_path(folder)
+            with suppress(OSError):
+                _move_up(folder, {name: arriving(step, name) for name in PAIR})
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _move_up(folder: Path, on_the_way: dict[str, str]) -> None:
+    for name, source in on_the_way.items():
+        (folder / source).replace(folder / name)
+        sync_path(folder)
+        sync_path((folder / source).parent)

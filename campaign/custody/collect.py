@@ -38,7 +38,9 @@ def _to_folder(bundle: Bundle, output: Path) -> Collected:
     pair = {name: bundle.read(name) for name in _PAIR}
     for name, content in pair.items():
         if (output / name).exists() and (output / name).read_bytes() != content:
-            raise CampaignError(f"{output / name} exists and is another run's; choose another folder")
+            raise CampaignError(
+                f"{output / name} exists, and is another run's or an earlier one of this run; choose another folder"
+            )
     output.mkdir(parents=True, exist_ok=True)
     for name, content in pair.items():
         write_whole(output / name, content)

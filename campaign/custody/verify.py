@@ -23,7 +23,7 @@ from campaign.evidence.records import CaseRow
 from campaign.evidence.runs import is_zip, why_unsealed
 from campaign.evidence.signers import allowed_signers, signers_line
 from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
-from campaign.evidence.steps import previous, steps_among
+from campaign.evidence.steps import previous, step_numbered, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.validation import json_object
 
@@ -85,6 +85,10 @@ def _newer_than_us(bundle: Bundle) -> str | None:
     """Before anything is read for its shape, which a later version is free to change."""
     known = {records.ASSESSMENT: ("rules_version", RULES_VERSION)}
     known |= dict.fromkeys((records.ARM, records.RUNTIME, records.ENDING), ("format_version", records.FORMAT_VERSION))
+    later = (
+        f"{step}/{kind}" for step in steps_among(bundle.names) for kind in (records.TRANSCRIPTS, records.LISTENING)
+    )
+    known |= dict.fromkeys(later, ("format_version", records.FORMAT_VERSION))
     for name, (key, ours) in known.items():
         with suppress(CampaignError, ValueError):
             if isinstance(version := json_object(bundle.read(name)).get(key), int) and version > ours:
@@ -148,7 +152,9 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
             return Check("fail", f"the configuration in {records.ARM} does not have the hash that it claims")
         if not corpus_sha256(evidence.corpus) == arm.corpus_sha256 == arm.parsed().corpus_sha256:
             return Check("fail", f"{records.CORPUS} is not the corpus that {records.ARM} froze")
-        if broken := _broken_link(bundle):
+        if evidence.steps and claimed["rules_version"] == 1:
+            return Check("fail", "the run has later evidence, which rules 1 do not cover")
+        if broken := _broken_link(bundle, sha256):
             return Check("fail", broken)
         supported = core_of(assess(evidence).document(), claimed["rules_version"])
     except (CampaignError, ValueError, KeyError, OverflowError) as error:
@@ -166,17 +172,26 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
     )
 
 
-def _broken_link(bundle: Bundle) -> str | None:
-    """Each superseded assessment is still signed, and the files that it vouched for are still what they were."""
-    for step in steps_among(bundle.names):
-        name = previous(step, records.ASSESSMENT)
+def _broken_link(bundle: Bundle, sha256: dict[str, str]) -> str | None:
+    """Each superseded assessment is still signed, and vouches for exactly the evidence that came before its step."""
+    steps = steps_among(bundle.names)
+    before = {name for name in sha256 if records.is_verdict_input(name) and not name.startswith(f"{records.STEPS}/")}
+    for number, step in enumerate(steps, 1):
+        name, signature = previous(step, records.ASSESSMENT), previous(step, records.SIGNATURE)
+        files = {each for each in sha256 if each.startswith(f"{step}/")}
+        if step != step_numbered(number):
+            return f"{step_numbered(number)} is missing"
+        if len(files - {name, signature}) != 1:
+            return f"{step} should hold one record beside the pair that it superseded"
         try:
-            signer_of(content := bundle.read(name), bundle.read(previous(step, records.SIGNATURE)))
+            signer_of(content := bundle.read(name), bundle.read(signature))
         except BadSignature as error:
             return f"{name}: {error}"
-        for record in _FILE_RECORDS.validate_python(parse_assessment(content, name).get("source_records")):
-            if records.is_verdict_input(record.file) and bundle.sha256(record.file) != record.sha256:
-                return f"{_named([record.file])} is not the file that {name} vouched for"
+        listed = _FILE_RECORDS.validate_python(parse_assessment(content, name).get("source_records"))
+        vouched = {record.file: record.sha256 for record in listed if records.is_verdict_input(record.file)}
+        if differing := [each for each in sorted({*before, *vouched}) if vouched.get(each) != sha256.get(each)]:
+            return f"{_named(differing)}: not as {name} vouched"
+        before |= files
     return None
 
 

@@ -65,14 +65,31 @@ class Bundle:
         added = {name: partial(io.BytesIO, content) for name, content in contents.items()}
         return Bundle({**self._openers, **added}, self.irregular)
 
-    def with_step_completed(self) -> "Bundle":
-        """Only a file that the step itself kept a copy of is passed over, so a forged one at the top still shows."""
-        openers = dict(self._openers)
+    def on_the_way(self) -> dict[str, str]:
+        """The files of the top pair that the last step has yet to replace, each with the name of its successor.
+
+        Only a file that the step itself kept a copy of is passed over, so a forged one at the top still shows.
+        """
+        successors = {}
         for step, name in product(steps_among(self.names)[-1:], PAIR):
             with suppress(UnreadableEvidence):
-                if arriving(step, name) in openers and self.read(name) == self.read(previous(step, name)):
-                    openers[name] = openers.pop(arriving(step, name))
+                if arriving(step, name) in self.names and self.read(name) == self.read(previous(step, name)):
+                    successors[name] = arriving(step, name)
+        return successors
+
+    def with_step_completed(self) -> "Bundle":
+        openers = dict(self._openers)
+        for name, successor in self.on_the_way().items():
+            openers[name] = openers.pop(successor)
         return Bundle(openers, self.irregular)
+
+    def with_pair_in_memory(self) -> "Bundle":
+        """A step replaces nothing else, so the listing then stays true after the folder's lock is given up."""
+        pair = {}
+        for name in PAIR:
+            with suppress(UnreadableEvidence):
+                pair[name] = self.read(name)
+        return self.with_files(pair)
 
 
 @contextmanager
@@ -89,7 +106,7 @@ def folder_lock(folder: Path, operation: int) -> Iterator[None]:
 def open_bundle(path: Path) -> Iterator[Bundle]:
     if path.is_dir():
         with folder_lock(path, fcntl.LOCK_SH):
-            yield _list_folder(path).with_step_completed()
+            yield list_folder(path).with_step_completed().with_pair_in_memory()
         return
     try:
         archive = zipfile.ZipFile(path)
@@ -113,7 +130,7 @@ def _open_file(path: str) -> IO[bytes]:
     return open(path, "rb")
 
 
-def _list_folder(root: Path) -> Bundle:
+def list_folder(root: Path) -> Bundle:
     openers: dict[str, Callable[[], IO[bytes]]] = {}
     irregular, waiting = [], [""]
     while waiting:

@@ -1,0 +1,242 @@
+"""Promotion, as a pure function of one real run's evidence with scripted steps and other policies."""
+
+import dataclasses
+from collections import Counter
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import ValidationError
+from simulator.driver import Sim
+from simulator.listeners import NEGATION, NUMBER, evidence_of, plan, poll, review, run_arm, transcripts
+
+from campaign.arms.policy import Policy
+from campaign.assessment.blind_test import majority, trials, wilson_interval, wins
+from campaign.assessment.verdict import assess
+from campaign.evidence.records import Attempt, Stop
+from campaign.speech.findings import AudioChecks
+
+WIN, LOSS, DRAW = "w" * 45 + "l" * 15, "w" * 15 + "l" * 45, "w" * 33 + "l" * 27
+AGAINST = {"control": "champion"}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    sim = Sim(tmp_path_factory.mktemp("run"))
+    folder = run_arm(sim, "challenger", cases=60)
+    sim.close()
+    with mock.patch.dict("os.environ", CAMPAIGN_HOME=str(sim.home)):
+        evidence = evidence_of(folder)
+    checks = {"audio_checks": AudioChecks(clipped_fraction=0, longest_silence_s=0, findings=[])}
+    cases = [row.model_copy(update=checks) for row in evidence.cases]  # a tone is no reading of its text
+    return dataclasses.replace(evidence, cases=cases, trace=list(evidence.trace))
+
+
+def judged(run, *steps, policy=None, playout=None, **changes):
+    tables = {"promotion": Policy(**policy or {}).beyond_defaults(), "playout": playout or {}}
+    arm = run.arm.model_copy(update={"configuration": run.arm.configuration | tables})
+    assessment = assess(dataclasses.replace(run, arm=arm, steps=list(steps), **changes))
+    return assessment.promotion, assessment.independent_quality
+
+
+def test_a_run_goes_from_pending_to_promotable_and_each_blocker_names_the_next_command(run):
+    steps = [transcripts(run, errors=7, findings={"case-2": [NEGATION]}), review("case-2", "cleared", NEGATION)]
+    steps += [plan(run), poll(run, WIN)]
+    stages = [judged(run, *steps[:count], policy=AGAINST) for count in range(5)]
+    commands = [[words.split("`")[1].split() for words in promotion.blockers] for promotion, _ in stages]
+    transcribe, listen = (["campaign", name, run.runtime.run_id] for name in ("transcribe", "listen"))
+
+    assert commands == [[transcribe, listen], [listen, listen], [listen], [listen], []]
+    assert [(p.status, p.promotable, p.winner, p.policy) for p, _ in stages] == [
+        *[("pending", False, None, "default")] * 4,
+        ("promotable", True, "challenger", "default"),
+    ]
+    assert [(q.human_listening_status, q.qualification_status) for _, q in stages] == [
+        ("not_evaluated", "not_evaluated"),
+        ("not_evaluated", "pending"),
+        *[("partial", "pending")] * 2,
+        ("complete", "passed"),
+    ]
+    assert {"the swap growth gate was off", "the free memory gate was off"} <= set(stages[-1][0].caveats)
+
+
+def test_transcripts_alone_can_promote_and_never_name_a_winner(run):
+    promotion, _ = judged(run, transcripts(run))
+    assert (promotion.status, promotion.winner) == ("promotable", None)
+
+
+@pytest.mark.parametrize(("errors", "status"), [(150, "promotable"), (151, "pending")])
+def test_the_error_limit_is_inclusive_and_rejects_nothing(run, errors, status):
+    assert judged(run, transcripts(run, errors=errors, length=1000))[0].status == status
+
+
+def test_an_error_rate_that_is_unknown_or_partial_is_no_pass(run):
+    whole = transcripts(run)
+    for step in (transcripts(run, length=0), whole.model_copy(update={"cases": whole.cases[1:]})):
+        assert judged(run, step)[0].status == "pending"
+
+
+def test_another_recogniser_replaces_neither_a_rate_nor_a_flag(run):
+    first = transcripts(run, errors=20, model="first", findings={"case-2": [NEGATION]})
+    promotion, quality = judged(run, first, transcripts(run, errors=1, model="second"))
+
+    assert "earlier transcription, which still counts, is 20.00%" in promotion.blockers[0]
+    assert [(case.case_id, case.status) for case in quality.flagged_cases] == [("case-2", "open")]
+    assert [each.recogniser["model"] for each in quality.earlier_transcriptions] == ["first"]
+    assert any("transcribed 2 times" in words for words in promotion.caveats)
+
+
+@pytest.mark.parametrize(
+    ("later", "status"),
+    [([NEGATION], "promotable"), ([NUMBER], "pending"), ([NEGATION.model_copy(update={"message": "x"})], "pending")],
+)
+def test_a_clearance_covers_only_the_reasons_that_the_listener_was_shown(run, later, status):
+    steps = [transcripts(run, findings={"case-2": [NEGATION]}), review("case-2", "cleared", NEGATION)]
+    assert judged(run, *steps, transcripts(run, findings={"case-2": later}))[0].status == status
+
+
+@pytest.mark.parametrize("verdicts", [("confirmed", "cleared"), ("cleared", "confirmed")])
+def test_a_confirmed_defect_rejects_whatever_else_is_said(run, verdicts):
+    reviews = [review("case-2", verdict, NEGATION) for verdict in verdicts]
+    steps = [transcripts(run, findings={"case-2": [NEGATION]}), *reviews, transcripts(run), plan(run), poll(run, WIN)]
+    promotion, quality = judged(run, *steps, policy=AGAINST | {"require_cleared_flags": False})
+
+    assert (promotion.status, promotion.winner, quality.qualification_status) == ("rejected", None, "failed")
+    assert (promotion.blockers, quality.confirmed_acoustic_quality_claims) == (
+        ["a listener confirmed a defect in case-2"],
+        ["case-2: negation"],
+    )
+
+
+@pytest.mark.parametrize(("votes", "result", "status"), [(LOSS, "loss", "rejected"), (DRAW, "draw", "pending")])
+def test_the_rule_is_applied_once(run, votes, result, status):
+    again = [poll(run, WIN), plan(run, "other", run_id="newer"), poll(run, WIN, seed="other")]
+    promotion, quality = judged(run, transcripts(run), plan(run), poll(run, votes), *again, policy=AGAINST)
+
+    assert (promotion.status, promotion.winner) == (status, None)
+    assert (quality.blind_test.tally.result, quality.blind_test.control.run_id) == (result, "its-run")
+
+
+def test_a_poll_counts_only_if_it_is_whole_and_keeps_to_a_plan_for_this_control(run):
+    sound = poll(run, WIN)
+    (ballot,) = sound.poll.ballots
+
+    def with_ballots(*ballots):
+        return sound.model_copy(update={"poll": sound.poll.model_copy(update={"ballots": ballots})})
+
+    all_on_a = [vote.model_copy(update={"arm_side": "a", "chose": "a"}) for vote in ballot.votes]
+    for steps in [
+        [sound],
+        [plan(run, "other"), sound],
+        [plan(run, arm="weakling"), sound],
+        [plan(run, corpus_sha256="0"), sound],
+        [plan(run), poll(run, WIN[:-1] + "-")],
+        [plan(run), with_ballots(ballot, ballot)],
+        [plan(run), with_ballots(ballot.model_copy(update={"votes": ballot.votes * 2}))],
+        [plan(run), with_ballots(ballot.model_copy(update={"votes": all_on_a}))],
+    ]:
+        assert judged(run, transcripts(run), *steps, policy=AGAINST)[0].status == "pending"
+
+
+def test_the_result_says_who_listened_and_what_was_left_unfinished(run):
+    steps = [transcripts(run), plan(run, "dropped"), plan(run), poll(run, WIN, "w" * 60, "l" * 50 + "-" * 10, "-" * 60)]
+    promotion, quality = judged(run, *steps, policy=AGAINST | {"min_listeners": 2})
+    tally = quality.blind_test.tally
+
+    assert (tally.arm_preferred, tally.control_preferred, tally.tied, tally.listener_count) == (45, 5, 10, 3)
+    assert tally.summary == "the arm won the blind test against champion, by 45 cases to 5 with 10 tied (3 listeners)"
+    for words in ("1 earlier blind test(s)", "some cases have 2 vote(s)"):
+        assert any(words in caveat for caveat in promotion.caveats)
+    assert judged(run, *steps, policy=AGAINST | {"min_listeners": 3})[1].blind_test.tally is None
+
+
+def test_a_perfect_transcript_and_a_win_do_not_excuse_the_run(run):
+    steps = [transcripts(run), plan(run), poll(run, WIN)]
+    stop = Stop(cause="signal", message="SIGINT", at="2031")
+    for words, changes in {
+        "incomplete": {"ending": run.ending.model_copy(update={"stops": [stop]})},
+        "stand-in probe": {"runtime": run.runtime.model_copy(update={"stand_in_probe": True})},
+        "real-time factor": {"playout": {"max_rtf": 1e-9}},
+        "policy needs 61": {"policy": AGAINST | {"min_cases": 61}},
+        "needs the swap growth gate": {"policy": AGAINST | {"required_gates": ["max_swap_growth"]}},
+    }.items():
+        promotion, quality = judged(run, *steps, **({"policy": AGAINST} | changes))
+        assert (promotion.status, promotion.winner, len(promotion.blockers)) == ("pending", None, 1)
+        assert words in promotion.blockers[0]
+        assert (quality.blind_test is None) == (words == "incomplete")
+
+
+def test_a_lax_policy_promotes_and_says_all_that_it_left_out(run):
+    checks = AudioChecks(clipped_fraction=1, longest_silence_s=0, findings=[NUMBER])
+    cases = [*run.cases[:-1], run.cases[-1].model_copy(update={"audio_checks": checks})]
+    attempt = Attempt(run_id="a", started_at=None, outcome=None, stop_reason=None, promotion="rejected")
+    changes = {"cases": cases, "runtime": run.runtime.model_copy(update={"earlier_attempts": [attempt]})}
+    policy = {"max_error_percent": "off", "require_cleared_flags": False}
+    promotion, quality = judged(run, policy=policy, **changes)
+
+    assert (promotion.status, promotion.policy, promotion.policy_changes) == ("promotable", "custom", policy)
+    assert quality.qualification_status == "not_evaluated"
+    assert promotion.caveats[-4:] == [
+        'the policy is not the default: max_error_percent = "off", require_cleared_flags = false',
+        "the speech was not transcribed",
+        "nobody listened to 1 flagged case(s)",
+        "this configuration had 1 earlier run(s), 1 of them rejected",
+    ]
+    assert judged(run, policy={"max_error_percent": "off"}, **changes)[0].status == "pending"
+
+
+@pytest.mark.parametrize("limit", [15, 15.0, "15%", " 15 % "])
+def test_a_default_that_is_spelled_out_changes_nothing(limit):
+    policy = Policy(min_cases=60, max_error_percent=limit, required_gates=[], require_cleared_flags=True)
+    assert (policy.beyond_defaults(), policy.title) == ({}, "default")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        *(({"name": name, "min_cases": 3}, "another name") for name in ("default", " Default.", "\uff44efault")),
+        *(({"max_error_percent": limit}, "from 0 to 100") for limit in (-1, 101, "nan", "low")),
+        ({"min_listeners": 2}, "name a control"),
+        ({"required_gates": ["swap"]}, "max_swap_growth"),
+    ],
+)
+def test_a_policy_that_would_mislead_is_refused(keys, words):
+    with pytest.raises(ValidationError, match=words):
+        Policy(**keys)
+
+
+@pytest.mark.parametrize(
+    ("won", "lost", "tied", "is_win"),
+    [
+        *((38, 22, 0, True), (37, 23, 0, False)),  # the bound
+        *((21, 9, 30, True), (29, 0, 31, False), (0, 0, 60, False)),  # half not tied
+        *((600, 400, 0, True), (599, 401, 0, False)),  # 60%
+    ],
+)
+def test_each_part_of_the_rule_at_its_edge(won, lost, tied, is_win):
+    assert wins(won, lost, tied) == is_win
+
+
+def test_the_wilson_interval_is_newcombes_worked_example():
+    assert wilson_interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("votes", "vote"),
+    [("arm", "arm"), ("arm control", "tie"), ("arm tie", "tie"), ("control arm control", "control")],
+)
+def test_a_case_needs_more_than_half_of_its_listeners(votes, vote):
+    assert majority(votes.split()) == vote
+
+
+@given(st.text(), st.integers(40, 61))
+def test_sides_are_balanced_and_with_the_order_follow_from_the_seed_and_the_listener(seed, count):
+    case_ids = [f"case-{number}" for number in range(count)]
+    mine = trials(seed, "one", case_ids)
+    sides = Counter(side for _, side in mine)
+
+    assert (sorted(dict(mine)), abs(sides["a"] - sides["b"])) == (sorted(case_ids), count % 2)
+    assert mine == trials(seed, "one", case_ids[::-1])
+    for other in (trials(seed, "two", case_ids), trials(seed + "x", "one", case_ids)):
+        assert (list(dict(other)) == list(dict(mine)), dict(other) == dict(mine)) == (False, False)
