@@ -16,8 +16,10 @@ from campaign.evidence.trace_file import read_trace
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
+from campaign.views.loose import Loose
+from campaign.views.standing import briefly
 from campaign.views.terminal import Screen
-from campaign.views.verdict import Loose, cases_of, outcome_of, promotion_of, show_replay, show_verdict
+from campaign.views.verdict import cases_of, outcome_of, promotion_of, show_replay, show_verdict
 
 
 def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
@@ -26,7 +28,9 @@ def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
         out.write(pretty_json(runs))
     elif runs:
         rows = [(r["run_id"], r["outcome"] or r["state"], r["cases"] or "-", r["promotion"] or "-") for r in runs]
-        out.table(("Run", "outcome", "cases", "promotion"), rows)
+        notes = [run["promotion_note"] or "" for run in runs]
+        header = ("Run", "outcome", "cases", "promotion", "policy, and gates not in force")
+        out.table(header, [(*row, note) for row, note in zip(rows, notes, strict=True)])
         if any(run["state"] == "cut-off" for run in runs):
             out.line("`campaign recover` seals the runs that were cut off on this host.")
     else:
@@ -37,6 +41,7 @@ def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
 def _summary(run: Listed) -> dict[str, Any]:
     summary = {"run_id": run.folder.name, "path": str(run.folder), "arm": run.arm, "started_at": run.started_at or None}
     summary |= {"state": state_of(run.folder), "outcome": None, "cases": None, "promotion": None}
+    summary |= {"promotion_note": None}
     if summary["state"] != "sealed":
         return summary
     try:
@@ -47,17 +52,29 @@ def _summary(run: Listed) -> dict[str, Any]:
         "outcome": outcome_of(assessment),
         "cases": cases_of(assessment),
         "promotion": promotion_of(assessment),
+        "promotion_note": briefly(assessment),
     }
 
 
 def show(arguments: Namespace, out: Screen, _: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
-    assessment = load_assessment(path)
-    if arguments.json:
-        out.write(pretty_json(assessment))
+    if getattr(arguments, "case", None) is not None:
+        _show_case(path, arguments, out)
+    elif arguments.json:
+        out.write(pretty_json(load_assessment(path)))
     else:
-        show_verdict(out, assessment, path)
+        show_verdict(out, load_assessment(path), path)
     return 0
+
+
+def _show_case(path: Path, arguments: Namespace, out: Screen) -> None:
+    from campaign.views.case import find_case, show_case
+
+    row, text = find_case(path, arguments.case)
+    if arguments.json:
+        out.write(pretty_json(row.value))
+    else:
+        show_case(out, path, row, text)
 
 
 def replay(arguments: Namespace, out: Screen, err: Screen) -> int:

@@ -1,9 +1,11 @@
 """Runs side by side. Only `compare_runs` reads anything."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from campaign.arms.frozen import FrozenArm
 from campaign.custody.amend import VerifiedRun, read_verified
 from campaign.quality.comparison_model import ComparedRun, Comparison, Configuration
 from campaign.quality.conditions import differing_conditions, kind_of_host
@@ -13,6 +15,8 @@ from campaign.quality.measures import MEASURES, figure_of, successes, was_stream
 from campaign.support.errors import CampaignError
 
 Group = list[VerifiedRun]
+
+_LONGEST_VALUE = 24
 
 
 def compare_runs(
@@ -92,11 +96,21 @@ def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Gro
 
 
 def _names(groups: list[Group]) -> list[str]:
-    """The arm's, and as much more as tells two apart."""
-    arms = [group[0].evidence.arm.arm for group in groups]
-    hashes = Counter(arm for arm, _ in {(arm, _hash(group[0])) for arm, group in zip(arms, groups, strict=True)})
-    names = [f"{arm} {_hash(g[0])[:6]}" if hashes[arm] > 1 else arm for arm, g in zip(arms, groups, strict=True)]
+    """The arm's, and as much more as tells two apart: what was overridden, else the hash, else a number."""
+    arms = {_hash(group[0]): group[0].evidence.arm for group in groups}
+    stems = {sha256: " ".join((arm.arm, *_telling_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
+    uses = Counter(stems.values())
+    stems = {sha256: f"{stem} {sha256[:6]}" if uses[stem] > 1 else stem for sha256, stem in stems.items()}
+    names = [stems[_hash(group[0])] for group in groups]
     return [f"{name} #{names[: n + 1].count(name)}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+
+
+def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterator[str]:
+    for key, value in arm.overrides.items():
+        if any(other.arm == arm.arm and (key, value) not in other.overrides.items() for other in others):
+            words = value if isinstance(value, str) else json.dumps(value)
+            words = words if len(words) <= _LONGEST_VALUE else f"...{words[-_LONGEST_VALUE:]}"
+            yield f"{key.rpartition('.')[2]}={words}"
 
 
 def _entry(name: str, group: Group, control: Group | None) -> Configuration:

@@ -18,12 +18,14 @@ from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
 from campaign.support.validation import describe
+from campaign.views.load_progress import LoadProgress
 from monitors.gates import GATES
 
 Row = dict[str, Any]
 Happening = tuple[str, Row]  # an event's name or `case`, and its row, with `elapsed_seconds` added
 
 _BLOCK_BYTES = 2**16
+_UNLOGGED = {"setup": "the setup requests", "probe": "the streaming probe"}  # only the trace tells when they begin
 _Amount = Annotated[float, Field(strict=True, gt=-(2**63), lt=2**63)]
 
 
@@ -47,6 +49,7 @@ class _Event(TypedDict):
     phase: NotRequired[str | None]
     request_id: NotRequired[str | None]
     case_id: NotRequired[str | None]
+    name: NotRequired[str | None]
 
 
 class _Failure(TypedDict):
@@ -60,6 +63,9 @@ class _Case(TypedDict):
     phase: str
     failure: _Failure | None
     total_s: NotRequired[_Amount | None]
+    pieces: NotRequired[_Amount | None]
+    audible_ttfa_ms: NotRequired[_Amount | None]
+    stall_at_ttfa_ms: NotRequired[_Amount | None]
     server_memory_bytes: NotRequired[_Amount | None]
 
 
@@ -71,6 +77,7 @@ class Tail:
         self._parse = TypeAdapter(shape).validator.validate_json
         self.damaged_rows = 0
         self.has_shrunk = False
+        self.last_line = b""
 
     def new_lines(self) -> Iterator[list[bytes]]:
         """In batches, so that memory does not grow with the file."""
@@ -85,6 +92,7 @@ class Tail:
                 if len(unfinished) >= LARGEST_DOCUMENT_BYTES:
                     self.damaged_rows, unfinished = self.damaged_rows + 1, b""
                 self._offset += len(block) - len(unfinished)
+                self.last_line = lines[-1] if lines else self.last_line
                 yield lines
                 if unfinished:  # still being written
                     return
@@ -111,10 +119,13 @@ class RunState:
     def __init__(self, folder: Path) -> None:
         try:
             arm = FrozenArm.model_validate_json(read_text(folder / records.ARM, limit_bytes=LARGEST_DOCUMENT_BYTES))
-            self.limits = {name: limit for name, limit in arm.parsed().limits.items() if name in GATES}
+            configuration = arm.parsed()
         except ValidationError as error:
             raise CampaignError(f"{folder / records.ARM} is damaged: {describe(error)}") from None
         self.arm, self.expected = arm.arm, arm.cases
+        self.limits = {name: limit for name, limit in configuration.limits.items() if name in GATES}
+        self.load = LoadProgress(configuration.load)
+        self.has_streamed = False
         self.cannot_fire: dict[str, str] = {}
         self.latest: Row = {}
         self.activity = "starting the server"
@@ -142,12 +153,18 @@ class RunState:
         return len(self.failures)
 
     @property
+    def last_case_line(self) -> bytes:
+        """As it was written, with its chunks."""
+        return self._cases.last_line
+
+    @property
     def damaged_rows(self) -> int:
         return sum(tail.damaged_rows for tail in (self.trace, self._cases, *self._logs))
 
     def advance(self, on_readings: Callable[[list[Row]], object] | None = None) -> list[Happening]:
         """Catch up, and return what happened, in order."""
         cases = deque(self._cases.new_rows())  # first, so that no case is ahead of its events
+        phase_before = self.latest.get("phase")
         events = sorted((row for log in self._logs for row in log.new_rows()), key=lambda row: row["at"])
         for readings in filter(None, map(self.trace.parsed, self.trace.new_lines())):
             self._last_reading_of |= {row.get("request_id") or row.get("phase"): row for row in readings}
@@ -155,6 +172,8 @@ class RunState:
             if on_readings:
                 on_readings(readings)
         happenings = list(self._interleaved(events, cases))
+        if (phase := self.latest.get("phase")) in _UNLOGGED and phase != phase_before:
+            happenings.append((phase, self.latest))
         for kind, row in happenings:
             self.note(kind, row)
         return happenings
@@ -164,7 +183,7 @@ class RunState:
         for event in events:
             self._began = self._began or event["at"]
             event["elapsed_seconds"] = (event["at"] - self._began).total_seconds()
-            if event["event"] in ("request_sent", "stopping"):
+            if event["event"] in ("request_sent", "load_phase", "stopping"):
                 while cases and cases[0]["request_id"] in self._sent:
                     yield self._ended(cases.popleft(), event["elapsed_seconds"])
                 self._sent.add(event.get("request_id"))
@@ -188,11 +207,17 @@ class RunState:
             self.activity = "the cold request" if row.get("phase") == "cold" else str(row.get("case_id"))
             if row.get("phase") == "warm" and self.warm_from_s is None:
                 self.warm_from_s = row["elapsed_seconds"]
+        elif kind == "load_phase" and not self.is_ending:
+            self.load.begin(row["elapsed_seconds"])
+            self.activity = f"under load: {row.get('name')}, phase {self.load.begun} of {self.load.planned}"
+        elif kind in _UNLOGGED and not (self.is_ending or self.in_flight):
+            self.activity = _UNLOGGED[kind]
         elif kind in ("breach", "stop", "stopping"):
             self.in_flight, self.is_ending, self.activity = None, True, "stopping the server"
             if kind in ("breach", "stop"):
                 self.stop = self.stop or row
         elif kind == "case":
+            self.has_streamed |= (row.get("pieces") or 0) > 1
             if self.in_flight and self.in_flight.get("request_id") == row["request_id"]:
                 self.in_flight = None
             if row["phase"] == "warm":

@@ -65,6 +65,10 @@ class Progress:
         yield from self._bar("cases", state.finished / state.expected, "cyan")
         yield f"{state.finished} of {state.expected}", ""
         yield f", {state.failed} failed" if state.failed else "", "red"
+        if (load := state.load).planned:
+            yield "\n", ""
+            yield from self._bar("load", load.done_s(state.elapsed_s) / load.total_s, "cyan")
+            yield f"{clock(load.done_s(state.elapsed_s))} of {clock(load.total_s)}", ""
         for name, gate in GATES.items():
             reading, limit = state.latest.get(gate.figure), state.limits.get(name)
             if gate is GPU and reading is None and limit is None:
@@ -110,13 +114,24 @@ def lines_about(state: RunState, kind: str, row: Row) -> Iterator[str]:
             yield f"the {GATES[name].label} gate is not_applicable: {why}"
     elif kind == "server_ready":
         yield "the server was ready" + (f" after {row['ready_s']:.1f} s" if "ready_s" in row else "")
+    elif kind == "load_phase":
+        yield f"under load: {row.get('name')}"
+    elif kind in ("setup", "probe"):
+        yield "sending the setup requests" if kind == "setup" else "sending the streaming probe"
     elif kind == "stopping":
         yield "stopping the server" + (f": {row['reason']}" if row.get("reason") else "")
     elif kind == "case":
         place = f"{row['number']}/{state.expected} {row['case_id']}" if "number" in row else "cold request"
         result = row["failure"]["kind"] if row["failure"] else "ok"
         took = f" in {row['total_s']:.2f} s" if "total_s" in row else ""
-        yield ", ".join([f"{place}: {result}{took}", *readings_in(row)])
+        yield ", ".join([f"{place}: {result}{took}", *_playback_in(row), *readings_in(row)])
+
+
+def _playback_in(row: Row) -> Iterator[str]:
+    if row.get("pieces", 0) > 1 and "audible_ttfa_ms" in row:
+        yield f"first sound at {row['audible_ttfa_ms']:.0f} ms"
+    if row.get("stall_at_ttfa_ms"):
+        yield f"stalled for {max(1, row['stall_at_ttfa_ms']):.0f} ms"
 
 
 def readings_in(row: Row) -> list[str]:

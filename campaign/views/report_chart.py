@@ -4,18 +4,18 @@ import math
 from itertools import groupby
 from typing import NamedTuple
 
+from campaign.views.loose import Loose
 from campaign.views.report_facts import RunFacts
 from campaign.views.report_summary import GateLine, gates_of
 from campaign.views.series import Point, Span
 from campaign.views.terminal import clock
-from campaign.views.verdict import Loose
 from monitors.gates import Gate
 from monitors.sizes import GIB, MIB
 
 _LEAD_HEIGHT, _HEIGHT = 170, 84
 _MOST_BANDS = 150
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
-_PHASES = {"startup": "start-up", "cold": "cold", "warm": "cases"}
+_PHASES = {"startup": "start-up", "cold": "cold", "warm": "cases", "setup": "setup", "probe": "probe"}
 _PERCENT_PER_LETTER = 0.7  # at the width of a laptop's window
 
 
@@ -66,8 +66,12 @@ def chart_of(run: RunFacts) -> Chart:
     panels = [_panel(run, line, end_s, _HEIGHT if place else _LEAD_HEIGHT) for place, line in enumerate(gates_of(run))]
     across = _Scale(end_s, 0, 1, 0)
     spans = run.series.spans
-    shown = spans[:: len(spans) // _MOST_BANDS + 1]
-    names = [(span.start_s, _name(span) if len(shown) == len(spans) else f"from {_name(span)}") for span in shown]
+    stride = len(spans) // _MOST_BANDS + 1
+    names = [
+        (span.start_s, f"from {_name(span)}" if stride > 1 and span.phase == "warm" else _name(span))
+        for place, span in enumerate(spans)
+        if place % stride == 0 or span.phase in ("load", "probe")
+    ]
     stages = [(next(group).start_s, stage) for stage, group in groupby(spans, lambda span: _stage(run, span))]
     labelled = [_fitted(band) for band in _bands(stages, run, across) if band.label and band.width >= 1]
     return Chart(panels, _bands(names, run, across), labelled, _times(across))
@@ -81,10 +85,12 @@ def _fitted(band: Band) -> Band:
 
 
 def _name(span: Span) -> str:
-    return span.case_id if span.phase == "warm" and span.case_id else str(span.phase)
+    return span.case_id if span.phase in ("warm", "load") and span.case_id else str(span.phase)
 
 
 def _stage(run: RunFacts, span: Span) -> str:
+    if span.phase == "load":
+        return span.case_id or "load"
     return (span.phase == "warm" and run.category_of(span.case_id)) or _PHASES.get(span.phase or "", "")
 
 

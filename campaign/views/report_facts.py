@@ -10,8 +10,9 @@ from typing import IO, NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, UnreadableEvidence, open_bundle
 from campaign.evidence.runs import State, is_zip, load_assessment
+from campaign.views.loose import Loose
 from campaign.views.series import Series, parse_rows
-from campaign.views.verdict import Loose
+from campaign.views.timeline import Timeline, timeline_of
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]  # raises UnreadableEvidence
 
@@ -24,6 +25,10 @@ CASE_FIGURES = (
     "audio_s",
     "rtf",
     "server_memory_bytes",
+)
+STREAM_FIGURES = (
+    *("leading_silence_ms", "pieces", "stall_count", "longest_stall_ms", "cost_growth"),
+    *("first_arrival_ms", "decode_ms_total", "token_audio_s", "token_rtf", "allocator_peak_bytes", "sample_rate"),
 )
 
 
@@ -39,6 +44,20 @@ class CaseLine(NamedTuple):
     failure_message: str | None
     figures: dict[str, float | None]
     audio: str | None  # the name of a file that a browser can play
+    rate_source: str | None = None
+    has_chunks: bool = False
+
+    @property
+    def came_in_pieces(self) -> bool:
+        """Runs from before `pieces` was recorded show it only by a stall."""
+        figures = self.figures
+        return (figures["pieces"] or 0) > 1 or bool(figures["stall_at_ttfa_ms"] or figures["token_audio_s"])
+
+
+class Featured(NamedTuple):
+    case_id: str
+    why: str
+    timeline: Timeline
 
 
 class RunFacts:
@@ -51,6 +70,8 @@ class RunFacts:
         self.guard: dict[str, Loose] = {}  # the first event of each kind
         self.series = Series()
         self.cases: list[CaseLine] = []
+        self.featured: list[Featured] = []  # the few streamed cases that are drawn unasked
+        self._row_offsets: dict[str, int] = {}  # chunks are read again when needed, as all of them would fill memory
         self._corpus: dict[str, tuple[str | None, str | None]] = {}
         self._offsets: dict[str, int] = {}
 
@@ -61,8 +82,28 @@ class RunFacts:
             self._corpus[str(case["id"])] = case["category"].text, case["text"].text
         for event in self._new_rows(open_file, records.GUARD):
             self.guard.setdefault(str(event["event"]), event)
-        self.cases.extend(map(self._case_line, self._new_rows(open_file, records.CASES)))
+        self._read_cases(open_file)
         self.series.extend(parse_rows(self._new_lines(open_file, records.TRACE)))
+
+    def _read_cases(self, open_file: Opener) -> None:
+        known, offset = len(self.cases), self._offsets.get(records.CASES, 0)
+        for line in self._new_lines(open_file, records.CASES):
+            for row in map(Loose, parse_rows([line])):
+                self._row_offsets[str(row["request_id"])] = offset
+                self.cases.append(self._case_line(row))
+            offset += len(line)
+        if len(self.cases) > known:
+            self.featured = [
+                Featured(case.case_id, why, timeline)
+                for why, case in _worth_drawing(self.cases)
+                if (timeline := self.timeline(open_file, case.request_id))
+            ]
+
+    def timeline(self, open_file: Opener, request_id: str) -> Timeline | None:
+        with suppress(UnreadableEvidence, KeyError), open_file(records.CASES) as file:
+            file.seek(self._row_offsets[request_id])
+            return timeline_of(Loose(next(parse_rows([file.readline(LARGEST_DOCUMENT_BYTES)]), None)))
+        return None
 
     @property
     def arm_name(self) -> str:
@@ -103,9 +144,11 @@ class RunFacts:
             text=text,
             failure_kind=None if failure.value is None else failure.text or str(failure["kind"]),
             failure_message=failure["message"].text,
-            figures={figure: row[figure].number for figure in CASE_FIGURES},
+            figures={figure: row[figure].number for figure in (*CASE_FIGURES, *STREAM_FIGURES)},
             # The source has the full rate, but raw PCM and a cut file do not play.
             audio=source if source and source.endswith(".wav") and failure.value is None else canonical,
+            rate_source=row["sample_rate_source"].text,
+            has_chunks=bool(row["chunks"].value or row["token_chunks"].value),
         )
 
     def _new_rows(self, open_file: Opener, name: str) -> Iterator[Loose]:
@@ -119,6 +162,28 @@ class RunFacts:
                 offset += len(line)
                 yield line
         self._offsets[name] = offset
+
+
+def _worth_drawing(cases: list[CaseLine]) -> list[tuple[str, CaseLine]]:
+    streamed = [case for case in cases if case.phase == "warm" and case.came_in_pieces and not case.failure_kind]
+    if not streamed:
+        return []
+
+    def by(figure: str) -> list[CaseLine]:
+        return sorted(streamed, key=lambda case: case.figures[figure] or 0)
+
+    stalled, starts = by("stall_at_ttfa_ms")[-1], by("playback_start_ms")
+    chosen = {"the most time stalled": stalled} if stalled.figures["stall_at_ttfa_ms"] else {}
+    if starts[-1].figures["playback_start_ms"] is not None:
+        chosen |= {"the latest start of those in pieces": starts[-1], "their median start": starts[len(starts) // 2]}
+    chosen["the longest answer"] = by("total_s")[-1]
+    reasons = {case.request_id: why for why, case in reversed(chosen.items())}  # the first for each
+    return [(why, case) for why, case in chosen.items() if reasons[case.request_id] == why][:3]
+
+
+def rows_in(open_file: Opener, name: str) -> Iterator[Loose]:
+    with open_file(name) as file:
+        yield from map(Loose, parse_rows(iter(lambda: file.readline(LARGEST_DOCUMENT_BYTES), b"")))
 
 
 def read_loosely(open_file: Opener, name: str) -> Loose:

@@ -10,12 +10,14 @@ from markupsafe import Markup
 
 from campaign._version import __version__
 from campaign.quality.comparison_model import Comparison
+from campaign.views import playout_words, speech_words, standing
 from campaign.views import report_summary as summary
 from campaign.views.comparison import comparison_view
 from campaign.views.comparison_chart import across, trade_off
 from campaign.views.report_chart import chart_of
 from campaign.views.report_facts import RunFacts
 from campaign.views.terminal import printable
+from campaign.views.timeline_chart import timeline_chart
 
 
 def stylesheet() -> str:
@@ -34,6 +36,8 @@ def environment(*more_packages: str) -> Environment:
         auto_reload=False,
     )
     templates.globals.update(summary=summary, chart_of=chart_of, trade_off=trade_off, version=__version__)
+    templates.globals.update(playout_words=playout_words, speech_words=speech_words, standing=standing)
+    templates.globals.update(timeline_chart=timeline_chart)
     templates.filters.update(tone=summary.tone_of, sentence=summary.sentence, moment=summary.moment, across=across)
     return templates
 

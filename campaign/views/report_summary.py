@@ -5,9 +5,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from campaign.views import standing
+from campaign.views.loose import Loose
+from campaign.views.phrases import FIGURES, Fact
+from campaign.views.playout_words import was_streamed
 from campaign.views.report_facts import CaseLine, RunFacts
 from campaign.views.terminal import clock
-from campaign.views.verdict import Loose, cases_of, outcome_of, promotion_of
+from campaign.views.verdict import cases_of, outcome_of, promotion_of
 from monitors.gates import FREE, GPU, SERVER, SWAP, Gate
 from monitors.sizes import round_size
 
@@ -24,11 +28,11 @@ _HEADLINES = {
     "interrupted": "Interrupted before the end",
 }
 _TONES: dict[str, Tone] = {
-    **dict.fromkeys(("complete", "pass", "promotable", "ok"), "good"),
+    **dict.fromkeys(("complete", "pass", "promotable", "ok", "confirmed", "win"), "good"),
     **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases"), "bad"),
-    **dict.fromkeys(("fail", "rejected", "refused", "unreadable"), "bad"),
+    **dict.fromkeys(("fail", "rejected", "refused", "unreadable", "mismatch", "loss"), "bad"),
     **dict.fromkeys(("interrupted", "pending", "cut-off", "withheld"), "warn"),
-    **dict.fromkeys(("not_applicable", "not_evaluated", "not_checked"), "warn"),
+    **dict.fromkeys(("not_applicable", "not_evaluated", "not_checked", "not_attested", "inconclusive"), "warn"),
     "running": "live",
 }
 _WORST_KEYS = {
@@ -39,20 +43,7 @@ _WORST_KEYS = {
 }
 
 
-class Figure(NamedTuple):
-    key: str  # in cases.jsonl and in `performance`
-    label: str
-    form: str
-
-    def show(self, amount: float | None) -> str:
-        return "-" if amount is None else self.form.format(amount)
-
-
-SPEED = (
-    Figure("ttfa_ms", "First audio", "{:,.0f} ms"),
-    Figure("total_s", "Whole answer", "{:.2f} s"),
-    Figure("rtf", "Real-time factor", "{:.3f}"),
-)
+SPEED = (FIGURES["ttfa_ms"], FIGURES["total_s"], FIGURES["rtf"])
 
 
 class Verdict(NamedTuple):
@@ -61,9 +52,8 @@ class Verdict(NamedTuple):
     headline: str
     why: str | None
     promotion: str | None = None
-    blockers: tuple[str, ...] = ()
-    caveats: tuple[str, ...] = ()
-    remedy: str | None = None
+    beside: str = ""  # the policy and the caveats, which go wherever the promotion status does
+    facts: tuple[Fact, ...] = ()
 
 
 class Tile(NamedTuple):
@@ -146,21 +136,26 @@ def verdict_of(run: RunFacts) -> Verdict:
     assessment = run.assessment
     if assessment.value is None:
         return _verdict_so_far(run)
-    outcome, gate, promotion = outcome_of(assessment), assessment["resource_gate"], assessment["promotion"]
+    outcome, gate = outcome_of(assessment), assessment["resource_gate"]
     headline, tone = _HEADLINES.get(outcome, "The outcome is not stated"), tone_of(outcome)
     if outcome == "complete" and gate["pass"].value is not True:
         headline, tone = "Completed, but no limit could be checked", "warn"
     why = assessment["outcome_reason"].text or (gate["stop_reason"].text or "").replace("_", " ") or None
-    blockers = [str(words) for words in promotion["blockers"]] or [promotion["rejected_configuration"].text or ""]
+    remedy = _remedy(assessment["bounded_remedy_observation"])
     return Verdict(
         outcome,
         tone,
         headline,
         why,
         promotion=promotion_of(assessment),
-        blockers=tuple(filter(None, blockers)),
-        caveats=tuple(str(words) for words in (*promotion["caveats"], *assessment["limitations"])),
-        remedy=_remedy(assessment["bounded_remedy_observation"]),
+        beside=standing.beside_the_status(assessment),
+        facts=(
+            *standing.blockers_of(assessment),
+            *([Fact("Remedy", remedy)] if remedy else []),
+            *standing.origin_of(assessment),
+            *standing.history_of(assessment),
+            *(Fact("Note", str(words)) for words in assessment["limitations"]),
+        ),
     )
 
 
@@ -175,6 +170,9 @@ def _verdict_so_far(run: RunFacts) -> Verdict:
     activity = {
         "cold": "the cold request",
         "warm": f"speaking {latest['case_id']}" if latest["case_id"].text else "between two cases",
+        "setup": "the setup requests",
+        "load": f"under load: {latest['case_id']}",
+        "probe": "the streaming probe",
         "teardown": "stopping the server",
     }.get(str(latest["phase"]), "starting the server")
     return Verdict("running", "live", "Running", activity)
@@ -198,7 +196,7 @@ def tiles_of(run: RunFacts) -> Iterator[Tile]:
     if run.state == "running" and line.worst is not None:
         yield Tile(f"{line.title} now", Loose(run.series.latest)[line.gate.figure].amount(line.gate), "latest reading")
     yield Tile(line.title, line.worst_words, f"{'lowest' if line.gate.is_floor else 'peak'}, {line.limit_words}")
-    for figure in (SPEED[0], SPEED[2]):
+    for figure in (FIGURES["playback_start_ms" if was_streamed(run.assessment) else "ttfa_ms"], FIGURES["rtf"]):
         spread = run.assessment["performance"]["warm"][figure.key]
         if (median := spread["median"].number) is not None:
             yield Tile(figure.label, figure.show(median), f"median, p95 {figure.show(spread['p95'].number)}")

@@ -6,9 +6,12 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from campaign.quality.comparison_model import Comparison
+from campaign.views import playout_words, speech_words, standing
 from campaign.views import report_summary as summary
 from campaign.views.comparison import CHANGE_HEADER, ComparisonView, comparison_view
-from campaign.views.report_facts import CASE_FIGURES, CaseLine, RunFacts
+from campaign.views.loose import Loose
+from campaign.views.phrases import Fact, Table
+from campaign.views.report_facts import CASE_FIGURES, STREAM_FIGURES, CaseLine, RunFacts
 from campaign.views.report_summary import SPEED, Custody
 from campaign.views.terminal import printable
 
@@ -20,6 +23,8 @@ _PLAIN_PROSE = re.compile(
 _FORMULA_START = re.compile('(^|;)(?=[\\s"\ufeff]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 _RUN_COLUMNS = ("run_id", "arm", "outcome", "promotion", "custody")
 _CASE_COLUMNS = ("request_id", "case_id", "phase", "category", "result", "failure_message", *CASE_FIGURES, "text")
+_LATER_CASE_COLUMNS = (*STREAM_FIGURES, "sample_rate_source", "flag_status", "flag_reasons")
+_LATER_RUN_COLUMNS = ("policy", "caveats")
 
 
 def markdown_report(
@@ -28,15 +33,22 @@ def markdown_report(
     blocks = []
     if len(runs) > 1:
         overview = [
-            (run.arm_name, verdict.headline, next(summary.tiles_of(run)).value, verdict.promotion, custody.status)
+            (run.arm_name, verdict.headline, next(summary.tiles_of(run)).value, promotion, custody.status)
             for run, custody in runs
             for verdict in [summary.verdict_of(run)]
+            for promotion in [": ".join(filter(None, (verdict.promotion, standing.briefly(run.assessment))))]
         ]
         blocks.append(_table(("Arm", "Verdict", "Cases", "Promotion", "Custody"), overview))
     for comparison in comparisons:
         blocks += _comparison(comparison_view(comparison))
     for run, custody in runs:
-        blocks += [*_verdict(run, custody), *_speed(run), *_failures(run), *_custody(run, custody, written_at)]
+        blocks += [
+            *_verdict(run, custody),
+            *_speed(run),
+            *_heard(run.assessment),
+            *_failures(run),
+            *_custody(run, custody, written_at),
+        ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -62,9 +74,8 @@ def _verdict(run: RunFacts, custody: Custody) -> Iterator[str]:
     points = [
         ("Outcome", ": ".join(map(_text, filter(None, (verdict.status, verdict.why))))),
         *((tile.label, f"{_text(tile.value)} ({_text(tile.note)})") for tile in summary.tiles_of(run)),
-        ("Promotion", ": ".join(filter(None, (_text(verdict.promotion), "; ".join(map(_text, verdict.blockers)))))),
-        *(("Note", _text(caveat)) for caveat in verdict.caveats),
-        *([("Remedy", _text(verdict.remedy))] if verdict.remedy else []),
+        ("Promotion", ": ".join(map(_text, filter(None, (verdict.promotion, verdict.beside))))),
+        *((fact.label, _text(fact.words)) for fact in verdict.facts),
         ("Custody", custody.status),
     ]
     yield "\n".join(f"- **{label}:** {words}" for label, words in points)
@@ -78,6 +89,27 @@ def _speed(run: RunFacts) -> Iterator[str]:
         yield f"Medians over the cases that succeeded: {_text(run.assessment['performance']['coverage'])}."
         rows = [(c.name, c.cases, *(f.show(m) for f, m in zip(SPEED, c.medians, strict=True))) for c in categories]
         yield _table(("Category", "Cases", *(figure.label for figure in SPEED)), rows)
+
+
+def _heard(assessment: Loose) -> Iterator[str]:
+    playback = [*playout_words.playback_of(assessment), *playout_words.server_of(assessment)]
+    speech = [*speech_words.speech_of(assessment), *speech_words.listening_of(assessment)]
+    yield from _part("Playback", playout_words.speed_of(assessment), playback)
+    yield from _part("Load", playout_words.load_table(assessment), list(playout_words.load_of(assessment)))
+    yield from _part("Speech", speech_words.error_table(assessment), speech)
+    if flags := speech_words.flags_of(assessment):
+        rows = [(f.case_id, f.status, "; ".join((*f.reasons, *f.reviews)), f.marked_diff or None) for f in flags]
+        yield _table(("Case", "Status", "Reasons", _text(speech_words.DIFF_LEGEND)), rows)
+
+
+def _part(title: str, table: Table | None, facts: list[Fact]) -> Iterator[str]:
+    if table or facts:
+        yield f"### {title}"
+    if table:
+        yield _table([_text(label).replace("|", r"\|") for label in table.header], table.rows)
+    if facts:
+        said = (": ".join(map(_text, filter(None, (fact.status, fact.words)))) for fact in facts)
+        yield "\n".join(f"- **{fact.label}:** {words}" for fact, words in zip(facts, said, strict=True))
 
 
 def _failures(run: RunFacts) -> Iterator[str]:
@@ -120,18 +152,23 @@ def csv_report(runs: Sequence[tuple[RunFacts, Custody]]) -> str:
     """A row for each request. A run with none to show still gets one."""
     sheet = io.StringIO()
     writer = csv.writer(sheet)
-    writer.writerow((*_RUN_COLUMNS, *_CASE_COLUMNS))
+    writer.writerow((*_RUN_COLUMNS, *_CASE_COLUMNS, *_LATER_CASE_COLUMNS, *_LATER_RUN_COLUMNS))
     for run, custody in runs:
         verdict = summary.verdict_of(run)
         about = (run.run_id, run.arm_name, verdict.status, verdict.promotion, custody.status)
-        for cells in [_case_cells(case) for case in run.all_requests()] or [(None,) * len(_CASE_COLUMNS)]:
-            writer.writerow(_cell(cell) for cell in (*about, *cells))
+        promotion, flags = run.assessment["promotion"], {f.request_id: f for f in speech_words.flags_of(run.assessment)}
+        beside = (promotion["policy"].text, "; ".join(map(str, promotion["caveats"])))
+        cases = [_case_cells(case, flags.get(case.request_id)) for case in run.all_requests()]
+        for cells in cases or [(None,) * (len(_CASE_COLUMNS) + len(_LATER_CASE_COLUMNS))]:
+            writer.writerow(_cell(cell) for cell in (*about, *cells, *beside))
     return sheet.getvalue()
 
 
-def _case_cells(case: CaseLine) -> tuple[object, ...]:
+def _case_cells(case: CaseLine, flag: speech_words.Flag | None) -> tuple[object, ...]:
     about = (case.request_id, case.case_id, case.phase, case.category, case.failure_kind or "ok", case.failure_message)
-    return (*about, *(case.figures[figure] for figure in CASE_FIGURES), case.text)
+    first, later = ([case.figures[figure] for figure in figures] for figures in (CASE_FIGURES, STREAM_FIGURES))
+    flagged = (flag.status, "; ".join(flag.reasons)) if flag else (None, None)
+    return (*about, *first, case.text, *later, case.rate_source, *flagged)
 
 
 def _cell(value: object) -> str:

@@ -124,7 +124,7 @@ class Series:
         for row in rows:
             if (mark := (row.get("phase"), row.get("case_id"))) == self._mark:
                 continue
-            is_new_phase, self._mark = mark[0] != self._mark[0], mark
+            is_new_phase, self._mark = mark[0] != self._mark[0] or mark[0] == "load", mark
             if mark[1] is None and not is_new_phase:  # the moment between two requests
                 continue
             self._spans_seen += 1
@@ -136,7 +136,11 @@ class Series:
 
     def _thin_spans(self) -> None:
         spans, self._span_stride = self.spans, self._span_stride * 2
-        kept = [span for n, span in enumerate(spans) if n % 2 == 0 or span.phase != spans[n - 1].phase]
+        kept = [
+            span
+            for n, span in enumerate(spans)
+            if n % 2 == 0 or span.phase != spans[n - 1].phase or span.phase == "load"
+        ]
         self.spans = kept if len(kept) < _MOST_SPANS * 3 / 4 else spans[::2]  # even if every row is a new phase
 
 

@@ -13,11 +13,11 @@ from typing import TextIO
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _STYLES = {
-    **dict.fromkeys(("complete", "pass", "promotable", "yes", "better"), "green"),
+    **dict.fromkeys(("complete", "pass", "promotable", "yes", "better", "win"), "green"),
     **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases", "fail", "rejected"), "red"),
     **dict.fromkeys(("interrupted", "pending", "not_applicable", "not_evaluated", "not_checked"), "yellow"),
     **dict.fromkeys(("withheld", "running", "cut-off", "no"), "yellow"),
-    "worse": "red",
+    **dict.fromkeys(("worse", "mismatch", "loss"), "red"),
     "off": "dim",
 }
 
@@ -82,14 +82,14 @@ class Screen:
         lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) if self.is_terminal else []
         return lines or [text]
 
-    def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True) -> None:
+    def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True, indent: int = 0) -> None:
         """A label, then text that hangs beside it. `status` comes first, in its colour."""
         lead = printable(status or "")
         whole = f"{lead}: {printable(text)}" if lead and text else lead or printable(text)
-        lines = self._wrapped(whole, margin=12) if wrap else [whole]
+        lines = self._wrapped(whole, margin=12 + indent) if wrap else [whole]
         if lines[0].startswith(lead):
             lines[0] = self.styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
-        self.write(self.styled(f"{label:<11}", "bold") + f"\n{'':<11}".join(lines) + "\n")
+        self.write(self.styled(label.ljust(11 + indent), "bold") + "\n".ljust(12 + indent).join(lines) + "\n")
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0) -> None:
         cells = [list(header), *([printable(cell) for cell in row] for row in rows)]

@@ -1,55 +1,25 @@
-"""An assessment in words. It may be a stranger's, or hand-written, so any field can be absent or of another type."""
+"""An assessment on a terminal."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from campaign.evidence import records
+from campaign.views import playout_words, speech_words, standing
+from campaign.views.loose import Loose
+from campaign.views.phrases import Fact, Table
 from campaign.views.terminal import Screen
-from monitors.gates import FREE, GATES, SWAP, Gate
+from monitors.gates import FREE, GATES, SWAP
 from monitors.sizes import round_size
 
-_MOST_FAILURES = 8
+__all__ = ["Loose", "cases_of", "outcome_of", "promotion_of", "show_facts", "show_flag", "show_replay", "show_verdict"]
+
+_MOST_FAILURES = _MOST_FLAGS = 8
 _LOG_LINES = 15
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_FIGURES = {
-    "ttfa_ms": ("first audio", "{:.0f} ms"),
-    "total_s": ("whole answer", "{:.2f} s"),
-    "rtf": ("real-time factor", "{:.3f}"),
-}
-
-
-class Loose:
-    """A JSON value that answers every question, with None or nothing where it has no answer."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __getitem__(self, key: str) -> "Loose":
-        return Loose(self.value.get(key) if isinstance(self.value, dict) else None)
-
-    def __iter__(self) -> Iterator["Loose"]:
-        return map(Loose, self.value if isinstance(self.value, list) else ())
-
-    def __str__(self) -> str:
-        return "unknown" if self.value is None else str(self.value)
-
-    @property
-    def text(self) -> str | None:
-        return self.value if isinstance(self.value, str) else None
-
-    @property
-    def number(self) -> float | None:
-        return self.value if type(self.value) in (int, float) and abs(self.value) < 2**70 else None
-
-    def formatted(self, form: str) -> str:
-        return "-" if self.number is None else form.format(self.number)
-
-    def amount(self, gate: Gate) -> str:
-        return "-" if self.number is None else gate.show(self.number)
 
 
 def outcome_of(assessment: Loose) -> str:
@@ -69,24 +39,29 @@ def cases_of(assessment: Loose) -> str:
 
 def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     assessment = Loose(document)
-    gate, promotion = assessment["resource_gate"], assessment["promotion"]
+    gate = assessment["resource_gate"]
     screen.field("Arm", assessment["arm"])
+    show_facts(screen, standing.origin_of(assessment))
     screen.field("Outcome", assessment["outcome_reason"].text or "", status=outcome_of(assessment))
     _show_stop(screen, gate)
     screen.field("Cases", f"{cases_of(assessment)} succeeded")
     _show_failures(screen, list(assessment["tts"]["failed_warm_cases"]))
     screen.line()
     _show_gates(screen, gate)
-    _show_speed(screen, assessment["performance"])
+    _show_part(screen, playout_words.speed_of(assessment), playout_words.playback_of(assessment))
+    _show_part(screen, None, playout_words.server_of(assessment))
+    _show_part(screen, playout_words.load_table(assessment), playout_words.load_of(assessment))
+    _show_speech(screen, assessment)
     screen.line()
-    blockers = "; ".join(map(str, promotion["blockers"])) or promotion["rejected_configuration"].text or ""
-    screen.field("Promotion", blockers, status=promotion_of(assessment))
+    screen.field("Promotion", standing.beside_the_status(assessment), status=promotion_of(assessment))
+    show_facts(screen, standing.blockers_of(assessment))
     remedy = assessment["bounded_remedy_observation"]
     if (proposed := remedy["possible_lower_explicit_value"]).value is not None:
         setting = f"{remedy['supported_existing_http_field']} = {json.dumps(proposed.value)}"
         screen.field("Remedy", f"try {setting} (a proposal: not run or proven)")
     elif remedy["reason"].text:
         screen.field("Remedy", f"none: {remedy['reason']}")
+    show_facts(screen, standing.history_of(assessment))
     for note in assessment["limitations"]:
         screen.field("Note", note)
     if path.is_dir() and outcome_of(assessment) == "incomplete-server":
@@ -149,15 +124,38 @@ def _show_gates(screen: Screen, gate: Loose) -> None:
         screen.line(f"  swap began at {round_size(baseline)}; its largest rise was {round_size(rise)}", style="dim")
 
 
-def _show_speed(screen: Screen, performance: Loose) -> None:
-    rows = [
-        [label, *(performance["warm"][figure][key].formatted(form) for key in ("median", "p95", "max"))]
-        for figure, (label, form) in _FIGURES.items()
-        if performance["warm"][figure]["n"].number
-    ]
-    if rows:
+def show_facts(screen: Screen, facts: Iterable[Fact]) -> None:
+    label = None
+    for fact in facts:
+        screen.field("" if fact.label == label else fact.label, fact.words, status=fact.status)
+        label = fact.label
+
+
+def _show_part(screen: Screen, table: Table | None, facts: Iterable[Fact]) -> None:
+    facts = list(facts)
+    if table or facts:
         screen.line()
-        screen.table((f"Warm, {performance['coverage']}", "median", "p95", "max"), rows)
+    if table:
+        screen.table(table.header, table.rows)
+    show_facts(screen, facts)
+
+
+def _show_speech(screen: Screen, assessment: Loose) -> None:
+    _show_part(screen, speech_words.error_table(assessment), speech_words.speech_of(assessment))
+    flags = speech_words.flags_of(assessment)
+    for flag in flags[:_MOST_FLAGS]:
+        show_flag(screen, flag)
+    if any(flag.diff for flag in flags[:_MOST_FLAGS]):
+        screen.line(f"{'':<13}{speech_words.DIFF_LEGEND}", style="dim")
+    if len(flags) > _MOST_FLAGS:
+        screen.field("", f"and {len(flags) - _MOST_FLAGS} more; `campaign report` has them all")
+    show_facts(screen, speech_words.listening_of(assessment))
+
+
+def show_flag(screen: Screen, flag: speech_words.Flag, *, label: str = "") -> None:
+    screen.field(label, f"{flag.case_id} ({flag.status}): {'; '.join(flag.reasons)}")
+    for words in filter(None, (flag.marked_diff, *flag.reviews)):
+        screen.field("", words, indent=2)
 
 
 def _show_log_end(screen: Screen, path: Path) -> None:

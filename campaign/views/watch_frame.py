@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from campaign.views.follow import RunState
+from campaign.views.loose import Loose
 from campaign.views.progress import bar, limit_words
-from campaign.views.series import Series
+from campaign.views.series import Series, parse_rows
 from campaign.views.terminal import Span, clock
+from campaign.views.timeline import timeline_of
+from campaign.views.timeline_cells import lanes
 from campaign.views.watch_chart import GUTTER_CELLS, STEPS_PER_CELL, Steps, chart, later_of, merged
 from monitors.gates import GATES, GPU, Gate
 
@@ -35,9 +39,29 @@ def frame(scene: Scene, size: tuple[int, int], *, unicode: bool) -> list[Line]:
     gap: list[Line] = [[]] if rows >= _FULL_ROWS else []
     head = [_title(scene, columns), _cases(scene, columns, unicode=unicode), [("Now".ljust(7), "bold"), _now(scene)]]
     leave = "q or Ctrl-C leaves; the run goes on" if scene.is_live else "any key skips to the verdict"
-    foot = [*_failures(scene.state, 1 + len(gap)), [(leave, "dim")]]
+    has_room = rows >= _FULL_ROWS and columns >= _FULL_COLUMNS
+    foot = [
+        *(_last_case(scene, columns, unicode=unicode) if has_room else ()),
+        *_failures(scene.state, 1 + len(gap)),
+        [(leave, "dim")],
+    ]
     middle = charts(scene, (columns, rows - len(head + gap + foot)), unicode=unicode)
     return head + gap + middle + foot
+
+
+def _last_case(scene: Scene, columns: int, *, unicode: bool) -> list[Line]:
+    """Its chunks against the playback clock, once the server has been seen to stream."""
+    if not (scene.is_live and scene.state.has_streamed):
+        return []
+    return _drawn(scene.state.last_case_line, columns, unicode)
+
+
+@lru_cache(maxsize=1)  # a case changes far less often than the frame
+def _drawn(line: bytes, columns: int, unicode: bool) -> list[Line]:
+    row = Loose(next(parse_rows([line]), None))
+    timeline = timeline_of(row)
+    heading = [("Last".ljust(7), "bold"), (f"{row['case_id']}: {timeline.words if timeline else 'no chunks'}", "")]
+    return [heading, *(lanes(timeline, columns, unicode=unicode) if timeline else ([], []))]
 
 
 def charts(scene: Scene, size: tuple[int, int], *, unicode: bool) -> list[Line]:
@@ -97,10 +121,13 @@ def _cases(scene: Scene, columns: int, *, unicode: bool) -> Line:
 
 def _time_left(scene: Scene) -> str:
     state = scene.state
-    if not scene.is_live or state.is_ending or state.finished >= state.expected:
+    if not scene.is_live or state.is_ending:
         return ""
+    load_s = state.load.total_s - state.load.done_s(state.elapsed_s)
+    if state.finished >= state.expected:
+        return f"about {clock(max(1, load_s))} of load left" if load_s > 0 else ""
     left_s = seconds_left(state, scene.text_lengths)
-    return "time left unknown" if left_s is None else f"about {clock(max(1, left_s))} left"
+    return "time left unknown" if left_s is None else f"about {clock(max(1, left_s + load_s))} left"
 
 
 def _now(scene: Scene) -> Span:

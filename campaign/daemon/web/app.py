@@ -137,6 +137,10 @@ def _run(desk: Desk, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
     async def events(folder: Path = found, page: Page = 1) -> Response:
         return EventStream(changes(await feeds.current(folder), page=page), closing)
 
+    @router.get("/chunks")
+    async def chunks(request_id: str, folder: Path = found) -> Response:
+        return HTMLResponse(await asyncio.to_thread((await feeds.current(folder)).chunks_part, request_id))
+
     @router.get("/custody")
     async def custody(folder: Path = found) -> Response:
         """Only when asked for: it reads every file, which a run in progress would feel."""

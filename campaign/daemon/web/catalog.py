@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from campaign.evidence import records
+from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.runs import state_of
+from campaign.evidence.steps import arriving
+from campaign.views.loose import Loose
 from campaign.views.report_facts import open_plain, read_loosely
+from campaign.views.standing import briefly
 from campaign.views.verdict import cases_of, outcome_of, promotion_of
 from monitors.gates import SERVER
 
-Stamp = tuple[int, int, int]
+Stamp = tuple[int, ...]
 
 
 class RunLine(NamedTuple):
@@ -24,6 +28,7 @@ class RunLine(NamedTuple):
     cases: str = ""
     peak_memory: str = ""
     promotion: str = ""
+    promotion_note: str = ""
 
 
 def find_folder(runs_dirs: Iterable[str], name: str) -> Path | None:
@@ -38,11 +43,20 @@ def _is_run(folder: Path) -> bool:
 
 
 def seal_stamp(folder: Path) -> Stamp | None:
-    """Changes when the assessment does."""
+    """Changes when the assessment does, and when a step brings one that has not yet moved into place."""
+    stamp: Stamp = ()
     with suppress(OSError):
-        found = os.lstat(f"{folder}/{records.ASSESSMENT}")
-        return found.st_ino, found.st_size, found.st_mtime_ns
-    return None
+        for name in (records.ASSESSMENT, records.STEPS):
+            found = os.lstat(f"{folder}/{name}")
+            stamp += (found.st_ino, found.st_size, found.st_mtime_ns, found.st_nlink)
+    return stamp or None
+
+
+def current_assessment(folder: Path) -> Loose:
+    if any(folder.glob(arriving(f"{records.STEPS}/*", records.ASSESSMENT))):
+        with suppress(UnreadableEvidence), open_bundle(folder) as bundle:
+            return read_loosely(bundle.open, records.ASSESSMENT)
+    return read_loosely(partial(open_plain, folder), records.ASSESSMENT)
 
 
 class Catalog:
@@ -74,7 +88,7 @@ def _folders(runs_dirs: Iterable[str]) -> Iterator[Path]:
 
 
 def _sealed_line(folder: Path) -> RunLine:
-    assessment = read_loosely(partial(open_plain, folder), records.ASSESSMENT)
+    assessment = current_assessment(folder)
     if assessment.value is None:
         return _unsealed_line(folder)._replace(status="unreadable")
     return RunLine(
@@ -85,6 +99,7 @@ def _sealed_line(folder: Path) -> RunLine:
         cases=cases_of(assessment),
         peak_memory=assessment["resource_gate"]["max_observed_server_memory_bytes"].amount(SERVER),
         promotion=promotion_of(assessment),
+        promotion_note=briefly(assessment),
     )
 
 

@@ -14,6 +14,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle, open_bundle
 from campaign.evidence.runs import state_of
+from campaign.evidence.steps import PAIR
 from campaign.support.errors import CampaignError
 
 _AUDIO_NAME = re.compile(r"request-[0-9]+\.\w+\.wav")
@@ -21,7 +22,12 @@ _BLOCK_BYTES = 256 * 1024
 
 
 def document(folder: Path, name: str) -> Response:
-    return FileResponse(_plain_file(folder, name), media_type="application/octet-stream", filename=name)
+    """As `verify` sees it: while a later step is on its way in, the file at the top is the superseded one."""
+    with open_bundle(folder) as files:
+        if name not in files.names:
+            raise HTTPException(404, f"this run has no {name}")
+        headers = {"content-disposition": f'attachment; filename="{name}"'}
+        return Response(files.read(name), media_type="application/octet-stream", headers=headers)
 
 
 def audio(folder: Path, name: str) -> Response:
@@ -38,6 +44,8 @@ def bundle(folder: Path) -> Response:
     with open_bundle(folder) as files:  # of a folder, only a listing: it stays usable
         if files.irregular:
             raise CampaignError(f"{files.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
+        # The only files that a later step replaces, perhaps while the rest is being sent.
+        files = files.with_files({name: files.read(name) for name in PAIR if name in files.names})
     disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
     return StreamingResponse(_zipped(files), media_type="application/zip", headers={"content-disposition": disposition})
 

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from campaign.daemon.models import Desk
-from campaign.daemon.web.catalog import Catalog, RunLine, Stamp, seal_stamp
+from campaign.daemon.web.catalog import Catalog, RunLine, Stamp, current_assessment, seal_stamp
 from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence
 from campaign.evidence.runs import state_of
-from campaign.views.report_facts import RunFacts, open_plain, read_loosely
+from campaign.views.report_facts import RunFacts, open_plain
 from campaign.views.report_html import environment
 from campaign.views.verdict import outcome_of
 
@@ -90,13 +90,16 @@ class RunFeed(Feed):
         cases = self.run.cases[(page - 1) * CASES_PER_PAGE + skip : page * CASES_PER_PAGE]
         return (render_part("case_row", self.run.name, case) for case in cases)
 
+    def chunks_part(self, request_id: str) -> str:
+        return render_part("chunks", self.run.timeline(partial(open_plain, self._folder), request_id))
+
     def _read(self) -> None:
         run, open_file = self.run, partial(open_plain, self._folder)
         state = state_of(self._folder)  # before the rows, so that a sealed run is never shown without its last ones
         stamp = seal_stamp(self._folder) if state == "sealed" else None
         run.catch_up(open_file)
         if stamp != self._stamp:
-            run.assessment, self._stamp = read_loosely(open_file, records.ASSESSMENT), stamp
+            run.assessment, self._stamp = current_assessment(self._folder), stamp
         run.state = state
         log = _log_end(self._folder) if outcome_of(run.assessment) == "incomplete-server" else None
         self.parts = {

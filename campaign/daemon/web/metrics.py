@@ -4,12 +4,19 @@ from collections.abc import Iterator, Mapping
 
 from campaign.daemon.models import Status
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.report_facts import RunFacts
-from campaign.views.verdict import Loose
+from campaign.views.loose import Loose
+from campaign.views.report_facts import CaseLine, RunFacts
 from monitors.gates import GATES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ENDINGS = (*EXIT_CODES, "refused", "cancelled")  # present from zero, so that `increase` sees the first of each
+_LATEST = {
+    "ttfa_ms": "ttfa_seconds",
+    "audible_ttfa_ms": "audible_ttfa_seconds",
+    "playback_start_ms": "playback_start_seconds",
+    "rtf": "rtf",
+    "allocator_peak_bytes": "allocator_peak_bytes",
+}
 
 
 def exposition(status: Status, run: RunFacts | None) -> str:
@@ -37,6 +44,23 @@ def _run_metrics(run: RunFacts) -> Iterator[str]:
         reading, limit = latest[gate.figure].number, run.arm["configuration"]["gates"][gate.name].number
         yield from _metric(f"run_{gate.figure}", f"The latest reading of {gate.label}.", {arm: reading})
         yield from _metric(f"run_limit_{gate.figure}", f"The limit on {gate.label}.", {arm: limit})
+    if phase := latest["phase"].text:
+        name = latest["case_id"].text if phase == "load" else None
+        labels = arm[:-1] + "," + _label("phase", name or phase)[1:]
+        yield from _metric("run_phase", "The phase that the run is in.", {labels: 1})
+    yield from _playback_metrics(arm, [case for case in warm if not case.failure_kind])
+
+
+def _playback_metrics(arm: str, successes: list[CaseLine]) -> Iterator[str]:
+    for key, name in _LATEST.items():
+        figure = successes[-1].figures[key] if successes else None
+        amount = figure / 1000 if figure is not None and key.endswith("_ms") else figure
+        yield from _metric(f"run_last_{name}", f"The latest successful case's {key}, in base units.", {arm: amount})
+    streamed = [case.figures for case in successes if case.came_in_pieces and case.figures["stall_count"] is not None]
+    if streamed:  # an answer in one piece cannot stall, so a buffered run has no sample
+        count, total_ms = (sum(case[key] or 0 for case in streamed) for key in ("stall_count", "stall_at_ttfa_ms"))
+        yield from _metric("run_stalls", "Stalls in the warm cases so far.", {arm: count})
+        yield from _metric("run_stalled_seconds", "How long those stalls lasted.", {arm: total_ms / 1000})
 
 
 def _metric(name: str, meaning: str, samples: Mapping[str, float | None]) -> Iterator[str]:

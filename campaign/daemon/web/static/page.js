@@ -67,6 +67,12 @@ document.addEventListener("click", async ({ target }) => {
   button.disabled = false;
 });
 
+// A case's chunks are fetched when they are asked for: a run may have hundreds of thousands.
+document.addEventListener(
+  "toggle",
+  ({ target }) => target.open && press(target.dataset).catch((error) => say("refusal", error.message)),
+  true,
+);
 document.addEventListener(
   "play",
   ({ target }) => document.querySelectorAll("audio").forEach((audio) => audio === target || audio.pause()),

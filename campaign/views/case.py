@@ -1,0 +1,70 @@
+"""One case on a terminal: its figures, its chunks against the playback clock, and its flags."""
+
+import difflib
+import shutil
+from pathlib import Path
+
+from campaign.evidence import records
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.runs import is_zip, load_assessment
+from campaign.support.errors import CampaignError
+from campaign.views.loose import Loose
+from campaign.views.phrases import FIGURES
+from campaign.views.report_facts import Opener, rows_in
+from campaign.views.speech_words import flags_of
+from campaign.views.terminal import Screen
+from campaign.views.timeline import timeline_of
+from campaign.views.timeline_cells import chunk_rows
+from campaign.views.verdict import show_flag
+
+_WIDEST = 140
+
+
+def find_case(path: Path, reference: str) -> tuple[Loose, str | None]:
+    """Its row and its text. `reference` is a case's id, a request's, or `cold`."""
+    if not (is_zip(path) or (path / records.CASES).exists()):
+        raise CampaignError(f"{path} has no {records.CASES}; give the run's folder or zip")
+    with open_bundle(path) as bundle:
+        texts = {str(case["id"]): case["text"].text for case in rows_in(bundle.open, records.CORPUS)}
+        if row := _row_of(bundle.open, reference, is_a_case=reference in texts):
+            return row, texts.get(str(row["case_id"]))
+    if reference in texts:
+        raise CampaignError(f"case {reference!r} has no answer in {path}: the run did not get that far")
+    nearest = difflib.get_close_matches(reference, texts, n=1, cutoff=0)
+    raise CampaignError(f"{path} has no case {reference!r}" + (f"; the nearest is {nearest[0]!r}" if nearest else ""))
+
+
+def _row_of(open_file: Opener, reference: str, *, is_a_case: bool) -> Loose | None:
+    key = "phase" if reference == "cold" else "request_id"
+    wanted = {"case_id": reference, "phase": "warm"} if is_a_case else {key: reference}
+    rows = rows_in(open_file, records.CASES)
+    return next((row for row in rows if all(row[key].text == value for key, value in wanted.items())), None)
+
+
+def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
+    screen.field("Case", f"{row['case_id']} ({row['request_id']}, {row['phase']})")
+    screen.field("Text", " ".join((text or "unknown").split()))
+    if (failure := row["failure"]).value is not None:
+        screen.field("Failure", f"{failure['kind']}: {failure['message']}")
+    figures = [
+        f"{f.label.lower()} {f.show(row[key].number)}" for key, f in FIGURES.items() if row[key].number is not None
+    ]
+    if figures:
+        screen.field("Timings", "; ".join(figures).replace("rtf", "RTF"))
+    if row["audio_s"].number is not None:
+        assumed = ", an assumed rate" if row["sample_rate_source"].text == "assumed" else ""
+        screen.field("Audio", f"{row['audio_s'].formatted('{:.2f} s')} at {row['sample_rate']} Hz{assumed}")
+    if row["cost_growth"].number is not None:
+        trend = "rises" if row["cost_rises"].value is True else "does not rise steadily"
+        screen.field("Cost", f"{trend}; late over early, {row['cost_growth'].formatted('{:.2f}')}")
+    timeline = timeline_of(row)
+    screen.field("Playback", timeline.words if timeline else "this answer has no timed chunks")
+    if path.is_file() or (path / records.ASSESSMENT).exists():
+        for flag in flags_of(Loose(load_assessment(path))):
+            if flag.request_id == row["request_id"].text:
+                show_flag(screen, flag, label="Flagged")
+    if timeline:
+        screen.line()
+        columns = min(_WIDEST, shutil.get_terminal_size().columns)
+        for line in chunk_rows(timeline, columns, unicode=screen.draws_unicode):
+            screen.write("".join(screen.styled(*span) for span in line).rstrip() + "\n")

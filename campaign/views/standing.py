@@ -1,0 +1,57 @@
+"""What must be read with a promotion status, where the run came from, and what came before it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from campaign.views.loose import Loose
+from campaign.views.phrases import Fact, counted
+from monitors.gates import GATES
+
+
+def beside_the_status(assessment: Loose) -> str:
+    """An assessment from before there were policies names none."""
+    promotion = assessment["promotion"]
+    said = {"policy": "under the {} policy", "winner": "{} is the winner"}
+    named = [form.format(name) for key, form in said.items() if (name := promotion[key].text)]
+    return "; ".join([*named, *map(str, promotion["caveats"])])
+
+
+def blockers_of(assessment: Loose) -> list[Fact]:
+    promotion = assessment["promotion"]
+    rejected = promotion["rejected_configuration"].text  # all that a hand-written one has
+    blockers = [str(words) for words in promotion["blockers"]] or filter(None, [rejected])
+    return [Fact("Because" if rejected else "Blocked by", words) for words in blockers]
+
+
+def briefly(assessment: Loose) -> str:
+    """For a list of runs: the policy, and the gates that were not in force."""
+    policy, states = assessment["promotion"]["policy"].text, {"off": "off", "not_applicable": "n/a"}
+    idle = [
+        f"{GATES[name].label} {states[status]}"
+        for gate in assessment["resource_gate"]["gates"]
+        if (name := str(gate["name"])) in GATES and (status := str(gate["status"])) in states
+    ]
+    return ", ".join([f"{policy} policy", *idle] if policy else idle)
+
+
+def origin_of(assessment: Loose) -> Iterator[Fact]:
+    declared = assessment["declared"]
+    for key, value in declared["overrides"].items():
+        change = "is removed" if value.value is None else f"= {json.dumps(value.value, ensure_ascii=False)}"
+        yield Fact("Overridden", f"{key} {change}")
+    if parent := declared["parent_run"].text:
+        yield Fact("Parent run", f"{parent}, as the arm declares")
+
+
+def history_of(assessment: Loose) -> Iterator[Fact]:
+    if attempts := list(assessment["earlier_attempts"]):
+        outcomes = Counter(attempt["outcome"].text or "unsealed" for attempt in attempts)
+        tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+        words = f"{counted(len(attempts), 'earlier run')} of this configuration: {tally}"
+        if rejected := [attempt for attempt in attempts if attempt["promotion"].text == "rejected"]:
+            reason = f" ({rejected[-1]['stop_reason']})" if rejected[-1]["stop_reason"].text else ""
+            words += f"; {len(rejected)} rejected, last {rejected[-1]['run_id']}{reason}"
+        yield Fact("Attempts", words)
+    if (previous := assessment["previous_assessment"])["file"].text:
+        yield Fact("Supersedes", f"{previous['file']}, SHA-256 {str(previous['sha256'])[:12]}")
