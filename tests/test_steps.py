@@ -268,3 +268,14 @@ def test_a_read_only_folder_is_refused_and_still_verifies(amended, sim, place):
         assert campaign.verify(amended).ok
     finally:
         (sim.folder / place).chmod(0o755)
+
+
+def test_an_assessment_stands_for_its_run_and_among_other_files_for_the_pair_alone(amended, sim):
+    whole = collect_run(amended / PAIR[0], sim.folder / "whole.zip", public=False)
+    collect_run(amended, downloads := sim.folder / "downloads", public=False)
+    (downloads / "private.txt").write_text("no part of the run")
+    alone = collect_run(downloads / PAIR[0], downloads / "pair.zip", public=False)
+
+    assert (sorted(whole.files), alone.files) == (sorted(contents(amended)), list(PAIR))
+    with pytest.raises(CampaignError, match="collect takes a run folder"):
+        collect_run(shutil.copy(amended / STEP_FILES[0], downloads / "older.json"), sim.folder / "out", public=False)

@@ -4,13 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from campaign.custody.amend import VerifiedRun, read_verified
-from campaign.evidence.runs import find_run, is_zip
+from campaign.evidence.runs import find_run, is_zip, whole_run
 from campaign.quality import comparison as comparing
 from campaign.quality.differences import check_regression
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.comparison import show_comparison
-from campaign.views.report_file import whole_run
 from campaign.views.terminal import Screen
 
 _DID_NOT_PASS = 1

@@ -19,7 +19,7 @@ from campaign.evidence.keys import signing_key
 from campaign.evidence.listening import Listening
 from campaign.evidence.reader import parse_assessment, read_evidence
 from campaign.evidence.records import Evidence
-from campaign.evidence.runs import why_unsealed
+from campaign.evidence.runs import open_run, why_unsealed
 from campaign.evidence.sshsig import sign
 from campaign.evidence.steps import PAIR, arriving, previous, step_numbered, steps_among
 from campaign.evidence.transcripts import Transcripts
@@ -37,9 +37,7 @@ class VerifiedRun(NamedTuple):
 
 def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool = False) -> VerifiedRun:
     """A run's folder or zip, unless any part of `verify` fails or its verdict cannot be recomputed."""
-    if path.is_dir() and (why := why_unsealed(path)):
-        raise CampaignError(why)
-    with open_bundle(path) as bundle:
+    with open_run(path) as bundle:
         return _verified(bundle, path, trusted_keys(signers, key), allow_withheld=allow_withheld)
 
 

@@ -1,14 +1,13 @@
 """Copying a run out: the signed pair to a folder, or everything to a zip."""
 
-import shutil
-import zipfile
 from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
+from campaign.custody.packing import zipped
 from campaign.evidence import records
-from campaign.evidence.bundle import Bundle, open_bundle
-from campaign.evidence.runs import is_zip, load_assessment, require_outside_runs
+from campaign.evidence.bundle import Bundle
+from campaign.evidence.runs import can_be_signed, is_zip, load_assessment, open_run, require_outside_runs, whole_run
 from campaign.support.errors import CampaignError
 from campaign.support.files import whole_file, write_whole
 
@@ -21,14 +20,14 @@ class Collected(NamedTuple):
 
 
 def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
-    load_assessment(source)
-    if not source.is_dir() and not is_zip(source):
-        source = source.parent
+    load_assessment(source := whole_run(source))
+    if not can_be_signed(source):
+        raise CampaignError(f"{source}: collect takes a run folder, its {records.ASSESSMENT}, or a .zip")
     if output.resolve().is_relative_to(source.resolve()):
         raise CampaignError(f"{output} is inside the run, where it would count as added evidence; choose another place")
     require_outside_runs(output)
     try:
-        with open_bundle(source) as bundle:
+        with open_run(source) as bundle:
             return _to_zip(bundle, output, public=public) if is_zip(output) else _to_folder(bundle, output)
     except OSError as error:
         raise CampaignError(f"{output}: {error.strerror}") from None
@@ -50,15 +49,12 @@ def _to_folder(bundle: Bundle, output: Path) -> Collected:
 def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if output.exists():
         raise CampaignError(f"{output} exists; remove it or choose another name")
-    if bundle.irregular:
-        raise CampaignError(f"{bundle.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
     names = [*_PAIR, *bundle.evidence_names()]
     kept = [name for name in names if not public or _is_public(name, bundle.names)]
+    blocks = zipped(bundle, kept)
     output.parent.mkdir(parents=True, exist_ok=True)
-    with whole_file(output) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name in kept:
-            with bundle.open(name) as content, archive.open(name, "w") as member:
-                shutil.copyfileobj(content, member)
+    with whole_file(output) as file:
+        file.writelines(blocks)
     return Collected(kept, sorted(set(names) - set(kept)))
 
 

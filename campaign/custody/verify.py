@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,11 @@ from campaign.assessment.verdict import assess
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
-from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
+from campaign.evidence.bundle import Bundle
 from campaign.evidence.keys import own_public_keys
 from campaign.evidence.reader import parse_assessment, read_evidence, read_rows
 from campaign.evidence.records import CaseRow
-from campaign.evidence.runs import is_zip, why_unsealed
+from campaign.evidence.runs import can_be_signed, open_run
 from campaign.evidence.signers import allowed_signers, signers_line
 from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
 from campaign.evidence.steps import previous, step_numbered, steps_among
@@ -37,16 +37,11 @@ def trusted_keys(signers: Path | None, key: Path | None) -> dict[bytes, str]:
 
 
 def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool) -> Verification:
-    trusted, is_pair = trusted_keys(signers, key), False
-    if path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file():
-        path = path.parent  # a pair may lie among other things, as in a downloads folder
-        is_pair = not any((path / name).exists() for name in records.VERDICT_INPUTS)
-    elif not path.is_dir() and not is_zip(path):
+    trusted = trusted_keys(signers, key)
+    if not can_be_signed(path):
         raise CampaignError(f"{path}: verify takes a run folder, its {records.ASSESSMENT}, or a .zip")
     try:
-        if path.is_dir() and (why := why_unsealed(path)):
-            raise CampaignError(why)
-        with nullcontext(signed_pair(path)) if is_pair else open_bundle(path) as bundle:
+        with open_run(path) as bundle:
             return verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     except CampaignError as error:
         skipped = Check("not_checked", "there is no assessment to check")

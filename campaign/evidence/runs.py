@@ -3,14 +3,14 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from campaign.evidence import records
-from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
+from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, open_bundle, signed_pair
 from campaign.evidence.reader import parse_assessment
-from campaign.evidence.steps import arriving
+from campaign.evidence.steps import PAIR, arriving
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
 from campaign.support.validation import json_object
@@ -70,6 +70,29 @@ def find_run(reference: str, runs_dir: Path) -> Path:
         raise CampaignError(f"{path} is not a run: it holds no {records.ASSESSMENT}")
     advice = "`campaign list` shows them" if runs else "there are none yet, so start one or pass --runs-dir"
     raise CampaignError(f"no run matches {reference!r} in {runs_dir}; {advice}")
+
+
+def whole_run(path: Path) -> Path:
+    """An assessment, or its signature, inside its run stands for the run."""
+    is_inside = _is_of_pair(path) and any(path.with_name(name).exists() for name in records.VERDICT_INPUTS)
+    return path.parent if is_inside else path
+
+
+def can_be_signed(path: Path) -> bool:
+    """Unlike an assessment under another name, which has no signature beside it."""
+    return path.is_dir() or is_zip(path) or _is_of_pair(path)
+
+
+def open_run(path: Path) -> AbstractContextManager[Bundle]:
+    """Of a pair that lies among other things, as in a downloads folder, only the pair."""
+    path = whole_run(path)
+    if path.is_dir() and (why := why_unsealed(path)):
+        raise CampaignError(why)
+    return nullcontext(signed_pair(path.parent)) if _is_of_pair(path) else open_bundle(path)
+
+
+def _is_of_pair(path: Path) -> bool:
+    return path.name in PAIR and path.is_file()
 
 
 def require_outside_runs(output: Path) -> None:

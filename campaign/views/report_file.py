@@ -38,12 +38,6 @@ def write_report(
     save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
 
 
-def whole_run(path: Path) -> Path:
-    """An assessment inside its run stands for the run, as it does for `verify`."""
-    is_of_pair = path.name in (records.ASSESSMENT, records.SIGNATURE) and path.is_file()
-    return path.parent if is_of_pair and path.with_name(records.ARM).exists() else path
-
-
 def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Reported:
     """Each goes through the whole trace, so for a long one they do it side by side."""
     if not (trace := path / records.TRACE).is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:

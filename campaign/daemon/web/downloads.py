@@ -1,24 +1,20 @@
 """A run's files, for a browser. Nothing is served but plain files inside the run's folder."""
 
-import io
 import os
 import re
-import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 
+from campaign.custody.packing import zipped
 from campaign.evidence import records
-from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import state_of
-from campaign.evidence.steps import PAIR
 from campaign.support.errors import CampaignError
 
 _AUDIO_NAME = re.compile(r"request-[0-9]+\.\w+\.wav")
-_BLOCK_BYTES = 256 * 1024
 
 
 def document(folder: Path, name: str) -> Response:
@@ -42,12 +38,9 @@ def bundle(folder: Path) -> Response:
     if state_of(folder) != "sealed":
         raise CampaignError("this run has no assessment yet")
     with open_bundle(folder) as files:  # of a folder, only a listing: it stays usable
-        if files.irregular:
-            raise CampaignError(f"{files.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
-        # The only files that a later step replaces, perhaps while the rest is being sent.
-        files = files.with_files({name: files.read(name) for name in PAIR if name in files.names})
+        blocks = zipped(files, sorted(files.names))
     disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
-    return StreamingResponse(_zipped(files), media_type="application/zip", headers={"content-disposition": disposition})
+    return StreamingResponse(blocks, media_type="application/zip", headers={"content-disposition": disposition})
 
 
 def _plain_file(folder: Path, name: str) -> Path:
@@ -55,27 +48,3 @@ def _plain_file(folder: Path, name: str) -> Path:
     if os.path.realpath(path) != str(path) or not os.path.isfile(path):
         raise HTTPException(404, f"this run has no {name}")
     return path
-
-
-class _Outbox(io.BytesIO):
-    """Cannot seek, so zipfile writes each size after its content and never goes back to what was sent."""
-
-    def tell(self) -> int:
-        raise io.UnsupportedOperation
-
-    def take(self) -> bytes:
-        content = self.getvalue()
-        self.seek(0)
-        self.truncate()
-        return content
-
-
-def _zipped(files: Bundle) -> Iterator[bytes]:
-    outbox = _Outbox()
-    with zipfile.ZipFile(outbox, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        for name in sorted(files.names):
-            with files.open(name) as content, archive.open(name, "w") as member:
-                while block := content.read(_BLOCK_BYTES):
-                    member.write(block)
-                    yield outbox.take()
-    yield outbox.take()
