@@ -7,7 +7,7 @@ from pathlib import Path
 
 from campaign._version import __version__
 from campaign.cli.grammar import comparing, fitting, listening, sweeping, transcribing
-from campaign.cli.grammar.common import ARM, KEY, RUN, SET, SIGNERS, VAR, Option, Parser, option, path
+from campaign.cli.grammar.common import ARM, KEY, RUN, SET, SIGNERS, VAR, Option, Parser, address, option, path
 from monitors.gates import DEFAULT_LIMITS, GATES, Gate
 
 _EPILOG = """\
@@ -87,13 +87,6 @@ def _gates(parser: Parser) -> None:
         )
 
 
-def _address(typed: str) -> tuple[str, int]:
-    host, _, port = typed.rpartition(":")
-    if not (port.isascii() and port.isdigit() and int(port) < 65536):
-        raise argparse.ArgumentTypeError(f"{typed!r} should be PORT or HOST:PORT, like 127.0.0.1:8765")
-    return host.strip("[]") or "127.0.0.1", int(port)
-
-
 def _seconds(typed: str) -> float:
     if not typed.removesuffix("s").replace(".", "", 1).isdecimal():
         raise argparse.ArgumentTypeError(f"{typed!r} should be a number of seconds")
@@ -106,7 +99,7 @@ def _daemon_options(parser: Parser) -> None:
     add_mode("--stop", action="store_true", help="stop the daemon; a running job goes on")
     native = "launchd" if sys.platform == "darwin" else "systemd"
     add_mode("--print-unit", nargs="?", const=native, choices=("systemd", "launchd"), help="print a service definition")
-    add("--http", nargs="?", const="8765", type=_address, metavar="[HOST:]PORT", help="serve the page (127.0.0.1:8765)")
+    add("--http", nargs="?", const="8765", type=address, metavar="[HOST:]PORT", help="serve the page (127.0.0.1:8765)")
     add("--settle", type=_seconds, default=5.0, metavar="SECONDS", help="how long the host must be steady (default: 5)")
     add("--settle-limit", type=_seconds, default=600.0, metavar="SECONDS", help="the longest wait for that (600)")
 

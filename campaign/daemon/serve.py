@@ -1,7 +1,6 @@
 """The daemon's process: the dispatcher on the main thread, and the HTTP servers on another."""
 
 import asyncio
-import os
 import secrets
 import signal
 import socket
@@ -103,16 +102,11 @@ def _web_page(
     service: Service, address: tuple[str, int], closing: asyncio.Event, held: ExitStack
 ) -> tuple[FastAPI, socket.socket]:
     from campaign.daemon.web import build_web_app
+    from campaign.daemon.web.access import address_with_token, bind
 
-    host, port = address
-    try:
-        listener = socket.create_server(address, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise CampaignError(f"--http {host}:{port}: {reason}; choose another address") from None
-    port, token = held.enter_context(listener).getsockname()[1], _token()
-    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    service.web_url = f"http://{shown}:{port}/?token={token}"
+    host, listener = address[0], held.enter_context(bind(*address))
+    port, token = listener.getsockname()[1], _token()
+    service.web_url = address_with_token(host, port, token)
     return build_web_app(service, token=token, host=host, port=port, closing=closing), listener
 
 

@@ -58,8 +58,13 @@ def transcripts(evidence, *, errors=0, length=100, model="scripted", findings=No
     count = {"errors": errors, "length": length}
     cases = [
         {
-            **{"case_id": row.case_id, "request_id": row.request_id, "audio_sha256": row.canonical_audio.sha256},
-            **{"heard": "text number", "unit": "word", "plain": count, "normalised": count},
+            "case_id": row.case_id,
+            "request_id": row.request_id,
+            "audio_sha256": row.canonical_audio.sha256,
+            "heard": "text number",
+            "unit": "word",
+            "plain": count,
+            "normalised": count,
             "findings": (findings or {}).get(row.case_id, []),
             "diff": [
                 {"op": "equal", "expected": "text number", "heard": "text number"},
@@ -116,7 +121,8 @@ class Listen:
         self._sim, self.process = sim, sim.start("listen", run, "--json", *flags)
         self.said = ""
         while "token=" not in self.said:
-            assert (line := self.process.stderr.readline()), self.said
+            line = self.process.stderr.readline()
+            assert line, self.said
             self.said += line
         self.url = self.said.split()[-1]
         self.origin, _, token = self.url.partition("/?token=")

@@ -24,6 +24,13 @@ def path(typed: str) -> Path:
     return Path(os.path.expanduser(typed))
 
 
+def address(typed: str) -> tuple[str, int]:
+    host, _, port = typed.rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise argparse.ArgumentTypeError(f"{typed!r} should be PORT or HOST:PORT, like 127.0.0.1:8765")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
 def _assignment(typed: str) -> tuple[str, str]:
     name, equals, value = typed.partition("=")
     if not equals:

@@ -2,13 +2,16 @@
 
 import hmac
 import ipaddress
+import os
 import re
+import socket
 from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from campaign.support.errors import CampaignError
 from campaign.support.privacy import host_names
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]{1,5})?")
@@ -21,15 +24,15 @@ _SAFEGUARDS = {
     b"cross-origin-opener-policy": b"same-origin",
     b"cache-control": b"no-store",
 }
-_NEEDS_TOKEN = "This page needs its token. Open the address that `campaign status` shows.\n"
 
 
 class Gatekeeper:
     """Stands before every route, so that a new one cannot be left open."""
 
-    def __init__(self, app: ASGIApp, *, token: str, host: str, port: int) -> None:
+    def __init__(self, app: ASGIApp, *, token: str, host: str, port: int, shown_by: str = "campaign status") -> None:
         self._app, self._token, self._host = app, token, host
         self._cookie = f"campaign_{port}"  # browsers share cookies between the ports of a host
+        self._needs_token = f"This page needs its token. Open the address that `{shown_by}` shows.\n"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -58,7 +61,7 @@ class Gatekeeper:
         if only_reads and self._is_token(request.query_params.get("token")):
             return self._admit(request)
         if not self._is_token(request.cookies.get(self._cookie)):
-            return PlainTextResponse(_NEEDS_TOKEN, 401, {"www-authenticate": "Bearer"})
+            return PlainTextResponse(self._needs_token, 401, {"www-authenticate": "Bearer"})
         if origin is None and not only_reads:  # a browser sends its cookie unasked, so that alone shows no intent
             return PlainTextResponse("A change needs an Origin header, or the token as a Bearer header.\n", 403)
         return None
@@ -74,6 +77,19 @@ class Gatekeeper:
         # Strict would withhold it on this very redirect when the link was clicked on another site.
         response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
         return response
+
+
+def bind(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise CampaignError(f"--http {host}:{port}: {reason}; choose another address") from None
+
+
+def address_with_token(host: str, port: int, token: str) -> str:
+    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    return f"http://{shown}:{port}/?token={token}"
 
 
 def is_our_name(host_header: str, *, bound_to: str) -> bool:

@@ -1,0 +1,72 @@
+"""What a listener is played, made from the audio as the server sent it."""
+
+import hashlib
+import io
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import soundfile
+import soxr
+
+from campaign.evidence.records import CaseRow, Evidence
+from campaign.listening.loudness import matched
+from campaign.speech.audio import Samples, read_blocks
+from campaign.speech.containers import raw_layout, wav_layout
+from campaign.speech.failure import InvalidAudio
+from campaign.support.errors import CampaignError
+
+
+class Clip(NamedTuple):
+    samples: Samples
+    rate: int
+
+
+class Recordings:
+    """A verified run's successful cases. A file that has changed since is never played."""
+
+    def __init__(self, folder: Path, evidence: Evidence) -> None:
+        self._folder = folder
+        self._rows = {row.case_id: row for row in evidence.cases if row.phase == "warm" and not row.failure}
+
+    @property
+    def has_audio(self) -> bool:
+        return all(row.canonical_audio for row in self._rows.values())
+
+    def clip(self, case_id: str) -> Clip:
+        """Its errors name no run: they are shown on the blind page."""
+        row = self._rows[case_id]
+        assert row.source_audio
+        try:
+            body = (self._folder / row.source_audio.file).read_bytes()
+            if hashlib.sha256(body).hexdigest() == row.source_audio.sha256:
+                return _decoded(body, row)
+            fault = "it has changed"
+        except OSError as error:
+            fault = str(error.strerror)
+        except InvalidAudio:
+            fault = "it cannot be decoded"
+        raise CampaignError(f"a recording of this case cannot be played: {fault}; `campaign verify` the runs")
+
+
+def _decoded(body: bytes, row: CaseRow) -> Clip:
+    assert row.source_audio
+    assert row.sample_rate
+    suffix = row.source_audio.file.rpartition(".")[2]
+    layout = wav_layout(body) if suffix == "wav" else raw_layout(body, row.sample_rate) if suffix == "pcm" else None
+    rate, blocks = read_blocks(body, layout)
+    return Clip(np.concatenate([block.clip(-1, 1).mean(axis=1) for block in blocks]), rate)
+
+
+def as_wav(clip: Clip) -> bytes:
+    whole = np.rint(clip.samples * 32768).clip(-32768, 32767).astype(np.int16)
+    soundfile.write(file := io.BytesIO(), whole, clip.rate, "PCM_16", format="WAV")
+    return file.getvalue()
+
+
+def blinded(clips: list[Clip]) -> list[bytes]:
+    """Files that differ in their samples alone: one rate, one loudness and, by silence at the end, one length."""
+    rate = max(clip.rate for clip in clips)
+    level = matched([soxr.resample(clip.samples, clip.rate, rate, "VHQ") for clip in clips], rate)
+    length = max(map(len, level))
+    return [as_wav(Clip(np.pad(samples, (0, length - len(samples))), rate)) for samples in level]

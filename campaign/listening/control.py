@@ -1,0 +1,68 @@
+"""Finding the control's run, and making sure that it can be compared."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+
+from campaign.custody.amend import VerifiedRun
+from campaign.evidence.listening import Control
+from campaign.evidence.runs import load_assessment, runs_in
+from campaign.listening.clips import Recordings
+from campaign.support.errors import CampaignError
+
+Verify = Callable[[Path], VerifiedRun]
+
+
+def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) -> tuple[Control, Path, Recordings]:
+    """Never an older run in its place: that would let whoever spoils the newest choose the opponent."""
+    arm, name = run.evidence.arm, run.evidence.arm.parsed().promotion.control
+    if name == arm.arm:
+        raise CampaignError(f"{name} is named as its own control; name another arm in promotion.control")
+    listed = [each for runs_dir in runs_dirs for each in runs_in(runs_dir)]
+    complete = [each for each in listed if each.arm == name and _says_complete(each.folder)]
+    if not complete:
+        others = sorted({each.arm for each in listed if each.arm and each.arm not in (name, arm.arm)})
+        similar = "".join(f" (there are runs of {other})" for other in get_close_matches(name or "", others, n=1))
+        raise CampaignError(
+            f"the control, {name}, has no complete run in {runs_dirs[0]}{similar}; "
+            "`campaign run` it first, or leave the blind test for later with --flags-only"
+        )
+    folder = max(complete, key=lambda each: (each.started_at, each.folder.name)).folder.resolve()
+    theirs = verify(folder)
+    if theirs.evidence.arm.corpus_sha256 != arm.corpus_sha256:
+        raise CampaignError(f"the control's run {folder.name} spoke another corpus; run {name} with this run's corpus")
+    if not (recordings := Recordings(folder, theirs.evidence)).has_audio:
+        raise CampaignError(f"the control's run {folder.name} has no audio; set its codec.decoder and run it again")
+    control = Control(
+        arm=theirs.evidence.arm.arm,
+        run_id=theirs.evidence.runtime.run_id,
+        assessment_sha256=theirs.assessment_sha256,
+        resolved_tts_configuration_sha256=theirs.evidence.arm.resolved_tts_configuration_sha256,
+        corpus_sha256=theirs.evidence.arm.corpus_sha256,
+    )
+    return control, folder, recordings
+
+
+def _says_complete(folder: Path) -> bool:
+    with suppress(CampaignError):
+        return load_assessment(folder).get("outcome") == "complete"
+    return False
+
+
+def same_control(control: Control, last_seen: Path, runs_dirs: Sequence[Path], verify: Verify) -> Recordings:
+    """The run that a test began with, whatever has been run, or added to it, since."""
+    for folder in _places(control, last_seen, runs_dirs):
+        theirs = verify(folder)
+        if control.assessment_sha256 in (theirs.assessment_sha256, *theirs.evidence.sha256.values()):
+            return Recordings(folder, theirs.evidence)
+    raise CampaignError(
+        f"the blind test began against {control.run_id}, which is not in {runs_dirs[0]}; "
+        "put it back, or abandon the test with --restart"
+    )
+
+
+def _places(control: Control, last_seen: Path, runs_dirs: Sequence[Path]) -> Iterator[Path]:
+    yield from (each.folder for place in runs_dirs for each in runs_in(place) if each.folder.name == control.run_id)
+    if last_seen.is_dir():
+        yield last_seen
