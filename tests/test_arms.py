@@ -12,6 +12,7 @@ import schemas
 from campaign import CampaignError
 from campaign.arms.catalog import SHIPPED
 from campaign.arms.corpus import corpus_sha256, read_corpus
+from campaign.arms.doubts import all_doubts
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import resolve_arm
 from monitors.server_log import Masker
@@ -75,6 +76,8 @@ def test_the_shipped_corpus_is_frozen():
         {"arm": ARM.replace("\n", "\r\n"), "cases": CASES.replace("\n", "\r\n"), "encoding": "utf-8-sig"},
         {"arm": ARM.replace("\n", "\r"), "encoding": "utf-16"},
         {"arm": ARM.replace('voice = "a", model = "{assets.model}"', 'model = "{assets.model}", voice = "a"')},
+        {"arm": "# caf\u00e9\n" + ARM, "cases": CASES.replace("\u00e9", "\\u00e9"), "encoding": "cp1252"},
+        {"arm": ARM.replace("[request]", "[request]\nprotocol = 'OpenAI'\nsend_files_as = 'path'")},
         {"arm": ARM.replace("512MiB", "0.5 GiB")},
         {"arm": ARM.replace('"512MiB"', "536870912") + "min_free_percent = 15\nmax_gpu_memory = 'off'"},
         {
@@ -130,6 +133,11 @@ def test_the_hash_moves_with(tmp_path, change):
             SERVER + "[gates]\nmax_swap_growth = 512MiB",
             "(at line 4, column 22); text, and a size with its unit, go in quotes",
         ),
+        (SERVER + "[gates]\nmax_swap_growth = 512 MiB", "a size with its unit, go in quotes"),
+        (SERVER + "[request]\nbody = { stream = True }", "true and false in lower case"),
+        (SERVER + "[request]\nbody = {\n a = 1 }", "stays on one line"),
+        (SERVER + '[request]\nbody = { "a": 1 }', "with no colon"),
+        (SERVER + "[request]\ntimeout_s = 1,5", "with a decimal point"),
         (SERVER + "[gates]\nmin_free_percent = 150", "from 0 to 100"),
         (SERVER + "[request]\ntimeout_s = true", "request.timeout_s: should not be true or false"),
         (SERVER + "[request]\nprotocol = 'grpc'", "should be 'openai', 'json', 'openai-ws' or 'codec-ws'"),
@@ -172,8 +180,6 @@ def test_a_bad_arm_is_named(tmp_path, arm, message):
         (b'{"id": "a", "text": "x", "note": 1e999}', "line 1"),
         (b'{"id": "a", "text": "caf\xe9"}', "line 1: this is not UTF-8"),
         (b"Hello there.", "line 1: not valid JSON"),
-        (b'["a"]', "this is a JSON array"),
-        (b'{"id": "a", "text": "x", "request": {}}', "'request' is reserved"),
         (b"```json", "remove the Markdown fence"),
         (b'{"id": "a", "text": "x"},', "remove the comma"),
         (b'{"id": "\\u00e9", "text": "x"}\n{"id": "e\\u0301", "text": "y"}', "is already on line 1"),
@@ -226,6 +232,45 @@ def test_what_is_probably_a_slip_is_pointed_out(sim):
     assert (result.code, len(result.stderr.splitlines())) == (0, 3)
     for words in ("did you mean 'port'?", "not part of the arm's hash", "did you mean 'max_tokens'?"):
         assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        ({"playout.max_stall_ms": 0.2}, "for 0.2 s, write 200"),
+        ({"gates.min_free_percent": 0.15}, "for 15%, write 15"),
+        ({"promotion.max_error_percent": 0.05}, "for 5%, write 5"),
+        ({"promotion.min_cases": 61}, "no run can meet it"),
+        ({"request.body.stream": "True"}, "write true unquoted"),
+        ({"request.protocol": "codec-ws"}, "there is no codec.decoder"),
+        ({"load.arrivals_per_s": [0.1]}, "is under 5 requests"),
+        ({"load": {"concurrency": [2], "soak_concurrency": 2}}, "does nothing without soak_s"),
+        ({"request.case_fields.voice": "speaker"}, "no case has 'voice'"),
+    ],
+)
+def test_a_likely_slip_in_a_later_table_is_one_doubt(overrides, words):
+    (doubt,) = all_doubts(resolve_arm("piper-john", {}, overrides))
+    assert words in doubt
+
+
+def test_check_shows_what_a_run_would_do(sim):
+    arm = sim.arm(
+        request={"protocol": "openai-ws", "body": {"voice": "a"}},
+        gates={"max_server_memory": "512MB"},
+        playout={"max_stall_ms": 100},
+        load={"concurrency": [1, 4], "arrivals_per_s": [2], "soak_s": 600},
+        promotion={"min_cases": 3},
+    )
+    shown = sim.cli("check", arm, "--set", "request.body.speed=2").stdout
+    for words in (
+        '{"type": "session.config", "stream_audio": true, "response_format": "pcm", "voice": "a", "speed": 2}',
+        "request.body.speed = 2",
+        "(512000000 bytes)",
+        "max_stall_ms: 100",
+        "about 12.2 min in all",
+        "at least 3 cases",
+    ):
+        assert words in shown
 
 
 def test_a_secret_is_masked_however_a_server_escapes_it(sim, monkeypatch):

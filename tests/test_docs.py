@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from campaign.arms.arm_file import read_arm, tables_in
-from campaign.arms.corpus import parse_corpus
+from campaign.arms.corpus import parse_corpus, read_corpus
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES
 
@@ -29,8 +29,11 @@ def test_the_example_arms_are_valid(tmp_path, page):
         assert read_arm(tmp_path / "arm.toml").server.command
 
 
-def test_the_example_corpus_is_valid():
-    assert parse_corpus(enumerate(blocks("docs/arms.md", "jsonl")), "the example")[0].id == "greeting-01"
+def test_the_example_corpora_are_valid(tmp_path):
+    cases = parse_corpus(enumerate(blocks("docs/corpora.md", "jsonl")), "the examples")
+    assert [case.id for case in cases] == ["greeting-01", "clone-01"]
+    (tmp_path / "c.csv").write_text(blocks("docs/corpora.md", "csv")[0])
+    assert read_corpus(tmp_path / "c.csv")[0].request == {"voice": "anna", "speed": 1.25}
 
 
 def test_the_examples_of_commands_and_of_the_api_run(sim, program):

@@ -16,13 +16,22 @@ from campaign.arms.model import Arm, table_at
 from campaign.arms.model import tables_in as tables_in
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
-from campaign.support.files import read_text
+from campaign.support.files import read_document
 from campaign.support.validation import did_you_mean as did_you_mean
 from campaign.support.validation import dotted, first_fault, typing_slip
 from monitors.sizes import MIB
 
 LONGEST_CHAIN = 16
 _OF_ONE_FILE = ("description", "parent_run")  # true of the file that says them, and so not inherited
+_SLIPS = {
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"=\s*(null|None|nil)\b": "TOML has no null, so leave the key out",
+    r"=\s*\{[^}]*$|,\s*\}": "a table in braces stays on one line, with no comma at its end; or give it a [heading]",
+    r"""(^|[{,])\s*["']?[\w-]+["']?\s*:""": "write key = value, with no colon",
+    r"=\s*[0-9]+,[0-9]+\s*(#|$)": "write a number with a decimal point and no comma, like 1.5",
+    r"""=\s*([^\s"'\[{]*|[0-9.]+\s+)[A-Za-z%/]""": 'text, and a size with its unit, go in quotes, like "512MiB"',
+    r'"[^"]*\\[^"]*"': "put a text that holds a backslash in single quotes",
+}
 
 
 def read_arm(path: Path) -> Arm:
@@ -51,7 +60,7 @@ def read_layers(path: Path) -> list[Layer]:
 
 def read_toml(path: Path) -> Layer:
     """Any TOML file that a user wrote, with `fault` to name a line of it."""
-    text = read_text(path, limit_bytes=MIB)
+    text, _ = read_document(path, limit_bytes=MIB, or_windows=True)
     return Layer(str(path), _parse(path, text), path=path, text=text)
 
 
@@ -117,8 +126,9 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
-        is_unquoted = re.search(r"=\s*[^\s\"'\[{]*[A-Za-z%/]", line)
-        hint = typing_slip(line) or (is_unquoted and 'text, and a size with its unit, go in quotes, like "512MiB"')
+        hint = typing_slip(line) or next(
+            (words for slip, words in _SLIPS.items() if re.search(slip, line[:2000])), None
+        )
         raise CampaignError(f"{path}: not valid TOML: {error}" + (f"; {hint}" if hint else "")) from None
 
 

@@ -1,21 +1,22 @@
-"""A corpus: JSON Lines of cases."""
+"""A corpus: its cases and their hash, which is the same whatever format they came in."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from campaign.support.errors import CampaignError
-from campaign.support.files import numbered_lines, sha256_of_content
-from campaign.support.validation import describe, json_lines_slip, json_object
-from monitors.sizes import MIB
+from campaign.arms.case_files import CaseFiles
+from campaign.arms.corpus_formats import SHAPE, Rows, json_lines, read_rows
+from campaign.arms.fields import nested_too_deeply
+from campaign.arms.model import Request
+from campaign.support.errors import LineFault, faults_of
+from campaign.support.files import sha256_of_content
+from campaign.support.validation import describe
 
 MOST_CASES = 100_000
 LONGEST_TEXT = 100_000
-_LARGEST_FILE_BYTES = 64 * MIB
-_SHAPE = 'write one case a line, like {"id": "a", "text": "Hello."}'
 
 
 def _tidy(value: Any) -> Any:
@@ -39,12 +40,7 @@ class Case(BaseModel):
     text: Annotated[str, Field(min_length=1, max_length=LONGEST_TEXT), BeforeValidator(_tidy)]
     category: Label = None
     language: Label = None
-
-    @model_validator(mode="after")
-    def _leaves_room(self) -> Self:
-        if "request" in (self.model_extra or ()):  # or one hash would mean other requests once it is honoured
-            raise ValueError("the key 'request' is reserved for a case's own request fields; rename it")
-        return self
+    request: Annotated[dict[str, Any] | None, AfterValidator(lambda fields: fields or None)] = None
 
     def content(self) -> dict[str, Any]:
         """What is hashed and stored. Keys that we do not know count too: a later release may give them a meaning."""
@@ -55,28 +51,57 @@ def corpus_sha256(cases: Sequence[Case]) -> str:
     return sha256_of_content([case.content() for case in cases])
 
 
+class Corpus(NamedTuple):
+    cases: list[Case]
+    files: dict[str, Path]  # those that its cases name, by hash
+    format: str
+    encoding: str
+
+
+def load_corpus(path: Path, request: Request | None = None) -> Corpus:
+    """A user's file. `request` is that of the arm which is to send its cases."""
+    files, sender = CaseFiles(path.parent), request or Request()
+
+    def with_files_hashed(rows: Rows) -> Rows:
+        for line, row in rows:
+            try:
+                if words := nested_too_deeply(row):
+                    raise ValueError(f"the case {words}")
+                if isinstance(fields := row.get("request"), dict):
+                    row["request"] = files.hashed(sender.kept_of(fields))
+            except ValueError as error:
+                raise LineFault(line, str(error)) from None
+            yield line, row
+
+    with faults_of(str(path)):
+        reading = read_rows(path)
+        return Corpus(_cases(with_files_hashed(reading.rows)), files.paths, reading.format, reading.encoding)
+
+
 def read_corpus(path: Path) -> list[Case]:
-    return parse_corpus(numbered_lines(path, limit_bytes=_LARGEST_FILE_BYTES), str(path))
+    return load_corpus(path).cases
 
 
 def parse_corpus(lines: Iterable[tuple[int, str]], source: str) -> list[Case]:
+    """A run's own copy, which needs no other file."""
+    with faults_of(source):
+        return _cases(json_lines(lines))
+
+
+def _cases(rows: Rows) -> list[Case]:
     cases: list[Case] = []
     line_of: dict[str, int] = {}
-    for number, line in lines:
-        if not line.strip():
-            continue
-        place = f"{source}, line {number}"
+    for line, row in rows:
         try:
-            case = Case.model_validate(json_object(line))
+            case = Case.model_validate(row)
         except ValidationError as error:
-            raise CampaignError(f"{place}: {describe(error)}") from None
-        except ValueError as error:
-            raise CampaignError(f"{place}: {error}; {json_lines_slip(line) or _SHAPE}") from None
-        if line_of.setdefault(case.id, number) != number:
-            raise CampaignError(f"{place}: the id {case.id!r} is already on line {line_of[case.id]}; rename one")
+            raise LineFault(line, describe(error)) from None
+        if case.id in line_of:
+            raise LineFault(line, f"the id {case.id!r} is already on line {line_of[case.id]}; rename one")
         if len(cases) == MOST_CASES:
-            raise CampaignError(f"{place}: a corpus holds at most {MOST_CASES:,} cases; split it")
+            raise LineFault(line, f"a corpus holds at most {MOST_CASES:,} cases; split it")
+        line_of[case.id] = line
         cases.append(case)
     if not cases:
-        raise CampaignError(f"{source}: there are no cases; {_SHAPE}")
+        raise LineFault(None, f"there are no cases; {SHAPE}")
     return cases

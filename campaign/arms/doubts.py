@@ -1,16 +1,22 @@
-"""What is valid in an arm, and probably not what its author meant."""
+"""What is valid in an arm or its corpus, and probably not what its author meant."""
 
 import re
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
+from campaign.arms.resolve import ResolvedArm
 from campaign.support.validation import did_you_mean
+
+_USUAL_FIELDS = ("voice", "speaker", "speed", "instructions", "ref_audio", "ref_text", "reference_audio")
+_CASE_KEYS = ("category", "language", "critical_words", "request")
 
 
 def doubts(arm: Arm) -> Iterator[str]:
     known = ["port", "python", "arm_dir", *(f"assets.{n}" for n in arm.assets), *(f"vars.{n}" for n in arm.vars)]
-    for name in sorted(set(re.findall(r"(?<!\$)\{([\w.-]+)\}", repr((arm.server, arm.request.body)))) - set(known)):
+    filled = repr((arm.server, arm.request.body, arm.codec.python, arm.compatibility.probe_body, arm.attestation))
+    for name in sorted(set(re.findall(r"(?<!\$)\{([\w.-]+)\}", filled)) - set(known)):
         if guess := did_you_mean(name, known, cutoff=0.75):
             yield f"{{{name}}} is no placeholder, and is passed on as it is; {guess}"
     for name in sorted({name for place, name in placeholders(arm) if place[1] == "body" and name.startswith("vars.")}):
@@ -18,3 +24,61 @@ def doubts(arm: Arm) -> Iterator[str]:
     field = arm.remedy.field.partition(".")[0] if arm.remedy else None
     if field and field not in arm.request.body and (guess := did_you_mean(field, arm.request.body, cutoff=0.8)):
         yield f"remedy.field: the body has no {field!r}; {guess}"
+    if "your_server" in (arm.server.command or ()):
+        yield "server.command is still the template's; put your server's command there"
+    for key, value in arm.request.body.items():
+        if isinstance(value, str) and value.lower() in ("true", "false"):
+            yield f"request.body.{key} is sent as the text {value!r}; for a switch, write {value.lower()} unquoted"
+    if 0 < (percent := arm.gates.min_free_percent or 0) < 1:
+        yield f"gates.min_free_percent is {percent:g}%; for {percent:.0%}, write {percent * 100:g}"
+    yield from _measuring_doubts(arm)
+
+
+def _measuring_doubts(arm: Arm) -> Iterator[str]:
+    request, load, probe = arm.request, arm.load, arm.compatibility
+    for key in ("max_p95_audible_ttfa_ms", "max_stall_ms"):
+        if 0 < (limit := getattr(arm.playout, key) or 0) < 10:
+            yield f"playout.{key} is in milliseconds; for {limit:g} s, write {limit * 1000:g}"
+    if (arm.playout.max_rtf or 0) >= 10:
+        yield "playout.max_rtf is time taken over audio made, so a lower one is faster; above 1 is slower than speech"
+    if request.protocol == "codec-ws" and not arm.codec.decoder:
+        yield "there is no codec.decoder, so the packets are timed and no audio is made"
+    if request.is_websocket and "stream" in request.body:
+        yield "request.body.stream is for HTTP; a WebSocket streams by stream_audio"
+    if probe.streaming_probe and not probe.probe_body:
+        yield "compatibility.probe_body is empty, so the probe is an ordinary request"
+    for rate in load.arrivals_per_s:
+        if rate * load.duration_s < 5:
+            yield f"load: {rate:g} arrivals a second for {load.duration_s:g} s is under 5 requests; raise duration_s"
+    if "soak_concurrency" in load.beyond_defaults() and not load.soak_s:
+        yield "load.soak_concurrency does nothing without soak_s"
+    if "duration_s" in load.beyond_defaults() and not (load.concurrency or load.arrivals_per_s):
+        yield "load.duration_s does nothing without concurrency or arrivals_per_s; a soak lasts soak_s"
+    if 0 < (errors := arm.promotion.max_error_percent or 0) < 1:
+        yield f"promotion.max_error_percent is {errors:g}%; for {errors:.0%}, write {errors * 100:g}"
+
+
+def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
+    """Those of the arm, and those that take its corpus to see."""
+    arm, cases = resolved.arm, resolved.cases
+    yield from doubts(arm)
+    if resolved.corpus_read_as and resolved.corpus_read_as[1] == "WINDOWS-1252":
+        sample = re.search(r"\S{0,20}[^\0-\x7f]\S{0,20}", " ".join(case.text for case in cases))
+        if sample:
+            yield f"corpus: it is not UTF-8, and was read as Windows-1252; if {sample[0]!r} is wrong, save it as UTF-8"
+    for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
+        if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):
+            name = key.removeprefix("request.")
+            yield f'corpus: {key} is not sent; to send it, head its column request.{name}, or nest it in "request"'
+        elif key not in _CASE_KEYS and (guess := did_you_mean(key, _CASE_KEYS, cutoff=0.8)):
+            yield f"corpus: {key} is not used; {guess}"
+    own = {name for case in cases for name in case.request or ()}
+    for name in sorted(name for name, sent in arm.request.case_fields.items() if sent and name not in own):
+        yield f"request.case_fields: no case has {name!r}; {did_you_mean(name, own) or 'remove it'}"
+    if arm.remedy and arm.remedy.field in own:
+        yield f"remedy.field: some cases set {arm.remedy.field!r} themselves, and a remedy will not reach them"
+    is_remote = urlsplit(arm.server.url or "//localhost").hostname not in ("localhost", "127.0.0.1", "::1")
+    if resolved.case_files and is_remote and arm.request.send_files_as in ("path", "file-uri"):
+        yield 'the cases\' files are sent as paths on this host; for another, set request.send_files_as = "data-uri"'
+    if arm.promotion.beyond_defaults() and len(cases) < arm.promotion.min_cases:
+        yield f"promotion.min_cases is {arm.promotion.min_cases} and the corpus has {len(cases)}, so no run can meet it"

@@ -67,6 +67,7 @@ def schema_of(*kinds: str, or_false: bool = False) -> WithJsonSchema:
     return WithJsonSchema({"anyOf": [*({"type": kind} for kind in kinds), *([{"const": False}] if or_false else [])]})
 
 
+Keyword = BeforeValidator(lambda word: word.strip().lower().replace("_", "-") if isinstance(word, str) else word)
 Text = Annotated[str, matching(r"[^\0]*", "should not hold a NUL character")]
 Word = Annotated[Text, BeforeValidator(_number_as_text), schema_of("string", "number")]
 Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_words)]

@@ -158,7 +158,9 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
             "sample_rate": request.sample_rate,
             "api_key_env": request.api_key_env,
             "max_response_size": request.max_response_size,
-        },
+        }
+        | request.model_dump(include={"send_files_as"}, exclude_defaults=True)
+        | ({"case_fields": request.renamed_fields} if request.renamed_fields else {}),
         "gates": {
             "max_swap_growth": gates.max_swap_growth,
             "min_free_percent": gates.min_free_percent,

@@ -92,6 +92,11 @@ def merged(layers: Sequence[Layer]) -> dict[str, Any]:
     return fields
 
 
+def overlaid(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    _merge(result := deepcopy(body), changes, ("body",), ())
+    return result
+
+
 def _remove(fields: dict[str, Any], keys: Keys, layer: Layer) -> None:
     table: Any = fields
     for step in keys[:-1]:

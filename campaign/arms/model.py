@@ -7,9 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from campaign.arms.case_files import Sending
 from campaign.arms.fields import (
     Command,
     Json,
+    Keyword,
     Name,
     PercentLimit,
     Route,
@@ -29,6 +31,8 @@ from monitors.gates import DEFAULT_LIMITS, FREE, SWAP
 from monitors.sizes import MIB, parse_size, spell_size
 
 Requirement = Literal["apple-silicon", "nvidia-gpu", "linux", "macos"]
+
+_OF_THE_WHOLE_ARM = ("response_format", "sample_rate", "stream", "stream_format", "stream_audio", "output_mode")
 
 
 class Setup(Table):
@@ -74,7 +78,7 @@ class Server(Table):
 
 
 class Request(Table):
-    protocol: Literal["openai", "json", "openai-ws", "codec-ws"] = "openai"
+    protocol: Annotated[Literal["openai", "json", "openai-ws", "codec-ws"], Keyword] = "openai"
     path: Route | None = Field(None, description="Required by json. The others have their usual route.")
     text_field: str | None = Field(None, min_length=1, description="Default: input for openai, text for json.")
     body: dict[str, Json] = Field({}, description="Sent as JSON, with the case's text added.")
@@ -83,6 +87,10 @@ class Request(Table):
     sample_rate: int | None = Field(None, ge=1000, le=768_000, description="Required for raw PCM.")
     api_key_env: Variable | None = None
     max_response_size: Annotated[int, BeforeValidator(parse_size), schema_of("string", "integer")] = 64 * MIB
+    send_files_as: Annotated[Sending, Keyword] = Field(
+        "path", description="How a file that a case names goes into its request."
+    )
+    case_fields: dict[Text, Text] = Field({}, description='The server\'s names for fields of the cases; "" for none.')
 
     @property
     def is_websocket(self) -> bool:
@@ -95,6 +103,26 @@ class Request(Table):
     @property
     def text_key(self) -> str:
         return self.text_field or ("input" if self.protocol == "openai" else "text")
+
+    def messages(self, body: dict[str, Any], text: str) -> list[dict[str, Any]]:
+        """What is sent over a WebSocket for one case."""
+        tokens = {"output_mode": "codec_tokens"} if self.protocol == "codec-ws" else {}
+        session = {"type": "session.config", "stream_audio": True, "response_format": "pcm"} | tokens | body
+        return [session, {"type": "input.text", self.text_key: text}, {"type": "input.done"}]
+
+    @property
+    def renamed_fields(self) -> dict[str, str]:
+        return {ours: theirs for ours, theirs in self.case_fields.items() if theirs not in ("", ours)}
+
+    def kept_of(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Those of a case's own fields that this arm sends. Raises ValueError for one that no case may set."""
+        kept = {name: value for name, value in fields.items() if self.case_fields.get(name) != ""}
+        for name in kept:
+            if (sent := self.case_fields.get(name, name)) == self.text_key:
+                raise ValueError(f"request.{name}: that is where the case's text goes; remove it")
+            if sent in _OF_THE_WHOLE_ARM or (sent == "type" and self.is_websocket):
+                raise ValueError(f"request.{name}: says how every answer is read; move it to the arm's request.body")
+        return kept
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:

@@ -1,8 +1,6 @@
 """From an arm's name to something that can be launched on this machine."""
 
-import html
 import importlib.util
-import json
 import os
 import re
 import shutil
@@ -11,18 +9,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, quote_plus
 
 from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
+from campaign.arms.case_files import as_sent, require_unchanged, with_files
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped
-from campaign.arms.corpus import Case, read_corpus
+from campaign.arms.corpus import Case, load_corpus
 from campaign.arms.frozen import FrozenArm, freeze
-from campaign.arms.layers import Keys, leaves, merged, writer_of
+from campaign.arms.layers import Keys, leaves, merged, overlaid, writer_of
 from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
+from campaign.arms.requirements import lacking, this_machine
 from campaign.support.errors import CampaignError
+from campaign.support.privacy import spellings_of
 from campaign.support.validation import did_you_mean
 from monitors.link import Launch
 
@@ -45,6 +45,8 @@ class ResolvedArm:
     inherited: dict[Keys, Path] = field(default_factory=dict)  # the values that a base wrote, and its file
     overrides: dict[str, Any] = field(default_factory=dict)
     label: str | None = None  # a name other than its file's
+    case_files: dict[str, Path] = field(default_factory=dict)  # by hash
+    corpus_read_as: tuple[str, str] | None = None  # its format and its encoding
 
     @property
     def name(self) -> str:
@@ -73,7 +75,8 @@ class ResolvedArm:
         return resolved
 
     def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
-        """Assets that were fetched before must still be what they were."""
+        """Assets that were fetched before, and the files that cases name, must still be what they were."""
+        require_unchanged(self.case_files)
         assets = {}
         for name, asset in self.arm.assets.items():
             source = self.file_of("assets", name, "path" if asset.path else "repo")
@@ -101,8 +104,17 @@ class ResolvedArm:
 
     def body_for(self, case: Case, port: int | None) -> dict[str, Any]:
         """Every field of this case's request, apart from its text."""
-        body: dict[str, Any] = self.filled(self.arm.request.body, port, "request", "body")
-        return body
+        request = self.arm.request
+        body: dict[str, Any] = self.filled(request.body, port, "request", "body")
+        if not case.request:
+            return body
+        own = {
+            request.case_fields.get(name, name): with_files(
+                value, lambda digest: as_sent(self.case_files[digest], digest, request.send_files_as)
+            )
+            for name, value in case.request.items()
+        }
+        return overlaid(body, own)
 
     def launch(self, port: int | None) -> Launch:
         server = self.arm.server
@@ -136,27 +148,33 @@ class ResolvedArm:
         passed = [os.environ.get(name, "").strip() for name in self.arm.server.pass_env]
         passed += [line.strip() for value in passed for line in value.splitlines()]
         values = filter(None, (self.api_key(), *(value for value in passed if len(value) >= SHORTEST_SECRET)))
-        return tuple(sorted({spelling for value in values for spelling in _spellings(value)}))
+        return tuple(sorted({spelling for value in values for spelling in spellings_of(value)}))
 
     def require_programs(self) -> None:
         """Raises unless the commands can start. What lies inside an asset is checked once that is fetched."""
-        for name in {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}:
+        if missing := lacking(self.arm.requires, this_machine()):
+            advice = "run it on such a host, or try it here with --unset requires"
+            raise self.fault("requires", f"this arm needs {missing}; {advice}")
+        used = {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}
+        for name in sorted(used):
             if not self.variables[name]:
                 raise self.fault(f"vars.{name}", f"has no value; pass --var {name}=VALUE or set {_variable_for(name)}")
         launch = self.launch(None)
         if "{assets." in launch.cwd:
             return
         if not os.path.isdir(launch.cwd):
-            raise self.fault("server.cwd", f"there is no folder {launch.cwd}")
+            cwd = self.filled(self.arm.server.cwd, None, "server", "cwd")
+            raise self.fault(
+                "server.cwd", f"there is no folder {launch.cwd}; {_fix(cwd, self.folder_of('server', 'cwd'))}"
+            )
         for place, command in (("server.command", launch.command), ("server.stop_command", launch.stop_command)):
             if (
                 command
                 and "{assets." not in command[0] + launch.env.get("PATH", "")
                 and not find_program(command[0], launch)
             ):
-                fix = (
-                    "write each word as an item of the list" if " " in command[0] else "install it or correct the path"
-                )
+                fix = _fix(command[0], launch.cwd) if "/" in command[0] else "install it or correct the path"
+                fix = "write each word as an item of the list" if " " in command[0] else fix
                 raise self.fault(place, f"the program {command[0]!r} was not found, or is not executable; {fix}")
         runs_our_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
         if (
@@ -170,17 +188,8 @@ class ResolvedArm:
             )
 
 
-def _spellings(secret: str) -> set[str]:
-    raw, escaped = os.fsencode(secret), {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
-    others = {
-        repr(secret)[1:-1],
-        repr(raw)[2:-1],
-        quote(raw),
-        quote(raw, safe=""),
-        quote_plus(raw),
-        html.escape(secret),
-    }
-    return {secret, *escaped, *(text.replace("/", "\\/") for text in escaped), *others}
+def _fix(path: str, start: Path | str) -> str:
+    return "correct the path" if path.startswith(("/", "~")) else f"a relative path starts at {start}"
 
 
 def find_program(program: str, launch: Launch) -> str | None:
@@ -212,14 +221,20 @@ def resolve_arm(
     for name in variables.keys() - arm.vars.keys():
         advice = did_you_mean(name, arm.vars) or "declare it under [vars]"
         raise CampaignError(f"{path}: there is no variable {name!r}; {advice}")
-    values = {name: os.environ.get(_variable_for(name)) or default for name, default in arm.vars.items()}
     try:
-        corpus = find_corpus(arm.corpus, inherited.get(("corpus",), path).parent)
+        corpus_path = find_corpus(arm.corpus, inherited.get(("corpus",), path).parent)
     except CampaignError as error:
         raise writer_of(("corpus",), layers).fault(("corpus",), str(error)) from None
-    return ResolvedArm(
-        path, arm, read_corpus(corpus), values | dict(variables), {}, inherited=inherited, overrides=overrides
+    corpus = load_corpus(corpus_path, arm.request)
+    resolved = ResolvedArm(
+        path, arm, corpus.cases, variables_for(arm) | dict(variables), {}, inherited=inherited, overrides=overrides
     )
+    return replace(resolved, case_files=corpus.files, corpus_read_as=(corpus.format, corpus.encoding))
+
+
+def variables_for(arm: Arm) -> dict[str, str]:
+    """As this host has them: from the environment, or else the arm's defaults."""
+    return {name: os.environ.get(_variable_for(name)) or default for name, default in arm.vars.items()}
 
 
 def _variable_for(name: str) -> str:

@@ -3,10 +3,15 @@
 import json
 import shlex
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from campaign.arms.doubts import doubts
+from campaign.arms.doubts import all_doubts
+from campaign.arms.frozen import FrozenArm
+from campaign.arms.model import Arm
 from campaign.arms.overrides import typed_overrides
-from campaign.arms.resolve import resolve_arm
+from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.streaming import Load
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal import Screen
@@ -20,25 +25,112 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
         resolved.api_key()
     except CampaignError as error:  # often set only where the arm really runs
         err.line(f"campaign: before you run it: {error}")
-    for doubt in doubts(resolved.arm):
+    for doubt in all_doubts(resolved):
         err.line(f"campaign: {resolved.path}: {doubt}")
-    frozen, server, request = resolved.frozen(), resolved.arm.server, resolved.arm.request
+    frozen = resolved.frozen()
     if arguments.json:
         out.write(pretty_json(frozen.model_dump(mode="json")))
         return 0
-    out.field("Arm", f"{frozen.arm} is valid")
-    out.field("File", resolved.path, wrap=False)
-    out.field("Server", server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command")))
-    out.field("Request", f"POST {request.route} {json.dumps(request.body | {request.text_key: '...'})}")
-    for name, files in frozen.configuration["assets"].items():
-        out.field(
-            "Asset",
-            f"{name}: {len(files)} file(s) of {resolved.arm.assets[name].repo or resolved.arm.assets[name].path}",
-        )
-    out.field("Corpus", f"{resolved.arm.corpus}: {frozen.cases} cases")
-    out.field("", frozen.corpus_sha256)
-    for number, (name, limit) in enumerate(frozen.configuration["gates"].items()):
-        exact = "" if limit is None or GATES[name].is_floor else f" ({limit} bytes)"
-        out.field("" if number else "Gates", f"{name}: {'off' if limit is None else GATES[name].show(limit)}{exact}")
-    out.field("SHA-256", frozen.resolved_tts_configuration_sha256)
+    for label, lines in _sections(resolved, frozen).items():
+        for number, line in enumerate(lines):
+            out.field("" if number else label, line, wrap=label not in ("File", "Inherits"))
     return 0
+
+
+def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:
+    arm, server, assets = resolved.arm, resolved.arm.server, frozen.configuration["assets"]
+    changes = resolved.overrides.items()
+    return {
+        "Arm": [f"{frozen.arm} is valid"],
+        "File": [resolved.path],
+        "Inherits": dict.fromkeys(path.resolve() for path in resolved.inherited.values()),
+        "Overrides": (f"{key} is left out" if value is None else f"{key} = {_json(value)}" for key, value in changes),
+        "Server": [server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command"))],
+        "Setup": (f"POST {step.path} {_json(step.body)}" for step in server.setup),
+        "Request": _request(arm),
+        "Asset": (
+            f"{n}: {len(files)} file(s) of {arm.assets[n].repo or arm.assets[n].path}" for n, files in assets.items()
+        ),
+        "Corpus": _corpus(resolved, frozen),
+        "Gates": (_gate(name, limit) for name, limit in frozen.configuration["gates"].items()),
+        "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),
+        "Probe": _probes(arm),
+        "Load": _load(arm.load),
+        "Transcribe": [arm.transcription.model or "with the default model"] if arm.transcription.automatic else [],
+        "Promotion": _policy(arm),
+        "Remedy": [f"{arm.remedy.field}: {', '.join(map(_json, arm.remedy.values))}"] if arm.remedy else [],
+        "SHA-256": [frozen.resolved_tts_configuration_sha256],
+    }
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _request(arm: Arm) -> Iterator[str]:
+    request, codec = arm.request, arm.codec
+    if request.is_websocket:
+        yield f"WebSocket {request.route}"
+        yield from map(_json, request.messages(request.body, "..."))
+    else:
+        yield f"POST {request.route} {_json(request.body | {request.text_key: '...'})}"
+    if codec.decoder:
+        yield f"decoded by {codec.decoder}, {', '.join(map(str, codec.schedule))} frames at a time"
+    if "max_response_size" in request.beyond_defaults():
+        yield f"an answer is at most {request.max_response_size} bytes"
+
+
+def _corpus(resolved: ResolvedArm, frozen: FrozenArm) -> Iterator[str]:
+    request, first = resolved.arm.request, resolved.cases[0]
+    yield f"{resolved.arm.corpus}: {frozen.cases} case{'s' if frozen.cases > 1 else ''}"
+    yield frozen.corpus_sha256
+    if resolved.corpus_read_as and resolved.arm.corpus != "warm-60":
+        text = first.text[:60] + ("..." if first.text[60:] else "")
+        yield f"read as {' in '.join(resolved.corpus_read_as)}; the first is {first.id}: {_json(text)}"
+    if own := [case.request for case in resolved.cases if case.request]:
+        names = sorted({request.case_fields.get(name, name) for fields in own for name in fields})
+        files = f"; {len(resolved.case_files)} file(s), sent as {request.send_files_as}" if resolved.case_files else ""
+        yield f"{len(own)} set their own {', '.join(names)}{files}"
+
+
+def _gate(name: str, limit: float | None) -> str:
+    if limit is None:
+        return f"{name}: off"
+    return f"{name}: {GATES[name].show(limit)}" + ("" if GATES[name].is_floor else f" ({limit} bytes)")
+
+
+def _probes(arm: Arm) -> Iterator[str]:
+    if proof := arm.attestation:
+        yield f"GET {proof.path} must list {proof.expect or arm.request.body['model']} under {proof.field}"
+    if arm.server.allocator_path:
+        yield f"GET {arm.server.allocator_path} after each request"
+    if arm.compatibility.streaming_probe:
+        yield f"one last request, with {_json(arm.compatibility.probe_body)}"
+    for source in arm.compatibility.sources:
+        yield f"the hash of {source.path or source.package_file}"
+
+
+def _load(load: Load) -> Iterator[str]:
+    if load.concurrency:
+        yield f"{', '.join(map(str, load.concurrency))} at a time, {load.duration_s:g} s each"
+    if load.arrivals_per_s:
+        yield f"{', '.join(f'{rate:g}' for rate in load.arrivals_per_s)} arrivals a second, {load.duration_s:g} s each"
+    if load.soak_s:
+        yield f"a soak of {_span(load.soak_s)}, {load.soak_concurrency} at a time"
+    if load.has_phases:
+        spans = [load.duration_s] * (len(load.concurrency) + len(load.arrivals_per_s)) + [*filter(None, [load.soak_s])]
+        yield f"about {_span(sum(spans) + load.warmup_s * len(spans))} in all, with warm-ups of {load.warmup_s:g} s"
+
+
+def _span(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
+    return f"{round(seconds / size, 1):g} {unit}"
+
+
+def _policy(arm: Arm) -> Iterator[str]:
+    if not (policy := arm.promotion).beyond_defaults():
+        return
+    yield f"the {policy.title} policy, with at least {policy.min_cases} cases"
+    yield from (f"{key}: {_json(value)}" for key, value in policy.changes.items() if key != "min_cases")
+    if policy.control:
+        yield f"listeners must prefer it to {policy.control}"

@@ -36,9 +36,10 @@ def build_parser() -> Parser:
 
     command("run", "running.run", "run an arm under guard and sign its assessment", ARM, SET, VAR, KEY)
     command("arms", "arms.list_arms", "list the arms")
+    command("init", "init.init", "write a commented arm of your own, from a template", *_INIT)
     command("check", "check.check", "validate an arm and show its frozen form", ARM, SET, VAR)
     command("list", "reading.list_runs", "list the runs so far")
-    command("show", "reading.show", "show a run's verdict", RUN)
+    command("show", "reading.show", "show a run's verdict", RUN, _CASE)
     command("watch", "watching.watch", "follow a run's trace live, or replay a finished one", *_WATCH)
     command("verify", "custody.verify", "check a run's signature, signer, evidence and verdict", RUN, *_VERIFY, KEY)
     command("collect", "custody.collect", "copy out the signed assessment, or the whole run", RUN, *_COLLECT)
@@ -104,6 +105,16 @@ def _daemon_options(parser: Parser) -> None:
     add("--settle-limit", type=_seconds, default=600.0, metavar="SECONDS", help="the longest wait for that (600)")
 
 
+_INIT = (
+    option("name", metavar="NAME", help="goes to configs/arms/NAME.toml, where `run NAME` finds it; or a .toml path"),
+    option(
+        "--server",
+        metavar="KIND",
+        help="openai (the default: any command), running (a URL), piper, speaches, kokoro, mlx-audio, vllm-omni or "
+        "faster-cosyvoice",
+    ),
+)
+_CASE = option("--case", metavar="ID", help="one case: its chunks against the playback clock, and its flags")
 _ID = option("id", metavar="ID", help="like job-12 or schedule-3")
 _SUBMIT = (
     option("arms", nargs="+", metavar="ARM", help="names from `campaign arms`, or paths to .toml files"),

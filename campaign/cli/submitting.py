@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 from tzlocal import get_localzone_name
 
-from campaign.arms.doubts import doubts
+from campaign.arms.doubts import all_doubts
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
 from campaign.cli.queueing import local_time
@@ -40,9 +40,9 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     variables, overrides = dict(arguments.var), typed_overrides(arguments.set)
     arms = [resolve_arm(arm, variables, overrides) for arm in arguments.arms]
     orders = [order_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
-    for order in orders:
-        for doubt in doubts(order.resolved().arm):
-            err.line(f"campaign: {order.path}: {doubt}")
+    for arm in arms:
+        for doubt in all_doubts(arm):
+            err.line(f"campaign: {arm.path}: {doubt}")
     nonce = os.urandom(16).hex()
     submitted = daemon.submit(
         {

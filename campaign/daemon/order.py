@@ -38,11 +38,18 @@ class Order(BaseModel, frozen=True, extra="forbid"):
     key: Path
     inherited: list[tuple[tuple[str, ...], Path]] = []
     overrides: dict[str, Any] = {}
+    case_files: dict[str, Path] = {}
 
     def resolved(self) -> ResolvedArm:
         arm = Arm.model_validate(self.arm)
         resolved = ResolvedArm(self.path, arm, self.cases, self.variables, self.assets, self.python)
-        return replace(resolved, inherited=dict(self.inherited), overrides=self.overrides, label=self.name)
+        return replace(
+            resolved,
+            inherited=dict(self.inherited),
+            overrides=self.overrides,
+            label=self.name,
+            case_files=self.case_files,
+        )
 
     def missing_secrets(self, daemons: Mapping[str, str]) -> list[str]:
         return [name for name in self.secrets if not daemons.get(name)]
@@ -96,6 +103,7 @@ def order_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> Ord
         key=key_path(key),
         inherited=list(resolved.inherited.items()),
         overrides=resolved.overrides,
+        case_files=resolved.case_files,
     )
     try:
         order.model_dump_json()

@@ -1,5 +1,7 @@
 """A trace that a user names: ours, or another tool's with the same keys."""
 
+import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,21 +9,32 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from campaign.evidence.records import TraceRow
-from campaign.support.errors import CampaignError
-from campaign.support.files import numbered_lines
-from campaign.support.validation import describe, json_lines_slip
+from campaign.support.errors import CampaignError, faults_of
+from campaign.support.files import numbered_lines, opening_of, read_document
+from campaign.support.validation import describe, json_lines_slip, json_values
 from monitors.gates import GATES
+from monitors.sizes import MIB
 
 _FIGURES = ("swap_used_bytes", *(gate.figure for gate in GATES.values()))
 _FLAG = re.compile(rf'"({"|".join(_FIGURES)})"\s*:\s*(true|false)')  # pydantic would read these as 1 and 0
+_SHAPE = 'a trace is JSON, with rows like {"swap_used_bytes": 0, "free_percentage": 40}'
+_LARGEST_DOCUMENT_BYTES = 64 * MIB
+
+
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    """JSON Lines is read a line at a time, at any size. An array, or rows that jq has indented, is read whole."""
+    if os.path.isfile(path) and re.match(r"\s*(\[|\{\s*\n)", opening_of(path)):  # a pipe can be read only once
+        text, _ = read_document(path, limit_bytes=_LARGEST_DOCUMENT_BYTES, or_windows=False)
+        with faults_of(str(path)):
+            yield from ((line, json.dumps(row) + "\n") for line, row in json_values(text, holder="rows"))
+    else:
+        yield from ((number, line) for number, line in numbered_lines(path) if line.strip())
 
 
 def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
     baseline: int | None = None
     has_figures = False
-    for number, line in numbered_lines(path):
-        if not line.strip():
-            continue
+    for number, line in _rows(path):
         place = f"{path}, line {number}"
         if flag := _FLAG.search(line):
             raise CampaignError(f"{place}: {flag[1]}: should be a number, not {flag[2]}")
@@ -32,7 +45,7 @@ def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
             if not is_json and has_figures and not line.endswith("\n"):
                 warn(f"{place}: the last row is cut short, and was left out")
                 break
-            words = describe(error) if is_json else f"should be one JSON object; {json_lines_slip(line) or 'mend it'}"
+            words = describe(error) if is_json else f"should be one JSON object; {json_lines_slip(line) or _SHAPE}"
             raise CampaignError(f"{place}: {words}") from None
         if row.swap_used_bytes is not None and row.swap_growth_bytes is not None:
             implied = row.swap_used_bytes - row.swap_growth_bytes

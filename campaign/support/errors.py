@@ -1,5 +1,8 @@
 """The errors that users see."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class CampaignError(Exception):
     """A request that cannot be carried out. The message names the thing, the fact and the next step."""
@@ -15,3 +18,18 @@ class HostBusy(CampaignError):
 
 class UnsealedRun(CampaignError):
     """A run was made, and its assessment could not be written. Recovery can still seal it."""
+
+
+class LineFault(Exception):
+    """Found by code that has a file's text and not its name. `faults_of` adds that."""
+
+    def __init__(self, line: int | None, words: str) -> None:
+        self.line, self.words = line, words
+
+
+@contextmanager
+def faults_of(source: str) -> Iterator[None]:
+    try:
+        yield
+    except LineFault as fault:
+        raise CampaignError(f"{source}{f', line {fault.line}' if fault.line else ''}: {fault.words}") from None

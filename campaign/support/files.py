@@ -19,6 +19,8 @@ from monitors.sizes import MIB, round_size
 PARTIAL_SUFFIX = ".partial"
 _LONGEST_LINE = MIB  # in a file of no set size
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_OFFICE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF-", b"\x1f\x8b")
 
 
 def numbered_lines(path: Path, *, limit_bytes: int | None = None) -> Iterator[tuple[int, str]]:
@@ -50,8 +52,48 @@ def _encoding(start: bytes) -> str:
     return "utf-8"
 
 
+def opening_of(path: Path) -> str:
+    """Enough of a file to tell its format by. Whoever reads the rest reports any fault."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(4096)
+        return start.decode(_encoding(start[:2]), errors="replace").removeprefix("\ufeff")
+    return ""
+
+
 def read_text(path: Path, *, limit_bytes: int) -> str:
     return "".join(line for _, line in numbered_lines(path, limit_bytes=limit_bytes))
+
+
+def read_document(path: Path, *, limit_bytes: int, or_windows: bool) -> tuple[str, str]:
+    """A whole file as `numbered_lines` reads it, and the name of its encoding, which may also be Windows-1252."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise CampaignError(f"{path}: {error.strerror}") from None
+    if len(raw) > limit_bytes:
+        raise CampaignError(f"{path}: the file is over the limit of {round_size(limit_bytes)}")
+    if raw.startswith(_OFFICE_FILES):
+        raise CampaignError(f"{path}: this is a workbook, document or archive; save it as CSV UTF-8, or as plain text")
+    encoding = _encoding(raw[:2])
+    if encoding == "utf-8" and or_windows and _is_western(raw):
+        encoding = "windows-1252"
+    try:
+        text = io.TextIOWrapper(io.BytesIO(raw), encoding=encoding, errors="surrogateescape").read()
+    except UnicodeError:
+        raise CampaignError(f"{path}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+    if found := _NOT_TEXT.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        words = "this holds a NUL character" if found[0] == "\0" else "this is not UTF-8 text"
+        raise CampaignError(f"{path}, line {line}: {words}; save the file as UTF-8")
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"), encoding.upper()
+
+
+def _is_western(raw: bytes) -> bool:
+    """Not UTF-8 with a damaged byte, and not another script's code page: either would be spoken as gibberish."""
+    if raw.isascii() or not raw.decode(errors="ignore").isascii():
+        return False
+    return not re.search(rb"[\xc0-\xff]{4}|[\x80-\xff]{6}", raw)
 
 
 def sha256_of(stream: IO[bytes]) -> str:
@@ -89,6 +131,17 @@ def whole_file(path: Path, *, mode: int = 0o666) -> Iterator[IO[bytes]]:
 def write_whole(path: Path, content: bytes, *, mode: int = 0o666) -> None:
     with whole_file(path, mode=mode) as file:
         file.write(content)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Never over another file, and never left half written."""
+    with path.open("xb", buffering=0) as file:
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except BaseException:
+            path.unlink()
+            raise
 
 
 def sync_path(path: Path) -> None:

@@ -1,11 +1,14 @@
-"""Keeping this machine's names out of what gets published."""
+"""Keeping this machine's names and secrets out of what gets published."""
 
 import getpass
+import html
+import json
 import os
 import re
 import socket
 from contextlib import suppress
 from functools import cache
+from urllib.parse import quote, quote_plus
 
 
 @cache
@@ -40,3 +43,16 @@ def anonymous_text(text: str) -> str:
     for name in host_names():
         text = _replace_word(text, name, "<host>")
     return _replace_word(text, _user(), "<user>")
+
+
+def spellings_of(secret: str) -> set[str]:
+    raw, escaped = os.fsencode(secret), {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
+    others = {
+        repr(secret)[1:-1],
+        repr(raw)[2:-1],
+        quote(raw),
+        quote(raw, safe=""),
+        quote_plus(raw),
+        html.escape(secret),
+    }
+    return {secret, *escaped, *(text.replace("/", "\\/") for text in escaped), *others}

@@ -4,11 +4,14 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import ValidationError
 
+from campaign.support.errors import LineFault
+
+_SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,")
 _PLAIN_WORDS = {
     "missing": "is required",
     "model_type": "should be a table of keys and values",
@@ -25,6 +28,10 @@ def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
     """Where, and what is wrong there."""
     fault = error.errors(include_url=False)[0]
     words = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    if fault["type"] in ("too_short", "too_long") and fault.get("ctx", {}).get("min_length") != 1:
+        return fault["loc"], words
+    if fault["type"] == "string_too_long":
+        words = f"is over the limit of {fault['ctx']['max_length']:,} characters"
     return fault["loc"], _PLAIN_WORDS.get(fault["type"], words)
 
 
@@ -55,36 +62,76 @@ def typing_slip(line: str) -> str | None:
 
 def json_lines_slip(line: str) -> str | None:
     if line.lstrip().startswith(("#", "//")):
-        return "JSON Lines has no comments, so remove the line"
+        return "JSON has no comments, so remove the line"
     if line.lstrip().startswith("["):
-        return "this is a JSON array, so remove its brackets and the commas between its objects"
+        return "a JSON array must be the whole file, so remove what stands around it"
     if re.search(r",\s*}?\s*$", line):
         return "remove the comma at the end"
     return typing_slip(line)
 
 
+def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ValueError(f"the key {key!r} appears twice")
+        found[key] = value
+    return found
+
+
+def _finite(typed: str) -> float:
+    if not math.isfinite(number := float(typed)):
+        raise ValueError(f"{typed} is not a number that JSON can carry")
+    return number
+
+
+_ONE_READING: dict[str, Any] = {"object_pairs_hook": _no_repeats, "parse_constant": _finite, "parse_float": _finite}
+
+
+def _json_words(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
+    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+
+
 def json_object(text: str | bytes) -> dict[str, Any]:
     """Raises ValueError, in plain words, unless `text` is one JSON object that can be read only one way."""
-
-    def no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"the key {key!r} appears twice")
-            found[key] = value
-        return found
-
-    def finite(typed: str) -> float:
-        if not math.isfinite(number := float(typed)):
-            raise ValueError(f"{typed} is not a number that JSON can carry")
-        return number
-
     try:
-        parsed = json.loads(text, object_pairs_hook=no_repeats, parse_constant=finite, parse_float=finite)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})") from None
-    except RecursionError:
-        raise ValueError("the JSON is nested too deeply") from None
+        parsed = json.loads(text, **_ONE_READING)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(_json_words(error)) from None
     if not isinstance(parsed, dict):
         raise ValueError("not a JSON object")
     return parsed
+
+
+def json_values(text: str, *, holder: str) -> Iterator[tuple[int, Any]]:
+    """Values one after another, or in an array, which may be `{holder: [...]}`. Each comes with its first line."""
+    decoder, line, counted = json.JSONDecoder(**_ONE_READING), 1, 0
+    opening = re.match(rf'\s*(?:\[|(\{{)\s*"{holder}"\s*:\s*\[(?=\s*\{{))', text)
+    at, end = opening.end() if opening else 0, len(text.rstrip())
+    closing = re.compile(r"\]\s*\}\s*\Z" if opening and opening[1] else r"\]\s*\Z")
+    while (at := _after(_SPACE, text, at)) < end:
+        line, counted = line + text.count("\n", counted, at), at
+        if opening and closing.match(text, at):
+            return
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            stop = error.pos if isinstance(error, json.JSONDecodeError) else at
+            if not opening and not text.startswith("{\n", at):  # in JSON Lines, the next line is not to blame
+                stop = at
+            typed = text[text.rfind("\n", 0, stop) + 1 : stop + 1000].partition("\n")[0]
+            slip = json_lines_slip(typed if stop == at else typed.rstrip(", "))  # inside a value, lines end in commas
+            if text[stop : stop + 1] in "}]" and text[at:stop].rstrip().endswith(","):
+                slip = "remove the comma before this"
+            advice = slip or "mend it, or if the file is not JSON, give it its own suffix"
+            raise LineFault(line + text.count("\n", counted, stop), f"{_json_words(error)}; {advice}") from None
+        yield line, value
+        at = _after(_COMMA, text, at) if opening else at
+    if opening:
+        raise LineFault(text.count("\n", 0, end) + 1, "the JSON array has no closing ]; is the file cut short?")
+
+
+def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
+    return found.end() if (found := pattern.match(text, at)) else at

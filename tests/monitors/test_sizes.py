@@ -10,6 +10,19 @@ def test_one_size_has_many_spellings(typed):
     assert parse_size(typed) == 512 * MIB
 
 
+@pytest.mark.parametrize(
+    "typed",
+    ["0,5 GiB", "512\xa0MiB", "512 mebibytes", "536,870,912", "536 870 912 bytes", "536.870.912", "524,288.0KiB"],
+)
+def test_sizes_as_prose_and_other_countries_write_them(typed):
+    assert parse_size(typed) == 512 * MIB
+
+
+@pytest.mark.parametrize("typed", ["1.5 gigabytes", "1,5 GB", "1500 MBytes", "1.5 gigs", "1.5e9", 1.5e9, "1 500 MB"])
+def test_decimal_sizes_have_many_spellings_too(typed):
+    assert parse_size(typed) == 1_500_000_000
+
+
 def test_decimal_units_are_decimal_and_exact():
     assert (parse_size("512MB"), parse_size("4.35GB")) == (512_000_000, 4_350_000_000)
 
@@ -19,9 +32,10 @@ def test_decimal_units_are_decimal_and_exact():
     [
         (512, 'write "512MiB"'),
         (1.5, '"1.5GiB"'),
+        ("1,024 MiB", 'ambiguous; write "1024 MiB" or "1.024 MiB"'),
         ("5 parsecs", "unknown unit"),
         ("9999999TiB", "more than any machine has"),
-        *((typed, "is not a size") for typed in ("", "MiB", "-1GiB", "1,5GiB", "1e9", True, None, float("inf"))),
+        *((typed, "is not a size") for typed in ("", "MiB", "-1GiB", "1,5,3GiB", True, None, float("inf"))),
     ],
 )
 def test_a_bad_size_comes_with_advice(typed, advice):
@@ -44,7 +58,7 @@ def test_sizes_for_a_reader():
 
 
 def test_percentages():
-    assert [parse_percent(typed) for typed in (0, "15%", " 12.5 ", 100)] == [0, 15, 12.5, 100]
+    assert [parse_percent(typed) for typed in (0, "15%", " 12.5 ", "12,5 percent")] == [0, 15, 12.5, 12.5]
 
 
 @pytest.mark.parametrize("typed", [-1, 100.1, "nan", "inf", "lots", True])

@@ -1,0 +1,108 @@
+"""Files that a case's request names. The case holds the hash of each, so its name and folder are never published."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from campaign.support.errors import CampaignError
+from monitors.sizes import MIB, round_size
+
+Sending = Literal["path", "file-uri", "data-uri", "base64"]
+
+LARGEST_FILE_BYTES = 32 * MIB
+_HASH, _LITERAL = "file_sha256", "literal"
+_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".npy", ".pt", ".safetensors")
+_MEDIA_TYPES = {  # by content, as only that is hashed
+    rb"RIFF....WAVE": "audio/wav",
+    rb"fLaC": "audio/flac",
+    rb"OggS": "audio/ogg",
+    rb"FORM....AIF": "audio/aiff",
+    rb"....ftyp": "audio/mp4",
+    rb"\xff[\xf0\xf1\xf8\xf9]": "audio/aac",
+    rb"ID3|\xff[\xe0-\xff]": "audio/mpeg",
+}
+
+
+def names_a_file(text: str) -> bool:
+    return text.lower().endswith(_SUFFIXES) and "\n" not in text and not re.match(r"\w\w+://|data:", text)
+
+
+class CaseFiles:
+    """Those of one corpus. Each is read once, however many cases name it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.paths: dict[str, Path] = {}  # by hash
+        self._folder, self._hashes = folder, dict[str, str]()
+
+    def hashed(self, value: Any, field: str = "request") -> Any:
+        """With a hash in place of each file's name. Raises ValueError."""
+        if isinstance(value, dict) and value.keys() == {_HASH}:
+            raise ValueError(f"{field}: a run's copy of its corpus lacks the files; use the corpus that it came from")
+        if isinstance(value, dict) and value.keys() != {_LITERAL}:
+            return {key: self.hashed(item, f"{field}.{key}") for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hashed(item, field) for item in value]
+        if isinstance(value, str) and names_a_file(value.strip()) and not field.endswith("text"):
+            return {_HASH: self._hashes.get(value) or self._add(value, field)}
+        return int(value) if isinstance(value, float) and value.is_integer() else value  # a spreadsheet drops the .0
+
+    def _add(self, typed: str, field: str) -> str:
+        spellings = [self._folder / os.path.expanduser(name.strip()) for name in (typed, typed.replace("\\", "/"))]
+        if not (path := next(filter(os.path.isfile, spellings), None)):
+            top = field.split(".")[1]
+            raise ValueError(
+                f"{field}: there is no file {spellings[-1]}; give a path relative to the corpus. To send the name "
+                f'itself, write {{"literal": ...}}; to send none, set request.case_fields.{top} = "" in the arm'
+            )
+        try:
+            digest = self._hashes[typed] = hashlib.sha256(_content(path)).hexdigest()
+        except CampaignError as error:
+            raise ValueError(f"{field}: {error}") from None
+        self.paths.setdefault(digest, path.absolute())
+        return digest
+
+
+def require_unchanged(paths: Mapping[str, Path]) -> None:
+    for digest, path in paths.items():
+        _unchanged_content(path, digest)
+
+
+def with_files(value: Any, send: Callable[[str], str]) -> Any:
+    """A case's fields as the server gets them."""
+    if isinstance(value, dict):
+        if value.keys() == {_HASH}:
+            return send(value[_HASH])
+        return value[_LITERAL] if value.keys() == {_LITERAL} else {k: with_files(v, send) for k, v in value.items()}
+    return [with_files(item, send) for item in value] if isinstance(value, list) else value
+
+
+@lru_cache(maxsize=8)  # under load, a few voices are sent over and over
+def as_sent(path: Path, digest: str, sending: Sending) -> str:
+    if sending in ("path", "file-uri"):
+        return str(path) if sending == "path" else path.as_uri()
+    content = _unchanged_content(path, digest)
+    kinds = (kind for start, kind in _MEDIA_TYPES.items() if re.match(start, content, re.DOTALL))
+    prefix = f"data:{next(kinds, 'application/octet-stream')};base64," if sending == "data-uri" else ""
+    return prefix + base64.b64encode(content).decode()
+
+
+def _unchanged_content(path: Path, digest: str) -> bytes:
+    if not os.path.isfile(path) or hashlib.sha256(content := _content(path)).hexdigest() != digest:
+        raise CampaignError(
+            f"{path}, which a case names, has changed or gone since the arm was frozen; submit it again"
+        )
+    return content
+
+
+def _content(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > LARGEST_FILE_BYTES:
+            raise CampaignError(f"{path} is over the limit of {round_size(LARGEST_FILE_BYTES)}; use a shorter clip")
+        return path.read_bytes()
+    except OSError as error:
+        raise CampaignError(f"{path}: {error.strerror}") from None

@@ -1,0 +1,169 @@
+"""CSV and TSV, as spreadsheets save them. A cell is text, except under `request.NAME` and `critical_words`."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+from campaign.support.errors import LineFault
+from campaign.support.validation import did_you_mean, json_object
+
+ROWS_ABOVE_HEADER = 100
+MOST_COLUMNS = 20_000  # a spreadsheet has 16,384
+_DELIMITERS = "\t;,|"
+_NO_DELIMITER = "\0"  # for a single column, in which a comma is only a comma
+_WORDY_FIELD = re.compile(r"(text|voice|speaker|name|language|prompt|instruct|instructions)$", re.IGNORECASE)
+_CELL_ERROR = re.compile(r"#(NAME\?|VALUE!|DIV/0!|REF!|NUM!|N/A|ERROR!|SPILL!)|Err:5[0-9]{2}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]{1,20})?([eE][-+]?[0-9]{1,2})?")
+
+
+class Header(NamedTuple):
+    line: int
+    delimiter: str
+    columns: list[str]
+
+
+def column_name(typed: str) -> str:
+    """`Critical Words` and `REQUEST.VOICE` are ours. The capital in `request.speakerId` is a server's."""
+    name = re.sub(r"\w+", _lower_plain_words, typed.strip().strip("\u200b"))
+    name = re.sub(r"^request\s*[.:\s]\s*", "request.", name, flags=re.IGNORECASE)
+    name = re.sub(r"\s+", "_", name)
+    plain = name.lower().replace("-", "_").replace("criticalwords", "critical_words")
+    return plain if plain in ("id", "text", "category", "language", "critical_words", "request") else name
+
+
+def _lower_plain_words(found: re.Match[str]) -> str:
+    return "_".join(word.lower() if word.isupper() or word.istitle() else word for word in found[0].split("_"))
+
+
+def find_header(text: str) -> Header | None:
+    """The first line that names both id and text, or else the first that names text."""
+    found = []
+    for number, line in enumerate(islice(io.StringIO(text), ROWS_ABOVE_HEADER + 1), 1):
+        if "text" not in line.lower() or len(line) > csv.field_size_limit():
+            continue
+        for delimiter in [mark for mark in _DELIMITERS if mark in line] or [_NO_DELIMITER]:
+            columns = [
+                column_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            ]
+            if "text" in columns:
+                found.append(Header(number, delimiter, columns))
+    return next((header for header in found if "id" in header.columns), found[0] if found else None)
+
+
+def missing_header(text: str) -> LineFault:
+    names = re.findall(r"\w+", text[:200].strip().partition("\n")[0])
+    slip = next((name for name in names if did_you_mean(name, ["text"], cutoff=0.75)), None)
+    advice = f"is {slip!r} meant to be text?" if slip else "put a row like id,text above the cases"
+    return LineFault(None, f"no column is headed text in the first {ROWS_ABOVE_HEADER} lines; {advice}")
+
+
+def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, Any]]]:
+    named = [column for column in header.columns if column]
+    if len(set(named)) < len(named):
+        repeated = next(column for column in named if named.count(column) > 1)
+        raise LineFault(header.line, f"two columns are headed {repeated}; rename one")
+    first, count = header.columns.index(named[0]), 0  # what stands before it is a margin, or pandas' row numbers
+    kinds: dict[str, dict[bool, int]] = {}
+    for line, cells in _records(text, header):
+        if not "".join(cells[first:]).strip() or _is_header(cells, header):
+            continue
+        count += 1
+        row: dict[str, Any] = {"id": "" if "id" in named else f"case-{count}", "text": ""}
+        for place, cell in enumerate(map(str.strip, cells)):
+            if place < first or not cell:
+                continue
+            if place >= len(header.columns) or not header.columns[place]:
+                advice = f"give its column one, or put a text that holds {header.delimiter!r} in double quotes"
+                raise LineFault(line, f"the cell {cell[:40]!r} has no heading; {advice}")
+            try:
+                _put(row, header.columns[place], cell)
+            except ValueError as error:
+                raise LineFault(line, f"{header.columns[place]}: {error}") from None
+        _require_one_kind(row.get("request", {}), line, kinds)
+        yield line, row
+
+
+def _require_one_kind(fields: dict[str, Any], line: int, kinds: dict[str, dict[bool, int]]) -> None:
+    """An "n/a" among numbers would be sent as it is. `kinds` has each field's first line of text, and of a number."""
+    for name, value in fields.items():
+        if type(value) in (str, int, float):
+            (seen := kinds.setdefault(name, {})).setdefault(isinstance(value, str), line)
+            if len(seen) == 2:
+                words = f"is text on line {seen[True]} and a number on line {seen[False]}"
+                raise LineFault(line, f'request.{name} {words}; mend one, or write the number as text, like "12"')
+
+
+def _is_header(cells: list[str], header: Header) -> bool:
+    """Files that were joined repeat it."""
+    at = header.columns.index("text")
+    is_likely = len(cells) > max(at, 1) and cells[at].strip().lower() == "text"
+    return is_likely and list(map(column_name, cells)) == header.columns
+
+
+def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each with the line on which it starts."""
+    lines, number = text.split("\n"), header.line
+    quotes_are_optional = header.delimiter in ("\t", "|", _NO_DELIMITER)
+    while number < len(lines):
+        line, start = lines[number], number + 1
+        if line.count(header.delimiter) > MOST_COLUMNS + csv.field_size_limit():
+            raise LineFault(start, f"a table has at most {MOST_COLUMNS:,} columns")
+        cells, length = line.split(header.delimiter), 1
+        if '"' in line:
+            rest = (lines[at] + "\n" for at in range(number, len(lines)))
+            reader = csv.reader(rest, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+            try:
+                cells, length = next(reader), reader.line_num
+            except csv.Error as error:
+                if "field limit" in str(error):
+                    raise LineFault(start, "a cell is over the limit of a text, or its quote is never closed") from None
+                if not quotes_are_optional:  # Google Sheets' TSV, for one, leaves `"Yes," he said.` as it is
+                    advice = 'put the whole cell in quotes, and double each quote inside it: """Yes,"" he said."'
+                    raise LineFault(start, f"a quote is not closed at the end of its cell; {advice}") from None
+        number += length
+        yield start, cells
+
+
+def _put(row: dict[str, Any], column: str, cell: str) -> None:
+    if _CELL_ERROR.fullmatch(cell):
+        raise ValueError(f"{cell} is a spreadsheet's error; format the column as text, and type the cell again")
+    if column == "critical_words":
+        row[column] = _words(cell)
+    elif column == "request":
+        row[column] = json_object(cell) | row.get(column, {})
+    elif column.startswith("request."):
+        *tables, field = column.split(".")
+        for table in tables:
+            row = row.setdefault(table, {})
+            if not isinstance(row, dict):
+                raise ValueError(f"another column already sets {table}")
+        row[field] = cell if field == "literal" or _WORDY_FIELD.search(field) else _field_value(cell)
+    else:
+        row[column] = cell
+
+
+def _words(cell: str) -> Any:
+    if cell.startswith("[") and cell.endswith("]"):
+        return json_object(f'{{"words": {cell}}}')["words"]
+    between = r"[;|\n]" if re.search(r"[;|\n]", cell) else r"(?<![0-9]),|,(?![0-9])"  # 1,250.75 is one word
+    return [word.strip() for word in re.split(between, cell) if word.strip()]
+
+
+def _field_value(cell: str) -> Any:
+    """What JSON would read there, or else the text: 007 and 1,250.75 are no JSON."""
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if _NUMBER.fullmatch(cell):
+        if re.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}", cell):
+            raise ValueError(f"{cell} is ambiguous; write {cell.replace(',', '')} or {cell.replace(',', '.')}")
+        return json.loads(cell.replace(",", "."))
+    if cell[0] in '[{"':
+        try:
+            return json_object(f'{{"value": {cell}}}')["value"]
+        except ValueError:
+            pass
+    return cell

@@ -1,0 +1,232 @@
+"""Corpora and traces as people save them: one hash for the same cases, and a line for each fault."""
+
+import base64
+import csv
+import hashlib
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from campaign import CampaignError
+from campaign.arms.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
+from campaign.arms.doubts import all_doubts
+from campaign.arms.resolve import resolve_arm
+from campaign.daemon.order import Order, place_order
+from campaign.evidence.trace_file import read_trace
+
+FIXTURES = Path(__file__).parent / "fixtures"
+CASES = [{"id": "007", "text": "1,250.75"}, {"id": "b", "text": '"No," said Zo\u00eb; 007.'}]
+LINES = "".join(json.dumps(case) + "\n" for case in CASES)
+CSV = 'id,text\n007,"1,250.75"\nb,"""No,"" said Zo\u00eb; 007."\n'
+TSV = 'id\ttext\n007\t1,250.75\nb\t"No," said Zo\u00eb; 007.\n'
+WAV = b"RIFF\0\0\0\0WAVE and so on"
+
+
+def saved(folder, name, content, encoding="utf-8"):
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
+    return path
+
+
+def contents(path):
+    return [case.content() for case in read_corpus(path)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.jsonl", LINES),
+        ("c.txt", LINES),
+        ("c.json", json.dumps(CASES)),
+        ("c.json", json.dumps({"cases": CASES}, indent=2)),
+        ("c.json", "\n".join(json.dumps(case, indent=2) for case in CASES)),
+        ("c.json", LINES.replace('"id"', '"ID"').replace('"text"', '"Text"')),
+        ("c.csv", CSV),
+        ("C.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
+        ("c.csv", CSV.replace("\n", "\r").encode("cp1252")),
+        ("c.csv", 'sep=;\nThe text, in full;\n;\n ID ; Text ;\n007;1,250.75;\n;;\nb;"""No,"" said Zo\u00eb; 007.";'),
+        ("c.csv", ',text,id\n0,"1,250.75",007\n1,"""No,"" said Zo\u00eb; 007.",b\n'),
+        ("c.csv", CSV.replace("\nb", "\n\ufeffid,text\nb")),
+        ("c.csv", TSV),
+        ("c.tsv", TSV.encode("utf-16-be")),
+        ("c.txt", TSV.encode("utf-16")),
+        ("meta.lst", '007|1,250.75\n\nb|"No," said Zo\u00eb; 007.\n'),
+    ],
+)
+def test_the_same_cases_in_any_format(tmp_path, name, content):
+    assert contents(saved(tmp_path, name, content)) == CASES
+
+
+@pytest.mark.parametrize("path", sorted((FIXTURES / "spreadsheets").iterdir()), ids=lambda path: path.name)
+def test_a_sheet_as_libreoffice_exports_it(path):
+    assert contents(path) == [
+        {"id": "007", "text": "It costs 1,250.75; really.", "category": "numbers"}
+        | {"critical_words": ["1,250.75", "really"], "request": {"speed": 1.25, "voice": "007"}},
+        {"id": "b", "text": '"No," said Zo\u00eb \u2013 at the caf\u00e9.'},
+        {"id": "c", "text": "Two lines:\nthis, and that.", "category": "long-form"}
+        | {"critical_words": ["that"], "request": {"speed": 2, "voice": "anna"}},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("c.txt", "[laughs] Yes, text\n\n007\n"),
+        ("c.csv", "Text\n[laughs] Yes, text\n007\n"),
+        ("c.json", '["[laughs] Yes, text", "007"]'),
+    ],
+)
+def test_texts_with_no_ids_are_numbered(tmp_path, name, content):
+    expected = [{"id": "case-1", "text": "[laughs] Yes, text"}, {"id": "case-2", "text": "007"}]
+    assert contents(saved(tmp_path, name, content)) == expected
+
+
+@given(
+    st.lists(st.text("a7,;\t|\"' \n\u00e9=\u2028", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_a_text_is_never_retyped(tmp_path_factory, texts, delimiter, encoding):
+    sheet = io.StringIO()
+    csv.writer(sheet, delimiter=delimiter).writerows([("id", "text"), *enumerate(texts)])
+    path = saved(tmp_path_factory.mktemp("sheet"), "c.csv", sheet.getvalue(), encoding)
+    assert [case.text for case in read_corpus(path)] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("c.csv", 'Title\nid,text\na,"x\ny"\n\na,z', "line 6: the id 'a' is already on line 3"),
+        ("c.csv", "id,text\na,x\nb,", "line 3: text: should not be empty"),
+        ("c.csv", "id,text\na,Hello, world", "line 2: the cell 'world' has no heading"),
+        ("c.csv", 'id,text\na,"Hello\nb,x', "line 2: a quote is not closed"),
+        ("c.csv", "id,text,Text\n", "line 1: two columns are headed text"),
+        ("c.csv", "id,txet\na,x", "is 'txet' meant to be text?"),
+        ("c.csv", "id,text\na,#NAME?", "line 2: text: #NAME? is a spreadsheet's error"),
+        ("c.csv", "id;text;request.n\na;x;1,250", "write 1250 or 1.250"),
+        ("c.csv", "id,text,request.n\na,x,1\nb,y,n/a", "is text on line 3 and a number on line 2"),
+        ("c.csv", "id,text,request.input\na,x,y", "line 2: request.input: that is where the case's text goes"),
+        ("c.csv", "id,text,request.stream\na,x,TRUE", "move it to the arm's request.body"),
+        ("c.csv", "id,text\na,\u041f\u0440\u0438\u0432\u0435\u0442".encode("cp1251"), "line 2: this is not UTF-8"),
+        ("c.csv", "id,text\na,\u00e9\nb,".encode() + b"\xe9", "line 3: this is not UTF-8"),
+        ("c.xlsx", b"PK\x03\x04", "save it as CSV"),
+        (
+            "c.json",
+            '[\n{"id": "a", "text": "x"},\n{"id": "a",\n"text": "y"}]',
+            "line 3: the id 'a' is already on line 2",
+        ),
+        ("c.json", '[\n{"id": "a",\n"text": "x",\n}]', "line 4: not valid JSON"),
+        ("c.json", '[\n{"id": "a", "text": "x"},\n', "is the file cut short?"),
+        ("c.json", "[1]", "1 is not a JSON object"),
+        ("c.jsonl", '{"id": "a", "text": "x"\n{"id": "b", "text": "y"}', "line 1: not valid JSON"),
+        ("c.txt", "{id: 'a', text: 'x'}", "line 1: not valid JSON"),
+        ("c.txt", "a\tOne.\nb\tTwo.", "if those are columns"),
+        ("c.lst", "a|x\nb|this | or that", "line 2: should be id|text"),
+        ("c.lst", "a|Hello.|absent.wav|x", "line 1: request.ref_audio: there is no file"),
+        ("c.txt", "x\n" + "y" * 100_001, "line 2: text: is over the limit of 100,000 characters"),
+        ("c.csv", 'id,text\na,"' + "y" * 200_000 + '"', "line 2: a cell is over the limit"),
+        ("c.txt", "x\n" * 100_001, "line 100001: a corpus holds at most 100,000 cases"),
+        ("c.txt", "\n" * 2_000_001, "over the limit of 2,000,000 lines"),
+        ("c.jsonl", '{"id": "a", "text": "x", "k": ' + "[" * 40 + "]" * 40 + "}", "nested over 32 deep"),
+        ("c.json", "[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: ascii(value[-25:]),
+)
+def test_a_fault_is_named_with_its_line(tmp_path, name, content, message):
+    with pytest.raises(CampaignError) as refusal:
+        read_corpus(path := saved(tmp_path, name, content))
+    assert str(refusal.value).startswith(str(path))
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(("name", "size_mib", "limit"), [("c.lst", 65, "64 MiB"), ("a.wav", 33, "32 MiB")])
+def test_a_file_over_its_limit_is_refused(tmp_path, name, size_mib, limit):
+    corpus = saved(tmp_path, "c.lst", "a|x|a.wav")
+    with (tmp_path / name).open("ab") as file:
+        file.truncate(size_mib * 2**20)
+    with pytest.raises(CampaignError, match=f"over the limit of {limit}"):
+        read_corpus(corpus)
+
+
+def test_a_reference_counts_by_its_content_alone(tmp_path):
+    for name in ("a/wavs/one.wav", "b/other.WAV"):
+        saved(tmp_path, name, WAV)
+    listed = saved(tmp_path, "a/meta.lst", "u1|Hello.|wavs\\one.wav|Say this.|wavs/absent.wav")
+    sheet = saved(tmp_path, "b/c.csv", "id,text,request.ref_audio,request.ref_text\nu1,Say this.,other.WAV,Hello.")
+    stored = parse_corpus(enumerate((FIXTURES / "corpus-with-files.jsonl").read_text().splitlines()), "stored")
+
+    assert read_corpus(listed) == read_corpus(sheet) == stored
+    assert corpus_sha256(stored) == "9d7d48021cc9bc33a9670356cf38785b82730e62305a828e38c6a147b6f8d543"
+    assert load_corpus(sheet).files == {hashlib.sha256(WAV).hexdigest(): tmp_path / "b" / "other.WAV"}
+    saved(tmp_path, "b/other.WAV", WAV + b"!")
+    assert corpus_sha256(read_corpus(sheet)) != corpus_sha256(stored)
+
+
+def cloning_arm(sim, **request):
+    saved(sim.folder, "private clips/anna.wav", WAV)
+    own = {"ref_audio": "private clips/anna.wav", "voice": {"literal": "{port}.wav"}, "style": {"pitch": 2.0}}
+    saved(sim.folder, "c.json", json.dumps([{"id": "a", "text": "One.", "request": own}, {"id": "b", "text": "Two."}]))
+    return sim.arm(corpus="c.json", request={"body": {"voice": "usual", "style": {"pitch": 1, "pace": 1}}} | request)
+
+
+def test_a_run_sends_each_case_its_own_fields_and_verifies_without_the_files(sim):
+    result = sim.cli("run", cloning_arm(sim, send_files_as="data-uri", case_fields={"ref_audio": "prompt"}), "--json")
+    (sim.folder / "private clips" / "anna.wav").unlink()
+    uri = "data:audio/wav;base64," + base64.b64encode(WAV).decode()
+
+    assert [request["body"] for request in sim.requests[1:]] == [
+        {"input": "One.", "voice": "{port}.wav", "style": {"pitch": 2, "pace": 1}, "prompt": uri},
+        {"input": "Two.", "voice": "usual", "style": {"pitch": 1, "pace": 1}},
+    ]
+    assert (result.code, sim.cli("verify", "latest").code) == (0, 0)
+    assert not [path for path in sim.latest.glob("*.json*") if "anna" in path.read_text()]
+
+
+def test_how_a_file_is_sent_is_part_of_the_arm_and_not_of_the_corpus(sim):
+    clip, frozen = sim.folder / "private clips" / "anna.wav", []
+    for sending, expected in {
+        "path": str(clip),
+        "file-uri": clip.as_uri(),
+        "base64": base64.b64encode(WAV).decode(),
+    }.items():
+        resolved = resolve_arm(str(cloning_arm(sim, send_files_as=sending)), {})
+        assert resolved.body_for(resolved.cases[0], 1)["ref_audio"] == expected
+        frozen.append(resolved.frozen())
+    assert len({arm.resolved_tts_configuration_sha256 for arm in frozen}) == 3
+    assert len({arm.corpus_sha256 for arm in frozen}) == 1
+
+
+def test_a_field_that_is_left_out_needs_no_file(sim):
+    saved(sim.folder, "meta.lst", "u1|Hello.|absent.wav|Say this.")
+    arm = sim.arm(corpus="meta.lst", request={"case_fields": {"ref_audio": "", "ref_text": ""}})
+    assert [case.content() for case in resolve_arm(str(arm), {}).cases] == [{"id": "u1", "text": "Say this."}]
+
+
+def test_a_queued_job_notices_a_changed_reference(sim):
+    stored = place_order(str(cloning_arm(sim)), variables={}, runs_dir=sim.runs, key=None).model_dump_json()
+    order = Order.model_validate_json(stored)
+    order.check()
+    order.resolved().prepared()
+    saved(sim.folder, "private clips/anna.wav", WAV + b"!")
+    with pytest.raises(CampaignError, match=r"anna\.wav, which a case names, has changed"):
+        order.resolved().prepared()
+
+
+def test_a_guessed_encoding_and_a_column_that_is_not_sent_are_pointed_out(sim):
+    saved(sim.folder, "c.csv", "id,text,voice,catgory\na,The caf\u00e9.,anna,x", "cp1252")
+    encoding, slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
+    assert "if 'caf\u00e9.' is wrong" in encoding
+    assert ("did you mean 'category'?" in slip, "head its column request.voice" in unsent) == (True, True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_trace_may_be_an_array_or_indented(tmp_path, encoding):
+    original = FIXTURES / "format-1" / "incomplete-resource" / "resource-trace.jsonl"
+    rows = [json.loads(line) for line in original.read_text().splitlines()]
+    for text in (json.dumps(rows), json.dumps(rows, indent=2), "\r\n".join(json.dumps(row, indent=2) for row in rows)):
+        path = saved(tmp_path, "trace.json", text, encoding)
+        assert list(read_trace(path, pytest.fail)) == list(read_trace(original, pytest.fail))
