@@ -55,7 +55,9 @@ def test_from_a_wheel(sim, source, programs):
         packed = {name.removeprefix("campaign/_configs/") for name in archive.namelist() if "_configs" in name}
     configs = REPOSITORY / "configs"
     assert packed == {
-        str(path.relative_to(configs)) for suffix in ("toml", "jsonl", "py", "flac") for path in configs.rglob(f"*.{suffix}")
+        str(path.relative_to(configs))
+        for suffix in ("toml", "jsonl", "py", "flac")
+        for path in configs.rglob(f"*.{suffix}")
     }
 
     call(programs / "pip", "install", "--no-compile", wheel)

@@ -28,7 +28,7 @@ def streamed(tmp_path_factory):
     sim.script(3, step("stream", **STUTTER, form="wavs"))
     sim.script(4, step("sse", **STUTTER, form="wav"))
     sim.script(5, step("sse", **STUTTER, named=False))
-    sim.script(6, step("stream", chunks=1, content_type="audio/pcm; rate=24000"))
+    sim.script(6, step("stream", chunks=1, content_type="audio/pcm; rate=24000; channels=2"))
     limits = {"max_p95_audible_ttfa_ms": 100_000, "max_stall_ms": 100, "max_rtf": 1}
     yield sim, sim.run(cases=6, request=PCM, playout=limits)
     sim.close()
@@ -52,6 +52,10 @@ def test_an_assumed_rate_is_marked(streamed):
     assumed = [row["sample_rate_source"] == "assumed" for row in warm_rows(sim)]
     assert assumed == [True, False, False, False, True, False]
     assert result.json["tts"]["source_pcm_sample_rate_assumed"] is True
+
+
+def test_raw_samples_that_are_declared_stereo_are_not_taken_for_twice_the_speech(streamed):
+    assert warm_rows(streamed[0])[5]["audio_s"] == 0.125
 
 
 def test_playout_limits_block_promotion_and_stop_nothing(streamed):

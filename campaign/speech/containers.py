@@ -71,10 +71,11 @@ def require_plausible_rate(sample_rate: object) -> int:
     return round(sample_rate)
 
 
-def float_wav(samples: bytes, sample_rate: int) -> bytes:
-    """Around mono 32-bit samples."""
-    fields = (b"RIFF", 36 + len(samples), b"WAVEfmt ", 16, 3, 1, sample_rate, 4 * sample_rate, 4, 32, b"data")
-    return struct.pack("<4sI8sIHHIIHH4sI", *fields, len(samples)) + samples
+def wav_header(sample_rate: int, channels: int, *, is_float: bool) -> bytes:
+    """For samples of unstated length, 16-bit unless float."""
+    tag, bits = (3, 32) if is_float else (1, 16)
+    form = (16, tag, channels, sample_rate, sample_rate * channels * bits // 8, channels * bits // 8, bits)
+    return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 2**32 - 1, b"WAVEfmt ", *form, b"data", 2**32 - 1)
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:

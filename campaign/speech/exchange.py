@@ -15,6 +15,7 @@ MOST_READS = 200_000
 ERROR_BODY_BYTES = 64 * KIB
 _RATE_HEADERS = ("x-sample-rate", "x-audio-sample-rate")
 _RATE_PARAMETER = re.compile(r""";\s*(?:sample[-_]?)?rate="?(\d{1,9})""", re.IGNORECASE)
+_CHANNELS_PARAMETER = re.compile(r""";\s*channels="?(\d{1,2})""", re.IGNORECASE)
 
 
 class Decode(NamedTuple):
@@ -50,6 +51,7 @@ class Exchange:
     zero_ns: int = field(default_factory=perf_counter_ns)
     declared_rate: int | None = None  # outside the audio itself
     likely_rate: int | None = None  # stated, by a server that would state it whatever the truth
+    channels: int = 1  # of raw samples
     codes: Codes | None = None
 
     def now_ms(self) -> float:
@@ -134,6 +136,8 @@ def _note_headers(response: httpx.Response, exchange: Exchange) -> None:
         *_RATE_PARAMETER.findall(headers.get("content-type", "")),
     ]
     exchange.declared_rate = next((int(rate) for rate in stated if re.fullmatch(r"[0-9]{1,9}", rate)), None)
+    if channels := _CHANNELS_PARAMETER.search(headers.get("content-type", "")):
+        exchange.channels = int(channels[1])
     if "transfer-encoding" in headers:
         exchange.framing = "chunked"
     else:

@@ -12,9 +12,9 @@ from campaign.speech.clock import Chunk
 from campaign.speech.containers import (
     Layout,
     container_of,
-    float_wav,
     raw_layout,
     require_plausible_rate,
+    wav_header,
     wav_layout,
 )
 from campaign.speech.exchange import Codes, Exchange
@@ -66,6 +66,13 @@ def judge(
             raise InvalidAudio(f"the body is encoded as {quote(exchange.encoding)}, which we did not accept")
         if container is None:
             raise InvalidAudio(_not_audio(body, quote))
+        is_assumed = container == "pcm" and not exchange.declared_rate
+        if container == "pcm" and exchange.channels > 1:  # kept as a WAV, since a .pcm file is read as mono
+            exchange = _behind(
+                wav_header(require_plausible_rate(raw_rate), exchange.channels, is_float=False), exchange
+            )
+            body, container = bytes(exchange.body), "wav"
+            judged = replace(judged, source=body, container=container)
         layout = _layout(body, container, raw_rate)
         audio = listen(body, layout)
         _require_rate(audio.sample_rate, request)
@@ -79,20 +86,24 @@ def judge(
         failure=silence if audio.onset_sample is None else None,
         audio=audio,
         chunks=_chunks(exchange, layout, audio),
-        rate_source="assumed" if container == "pcm" and not exchange.declared_rate else "declared",
+        rate_source="assumed" if is_assumed else "declared",
     )
 
 
 def _unwrapped(exchange: Exchange) -> tuple[Exchange, str | None, Failure | None]:
     """An exchange whose body is audio alone, how its end was marked, and any fault so far."""
     if exchange.codes and exchange.body and exchange.declared_rate:
-        wav = float_wav(bytes(exchange.body), exchange.declared_rate)
-        reads = [(t_ms, offset + len(wav) - len(exchange.body)) for t_ms, offset in exchange.reads]
-        return replace(exchange, body=bytearray(wav), reads=reads), exchange.framing, exchange.failure
+        header = wav_header(exchange.declared_rate, 1, is_float=True)
+        return _behind(header, exchange), exchange.framing, exchange.failure
     if exchange.framing == "websocket" or not sse.is_event_stream(exchange.body):
         return exchange, exchange.framing, exchange.failure
     inner, fault = sse.unwrap(exchange)
     return inner, "sse", exchange.failure or (Failure(kind="invalid_audio", message=str(fault)) if fault else None)
+
+
+def _behind(header: bytes, exchange: Exchange) -> Exchange:
+    reads = [(t_ms, len(header) + offset) for t_ms, offset in exchange.reads]
+    return replace(exchange, body=bytearray(header) + exchange.body, reads=reads)
 
 
 def _fault_in_codes(exchange: Exchange, codes: Codes, request: Request) -> Failure | None:

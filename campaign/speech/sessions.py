@@ -45,6 +45,8 @@ class AudioSession:
         match message["type"]:
             case "audio.start":
                 self._sentence_at = len(exchange.body)
+                if message.get("channels") in range(1, 100):
+                    exchange.channels = int(message["channels"])
                 if message.get("sample_rate") == _CONSTANT_RATE:
                     exchange.likely_rate = _CONSTANT_RATE
                 elif message.get("sample_rate") is not None:
