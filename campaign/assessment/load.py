@@ -67,7 +67,7 @@ def _bottleneck(phase: LoadPhase, measured: list[LoadRequest], unsent: int) -> s
     if unsent:
         return f"{unsent} requests were not sent, as our client was at its limit of open requests"
     if (lag_ms := max(phase.client_lag_p95_ms or 0, spread_of(measured, "late_ms").p95 or 0)) > _TOLERABLE_LAG_MS:
-        return f"our client ran {lag_ms:.0f} ms late (p95), which is in these timings"
+        return f"our client ran {lag_ms:.0f} ms late (p95), which may be in these timings"
     if (phase.client_cpu_percent or 0) > _BUSY_PERCENT:
         return f"our client used {phase.client_cpu_percent:.0f}% of a core"
     if (phase.decoder_busy_percent or 0) > _BUSY_PERCENT:

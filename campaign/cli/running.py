@@ -1,6 +1,5 @@
 """`run` and `recover`."""
 
-import sys
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +19,6 @@ from campaign.views.verdict import show_verdict
 
 def run(arguments: Namespace, out: Screen, err: Screen) -> int:
     runs_dir: Path = arguments.runs_dir
-    sys.setswitchinterval(0.0005)  # the progress thread must not hold up a chunk's timestamp
     with closing(Progress(err)) as progress:
         name = run_arm(
             resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set)),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from campaign.arms.corpus import Case
 from campaign.arms.resolve import ResolvedArm
 from campaign.speech.exchange import Exchange, fetch, open_client
+from campaign.speech.sockets import stamps_kept_on
 from campaign.support.errors import CampaignError
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ class SpeechClient:
     def __init__(self, resolved: ResolvedArm, base_url: str, port: int, held: ExitStack) -> None:
         """Slow, so it belongs before any timing. `held` owns the decoder's process."""
         self._resolved, self._port = resolved, port
+        held.enter_context(stamps_kept_on())
         self.http = open_client(base_url, resolved.api_key())
         self.decoder = held.enter_context(closing(_start_decoder(resolved))) if resolved.arm.codec.decoder else None
         self._websocket = None

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from time import perf_counter_ns
 from typing import Any, Literal, NamedTuple
 
+import httpcore
 import httpx
 
 from campaign.speech.failure import Failure, InvalidAudio
+from campaign.speech.sockets import StampedBackend, StampedSocket
 from monitors.sizes import KIB, round_size
 
 MOST_READS = 200_000
@@ -49,6 +51,7 @@ class Exchange:
     total_s: float | None = None
     failure: Failure | None = None
     zero_ns: int = field(default_factory=perf_counter_ns)
+    latest_ms: float = 0
     declared_rate: int | None = None  # outside the audio itself
     likely_rate: int | None = None  # stated, by a server that would state it whatever the truth
     channels: int = 1  # of raw samples
@@ -56,6 +59,13 @@ class Exchange:
 
     def now_ms(self) -> float:
         return (perf_counter_ns() - self.zero_ns) / 1e6
+
+    def arrival_ms(self, sock: object) -> float:
+        """When the bytes that were last read had come. Never before earlier ones, even if the wall clock is set."""
+        if not isinstance(sock, StampedSocket) or sock.arrived_ns is None:
+            return self.now_ms()
+        self.latest_ms = max(self.latest_ms, (sock.arrived_ns - self.zero_ns) / 1e6)
+        return self.latest_ms
 
     @property
     def was_refused(self) -> bool:
@@ -88,13 +98,21 @@ class Exchange:
 
 
 def open_client(base_url: str, api_key: str | None) -> httpx.AsyncClient:
+    is_tls = base_url.startswith("https:")
+    transport = httpx.AsyncHTTPTransport(
+        verify=httpx.create_ssl_context() if is_tls else False,  # loading the CAs is slow
+        limits=httpx.Limits(max_keepalive_connections=0),  # nothing is retried, so never risk a stale connection
+    )
+    if not is_tls:  # httpx has no argument for the backend
+        transport._pool = httpcore.AsyncConnectionPool(
+            max_connections=None, max_keepalive_connections=0, network_backend=StampedBackend()
+        )
     return httpx.AsyncClient(
         base_url=base_url,
         headers={"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {}),
         timeout=None,  # httpx would apply it to each read, which a dripping body never trips
         trust_env=False,  # or HTTP_PROXY captures loopback too
-        verify=httpx.create_ssl_context() if base_url.startswith("https:") else False,  # loading the CAs is slow
-        limits=httpx.Limits(max_keepalive_connections=0),  # nothing is retried, so never risk a stale connection
+        transport=transport,
     )
 
 
@@ -115,14 +133,15 @@ async def fetch(
         ):
             _note_headers(response, exchange)
             room = limit_bytes if response.is_success else ERROR_BODY_BYTES
+            sock = response.extensions["network_stream"].get_extra_info("socket")
             async for block in response.aiter_raw():
-                at_ms = exchange.now_ms()
+                at_ms = exchange.arrival_ms(sock)
                 exchange.body += block
                 exchange.reads.append((at_ms, len(exchange.body)))
                 if exchange.is_past_limits(len(exchange.body), len(exchange.reads), room):
                     del exchange.body[room:]
                     return
-            exchange.total_s = exchange.now_ms() / 1000
+            exchange.total_s = exchange.arrival_ms(sock) / 1000
     except (httpx.HTTPError, OSError) as error:  # a timeout is an OSError
         exchange.note_error(error, timeout_s)
 

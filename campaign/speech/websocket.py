@@ -3,22 +3,28 @@
 import asyncio
 import json
 import ssl
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.uri import parse_uri
 
 from campaign.arms.model import Arm
 from campaign.speech.decoder import Decoder
 from campaign.speech.exchange import ERROR_BODY_BYTES, Codes, Decode, Exchange
 from campaign.speech.failure import Failure, InvalidAudio
 from campaign.speech.sessions import AudioSession, CodecSession, Work
+from campaign.speech.sockets import StampedSocket, connect_stamped
 
 _STREAMING = {"stream_audio": True, "response_format": "pcm"}
 _CONFIGURATION = {"openai-ws": _STREAMING, "codec-ws": _STREAMING | {"output_mode": "codec_tokens"}}
 _CLOSE_PATIENCE_S = 1.0
+
+Receive = Callable[[], Awaitable[tuple[str | bytes, float]]]  # a message, and when it came
 
 
 class _ConnectOnce(connect):
@@ -31,6 +37,7 @@ class WebSocketClient:
     def __init__(self, arm: Arm, base_url: str, api_key: str | None, decoder: Decoder | None) -> None:
         self._request, self._schedule, self._decoder = arm.request, arm.codec.schedule, decoder
         self._url = "ws" + base_url.removeprefix("http") + arm.request.route
+        self._address = parse_uri(self._url)
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._tls = ssl.create_default_context() if base_url.startswith("https:") else None
 
@@ -38,7 +45,8 @@ class WebSocketClient:
         socket = None
         try:
             async with asyncio.timeout(timeout_s):
-                socket = await self._connect()
+                wire = await connect_stamped(self._address.host, self._address.port)
+                socket = await self._connect(wire)
                 exchange.status, exchange.framing = 101, "websocket"
                 await socket.send(
                     json.dumps(_CONFIGURATION[self._request.protocol] | body | {"type": "session.config"})
@@ -46,7 +54,7 @@ class WebSocketClient:
                 exchange.zero_ns = perf_counter_ns()
                 await socket.send(json.dumps({"type": "input.text", self._request.text_key: text}))
                 await socket.send(json.dumps({"type": "input.done"}))
-                await self._receive(socket, exchange)
+                await self._receive(partial(_next_message, socket, wire, exchange), exchange)
         except InvalidStatus as refusal:
             exchange.status, exchange.body = refusal.response.status_code, bytearray(refusal.response.body or b"")
             del exchange.body[ERROR_BODY_BYTES:]
@@ -62,9 +70,10 @@ class WebSocketClient:
         if socket:
             await _close(socket)
 
-    def _connect(self) -> connect:
+    def _connect(self, wire: StampedSocket) -> connect:
         return _ConnectOnce(
             self._url,
+            sock=wire,
             additional_headers=self._headers,
             ssl=self._tls,
             proxy=None,  # or HTTP_PROXY captures loopback too
@@ -75,15 +84,15 @@ class WebSocketClient:
             max_queue=None,
         )
 
-    async def _receive(self, socket: ClientConnection, exchange: Exchange) -> None:
+    async def _receive(self, receive: Receive, exchange: Exchange) -> None:
         work: asyncio.Queue[Work | None] = asyncio.Queue()
         if self._request.protocol == "openai-ws":
-            await self._read(socket, exchange, AudioSession(exchange), work)
+            await self._read(receive, exchange, AudioSession(exchange), work)
         else:
             codes = exchange.codes = Codes(is_decoded=self._decoder is not None)
             try:
                 async with asyncio.TaskGroup() as both:
-                    both.create_task(self._read(socket, exchange, CodecSession(exchange, codes, self._schedule), work))
+                    both.create_task(self._read(receive, exchange, CodecSession(exchange, codes, self._schedule), work))
                     both.create_task(self._decode(exchange, codes, work))
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
@@ -91,15 +100,15 @@ class WebSocketClient:
 
     async def _read(
         self,
-        socket: ClientConnection,
+        receive: Receive,
         exchange: Exchange,
         session: AudioSession | CodecSession,
         work: asyncio.Queue[Work | None],
     ) -> None:
         size = count = 0
         while not session.is_done:
-            received = await socket.recv()
-            at_ms, size, count = exchange.now_ms(), size + len(received), count + 1
+            received, at_ms = await receive()
+            size, count = size + len(received), count + 1
             if exchange.is_past_limits(size, count, self._request.max_response_size):
                 break
             for due in session.feed(received, at_ms):
@@ -120,6 +129,10 @@ class WebSocketClient:
                 codes.decodes.append(Decode(due.arrival_ms, due.frames, t_ms, len(samples) // 4, decode_ms))
                 # By its size as 16-bit samples, which is what the limit means for other protocols.
                 exchange.is_past_limits(len(exchange.body) // 2, 0, self._request.max_response_size)
+
+
+async def _next_message(socket: ClientConnection, wire: StampedSocket, exchange: Exchange) -> tuple[str | bytes, float]:
+    return await socket.recv(), exchange.arrival_ms(wire)
 
 
 async def _close(socket: ClientConnection) -> None:
