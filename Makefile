@@ -22,6 +22,7 @@ test-swap: .venv/has-dev
 bench: .venv/has-dev
 	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/guard.py
+	$(BIN)/python benchmarks/clock.py
 	$(BIN)/python benchmarks/pages.py
 
 schemas: .venv/has-run
