@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,14 @@ def test_the_example_corpora_are_valid(tmp_path):
     assert [case.id for case in cases] == ["greeting-01", "clone-01"]
     (tmp_path / "c.csv").write_text(blocks("docs/corpora.md", "csv")[0])
     assert read_corpus(tmp_path / "c.csv")[0].request == {"voice": "anna", "speed": 1.25}
+
+
+@pytest.mark.parametrize("page", ["docs/streaming.md", "docs/load.md"])
+def test_the_example_tables_are_valid(page):
+    for block in blocks(page, "toml"):
+        tables = tomllib.loads(block)
+        arm = Arm.model_validate(tables | {"server": tables.get("server", {}) | {"command": ["server"]}})
+        assert arm.model_fields_set >= tables.keys()
 
 
 def test_the_examples_of_commands_and_of_the_api_run(sim, program):
