@@ -6,6 +6,8 @@ from typing import Any
 from campaign.arms.frozen import FrozenArm
 from campaign.assessment.model import BreachRecord, RemedyObservation
 
+BEFORE_REQUESTS = ("baseline", "startup", "setup")
+TOO_EARLY = "the breach came before the first request, so no request field can help; try a smaller model"
 _REQUIRES = (
     "Freeze the changed arm, then repeat the whole campaign with every case and gate. "
     "A lower setting can cut speech short, and nothing shows that this one caused the stop."
@@ -15,12 +17,11 @@ _REQUIRES = (
 def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObservation | None:
     if breach is None or arm.remedy is None:
         return None
-    if breach.phase in ("baseline", "startup", "setup"):
-        reason = "the breach came before the first request, so no request field can help; try a smaller model"
-        return RemedyObservation(status="no_proposal", reason=reason, supported_existing_http_field=None)
+    if breach.phase in BEFORE_REQUESTS:
+        return RemedyObservation(status="no_proposal", reason=TOO_EARLY, supported_existing_http_field=None)
     field = arm.remedy.field
-    current = _look_up(arm.parsed().request.body, field)
-    later = _values_after(current, arm.remedy.values)
+    current = look_up(arm.parsed().request.body, field)
+    later = values_after(current, arm.remedy.values)
     return RemedyObservation(
         status="proposal_only_not_run_or_proven" if later else "no_proposal",
         reason=(
@@ -35,14 +36,14 @@ def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObserva
     )
 
 
-def _look_up(body: dict[str, Any], field: str) -> Any:
+def look_up(body: dict[str, Any], field: str) -> Any:
     if field in body:
         return body[field]
     table, _, rest = field.partition(".")
-    return _look_up(body[table], rest) if isinstance(body.get(table), dict) else None
+    return look_up(body[table], rest) if isinstance(body.get(table), dict) else None
 
 
-def _values_after(current: Any, values: list[Any]) -> list[Any]:
+def values_after(current: Any, values: list[Any]) -> list[Any]:
     if current in values:
         return [value for value in values[values.index(current) :] if value != current]
     if all(type(value) in (int, float) for value in (current, *values)):

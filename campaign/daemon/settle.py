@@ -17,10 +17,10 @@ class Reading(NamedTuple):
 
 
 class Settling:
-    def __init__(self, window_s: float) -> None:
+    def __init__(self, window_s: float, free_before: float | None = None) -> None:
         self._window_s = window_s
         self._readings: deque[Reading] = deque()
-        self._free_before: float | None = None
+        self._free_before = free_before
 
     def note_busy(self) -> None:
         """A run is going, ours or another's. What was free just before it is what should come back."""

@@ -1,15 +1,17 @@
 """Which file each configuration came from. A run is publishable and holds no path, so the home folder keeps that."""
 
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from campaign.arms.frozen import FrozenArm
+from campaign.arms.layers import split_key
 from campaign.arms.resolve import ResolvedArm
 from campaign.support.errors import CampaignError
-from campaign.support.files import write_whole
+from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
 
 _FOLDER = "sources"
@@ -18,18 +20,30 @@ _FOLDER = "sources"
 class Source(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     path: Path
-    arm: dict[str, Any]  # as it ran: the file may have been overridden, or edited since
+    overrides: dict[str, Any] = {}
+
+
+def source_of(resolved: ResolvedArm) -> Source:
+    """An override that names a corpus or an asset is kept as it was found, so that it holds from any folder."""
+    typed, overrides = resolved.arm.as_typed(), dict(resolved.overrides)
+    for key, value in overrides.items():
+        if value is not None and (keys := split_key(key))[0] in ("corpus", "assets"):
+            with suppress(KeyError):  # a later override removed it
+                overrides[key] = reduce(lambda table, step: table[step], keys, typed)
+    return Source(path=resolved.path.absolute(), overrides=overrides)
 
 
 def remember_source(resolved: ResolvedArm, frozen: FrozenArm) -> None:
     """Only a convenience for `remedy`, so a failure does not stop the run."""
     with suppress(OSError, ValueError, CampaignError):
-        content = Source(path=resolved.path.absolute(), arm=resolved.arm.as_typed()).model_dump_json().encode()
-        write_whole(make_home(_FOLDER) / f"{frozen.resolved_tts_configuration_sha256}.json", content, mode=0o600)
+        write_whole(make_home(_FOLDER) / _name(frozen), source_of(resolved).model_dump_json().encode(), mode=0o600)
 
 
-def recall_source(sha256: str) -> Source | None:
+def recall_source(frozen: FrozenArm) -> Source | None:
     with suppress(OSError, ValueError):
-        if sha256.isalnum():
-            return Source.model_validate_json((home_folder() / _FOLDER / f"{sha256}.json").read_bytes())
+        return Source.model_validate_json((home_folder() / _FOLDER / _name(frozen)).read_bytes())
     return None
+
+
+def _name(frozen: FrozenArm) -> str:
+    return f"{sha256_of_content([frozen.arm, frozen.resolved_tts_configuration_sha256])}.json"

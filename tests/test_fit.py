@@ -1,0 +1,186 @@
+"""`fit`, and what counts as speech cut short."""
+
+import json
+import signal
+
+import pytest
+from simulator.driver import step
+from simulator.transcriber import Transcriber
+
+from campaign.evidence.records import CaseRow
+from campaign.sweeps.cut_short import Heard, cut_short
+
+STOP = [step("host", grow_swap_mib=600), step("hang")]
+SPEAK = step("answer", seconds=1.2)
+QUICK = ("--settle", "0")
+
+
+def at(cap, *steps):
+    return step("when", body={"max_tokens": cap}, steps=list(steps))
+
+
+def capped_arm(sim, values, **tables):
+    sim.script("every", SPEAK)
+    remedy = {"field": "max_tokens", "values": values}
+    return sim.arm(cases=2, request={"body": {"max_tokens": values[0]}}, remedy=remedy, **tables)
+
+
+def test_it_walks_the_values_until_one_completes_and_confirms_it(sim):
+    arm = capped_arm(sim, [1024, 512, 256, 128])
+    typed = arm.read_bytes()
+    sim.script(2, at(1024, *STOP), at(512, *STOP), SPEAK)
+
+    result = sim.cli("fit", arm, *QUICK, "--confirm", "1", "--output", "fitted.toml", "--json")
+
+    assert result.code == 0, result
+    attempts = result.json["attempts"]
+    assert [(a["value"], a["outcome"]) for a in attempts] == [
+        *((cap, "incomplete-resource") for cap in (1024, 512)),
+        *[(256, "complete")] * 2,
+    ]
+    assert result.json["summary"] == "max_tokens = 256 completed twice, after two stops"
+    assert {room["gate"]: room["headroom"] for room in result.json["headroom"]} == {
+        "max_swap_growth": 512 * 2**20,
+        "min_free_percent": 45,
+    }
+    hashes = [a["resolved_tts_configuration_sha256"] for a in attempts]
+    assert (len(set(hashes)), hashes[2]) == (3, hashes[3])
+    assert sim.cli("check", "fitted.toml", "--json").json["resolved_tts_configuration_sha256"] == hashes[3]
+    last = json.loads((sim.folder / attempts[3]["path"] / "assessment.json").read_text())
+    assert last["declared"]["parent_run"] == attempts[1]["run_id"]
+    assert [earlier["run_id"] for earlier in last["earlier_attempts"]] == [attempts[2]["run_id"]]
+    assert (arm.read_bytes(), sim.survivors(), list((sim.home / "attempts").iterdir())) == (typed, [], [])
+
+
+def test_a_cap_that_cuts_speech_short_does_not_fit_and_the_host_settles_between_attempts(sim):
+    arm = capped_arm(sim, [1024, 64])
+    sim.script(1, at(1024, step("answer", seconds=2.0)), at(64, SPEAK))
+    sim.script(2, at(1024, step("host", free_percentage=30), *STOP), SPEAK)
+
+    result = sim.cli("fit", arm, *QUICK, "--settle-limit", "1.5")
+
+    assert result.code == 3, result
+    assert "case-1: 1.2 s of audio, against 2.0 s with max_tokens at 1024" in result.stdout
+    assert "case-2:" not in result.stdout
+    assert "no fit was found in two runs (one stop and one run that cut speech short)" in result.stdout
+    assert "waiting for the host: free memory is 30%, and was 60% before the last run" in result.stderr
+    assert "attempt 2: it began on a host that had not settled" in result.stdout
+
+
+def test_a_confirmation_that_stops_undoes_the_fit(sim):
+    arm = capped_arm(sim, [1024])
+    sim.script(1, step("mark", name="busy"), step("wait_for", name="go"), SPEAK)
+    process = sim.start("fit", arm, *QUICK, "--confirm", "2", "--json")
+    sim.reached("busy")
+    sim.script(1, *STOP)  # a server reads its script as it starts
+    (sim.stage / "go").touch()
+    result = sim.finish(process)
+
+    assert (result.code, result.json["fits"]) == (3, False)
+    assert [attempt["outcome"] for attempt in result.json["attempts"]] == ["complete", "incomplete-resource"]
+
+
+@pytest.mark.parametrize(
+    ("moment", "steps", "code", "words"),
+    [("startup", STOP, 3, "before the first request"), (1, [step("exit", code=1)], 4, "only for resource stops")],
+)
+def test_it_ends_at_what_no_request_field_can_mend(sim, moment, steps, code, words):
+    arm = capped_arm(sim, [1024, 512])
+    sim.script(moment, *steps)
+    result = sim.cli("fit", arm, *QUICK, "--json")
+    assert (result.code, len(result.json["attempts"]), words in result.json["summary"]) == (code, 1, True), result
+
+
+def test_ctrl_c_seals_the_attempt_and_starts_no_other(sim):
+    arm = capped_arm(sim, [1024, 512])
+    sim.script(1, step("mark", name="busy"), step("hang"))
+    process = sim.start("fit", arm, *QUICK, "--json")
+    sim.reached("busy")
+    process.send_signal(signal.SIGINT)
+    result = sim.finish(process)
+
+    assert (result.code, [a["outcome"] for a in result.json["attempts"]], sim.survivors()) == (5, ["interrupted"], [])
+
+
+def test_an_arm_with_no_remedy_is_refused_before_any_run(sim):
+    result = sim.cli("fit", sim.arm())
+    assert (result.code, "has no [remedy]" in result.stderr, sim.runs.exists()) == (2, True, False)
+
+
+def test_a_recogniser_finds_a_lost_ending_that_no_duration_shows(sim):
+    pytest.importorskip("jiwer")
+    sim.script(2, at(1024, *STOP), SPEAK)
+    with Transcriber(sim.runs, {"case-2": "Text."}) as endpoint:
+        arm = capped_arm(sim, [1024, 512], transcription={"automatic": True, "endpoint": endpoint.url})
+        result = sim.cli("fit", arm, *QUICK, "--json")
+
+    last = result.json["attempts"][-1]
+    assert (result.code, last["outcome"], last["transcribed"]) == (3, "complete", True), result
+    assert last["cut_short"] == [{"case_id": "case-2", "reason": '"number 2" was not heard'}]
+
+
+def test_an_arm_from_remedy_is_held_against_its_parent_run(sim):
+    arm = capped_arm(sim, [1024, 64])
+    sim.script(1, at(1024, step("answer", seconds=2.0)), at(64, SPEAK))
+    sim.script(2, at(1024, *STOP), SPEAK)
+    assert sim.cli("run", arm).code == 3
+    result = sim.cli("fit", sim.cli("remedy", "latest", "--json").json["output"], *QUICK)
+    assert (result.code, "against 2.0 s with max_tokens at 1024" in result.stdout) == (3, True), result
+
+
+def heard(value, seconds, *, short="", long="", lost=None):
+    """Case n has a text of 20 n characters. With `lost`, every case was transcribed."""
+
+    def row(case, length):
+        kinds = [kind for kind, cases in (("too_short", short), ("too_long", long)) if case in cases]
+        findings = [{"kind": kind, "message": kind} for kind in ("clipping", *kinds)]
+        checks = {"clipped_fraction": 0, "longest_silence_s": 0, "findings": findings}
+        names = {"request_id": "r", "case_id": case, "phase": "warm", "failure": None}
+        return CaseRow(**names, audio_s=length, text_characters=20 * int(case), audio_checks=checks)
+
+    rows = [row(str(number), length) for number, length in enumerate(seconds, 1)]
+    return Heard(value, rows, {} if lost is None else {r.case_id: "lost" if r.case_id in lost else None for r in rows})
+
+
+def judged(*arguments, is_lowered=True):
+    """The cases that were cut, a bar, and those that are only doubted."""
+    return "|".join("".join(case.case_id for case in cases) for cases in cut_short(*arguments, is_lowered=is_lowered))
+
+
+@pytest.mark.parametrize(
+    ("attempt", "earlier", "cases"),
+    [
+        (heard(512, [2, 4, 6, 8]), heard(1024, [2.2, 4.6, 5.5]), "|"),
+        (heard(512, [2, 4, 4.4]), heard(1024, [2, 4, 6]), "3|"),
+        (heard(512, [2, 4, 4.4]), heard(None, [2, 4, 6]), "3|"),
+        (heard(512, [2, 4, 4.4]), heard(256, [2, 4, 6]), "|"),
+        (heard(512, [2, 4, 6]), heard(1024, [2, 4, 60], long="3"), "|"),
+        (heard(512, [2, 4, 6], short="2"), heard(1024, [2]), "2|"),
+        (heard(512, [2, 4, 6], short="2"), heard(1024, [2, 4], short="2"), "|2"),
+        (heard(512, [1, 2, 3], short="123"), heard(1024, [1], short="1"), "|123"),
+        (heard(512, [1, 2, 3, 3], short="1234"), heard(1024, [1], short="1"), "34|12"),
+        (heard(512, [2, 4, 5, 5.01, 5]), heard(1024, [2, 4]), "345|"),
+        (heard(512, [2, 4, 5, 5]), heard(1024, []), "34|"),
+        (heard(512, [2, 4, 5, 5.01]), heard(1024, []), "|"),
+        (heard(512, [5, 5, 5], short="3"), heard(1024, [5]), "|123"),
+        (heard(512, [2, 4, 6], lost="3"), heard(1024, [2, 4], lost=""), "3|"),
+        (heard(512, [2, 4, 5.8], lost="3"), heard(1024, [2, 4, 6], lost=""), "3|"),
+        (heard(512, [2, 4, 6], lost="1"), heard(1024, [2, 4], lost="1"), "|1"),
+        (heard(512, [2, 4, 4.4], lost=""), heard(1024, [2, 4, 6]), "|3"),
+        (heard(512, []), heard(1024, []), "|"),
+    ],
+)
+def test_which_cases_a_lower_cap_cut_short(attempt, earlier, cases):
+    assert judged("max_tokens", attempt, [earlier]) == cases
+
+
+def test_a_quicker_pace_or_another_model_cuts_nothing():
+    slow = [heard(1.0, [2, 4, 6, 8, 10])]
+    assert judged("length_scale", heard(0.6, [1.2, 2.4, 3.6, 4.8, 6]), slow) == "|"
+    assert judged("length_scale", heard(0.6, [1.2, 2.4, 3.6, 2, 6]), slow) == "4|"
+    assert judged("model", heard("small", [1, 2, 3]), [heard("large", [2, 4, 6])]) == "|"
+
+
+def test_at_the_highest_value_only_a_ceiling_undoes_the_fit():
+    assert judged("max_tokens", heard(1024, [2, 4, 6], short="1", lost="12"), [], is_lowered=False) == "|12"
+    assert judged("max_tokens", heard(1024, [2, 4, 5, 5]), [], is_lowered=False) == "34|"
