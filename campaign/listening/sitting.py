@@ -115,7 +115,7 @@ class Sitting:
         test = self.panel.test
         listeners = [
             {"name": name, "votes": len(choices), "excused": name in test.excused}
-            for name, choices in test.choices.items()
+            for name, choices in sorted(test.choices.items())
         ]
         return {"pairs": len(self.docket.texts), "needs": self.docket.policy.min_listeners, "listeners": listeners}
 
