@@ -26,6 +26,7 @@ class Alignment(NamedTuple):
     written: list[str]
     said: list[str]
     differences: list[Span]
+    sentences: list[list[str]]  # of what is written
 
     def letters(self, units: list[str]) -> int:
         return sum(map(len, units)) * (_LETTERS_PER_CHARACTER if self.reading.by_character else 1)
@@ -36,7 +37,7 @@ class Alignment(NamedTuple):
 
 
 def find_flags(case: Case, alignment: Alignment) -> list[Finding]:
-    reading, written, said, differences = alignment
+    reading, written, said, differences, _ = alignment
     if written and not said:
         return [Finding(kind="missing_speech", message="no words were heard")]
     found = [flag for span in differences for flag in _flags_of(alignment, span)]
@@ -67,7 +68,8 @@ def _change_of_length(alignment: Alignment, span: Span) -> str | None:
     written, said = alignment.letters(alignment.written[a:b]), alignment.letters(alignment.said[c:d])
     is_ending = b == len(alignment.written)
     least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
-    if written - said >= least_lost and 2 * said < written:
+    is_a_sentence = c == d and alignment.written[a:b] in alignment.sentences
+    if is_a_sentence or (written - said >= least_lost and 2 * said < written):
         return "missing_ending" if is_ending else "missing_speech"
     if d - c > b - a and said - written >= 3 and _repeats(alignment, span):
         return "repeat"
@@ -89,14 +91,18 @@ def _repeats(alignment: Alignment, span: Span) -> bool:
 def _change_of_meaning(alignment: Alignment, span: Span) -> str | None:
     a, b, c, d = span
     written, said = alignment.written[a:b], alignment.said[c:d]
-    if not alignment.reading.english:  # a number may have been written down in words that we cannot read
+    if not alignment.reading.english:
+        if meaning.changes_negation_in(alignment.reading.language, written, said):
+            return "negation"
+        # A number may have been written down in words that we cannot read.
         in_digits = [any(map(str.isdecimal, "".join(side))) for side in (written, said) if side]
         return "number" if all(in_digits) and meaning.changes_number(written, said) else None
     if meaning.changes_negation(written, said):
         return "negation"
+    around = alignment.written[max(0, a - 2) : b + 2]
     if meaning.changes_number(written, said):
-        return "date" if meaning.is_about_time(alignment.written[max(0, a - 2) : b + 1]) else "number"
-    return "date" if meaning.changes_date_word(written, said) else None
+        return "date" if meaning.names_a_date(around) else "number"
+    return "date" if meaning.changes_date_word(written, said, around=around) else None
 
 
 def _likeness(first: list[str], second: list[str]) -> float:

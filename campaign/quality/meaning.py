@@ -1,31 +1,33 @@
-"""Which differences between two runs of English words change a negation, a number or a date."""
+"""Which differences between two runs of words change a negation, a number or a date. English, unless stated."""
 
 import re
 from collections import Counter
 from itertools import accumulate
 
-_NEGATIONS = {"not", "no", "never", "none", "nobody", "nothing", "nowhere", "neither", "nor", "without", "aint"}
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_NEGATIONS = _words("not no never none nobody nothing nowhere neither nor without aint")
 _NEGATING_PREFIXES = ("un", "non", "dis", "im", "in", "il", "ir")
-_DATE_WORDS = {
-    *[
-        "january",
-        "february",
-        "march",
-        "april",
-        "may",
-        "june",
-        "july",
-        "august",
-        "september",
-        "october",
-        "november",
-        "december",
-    ],
-    *["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"],
-    *["yesterday", "today", "tonight", "tomorrow", "morning", "afternoon", "evening", "noon", "midnight", "pm"],
+_NEGATIONS_ELSEWHERE = {
+    "de": _words("nicht nichts nie niemals niemand kein keine keinen keinem keiner keines ohne"),
+    "es": _words("no ni nunca jamás nada nadie ningún ninguno ninguna sin"),
+    "fr": _words("pas non ni jamais rien aucun aucune sans"),
+    "it": _words("non né mai niente nulla nessun nessuno nessuna senza"),
+    "pt": _words("não nem nunca jamais nada ninguém nenhum nenhuma sem"),
+    "zh": _words("不 没 沒 未 别 別 无 無 非 勿"),
 }
-_TIME_UNITS = {"second", "minute", "hour", "day", "week", "month", "year"}
-_FRACTIONS = {"half", "quarter", "minus", "twice", "dozen"}
+_DATE_WORDS = _words(
+    "january february march april may june july august september october november december "
+    "monday tuesday wednesday thursday friday saturday sunday spring summer autumn winter "
+    "yesterday today tonight tomorrow morning afternoon evening noon midnight am pm"
+)
+_TIME_UNITS = _words("second minute hour day week weekend month year decade century")
+_TIME_DIRECTIONS = _words("last next ago earlier later past")
+_AMOUNTS = _words("half quarter minus twice dozen hundreds thousands millions billions")
+_CURRENCIES = frozenset("$£€¢")
 # No recogniser can tell these apart by sound.
 _HOMOPHONES = {
     "know": "no",
@@ -34,7 +36,6 @@ _HOMOPHONES = {
     "mourning": "morning",
     "weak": "week",
     "our": "hour",
-    "one": "1",
     "won": "1",
     "to": "2",
     "too": "2",
@@ -52,7 +53,7 @@ def _unexplained(written: list[str], said: list[str]) -> tuple[list[str], list[s
         for word in words:
             spare[sound := _HOMOPHONES.get(word, word)] -= 1
             if spare[sound] < 0:
-                left.append("1" if word == "one" else word)
+                left.append(word)
         return left
 
     return beyond(written, said), beyond(said, written)
@@ -70,27 +71,55 @@ def changes_negation(written: list[str], said: list[str]) -> bool:
     )
 
 
-def changes_date_word(written: list[str], said: list[str]) -> bool:
+def changes_negation_in(language: str | None, written: list[str], said: list[str]) -> bool:
+    """By count alone, as Chinese has two scripts for some of the words."""
+    negations = _NEGATIONS_ELSEWHERE.get(language or "", frozenset())
+    return sum(word in negations for word in written) != sum(word in negations for word in said)
+
+
+def changes_date_word(written: list[str], said: list[str], *, around: list[str]) -> bool:
     written, said = _unexplained(written, said)
     if "".join(written) == "".join(said):
         return False
     units = [{word.removesuffix("s") for word in words} & _TIME_UNITS for words in (written, said)]
-    return bool(_DATE_WORDS.intersection([*written, *said])) or (all(units) and units[0] != units[1])
+    is_about_time = names_a_date(around) or any(word.removesuffix("s") in _TIME_UNITS for word in around)
+    telling = _DATE_WORDS | _TIME_DIRECTIONS if is_about_time else _DATE_WORDS
+    return bool(telling.intersection([*written, *said])) or (all(units) and units[0] != units[1])
 
 
-def is_about_time(words: list[str]) -> bool:
-    return any(word in _DATE_WORDS or word.removesuffix("s") in _TIME_UNITS for word in words)
+def names_a_date(words: list[str]) -> bool:
+    return not _DATE_WORDS.isdisjoint(words)
 
 
 def changes_number(written: list[str], said: list[str]) -> bool:
     """Digits may be grouped in any way, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
-    if _same_digits(written, said) and not _FRACTIONS & (set(written) ^ set(said)):
+    # The normaliser spells out a lone 1, even in 1.5.
+    written, said = ([re.sub(r"\bone\b", "1", word) for word in words] for words in (written, said))
+    if _changes_sign_or_currency(written, said):
+        return True
+    if _same_digits(written, said) and not _AMOUNTS & (set(written) ^ set(said)):
         return False
     written, said = _unexplained(written, said)
-    return not _same_digits(written, said) or bool(_FRACTIONS.intersection([*written, *said]))
+    return not _same_digits(written, said) or bool(_AMOUNTS.intersection([*written, *said]))
+
+
+def _changes_sign_or_currency(written: list[str], said: list[str]) -> bool:
+    """A currency that is only on one side may be there in words."""
+    signs = [sum(word.startswith("-") for word in words) for words in (written, said)]
+    currencies = [_CURRENCIES.intersection("".join(words)) for words in (written, said)]
+    return signs[0] != signs[1] or (all(currencies) and currencies[0].isdisjoint(currencies[1]))
 
 
 def _same_digits(written: list[str], said: list[str]) -> bool:
+    return _digits_match(written, said) or _digits_match(_as_a_clock(written), _as_a_clock(said))
+
+
+def _as_a_clock(words: list[str]) -> list[str]:
+    """The normaliser makes "6 5" of 6:05."""
+    return re.sub(r"(?<=\d )(?=\d\b)", "0", " ".join(words)).split()
+
+
+def _digits_match(written: list[str], said: list[str]) -> bool:
     (digits, breaks, points), (said_digits, said_breaks, said_points) = _digits(written), _digits(said)
     return digits == said_digits and points <= said_breaks and said_points <= breaks
 

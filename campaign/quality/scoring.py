@@ -15,6 +15,7 @@ def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Tran
     written, said = reading.normalised(case.text), reading.normalised(heard)
     # Longest runs first. The fewest edits would scatter a lost sentence wherever a "the" happens to match.
     steps = SequenceMatcher(None, written, said, autojunk=False).get_opcodes()
+    differences = [step[1:] for step in steps if step[0] != "equal"]
     return Transcript(
         case_id=case.id,
         request_id=request_id,
@@ -23,9 +24,7 @@ def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Tran
         unit="character" if reading.by_character else "word",
         plain=_count(reading.plain(case.text), reading.plain(heard)),
         normalised=_count(written, said),
-        findings=find_flags(
-            case, Alignment(reading, written, said, [step[1:] for step in steps if step[0] != "equal"])
-        ),
+        findings=find_flags(case, Alignment(reading, written, said, differences, reading.sentences(case.text))),
         diff=[
             DiffPart(op=op, expected=reading.joined(written[a:b]), heard=reading.joined(said[c:d]))
             for op, a, b, c, d in steps

@@ -16,6 +16,14 @@ _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYA
 _ALIASES = {"english": "en", "eng": "en", "chinese": "zh", "mandarin": "zh", "cmn": "zh", "japanese": "ja"}
 # Whisper's normaliser drops whatever is in brackets, and knows only the straight apostrophe.
 _SPOKEN = str.maketrans(dict.fromkeys("()[]<>", " ") | dict.fromkeys("\u2018\u2019\u02bc", "'"))
+# Spellings of one sound that it would leave unlike, and a sign that it would drop.
+_RESPELT = (
+    (re.compile(r"(?i)\b(can)(not)\b"), r"\1 \2"),
+    (re.compile(r"(?i)(?<=\d) ?([ap])\.? ?m\b"), r" \1m"),
+    (re.compile(r"(?<=\d):00\b"), ""),
+    (re.compile(r"(?<!\S)[-\u2212](?=\d)"), "minus "),
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _english, _any_language = cache(EnglishTextNormalizer), BasicTextNormalizer(preserve_marks=True)
 
 
@@ -28,8 +36,12 @@ def language_of(case: Case) -> str | None:
 class Reading(NamedTuple):
     """How one case's text, and what was heard of it, are split."""
 
-    english: bool
+    language: str | None
     by_character: bool
+
+    @property
+    def english(self) -> bool:
+        return self.language == "en" and not self.by_character
 
     @classmethod
     def of(cls, case: Case) -> "Reading":
@@ -37,7 +49,7 @@ class Reading(NamedTuple):
         unspaced = sum(unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS) for letter in letters)
         by_character = language in _UNSPACED_LANGUAGES or 3 * unspaced > len(letters)
         looks_english = sum(map(str.isascii, letters)) >= 0.9 * len(letters)
-        return cls(not by_character and (language == "en" if language else looks_english), by_character)
+        return cls(language or ("en" if looks_english else None), by_character)
 
     def plain(self, text: str) -> list[str]:
         """Without letter case and punctuation, and otherwise as written."""
@@ -47,12 +59,17 @@ class Reading(NamedTuple):
     def normalised(self, text: str) -> list[str]:
         text = unicodedata.normalize("NFKC", MARKUP.sub(" ", text)).translate(_SPOKEN)
         if self.english:
+            for pattern, spelling in _RESPELT:
+                text = pattern.sub(spelling, text)
             try:
-                text = _english()(re.sub(r"(?i)\b(can)(not)\b", r"\1 \2", text))
+                text = _english()(text)
             except (ValueError, AssertionError, ArithmeticError):  # its number parser, on a number that is none
                 text = _any_language(text)
             return [word for word in (word.rstrip(".") for word in text.split()) if any(map(str.isalnum, word))]
         return self._split(_any_language(text))
+
+    def sentences(self, text: str) -> list[list[str]]:
+        return [self.normalised(sentence) for sentence in _SENTENCE_END.split(text)]
 
     def joined(self, units: list[str]) -> str:
         return ("" if self.by_character else " ").join(units)
