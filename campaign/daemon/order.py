@@ -82,6 +82,8 @@ def order_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> Ord
     arm = resolved.arm
     secrets = [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
     secrets += filter(None, (arm.request.api_key_env, PASSPHRASE_VARIABLE if has_passphrase(key) else None))
+    if arm.transcription.automatic and arm.transcription.api_key_env:
+        secrets.append(arm.transcription.api_key_env)
     for name, value in resolved.variables.items():
         if any(len(secret := os.environ.get(n, "")) >= SHORTEST_SECRET and secret in value for n in secrets):
             raise resolved.fault(f"vars.{name}", "holds a secret, which the queue would store; use pass_env alone")

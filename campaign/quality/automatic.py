@@ -14,6 +14,7 @@ from pathlib import Path
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.records import Ending
+from campaign.evidence.runs import load_assessment
 from campaign.evidence.transcripts import Transcript
 from campaign.quality.choice import Overrides
 from campaign.quality.recognisers import choose_recogniser
@@ -40,6 +41,9 @@ def transcribe_sealed(
     if signals.received or ending.processes_left or ending.port_still_open:
         why = "the run was interrupted" if signals.received else "the server may still be up"
         tell(f"campaign: not transcribing, as {why}; {later} does it")
+        return
+    if not load_assessment(folder)["tts"]["successful_warm_cases"]:
+        tell("campaign: not transcribing, as no case succeeded")
         return
     settings = resolved.arm.transcription  # as typed: the frozen copy hides this machine's names
     request = [str(folder), key and str(key), settings.model, settings.endpoint, settings.api_key_env]

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import time
 from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import version
@@ -23,7 +24,8 @@ from monitors.sizes import MIB
 
 ENDPOINT_MODEL = "whisper-1"
 _ROUTE = "/audio/transcriptions"
-_TIMEOUT = httpx.Timeout(300, connect=10)
+_LONGEST_WAIT_S = 300
+_TIMEOUT = httpx.Timeout(_LONGEST_WAIT_S, connect=10)
 _LARGEST_ANSWER_BYTES = MIB
 # One temperature, so that the same audio gives the same words; no carried context, which makes Whisper loop.
 _DECODING = {"beam_size": 5, "temperature": 0, "condition_on_previous_text": False}
@@ -102,13 +104,15 @@ class Endpoint:
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str:
         fields = {"model": self._model, "response_format": "json", "temperature": "0"}
         fields |= {"language": language} if language and len(language) == 2 else {}
-        body = bytearray()
+        body, deadline = bytearray(), time.monotonic() + _LONGEST_WAIT_S
         try:
             file = {"file": (f"{name}.wav", wav, "audio/wav")}
             with self._client.stream("POST", self._url, data=fields, files=file) as response:
                 for block in response.iter_raw():
                     if len(body := body + block) > _LARGEST_ANSWER_BYTES:
                         raise CampaignError(f"{self._url} answered {name} with over 1 MiB, which is no transcript")
+                    if time.monotonic() > deadline:  # httpx's own limit is for each read
+                        raise httpx.ReadTimeout(f"the answer took over {_LONGEST_WAIT_S} s")
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             reason = self._quote(f"{type(error).__name__}: {error}")
             raise CampaignError(f"{self._url} did not answer ({reason}); check that it is up") from None
