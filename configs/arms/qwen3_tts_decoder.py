@@ -13,12 +13,20 @@ SCHEDULE = [2, 4, 8, 16, 25]  # the decoder plans its caches by it, so it must b
 CLIENT = "examples/online_serving/text_to_speech/qwen3_tts/edge_decoder_client.py"
 
 
-@functools.cache
-def _loaded(model: str):
+def _find_client() -> Path:
     package = importlib.util.find_spec("vllm_omni")
     if not (package and package.origin and (client := Path(package.origin).parents[1] / CLIENT).is_file()):
-        raise RuntimeError("this Python has no checkout of tzhouam/vllm-omni; install one with pip install -e")
-    return runpy.run_path(str(client))["LocalDecoder"](model, chunk_frames=SCHEDULE[-1], ramp=SCHEDULE)
+        raise ImportError("this Python has no checkout of tzhouam/vllm-omni; install one with pip install -e")
+    return client
+
+
+# On import, so that the wrong environment refuses the run, and does not fail it after the server has started.
+LocalDecoder = runpy.run_path(str(_find_client()))["LocalDecoder"]
+
+
+@functools.cache
+def _loaded(model: str):
+    return LocalDecoder(model, chunk_frames=SCHEDULE[-1], ramp=SCHEDULE)
 
 
 def make_decoder(start: dict):
