@@ -1,0 +1,149 @@
+"""`sweep`."""
+
+import signal
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from campaign.arms.overrides import typed_overrides
+from campaign.daemon.client import Daemon
+from campaign.daemon.order import Order, order_for
+from campaign.evidence.keys import signing_key
+from campaign.evidence.runs import require_outside_runs
+from campaign.support.errors import CampaignError
+from campaign.support.files import pretty_json
+from campaign.support.outcomes import EXIT_CODES
+from campaign.sweeps import queued
+from campaign.sweeps.conclusion import Conclusion, conclude
+from campaign.sweeps.foreground import Foreground
+from campaign.sweeps.here import close_abandoned, run_here
+from campaign.sweeps.journal import Journal, held_journal
+from campaign.sweeps.overview import Overview
+from campaign.sweeps.plan import Cell, interleaved, on_every_kind, plan
+from campaign.sweeps.sweep_file import Sweep, find_sweep, read_sweep
+from campaign.sweeps.ticket import Pause
+from campaign.views.comparison import show_comparison
+from campaign.views.terminal import Screen
+
+_INTERRUPTED = EXIT_CODES["interrupted"]
+
+
+def sweep(arguments: Namespace, out: Screen, err: Screen) -> int:
+    _require_options_that_agree(arguments)
+    path = find_sweep(arguments.file)
+    if arguments.cancel:
+        return _cancel(path.stem, arguments, out)
+    found = read_sweep(path)
+    if arguments.daemon and not arguments.dry_run:
+        Daemon().status()  # before any download
+    is_local = not arguments.dry_run
+    configurations = plan(found, dict(arguments.var), typed_overrides(arguments.set), fetch=is_local)
+    cells = interleaved(configurations, found.repeats)
+    if arguments.dry_run:
+        journal = Journal(arguments.runs_dir, found.name)
+        overview = Overview(found, _as_placed(found, cells, journal), journal)
+        overview.show_plan(err if arguments.json else out)
+        if arguments.json:
+            out.write(pretty_json(overview.document()))
+        return 0
+    with held_journal(arguments.runs_dir, found.name) as journal:
+        return _carry_out(found, cells, journal, arguments, out, err)
+
+
+def _require_options_that_agree(arguments: Namespace) -> None:
+    if arguments.no_wait and not arguments.daemon:
+        raise CampaignError("--no-wait goes with --daemon")
+    if arguments.cancel and arguments.dry_run:
+        raise CampaignError("--cancel and --dry-run do not go together")
+    if arguments.output:
+        require_outside_runs(arguments.output)
+        if arguments.output.suffix.lower() not in (".html", ".htm"):
+            raise CampaignError(f"{arguments.output}: the report is a page, so end its name in .html")
+
+
+def _as_placed(found: Sweep, cells: list[Cell], journal: Journal) -> list[Cell]:
+    return on_every_kind(cells, journal.kinds()) if found.fleet.every_kind else cells
+
+
+def _cancel(name: str, arguments: Namespace, out: Screen) -> int:
+    with held_journal(arguments.runs_dir, name) as journal:
+        queued.close_ended_jobs(journal)
+        queued.cancel_jobs(journal, waiting := queued.waiting_jobs(journal))
+    jobs = [entry.job for entry in waiting]
+    out.write(pretty_json({"cancelled": jobs}) if arguments.json else f"cancelled {len(jobs)} job(s)\n")
+    return 0
+
+
+def _carry_out(
+    found: Sweep, cells: list[Cell], journal: Journal, arguments: Namespace, out: Screen, err: Screen
+) -> int:
+    close_abandoned(journal, err)
+    queued.close_ended_jobs(journal)
+    if (waiting := queued.waiting_jobs(journal)) and not arguments.daemon:
+        raise CampaignError(f"the daemon's queue holds {len(waiting)} of this sweep's cells; pass --daemon or --cancel")
+    placed = _as_placed(found, cells, journal)
+    Overview(found, placed, journal).show_resumption(err)
+    pause, status = Pause(settle_s=arguments.settle, settle_limit_s=arguments.settle_limit), None
+    try:
+        _on_this_host(found, placed, journal, pause, arguments, err)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    overview = Overview(found, placed, journal)
+    words = err if arguments.json else out
+    overview.show_attempts(words)
+    conclusion = Conclusion()
+    if status == _INTERRUPTED or (arguments.no_wait and overview.unfinished):
+        goes_on = "the jobs go on, unless you pass --cancel; " if arguments.daemon else ""
+        words.field("Next", f"{goes_on}the same command takes the sweep up where it is, and ends in its report")
+    else:
+        conclusion = conclude(overview, signers=arguments.signers, key=arguments.key, output=arguments.output)
+        _show_conclusion(conclusion, overview, words)
+    if arguments.json:
+        out.write(pretty_json(overview.document() | conclusion.document()))
+    if status is None and arguments.no_wait and overview.unfinished:
+        return 0
+    return status or overview.exit_status() or int(bool(conclusion.faults))
+
+
+def _on_this_host(
+    found: Sweep, cells: list[Cell], journal: Journal, pause: Pause, arguments: Namespace, err: Screen
+) -> None:
+    due = [cell for cell in cells if not journal.is_finished(cell)]
+    if any(cell.kind or cell.configuration.label or found.fleet.every_kind for cell in due):
+        raise found.layer.fault(("fleet",), "this sweep places its cells on hosts; pass --cluster ADDRESS")
+    orders = _orders(due, arguments)
+    if arguments.daemon:
+        queued.submit_cells(cells, orders, journal, err)
+        if not arguments.no_wait:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            queued.follow_jobs(journal, err)
+    else:
+        run_here(cells, orders, journal, Foreground(pause, err), err)
+
+
+def _orders(cells: Sequence[Cell], arguments: Namespace) -> dict[str, Order]:
+    """By hash. What would refuse a cell is found now, and not in the night."""
+    orders = {}
+    for configuration in dict.fromkeys(cell.configuration for cell in cells):
+        configuration.resolved.require_programs()
+        orders[configuration.sha256] = order_for(configuration.resolved, runs_dir=arguments.runs_dir, key=arguments.key)
+        if not arguments.daemon:
+            configuration.resolved.secrets()
+    if orders and not arguments.daemon:
+        signing_key(arguments.key)
+    return orders
+
+
+def _show_conclusion(conclusion: Conclusion, overview: Overview, out: Screen) -> None:
+    if conclusion.comparison:
+        out.line()
+        show_comparison(out, conclusion.comparison)
+        out.line()
+    for fault in conclusion.faults:
+        out.field("Fault", fault)
+    if conclusion.presented:
+        out.field("Trust", f"the keys that the workers presented, in {conclusion.presented}; --signers names your own")
+    if conclusion.report:
+        out.field("Report", Path(conclusion.report), wrap=False)
+    if overview.unfinished:
+        out.field("Next", f"the same command runs the {len(overview.unfinished)} unfinished cell(s) as new attempts")
