@@ -129,7 +129,7 @@ def test_the_shipped_sweep_and_the_manuals_plan_without_a_download(tmp_path):
     assert [c.name for c in shipped] == [
         f"piper-{voice}-length_scale-{scale}" for voice in ("ljspeech", "john") for scale in (1.0, 0.8)
     ]
-    for page in ("sweeps.md",):
+    for page in ("sweeps.md", "fleets.md"):
         example = (Path(__file__).parent.parent / "docs" / page).read_text().split("```toml\n")[1].split("```")[0]
         (tmp_path / "s.toml").write_text(example)
         assert len(plan(read_sweep(tmp_path / "s.toml"), {}, {}, fetch=False)) > 1

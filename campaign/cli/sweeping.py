@@ -12,7 +12,7 @@ from campaign.evidence.keys import signing_key
 from campaign.evidence.runs import require_outside_runs
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.support.outcomes import EXIT_CODES
+from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.sweeps import queued
 from campaign.sweeps.conclusion import Conclusion, conclude
 from campaign.sweeps.foreground import Foreground
@@ -36,7 +36,7 @@ def sweep(arguments: Namespace, out: Screen, err: Screen) -> int:
     found = read_sweep(path)
     if arguments.daemon and not arguments.dry_run:
         Daemon().status()  # before any download
-    is_local = not arguments.dry_run
+    is_local = not (arguments.dry_run or arguments.cluster)
     configurations = plan(found, dict(arguments.var), typed_overrides(arguments.set), fetch=is_local)
     cells = interleaved(configurations, found.repeats)
     if arguments.dry_run:
@@ -53,6 +53,12 @@ def sweep(arguments: Namespace, out: Screen, err: Screen) -> int:
 def _require_options_that_agree(arguments: Namespace) -> None:
     if arguments.no_wait and not arguments.daemon:
         raise CampaignError("--no-wait goes with --daemon")
+    if not arguments.cluster and (arguments.tls_ca_file or arguments.tls_cert or arguments.tls_key):
+        raise CampaignError("the --tls options go with --cluster")
+    if arguments.cluster is not None and not arguments.cluster.strip():
+        raise CampaignError("--cluster needs a scheduler's address, like tcp://10.0.0.5:8786")
+    if arguments.cluster and arguments.key:
+        raise CampaignError("each host signs with its own key; set CAMPAIGN_SIGNING_KEY there, in place of --key")
     if arguments.cancel and arguments.dry_run:
         raise CampaignError("--cancel and --dry-run do not go together")
     if arguments.output:
@@ -85,7 +91,10 @@ def _carry_out(
     Overview(found, placed, journal).show_resumption(err)
     pause, status = Pause(settle_s=arguments.settle, settle_limit_s=arguments.settle_limit), None
     try:
-        _on_this_host(found, placed, journal, pause, arguments, err)
+        if arguments.cluster:
+            status = _on_a_fleet(found, cells, placed, journal, pause, arguments, err)
+        else:
+            _on_this_host(found, placed, journal, pause, arguments, err)
     except KeyboardInterrupt:
         status = _INTERRUPTED
     overview = Overview(found, placed, journal)
@@ -132,6 +141,41 @@ def _orders(cells: Sequence[Cell], arguments: Namespace) -> dict[str, Order]:
     if orders and not arguments.daemon:
         signing_key(arguments.key)
     return orders
+
+
+def _on_a_fleet(
+    found: Sweep,
+    cells: list[Cell],
+    placed: list[Cell],
+    journal: Journal,
+    pause: Pause,
+    arguments: Namespace,
+    err: Screen,
+) -> int | None:
+    """Leaves in `placed` the cells for every kind of host that it met."""
+    from campaign.sweeps.fleet.cluster import Tls
+    from campaign.sweeps.fleet.coordinator import Coordinator, FleetOptions
+
+    options = FleetOptions(
+        address=arguments.cluster.strip(),
+        tls=Tls(arguments.tls_ca_file, arguments.tls_cert, arguments.tls_key),
+        signers=arguments.signers,
+        variables=dict(arguments.var),
+        every_kind=found.fleet.every_kind,
+        pause=pause,
+        patience_s=arguments.worker_wait,
+    )
+    coordinator, before = Coordinator(cells, journal, options, err), len(journal.entries)
+    try:
+        coordinator.run()
+    except CampaignError as error:
+        if len(journal.entries) == before:
+            raise
+        err.line(f"campaign: {error}")
+        return _INTERRUPTED
+    finally:
+        placed[:] = coordinator.cells
+    return REFUSED if any(not journal.attempts_at(cell) for cell in placed) else None
 
 
 def _show_conclusion(conclusion: Conclusion, overview: Overview, out: Screen) -> None:

@@ -5,14 +5,32 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from campaign.evidence.records import Attempt
 from campaign.evidence.runs import Listed, load_assessment, runs_in
 from campaign.support.errors import CampaignError
+from campaign.support.files import write_whole
+
+_ELSEWHERE = ".earlier-attempts.json"
+_ATTEMPTS = TypeAdapter(list[Attempt])
 
 
 def earlier_attempts(runs_dir: Path, sha256: str) -> list[Attempt]:
     """As their folders state them: they are not verified here."""
-    return [_attempt(run) for run in runs_in(runs_dir, configuration_sha256=sha256)]
+    elsewhere = []
+    if (path := runs_dir / f".{sha256}{_ELSEWHERE}").is_file():
+        try:
+            elsewhere = _ATTEMPTS.validate_json(path.read_bytes())
+        except (OSError, ValueError):
+            raise CampaignError(f"{path} cannot be read, so earlier attempts would go unlisted; remove it") from None
+    return elsewhere + [_attempt(run) for run in runs_in(runs_dir, configuration_sha256=sha256)]
+
+
+def note_attempts_elsewhere(runs_dir: Path, sha256: str, attempts: list[Attempt]) -> None:
+    """For a host of a fleet, which does not hold the runs folder that its run is bound for."""
+    runs_dir.mkdir(exist_ok=True)
+    write_whole(runs_dir / f".{sha256}{_ELSEWHERE}", _ATTEMPTS.dump_json(attempts))
 
 
 def _attempt(run: Listed) -> Attempt:

@@ -68,13 +68,20 @@ class Ticket:
         self.request = self.folder / "request.json"
         self._news, self._lock = self.folder / "news.json", self.folder / "process"
 
+    def make_folder(self) -> None:
+        (make_home(_TICKETS) / self.name).mkdir(mode=0o700, exist_ok=True)
+
+    def case_file(self, sha256: str, suffix: str) -> Path:
+        """Where a host of a fleet keeps one. A server may go by the suffix."""
+        return self.folder / Path(sha256 + suffix).name
+
     def start(self, module: str, request: str) -> "subprocess.Popen[bytes]":
         """A ticket starts once. Its run is interrupted when the returned process's input closes, as it does with us."""
         try:
-            (make_home(_TICKETS) / self.name).mkdir(mode=0o700)
-            write_whole(self.request, request.encode())
-            with self._lock.open("w") as lock:
+            self.make_folder()
+            with self._lock.open("x") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
+                write_whole(self.request, request.encode())
                 child = subprocess.Popen(
                     [sys.executable, "-P", "-m", module, self.name],
                     stdin=subprocess.PIPE,
