@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -69,7 +70,10 @@ class CaseFiles:
 
 def require_unchanged(paths: Mapping[str, Path]) -> None:
     for digest, path in paths.items():
-        _unchanged_content(path, digest)
+        if _unchanged_content(path, digest) is None:
+            raise CampaignError(
+                f"{path}, which a case names, has changed or gone since the arm was frozen; submit it again"
+            )
 
 
 def with_files(value: Any, send: Callable[[str], str]) -> Any:
@@ -85,18 +89,18 @@ def with_files(value: Any, send: Callable[[str], str]) -> Any:
 def as_sent(path: Path, digest: str, sending: Sending) -> str:
     if sending in ("path", "file-uri"):
         return str(path) if sending == "path" else path.as_uri()
-    content = _unchanged_content(path, digest)
+    if (content := _unchanged_content(path, digest)) is None:  # this reaches the assessment, so it names no path
+        raise CampaignError(f"the file whose file_sha256 is {digest} has changed or gone during the run")
     kinds = (kind for start, kind in _MEDIA_TYPES.items() if re.match(start, content, re.DOTALL))
     prefix = f"data:{next(kinds, 'application/octet-stream')};base64," if sending == "data-uri" else ""
     return prefix + base64.b64encode(content).decode()
 
 
-def _unchanged_content(path: Path, digest: str) -> bytes:
-    if not os.path.isfile(path) or hashlib.sha256(content := _content(path)).hexdigest() != digest:
-        raise CampaignError(
-            f"{path}, which a case names, has changed or gone since the arm was frozen; submit it again"
-        )
-    return content
+def _unchanged_content(path: Path, digest: str) -> bytes | None:
+    with suppress(CampaignError):
+        if os.path.isfile(path) and hashlib.sha256(content := _content(path)).hexdigest() == digest:
+            return content
+    return None
 
 
 def _content(path: Path) -> bytes:

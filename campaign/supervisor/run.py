@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 from campaign._version import __version__
-from campaign.arms.doubts import doubts
+from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
@@ -61,7 +61,7 @@ def run_arm(
         from campaign.quality import automatic
 
         automatic.require_recogniser(resolved)
-    for doubt in doubts(resolved.arm):
+    for doubt in all_doubts(resolved):
         tell(f"campaign: {resolved.path}: {doubt}")
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
@@ -191,6 +191,8 @@ class _Run:
     def _note_crash(self, error: Exception, writer: RunWriter) -> None:
         if isinstance(error, OSError) and self._speaker:
             self._note_write_failure(error)
+        elif isinstance(error, CampaignError):
+            self._stops.add("crash", self._masked(anonymous_text(str(error))))
         else:
             self._stops.add("crash", f"campaign crashed: {self._masked(anonymous_text(repr(error)))}")
         writer.log.error("crashed", traceback=self._masked("".join(traceback.format_exception(error))))
