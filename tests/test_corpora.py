@@ -5,13 +5,17 @@ import csv
 import hashlib
 import io
 import json
+import zipfile
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from simulator.daemon import start_daemon
+from simulator.driver import step
 
 from campaign import CampaignError
+from campaign.arms.arm_file import read_arm
 from campaign.arms.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
 from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import resolve_arm
@@ -52,6 +56,13 @@ def contents(path):
         ("c.csv", ',text,id\n0,"1,250.75",007\n1,"""No,"" said Zo\u00eb; 007.",b\n'),
         ("c.csv", CSV.replace("\nb", "\n\ufeffid,text\nb")),
         ("c.csv", TSV),
+        (
+            "c.txt",
+            "sep=~\n" + TSV.replace("\t", "~").replace('"No," said Zo\u00eb; 007.', '"""No,"" said Zo\u00eb; 007."'),
+        ),
+        ("c.csv", '"A title,\ntext\n"\nText,\n"id\n",text' + CSV.removeprefix("id,text")),
+        ("c.csv", 'id  , text\n"007" , "1,250.75"  \n\u200b,\nb   , """No,"" said Zo\u00eb; 007."'),
+        ("c.md", '| id | text |\n|:--|---|\n| 007 | 1,250.75 |\n| b | "No," said Zo\u00eb; 007. |'),
         ("c.tsv", TSV.encode("utf-16-be")),
         ("c.txt", TSV.encode("utf-16")),
         ("meta.lst", '007|1,250.75\n\nb|"No," said Zo\u00eb; 007.\n'),
@@ -62,7 +73,7 @@ def test_the_same_cases_in_any_format(tmp_path, name, content):
 
 
 @pytest.mark.parametrize("path", sorted((FIXTURES / "spreadsheets").iterdir()), ids=lambda path: path.name)
-def test_a_sheet_as_libreoffice_exports_it(path):
+def test_a_sheet_as_libreoffice_and_gnumeric_export_it(path):
     assert contents(path) == [
         {"id": "007", "text": "It costs 1,250.75; really.", "category": "numbers"}
         | {"critical_words": ["1,250.75", "really"], "request": {"speed": 1.25, "voice": "007"}},
@@ -77,12 +88,37 @@ def test_a_sheet_as_libreoffice_exports_it(path):
     [
         ("c.txt", "[laughs] Yes, text\n\n007\n"),
         ("c.csv", "Text\n[laughs] Yes, text\n007\n"),
+        ("c.txt", 'Text\r\n"[laughs] Yes, text"\r\n007\r\n'.encode("utf-16")),
+        ("c.txt", "text;category\n[laughs] Yes, text;\n007"),
+        ("c.txt", "[laughs] Yes, text\n\u200b\n007"),
         ("c.json", '["[laughs] Yes, text", "007"]'),
     ],
 )
 def test_texts_with_no_ids_are_numbered(tmp_path, name, content):
     expected = [{"id": "case-1", "text": "[laughs] Yes, text"}, {"id": "case-2", "text": "007"}]
     assert contents(saved(tmp_path, name, content)) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["\u201egro\u00df\u201c", "\u00ab\u00a0caf\u00e9\u00a0\u00bb", "\u201cCAF\u00c9\u201d"]
+)
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_windows_1252_that_is_partly_utf_8_by_chance(tmp_path, text, encoding):
+    assert read_corpus(saved(tmp_path, "c.txt", text, encoding))[0].text == text
+
+
+@pytest.mark.parametrize(
+    "text", ["<speak>Hi.</speak>", '<?xml version="1.0"?><speak>Hi.</speak>', "1,250", "{laughs} Hi."]
+)
+def test_plain_text_that_looks_like_another_format(tmp_path, text):
+    assert [case.text for case in read_corpus(saved(tmp_path, "c.txt", f"{text}\n{text}"))] == [text, text]
+
+
+@pytest.mark.parametrize("name", ["c.jsonl", "c.txt", "c.csv", "c.lst", "c.yaml", "c"])
+def test_json_lines_keep_their_first_meaning_under_any_name(tmp_path, name):
+    deep = json.loads("[" * 50 + "]" * 50)
+    case = {"$note": "x" * 5000, "id": "a", "text": "a|b|c.wav", "Category": "x", "voice": "a.wav", "deep": deep}
+    assert contents(saved(tmp_path, name, json.dumps(case))) == [case]
 
 
 @given(
@@ -113,6 +149,16 @@ def test_a_text_is_never_retyped(tmp_path_factory, texts, delimiter, encoding):
         ("c.csv", "id,text,request.stream\na,x,TRUE", "move it to the arm's request.body"),
         ("c.csv", "id,text\na,\u041f\u0440\u0438\u0432\u0435\u0442".encode("cp1251"), "line 2: this is not UTF-8"),
         ("c.csv", "id,text\na,\u00e9\nb,".encode() + b"\xe9", "line 3: this is not UTF-8"),
+        ("c.csv", "id,text\na,caf\u00e9".encode("mac_roman"), "line 2: this is not UTF-8"),
+        ("c.csv", "\u201cid\u201d,\u201ctext\u201d\na,x", "use straight quotes"),
+        ("c.txt", "[\n{\u201cid\u201d: \u201ca\u201d}]", "use straight quotes"),
+        ("c.csv", "a,Hello.\nb,Bye.", "put a row like id,text above"),
+        ("c.txt", "a,Hello.\nb,Bye.", "save it as .csv, with a row of headings"),
+        ("c.txt", "```\nHello.\n```", "line 1: remove the Markdown fence"),
+        ("c.csv", "```csv\ntext\nHello.\n```", "line 4: remove the Markdown fence"),
+        ("c.txt", "<!DOCTYPE html>\n<table>", "in no format of a corpus"),
+        ("c.yaml", "- id: a\n  text: x", "in no format of a corpus"),
+        ("c.json", '{"data": [{"id": "a", "text": "x"}]}', "an array with nothing around it"),
         ("c.xlsx", b"PK\x03\x04", "save it as CSV"),
         (
             "c.json",
@@ -131,7 +177,8 @@ def test_a_text_is_never_retyped(tmp_path_factory, texts, delimiter, encoding):
         ("c.csv", 'id,text\na,"' + "y" * 200_000 + '"', "line 2: a cell is over the limit"),
         ("c.txt", "x\n" * 100_001, "line 100001: a corpus holds at most 100,000 cases"),
         ("c.txt", "\n" * 2_000_001, "over the limit of 2,000,000 lines"),
-        ("c.jsonl", '{"id": "a", "text": "x", "k": ' + "[" * 40 + "]" * 40 + "}", "nested over 32 deep"),
+        ("c.jsonl", '{"id": "a", "text": "x", "request": {"k": ' + "[" * 40 + "]" * 40 + "}}", "nested over 32 deep"),
+        ("c.csv", "id,text\na,x" + "," * 20_000, "line 2: a table has at most 20,000 columns"),
         ("c.json", "[" * 100_000, "nested too deeply"),
     ],
     ids=lambda value: ascii(value[-25:]),
@@ -186,6 +233,55 @@ def test_a_run_sends_each_case_its_own_fields_and_verifies_without_the_files(sim
     assert not [path for path in sim.latest.glob("*.json*") if "anna" in path.read_text()]
 
 
+@pytest.mark.parametrize("protocol", ["openai", "json", "openai-ws", "codec-ws"])
+def test_a_case_keeps_its_fields_in_the_probe_and_under_load(sim, protocol):
+    request = {"protocol": protocol, "send_files_as": "base64"} | (
+        {"path": "/say", "text_field": "input"} if protocol == "json" else {}
+    )
+    flags = ["--set", "load={concurrency = [2], duration_s = 1, warmup_s = 0}"]
+    if is_http := not protocol.endswith("ws"):
+        flags += ["--set", "compatibility={streaming_probe = true, probe_body = {probed = true}}"]
+    result = sim.cli("run", cloning_arm(sim, **request), "--json", *flags)
+    bodies = [request["body"] for request in sim.requests]
+
+    assert (result.code, len(bodies) > 4) == (0, True), result
+    assert [body["input"] for body in bodies if body.get("probed")] == ["One."] * is_http
+    assert {(body["input"], body["voice"], body.get("ref_audio")) for body in bodies} == {
+        ("One.", "{port}.wav", base64.b64encode(WAV).decode()),
+        ("Two.", "usual", None),
+    }
+
+
+def test_a_queued_run_sends_its_references_and_publishes_none(sim):
+    daemon, arm = start_daemon(sim), cloning_arm(sim)
+    assert sim.cli("submit", arm).code == 0
+    daemon.drained(1)
+    assert sim.requests[1]["body"]["ref_audio"] == str(sim.folder / "private clips" / "anna.wav")
+
+    assert sim.cli("collect", "latest", "--public", "--output", "public.zip").code == 0
+    with zipfile.ZipFile(sim.folder / "public.zip") as archive:
+        published = b"".join(map(archive.read, archive.namelist()))
+    assert hashlib.sha256(WAV).hexdigest().encode() in published
+    assert [part for part in (b"anna", WAV[12:], base64.b64encode(WAV)) if part in published] == []
+    assert sim.cli("verify", "public.zip", "--allow-withheld").code == 0
+
+
+def test_a_reference_that_changes_during_a_run_is_not_sent(sim):
+    clips = [saved(sim.folder, f"{name}.wav", WAV + name.encode()) for name in "ab"]
+    saved(sim.folder, "meta.lst", "a|One.|a.wav\nb|Two.|b.wav")
+    sim.script("cold", step("mark", name="cold"), step("wait_for", name="changed"))
+    process = sim.start("run", sim.arm(corpus="meta.lst", request={"send_files_as": "base64"}), "--json")
+    sim.reached("cold")
+    clips[1].write_bytes(WAV)
+    (sim.stage / "changed").touch()
+    result = sim.finish(process)
+
+    assert (result.code, [request["body"]["input"] for request in sim.requests]) == (5, ["One.", "One."])
+    assert "has changed" in result.stderr
+    assert "b.wav" not in result.stdout
+    assert (sim.survivors(), sim.cli("verify", "latest").code) == ([], 0)
+
+
 def test_how_a_file_is_sent_is_part_of_the_arm_and_not_of_the_corpus(sim):
     clip, frozen = sim.folder / "private clips" / "anna.wav", []
     for sending, expected in {
@@ -221,6 +317,26 @@ def test_a_guessed_encoding_and_a_column_that_is_not_sent_are_pointed_out(sim):
     encoding, slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
     assert "if 'caf\u00e9.' is wrong" in encoding
     assert ("did you mean 'category'?" in slip, "head its column request.voice" in unsent) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        ("id,text,category\na,Hello, world.", "seems to run on"),
+        ("id,text,category\na,It costs 1,250", "seems to run on"),
+        ('id\ttext\na\t"One\nb\ttwo"', "may have joined two rows"),
+        ("id,text\na,\x1b[32mHello", "a control character"),
+    ],
+)
+def test_a_text_that_was_probably_misread_is_pointed_out(sim, content, doubt):
+    saved(sim.folder, "c.csv", content)
+    (found,) = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
+    assert ("the text of 'a'" in found, doubt in found) == (True, True)
+
+
+def test_an_endless_key_is_refused_before_it_is_parsed(tmp_path):
+    with pytest.raises(CampaignError, match="line 2: the key is nested too deeply"):
+        read_arm(saved(tmp_path, "arm.toml", "\na" + ".a" * 5000 + " = 1"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

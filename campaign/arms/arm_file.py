@@ -23,6 +23,7 @@ from monitors.sizes import MIB
 
 LONGEST_CHAIN = 16
 _OF_ONE_FILE = ("description", "parent_run")  # true of the file that says them, and so not inherited
+_ENDLESS_KEY = re.compile(r"""(?:\. *+[\w"'-]++ *+){200}""")  # tomllib's time and memory grow with its square
 _SLIPS = {
     r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
     r"=\s*(null|None|nil)\b": "TOML has no null, so leave the key out",
@@ -119,6 +120,8 @@ def _description(arm: Arm, layers: Sequence[Layer]) -> str | None:
 
 
 def _parse(path: Path, text: str) -> dict[str, Any]:
+    if found := _ENDLESS_KEY.search(text):
+        raise CampaignError(f"{path}, line {text.count(chr(10), 0, found.start()) + 1}: the key is nested too deeply")
     try:
         return tomllib.loads(text)
     except RecursionError:

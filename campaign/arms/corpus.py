@@ -17,6 +17,7 @@ from campaign.support.validation import describe
 
 MOST_CASES = 100_000
 LONGEST_TEXT = 100_000
+_SPARE_NESTING = 168  # for keys that are only stored
 
 
 def _tidy(value: Any) -> Any:
@@ -65,7 +66,7 @@ def load_corpus(path: Path, request: Request | None = None) -> Corpus:
     def with_files_hashed(rows: Rows) -> Rows:
         for line, row in rows:
             try:
-                if words := nested_too_deeply(row):
+                if words := nested_too_deeply(row.get("request")) or nested_too_deeply(row, spare=_SPARE_NESTING):
                     raise ValueError(f"the case {words}")
                 if isinstance(fields := row.get("request"), dict):
                     row["request"] = files.hashed(sender.kept_of(fields))

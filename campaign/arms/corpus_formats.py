@@ -4,14 +4,15 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from campaign.arms.case_files import names_a_file
-from campaign.arms.corpus_table import column_name, find_header, missing_header, table_rows
+from campaign.arms.corpus_table import INVISIBLE, column_name, find_header, missing_header, table_rows
 from campaign.support.errors import LineFault
 from campaign.support.files import read_document
-from campaign.support.validation import json_lines_slip, json_object, json_values
+from campaign.support.validation import FENCE_ADVICE, json_lines_slip, json_object, json_values
 from monitors.sizes import MIB
 
 Rows = Iterator[tuple[int, dict[str, Any]]]
@@ -21,11 +22,18 @@ _LARGEST_FILE_BYTES = 64 * MIB
 _MOST_LINES = 2_000_000  # a spreadsheet may save a million empty rows
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".jsonlines")
 _JSON = re.compile(
-    r"""\A\s*(\[\s*)?\{\s*['"]?[\w. -]+['"]?\s*:  # an object, even a mistyped one
+    r"""\A\s*(\[\s*)?\{\s*(['"\u201c\u2018]|[\w. -]+:)  # an object, even a mistyped one
       | \A\s*\[\s*".*"\s*[,\]]                    # an array of texts, unlike "[laughs] Hello."
       | ^\{.*"text"\s*:                           # JSON Lines below a comment or a fence""",
     re.VERBOSE | re.MULTILINE,
 )
+_OTHER_SUFFIXES = (".yaml", ".yml", ".toml", ".xml", ".html", ".htm", ".xls", ".fods", ".srt", ".vtt", ".parquet")
+_MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)(?!.*<speak)", re.IGNORECASE)  # a line of SSML is a text
+_COLUMNS_WITH_NO_HEADINGS = {  # what every line would hold, and the suffix for it
+    r"\|": ".lst",
+    r"\t": ".tsv, with a row of headings",
+    r"^[\w.-]+[,;][^\s0-9]": ".csv, with a row of headings",
+}
 _META_FIELDS = {
     2: ("id", "text"),
     3: ("id", "text", "ref_audio"),
@@ -48,11 +56,13 @@ def read_rows(path: Path) -> Reading:
         raise LineFault(None, f"the file is over the limit of {_MOST_LINES:,} lines")
     if suffix in _JSON_SUFFIXES or _JSON.search(text[:4000]):
         return Reading("JSON", encoding, _json_rows(text))
+    if suffix in _OTHER_SUFFIXES or _MARKUP.match(text[:4000]):
+        raise LineFault(None, "this is in no format of a corpus; save it as CSV UTF-8, JSON Lines or plain text")
     header = find_header(text)
     if suffix in (".csv", ".tsv", ".tab") and text.strip():
         if not header:
             raise missing_header(text)
-    elif header and "id" not in header.columns and header.delimiter != "\t":  # a sentence may end in ", text"
+    elif header and not header.is_certain:
         header = None
     if header:  # Excel's "Unicode Text" is a table in a .txt
         return Reading("a table", encoding, table_rows(text, header))
@@ -63,7 +73,11 @@ def read_rows(path: Path) -> Reading:
 
 
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in enumerate(io.StringIO(text), 1) if not line.isspace())
+    for number, line in enumerate(io.StringIO(text), 1):
+        if line.startswith("```"):
+            raise LineFault(number, FENCE_ADVICE)
+        if line.strip().strip(INVISIBLE):
+            yield number, line
 
 
 def json_lines(lines: Iterable[tuple[int, str]]) -> Rows:
@@ -84,6 +98,8 @@ def _json_rows(text: str) -> Rows:
         if not {"id", "text"} <= value.keys():  # "Text", from a converted spreadsheet
             renamed = {column_name(key): item for key, item in value.items()}
             value = renamed if len(renamed) == len(value) else value
+        if not {"id", "text"} & value.keys():
+            raise LineFault(line, f"this object has no id and no text; {SHAPE}, or an array with nothing around it")
         yield line, value
 
 
@@ -100,9 +116,10 @@ def _meta_rows(text: str) -> Rows:
 
 
 def _plain_rows(text: str) -> Rows:
-    for mark, suffix in (("|", ".lst"), ("\t", ".tsv, with a row of headings")):
-        if text.strip().count("\n") and all(mark in line.strip() for _, line in _filled_lines(text)):
+    for mark, suffix in _COLUMNS_WITH_NO_HEADINGS.items():
+        lines = islice(_filled_lines(text), 1000)
+        if "\n" in text.strip() and all(re.search(mark, line.strip(), re.ASCII) for _, line in lines):
             advice = f"if those are columns, save it as {suffix}; if they are to be spoken, use JSON Lines"
-            raise LineFault(None, f"every line holds {mark!r}; {advice}")
+            raise LineFault(None, f"the lines all hold a separator; {advice}")
     for count, (number, line) in enumerate(_filled_lines(text), 1):
         yield number, {"id": f"case-{count}", "text": line}

@@ -4,15 +4,21 @@ import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from campaign.support.errors import LineFault
-from campaign.support.validation import did_you_mean, json_object
+from campaign.support.validation import FENCE_ADVICE, did_you_mean, json_object
 
 ROWS_ABOVE_HEADER = 100
+_TOP_CHARACTERS = 1_000_000
 MOST_COLUMNS = 20_000  # a spreadsheet has 16,384
+INVISIBLE = "\u200b\u200c\u200d\u2060\ufeff"  # left behind by pasting; a cell or line of these alone looks empty
+_OUR_COLUMNS = ("id", "text", "category", "language", "critical_words", "request")
+_DECLARED_DELIMITER = re.compile(r'"?sep=([^\n"])"?[ ;,]*\n', re.IGNORECASE)  # Excel's own convention
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\0"  # for a single column, in which a comma is only a comma
 _WORDY_FIELD = re.compile(r"(text|voice|speaker|name|language|prompt|instruct|instructions)$", re.IGNORECASE)
@@ -21,18 +27,19 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]{1,20})?([eE][-+]?[0-9]{1
 
 
 class Header(NamedTuple):
-    line: int
+    line: int  # its last, as a heading may be wrapped
     delimiter: str
     columns: list[str]
+    is_certain: bool  # unlike a sentence that ends in ", text"
 
 
 def column_name(typed: str) -> str:
     """`Critical Words` and `REQUEST.VOICE` are ours. The capital in `request.speakerId` is a server's."""
-    name = re.sub(r"\w+", _lower_plain_words, typed.strip().strip("\u200b"))
+    name = re.sub(r"\w+", _lower_plain_words, typed.strip().strip(INVISIBLE))
     name = re.sub(r"^request\s*[.:\s]\s*", "request.", name, flags=re.IGNORECASE)
     name = re.sub(r"\s+", "_", name)
     plain = name.lower().replace("-", "_").replace("criticalwords", "critical_words")
-    return plain if plain in ("id", "text", "category", "language", "critical_words", "request") else name
+    return plain if plain in _OUR_COLUMNS else name
 
 
 def _lower_plain_words(found: re.Match[str]) -> str:
@@ -40,44 +47,80 @@ def _lower_plain_words(found: re.Match[str]) -> str:
 
 
 def find_header(text: str) -> Header | None:
-    """The first line that names both id and text, or else the first that names text."""
-    found = []
-    for number, line in enumerate(islice(io.StringIO(text), ROWS_ABOVE_HEADER + 1), 1):
-        if "text" not in line.lower() or len(line) > csv.field_size_limit():
-            continue
-        for delimiter in [mark for mark in _DELIMITERS if mark in line] or [_NO_DELIMITER]:
-            columns = [
-                column_name(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if "text" in columns:
-                found.append(Header(number, delimiter, columns))
-    return next((header for header in found if "id" in header.columns), found[0] if found else None)
+    """Of the rows near the top that name text, the first with the most headings that we know."""
+    top = [
+        line[: csv.field_size_limit()] for line in islice(io.StringIO(text[:_TOP_CHARACTERS]), ROWS_ABOVE_HEADER + 1)
+    ]
+    declared, found = _DECLARED_DELIMITER.match(text), []
+    for delimiter in [declared[1]] if declared else [*_DELIMITERS, _NO_DELIMITER]:
+        for line, is_first, cells in _top_rows(top, delimiter):
+            if not any(len(cell) < 100 and "text" in cell.lower() and column_name(cell) == "text" for cell in cells):
+                continue
+            if len(cells) == 1 and delimiter != _NO_DELIMITER and not declared:
+                continue
+            columns = [column_name(cell) for cell in cells]
+            known = len({column for column in columns if column.partition(".")[0] in _OUR_COLUMNS})
+            is_certain = bool(declared) or known > 1 or (delimiter == "\t" if sum(map(bool, columns)) > 1 else is_first)
+            found.append(((-known, line), Header(line, delimiter, columns, is_certain)))
+    return min(found, key=lambda ranked: ranked[0])[1] if found else None
+
+
+def _top_rows(top: list[str], delimiter: str) -> Iterator[tuple[int, bool, list[str]]]:
+    """Each with its last line, and whether it is the first that holds anything."""
+    at, is_first = 0, True
+    while at < len(top):
+        cells, length = top[at].split(delimiter), 1
+        with suppress(csv.Error):  # a stray quote in a title
+            cells, length = _quoted_record((line.rstrip("\n") for line in top[at:]), delimiter)
+        at += length
+        yield at, is_first, cells
+        is_first = is_first and not "".join(cells).strip()
+
+
+def _quoted_record(lines: Iterator[str], delimiter: str) -> tuple[list[str], int]:
+    """The first record, and how many lines it takes. Raises csv.Error."""
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, "strict": True}
+    first = next(lines)
+    try:
+        reader = csv.reader((line + "\n" for line in chain([first], lines)), **dialect)
+        return next(reader), reader.line_num
+    except csv.Error:
+        if '" ' not in first or len(first) > csv.field_size_limit():
+            raise
+    mark = re.escape(delimiter)  # columns that were lined up by hand have spaces after their closing quotes
+    return next(
+        csv.reader([re.sub(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*+") *(?={mark}|$)', r"\1", first)], **dialect)
+    ), 1
 
 
 def missing_header(text: str) -> LineFault:
     names = re.findall(r"\w+", text[:200].strip().partition("\n")[0])
-    slip = next((name for name in names if did_you_mean(name, ["text"], cutoff=0.75)), None)
+    slip = next((name for name in names if did_you_mean(name, ["text"], cutoff=0.75) and name.lower() != "text"), None)
     advice = f"is {slip!r} meant to be text?" if slip else "put a row like id,text above the cases"
+    if "\u201ctext\u201d" in text[:200].lower():
+        advice = 'use straight quotes (") in place of curly ones'
     return LineFault(None, f"no column is headed text in the first {ROWS_ABOVE_HEADER} lines; {advice}")
 
 
 def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, Any]]]:
-    named = [column for column in header.columns if column]
-    if len(set(named)) < len(named):
-        repeated = next(column for column in named if named.count(column) > 1)
+    named = Counter(filter(None, header.columns))
+    for repeated in (column for column, times in named.items() if times > 1):
         raise LineFault(header.line, f"two columns are headed {repeated}; rename one")
-    first, count = header.columns.index(named[0]), 0  # what stands before it is a margin, or pandas' row numbers
-    kinds: dict[str, dict[bool, int]] = {}
+    first = header.columns.index(next(iter(named)))  # what stands before it is a margin, or pandas' row numbers
+    count, kinds = 0, dict[str, dict[bool, int]]()
     for line, cells in _records(text, header):
-        if not "".join(cells[first:]).strip() or _is_header(cells, header):
+        filled = "".join(cells[first:]).strip()
+        if not filled.strip(INVISIBLE) or _is_header(cells, header) or _is_rule(filled, line, header):
             continue
+        if cells[0].startswith("```"):
+            raise LineFault(line, FENCE_ADVICE)
         count += 1
         row: dict[str, Any] = {"id": "" if "id" in named else f"case-{count}", "text": ""}
         for place, cell in enumerate(map(str.strip, cells)):
-            if place < first or not cell:
+            if place < first or not cell.strip(INVISIBLE):
                 continue
             if place >= len(header.columns) or not header.columns[place]:
-                advice = f"give its column one, or put a text that holds {header.delimiter!r} in double quotes"
+                advice = f"give its column one, or put a text that holds {header.delimiter!r} in straight double quotes"
                 raise LineFault(line, f"the cell {cell[:40]!r} has no heading; {advice}")
             try:
                 _put(row, header.columns[place], cell)
@@ -97,6 +140,11 @@ def _require_one_kind(fields: dict[str, Any], line: int, kinds: dict[str, dict[b
                 raise LineFault(line, f'request.{name} {words}; mend one, or write the number as text, like "12"')
 
 
+def _is_rule(filled: str, line: int, header: Header) -> bool:
+    """Markdown draws one below the headings."""
+    return header.delimiter == "|" and line == header.line + 1 and not filled.strip("-: ")
+
+
 def _is_header(cells: list[str], header: Header) -> bool:
     """Files that were joined repeat it."""
     at = header.columns.index("text")
@@ -110,14 +158,12 @@ def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
     quotes_are_optional = header.delimiter in ("\t", "|", _NO_DELIMITER)
     while number < len(lines):
         line, start = lines[number], number + 1
-        if line.count(header.delimiter) > MOST_COLUMNS + csv.field_size_limit():
+        if line.count(header.delimiter) >= MOST_COLUMNS + ('"' in line) * csv.field_size_limit():
             raise LineFault(start, f"a table has at most {MOST_COLUMNS:,} columns")
         cells, length = line.split(header.delimiter), 1
         if '"' in line:
-            rest = (lines[at] + "\n" for at in range(number, len(lines)))
-            reader = csv.reader(rest, delimiter=header.delimiter, skipinitialspace=True, strict=True)
             try:
-                cells, length = next(reader), reader.line_num
+                cells, length = _quoted_record((lines[at] for at in range(number, len(lines))), header.delimiter)
             except csv.Error as error:
                 if "field limit" in str(error):
                     raise LineFault(start, "a cell is over the limit of a text, or its quote is never closed") from None

@@ -1,15 +1,17 @@
 """What is valid in an arm or its corpus, and probably not what its author meant."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from urllib.parse import urlsplit
 
+from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
 from campaign.support.validation import did_you_mean
 
 _USUAL_FIELDS = ("voice", "speaker", "speed", "instructions", "ref_audio", "ref_text", "reference_audio")
+_CONTROL = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f]")
 _CASE_KEYS = ("category", "language", "critical_words", "request")
 
 
@@ -58,6 +60,26 @@ def _measuring_doubts(arm: Arm) -> Iterator[str]:
         yield f"promotion.max_error_percent is {errors:g}%; for {errors:.0%}, write {errors * 100:g}"
 
 
+def _text_doubts(cases: Sequence[Case]) -> Iterator[str]:
+    """A text is sent as it was typed, so these are pointed out and not mended."""
+    slips: dict[str, Callable[[Case], object]] = {
+        "holds a control character, such as a terminal's colour code": lambda case: _CONTROL.search(case.text),
+        "holds a line break and a tab; a stray quote may have joined two rows": (
+            lambda case: "\n" in case.text and "\t" in case.text
+        ),
+        "seems to run on into the next column; put a text that holds a comma in double quotes": _runs_on,
+    }
+    for words, applies in slips.items():
+        if ids := [case.id for case in cases if applies(case)]:
+            yield f"corpus: the text of {ids[0]!r}{f' (and {len(ids) - 1} more)' if ids[1:] else ''} {words}"
+
+
+def _runs_on(case: Case) -> bool:
+    label = case.category or case.language or ""
+    splits_a_number = case.text[-1].isdigit() and re.match(r"[0-9]{3}\b", label)
+    return bool(splits_a_number) or (case.text[-1].isalnum() and label.endswith((".", "!", "?")))
+
+
 def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
     """Those of the arm, and those that take its corpus to see."""
     arm, cases = resolved.arm, resolved.cases
@@ -66,6 +88,7 @@ def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
         sample = re.search(r"\S{0,20}[^\0-\x7f]\S{0,20}", " ".join(case.text for case in cases))
         if sample:
             yield f"corpus: it is not UTF-8, and was read as Windows-1252; if {sample[0]!r} is wrong, save it as UTF-8"
+    yield from _text_doubts(cases)
     for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
         if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):
             name = key.removeprefix("request.")

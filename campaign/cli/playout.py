@@ -13,7 +13,7 @@ from campaign.evidence.records import CASES
 from campaign.speech.chunk_record import ChunkRecord
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, read_text
-from campaign.support.validation import describe
+from campaign.support.validation import describe, json_slip_at
 from campaign.views.terminal import Screen
 
 _VALUE = re.compile(r"\S")
@@ -50,7 +50,9 @@ def _read(path: Path) -> Any:
             value, at = decoder.raw_decode(text, start.start())
             values.append(value)
     except (ValueError, RecursionError) as error:
-        raise CampaignError(f"{path}: not valid JSON: {error}") from None
+        stop = error.pos if isinstance(error, json.JSONDecodeError) else 0
+        slip = json_slip_at(text, stop)
+        raise CampaignError(f"{path}: not valid JSON: {error}" + (f"; {slip}" if slip else "")) from None
     return values[0] if len(values) == 1 and path.suffix.lower() != ".jsonl" else values
 
 

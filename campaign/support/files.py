@@ -20,6 +20,10 @@ PARTIAL_SUFFIX = ".partial"
 _LONGEST_LINE = MIB  # in a file of no set size
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_UTF_8_BY_CHANCE = re.compile(rb"[\xc7-\xef][\x85\x91-\x94\x96\x97\xa0\xab\xbb]+")  # a letter, then a closing quote
+_OTHER_CODE_PAGE = re.compile(  # whole words of high bytes; or Mac Roman and DOS, which put odd marks inside words
+    rb"[\xc0-\xff]{4}|[\x80-\xff]{6}|[a-z]{2}[\x82\x88-\x8c\x8e\xc0-\xd6]"
+)
 _OFFICE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF-", b"\x1f\x8b")
 
 
@@ -91,9 +95,9 @@ def read_document(path: Path, *, limit_bytes: int, or_windows: bool) -> tuple[st
 
 def _is_western(raw: bytes) -> bool:
     """Not UTF-8 with a damaged byte, and not another script's code page: either would be spoken as gibberish."""
-    if raw.isascii() or not raw.decode(errors="ignore").isascii():
+    if raw.isascii() or not _UNDECODED.search(raw.decode(errors="surrogateescape")):
         return False
-    return not re.search(rb"[\xc0-\xff]{4}|[\x80-\xff]{6}", raw)
+    return _UTF_8_BY_CHANCE.sub(b" ", raw).decode(errors="ignore").isascii() and not _OTHER_CODE_PAGE.search(raw)
 
 
 def sha256_of(stream: IO[bytes]) -> str:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from campaign.support.errors import LineFault
 
+FENCE_ADVICE = "remove the Markdown fence (```)"
 _SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,")
 _PLAIN_WORDS = {
     "missing": "is required",
@@ -52,7 +53,7 @@ def did_you_mean(typed: str, choices: Iterable[str], *, cutoff: float = 0.6) -> 
 def typing_slip(line: str) -> str | None:
     """The likely cause, for a line that would not parse because of how it was pasted or typed."""
     if line.lstrip().startswith("```"):
-        return "remove the Markdown fence (```)"
+        return FENCE_ADVICE
     if re.search("[=:\\[{,]\\s*[\u201c\u2018]", line):
         return 'use straight quotes (") in place of curly ones'
     if "\xa0" in line:
@@ -68,6 +69,17 @@ def json_lines_slip(line: str) -> str | None:
     if re.search(r",\s*}?\s*$", line):
         return "remove the comma at the end"
     return typing_slip(line)
+
+
+def json_slip_at(text: str, stop: int) -> str | None:
+    """For indented JSON, in which a line may well end in a comma."""
+    if text[stop : stop + 1] in ("}", "]") and text[:stop].rstrip().endswith(","):
+        return "remove the comma before this"
+    return json_lines_slip(_line_at(text, stop).rstrip(", ").lstrip("[ "))
+
+
+def _line_at(text: str, at: int) -> str:
+    return text[max(text.rfind("\n", 0, at) + 1, at - 1000) : at + 1000].partition("\n")[0]
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -121,10 +133,7 @@ def json_values(text: str, *, holder: str) -> Iterator[tuple[int, Any]]:
             stop = error.pos if isinstance(error, json.JSONDecodeError) else at
             if not opening and not text.startswith("{\n", at):  # in JSON Lines, the next line is not to blame
                 stop = at
-            typed = text[text.rfind("\n", 0, stop) + 1 : stop + 1000].partition("\n")[0]
-            slip = json_lines_slip(typed if stop == at else typed.rstrip(", "))  # inside a value, lines end in commas
-            if text[stop : stop + 1] in "}]" and text[at:stop].rstrip().endswith(","):
-                slip = "remove the comma before this"
+            slip = json_lines_slip(_line_at(text, at)) if stop == at else json_slip_at(text, stop)
             advice = slip or "mend it, or if the file is not JSON, give it its own suffix"
             raise LineFault(line + text.count("\n", counted, stop), f"{_json_words(error)}; {advice}") from None
         yield line, value
