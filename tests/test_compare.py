@@ -215,6 +215,22 @@ def test_only_a_known_figure_within_the_margin_passes(run, control, candidate, s
     assert check_regression(comparison, 0.1).status == status
 
 
+def test_a_change_is_worded_so_that_it_cannot_mislead(run):
+    def row(control, candidate):
+        return comparison_view(compare([run("a", start=control), run("b", start=candidate)])).rows[1]
+
+    assert row(100, 150).changes[1].cells[3:] == ("+50%", "+50% to +50%", "worse")
+    assert row([10] * 5 + [900] * 3, 50).changes[1].cells[3:5] == ("+40 ms", "-850 ms to +40 ms")
+    assert "5% or less" in row(100, 103).notes[-1]
+
+
+def test_the_charts_labels_do_not_cover_each_other(run):
+    dots = trade_off(
+        compare([run(f"a-long-name-{n}", start=100 + 15 * n) for n in range(3)] + [run("z", start=500)])
+    ).dots
+    assert [round(dot.label_y - dot.y) for dot in dots] == [0, 15, 30, 0]
+
+
 def test_a_run_against_itself_does_not_pass(run):
     assert check_regression(compare([run("a")] * 2), 0.1).status == "not_evaluated"
 

@@ -27,15 +27,31 @@ def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
     if arguments.json:
         out.write(pretty_json(runs))
     elif runs:
-        rows = [(r["run_id"], r["outcome"] or r["state"], r["cases"] or "-", r["promotion"] or "-") for r in runs]
-        notes = [run["promotion_note"] or "" for run in runs]
-        header = ("Run", "outcome", "cases", "promotion", "policy, and gates not in force")
-        out.table(header, [(*row, note) for row, note in zip(rows, notes, strict=True)])
+        _show_list(out, runs)
         if any(run["state"] == "cut-off" for run in runs):
             out.line("`campaign recover` seals the runs that were cut off on this host.")
     else:
         out.line(f"There are no runs in {arguments.runs_dir}. Start one with `campaign run ARM`.")
     return 0
+
+
+def _show_list(out: Screen, runs: list[dict[str, Any]]) -> None:
+    """What goes beside a status is the same for many runs, so it is a footnote."""
+    notes = dict.fromkeys(filter(None, (run["promotion_note"] for run in runs)))
+    marks = {note: f"[{number}]" for number, note in enumerate(notes, 1)}
+    rows = [
+        (
+            r["run_id"],
+            r["outcome"] or r["state"],
+            r["cases"] or "-",
+            r["promotion"] or "-",
+            marks.get(r["promotion_note"], ""),
+        )
+        for r in runs
+    ]
+    out.table(("Run", "outcome", "cases", "promotion", ""), rows)
+    for note, mark in marks.items():
+        out.paragraph(f"{mark} {note}", style="dim")
 
 
 def _summary(run: Listed) -> dict[str, Any]:
@@ -58,7 +74,7 @@ def _summary(run: Listed) -> dict[str, Any]:
 
 def show(arguments: Namespace, out: Screen, _: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
-    if getattr(arguments, "case", None) is not None:
+    if arguments.case is not None:
         _show_case(path, arguments, out)
     elif arguments.json:
         out.write(pretty_json(load_assessment(path)))

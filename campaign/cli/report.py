@@ -21,7 +21,7 @@ def report(arguments: Namespace, out: Screen, err: Screen) -> int:
             raise CampaignError(f"{output} would change the evidence in {path}; choose another place")
     if output:
         require_outside_runs(output)
-    runs = [read_and_verify(path, arguments.signers, arguments.key) for path in paths]
+    runs = [read_and_verify(path, arguments.signers, arguments.key, form) for path in paths]
     for path, (_, custody) in zip(paths, runs, strict=True):
         if custody.status != "verified":
             err.line(f"campaign: {path}: {custody.status}; the report says so")

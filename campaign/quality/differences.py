@@ -41,7 +41,7 @@ def finding_of(difference: float, interval: Interval | None, *, smallest: float)
 def _why_unknown(measure: Measure, before: float | None, after: float | None) -> str:
     who = "either" if before is None and after is None else "the control" if before is None else "this one"
     if measure is STALLS:
-        return f"no answer came in pieces from {who}, so compare playback start"
+        return f"no playback in pieces was measured for {who}, so compare playback start"
     return f"not measured for {who}"
 
 

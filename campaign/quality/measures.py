@@ -36,7 +36,7 @@ def _size(amount: float) -> str:
 MEMORY = Measure("peak_server_memory_bytes", "peak memory", _size, "max_observed_server_memory_bytes", None, MIB)
 GPU_MEMORY = Measure("peak_gpu_memory_bytes", "peak GPU memory", _size, "max_observed_gpu_memory_bytes", None, MIB)
 START = Measure("playback_start_ms", "playback start", _ms, "playback_start_ms", percentile(50), CLOCK_ERROR_MS)
-START_TAIL = START._replace(key="playback_start_p95_ms", label="playback start, p95", statistic=percentile(95))
+START_TAIL = START._replace(key="playback_start_p95_ms", label="p95 playback start", statistic=percentile(95))
 AUDIBLE = Measure("audible_ttfa_ms", "first sound", _ms, "audible_ttfa_ms", percentile(50), CLOCK_ERROR_MS)
 RTF = Measure("rtf", "real-time factor", "{:.3f}".format, "rtf", percentile(50), 0.001)
 STALLS = Measure("stall_ms_per_case", "stalls a case", _ms, "stall_at_ttfa_ms", mean, CLOCK_ERROR_MS)

@@ -1,7 +1,6 @@
 """One case on a terminal: its figures, its chunks against the playback clock, and its flags."""
 
 import difflib
-import shutil
 from pathlib import Path
 
 from campaign.evidence import records
@@ -14,10 +13,8 @@ from campaign.views.report_facts import Opener, rows_in
 from campaign.views.speech_words import flags_of
 from campaign.views.terminal import Screen
 from campaign.views.timeline import timeline_of
-from campaign.views.timeline_cells import chunk_rows
+from campaign.views.timeline_cells import chunk_rows, show_cells
 from campaign.views.verdict import show_flag
-
-_WIDEST = 140
 
 
 def find_case(path: Path, reference: str) -> tuple[Loose, str | None]:
@@ -46,17 +43,15 @@ def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
     screen.field("Text", " ".join((text or "unknown").split()))
     if (failure := row["failure"]).value is not None:
         screen.field("Failure", f"{failure['kind']}: {failure['message']}")
-    figures = [
-        f"{f.label.lower()} {f.show(row[key].number)}" for key, f in FIGURES.items() if row[key].number is not None
-    ]
+    figures = [f"{f.name} {f.show(row[key].number)}" for key, f in FIGURES.items() if row[key].number is not None]
     if figures:
-        screen.field("Timings", "; ".join(figures).replace("rtf", "RTF"))
+        screen.field("Timings", "; ".join(figures))
     if row["audio_s"].number is not None:
         assumed = ", an assumed rate" if row["sample_rate_source"].text == "assumed" else ""
         screen.field("Audio", f"{row['audio_s'].formatted('{:.2f} s')} at {row['sample_rate']} Hz{assumed}")
     if row["cost_growth"].number is not None:
         trend = "rises" if row["cost_rises"].value is True else "does not rise steadily"
-        screen.field("Cost", f"{trend}; late over early, {row['cost_growth'].formatted('{:.2f}')}")
+        screen.field("Cost", trend + row["cost_growth"].formatted("; a late second cost {:.2f} times an early one"))
     timeline = timeline_of(row)
     screen.field("Playback", timeline.words if timeline else "this answer has no timed chunks")
     if path.is_file() or (path / records.ASSESSMENT).exists():
@@ -65,6 +60,4 @@ def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
                 show_flag(screen, flag, label="Flagged")
     if timeline:
         screen.line()
-        columns = min(_WIDEST, shutil.get_terminal_size().columns)
-        for line in chunk_rows(timeline, columns, unicode=screen.draws_unicode):
-            screen.write("".join(screen.styled(*span) for span in line).rstrip() + "\n")
+        show_cells(screen, chunk_rows, timeline)

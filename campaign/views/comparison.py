@@ -1,12 +1,16 @@
 """A comparison in a reader's terms, for the terminal, the page and Markdown alike."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from campaign.quality.comparison_model import Comparison, Configuration, Difference, RegressionCheck
+from campaign.quality.differences import SMALLEST_SHARE
 from campaign.quality.measures import ERRORS, GPU_MEMORY, MEASURES, MEMORY, RTF, STALLS, START, Measure
+from campaign.views.phrases import Fact, sentence
 from campaign.views.terminal import Screen
+from campaign.views.verdict import show_facts
 
 CHANGE_HEADER = ("Figure", "control", "this", "change", "95% interval", "finding")
 _COLUMNS = {MEMORY: "memory", GPU_MEMORY: "GPU", START: "start", RTF: "RTF", STALLS: "stalls", ERRORS: "errors"}
@@ -22,7 +26,7 @@ _LEGEND = {
 class Change(NamedTuple):
     cells: tuple[str, ...]  # under CHANGE_HEADER
     tone: str
-    whisker: tuple[float, float, float] | None  # low, estimate and high, as fractions of the control's figure
+    whisker: tuple[float, float, float] | None  # low, estimate and high, in percent across
 
 
 class Row(NamedTuple):
@@ -59,7 +63,8 @@ def comparison_view(comparison: Comparison) -> ComparisonView:
 def _row(entry: Configuration, shown: list[Measure]) -> Row:
     name = entry.name + (" (control)" if entry.is_control else "")
     stops = [
-        f"{run.outcome} after {run.successful_warm_cases} of {run.expected_warm_cases} cases: {run.outcome_reason}"
+        ("one run, " if len(entry.runs) > 1 else "")
+        + f"{run.outcome} after {run.successful_warm_cases} of {run.expected_warm_cases} cases: {run.outcome_reason}"
         for run in entry.runs
         if run.outcome != "complete"
     ]
@@ -83,6 +88,8 @@ def _change(found: Difference) -> Change:
     measure, base = MEASURES[found.figure], found.control
     # A rate's change is in points, and nothing is a share of zero.
     scale = None if measure is ERRORS or not base else base
+    if scale and found.interval and found.interval[0] < -scale:  # a fall of over 100% would read as nonsense
+        scale = None
 
     def signed(amount: float) -> str:
         if scale:
@@ -92,7 +99,7 @@ def _change(found: Difference) -> Change:
     whisker = None
     if base and found.difference is not None:
         low, high = found.interval or (found.difference, found.difference)
-        whisker = (low / base, found.difference / base, high / base)
+        whisker = (_across(low / base), _across(found.difference / base), _across(high / base))
     cells = (
         measure.label,
         *("-" if figure is None else measure.show(figure) for figure in (found.control, found.candidate)),
@@ -101,6 +108,11 @@ def _change(found: Difference) -> Change:
         found.finding.replace("_", " "),
     )
     return Change(cells, _TONES.get(found.finding, "plain"), whisker)
+
+
+def _across(change: float) -> float:
+    """A change's place on a scale of ratios that runs from half the control's figure to twice it."""
+    return round(50 + 50 * math.log2(min(2, max(0.5, 1 + change))), 1)
 
 
 def _notes(differences: list[Difference]) -> Iterator[str]:
@@ -113,7 +125,13 @@ def _notes(differences: list[Difference]) -> Iterator[str]:
             labels[found.basis].append(MEASURES[found.figure].label)
     for basis, figures in labels.items():
         if not (START.label in figures and basis.startswith("across")):
-            yield f"{', '.join(figures).capitalize().replace('gpu', 'GPU')}: {basis}."
+            yield f"{sentence(', '.join(figures))}: {basis}."
+    if any(found.finding == "no_clear_difference" and _leaves_out_zero(found) for found in differences):
+        yield f"A change of {SMALLEST_SHARE:.0%} or less, or too small to measure, is never called clear."
+
+
+def _leaves_out_zero(found: Difference) -> bool:
+    return found.interval is not None and (found.interval[0] > 0 or found.interval[1] < 0)
 
 
 def show_comparison(screen: Screen, comparison: Comparison) -> None:
@@ -124,14 +142,13 @@ def show_comparison(screen: Screen, comparison: Comparison) -> None:
         if row.changes:
             screen.line()
             screen.line(f"{row.entry.name} against {comparison.control}", style="bold")
-            screen.table(CHANGE_HEADER, [change.cells for change in row.changes])
+            screen.table(CHANGE_HEADER, [change.cells for change in row.changes], spare=1)
             screen.paragraph(" ".join(row.notes), style="dim")
     remarks = [("Not ranked", f"{row.entry.name}: {words}") for row in view.rows for words in row.stops]
     remarks += [*(("Warning", words) for words in comparison.warnings), *(("Note", words) for words in view.caveats)]
     if remarks:
         screen.line()
-    for label, words in remarks:
-        screen.field(label, words)
+    show_facts(screen, (Fact(*remark) for remark in remarks))
     if comparison.regression_check:
         _show_check(screen, comparison.regression_check)
 
@@ -146,4 +163,4 @@ def _show_check(screen: Screen, check: RegressionCheck) -> None:
     screen.line()
     screen.field("Regression", meaning[check.status], status=check.status)
     for words in (*check.regressions, *check.unknown, *(f"not judged: {words}" for words in check.not_judged)):
-        screen.field("", words)
+        screen.field("", words, mark="- ")

@@ -1,6 +1,5 @@
 """Where the marks of the memory-against-latency chart go. Across is a percentage; down is in pixels."""
 
-import math
 from typing import NamedTuple
 
 from campaign.quality.comparison_model import Comparison, Configuration
@@ -10,15 +9,19 @@ from monitors.gates import SERVER
 
 HEIGHT = 260
 _LINE_PX = 15
-_LABEL_REACH = 9  # percent across within which two numbers could collide, on a phone
+_NUMBER_REACH = 9  # percent across that a dot and its number take, on a phone
+_LETTER_REACH = 0.8  # and each letter of a name, on a laptop
+_LEFTWARD_FROM = 70  # labels this far across go to the left of their dot
+_MOST_NAMED, _LONGEST_NAME = 8, 44
 
 
 class Dot(NamedTuple):
     number: int  # its row in the table
     entry: Configuration
-    x: float | None  # None: no case finished, so it has no latency
+    x: float | None  # None: it has no playback start
     y: float
     label_y: float
+    name: str  # beside its number, where there are few enough
     words: str
 
 
@@ -38,13 +41,18 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     top, levels = levels_of(SERVER, max(memory for _, _, memory, _ in placed), count=4)
     end_ms = 1.15 * max(1, *(start or 0 for *_, start in placed))
     dots: list[Dot] = []
+    taken: list[tuple[float, float, float]] = []  # by labels: left, right and y
     for number, entry, memory, start in sorted(placed, key=lambda point: -point[2]):
         x, y = None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1)
-        near = [d.label_y for d in dots if x is not None and d.x is not None and abs(d.x - x) < _LABEL_REACH]
-        near += [d.label_y for d in dots if x is None and d.x is None]
-        label_y = max(y, max(near, default=-math.inf) + _LINE_PX)
-        words = f"{MEMORY.show(memory)}, {'no case finished' if start is None else START.show(start)}"
-        dots.append(Dot(number, entry, x, y, label_y, words if entry.complete_runs else f"incomplete, at {words}"))
+        name = _name(entry) if len(placed) <= _MOST_NAMED else ""
+        at, reach = 100 if x is None else x, max(_NUMBER_REACH, _LETTER_REACH * (len(name) + 4))
+        left, right = (at - reach, at + 1) if at > _LEFTWARD_FROM else (at - 1, at + reach)
+        label_y = max([y, *(used_y + _LINE_PX for a, b, used_y in taken if a < right and left < b)])
+        taken.append((left, right, label_y))
+        words = f"{MEMORY.show(memory)}, {'no playback start' if start is None else START.show(start)}"
+        dots.append(
+            Dot(number, entry, x, y, label_y, name, words if entry.complete_runs else f"incomplete, at {words}")
+        )
     return TradeOff(
         dots,
         [Mark(y=round(HEIGHT * (1 - amount / top), 1), label=label) for amount, label in levels],
@@ -53,6 +61,7 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     )
 
 
-def across(change: float) -> float:
-    """A change's place on a scale of ratios that runs from half the control's figure to twice it."""
-    return round(50 + 50 * math.log2(min(2, max(0.5, 1 + change))), 1)
+def _name(entry: Configuration) -> str:
+    """A sweep's cells differ at the end."""
+    name = entry.name if len(entry.name) <= _LONGEST_NAME else f"...{entry.name[-_LONGEST_NAME:]}"
+    return name if entry.complete_runs else f"{name}, incomplete"

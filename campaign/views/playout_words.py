@@ -23,13 +23,14 @@ def speed_of(assessment: Loose) -> Table | None:
     performance = assessment["performance"]
     rows = [
         [
-            figure.label[0].lower() + figure.label[1:],
+            figure.name,
             *(figure.show(performance["warm"][key][statistic].number) for statistic in ("median", "p95", "max")),
+            figure.gloss,
         ]
         for key, figure in FIGURES.items()
         if performance["warm"][key]["n"].number and _adds_something(assessment, key)
     ]
-    return Table([f"Warm, {performance['coverage']}", "median", "p95", "max"], rows) if rows else None
+    return Table([f"Warm, {performance['coverage']}", "median", "p95", "max", ""], rows, gloss=4) if rows else None
 
 
 def _adds_something(assessment: Loose, key: str) -> bool:
@@ -44,12 +45,12 @@ def playback_of(assessment: Loose) -> Iterator[Fact]:
     if stalls["streamed_cases"].number:
         among = f"the {counted(stalls['streamed_cases'], 'case')} that came in pieces"
         lengths = f"longest {stalls['longest_ms'].formatted(MS)}, {stalls['total_ms'].formatted(MS)} in all"
-        some = f"{stalls['count']}, in {stalls['cases_with_stalls']} of {among}; {lengths}"
+        some = f"{counted(stalls['count'], 'gap')}, in {stalls['cases_with_stalls']} of {among}; {lengths}"
         yield Fact("Stalls", f"none in {among}" if stalls["count"].number == 0 else some)
     if trend["cases_judged"].number:
-        judged = f"{trend['cases_rising']} of {trend['cases_judged']} rose"
-        growth = trend["median_growth"].formatted("{:.2f}")
-        yield Fact("Cost", f"{trend['meaning']} ({judged}; late over early, median {growth})")
+        judged = f"it rose in {trend['cases_rising']} of {trend['cases_judged']}"
+        growth = trend["median_growth"].formatted("at the median, a late second cost {:.2f} times an early one")
+        yield Fact("Cost", f"{trend['meaning']} ({judged}; {growth})")
     if tts["source_pcm_sample_rate_assumed"].value is True:
         rate = tts["source_pcm_sample_rate"].formatted("{:,} Hz")
         yield Fact("Rate", f"{rate} is assumed: the server did not state it, and every duration rests on it")
@@ -63,8 +64,10 @@ def server_of(assessment: Loose) -> Iterator[Fact]:
     compatibility, gate = assessment["compatibility"], assessment["resource_gate"]
     probe, model = compatibility["streaming_probe"], compatibility["model"]
     if probe["result"].text:
-        is_plain = probe["result"].text in ("streamed", "accepted_in_one_piece")
-        yield Fact("Streaming", str(probe["observation"]), None if is_plain else probe["result"].text)
+        if probe["result"].text in ("streamed", "accepted_in_one_piece"):
+            yield Fact("Streaming", f"a request to stream was {probe['observation']}")
+        else:
+            yield Fact("Streaming", str(probe["observation"]), probe["result"].text)
     elif compatibility["stream_true_supported"].value is False:  # hand-written
         yield Fact(
             "Streaming", compatibility["actual_negative_http_preflight"]["observation"].text or "", "unsupported"
@@ -76,6 +79,8 @@ def server_of(assessment: Loose) -> Iterator[Fact]:
             yield Fact("Source", f"{source['file']} could not be read")
         elif source["matches_declared_sha256"].value is False:
             yield Fact("Source", f"{source['file']} is not the file that the arm's notes are about")
+        else:
+            yield Fact("Source", f"{source['file']}, SHA-256 {str(source['sha256'])[:12]}")
     peaks = {
         "in a request that completed": gate["maximum_observed_completed_generation_allocator_peak_bytes"],
         "in the one that was aborted": gate["actual_aborted_generation_allocator_peak_bytes"],
@@ -113,7 +118,7 @@ def _remarks(phase: Loose) -> Iterator[str]:
     if phase["finished"].value is False:
         yield "cut short"
     if failures := phase["failures"].items():
-        yield ", ".join(f"{count} {kind}" for kind, count in failures)
+        yield "did not succeed: " + ", ".join(f"{count} {kind}" for kind, count in failures)
     if phase["client_bottleneck"].text:
         yield str(phase["client_bottleneck"])
     slope = phase["memory_slope"]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from campaign.views.loose import Loose
 from campaign.views.report_facts import RunFacts
-from campaign.views.report_summary import GateLine, gates_of
+from campaign.views.report_gates import GateLine, gates_of
 from campaign.views.series import Point, Span
 from campaign.views.terminal import clock
 from monitors.gates import Gate

@@ -4,54 +4,19 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, UnreadableEvidence, open_bundle
 from campaign.evidence.runs import State, is_zip, load_assessment
+from campaign.views.case_line import CASE_FIGURES, STREAM_FIGURES, CaseLine, worth_drawing
 from campaign.views.loose import Loose
 from campaign.views.series import Series, parse_rows
 from campaign.views.timeline import Timeline, timeline_of
 
 Opener = Callable[[str], AbstractContextManager[IO[bytes]]]  # raises UnreadableEvidence
-
-CASE_FIGURES = (
-    "ttfa_ms",
-    "audible_ttfa_ms",
-    "playback_start_ms",
-    "stall_at_ttfa_ms",
-    "total_s",
-    "audio_s",
-    "rtf",
-    "server_memory_bytes",
-)
-STREAM_FIGURES = (
-    *("leading_silence_ms", "pieces", "stall_count", "longest_stall_ms", "cost_growth"),
-    *("first_arrival_ms", "decode_ms_total", "token_audio_s", "token_rtf", "allocator_peak_bytes", "sample_rate"),
-)
-
-
-class CaseLine(NamedTuple):
-    """One request. None is unknown."""
-
-    request_id: str
-    case_id: str
-    phase: str | None
-    category: str | None
-    text: str | None
-    failure_kind: str | None
-    failure_message: str | None
-    figures: dict[str, float | None]
-    audio: str | None  # the name of a file that a browser can play
-    rate_source: str | None = None
-    has_chunks: bool = False
-
-    @property
-    def came_in_pieces(self) -> bool:
-        """Runs from before `pieces` was recorded show it only by a stall."""
-        figures = self.figures
-        return (figures["pieces"] or 0) > 1 or bool(figures["stall_at_ttfa_ms"] or figures["token_audio_s"])
 
 
 class Featured(NamedTuple):
@@ -72,6 +37,7 @@ class RunFacts:
         self.cases: list[CaseLine] = []
         self.featured: list[Featured] = []  # the few streamed cases that are drawn unasked
         self._row_offsets: dict[str, int] = {}  # chunks are read again when needed, as all of them would fill memory
+        self._audio: dict[str, str | None] = {}
         self._corpus: dict[str, tuple[str | None, str | None]] = {}
         self._offsets: dict[str, int] = {}
 
@@ -82,20 +48,21 @@ class RunFacts:
             self._corpus[str(case["id"])] = case["category"].text, case["text"].text
         for event in self._new_rows(open_file, records.GUARD):
             self.guard.setdefault(str(event["event"]), event)
-        self._read_cases(open_file)
+        self.read_cases(open_file)
         self.series.extend(parse_rows(self._new_lines(open_file, records.TRACE)))
 
-    def _read_cases(self, open_file: Opener) -> None:
+    def read_cases(self, open_file: Opener) -> None:
         known, offset = len(self.cases), self._offsets.get(records.CASES, 0)
         for line in self._new_lines(open_file, records.CASES):
             for row in map(Loose, parse_rows([line])):
                 self._row_offsets[str(row["request_id"])] = offset
-                self.cases.append(self._case_line(row))
+                self.cases.append(case := self._case_line(row))
+                self._audio[case.request_id] = case.audio
             offset += len(line)
         if len(self.cases) > known:
             self.featured = [
                 Featured(case.case_id, why, timeline)
-                for why, case in _worth_drawing(self.cases)
+                for why, case in worth_drawing(self.cases)
                 if (timeline := self.timeline(open_file, case.request_id))
             ]
 
@@ -112,6 +79,9 @@ class RunFacts:
     @property
     def run_id(self) -> str | None:
         return self.assessment["run_id"].text or self.runtime["run_id"].text
+
+    def audio_of(self, request_id: str) -> str | None:
+        return self._audio.get(request_id)
 
     def category_of(self, case_id: str | None) -> str | None:
         return self._corpus.get(case_id or "", (None, None))[0]
@@ -164,23 +134,6 @@ class RunFacts:
         self._offsets[name] = offset
 
 
-def _worth_drawing(cases: list[CaseLine]) -> list[tuple[str, CaseLine]]:
-    streamed = [case for case in cases if case.phase == "warm" and case.came_in_pieces and not case.failure_kind]
-    if not streamed:
-        return []
-
-    def by(figure: str) -> list[CaseLine]:
-        return sorted(streamed, key=lambda case: case.figures[figure] or 0)
-
-    stalled, starts = by("stall_at_ttfa_ms")[-1], by("playback_start_ms")
-    chosen = {"the most time stalled": stalled} if stalled.figures["stall_at_ttfa_ms"] else {}
-    if starts[-1].figures["playback_start_ms"] is not None:
-        chosen |= {"the latest start of those in pieces": starts[-1], "their median start": starts[len(starts) // 2]}
-    chosen["the longest answer"] = by("total_s")[-1]
-    reasons = {case.request_id: why for why, case in reversed(chosen.items())}  # the first for each
-    return [(why, case) for why, case in chosen.items() if reasons[case.request_id] == why][:3]
-
-
 def rows_in(open_file: Opener, name: str) -> Iterator[Loose]:
     with open_file(name) as file:
         yield from map(Loose, parse_rows(iter(lambda: file.readline(LARGEST_DOCUMENT_BYTES), b"")))
@@ -204,6 +157,17 @@ def open_plain(folder: Path, name: str) -> Iterator[IO[bytes]]:
             yield file
     except OSError as error:
         raise UnreadableEvidence(f"{name} cannot be read: {error.strerror}") from None
+
+
+def featured_in(path: Path) -> list[Featured]:
+    """Of a run's folder or zip. It reads no trace."""
+    facts = RunFacts(path.name)
+    if path.is_dir():
+        facts.read_cases(partial(open_plain, path))
+    elif is_zip(path):
+        with open_bundle(path) as bundle:
+            facts.read_cases(bundle.open)
+    return facts.featured
 
 
 def load_facts(path: Path) -> RunFacts:

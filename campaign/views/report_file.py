@@ -38,7 +38,7 @@ def write_report(
     save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
 
 
-def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Reported:
+def read_and_verify(path: Path, signers: Path | None, key: Path | None, form: str = "html") -> Reported:
     """Each goes through the whole trace, so for a long one they do it side by side."""
     if not (trace := path / records.TRACE).is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
         return load_facts(path), _custody(path, signers, key)
@@ -46,7 +46,12 @@ def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Repor
 
     with multiprocessing.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:  # Ctrl-C is ours to answer
         custody = pool.apply_async(_custody, (path, signers, key))
-        return load_facts(path), custody.get()
+        facts = load_facts(path)
+        if form == "html":  # verifying takes the longer
+            from campaign.views.report_html import compiled_templates
+
+            compiled_templates()
+        return facts, custody.get()
 
 
 def _custody(path: Path, signers: Path | None, key: Path | None) -> Custody:

@@ -3,20 +3,21 @@
 import base64
 import hashlib
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
+from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from campaign._version import __version__
 from campaign.quality.comparison_model import Comparison
-from campaign.views import playout_words, speech_words, standing
+from campaign.views import playout_words, report_cases, speech_words, standing
 from campaign.views import report_summary as summary
-from campaign.views.comparison import comparison_view
-from campaign.views.comparison_chart import across, trade_off
+from campaign.views.phrases import sentence
 from campaign.views.report_chart import chart_of
 from campaign.views.report_facts import RunFacts
-from campaign.views.terminal import printable
+from campaign.views.terminal import COMMAND, printable
 from campaign.views.timeline_chart import timeline_chart
 
 
@@ -35,10 +36,19 @@ def environment(*more_packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(summary=summary, chart_of=chart_of, trade_off=trade_off, version=__version__)
-    templates.globals.update(playout_words=playout_words, speech_words=speech_words, standing=standing)
-    templates.globals.update(timeline_chart=timeline_chart)
-    templates.filters.update(tone=summary.tone_of, sentence=summary.sentence, moment=summary.moment, across=across)
+    templates.globals.update(summary=summary, report_cases=report_cases, standing=standing, version=__version__)
+    templates.globals.update(playout_words=playout_words, speech_words=speech_words)
+    templates.globals.update(chart_of=chart_of, timeline_chart=timeline_chart)
+    templates.filters.update(tone=summary.tone_of, sentence=sentence, moment=summary.moment, commands=COMMAND.split)
+    return templates
+
+
+@cache
+def compiled_templates() -> Environment:
+    """Compiling takes longer than rendering, so a caller who has to wait for something else can do it early."""
+    templates = environment()
+    for name in ("report.html", "parts.html", "speech.html"):
+        templates.get_template(name)
     return templates
 
 
@@ -47,7 +57,14 @@ def html_report(
 ) -> str:
     style = stylesheet()
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    page = environment().get_template("report.html")
-    compared = [comparison_view(comparison) for comparison in comparisons]
     frame = {"written_at": written_at, "style": Markup(style), "style_hash": style_hash}
-    return page.render(frame, runs=runs, comparisons=compared) + "\n"
+    compared = [_compared(comparison) for comparison in comparisons]
+    return compiled_templates().get_template("report.html").render(frame, runs=runs, comparisons=compared) + "\n"
+
+
+def _compared(comparison: Comparison) -> tuple[Any, Any]:
+    """Loaded late, as one run has no use for the statistics."""
+    from campaign.views.comparison import comparison_view
+    from campaign.views.comparison_chart import trade_off
+
+    return comparison_view(comparison), trade_off(comparison)

@@ -1,4 +1,4 @@
-"""A run's facts in a reader's terms. HTML and Markdown both draw on these, so they cannot disagree."""
+"""A run's verdict and custody in a reader's terms. HTML and Markdown both draw on these, so they cannot disagree."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -7,19 +7,17 @@ from typing import Literal, NamedTuple
 
 from campaign.views import standing
 from campaign.views.loose import Loose
-from campaign.views.phrases import FIGURES, Fact
+from campaign.views.phrases import FIGURES, UNKNOWN, Fact
 from campaign.views.playout_words import was_streamed
-from campaign.views.report_facts import CaseLine, RunFacts
+from campaign.views.report_facts import RunFacts
+from campaign.views.report_gates import gates_of
 from campaign.views.terminal import clock
 from campaign.views.verdict import cases_of, outcome_of, promotion_of
-from monitors.gates import FREE, GPU, SERVER, SWAP, Gate
 from monitors.sizes import round_size
 
 Tone = Literal["good", "bad", "warn", "live", "plain"]
 
-UNKNOWN = "unknown"
 CUSTODY_CHECKS = ("signature", "trust", "evidence", "verdict")
-_MOST_FAILURES = 100
 _HEADLINES = {
     "complete": "Completed within its limits",
     "incomplete-resource": "Stopped at a memory limit",
@@ -33,17 +31,9 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("fail", "rejected", "refused", "unreadable", "mismatch", "loss"), "bad"),
     **dict.fromkeys(("interrupted", "pending", "cut-off", "withheld"), "warn"),
     **dict.fromkeys(("not_applicable", "not_evaluated", "not_checked", "not_attested", "inconclusive"), "warn"),
+    **dict.fromkeys(("unsupported", "draw"), "warn"),
     "running": "live",
 }
-_WORST_KEYS = {
-    SERVER: "max_observed_server_memory_bytes",
-    SWAP: "max_observed_host_swap_growth_bytes",
-    FREE: "minimum_observed_free_percentage",
-    GPU: "max_observed_gpu_memory_bytes",
-}
-
-
-SPEED = (FIGURES["ttfa_ms"], FIGURES["total_s"], FIGURES["rtf"])
 
 
 class Verdict(NamedTuple):
@@ -60,41 +50,6 @@ class Tile(NamedTuple):
     label: str
     value: str
     note: str
-
-
-class GateLine(NamedTuple):
-    gate: Gate
-    worst: float | None
-    limit: float | None
-    status: str | None  # None while the run goes on
-    reason: str | None
-
-    @property
-    def title(self) -> str:
-        return sentence(self.gate.label)
-
-    @property
-    def worst_words(self) -> str:
-        return UNKNOWN if self.worst is None else self.gate.show(self.worst)
-
-    @property
-    def limit_words(self) -> str:
-        if self.limit is None:
-            return "no limit" if self.status == "off" else f"limit {UNKNOWN}"
-        return f"{'floor' if self.gate.is_floor else 'limit'} {self.gate.show(self.limit)}"
-
-
-class Category(NamedTuple):
-    name: str
-    cases: int | None
-    medians: list[float | None]  # in the order of SPEED
-    slowest: list[float | None]
-
-
-class Failures(NamedTuple):
-    listed: list[CaseLine]
-    unlisted: int
-    never_sent: list[CaseLine]
 
 
 class Custody(NamedTuple):
@@ -121,10 +76,6 @@ def tone_of(status: str | None) -> Tone:
     return _TONES.get(status or "", "plain")
 
 
-def sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
-
-
 def moment(stamp: str | None) -> str:
     with suppress(ValueError, OverflowError):
         if (parsed := datetime.fromisoformat(stamp or "")).tzinfo:
@@ -138,8 +89,8 @@ def verdict_of(run: RunFacts) -> Verdict:
         return _verdict_so_far(run)
     outcome, gate = outcome_of(assessment), assessment["resource_gate"]
     headline, tone = _HEADLINES.get(outcome, "The outcome is not stated"), tone_of(outcome)
-    if outcome == "complete" and gate["pass"].value is not True:
-        headline, tone = "Completed, but no limit could be checked", "warn"
+    if outcome == "complete":
+        headline, tone = _reservation(assessment) or (headline, tone)
     why = assessment["outcome_reason"].text or (gate["stop_reason"].text or "").replace("_", " ") or None
     remedy = _remedy(assessment["bounded_remedy_observation"])
     return Verdict(
@@ -157,6 +108,18 @@ def verdict_of(run: RunFacts) -> Verdict:
             *(Fact("Note", str(words)) for words in assessment["limitations"]),
         ),
     )
+
+
+def _reservation(assessment: Loose) -> tuple[str, Tone] | None:
+    """Why a complete run cannot simply be called within its limits."""
+    if promotion_of(assessment) == "rejected":  # nothing else rejects a complete run
+        return "Completed, but rejected by listening", "bad"
+    statuses = {limit["status"].text for limit in assessment["playout"]["limits"]}
+    if "fail" in statuses:
+        return "Completed, but missed a playout limit", "warn"
+    if assessment["resource_gate"]["pass"].value is not True:
+        return "Completed, but no limit could be checked", "warn"
+    return ("Completed, but a playout limit could not be checked", "warn") if statuses - {"pass"} else None
 
 
 def _verdict_so_far(run: RunFacts) -> Verdict:
@@ -200,65 +163,6 @@ def tiles_of(run: RunFacts) -> Iterator[Tile]:
         spread = run.assessment["performance"]["warm"][figure.key]
         if (median := spread["median"].number) is not None:
             yield Tile(figure.label, figure.show(median), f"median, p95 {figure.show(spread['p95'].number)}")
-
-
-def gates_of(run: RunFacts) -> list[GateLine]:
-    """A breached gate comes first."""
-    make = _gate_so_far if run.assessment.value is None else _signed_gate
-    lines = [make(run, gate) for gate in _WORST_KEYS]
-    shown = [line for line in lines if line.gate is not GPU or (line.worst, line.limit) != (None, None)]
-    return sorted(shown, key=lambda line: line.status != "fail")
-
-
-def _signed_gate(run: RunFacts, gate: Gate) -> GateLine:
-    section = run.assessment["resource_gate"]
-    for result in section["gates"]:
-        if result["name"].text == gate.name:
-            worst, limit = result["observed"].number, result["limit"].number
-            return GateLine(gate, worst, limit, str(result["status"]), result["reason"].text)
-    limit = section["swap_growth_limit_bytes"].number if gate is SWAP else None  # all that a hand-written one has
-    status = "fail" if _stopped_by(gate, section["stop_reason"]) else UNKNOWN
-    return GateLine(gate, section[_WORST_KEYS[gate]].number, limit, status, None)
-
-
-def _gate_so_far(run: RunFacts, gate: Gate) -> GateLine:
-    limit, extremes = run.arm["configuration"]["gates"][gate.name].number, run.series.extremes(gate.figure)
-    worst = (extremes.low if gate.is_floor else extremes.high).value if extremes else None
-    is_breached = _stopped_by(gate, run.guard.get("breach", Loose(None))["stop_reason"])
-    if gate is SERVER and run.arm["configuration"]["server"]["stop_command"].value and not is_breached:
-        return GateLine(gate, None, limit, None if limit else "off", "the server may be outside our process tree")
-    if limit is None:
-        return GateLine(gate, worst, None, UNKNOWN if run.arm.value is None else "off", None)
-    if is_breached:
-        return GateLine(gate, worst, limit, "fail", None)
-    reason = run.guard.get("baseline", Loose(None))["cannot_fire"][gate.name].text
-    return GateLine(gate, worst, limit, "not_applicable" if reason else None, reason)
-
-
-def _stopped_by(gate: Gate, stop_reason: Loose) -> bool:
-    return str(stop_reason).startswith(gate.label.lower().replace(" ", "_"))
-
-
-def categories_of(run: RunFacts) -> list[Category]:
-    """Those in which a case succeeded."""
-    by_category = run.assessment["performance"]["by_category"]
-    categories = [
-        Category(
-            name,
-            None if (count := by_category[name]["total_s"]["n"].number) is None else int(count),
-            [by_category[name][figure.key]["median"].number for figure in SPEED],
-            [by_category[name][figure.key]["max"].number for figure in SPEED],
-        )
-        for name in (by_category.value if isinstance(by_category.value, dict) else ())
-    ]
-    return sorted((category for category in categories if category.cases != 0), key=lambda c: c.medians[0] or 0)
-
-
-def failures_of(run: RunFacts) -> Failures:
-    failed = run.failures()
-    sent = [case for case in failed if case.failure_kind != "not_run"]
-    never_sent = [case for case in failed if case.failure_kind == "not_run" and case.phase != "cold"]
-    return Failures(sent[:_MOST_FAILURES], max(0, len(sent) - _MOST_FAILURES), never_sent)
 
 
 def identity_of(run: RunFacts) -> dict[str, str]:

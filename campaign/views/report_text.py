@@ -8,12 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from campaign.quality.comparison_model import Comparison
 from campaign.views import playout_words, speech_words, standing
 from campaign.views import report_summary as summary
+from campaign.views.case_line import CASE_FIGURES, STREAM_FIGURES, CaseLine
 from campaign.views.comparison import CHANGE_HEADER, ComparisonView, comparison_view
 from campaign.views.loose import Loose
 from campaign.views.phrases import Fact, Table
-from campaign.views.report_facts import CASE_FIGURES, STREAM_FIGURES, CaseLine, RunFacts
-from campaign.views.report_summary import SPEED, Custody
-from campaign.views.terminal import printable
+from campaign.views.report_cases import SPEED, categories_of, failures_of
+from campaign.views.report_facts import RunFacts
+from campaign.views.report_gates import gates_of
+from campaign.views.report_summary import Custody
+from campaign.views.terminal import COMMAND, printable
 
 # No markup, link, mention, issue reference or emoji code can be made of these.
 _PLAIN_PROSE = re.compile(
@@ -75,16 +78,16 @@ def _verdict(run: RunFacts, custody: Custody) -> Iterator[str]:
         ("Outcome", ": ".join(map(_text, filter(None, (verdict.status, verdict.why))))),
         *((tile.label, f"{_text(tile.value)} ({_text(tile.note)})") for tile in summary.tiles_of(run)),
         ("Promotion", ": ".join(map(_text, filter(None, (verdict.promotion, verdict.beside))))),
-        *((fact.label, _text(fact.words)) for fact in verdict.facts),
+        *((fact.label, _advice(fact.words)) for fact in verdict.facts),
         ("Custody", custody.status),
     ]
     yield "\n".join(f"- **{label}:** {words}" for label, words in points)
-    gates = [(line.title, line.worst_words, line.limit_words, line.status) for line in summary.gates_of(run)]
+    gates = [(line.title, line.worst_words, line.limit_words, line.status) for line in gates_of(run)]
     yield _table(("Gate", "Worst", "Limit", "Status"), gates)
 
 
 def _speed(run: RunFacts) -> Iterator[str]:
-    if categories := summary.categories_of(run):
+    if categories := categories_of(run):
         yield "### Latency by category"
         yield f"Medians over the cases that succeeded: {_text(run.assessment['performance']['coverage'])}."
         rows = [(c.name, c.cases, *(f.show(m) for f, m in zip(SPEED, c.medians, strict=True))) for c in categories]
@@ -92,9 +95,9 @@ def _speed(run: RunFacts) -> Iterator[str]:
 
 
 def _heard(assessment: Loose) -> Iterator[str]:
-    playback = [*playout_words.playback_of(assessment), *playout_words.server_of(assessment)]
     speech = [*speech_words.speech_of(assessment), *speech_words.listening_of(assessment)]
-    yield from _part("Playback", playout_words.speed_of(assessment), playback)
+    yield from _part("Playback", playout_words.speed_of(assessment), list(playout_words.playback_of(assessment)))
+    yield from _part("Compatibility", None, list(playout_words.server_of(assessment)))
     yield from _part("Load", playout_words.load_table(assessment), list(playout_words.load_of(assessment)))
     yield from _part("Speech", speech_words.error_table(assessment), speech)
     if flags := speech_words.flags_of(assessment):
@@ -113,7 +116,7 @@ def _part(title: str, table: Table | None, facts: list[Fact]) -> Iterator[str]:
 
 
 def _failures(run: RunFacts) -> Iterator[str]:
-    listed, unlisted, never_sent = summary.failures_of(run)
+    listed, unlisted, never_sent = failures_of(run)
     if listed or never_sent:
         yield "### Failed cases"
     if listed:
@@ -137,6 +140,12 @@ def _custody(run: RunFacts, custody: Custody, written_at: str) -> Iterator[str]:
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = ([_text(cell).replace("|", r"\|") for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))
+
+
+def _advice(words: str) -> str:
+    """A command keeps its own code span."""
+    parts = [part for part in COMMAND.split(words) if part.strip()]
+    return " ".join(part if COMMAND.fullmatch(part) else _text(part) for part in parts)
 
 
 def _text(value: object) -> str:

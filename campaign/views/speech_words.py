@@ -79,8 +79,11 @@ def listening_of(assessment: Loose) -> Iterator[Fact]:
     test = quality["blind_test"]
     if (tally := test["tally"]).value is not None:
         yield Fact("Listening", str(tally["summary"]), str(tally["result"]))
-        who = f"{counted(tally['listener_count'], 'listener')}: {', '.join(map(str, tally['listeners']))}"
-        yield Fact("Listening", f"{who}; the control was {test['control']['run_id']}")
+        if tally["share"].number is not None:
+            share, low, high = (tally[key].formatted("{:.1%}") for key in ("share", "wilson_low", "wilson_high"))
+            yield Fact("Listening", f"it took {share} of the cases not tied (95% interval {low} to {high})")
+        who = ", ".join(map(str, tally["listeners"]))
+        yield Fact("Listening", f"voted on by {who}; the control's run was {test['control']['run_id']}")
     elif test.value is not None:
         yield Fact("Listening", f"a blind test against {test['control']['arm']} was begun, and has no result")
 

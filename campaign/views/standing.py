@@ -26,7 +26,10 @@ def blockers_of(assessment: Loose) -> list[Fact]:
 
 def briefly(assessment: Loose) -> str:
     """For a list of runs: the policy, and the gates that were not in force."""
-    policy, states = assessment["promotion"]["policy"].text, {"off": "off", "not_applicable": "n/a"}
+    policy, states = (
+        assessment["promotion"]["policy"].text,
+        {"off": "gate off", "not_applicable": "gate not applicable"},
+    )
     idle = [
         f"{GATES[name].label} {states[status]}"
         for gate in assessment["resource_gate"]["gates"]
@@ -35,12 +38,17 @@ def briefly(assessment: Loose) -> str:
     return ", ".join([f"{policy} policy", *idle] if policy else idle)
 
 
+def overrides_of(assessment: Loose) -> list[str]:
+    """All that tells a sweep's runs apart, as they share an arm's name."""
+    return [
+        f"{key} is removed" if value.value is None else f"{key} = {json.dumps(value.value, ensure_ascii=False)}"
+        for key, value in assessment["declared"]["overrides"].items()
+    ]
+
+
 def origin_of(assessment: Loose) -> Iterator[Fact]:
-    declared = assessment["declared"]
-    for key, value in declared["overrides"].items():
-        change = "is removed" if value.value is None else f"= {json.dumps(value.value, ensure_ascii=False)}"
-        yield Fact("Overridden", f"{key} {change}")
-    if parent := declared["parent_run"].text:
+    yield from (Fact("Overridden", words) for words in overrides_of(assessment))
+    if parent := assessment["declared"]["parent_run"].text:
         yield Fact("Parent run", f"{parent}, as the arm declares")
 
 

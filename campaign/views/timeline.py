@@ -47,7 +47,7 @@ class Timeline(NamedTuple):
         if not stalls:
             return f"{chunks}; plays from {MS.format(self.safe_start_ms)} with no gap"
         stalled = f"{counted(len(stalls), 'stall')}, longest {MS.format(max(stalls))}"
-        return f"{chunks}; {stalled}; no gap from {MS.format(self.safe_start_ms)}"
+        return f"{chunks}; {stalled}; gapless if started at {MS.format(self.safe_start_ms)}"
 
 
 def timeline_of(row: Loose) -> Timeline | None:

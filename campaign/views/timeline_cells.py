@@ -1,14 +1,15 @@
 """A timeline in character cells: a row for each chunk, or two lanes for them all."""
 
 import math
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from campaign.views.phrases import MS
-from campaign.views.terminal import Span
+from campaign.views.terminal import Screen, Span
 from campaign.views.timeline import Step, Timeline
 from campaign.views.watch_chart import GUTTER_CELLS, merged
 
-_MOST_ROWS = 16
+_MOST_ROWS, _MOST_COLUMNS = 16, 140
 _GLYPHS = {  # in Unicode and in ASCII, and the style
     "ready": ("\u2502", "|", "bold"),
     "waits": ("\u00b7", ".", "dim"),
@@ -39,10 +40,18 @@ def _glyph(kind: str, *, unicode: bool) -> Span:
     return _GLYPHS[kind][0 if unicode else 1], _GLYPHS[kind][2]
 
 
+def show_cells(screen: Screen, lay_out: Callable[..., Iterable[list[Span]]], timeline: Timeline) -> None:
+    """`lay_out` is `chunk_rows` or `lanes`."""
+    columns = min(_MOST_COLUMNS, shutil.get_terminal_size().columns)
+    for line in lay_out(timeline, columns, unicode=screen.draws_unicode):
+        screen.write("".join(screen.styled(*span) for span in line).rstrip() + "\n")
+
+
 def chunk_rows(timeline: Timeline, columns: int, *, unicode: bool) -> Iterator[list[Span]]:
     steps, stride = timeline.steps, math.ceil(len(timeline.steps) / _MOST_ROWS)
     names = [
-        f"{n + 1}-{min(n + stride, len(steps))}" if stride > 1 else str(n + 1) for n in range(0, len(steps), stride)
+        f"{n + 1}-{last}" if (last := min(n + stride, len(steps))) > n + 1 else str(last)
+        for n in range(0, len(steps), stride)
     ]
     width = max(len("Chunk"), *map(len, names))
     head = f"{'Chunk':<{width}} {'ready':>9} {'stall':>9}  "

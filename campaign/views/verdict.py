@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from campaign.evidence import records
 from campaign.views import playout_words, speech_words, standing
 from campaign.views.loose import Loose
 from campaign.views.phrases import Fact, Table
+from campaign.views.report_facts import featured_in
 from campaign.views.terminal import Screen
+from campaign.views.timeline_cells import lanes, show_cells
 from monitors.gates import FREE, GATES, SWAP
 from monitors.sizes import round_size
 
@@ -49,6 +52,7 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     screen.line()
     _show_gates(screen, gate)
     _show_part(screen, playout_words.speed_of(assessment), playout_words.playback_of(assessment))
+    _show_chunks(screen, assessment, path)
     _show_part(screen, None, playout_words.server_of(assessment))
     _show_part(screen, playout_words.load_table(assessment), playout_words.load_of(assessment))
     _show_speech(screen, assessment)
@@ -125,10 +129,11 @@ def _show_gates(screen: Screen, gate: Loose) -> None:
 
 
 def show_facts(screen: Screen, facts: Iterable[Fact]) -> None:
-    label = None
-    for fact in facts:
-        screen.field("" if fact.label == label else fact.label, fact.words, status=fact.status)
-        label = fact.label
+    """Several under one label make a list."""
+    for label, group in groupby(facts, lambda fact: fact.label):
+        alike = list(group)
+        for place, fact in enumerate(alike):
+            screen.field("" if place else label, fact.words, status=fact.status, mark="- " * (len(alike) > 1))
 
 
 def _show_part(screen: Screen, table: Table | None, facts: Iterable[Fact]) -> None:
@@ -136,8 +141,21 @@ def _show_part(screen: Screen, table: Table | None, facts: Iterable[Fact]) -> No
     if table or facts:
         screen.line()
     if table:
-        screen.table(table.header, table.rows)
+        screen.table(table.header, table.rows, spare=table.gloss)
+    if table and facts:
+        screen.line()
     show_facts(screen, facts)
+
+
+def _show_chunks(screen: Screen, assessment: Loose, path: Path) -> None:
+    """The worst of the cases that came in pieces."""
+    if not playout_words.was_streamed(assessment):
+        return
+    for case_id, why, timeline in featured_in(path)[:1]:
+        screen.line()
+        screen.field("Chunks", f"{case_id}, {why}: {timeline.words}")
+        show_cells(screen, lanes, timeline)
+        screen.field("", "x is a stall; `campaign show RUN --case ID` draws any case")
 
 
 def _show_speech(screen: Screen, assessment: Loose) -> None:
@@ -146,16 +164,16 @@ def _show_speech(screen: Screen, assessment: Loose) -> None:
     for flag in flags[:_MOST_FLAGS]:
         show_flag(screen, flag)
     if any(flag.diff for flag in flags[:_MOST_FLAGS]):
-        screen.line(f"{'':<13}{speech_words.DIFF_LEGEND}", style="dim")
+        screen.line(f"{'':<11}In a diff: {speech_words.DIFF_LEGEND}", style="dim")
     if len(flags) > _MOST_FLAGS:
         screen.field("", f"and {len(flags) - _MOST_FLAGS} more; `campaign report` has them all")
     show_facts(screen, speech_words.listening_of(assessment))
 
 
 def show_flag(screen: Screen, flag: speech_words.Flag, *, label: str = "") -> None:
-    screen.field(label, f"{flag.case_id} ({flag.status}): {'; '.join(flag.reasons)}")
+    screen.field(label, f"{flag.case_id} ({flag.status}): {'; '.join(flag.reasons)}", mark="- ")
     for words in filter(None, (flag.marked_diff, *flag.reviews)):
-        screen.field("", words, indent=2)
+        screen.field("", words, mark="  ")
 
 
 def _show_log_end(screen: Screen, path: Path) -> None:

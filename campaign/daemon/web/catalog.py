@@ -13,7 +13,7 @@ from campaign.evidence.runs import state_of
 from campaign.evidence.steps import arriving
 from campaign.views.loose import Loose
 from campaign.views.report_facts import open_plain, read_loosely
-from campaign.views.standing import briefly
+from campaign.views.standing import briefly, overrides_of
 from campaign.views.verdict import cases_of, outcome_of, promotion_of
 from monitors.gates import SERVER
 
@@ -29,6 +29,7 @@ class RunLine(NamedTuple):
     peak_memory: str = ""
     promotion: str = ""
     promotion_note: str = ""
+    overrides: str = ""
 
 
 def find_folder(runs_dirs: Iterable[str], name: str) -> Path | None:
@@ -100,6 +101,7 @@ def _sealed_line(folder: Path) -> RunLine:
         peak_memory=assessment["resource_gate"]["max_observed_server_memory_bytes"].amount(SERVER),
         promotion=promotion_of(assessment),
         promotion_note=briefly(assessment),
+        overrides=", ".join(overrides_of(assessment)),
     )
 
 
