@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import zipfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,8 @@ from campaign.arms.corpus import corpus_sha256, load_corpus, parse_corpus, read_
 from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import resolve_arm
 from campaign.daemon.order import Order, place_order
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.signers import allowed_signers
 from campaign.evidence.trace_file import read_trace
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -343,6 +346,26 @@ def test_an_endless_key_is_refused_before_it_is_parsed(tmp_path):
 def test_a_trace_may_be_an_array_or_indented(tmp_path, encoding):
     original = FIXTURES / "format-1" / "incomplete-resource" / "resource-trace.jsonl"
     rows = [json.loads(line) for line in original.read_text().splitlines()]
-    for text in (json.dumps(rows), json.dumps(rows, indent=2), "\r\n".join(json.dumps(row, indent=2) for row in rows)):
+    indented = "\r\n".join(json.dumps(row, indent=2) for row in rows)
+    for text in (json.dumps(rows), json.dumps(rows, indent=2), json.dumps({"rows": rows}), indented):
         path = saved(tmp_path, "trace.json", text, encoding)
         assert list(read_trace(path, pytest.fail)) == list(read_trace(original, pytest.fail))
+
+
+def test_a_figure_with_a_unit_is_named(tmp_path):
+    with pytest.raises(CampaignError, match="line 1: free_percentage: should be a number, with no unit"):
+        list(read_trace(saved(tmp_path, "t.jsonl", '{"free_percentage": "14%"}\n'), pytest.fail))
+
+
+def test_a_signer_that_was_pasted_with_curly_quotes_is_pointed_out(tmp_path):
+    line = (FIXTURES / "format-1" / "signers").read_text().replace('"', "\u201c", 1).replace('"', "\u201d")
+    with pytest.raises(CampaignError, match="line 1: its quotes are curly; use straight quotes"):
+        allowed_signers(saved(tmp_path, "signers", line), datetime.now(UTC))
+
+
+def test_a_zip_that_declares_too_much_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "run.zip", "w") as archive:
+        archive.writestr("assessment.json", "{}")
+        archive.filelist[0].file_size = 2**31
+    with pytest.raises(CampaignError, match="unpacks to over 250,000 files or 1024 MiB"), open_bundle(path):
+        pass

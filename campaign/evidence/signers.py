@@ -10,6 +10,7 @@ from pathlib import Path
 from campaign.evidence.sshsig import KEY_TYPE, NAMESPACE, unpack
 from campaign.support.errors import CampaignError
 from campaign.support.files import numbered_lines
+from campaign.support.validation import typing_slip
 from monitors.sizes import MIB
 
 _LINE = re.compile(r'("[^"]*"|\S+)\s+(?:((?:[^\s"]|"[^"]*")+)\s+)??((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/=]+)(?:\s.*)?')
@@ -32,6 +33,8 @@ def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
         try:
             if not (found := _LINE.fullmatch(line)):
                 raise ValueError("this is not a signer")
+            if re.search("[\u201c\u201d]", found[2] or ""):  # they would match no namespace, in silence
+                raise ValueError("its quotes are curly")
             blob = base64.b64decode(found[4])
             if unpack(blob, 2)[0][0] != found[3].encode():
                 raise ValueError("the key is damaged")
@@ -40,7 +43,7 @@ def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
             ):
                 allowed[blob] = found[1].strip('"')
         except ValueError as error:
-            shape = f"write NAME {KEY_TYPE} KEY, as `campaign key` prints it"
+            shape = typing_slip(line) or f"write NAME {KEY_TYPE} KEY, as `campaign key` prints it"
             raise CampaignError(f"{path}, line {number}: {error}; {shape}") from None
     return allowed
 

@@ -17,13 +17,14 @@ from monitors.sizes import MIB
 
 _FIGURES = ("swap_used_bytes", *(gate.figure for gate in GATES.values()))
 _FLAG = re.compile(rf'"({"|".join(_FIGURES)})"\s*:\s*(true|false)')  # pydantic would read these as 1 and 0
+_DOCUMENT = r'\s*(\[|\{\s*\n|\{\s*"rows"\s*:\s*\[\s*\{)'
 _SHAPE = 'a trace is JSON, with rows like {"swap_used_bytes": 0, "free_percentage": 40}'
 _LARGEST_DOCUMENT_BYTES = 64 * MIB
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
     """JSON Lines is read a line at a time, at any size. An array, or rows that jq has indented, is read whole."""
-    if os.path.isfile(path) and re.match(r"\s*(\[|\{\s*\n)", opening_of(path)):  # a pipe can be read only once
+    if os.path.isfile(path) and re.match(_DOCUMENT, opening_of(path)):  # a pipe can be read only once
         text, _ = read_document(path, limit_bytes=_LARGEST_DOCUMENT_BYTES, or_windows=False)
         with faults_of(str(path)):
             yield from ((line, json.dumps(row) + "\n") for line, row in json_values(text, holder="rows"))

@@ -29,6 +29,8 @@ def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
     """Where, and what is wrong there."""
     fault = error.errors(include_url=False)[0]
     words = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
+    if fault["type"] == "int_parsing" and fault["loc"][-1:] == ("int",):  # the first member of `int | float`
+        return fault["loc"][:-1], "should be a number, with no unit and no comma"
     if fault["type"] in ("too_short", "too_long") and fault.get("ctx", {}).get("min_length") != 1:
         return fault["loc"], words
     if fault["type"] == "string_too_long":
