@@ -110,3 +110,17 @@ def test_hostile_text_is_shown_as_text_and_fits_a_phone_in_light_and_dark(sim, p
             page.emulate_media(color_scheme=scheme)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert len(backgrounds) == 2
+
+
+def test_a_cases_chunks_are_drawn_when_asked_for_and_fit_a_phone(sim, page):
+    sim.script(1, step("stream", form="wav", seconds=0.3, growth_s=1))
+    assert sim.run(cases=1).code == 0
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(start_daemon(sim, "--http", "127.0.0.1:0").web_url)
+    page.get_by_role("link", name="arm", exact=True).click()
+    row = page.locator("#case-request-0002")
+    expect(row).to_contain_text("stalled")
+    expect(row.locator("figure")).to_have_count(0)
+    row.get_by_text("Chunks").click()
+    expect(row.locator("rect.stall").first).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -81,7 +81,7 @@ def run(sim):
     real = read_verified(next(sim.runs.glob("*quick*")), signers=None, key=sim.home / "signing_key")
     ids = iter(range(1000))
 
-    def make(arm, *, start=100, mib=300, outcome="complete", stall=None, errors=None, gates=None, **runtime):
+    def make(arm, *, start=100, mib=300, outcome="complete", stall=None, errors=None, tables=None, **runtime):
         evidence, assessment = real.evidence, json.loads(json.dumps(real.assessment))
         starts = start if isinstance(start, list) else [start] * CASES
         fixed = {
@@ -104,7 +104,7 @@ def run(sim):
         assessment["outcome"] = outcome
         assessment["promotion"]["status"] = "rejected" if outcome.startswith("incomplete") else "pending"
         assessment["resource_gate"]["max_observed_server_memory_bytes"] = mib and mib * MIB
-        configuration = evidence.arm.configuration | ({"gates": gates} if gates else {})
+        configuration = evidence.arm.configuration | (tables or {})
         frozen = {"arm": arm, "resolved_tts_configuration_sha256": arm, "configuration": configuration}
         evidence = dataclasses.replace(
             evidence,
@@ -183,13 +183,26 @@ def test_runs_of_one_hash_are_repeats_unless_nothing_else_is_there_or_the_host_d
 def test_it_warns_of_other_hosts_runtimes_and_gates(run):
     def on(arm, cores, onnx, swap):
         server = {"python": "3.11", "packages": {"onnx": onnx, "numpy": "2"}}
-        return run(arm, host={"cores": cores}, server=server, gates={"max_swap_growth": swap})
+        return run(arm, host={"cores": cores}, server=server, tables={"gates": {"max_swap_growth": swap}})
 
     assert compare([on("a", 2, "1.0", 512 * MIB), on("b", 2, "1.0", 512 * MIB)]).warnings == []
     assert compare([on("a", 2, "1.0", 512 * MIB), on("b", 8, "1.1", None)]).warnings == [
         "the hosts differ: cores 2 (a) against 8 (b)",
         "the runtimes differ: onnx 1.0 (a) against 1.1 (b)",
         "the gates differ: max_swap_growth 512 MiB (a) against off (b)",
+    ]
+
+
+def test_a_warning_names_the_sides_once_and_leads_with_what_both_have(run):
+    old, new = ({"python": "3", "packages": p} for p in ({"alone": "1", "torch": "2.1"}, {"torch": "2.2"}))
+    assert compare([run("a", server=old), run("b", server=new)]).warnings == [
+        "the runtimes differ: torch 2.1 (a) against 2.2 (b); alone 1 against none"
+    ]
+
+
+def test_it_warns_that_a_peak_under_load_is_not_a_peak_without(run):
+    assert compare([run("a"), run("b", tables={"load": {"concurrency": [8]}})]).warnings == [
+        "the load phases, which count in peak memory, differ: phases none (a) against closed-loop-8 (b)"
     ]
 
 
@@ -224,11 +237,11 @@ def test_a_change_is_worded_so_that_it_cannot_mislead(run):
     assert "5% or less" in row(100, 103).notes[-1]
 
 
-def test_the_charts_labels_do_not_cover_each_other(run):
+def test_the_charts_labels_cover_no_other_label_or_dot(run):
     dots = trade_off(
         compare([run(f"a-long-name-{n}", start=100 + 15 * n) for n in range(3)] + [run("z", start=500)])
     ).dots
-    assert [round(dot.label_y - dot.y) for dot in dots] == [0, 15, 30, 0]
+    assert [round(dot.label_y - dot.y) for dot in dots] == [15, 30, 0, 0]
 
 
 def test_a_run_against_itself_does_not_pass(run):

@@ -1,12 +1,13 @@
 """What differed between runs besides their arms, and so may explain a difference. Pure."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from campaign.custody.amend import VerifiedRun
 from campaign.quality.measures import transcripts_of
+from campaign.speech.arrivals import phases_of
 from monitors.gates import GATES
 from monitors.sizes import GIB, round_size
 
@@ -26,21 +27,26 @@ def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[s
         "hosts": _host,
         "runtimes": _runtime,
         "gates": _gates,
+        "load phases, which count in peak memory,": _load,
         "recognisers": _recogniser,
     }
     for aspect, facts_of in aspects.items():
         known = [(name, facts) for name, run in named if (facts := facts_of(run)) is not None]
-        keys = dict.fromkeys(key for _, facts in known for key in facts)
-        if differences := [words for key in keys if (words := _difference(key, known))]:
+        if differences := list(_differences(known)):
             yield f"the {aspect} differ: {_some(differences, '; ')}"
 
 
-def _difference(key: str, known: Sequence[tuple[str, Facts]]) -> str | None:
-    holders: dict[str, dict[str, None]] = defaultdict(dict)
-    for name, facts in known:
-        holders["none" if facts.get(key) is None else str(facts[key])][name] = None
-    values = [f"{value} ({_some(list(names), ', ')})" for value, names in holders.items()]
-    return f"{key} {_some(values, ' against ')}" if len(values) > 1 else None
+def _differences(known: Sequence[tuple[str, Facts]]) -> Iterator[str]:
+    """What all sides have comes first. The sides are named again only when they divide in another way."""
+    sides = None
+    for key, _ in Counter(key for _, facts in known for key in facts).most_common():
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for name, facts in known:
+            holders["none" if facts.get(key) is None else str(facts[key])][name] = None
+        if len(holders) > 1:
+            named = [f"{value} ({_some(list(names), ', ')})" for value, names in holders.items()]
+            yield f"{key} {_some(list(holders) if sides == list(holders.values()) else named, ' against ')}"
+            sides = list(holders.values())
 
 
 def _some(words: list[str], between: str) -> str:
@@ -66,6 +72,10 @@ def _runtime(run: VerifiedRun) -> Facts:
 def _gates(run: VerifiedRun) -> Facts:
     limits = run.evidence.arm.parsed().limits
     return {name: gate.show(limits[name]) if name in limits else "off" for name, gate in GATES.items()}
+
+
+def _load(run: VerifiedRun) -> Facts:
+    return {"phases": " + ".join(phase.name for phase in phases_of(run.evidence.arm.parsed().load)) or None}
 
 
 def _recogniser(run: VerifiedRun) -> Facts | None:

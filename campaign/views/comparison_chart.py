@@ -41,13 +41,19 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     top, levels = levels_of(SERVER, max(memory for _, _, memory, _ in placed), count=4)
     end_ms = 1.15 * max(1, *(start or 0 for *_, start in placed))
     dots: list[Dot] = []
-    taken: list[tuple[float, float, float]] = []  # by labels: left, right and y
+    places = {
+        number: (None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1))
+        for number, _, memory, start in placed
+    }
+    taken = [(x, x, y) for x, y in places.values() if x is not None]  # by dots, then labels too: left, right and y
     for number, entry, memory, start in sorted(placed, key=lambda point: -point[2]):
-        x, y = None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1)
+        x, y = places[number]
         name = _name(entry) if len(placed) <= _MOST_NAMED else ""
         at, reach = 100 if x is None else x, max(_NUMBER_REACH, _LETTER_REACH * (len(name) + 4))
-        left, right = (at - reach, at + 1) if at > _LEFTWARD_FROM else (at - 1, at + reach)
-        label_y = max([y, *(used_y + _LINE_PX for a, b, used_y in taken if a < right and left < b)])
+        left, right = (at - reach, at) if at > _LEFTWARD_FROM else (at, at + reach)
+        label_y = y
+        for used_y in sorted(used_y for a, b, used_y in taken if a < right and left < b):
+            label_y = used_y + _LINE_PX if abs(used_y - label_y) < _LINE_PX else label_y
         taken.append((left, right, label_y))
         words = f"{MEMORY.show(memory)}, {'no playback start' if start is None else START.show(start)}"
         dots.append(
