@@ -114,6 +114,26 @@ def test_the_highest_load_is_the_last_before_one_that_did_not_hold(fault):
     assert judged(phase_rows(1), phase_rows(2, **fault), phase_rows(4)).highest_concurrency_within_limits == 1
 
 
+def test_a_client_that_starves_from_the_warm_up_on_is_counted():
+    timeout = {"kind": "timeout", "message": ""}
+    starved = LoadRequest(phase="closed-loop-2", case_id="a", due_s=-1, ended_s=119, late_ms=0, failure=timeout)
+    results = judged(phase_rows(1), [starved], phase_rows(2))
+    assert results.summary == "the playout limits held up to 1 at once; 1 of 3 requests failed in closed-loop-2"
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [({"failure": "http_error"}, "1 of 2 requests failed"), ({"ttfa_ms": 200}, "through the soak")]
+)
+def test_a_soak_that_did_not_hold_is_in_the_summary(fault, words):
+    assert words in judged(phase_rows(1), phase_rows(2, kind="soak", **fault)).summary
+
+
+@pytest.mark.parametrize(("ttfa_ms", "is_named"), [(5000, False), (250, True)])
+def test_lateness_is_a_bottleneck_only_where_it_shows_in_the_figures(ttfa_ms, is_named):
+    slow = LoadRequest(phase="closed-loop-1", case_id="a", due_s=1, late_ms=0, failure=None, ttfa_ms=ttfa_ms)
+    assert bool(judged([slow], phase_rows(1, lag_ms=30)).phases[0].client_bottleneck) == is_named
+
+
 def test_with_no_limits_no_load_is_within_them():
     results = judged(phase_rows(1), limits=False)
     assert (results.highest_concurrency_within_limits, "no [playout] limits" in results.summary) == (None, True)

@@ -7,13 +7,15 @@ from itertools import takewhile
 from campaign.arms.streaming import Playout
 from campaign.assessment.playout import judge_playout
 from campaign.assessment.section import spread_of
-from campaign.assessment.streaming_model import LoadResults, MemorySlope, PhaseResult
+from campaign.assessment.streaming_model import LoadResults, MemorySlope, PhaseResult, PlayoutLimits
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.records import Evidence
 from campaign.speech.arrivals import phases_of
 
 _FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "longest_stall_ms", "rtf")
+_NOT_THE_SERVERS = {"aborted", "not_run"}
 _TOLERABLE_LAG_MS = 10
+_LAG_SHARE = 0.1
 _BUSY_PERCENT = 85
 
 
@@ -43,12 +45,13 @@ def judge_load(evidence: Evidence) -> LoadResults | None:
 
 
 def _phase(phase: LoadPhase, requests: list[LoadRequest], memory: list[LoadMemory], limits: Playout) -> PhaseResult:
-    measured = [request for request in requests if request.due_s >= 0]
+    # Also one from the warm-up that is still open: a starved client may never get to send another.
+    measured = [request for request in requests if request.due_s >= 0 or (request.ended_s or 0) > 0]
     successes = [request for request in measured if not request.failure]
     failures = Counter(request.failure.kind for request in measured if request.failure)
     playout = judge_playout(limits, successes)
     received = [request.audio_in_window_s for request in requests if request.audio_in_window_s is not None]
-    has_failed = bool(failures.keys() - {"aborted", "not_run"}) or playout.passed is False
+    has_failed = bool(failures.keys() - _NOT_THE_SERVERS) or playout.passed is False
     return PhaseResult(
         name=phase.phase,
         **phase.model_dump(include={"kind", "concurrency", "arrivals_per_s", "measured_s", "finished"}),
@@ -58,15 +61,22 @@ def _phase(phase: LoadPhase, requests: list[LoadRequest], memory: list[LoadMemor
         figures={figure: spread_of(successes, figure) for figure in _FIGURES},
         playout=playout,
         within_limits=False if has_failed else playout.passed if phase.finished and not failures else None,
-        client_bottleneck=_bottleneck(phase, measured, failures["not_run"]),
+        client_bottleneck=_bottleneck(phase, measured, failures["not_run"], playout),
         memory_slope=_slope(memory),
     )
 
 
-def _bottleneck(phase: LoadPhase, measured: list[LoadRequest], unsent: int) -> str | None:
+def _bottleneck(phase: LoadPhase, measured: list[LoadRequest], unsent: int, playout: PlayoutLimits) -> str | None:
     if unsent:
         return f"{unsent} requests were not sent, as our client was at its limit of open requests"
-    if (lag_ms := max(phase.client_lag_p95_ms or 0, spread_of(measured, "late_ms").p95 or 0)) > _TOLERABLE_LAG_MS:
+    lag_ms = max(phase.client_lag_p95_ms or 0, spread_of(measured, "late_ms").p95 or 0)
+    excesses_ms = [
+        (limit.observed or 0) - limit.limit
+        for limit in playout.limits
+        if limit.status == "fail" and limit.name.endswith("_ms")
+    ]
+    matters_from_ms = min([_LAG_SHARE * (spread_of(measured, "ttfa_ms").median or 0), *excesses_ms])
+    if lag_ms > max(_TOLERABLE_LAG_MS, matters_from_ms):
         return f"our client ran {lag_ms:.0f} ms late (p95), which may be in these timings"
     if (phase.client_cpu_percent or 0) > _BUSY_PERCENT:
         return f"our client used {phase.client_cpu_percent:.0f}% of a core"
@@ -105,6 +115,11 @@ def _summary(phases: list[PhaseResult], concurrency: float | None, arrivals: flo
         words = "the playout limits held through the soak"
     else:
         words = "no load was shown to stay within the playout limits"
+    for phase in phases:
+        if failed := sum(count for kind, count in phase.failures.items() if kind not in _NOT_THE_SERVERS):
+            words += f"; {failed} of {phase.requests} requests failed in {phase.name}"
+        elif phase.kind == "soak" and phase.within_limits is False:
+            words += "; the limits did not hold through the soak"
     if slowed := [phase.name for phase in phases if phase.client_bottleneck]:
         words += f"; our client was the bottleneck in {', '.join(slowed)}"
     return words

@@ -90,7 +90,7 @@ class PhaseResult(Section, frozen=True):
     arrivals_per_s: float | None
     measured_s: float
     finished: bool
-    requests: int = Field(description="Those that were due in the measured time.")
+    requests: int = Field(description="Those that were open in the measured time.")
     failures: dict[str, int] = Field(description="By kind.")
     rtfx: float | None = Field(description="Seconds of audio received in the measured time, per second of it.")
     figures: dict[str, SpreadWithTail]

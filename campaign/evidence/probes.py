@@ -45,6 +45,7 @@ class ProbeAnswer(Record, frozen=True):
     failure: Failure | None
     bytes_received: int
     pieces: int | None
+    is_unreadable: bool = False  # it may be audio, in a form or at a rate that the arm does not give
 
 
 class StreamingProbe(Record, frozen=True):
@@ -61,6 +62,7 @@ class LoadRequest(Record, frozen=True):
     phase: str
     case_id: str
     due_s: float  # from the start of the measured time, so negative in the warm-up
+    ended_s: float | None = None  # null for one that was never sent
     late_ms: float  # from then until we began to connect
     failure: Failure | None
     ttfa_ms: float | None = None

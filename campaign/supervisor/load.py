@@ -136,7 +136,7 @@ class _PhaseRun:
         self._in_flight += 1
         try:
             await line.client.speak(body, case.text, exchange, timeout_s=request.timeout_s)
-            ended_s = self._now_s()
+            ended_s = facts["ended_s"] = self._now_s()
             judged = await asyncio.to_thread(judge, exchange, request, line.quote, measure)
             if judged.failure:  # it may be our own kill; the wait also keeps a refusing server from being hammered
                 await line.wait_for_a_stop(NEWS_PATIENCE_S)
@@ -145,6 +145,7 @@ class _PhaseRun:
             self._in_flight -= 1
             if line.is_stopped:
                 line.blame(exchange, finished=False)
+                facts.setdefault("ended_s", self._now_s())
                 self._writer.add_load_row(LoadRequest(**facts, failure=exchange.failure))
         if not line.is_stopped:
             self._writer.add_load_row(LoadRequest(**facts, **self._figures(exchange, judged, due_s)))
