@@ -57,11 +57,12 @@ def test_a_run_that_asks_for_everything(sim):
     ("steps", "supported", "result", "requests", "code"),
     [
         ([], None, "accepted_in_one_piece", 3, 0),
+        ([step("stream")], None, "inconclusive", 4, 0),
         ([step("head")], False, "unsupported", 4, 0),
         ([step("head"), step("exit", code=1)], None, "inconclusive", 3, 4),
         ([step("host", free_percentage=5), step("hang")], None, "inconclusive", 3, 3),
     ],
-    ids=["ignored", "cut", "cut by its death", "cut by our guard"],
+    ids=["ignored", "raw, at no known rate", "cut", "cut by its death", "cut by our guard"],
 )
 def test_the_streaming_probe(sim, steps, supported, result, requests, code):
     sim.script("every", when_streaming(*steps))
@@ -93,10 +94,10 @@ def test_only_a_refusal_by_a_healthy_server_is_unsupported(status, kind, buffere
 
 def test_another_model_ends_the_run(sim):
     sim.script("startup", models("small"))
-    result = sim.run(**MODEL)
+    result = sim.run(attestation={"path": "/v1/models", "expect": "model"})
 
     assert (result.code, result.json["compatibility"]["model"]["status"], len(sim.requests)) == (4, "mismatch", 1)
-    assert result.json["outcome_reason"] == "the server has loaded small, and the arm expects big"
+    assert result.json["outcome_reason"] == "the server has loaded small, and the arm expects model"
     assert (result.json["promotion"]["status"], sim.cli("verify", "latest").code) == ("pending", 0)
 
 

@@ -246,3 +246,32 @@ def test_the_cost_along_an_utterance(waits, growth, rises):
     halves = [Chunk(t + late, 50) for t in np.cumsum(waits).tolist() for late in (0, 1)]  # each write, in two reads
     assert cost_growth(pieces_of(halves)) == (pytest.approx(growth), rises)
     assert cost_growth(pieces_of(halves[:-2])) is None
+
+
+@pytest.mark.parametrize(("gap_ms", "samples", "pieces"), [(4, 2400, 34), (8, 120, 50), (0.5, 32_768, 1)])
+def test_a_fast_stream_is_not_one_piece_and_a_long_write_is(gap_ms, samples, pieces):
+    assert len(pieces_of([Chunk(n * gap_ms, samples) for n in range(100)])) == pieces
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (wav(tone()) + wav(tone())[:12], "cut short"),
+        (wav(tone()) + wav(tone())[:36], "cut short"),
+        (tone() + b'{"error":"CUDA OOM"}', "ends in text"),
+    ],
+    ids=["a bare RIFF", "no data chunk", "a short error"],
+)
+def test_a_stream_that_ends_badly_after_good_audio_fails(body, words):
+    assert words in judged(body, sample_rate=RATE).failure.message
+
+
+def test_a_rate_in_an_event_must_match_though_the_header_does():
+    assert (
+        "at 16000 Hz" in judged(events(delta(wav(tone()), sample_rate=16_000), DONE), sample_rate=RATE).failure.message
+    )
+
+
+def test_half_samples_of_two_sentences_do_not_make_a_whole():
+    with pytest.raises(InvalidAudio, match="inside a sample"):
+        feed(AudioSession(Exchange()), [{"type": "audio.start"}, tone() + b"\1", {"type": "audio.done"}] * 2)

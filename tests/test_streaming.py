@@ -158,6 +158,7 @@ def test_a_codec_stream_is_decoded_on_its_schedule(sim):
     sim.script(3, step("codec", error="it died"))
     sim.script(4, *bad_code(2000))
     sim.script(5, *bad_code(2001))
+    sim.script(6, *bad_code(2004))
     result = sim.run(cases=6, request=CODEC, codec={"decoder": "simulator.decoders:humming"})
     row = warm_rows(sim)[0]
 
@@ -170,6 +171,7 @@ def test_a_codec_stream_is_decoded_on_its_schedule(sim):
         "the decoder failed: RuntimeError: no such code",
         "the audio holds NaN or infinite samples",
     ]
+    assert any("in 1 answer(s) the decoder gave another length" in words for words in result.json["limitations"])
     assert (sim.latest / row["codes"]["file"]).stat().st_size == 57 * 7 + 56 * 32
     assert (result.json["tts"]["duration_source"], sim.cli("verify", "latest").code) == ("samples", 0)
 
@@ -181,10 +183,12 @@ def test_the_socket_is_read_while_the_decoder_is_busy(sim):
     assert ([chunk["frames"] for chunk in chunks], chunks[-1]["arrival_ms"] < chunks[0]["t_ms"]) == ([5] * 4, True)
 
 
-def test_a_decoder_that_dies_is_not_the_servers_fault(sim):
-    sim.script(1, *bad_code(2002))
-    result = sim.run(request=CODEC, codec={"decoder": "simulator.decoders:humming"})
+@pytest.mark.parametrize("code", [2002, 2003], ids=["dies", "hangs"])
+def test_a_lost_decoder_is_not_the_servers_fault(sim, code):
+    sim.script(1, *bad_code(code))
+    result = sim.run(request=CODEC | {"timeout_s": 3}, codec={"decoder": "simulator.decoders:humming"})
     assert (result.code, result.json["promotion"]["status"]) == (5, "pending")
+    assert result.json["outcome_reason"].startswith("the codec decoder")
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ def _probe_result(probe: StreamingProbe) -> tuple[ProbeResult, str]:
             return "streamed", f"accepted, and arrived in {streamed.pieces} pieces"
         return "accepted_in_one_piece", "accepted, but arrived in one piece"
     seen = f"the streamed request failed after {streamed.bytes_received} bytes ({failure.message})"
-    if failure.kind not in ("http_error", "transport_error", "invalid_audio") or streamed.http_status in _BUSY:
+    may_be_refusal = failure.kind in ("http_error", "transport_error", "invalid_audio") and not streamed.is_unreadable
+    if not may_be_refusal or streamed.http_status in _BUSY:
         return "inconclusive", f"{seen}, which is no refusal to stream"
     if buffered is None or buffered.failure:
         return "inconclusive", f"{seen}, and the server then answered no buffered request"

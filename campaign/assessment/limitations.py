@@ -1,5 +1,6 @@
 """What a run could not observe, and what should make its reader careful, in words."""
 
+import math
 from collections.abc import Iterator
 
 from campaign.assessment.model import ResourceGate
@@ -39,6 +40,9 @@ def _about_what_was_asked(evidence: Evidence, gate: ResourceGate) -> Iterator[st
     successes = [row for row in evidence.cases if not row.failure]
     if untimed := sum(bool(row.audio_s) and row.ttfa_ms is None for row in successes):
         yield f"{untimed} answer(s) were compressed streams, so they have totals and no first-audio time or stalls"
+    lengths = [(row.audio_s, row.token_audio_s) for row in successes if row.audio_s and row.token_audio_s]
+    if uneven := sum(not math.isclose(*pair, rel_tol=0.1, abs_tol=0.25) for pair in lengths):
+        yield f"in {uneven} answer(s) the decoder gave another length of audio than the frames stand for"
     is_unread = gate.maximum_observed_completed_generation_allocator_peak_bytes is None
     if successes and is_unread and (path := evidence.arm.configuration["server"].get("allocator_path")):
         yield f"GET {path} never gave a peak_bytes, so the allocator's peak is unknown"

@@ -43,7 +43,7 @@ def _judge(name: str, limit: float, successes: Sequence[CaseRow | LoadRequest]) 
 
 
 def stalls_of(successes: Sequence[CaseRow]) -> Stalls:
-    streamed = [row for row in successes if (row.pieces or 0) > 1]
+    streamed = [row for row in successes if (row.pieces or 0) > 1 or row.stall_count]
     if not streamed:
         return Stalls(streamed_cases=0, cases_with_stalls=None, count=None, longest_ms=None, total_ms=None)
     return Stalls(

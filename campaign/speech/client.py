@@ -29,7 +29,7 @@ class SpeechClient:
             self._websocket = WebSocketClient(resolved.arm, base_url, resolved.api_key(), self.decoder)
 
     @asynccontextmanager
-    async def connected(self, *, on_decoder_lost: Callable[[], None]) -> AsyncIterator[None]:
+    async def connected(self, *, on_decoder_lost: Callable[[str], None]) -> AsyncIterator[None]:
         async with self.http, self.decoder.attached(on_decoder_lost) if self.decoder else nullcontext():
             yield
 

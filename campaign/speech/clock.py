@@ -7,6 +7,7 @@ from typing import NamedTuple
 CANONICAL_RATE = 16_000
 
 _TOGETHER_MS = 10  # the network splits one write into reads that are far closer than this
+_WIRE_SAMPLES_PER_MS = 2000  # 4 MB/s: a long write crossing a network comes faster, and synthesis does not
 _ROUNDING_MS = 1e-6
 _RISE, _RISE_EACH_QUARTER = 1.25, 1.05
 
@@ -49,8 +50,11 @@ def play(chunks: Sequence[Chunk], sample_rate: float, onset_sample: int | None =
 def pieces_of(chunks: Sequence[Chunk]) -> list[Chunk]:
     """Chunks that came together as one, at the time of the last."""
     pieces: list[Chunk] = []
+    began_ms = 0.0
     for t_ms, samples in chunks:
-        joins = pieces and t_ms - pieces[-1].t_ms < _TOGETHER_MS
+        patience_ms = min(_TOGETHER_MS, samples / _WIRE_SAMPLES_PER_MS)
+        joins = pieces and (t_ms - began_ms < _TOGETHER_MS or t_ms - pieces[-1].t_ms < patience_ms)
+        began_ms = began_ms if joins else t_ms
         pieces.append(Chunk(t_ms, samples + (pieces.pop().samples if joins else 0)))
     return pieces
 

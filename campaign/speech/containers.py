@@ -12,6 +12,7 @@ _PLACEHOLDER_SIZE = 2**30  # a streaming server writes 0, 0xFFFFFFFF or about 2e
 _WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
 _TEXT_AT_THE_END = re.compile(rb"[ -~\t\r\n]{24}")
+_JSON_AT_THE_END = re.compile(rb'\{ ?"[A-Za-z_]{3,}" ?:[ -~]+\}\s*\Z')  # an error too short for that
 _EXTENSIBLE = 0xFFFE
 _ENCODINGS = {  # by format tag and bits, libsndfile's name
     (1, 8): "PCM_U8",
@@ -86,10 +87,10 @@ def wav_layout(body: bytes) -> Layout:
     """One WAV, or several back to back."""
     pcm: Pcm | None = None
     spans: list[tuple[int, int]] = []
-    at = 0
+    at, awaits_samples = 0, False
     while at < len(body):
         if _WAV_START.match(body, at):
-            at += 12
+            at, awaits_samples = at + 12, True
             continue
         if spans and (body.startswith(b"ID3", at) or (len(body) - at == 128 and body.startswith(b"TAG", at))):
             break
@@ -110,11 +111,14 @@ def wav_layout(body: bytes) -> Layout:
             pcm = declared
         elif name == b"data":
             spans.append((at, at + size))
+            awaits_samples = False
         at += size
         if size % 2 and body.startswith(b"\0", at):
             at += 1
     if pcm is None or not spans:
         raise InvalidAudio("the WAV has no samples")
+    if awaits_samples:
+        raise InvalidAudio("the last WAV segment is cut short, in its header")
     return _checked(Layout(pcm, spans), body)
 
 
@@ -133,7 +137,7 @@ def _checked(layout: Layout, body: bytes) -> Layout:
     begin, finish = layout.spans[-1]
     tail = body[max(begin, finish - 24) : finish]
     is_narrow = layout.pcm.frame_bytes == layout.pcm.channels  # quiet 8-bit samples do look like letters
-    if not is_narrow and _TEXT_AT_THE_END.fullmatch(tail) and _is_text(tail):
+    if not is_narrow and ((_TEXT_AT_THE_END.fullmatch(tail) and _is_text(tail)) or _JSON_AT_THE_END.search(tail)):
         raise InvalidAudio("the audio ends in text, as when a server reports an error inside its stream")
     if any((end - start) % layout.pcm.frame_bytes for start, end in layout.spans):
         raise InvalidAudio("the audio ends inside a sample")

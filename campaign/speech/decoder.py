@@ -63,16 +63,17 @@ class Decoder:
             raise CampaignError(f"{name} cannot be loaded: {error}")
 
     @asynccontextmanager
-    async def attached(self, on_lost: Callable[[], None]) -> AsyncIterator[None]:
+    async def attached(self, on_lost: Callable[[str], None]) -> AsyncIterator[None]:
+        self.give_up = on_lost
         reader, self._writer = await asyncio.open_connection(sock=self._socket.dup())
-        listener = asyncio.create_task(self._listen(reader, on_lost))
+        listener = asyncio.create_task(self._listen(reader))
         try:
             yield
         finally:
             listener.cancel()
             self._writer.transport.abort()
 
-    async def _listen(self, reader: asyncio.StreamReader, on_lost: Callable[[], None]) -> None:
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(EOFError, OSError):
             while True:
                 sizes = _SIZES.unpack(await reader.readexactly(_SIZES.size))
@@ -80,7 +81,7 @@ class Decoder:
                 self.busy_ms += header.get("decode_ms", 0)
                 if (waiter := self._waiting.get(header["stream"])) and not waiter.done():
                     waiter.set_result((header, samples))
-        on_lost()
+        self.give_up("the codec decoder's process ended")
 
     @contextmanager
     def stream(self) -> Iterator[Callable[[Work], Awaitable[tuple[bytes, float]]]]:

@@ -36,6 +36,7 @@ class Codes:
     frames: int = 0
     frame_rate_hz: float | None = None
     decodes: list[Decode] = field(default_factory=list)
+    have_all_come: bool = False
     is_decoded: bool = False  # if so, the exchange's body is the decoder's 32-bit samples
 
 

@@ -21,6 +21,7 @@ from campaign.speech.exchange import Codes, Exchange
 from campaign.speech.failure import Failure, InvalidAudio
 
 CODES_SUFFIX = "codes"
+HEADER_BYTES = 512  # a server may send a file's header long before any of its audio
 
 _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
 _MAY_HOLD_THE_SERVERS_WORDS = ("transport_error", "invalid_audio")
@@ -38,6 +39,7 @@ class Judgement(Generic[Audio]):
     audio: Audio | None = None
     chunks: list[Chunk] | None = None  # None where we cannot know when samples became playable
     rate_source: Literal["declared", "assumed"] | None = None
+    is_unreadable: bool = False  # it ended in good order, with what may be audio that this arm does not describe
 
 
 def judge(
@@ -75,9 +77,11 @@ def judge(
             judged = replace(judged, source=body, container=container)
         layout = _layout(body, container, raw_rate)
         audio = listen(body, layout)
-        _require_rate(audio.sample_rate, request)
+        for rate in filter(None, (audio.sample_rate, exchange.declared_rate)):
+            _require_rate(rate, request)
     except InvalidAudio as fault:
-        return replace(judged, failure=Failure(kind="invalid_audio", message=str(fault)))
+        failure = Failure(kind="invalid_audio", message=str(fault))
+        return replace(judged, failure=failure, is_unreadable=len(body) > HEADER_BYTES and _is_binary(body))
     except AudioTooLong as fault:
         return replace(judged, failure=Failure(kind="response_too_large", message=str(fault)))
     silence = Failure(kind="silent_audio", message="the audio never reaches -45 dBFS")
@@ -121,10 +125,14 @@ def _require_rate(rate: int | None, request: Request) -> None:
         raise InvalidAudio(f"the audio is at {rate} Hz, and the arm says {request.sample_rate} Hz")
 
 
+def _is_binary(body: bytes) -> bool:
+    return b"\0\0" in body[:4096] or body[:4096].decode(errors="replace").count("\ufffd") > 100
+
+
 def _not_audio(body: bytes, quote: Quote) -> str:
     if not body:
         return "the body is empty"
-    if b"\0\0" in body[:4096] or body[:4096].decode(errors="replace").count("\ufffd") > 100:
+    if _is_binary(body):
         return "the body is not WAV, FLAC, Ogg or MP3; for raw PCM, set request.sample_rate"
     return f"the body is not audio: {quote(body)}"
 

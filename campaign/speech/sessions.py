@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from campaign.speech.containers import require_plausible_rate
+from campaign.speech.containers import container_of, require_plausible_rate
 from campaign.speech.exchange import Codes, Exchange
 from campaign.speech.failure import InvalidAudio
 from campaign.speech.messages import Message, audio_in, parse_message
@@ -57,7 +57,10 @@ class AudioSession:
                 exchange.body += received if isinstance(received, bytes) else audio_in(message, "audio_b64")
                 exchange.reads.append((at_ms, len(exchange.body)))
             case "audio.done":
-                _require_count(message, "total_bytes", len(exchange.body) - (self._sentence_at or 0))
+                size = len(exchange.body) - (self._sentence_at or 0)
+                _require_count(message, "total_bytes", size)
+                if size % 2 and container_of(bytes(exchange.body[-size:]), raw_expected=True) == "pcm":
+                    raise InvalidAudio("a sentence's audio ends inside a sample")
                 self._sentence_at = None
             case "session.done":
                 self.is_done = True
@@ -104,7 +107,7 @@ class CodecSession:
                 self._sentence.finish(message)
                 self._sentence = None
             case "session.done":
-                self.is_done = True
+                self.is_done = self._codes.have_all_come = True
             case "audio.start":
                 raise InvalidAudio('the server sends audio and no codec tokens; set protocol = "openai-ws"')
         return ()

@@ -91,4 +91,6 @@ def _raised_as(kind: type[Exception]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise kind(os.strerror(error.errno) if error.errno and error.errno > 0 else error) from error
+        # asyncio words a refusal as "Connect call failed", with the address and not the cause.
+        number = None if isinstance(error, socket.gaierror) else error.errno
+        raise kind(os.strerror(number) if number else error) from error

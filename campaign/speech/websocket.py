@@ -63,6 +63,8 @@ class WebSocketClient:
             exchange.failure = Failure(kind="invalid_audio", message=str(fault))
         except (WebSocketException, OSError) as error:
             exchange.note_error(error, timeout_s)
+            if self._decoder and exchange.codes and exchange.codes.have_all_come:  # so the server is not at fault
+                self._decoder.give_up(f"the codec decoder had not finished an answer after {timeout_s:g} s")
         except BaseException:
             if socket:
                 socket.transport.abort()

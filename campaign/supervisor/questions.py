@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,12 +16,11 @@ from campaign.evidence.probes import ModelLists, ProbeAnswer, StreamingProbe
 from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import measure
 from campaign.speech.clock import Chunk, pieces_of
-from campaign.speech.judge import judge
+from campaign.speech.judge import HEADER_BYTES, judge
 from campaign.supervisor.line import NEWS_PATIENCE_S, Line
 
 _ALLOCATOR_PATIENCE_S = 5.0
 _MOST_NAMES = 1000
-_HEADER_BYTES = 512  # a server may send a file's header long before any of its audio
 _ASKS_TO_STREAM = ("stream", "stream_format")
 
 
@@ -59,7 +60,7 @@ async def attest_model(line: Line, writer: RunWriter, attestation: Attestation, 
     lists = ModelLists(
         path=attestation.path,
         expected=_plain(line, expected),
-        is_echo=expected in unquote(attestation.path),
+        is_echo=bool(re.search(rf"[/=]{re.escape(expected)}($|[/?&])", unquote(attestation.path))),
         before_cold=before,
         after_cold=after,
         why_unread=why_unread,
@@ -110,11 +111,13 @@ async def _try(line: Line, case: Case, body: dict[str, Any]) -> ProbeAnswer:
     judged = await asyncio.to_thread(judge, exchange, request, line.quote, measure)
     if judged.failure:
         await line.look_for_the_server()
-    arrivals = judged.chunks or [Chunk(t_ms, 1) for t_ms, offset in exchange.reads if offset > _HEADER_BYTES]
+    reads = pairwise([(0.0, 0), *exchange.reads])
+    arrivals = judged.chunks or [Chunk(t_ms, (end - at) // 2) for (_, at), (t_ms, end) in reads if end > HEADER_BYTES]
     pieces = 1 if judged.framing == "content-length" else len(pieces_of(arrivals))
     return ProbeAnswer(
         http_status=exchange.status,
         failure=judged.failure,
         bytes_received=len(exchange.body),
         pieces=None if judged.failure else pieces,
+        is_unreadable=judged.is_unreadable,
     )

@@ -182,8 +182,8 @@ class _Run:
         if arm.compatibility.streaming_probe and not line.is_stopped:
             await probe_streaming(line, writer)
 
-    def _note_decoder_lost(self) -> None:
-        self._stops.add("decoder_lost", "the codec decoder's process ended")
+    def _note_decoder_lost(self, message: str) -> None:
+        self._stops.add("decoder_lost", message)
 
     def _note_write_failure(self, error: OSError) -> None:
         self._stops.add("write_failure", f"the run folder could not be written: {error.strerror}")

@@ -27,6 +27,10 @@ def humming(start):
                 return samples * np.nan
             case 2002:
                 os._exit(1)
+            case 2003:
+                time.sleep(300)
+            case 2004:
+                return np.tile(samples, 9)
         return samples
 
     return decode
