@@ -124,18 +124,21 @@ def test_cells_go_by_label_to_every_kind_of_trusted_host_with_its_own_secrets(si
     assert not any(copy.exists() for copy in copies.values())
 
 
-def test_over_tls_ctrl_c_stops_the_run_and_brings_it_back_and_a_missing_label_is_reported(sim, program):
-    subject = ("-subj", "/CN=campaign", "-keyout", "key.pem", "-out", "cert.pem", "-days", "1")
-    make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
-    subprocess.run(make, cwd=sim.folder, check=True, capture_output=True)
-    tls = ("--tls-ca-file", "cert.pem", "--tls-cert", "cert.pem", "--tls-key", "key.pem")
+def test_over_tls_a_run_comes_back_after_ctrl_c_or_a_killed_sweep_and_a_missing_label_is_reported(sim, program):
+    def certified(name):
+        subject = ("-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", "-days", "1")
+        make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
+        subprocess.run(make, cwd=sim.folder, check=True, capture_output=True)
+        return "--tls-ca-file", "ours.pem", "--tls-cert", f"{name}.pem", "--tls-key", f"{name}.key"
+
+    tls = certified("ours")
     write_sweep(sim, "ab", '[[fleet.place]]\nwhen = { request.body.voice = "b" }\nlabel = "absent"\n')
     sim.script(1, *HOLD)
     fleet = Fleet(sim, *tls)
     fleet.worker("one")
     assert fleet.address.startswith("tls://127.0.0.1:")
-    without = sim.cli(*sweep(fleet))
-    assert (without.code, "--tls-ca-file" in without.stderr) == (2, True), without
+    refused = sim.cli(*sweep(fleet, *certified("another")))
+    assert (refused.code, "--tls-ca-file" in refused.stderr, sim.requests) == (2, True, []), refused
 
     process = sim.start(*sweep(fleet, *tls))
     sim.reached("busy")
@@ -143,6 +146,11 @@ def test_over_tls_ctrl_c_stops_the_run_and_brings_it_back_and_a_missing_label_is
     stopped = sim.finish(process)
     assert (stopped.code, attempts(stopped, "outcome"), sim.survivors()) == (5, [[("interrupted",)], []], []), stopped
 
+    (sim.stage / "busy").unlink()
+    process = sim.start(*sweep(fleet, *tls))
+    sim.reached("busy")
+    process.kill()  # its run goes on, and the next sweep fetches it
+    process.wait()
     (sim.stage / "go").touch()
     result = sim.cli(*sweep(fleet, *tls, "--worker-wait", "0"))
     assert (result.code, attempts(result, "outcome")) == (2, [[("interrupted",), ("complete",)], []]), result

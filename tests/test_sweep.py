@@ -1,6 +1,7 @@
 """Sweep files, and sweeps in the foreground and through the daemon."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import step, wait_until
 
+from campaign.supervisor.sources import source_of
 from campaign.support.errors import CampaignError
+from campaign.sweeps.journal import Journal, held_journal
 from campaign.sweeps.plan import interleaved, plan
 from campaign.sweeps.sweep_file import find_sweep, read_sweep
 
 QUICK = ("--settle", "0", "--json")
 HOLD = [step("mark", name="busy"), step("wait_for", name="go")]
+FIXTURE = Path(__file__).parent / "fixtures" / "sweep-1"
 
 
 def for_voice(voice, steps):
@@ -118,6 +122,15 @@ def test_a_fault_is_named_with_its_line(planned, text, words):
     assert words in str(error.value)
 
 
+def test_a_path_on_the_command_line_starts_from_there_and_is_published_as_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("short.txt").write_text("Hello.\n")
+    resolved = plan(read_sweep(find_sweep("piper-voices")), {}, {"corpus": "short.txt"}, fetch=False)[0].resolved
+    assert [case.text for case in resolved.cases] == ["Hello."]
+    assert resolved.overrides == {"corpus": "short.txt", "request.body.length_scale": 1.0}
+    assert source_of(resolved).overrides["corpus"] == str(tmp_path / "short.txt")  # for `remedy`, from any folder
+
+
 def test_over_two_rounds_every_arm_has_the_same_mean_place():
     cells = interleaved("ABC", 4)
     assert "".join(cell.configuration for cell in cells) == "ABCCBAABCCBA"
@@ -149,6 +162,7 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
     assert [(len(c["runs"]), c["complete_runs"]) for c in compared] == [(2, 2), (2, 0)]
     page = (sim.folder / first.json["report"]).read_text()
     assert all(cell["attempts"][0]["run_id"] in page for cell in first.json["cells"])
+    assert "rejected before" in first.stderr
 
     write_sweep(sim, "cab", assets={"model": {"path": "model.bin"}})
     tampered = sim.folder / first.json["cells"][1]["attempts"][0]["path"]
@@ -195,10 +209,15 @@ def test_a_cell_that_is_refused_does_not_hold_up_the_rest(sim):
 def test_through_the_daemon_cells_are_queued_once_and_can_be_cancelled(sim):
     sweep = write_sweep(sim, "abc")
     assert "campaign daemon --detach" in sim.cli("sweep", sweep, "--daemon").stderr
+    sim.script(1, step("host", grow_swap_mib=600), step("hang"))
+    stop = sim.cli("run", "arm.toml", "--set", "request.body.voice=c", "--json").json["run_id"]
+    sim.script(1)
     daemon = start_daemon(sim)
     sim.cli("pause")
     queued = sim.cli("sweep", sweep, "--daemon", "--no-wait", "--json")
     assert (queued.code, outcomes(queued)) == (0, [["open"]] * 3), queued
+    assert queued.stderr.count("rejected before") == 1
+    assert "arm-voice-c: this exact configuration was rejected before" in queued.stderr
     assert "pass --daemon or --cancel" in sim.cli("sweep", sweep).stderr
 
     write_sweep(sim, "ab")
@@ -208,5 +227,21 @@ def test_through_the_daemon_cells_are_queued_once_and_can_be_cancelled(sim):
 
     sim.cli("resume")
     result = sim.cli("sweep", sweep, "--daemon", "--json")
-    assert (result.code, voices(sim), outcomes(result)) == (0, "ab", [["cancelled", "complete"]] * 2), result
+    assert (result.code, voices(sim), outcomes(result)) == (0, "cab", [["cancelled", "complete"]] * 2), result
     assert (sim.folder / result.json["report"]).is_file()
+    sim.cli("pause")
+    assert f"the last was {stop}" in sim.cli("submit", "arm.toml", "--set", "request.body.voice=c").stderr
+
+
+def test_a_sweep_file_and_its_journal_of_format_1_still_name_the_same_cells(tmp_path):
+    """From a real sweep of Piper, interrupted once. If a cell's key moved, users' sweeps would start over."""
+    sweep, journal = read_sweep(FIXTURE / "piper-voices.toml"), Journal(FIXTURE, "piper-voices")
+    cells = interleaved(plan(sweep, {}, {"corpus": str(FIXTURE / "six.jsonl")}, fetch=False), sweep.repeats)
+    results = [[entry.result for entry in journal.attempts_at(cell)] for cell in cells]
+    assert results == [["complete"], ["interrupted", "complete"], *[["complete"]] * 6]
+
+    path = shutil.copy(FIXTURE / "piper-voices.sweep.json", tmp_path)
+    for content, words in (('{"format_version": 2}', "upgrade campaign"), ("{", "is damaged")):
+        Path(path).write_text(content)
+        with pytest.raises(CampaignError, match=words), held_journal(tmp_path, "piper-voices"):
+            pass

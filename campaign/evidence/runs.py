@@ -37,7 +37,7 @@ def _listed(runs_dir: Path, sha256: str | None) -> Iterator[Listed]:
     except OSError as error:
         raise CampaignError(f"{runs_dir}: {error.strerror}") from None
     for folder in folders:
-        if sha256 and _peek(folder / records.ARM, "resolved_tts_configuration_sha256") != sha256:
+        if sha256 and configuration_of(folder) != sha256:
             continue
         if (folder / records.ARM).is_file() or (folder / records.ASSESSMENT).is_file():
             arm = _peek(folder / records.ARM, "arm") or _peek(folder / records.ASSESSMENT, "arm")
@@ -45,6 +45,10 @@ def _listed(runs_dir: Path, sha256: str | None) -> Iterator[Listed]:
                 folder / records.ASSESSMENT, "started_at_utc"
             )
             yield Listed(folder, arm, started_at or "")
+
+
+def configuration_of(folder: Path) -> str | None:
+    return _peek(folder / records.ARM, "resolved_tts_configuration_sha256")
 
 
 def _peek(path: Path, key: str) -> str | None:

@@ -1,6 +1,6 @@
 """Earlier runs of the same configuration, so that a lucky retry is visible."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from campaign.evidence.records import Attempt
-from campaign.evidence.runs import Listed, load_assessment, runs_in
+from campaign.evidence.runs import Listed, configuration_of, load_assessment, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -44,6 +44,17 @@ def _attempt(run: Listed) -> Attempt:
     }
     texts = {key: value if isinstance(value, str) else None for key, value in stated.items()}
     return Attempt(run_id=run.folder.name, started_at=run.started_at or None, **texts)
+
+
+def warnings_for_queued(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
+    """A job says this only to its log. `names` go by hash, and the runs folder is read once for them all."""
+    attempts: dict[str, list[Attempt]] = {sha256: [] for sha256 in names}
+    for run in runs_in(runs_dir):
+        if (sha256 := configuration_of(run.folder) or "") in attempts:
+            attempts[sha256].append(_attempt(run))
+    for sha256, earlier in attempts.items():
+        if warning := rejected_before(earlier):
+            yield f"campaign: {names[sha256]}: {warning}"
 
 
 def rejected_before(attempts: Sequence[Attempt]) -> str | None:

@@ -72,7 +72,7 @@ class Fitter:
         assert resolved.arm.remedy is not None
         setting = resolved.arm.remedy.field
         # All are read now, so that a bad value is refused at once and an edit in the meantime changes nothing.
-        arms = [resolve_arm(str(source.path), resolved.variables, c.applied_to(source, "-")) for c in changes]
+        arms = [resolve_arm(str(source.path), resolved.variables, c.applied_to(source.overrides, "-")) for c in changes]
         resolved = resolved.prepared()
         fitting = Fitting(setting, resolved.frozen(), [])
         self._heard = self._parent_of(resolved, setting)
@@ -83,7 +83,7 @@ class Fitter:
                     arm = replace(
                         arm,
                         arm=arm.arm.model_copy(update={"parent_run": fitting.parent_run}),
-                        overrides=change.applied_to(source, fitting.parent_run),
+                        overrides=change.applied_to(resolved.overrides, fitting.parent_run),  # as typed
                         assets=resolved.assets,
                         label=name_with(resolved.name, remedy_keys(arm.arm)[-1], change.after),
                     )

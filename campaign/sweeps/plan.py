@@ -108,7 +108,8 @@ def _resolved(
             words = "these arms speak different corpora, and could not be compared; name one corpus under [set]"
             raise sweep.layer.fault(BASE, words)
         own = {name: value for name, value in variables.items() if name in arm.variables}
-        arms.append(replace(arm, cases=cases, variables=arm.variables | own))
+        as_typed = fixed | overrides | varied  # a run publishes these, so no path in them is made absolute
+        arms.append(replace(arm, cases=cases, variables=arm.variables | own, overrides=as_typed))
     return arms
 
 

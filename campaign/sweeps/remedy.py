@@ -32,10 +32,10 @@ class Change(NamedTuple):
     before: Any
     after: Any
 
-    def applied_to(self, source: Source, parent_run: str) -> dict[str, Any]:
+    def applied_to(self, overrides: dict[str, Any], parent_run: str) -> dict[str, Any]:
         """The overrides that give the changed arm."""
         ours = {join_key(self.keys): self.after, "parent_run": parent_run}
-        return {key: value for key, value in source.overrides.items() if key not in ours} | ours
+        return {key: value for key, value in overrides.items() if key not in ours} | ours
 
 
 def require_a_stop(assessment: dict[str, Any]) -> None:
@@ -112,7 +112,7 @@ def require_room_for(output: Path) -> None:
 def write_arm(resolved: ResolvedArm, change: Change, parent_run: str, output: Path) -> str:
     """Returns the new arm's hash. The file is read back first, and must be the same arm but for the change."""
     source = source_of(resolved)
-    wanted = resolve_arm(str(source.path), {}, change.applied_to(source, parent_run))
+    wanted = resolve_arm(str(source.path), {}, change.applied_to(source.overrides, parent_run))
     sha256 = _hash(wanted, like=resolved)
     is_copy = not source.overrides and output.absolute().parent.resolve() == source.path.parent.resolve()
     try:
@@ -164,7 +164,7 @@ def _extension(source: Source, change: Change, parent_run: str, output: Path) ->
     base = os.path.relpath(source.path.parent.resolve() / source.path.name, output.absolute().parent.resolve())
     is_named = is_shipped(source.path) and known_arms().get(source.path.stem) == source.path
     fields: dict[str, Any] = {"extend": source.path.stem if is_named else base}
-    for key, value in change.applied_to(source, parent_run).items():
+    for key, value in change.applied_to(source.overrides, parent_run).items():
         if value is None:
             fields.setdefault("unset", []).append(key)
             continue
