@@ -1,4 +1,4 @@
-"""Has Piper speak the shipped corpus, as written and with errors put in, and keeps what the recogniser heard."""
+"""Has Piper speak the shipped corpus, as written or with errors put in, and keeps what the recogniser heard."""
 
 import json
 import os
@@ -11,7 +11,6 @@ from harness import HERE
 
 from campaign.arms.catalog import find_arm
 from campaign.arms.corpus import Case, read_corpus
-from campaign.quality.recognisers import LocalWhisper
 
 DATA = HERE / "data"
 CASES = {case.id: case for case in read_corpus(HERE.parent / "configs" / "corpora" / "warm-60.jsonl")}
@@ -19,7 +18,14 @@ Clip = dict[str, Any]
 
 
 def read_rows(path: Path) -> list[Clip]:
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def clips_of(name: str) -> list[Clip]:
+    """`clean`, or the name of a list of errors."""
+    if name == "clean":
+        return [{"kind": "clean", "case_id": case_id} for case_id in CASES]
+    return read_rows(DATA / f"errors-{name}.jsonl")
 
 
 def written_case(clip: Clip) -> Case:
@@ -29,35 +35,43 @@ def written_case(clip: Clip) -> Case:
 
 def spoken_text(clip: Clip) -> str:
     text = CASES[clip["case_id"]].text
-    return text if clip["kind"] == "clean" else text.replace(clip["written"], clip["spoken"])
+    if clip["kind"] == "clean":
+        return text
+    if text.count(clip["written"]) != 1 or clip["written"] == clip["spoken"]:
+        raise ValueError(f"{clip} should change exactly one place")
+    return text.replace(clip["written"], clip["spoken"])
 
 
-def speak(voice: str, texts: list[str], folder: Path) -> Path:
-    """A real run of the voice's shipped arm on `texts`, unless `folder` already holds one."""
+def speak(voice: str, clips: list[Clip], folder: Path) -> Path:
+    """A real run of the voice's shipped arm, unless `folder` already holds one."""
     if not any(folder.glob("runs/*/assessment.json")):
         folder.mkdir(parents=True, exist_ok=True)
-        rows = (json.dumps({"id": str(number), "text": text, "language": "en"}) for number, text in enumerate(texts))
-        (folder / "corpus.jsonl").write_text("\n".join(rows))
+        rows = ({"id": str(number), "text": spoken_text(clip), "language": "en"} for number, clip in enumerate(clips))
+        (folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
         arm = find_arm(f"piper-{voice}").read_text().replace('"warm-60"', '"corpus.jsonl"')
         (folder / "arm.toml").write_text(arm)
-        command = [sys.executable, "-m", "campaign", "run", folder / "arm.toml", "--runs-dir", folder / "runs"]
-        subprocess.run(
-            command, check=True, capture_output=True, env=os.environ | {"CAMPAIGN_HOME": str(folder / "home")}
-        )
+        _campaign(folder, "run", folder / "arm.toml")
     return max(folder.glob("runs/*/assessment.json")).parent
 
 
-def hear(voice: str, errors: str, folder: Path) -> list[Clip]:
-    """Carries on from whatever `folder` holds."""
-    clips = [{"kind": "clean", "case_id": case_id} for case_id in CASES]
-    clips += read_rows(DATA / f"errors-{errors}.jsonl")
-    run, log = speak(voice, list(map(spoken_text, clips)), folder), folder / "heard.jsonl"
-    recogniser, rows = LocalWhisper(None, print), read_rows(run / "cases.jsonl")[1:]
-    for clip, row in list(zip(clips, rows, strict=True))[len(read_rows(log)) :]:
-        heard = recogniser.hear((run / row["canonical_audio"]["file"]).read_bytes(), name="clip", language="en")
-        checks = [finding["kind"] for finding in row["audio_checks"]["findings"]]
-        with log.open("a") as file:
-            file.write(
-                json.dumps(clip | {"heard": heard, "audio_s": round(row["audio_s"], 2), "checks": checks}) + "\n"
-            )
-    return read_rows(log)
+def hear(voice: str, clips: list[Clip], folder: Path) -> list[Clip]:
+    """Carries on from whatever `folder` holds. The recogniser sees no text, so it cannot know of the errors."""
+    run = speak(voice, clips, folder)
+    if not any(run.glob("steps/*/transcripts.json")):
+        _campaign(folder, "transcribe", run)
+    return with_what_was_heard(clips, run)
+
+
+def with_what_was_heard(clips: list[Clip], run: Path) -> list[Clip]:
+    transcripts = json.loads(min(run.glob("steps/*/transcripts.json")).read_text())["cases"]
+    return [
+        clip
+        | {"heard": transcript["heard"], "audio_s": round(row["audio_s"], 2)}
+        | {level: row["audio_checks"][level] for level in ("clipped_fraction", "longest_silence_s")}
+        for clip, row, transcript in zip(clips, read_rows(run / "cases.jsonl")[1:], transcripts, strict=True)
+    ]
+
+
+def _campaign(folder: Path, *arguments: str | Path) -> None:
+    command = [sys.executable, "-m", "campaign", *arguments, "--runs-dir", folder / "runs"]
+    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | {"CAMPAIGN_HOME": str(folder / "home")})

@@ -68,10 +68,11 @@ def _change_of_length(alignment: Alignment, span: Span) -> str | None:
     written, said = alignment.letters(alignment.written[a:b]), alignment.letters(alignment.said[c:d])
     is_ending = b == len(alignment.written)
     least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
-    is_a_sentence = c == d and alignment.written[a:b] in alignment.sentences
-    if is_a_sentence or (written - said >= least_lost and 2 * said < written):
+    is_gone = c == d and (is_ending or alignment.written[a:b] in alignment.sentences)  # however short it is
+    is_cut = is_ending and d - c < b - a  # the word before the cut may have been misheard
+    if is_gone or (written - said >= least_lost and (is_cut or 2 * said < written)):
         return "missing_ending" if is_ending else "missing_speech"
-    if d - c > b - a and said - written >= 3 and _repeats(alignment, span):
+    if d - c > b - a and (a == b or said - written >= 3) and _repeats(alignment, span):
         return "repeat"
     return "extra_speech" if said - written >= _EXTRA_LETTERS and 2 * written < said else None
 

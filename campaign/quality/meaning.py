@@ -93,8 +93,7 @@ def names_a_date(words: list[str]) -> bool:
 
 def changes_number(written: list[str], said: list[str]) -> bool:
     """Digits may be grouped in any way, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
-    # The normaliser spells out a lone 1, even in 1.5.
-    written, said = ([re.sub(r"\bone\b", "1", word) for word in words] for words in (written, said))
+    written, said = (["1" if word == "one" else word for word in words] for words in (written, said))
     if _changes_sign_or_currency(written, said):
         return True
     if _same_digits(written, said) and not _AMOUNTS & (set(written) ^ set(said)):

@@ -21,8 +21,10 @@ _RESPELT = (
     (re.compile(r"(?i)\b(can)(not)\b"), r"\1 \2"),
     (re.compile(r"(?i)(?<=\d) ?([ap])\.? ?m\b"), r" \1m"),
     (re.compile(r"(?<=\d):00\b"), ""),
+    (re.compile(r"(?<!\S)\.(?=\d)"), "0."),
     (re.compile(r"(?<!\S)[-\u2212](?=\d)"), "minus "),
 )
+_SPELT_DIGIT = re.compile(r"(?<=[$£€¢.-])one\b|\bone(?=%|\.\d)")  # it makes "one.5" of 1.5
 _SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _english, _any_language = cache(EnglishTextNormalizer), BasicTextNormalizer(preserve_marks=True)
 
@@ -62,7 +64,7 @@ class Reading(NamedTuple):
             for pattern, spelling in _RESPELT:
                 text = pattern.sub(spelling, text)
             try:
-                text = _english()(text)
+                text = _SPELT_DIGIT.sub("1", _english()(text))
             except (ValueError, AssertionError, ArithmeticError):  # its number parser, on a number that is none
                 text = _any_language(text)
             return [word for word in (word.rstrip(".") for word in text.split()) if any(map(str.isalnum, word))]
