@@ -124,6 +124,7 @@ def test_flags_are_reviewed_on_a_phone_and_hostile_text_stays_text(sim, page, mo
     page.get_by_role("button", name="Play").click()
     page.get_by_role("button", name="I hear a defect").click()
     expect(sign := page.get_by_role("button", name="Sign my verdicts")).to_be_focused()
+    expect(sign).to_be_in_viewport()
     page.get_by_label("Note").press_sequentially("p1 <b>")  # no shortcuts in here
     expect(page.locator("body img, body script, body b")).to_have_count(0)
     sign.click()

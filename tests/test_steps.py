@@ -246,7 +246,7 @@ def test_a_strangers_run_in_the_first_format_is_amended_only_once_its_signer_is_
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
     run, signers = shutil.copytree(FORMAT_1 / outcome, sim.runs / "old"), FORMAT_1 / "signers"
     before, record = contents(run), transcripts(evidence_of(run, signers))
-    with pytest.raises(CampaignError, match="unknown signer"):
+    with pytest.raises(CampaignError, match=r"unknown signer .* --signers: campaign-"):
         add(run, record)
     assert contents(run) == before
 

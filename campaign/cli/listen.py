@@ -3,7 +3,7 @@
 import signal
 from argparse import Namespace
 
-from campaign.evidence.runs import find_run
+from campaign.evidence.runs import find_run, whole_run
 from campaign.listening.sitting import Options, Sitting, open_sitting
 from campaign.listening.web import serve
 from campaign.supervisor.registry import run_lock_holder
@@ -14,7 +14,7 @@ from campaign.views.verdict import show_verdict
 
 
 def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
-    folder = find_run(arguments.run, arguments.runs_dir)
+    folder = whole_run(find_run(arguments.run, arguments.runs_dir))
     options = Options(
         runs_dir=arguments.runs_dir,
         signers=arguments.signers,
@@ -45,6 +45,8 @@ def _tell_what_waits(sitting: Sitting, news: Screen) -> None:
     untranscribed = sitting.docket.quality.asr_status == "not_evaluated"
     advice = "; `campaign transcribe` has not looked for wrong words yet" if untranscribed else ""
     news.field("Flags", f"{sitting.open_flags or 'none'} to review{advice}")
+    if not sitting.is_done and sitting.docket.run.assessment["promotion"]["status"] == "rejected":
+        news.field("Note", "this run is already rejected, and no answer can change that")
     if not sitting.panel:
         news.field("Blind test", f"none, as {sitting.no_test_because}")
         return

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from campaign.evidence.runs import find_run
+from campaign.evidence.runs import find_run, whole_run
 from campaign.evidence.transcripts import Transcript
 from campaign.quality.choice import Overrides
 from campaign.quality.transcribe import OnClip, clip_line, transcribe_run
@@ -25,7 +25,7 @@ def transcribe(arguments: Namespace, out: Screen, err: Screen) -> int:
     for recovery in recover_all(arguments.runs_dir):
         if recovery.status != "running":
             err.line(recovery.message)
-    folder = find_run(arguments.run, arguments.runs_dir)
+    folder = whole_run(find_run(arguments.run, arguments.runs_dir))
     try:
         with run_lock(f"{folder.name}, being transcribed"), _progress(err) as on_clip:
             assessment = transcribe_run(

@@ -45,7 +45,7 @@ def _require_sound(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, all
     result = verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     for check in (result.signature, result.trust, result.evidence, result.verdict):
         if check.status != "pass" and not (check is result.evidence and check.status == "withheld"):
-            raise CampaignError(f"{path} does not verify: {check.detail}")
+            raise CampaignError(f"{path} does not verify: {' '.join(check.detail.splitlines())}")
 
 
 def _verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> VerifiedRun:

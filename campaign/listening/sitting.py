@@ -94,7 +94,7 @@ class Sitting:
         if listener and (flags := self._review.flags_for(listener)):
             drafts = self._review.drafts(listener)
             items = [self._flag(case, drafts.get(case.case_id)) for case in flags]
-            return shared | {"screen": "flags", "items": items, "tally": self._tally()}
+            return shared | {"screen": "flags", "items": items}  # and no tally, which could sway a verdict
         promotion = self.docket.run.assessment["promotion"]
         return shared | {
             "screen": "result",

@@ -47,6 +47,7 @@ function arrive(next) {
   const items = state.items ?? [];
   const unanswered = [...items.keys()].filter((index) => !items[index].answer);
   show(unanswered.find((index) => index >= from) ?? unanswered[0] ?? Math.min(from, items.length - 1));
+  if (!unanswered.length) screen.querySelector("[data-sign]")?.focus();
 }
 
 function show(index) {
@@ -57,7 +58,6 @@ function show(index) {
   who.replaceChildren(...whoIs(state));
   document.getElementById("name")?.focus();
   if (!state.items) return;
-  if (state.items.every((item) => item.answer)) screen.querySelector("[data-sign]")?.focus({ preventScroll: true });
   const requests = state.screen === "pairs"
     ? ["a", "b"].map((side) => ask("GET", `/pairs/${at}/${side}.wav`))
     : [ask("GET", "/flag.wav", { case_id: state.items[at].case_id })];

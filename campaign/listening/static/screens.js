@@ -87,17 +87,16 @@ function pairs({ items, panel }, at) {
 function difference(diff) {
   const words = diff.flatMap(({ op, expected, heard }) =>
     op === "equal" ? [expected] : [expected && make("del", {}, expected), heard && make("ins", {}, heard)]);
-  return make("dd", { class: "words", dir: "auto" }, words.filter(Boolean).flatMap((part) => [part, " "]));
+  return make("dd", { dir: "auto" }, words.filter(Boolean).flatMap((part) => [part, " "]));
 }
 
-function flags({ items, tally }, at) {
+function flags({ items }, at) {
   const item = items[at];
   const [cleared, confirmed] = ["cleared", "confirmed"].map((kind) => items.filter((each) => each.answer === kind).length);
   const reasons = item.reasons.map(({ kind, message }) =>
     make("div", {}, make("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message));
   const note = { id: "note", "aria-label": "Note", placeholder: "A note, published with your verdict (optional)" };
   return [
-    tally && card(make("h2", {}, "Blind test"), sentence(tally)),
     card(heading("Flag", items, at), make("p", { class: "script", dir: "auto" }, item.text),
       make("dl", { class: "fields" }, make("dt", {}, "Case"), make("dd", {}, item.label),
         make("dt", {}, "Flagged for"), make("dd", {}, reasons),
