@@ -13,9 +13,11 @@ import schemas
 from simulator.daemon import start_daemon
 
 import campaign
+from campaign.listening.sitting import Options, open_sitting
 from campaign.support.outcomes import EXIT_CODES
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+RULES_2 = FORMAT_1.with_name("rules-2")  # scripted test data
 
 
 @pytest.mark.parametrize("outcome", EXIT_CODES)
@@ -50,3 +52,31 @@ def test_a_queue_opens_whole_and_its_job_runs(sim):
     assert [schedule["when"] for schedule in status["schedules"]] == ["cron 0 3 29 2 * (Europe/Paris)"]
     sim.cli("resume")
     assert {job["id"]: job["outcome"] for job in daemon.drained(2)} == {"job-1": "complete", "job-2": "complete"}
+
+
+def test_a_run_with_transcripts_votes_and_a_review_verifies_and_is_shown(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    run = campaign.load(next(RULES_2.glob("runs/*-scripted-arm-*")))
+    result, quality = campaign.verify(run, signers=RULES_2 / "signers"), run.assessment["independent_quality"]
+
+    assert (run.assessment["rules_version"], result.ok, result.verdict.status) == (2, True, "pass"), result
+    assert (quality["flagged_cases"][0]["status"], quality["blind_test"]["tally"]["result"]) == ("cleared", "win")
+    jsonschema.validate(run.assessment, schemas.published("assessment.schema.json"))
+    for command in (["show"], ["report", "--format", "markdown"]):
+        assert "promotable" in sim.cli(*command, run.path).stdout
+
+
+def test_saved_votes_open_whole_and_their_test_goes_on(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    shutil.copytree(RULES_2 / "listening", sim.home / "listening")
+    run = next(shutil.copytree(RULES_2 / "runs", sim.runs).glob("*-scripted-arm-*"))
+    poll = json.loads((run / "steps/0003/listening.json").read_text())["poll"]
+    for name in ("assessment.json", "assessment.json.sig"):  # back to when they were saved
+        shutil.copy(run / f"steps/0003/previous-{name}", run / name)
+    for step in ("0003", "0004"):
+        shutil.rmtree(run / "steps" / step)
+
+    with open_sitting(run, Options(sim.runs, signers=RULES_2 / "signers")) as sitting:
+        for number, vote in list(enumerate(poll["ballots"][0]["votes"]))[2:]:
+            sitting.panel.vote("script", number, vote["chose"])
+    assert json.loads((run / "steps/0003/listening.json").read_text())["poll"] == poll
