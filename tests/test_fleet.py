@@ -158,6 +158,21 @@ def test_over_tls_a_run_comes_back_after_ctrl_c_or_a_killed_sweep_and_a_missing_
     assert "gave up waiting for a worker with the label 'absent'" in result.stderr
 
 
+def test_a_lost_scheduler_ends_the_sweep_and_leaves_no_server(sim):
+    write_sweep(sim, "a")
+    sim.script(1, *HOLD)
+    fleet = Fleet(sim)
+    fleet.worker("one")
+    process = sim.start(*sweep(fleet))
+    sim.reached("busy")
+    fleet.scheduler.kill()
+    result = sim.finish(process)
+
+    assert (result.code, result.json["finished"], "when it is back" in result.stderr) == (5, False, True), result
+    wait_until(lambda: list(sim.folder.glob("home-one/attempts/*/runs/*/assessment.json")), "the run's seal")
+    assert sim.survivors() == []
+
+
 def test_a_scheduler_that_does_not_answer_is_named(sim):
     write_sweep(sim, "a")
     with socket.socket() as ours:  # bound, so that nobody else can have it, and not listening

@@ -163,6 +163,7 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
     page = (sim.folder / first.json["report"]).read_text()
     assert all(cell["attempts"][0]["run_id"] in page for cell in first.json["cells"])
     assert "rejected before" in first.stderr
+    assert "Peak memory against playback start" in page
 
     write_sweep(sim, "cab", assets={"model": {"path": "model.bin"}})
     tampered = sim.folder / first.json["cells"][1]["attempts"][0]["path"]
@@ -195,6 +196,19 @@ def test_a_sweep_that_was_cut_off_resumes_and_shows_the_interrupted_attempt(sim,
     assert outcomes(result) == [["complete"], ["interrupted", "complete"]]
     assert "attempt 2, after interrupted" in result.stderr
     assert len(result.json["comparison"]["configurations"][1]["runs"]) == 2
+
+
+def test_a_cap_that_cuts_speech_short_is_named_in_the_comparison_and_the_report(sim):
+    sim.arm(cases=2)
+    (sim.folder / "s.toml").write_text('base = "arm"\n[matrix]\nrequest.body.max_tokens = [64, 1024]\n')
+    sim.script("every", step("answer", seconds=1.2))
+    caps = {64: 1.2, 1024: 2.0}
+    sim.script(2, *(step("when", body={"max_tokens": n}, steps=[step("answer", seconds=s)]) for n, s in caps.items()))
+    result = sim.cli("sweep", "s.toml", *QUICK)
+
+    warning = "arm-max_tokens-64 cut speech short, which flatters its figures: case-2"
+    assert (result.code, result.json["comparison"]["warnings"]) == (0, [warning]), result
+    assert warning in (sim.folder / result.json["report"]).read_text()
 
 
 def test_a_cell_that_is_refused_does_not_hold_up_the_rest(sim):

@@ -8,6 +8,7 @@ from campaign.custody.amend import read_verified
 from campaign.quality.comparison import compare
 from campaign.quality.comparison_model import Comparison
 from campaign.support.errors import CampaignError
+from campaign.sweeps.caps import cut_short_warnings
 from campaign.sweeps.overview import Overview
 from campaign.views.report_file import write_report
 
@@ -54,7 +55,9 @@ def conclude(overview: Overview, *, signers: Path | None, key: Path | None, outp
         if entry.state != "cancelled" and journal.folder_of(entry) not in runs
     ]
     unseen += [f"{cell} was not run" for cell in overview.unfinished if not journal.attempts_at(cell)]
-    conclusion.comparison = compared.model_copy(update={"warnings": [*compared.warnings, *unseen]})
+    by_hash = {cell.configuration.sha256: cell.configuration for cell in overview.cells}
+    cut = cut_short_warnings([(by_hash[r.assessment["resolved_tts_configuration_sha256"]], r) for r in runs.values()])
+    conclusion.comparison = compared.model_copy(update={"warnings": [*cut, *compared.warnings, *unseen]})
     output = output or journal.beside("html")
     try:
         write_report(list(runs), output, signers=signers, key=key, comparison=conclusion.comparison)

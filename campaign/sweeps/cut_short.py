@@ -14,7 +14,7 @@ _LEAST_LOSS_S = 0.25
 _CEILING_BAND = 0.005  # a cap ends every case on the same frame, give or take the vocoder's padding
 _FEWEST_AT_A_CEILING = 3
 _BELOW_THE_CEILING = 0.8
-_NAMES_A_CAP = re.compile(r"max|token|frame|limit|cap|predict", re.IGNORECASE)
+NAMES_A_CAP = re.compile(r"max|token|frame|limit|cap|predict", re.IGNORECASE)
 _LOST_WORDS = ("missing_ending", "missing_speech")
 
 
@@ -96,7 +96,7 @@ def _shorter_than_before(field: str, attempt: Heard, earlier: Heard) -> Iterator
     longest, shared = max(now.values(), default=0), [case for case in now if case in before]
     # A setting such as the speed shortens every case alike, which no cap does.
     ratios = [now[case] / before[case] for case in shared if now[case] < longest * _BELOW_THE_CEILING]
-    pace = min(1, median(ratios)) if ratios and not _NAMES_A_CAP.search(field) else 1
+    pace = min(1, median(ratios)) if ratios and not NAMES_A_CAP.search(field) else 1
     at_ceiling = _at_the_top(now)
     for case in shared:
         share = _SHORTER if len(at_ceiling) > 1 and case in at_ceiling else _CLEARLY_SHORTER
