@@ -242,6 +242,10 @@ def test_the_charts_labels_cover_no_other_label_or_dot(run):
         compare([run(f"a-long-name-{n}", start=100 + 15 * n) for n in range(3)] + [run("z", start=500)])
     ).dots
     assert [round(dot.label_y - dot.y) for dot in dots] == [15, 30, 0, 0]
+    assert {dot.name for dot in dots} == {""}  # too crowded for names
+    assert [dot.name for dot in trade_off(compare([run("a"), run("b", start=500)])).dots] == ["a", "b"]
+    crowd = trade_off(compare([run(f"arm-{n}", outcome="interrupted") for n in range(30)])).dots
+    assert (len(crowd), sum(dot.is_labelled for dot in crowd)) == (30, 9)
 
 
 def test_a_run_against_itself_does_not_pass(run):
@@ -287,4 +291,5 @@ def test_the_report_compares_what_it_can_and_keeps_the_rest(sim):
     assert sim.cli("report", "quick", "slow", "big", *released, "--output", "all.html").code == 0
     page = (sim.folder / "all.html").read_text()
     assert (page.count("<h2>Comparison"), page.count("<article"), page.count('class="dot bad stopped"')) == (2, 5, 2)
+    assert page.index("<h2>Comparison") < page.index("<h2>5 runs")
     assert "### slow against quick" in sim.cli("report", "quick", "slow", "--format", "markdown").stdout

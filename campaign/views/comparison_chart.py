@@ -8,7 +8,7 @@ from campaign.views.report_chart import Mark, levels_of, round_steps
 from monitors.gates import SERVER
 
 HEIGHT = 260
-_LINE_PX = 15
+_LINE_PX, _FARTHEST_PX = 15, 120
 _NUMBER_REACH = 9  # percent across that a dot and its number take, on a phone
 _LETTER_REACH = 0.8  # and each letter of a name, on a laptop
 _LEFTWARD_FROM = 70  # labels this far across go to the left of their dot
@@ -21,8 +21,9 @@ class Dot(NamedTuple):
     x: float | None  # None: it has no playback start
     y: float
     label_y: float
-    name: str  # beside its number, where there are few enough
+    name: str  # beside its number, where all the names fit
     words: str
+    is_labelled: bool = True
 
 
 class TradeOff(NamedTuple):
@@ -40,31 +41,37 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
         return None
     top, levels = levels_of(SERVER, max(memory for _, _, memory, _ in placed), count=4)
     end_ms = 1.15 * max(1, *(start or 0 for *_, start in placed))
-    dots: list[Dot] = []
-    places = {
-        number: (None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1))
-        for number, _, memory, start in placed
-    }
-    taken = [(x, x, y) for x, y in places.values() if x is not None]  # by dots, then labels too: left, right and y
+    dots = []
     for number, entry, memory, start in sorted(placed, key=lambda point: -point[2]):
-        x, y = places[number]
-        name = _name(entry) if len(placed) <= _MOST_NAMED else ""
-        at, reach = 100 if x is None else x, max(_NUMBER_REACH, _LETTER_REACH * (len(name) + 4))
-        left, right = (at - reach, at) if at > _LEFTWARD_FROM else (at, at + reach)
-        label_y = y
-        for used_y in sorted(used_y for a, b, used_y in taken if a < right and left < b):
-            label_y = used_y + _LINE_PX if abs(used_y - label_y) < _LINE_PX else label_y
-        taken.append((left, right, label_y))
+        x, y = None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1)
         words = f"{MEMORY.show(memory)}, {'no playback start' if start is None else START.show(start)}"
-        dots.append(
-            Dot(number, entry, x, y, label_y, name, words if entry.complete_runs else f"incomplete, at {words}")
-        )
+        dots.append(Dot(number, entry, x, y, y, "", words if entry.complete_runs else f"incomplete, at {words}"))
+    named = _spaced([dot._replace(name=_name(dot.entry)) for dot in dots]) if len(dots) <= _MOST_NAMED else []
+    names_fit = named and all(dot.is_labelled and dot.label_y - dot.y < 1.5 * _LINE_PX for dot in named)
     return TradeOff(
-        dots,
+        named if names_fit else _spaced(dots),
         [Mark(y=round(HEIGHT * (1 - amount / top), 1), label=label) for amount, label in levels],
         [Mark(x=round(100 * ms / end_ms, 2), label=f"{ms:,g} ms") for ms in round_steps(end_ms, count=4)],
         [entry.name for _, entry in entries if entry.figures[MEMORY.key] is None],
     )
+
+
+def _spaced(dots: list[Dot]) -> list[Dot]:
+    """Each label moves down until it covers no dot and no earlier label. In a crowd, some dots go without."""
+    taken = [(dot.x, dot.x, dot.y) for dot in dots if dot.x is not None]  # left, right and y
+    spaced = []
+    for dot in dots:
+        at, reach = 100 if dot.x is None else dot.x, max(_NUMBER_REACH, _LETTER_REACH * (len(dot.name) + 4))
+        left, right = (at - reach, at) if at > _LEFTWARD_FROM else (at, at + reach)
+        label_y = dot.y
+        for used_y in sorted(used_y for a, b, used_y in taken if a < right and left < b):
+            label_y = used_y + _LINE_PX if abs(used_y - label_y) < _LINE_PX else label_y
+        if round(label_y - dot.y) > _FARTHEST_PX:
+            spaced.append(dot._replace(is_labelled=False))
+        else:
+            taken.append((left, right, label_y))
+            spaced.append(dot._replace(label_y=label_y))
+    return spaced
 
 
 def _name(entry: Configuration) -> str:

@@ -33,7 +33,7 @@ _LATER_RUN_COLUMNS = ("policy", "caveats")
 def markdown_report(
     runs: Sequence[tuple[RunFacts, Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
 ) -> str:
-    blocks = []
+    blocks = [block for comparison in comparisons for block in _comparison(comparison_view(comparison))]
     if len(runs) > 1:
         overview = [
             (run.arm_name, verdict.headline, next(summary.tiles_of(run)).value, promotion, custody.status)
@@ -41,9 +41,8 @@ def markdown_report(
             for verdict in [summary.verdict_of(run)]
             for promotion in [": ".join(filter(None, (verdict.promotion, standing.briefly(run.assessment))))]
         ]
+        blocks.append(f"## {len(runs)} runs")
         blocks.append(_table(("Arm", "Verdict", "Cases", "Promotion", "Custody"), overview))
-    for comparison in comparisons:
-        blocks += _comparison(comparison_view(comparison))
     for run, custody in runs:
         blocks += [
             *_verdict(run, custody),

@@ -164,7 +164,7 @@ def _show_speech(screen: Screen, assessment: Loose) -> None:
     for flag in flags[:_MOST_FLAGS]:
         show_flag(screen, flag)
     if any(flag.diff for flag in flags[:_MOST_FLAGS]):
-        screen.line(f"{'':<11}In a diff: {speech_words.DIFF_LEGEND}", style="dim")
+        screen.line(f"{'':<11}In normalised words: {speech_words.DIFF_LEGEND}", style="dim")
     if len(flags) > _MOST_FLAGS:
         screen.field("", f"and {len(flags) - _MOST_FLAGS} more; `campaign report` has them all")
     show_facts(screen, speech_words.listening_of(assessment))
