@@ -357,10 +357,9 @@ def test_a_figure_with_a_unit_is_named(tmp_path):
         list(read_trace(saved(tmp_path, "t.jsonl", '{"free_percentage": "14%"}\n'), pytest.fail))
 
 
-def test_a_signer_that_was_pasted_with_curly_quotes_is_pointed_out(tmp_path):
+def test_a_signer_that_was_pasted_with_curly_quotes_is_the_same_signer(tmp_path):
     line = (FIXTURES / "format-1" / "signers").read_text().replace('"', "\u201c", 1).replace('"', "\u201d")
-    with pytest.raises(CampaignError, match="line 1: its quotes are curly; use straight quotes"):
-        allowed_signers(saved(tmp_path, "signers", line), datetime.now(UTC))
+    assert list(allowed_signers(saved(tmp_path, "signers", line), datetime.now(UTC)).values()) == [line.split()[0]]
 
 
 def test_a_zip_that_declares_too_much_is_refused_unread(tmp_path):

@@ -10,7 +10,6 @@ from pathlib import Path
 from campaign.evidence.sshsig import KEY_TYPE, NAMESPACE, unpack
 from campaign.support.errors import CampaignError
 from campaign.support.files import numbered_lines
-from campaign.support.validation import typing_slip
 from monitors.sizes import MIB
 
 _LINE = re.compile(r'("[^"]*"|\S+)\s+(?:((?:[^\s"]|"[^"]*")+)\s+)??((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/=]+)(?:\s.*)?')
@@ -30,11 +29,9 @@ def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
     for number, line in numbered_lines(path, limit_bytes=16 * MIB):
         if not (line := line.strip()) or line.startswith("#"):
             continue
-        try:
-            if not (found := _LINE.fullmatch(line)):
+        try:  # mail and chat curl the quotes of a pasted line
+            if not (found := _LINE.fullmatch(re.sub("[\u201c\u201d]", '"', line))):
                 raise ValueError("this is not a signer")
-            if re.search("[\u201c\u201d]", found[2] or ""):  # they would match no namespace, in silence
-                raise ValueError("its quotes are curly")
             blob = base64.b64decode(found[4])
             if unpack(blob, 2)[0][0] != found[3].encode():
                 raise ValueError("the key is damaged")
@@ -43,7 +40,7 @@ def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
             ):
                 allowed[blob] = found[1].strip('"')
         except ValueError as error:
-            shape = typing_slip(line) or f"write NAME {KEY_TYPE} KEY, as `campaign key` prints it"
+            shape = f"write NAME {KEY_TYPE} KEY, as `campaign key` prints it"
             raise CampaignError(f"{path}, line {number}: {error}; {shape}") from None
     return allowed
 
