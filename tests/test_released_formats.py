@@ -18,6 +18,7 @@ from campaign.support.outcomes import EXIT_CODES
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 RULES_2 = FORMAT_1.with_name("rules-2")  # scripted test data
+STREAMING_1 = FORMAT_1.with_name("streaming-1")
 
 
 @pytest.mark.parametrize("outcome", EXIT_CODES)
@@ -32,9 +33,21 @@ def test_a_run_verifies_and_is_shown(sim, outcome, monkeypatch):
         assert outcome in sim.cli(*command, run.path).stdout
 
 
-def test_an_arm_file_keeps_its_hash(sim):
-    stored = json.loads((FORMAT_1 / "complete" / "arm.json").read_text())
-    checked = sim.cli("check", FORMAT_1 / "arm.toml", "--json").json
+@pytest.mark.parametrize(("name", "shown"), [("complete", ["confirmed", "soak"]), ("codec", ["decod"])])
+def test_a_run_with_probes_and_load_or_a_codec_verifies_and_is_shown(sim, name, shown):
+    run = STREAMING_1 / name
+    result = sim.cli("verify", run, "--signers", STREAMING_1 / "signers", "--json")
+
+    assert (result.code, result.json["verdict"]["status"]) == (0, "pass"), result
+    jsonschema.validate(campaign.load(run).assessment, schemas.published("assessment.schema.json"))
+    words = sim.cli("show", run).stdout
+    assert [word for word in shown if word not in words] == []
+
+
+@pytest.mark.parametrize("folder", [FORMAT_1, STREAMING_1], ids=lambda folder: folder.name)
+def test_an_arm_file_keeps_its_hash(sim, folder):
+    stored = json.loads((folder / "complete" / "arm.json").read_text())
+    checked = sim.cli("check", folder / "arm.toml", "--json").json
     for key in ("resolved_tts_configuration_sha256", "corpus_sha256"):
         assert checked[key] == stored[key]
 
