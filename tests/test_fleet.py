@@ -179,6 +179,8 @@ def test_a_scheduler_that_does_not_answer_is_named(sim):
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         result = sim.cli("sweep", "s.toml", "--cluster", address, "--worker-wait", "0")
+        without_certificate = sim.cli("sweep", "s.toml", "--cluster", address.replace("tcp", "tls"))
+    assert "needs a certificate; pass --tls-ca-file" in without_certificate.stderr
     assert (result.code, f"no Dask scheduler answered at {address}" in result.stderr) == (2, True), result
 
 

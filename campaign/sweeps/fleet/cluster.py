@@ -127,10 +127,12 @@ async def connected(address: str, tls: Tls) -> AsyncIterator[Cluster]:
             raise CampaignError(f"there is no file {path}; check the --tls options")
     if any(tls) and not (address := address if "://" in address else f"tls://{address}").startswith("tls://"):
         raise CampaignError(f"--cluster {address}: with the --tls options, the address starts with tls://")
+    security: Any = Security(**{name: str(path) for name, path in files.items() if path})  # type: ignore[no-untyped-call]
+    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):  # nor in Dask's config
+        raise CampaignError(f"{address} needs a certificate; pass --tls-ca-file, --tls-cert and --tls-key")
     client = None
     try:
         try:
-            security = Security(**{name: str(path) for name, path in files.items() if path})  # type: ignore[no-untyped-call]
             client = Client(address, asynchronous=True, timeout=_CONNECT_S, security=security, set_as_default=False)  # type: ignore[no-untyped-call]
             await asyncio.wait_for(client, 2 * _CONNECT_S)
         except Exception as error:  # of sockets, of TLS, or of Dask's reading of the address
