@@ -1,8 +1,11 @@
 """The real Piper server, with the host's figures still scripted so that a busy machine cannot change the outcome."""
 
+import json
 import subprocess
 
 import pytest
+
+from campaign.arms.catalog import find_arm
 
 pytestmark = [pytest.mark.piper, pytest.mark.timeout(900)]
 
@@ -27,3 +30,27 @@ def test_piper_tight_is_stopped_by_its_real_memory(sim):
     sim.start("run", "piper-tight").communicate()
     gate = sim.assessment["resource_gate"]
     assert (gate["stop_reason"], gate["managed_down_exit_code"]) == ("server_memory_above_256MiB", 0)
+
+
+def test_the_default_recogniser_hears_what_piper_left_out(sim):
+    """The server is sent a text with no "not", as a model that drops one would say it."""
+    sentence = "Please do not open the window before the morning."
+    cases = [{"id": "whole", "text": "We can talk about it when you get home."}, {"id": "dropped", "text": sentence}]
+    (sim.folder / "two.jsonl").write_text("".join(json.dumps(case | {"language": "en"}) + "\n" for case in cases))
+    careless = (
+        "import piper, piper.http_server as server; speak = piper.PiperVoice.synthesize; "
+        "piper.PiperVoice.synthesize = lambda voice, text, *a, **k: speak(voice, text.replace(' not', ''), *a, **k); "
+        "server.main()"
+    )
+    arm = find_arm("piper-ljspeech").read_text().replace('"warm-60"', '"two.jsonl"')
+    arm = arm.replace('"-m", "piper.http_server"', f'"-c", "{careless}"')
+    (sim.folder / "careless.toml").write_text(f"{arm}\n[transcription]\nautomatic = true\n")
+    _, stderr = sim.start("run", "careless.toml").communicate()
+
+    quality = sim.assessment["independent_quality"]
+    assert quality["asr_status"] == "complete", stderr
+    assert (quality["recogniser"]["model"], quality["recogniser"]["sha256"][:8]) == ("openai/whisper-base", "07cadb9f")
+    assert quality["error_rates"]["overall"]["normalised"] < 0.35  # Piper never speaks twice alike
+    reasons = {case["case_id"]: [reason["kind"] for reason in case["reasons"]] for case in quality["flagged_cases"]}
+    assert "negation" in reasons["dropped"]
+    assert sim.cli("verify", "latest").code == 0
