@@ -1,4 +1,4 @@
-"""Draws a list of errors by lot, so that nobody who knows the flag rules chooses them: `draw_errors.py SEED`."""
+"""Draws errors by lot, so that nobody who knows the flag rules picks them: `draw_errors.py SEED EARLIER_LIST...`."""
 
 import calendar
 import json
@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from spoken_errors import CASES, DATA, Clip, read_rows, spoken_text
+from spoken_errors import CASES, Clip, clips_of, spoken_text
 
 OF_EACH_KIND = 7
 NEGATIONS = {
@@ -61,9 +61,9 @@ def as_clip(case_id: str, edit: Edit) -> Clip:
     return {"kind": kind, "case_id": case_id, "written": text[a:b], "spoken": spoken} | critical
 
 
-def draw(seed: str) -> Iterator[Clip]:
+def draw(seed: str, *earlier: str) -> Iterator[Clip]:
     lot, by_kind = random.Random(seed), {}
-    used = {spoken_text(clip) for clip in read_rows(DATA / "errors-tuning.jsonl")}
+    used = {spoken_text(clip) for name in earlier for clip in clips_of(name)}
     for case in CASES.values():
         for edit in edits(case.text, lot, numbers_are_dates=case.category == "date-time"):
             if spoken_text(clip := as_clip(case.id, edit)) not in used:
@@ -73,4 +73,4 @@ def draw(seed: str) -> Iterator[Clip]:
 
 
 if __name__ == "__main__":
-    print("\n".join(map(json.dumps, draw(sys.argv[1]))))
+    print("\n".join(map(json.dumps, draw(*sys.argv[1:]))))

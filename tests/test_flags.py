@@ -26,6 +26,12 @@ def kinds(text, heard, **keys):
         ("We might walk there.", "We might not walk there.", "negation"),
         ("The old bridge was unsafe then.", "The old bridge was safe then.", "negation"),
         ("Take it (never at night) with food.", "Take it at night with food.", "negation"),
+        ("The paint is non-toxic now.", "The paint is toxic now.", "negation"),
+        ("It is unfit for use.", "It is fit for use.", "negation"),
+        ("Take 1 to 5 tablets.", "Take 15 tablets.", "number"),
+        ("We are shut on Mondays.", "We are shut on Fridays.", "date"),
+        ("It is due on Jan 5 here.", "It is due on Feb 5 here.", "date"),
+        ("It is hot. It is dry. It is late now.", "It is hot. It is late now.", "missing_speech"),
         ("It rose to 13 percent.", "It rose to thirty percent.", "number"),
         ("Mix 2.5 cups of flour.", "Mix 25 cups of flour.", "number"),
         ("Mix 1.5 cups of flour.", "Mix 5 cups of flour.", "number"),
@@ -66,6 +72,8 @@ def test_a_change_of_meaning_is_flagged(text, heard, kind):
         ("We meet at 9:45 sharp.", "We meet at 945 sharp."),
         ("It is -5 outside.", "It is minus five outside."),
         ("Add 0.75 cups at 6:00 today.", "Add .75 cups at 6 today."),
+        ("It is due on Jan. 5 at 5 o'clock.", "It is due on January 5th at 5:00."),
+        ("Take 1 to 5 tablets.", "Take 1-5 tablets."),
         ("Set it to 2 now.", "Set it to too now."),
         ("The colour of the theatre.", "The color of the theater."),
         ("Siobhan and Joaquin fly to Reykjavik soon.", "Shivon and Wakeen fly to Rekia Vic soon."),
@@ -95,6 +103,21 @@ def test_a_critical_word_may_be_respelt_but_must_be_heard_each_time():
     assert kinds("Go left, then left again.", "Go left, then right again.", critical_words=["left"]) == [
         "critical_word"
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "wrong"),
+    [
+        ("Please pay fifteen dollars now.", "fifteen", "Please pay $50 now."),
+        ("Please pay $15 now.", "15", "Please pay $50 now."),
+        ("Take the tablets with food.", "tablet", "Take the tables with food."),
+        ("The tank was locked all day.", "locked", "The tank was leaked all day."),
+        ("Vitamin A is good for you.", "Vitamin A", "Vitamin E is good for you."),
+    ],
+)
+def test_a_critical_word_is_flagged_only_when_it_is_lost(text, word, wrong):
+    assert kinds(text, text, critical_words=[word]) == []
+    assert "critical_word" in kinds(text, wrong, critical_words=[word])
 
 
 def test_the_plain_rate_counts_spellings_that_the_normalised_one_forgives():
@@ -156,5 +179,5 @@ TEXTS = st.lists(
 def test_any_pair_is_scored_and_a_perfect_hearing_is_never_flagged(text, heard):
     transcript = scored(text, heard)
     assert (transcript.normalised.errors == 0) == all(part.op == "equal" for part in transcript.diff)
-    perfect = scored(text, text)
+    perfect = scored(text, text, critical_words=text.split())
     assert (perfect.plain.errors, perfect.normalised.errors, perfect.findings) == (0, 0, [])

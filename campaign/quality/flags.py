@@ -11,7 +11,7 @@ from campaign.quality.critical_words import unheard_critical_words
 from campaign.quality.words import Reading
 from campaign.speech.findings import Finding
 
-FLAG_RULES_VERSION = 1
+FLAG_RULES_VERSION = 2
 Span = tuple[int, int, int, int]  # written[a:b] was heard as said[c:d]
 
 # Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
@@ -68,7 +68,8 @@ def _change_of_length(alignment: Alignment, span: Span) -> str | None:
     written, said = alignment.letters(alignment.written[a:b]), alignment.letters(alignment.said[c:d])
     is_ending = b == len(alignment.written)
     least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
-    is_gone = c == d and (is_ending or alignment.written[a:b] in alignment.sentences)  # however short it is
+    # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
+    is_gone = c == d and (is_ending or sorted(alignment.written[a:b]) in map(sorted, alignment.sentences))
     is_cut = is_ending and d - c < b - a  # the word before the cut may have been misheard
     if is_gone or (written - said >= least_lost and (is_cut or 2 * said < written)):
         return "missing_ending" if is_ending else "missing_speech"

@@ -9,7 +9,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_NEGATIONS = _words("not no never none nobody nothing nowhere neither nor without aint")
+_NEGATIONS = _words("not no non never none nobody nothing nowhere neither nor without aint")
 _NEGATING_PREFIXES = ("un", "non", "dis", "im", "in", "il", "ir")
 _NEGATIONS_ELSEWHERE = {
     "de": _words("nicht nichts nie niemals niemand kein keine keinen keinem keiner keines ohne"),
@@ -19,11 +19,14 @@ _NEGATIONS_ELSEWHERE = {
     "pt": _words("não nem nunca jamais nada ninguém nenhum nenhuma sem"),
     "zh": _words("不 没 沒 未 别 別 无 無 非 勿"),
 }
-_DATE_WORDS = _words(
-    "january february march april may june july august september october november december "
-    "monday tuesday wednesday thursday friday saturday sunday spring summer autumn winter "
-    "yesterday today tonight tomorrow morning afternoon evening noon midnight am pm"
+_MONTHS = _words("january february march april may june july august september october november december")
+_WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
+_SHORT_MONTHS = {month[:3]: month for month in _MONTHS} | {"sept": "september"}
+_PLURAL_DAYS = {f"{day}s": day for day in _WEEKDAYS}
+_OTHER_DATE_WORDS = _words(
+    "spring summer autumn winter yesterday today tonight tomorrow morning afternoon evening noon midnight am pm"
 )
+_DATE_WORDS = _MONTHS | _WEEKDAYS | _OTHER_DATE_WORDS
 _TIME_UNITS = _words("second minute hour day week weekend month year decade century")
 _TIME_DIRECTIONS = _words("last next ago earlier later past")
 _AMOUNTS = _words("half quarter minus twice dozen hundreds thousands millions billions")
@@ -64,7 +67,7 @@ def changes_negation(written: list[str], said: list[str]) -> bool:
     if "".join(written) == "".join(said):
         return False
     return bool(_NEGATIONS.intersection([*written, *said])) or any(
-        len(stem) > 3 and prefix + stem in others
+        len(stem) > (2 if prefix == "un" else 3) and prefix + stem in others
         for stems, others in ((written, set(said)), (said, set(written)))
         for stem in stems
         for prefix in _NEGATING_PREFIXES
@@ -78,7 +81,9 @@ def changes_negation_in(language: str | None, written: list[str], said: list[str
 
 
 def changes_date_word(written: list[str], said: list[str], *, around: list[str]) -> bool:
-    written, said = _unexplained(written, said)
+    # Away from a number, "mar" is a piece of some misheard name.
+    spellings = _PLURAL_DAYS | _SHORT_MONTHS if any(word[0].isdigit() for word in around) else _PLURAL_DAYS
+    written, said = _unexplained(*([spellings.get(word, word) for word in words] for words in (written, said)))
     if "".join(written) == "".join(said):
         return False
     units = [{word.removesuffix("s") for word in words} & _TIME_UNITS for words in (written, said)]
@@ -94,7 +99,7 @@ def names_a_date(words: list[str]) -> bool:
 def changes_number(written: list[str], said: list[str]) -> bool:
     """Digits may be grouped in any way, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
     written, said = (["1" if word == "one" else word for word in words] for words in (written, said))
-    if _changes_sign_or_currency(written, said):
+    if _changes_sign_or_currency(written, said) or _joins_a_range(written, said) or _joins_a_range(said, written):
         return True
     if _same_digits(written, said) and not _AMOUNTS & (set(written) ^ set(said)):
         return False
@@ -107,6 +112,11 @@ def _changes_sign_or_currency(written: list[str], said: list[str]) -> bool:
     signs = [sum(word.startswith("-") for word in words) for words in (written, said)]
     currencies = [_CURRENCIES.intersection("".join(words)) for words in (written, said)]
     return signs[0] != signs[1] or (all(currencies) and currencies[0].isdisjoint(currencies[1]))
+
+
+def _joins_a_range(apart: list[str], joined: list[str]) -> bool:
+    """As in 15 for "1 to 5"."""
+    return any(first + last in joined for first, last in re.findall(r"(\d+) (?:to|or) (\d+)", " ".join(apart)))
 
 
 def _same_digits(written: list[str], said: list[str]) -> bool:

@@ -20,7 +20,7 @@ _SPOKEN = str.maketrans(dict.fromkeys("()[]<>", " ") | dict.fromkeys("\u2018\u20
 _RESPELT = (
     (re.compile(r"(?i)\b(can)(not)\b"), r"\1 \2"),
     (re.compile(r"(?i)(?<=\d) ?([ap])\.? ?m\b"), r" \1m"),
-    (re.compile(r"(?<=\d):00\b"), ""),
+    (re.compile(r"(?i)(?<=\d):00\b| o'clock\b"), ""),
     (re.compile(r"(?<!\S)\.(?=\d)"), "0."),
     (re.compile(r"(?<!\S)[-\u2212](?=\d)"), "minus "),
 )
