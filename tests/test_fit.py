@@ -2,12 +2,16 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 from simulator.driver import step
 from simulator.transcriber import Transcriber
 
+from campaign.arms.catalog import find_corpus
+from campaign.arms.corpus import read_corpus
 from campaign.evidence.records import CaseRow
+from campaign.speech.checks import Levels, check_audio
 from campaign.sweeps.cut_short import Heard, cut_short
 
 STOP = [step("host", grow_swap_mib=600), step("hang")]
@@ -128,18 +132,19 @@ def test_an_arm_from_remedy_is_held_against_its_parent_run(sim):
     assert (result.code, "against 2.0 s with max_tokens at 1024" in result.stdout) == (3, True), result
 
 
-def heard(value, seconds, *, short="", long="", lost=None):
-    """Case n has a text of 20 n characters. With `lost`, every case was transcribed."""
+def heard(value, seconds, *, short="", long="", lost=None, sizes=None, phase="warm"):
+    """Case n has a text of 20 n characters, or of its size. With `lost`, every case was transcribed."""
 
     def row(case, length):
         kinds = [kind for kind, cases in (("too_short", short), ("too_long", long)) if case in cases]
         findings = [{"kind": kind, "message": kind} for kind in ("clipping", *kinds)]
         checks = {"clipped_fraction": 0, "longest_silence_s": 0, "findings": findings}
-        names = {"request_id": "r", "case_id": case, "phase": "warm", "failure": None}
-        return CaseRow(**names, audio_s=length, text_characters=20 * int(case), audio_checks=checks)
+        names = {"request_id": "r", "case_id": case, "phase": phase, "failure": None}
+        return CaseRow(**names, audio_s=length, audio_checks=checks)
 
     rows = [row(str(number), length) for number, length in enumerate(seconds, 1)]
-    return Heard(value, rows, {} if lost is None else {r.case_id: "lost" if r.case_id in lost else None for r in rows})
+    texts = {str(n): ("word " * 99)[: sizes[n - 1] if sizes else 20 * n] for n in range(1, len(rows) + 1)}
+    return Heard(value, rows, texts, {} if lost is None else {case: "lost" if case in lost else None for case in texts})
 
 
 def judged(*arguments, is_lowered=True):
@@ -161,17 +166,64 @@ def judged(*arguments, is_lowered=True):
         (heard(512, [1, 2, 3, 3], short="1234"), heard(1024, [1], short="1"), "34|12"),
         (heard(512, [2, 4, 5, 5.01, 5]), heard(1024, [2, 4]), "345|"),
         (heard(512, [2, 4, 5, 5]), heard(1024, []), "34|"),
-        (heard(512, [2, 4, 5, 5.01]), heard(1024, []), "|"),
+        (heard(512, [2, 4, 5, 5.01], sizes=[20, 40, 50, 56]), heard(1024, []), "|"),
         (heard(512, [5, 5, 5], short="3"), heard(1024, [5]), "|123"),
         (heard(512, [2, 4, 6], lost="3"), heard(1024, [2, 4], lost=""), "3|"),
         (heard(512, [2, 4, 5.8], lost="3"), heard(1024, [2, 4, 6], lost=""), "3|"),
         (heard(512, [2, 4, 6], lost="1"), heard(1024, [2, 4], lost="1"), "|1"),
         (heard(512, [2, 4, 4.4], lost=""), heard(1024, [2, 4, 6]), "|3"),
         (heard(512, []), heard(1024, []), "|"),
+        # The stop came at the cold request, or just after it.
+        (heard(512, [2, 4, 6, 7]), heard(1024, []), "4|"),
+        (heard(512, [2.3, 3.8, 6.4, 7]), heard(1024, []), "|"),
+        (heard(512, [2.3, 3.8, 9, 9], sizes=[20, 40, 200, 200]), heard(1024, []), "34|"),
+        (heard(512, [0.9, 0.9, 15], sizes=[7, 7, 300]), heard(1024, []), "|"),
+        (heard(512, [0.2, 0.4, 0.6], short="123"), heard(1024, []), "|123"),
+        (heard(512, [0.2, 0.4, 0.6, 1], short="1234", sizes=[20, 40, 60, 200]), heard(1024, []), "4|123"),
+        (heard(512, [1, 1, 1, 3], short="1234"), heard(1024, []), "1234|"),
+        (heard(512, [5, 5, 5]), heard(1024, [5], phase="cold"), "|123"),
+        (heard(512, [3, 3, 3]), heard(1024, [5], phase="cold"), "123|"),
+        # A cap a little under one that cut speech, and one that a whole text just fills.
+        (heard(480, [2, 4, 4.8, 4.8]), heard(512, [2, 4, 5.1, 5.1]), "34|"),
+        (heard(512, [2, 4, 6, 8, 8]), heard(1024, [2, 4, 6, 8]), "5|4"),
+        (heard(512, [2, 4, 6, 8, 8, 8]), heard(1024, [2, 4, 6, 8, 8]), "|456"),
+        # A voice that repeats itself exactly.
+        (heard(512, [2.3, 3.8, 5.5]), heard(1024, [2.3, 3.8, 6]), "3|"),
+        (heard(512, [2.2, 3.9, 5.5]), heard(1024, [2.3, 3.8, 6]), "|"),
     ],
 )
 def test_which_cases_a_lower_cap_cut_short(attempt, earlier, cases):
     assert judged("max_tokens", attempt, [earlier]) == cases
+
+
+@pytest.mark.parametrize(
+    "lasts",
+    [
+        lambda text: 0.06 * len(text),
+        lambda text: 0.005 * len(text),
+        lambda text: 0.3 * len(text.split()),
+        lambda text: 0.05 * len(text.split()),
+        lambda text: 0.4 + 0.06 * len(text) + 0.3 * text.count(","),
+    ],
+)
+@pytest.mark.parametrize("kept", [1, 0.8, 0.5])
+@pytest.mark.parametrize("reached", [0, 54])
+def test_on_the_shipped_corpus_a_cap_is_found_at_any_pace_and_wherever_the_stop_came(lasts, kept, reached):
+    """Its six long texts are within a tenth of one length."""
+    cases = read_corpus(find_corpus("warm-60", Path()))
+    cap = kept * max(lasts(case.text) for case in cases)
+
+    def spoken(value, cases):
+        names = {"request_id": "r", "phase": "warm", "failure": None}
+        rows = [
+            CaseRow(**names, case_id=case.id, audio_s=length, audio_checks=check_audio(Levels(0, 0), length, case))
+            for case in cases
+            for length in [min(cap, lasts(case.text))]
+        ]
+        return Heard(value, rows, {case.id: case.text for case in cases}, {})
+
+    found = cut_short("max_tokens", spoken(512, cases), [spoken(1024, cases[:reached])], is_lowered=True)
+    assert [case.case_id for case in found.cut] == [case.id for case in cases if lasts(case.text) > cap]
 
 
 def test_a_quicker_pace_or_another_model_cuts_nothing():

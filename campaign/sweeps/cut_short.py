@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from statistics import median
+from contextlib import suppress
+from statistics import StatisticsError, correlation, median
 from typing import Any, NamedTuple
 
 from campaign.evidence.records import CaseRow, Evidence
@@ -14,6 +15,10 @@ _LEAST_LOSS_S = 0.25
 _CEILING_BAND = 0.005  # a cap ends every case on the same frame, give or take the vocoder's padding
 _FEWEST_AT_A_CEILING = 3
 _BELOW_THE_CEILING = 0.8
+_FEWEST_FOR_A_PACE = 2
+_EVEN_PACE = 0.98  # the quickest case's over the slowest's
+_PACE_MARGIN, _PADDING_S = 0.82, 0.5  # a real voice's pace varies, and it sets a short text in silence too
+_FOLLOWS_THE_TEXT = 0.4  # as a correlation
 NAMES_A_CAP = re.compile(r"max|token|frame|limit|cap|predict", re.IGNORECASE)
 _LOST_WORDS = ("missing_ending", "missing_speech")
 
@@ -29,27 +34,35 @@ class Shortfall(NamedTuple):
 
 
 class Heard(NamedTuple):
-    """One attempt: the setting's value, its requests, and for each transcribed case the words lost, or None."""
+    """One attempt: the setting's value, its requests and texts, and for each transcribed case the words lost."""
 
     value: Any
     rows: Sequence[CaseRow]
+    texts: dict[str, str]
     lost_words: dict[str, str | None]
 
     def seconds(self, *, without: str = "") -> dict[str, float]:
-        """Of the warm cases that succeeded, apart from those with that kind of finding."""
+        """Of the cases that succeeded, apart from those with that kind of finding.
+
+        The cold request stands for the first case, if that is all that a stopped run said.
+        """
         left_out = self.found(without)
         return {
             row.case_id: length
             for row in self.rows
-            if row.phase == "warm" and not row.failure and (length := row.audio_s or row.token_audio_s)
+            if not row.failure and (length := row.audio_s or row.token_audio_s)
             if row.case_id not in left_out
         }
 
+    def sizes(self, *, in_words: bool = False) -> dict[str, int]:
+        return {case: len(text.split() if in_words else text) for case, text in self.texts.items()}
+
     def found(self, kind: str) -> dict[str, str]:
+        said = {row.case_id: row for row in self.rows if not row.failure}
         return {
             row.case_id: finding.message
-            for row in self.rows
-            if row.phase == "warm" and row.audio_checks
+            for row in said.values()
+            if row.audio_checks
             for finding in row.audio_checks.findings
             if finding.kind == kind
         }
@@ -60,7 +73,7 @@ def heard_in(evidence: Evidence, value: Any) -> Heard:
     for transcript in (case for step in evidence.steps if isinstance(step, Transcripts) for case in step.cases):
         losses = (finding.message for finding in transcript.findings if finding.kind in _LOST_WORDS)
         lost_words[transcript.case_id] = lost_words.get(transcript.case_id) or next(losses, None)
-    return Heard(value, evidence.cases, lost_words)
+    return Heard(value, evidence.cases, {case.id: case.text for case in evidence.corpus}, lost_words)
 
 
 def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowered: bool) -> Shortfall:
@@ -68,7 +81,9 @@ def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowere
     higher = [other for other in earlier if _may_say_more(other.value, attempt.value)]
     seconds, ceiling = attempt.seconds(), _at_one_ceiling(attempt)
     shorter = dict(case for other in reversed(higher) for case in _shorter_than_before(field, attempt, other))
-    signs = attempt.found("too_short") | ceiling | shorter
+    too_short, capped = attempt.found("too_short"), _out_of_pace(attempt) | ceiling
+    signs = too_short | capped | shorter
+    quick = too_short.keys() - capped.keys() - shorter.keys() if _speaks_quickly(attempt) else set()
     unchanged = {case for other in higher for case in _as_short_as_before(attempt, other)} - shorter.keys()
     shortfall = Shortfall([], [])
     for case in seconds:
@@ -79,6 +94,8 @@ def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowere
             shortfall.doubted.append(CutCase(case, f"{reason}; its transcript has lost no words"))
         elif case in unchanged:
             shortfall.doubted.append(CutCase(case, f"{reason}; speech was as short at a higher value"))
+        elif case in quick and not lost:
+            shortfall.doubted.append(CutCase(case, f"{reason}; this voice says most texts as quickly"))
         elif is_lowered or (case in ceiling and len(ceiling) < len(seconds)):
             shortfall.cut.append(CutCase(case, reason))
         else:
@@ -98,8 +115,11 @@ def _shorter_than_before(field: str, attempt: Heard, earlier: Heard) -> Iterator
     ratios = [now[case] / before[case] for case in shared if now[case] < longest * _BELOW_THE_CEILING]
     pace = min(1, median(ratios)) if ratios and not NAMES_A_CAP.search(field) else 1
     at_ceiling = _at_the_top(now)
+    others = [case for case in shared if case not in at_ceiling]
+    is_repeatable = len(others) >= _FEWEST_FOR_A_PACE and all(now[case] == before[case] for case in others)
+    share_at_ceiling = 1 if is_repeatable else _SHORTER if len(at_ceiling) > 1 else _CLEARLY_SHORTER
     for case in shared:
-        share = _SHORTER if len(at_ceiling) > 1 and case in at_ceiling else _CLEARLY_SHORTER
+        share = share_at_ceiling if case in at_ceiling else _CLEARLY_SHORTER
         if now[case] < min(before[case] * pace * share, before[case] * pace - _LEAST_LOSS_S):
             setting = "unset" if earlier.value is None else f"at {earlier.value}"
             yield CutCase(case, f"{now[case]:.1f} s of audio, against {before[case]:.1f} s with {field} {setting}")
@@ -109,12 +129,16 @@ def _as_short_as_before(attempt: Heard, earlier: Heard) -> set[str]:
     """The earlier run stopped part way, so what it shows of the server stands for the cases that it did not reach."""
     now, before = attempt.seconds(), earlier.seconds()
     kept = {case for case in now if case in before and now[case] >= before[case] * _SHORTER}
+    early = _out_of_pace(attempt).keys()
+    capped = early | _at_one_ceiling(attempt).keys()
+    kept -= {case for case in kept & capped if now[case] < before[case] * (1 - _CEILING_BAND)}  # the ceiling came down
     newly_lost = {case for case, lost in attempt.lost_words.items() if lost and not earlier.lost_words.get(case)}
     unchanged = kept - (newly_lost & earlier.lost_words.keys())
     if before and now and abs(max(before.values()) / max(now.values()) - 1) <= _CEILING_BAND:
-        unchanged |= set(_at_the_top(now)) - newly_lost
+        was_cut_too = bool(early & set(_at_the_top(before)))  # or else a whole text just filled the cap
+        unchanged |= set(_at_the_top(now)) - newly_lost - (set() if was_cut_too else early)
     if 2 * len(kept & earlier.found("too_short").keys()) > len(before):  # a quick speaker
-        unchanged |= attempt.found("too_short").keys() - _at_one_ceiling(attempt).keys() - newly_lost
+        unchanged |= attempt.found("too_short").keys() - capped - newly_lost
     return unchanged
 
 
@@ -127,9 +151,59 @@ def _at_one_ceiling(attempt: Heard) -> dict[str, str]:
     """The stop often came at the first long case, so these may have no earlier length to compare with."""
     seconds = attempt.seconds()
     top = _at_the_top(seconds)
-    sizes = sorted(row.text_characters or 0 for row in attempt.rows if row.phase == "warm" and row.case_id in top)
-    if len(top) < 2 or sizes[-1] < sizes[0] * 1.1:  # texts of one length may well take one time
+    sizes, words = (sorted(map(attempt.sizes(in_words=unit).__getitem__, top)) for unit in (False, True))
+    if len(top) < 2 or sizes[-1] < sizes[0] * 1.01 or 1 < words[0] == words[-1]:  # some scripts have no spaces
         return {}
-    if len(top) < _FEWEST_AT_A_CEILING and seconds[top[0]] != seconds[top[1]]:
+    # Texts of about one length may well take one time, so more of them must agree.
+    is_alike = sizes[-1] < sizes[0] * 1.1
+    is_exact = len({seconds[case] for case in top}) == 1
+    if len(top) < _FEWEST_AT_A_CEILING + is_alike - is_exact:
         return {}
     return {case: f"one of {len(top)} texts of different lengths that all end at {seconds[case]:.1f} s" for case in top}
+
+
+def _under_the_top(attempt: Heard) -> dict[str, float]:
+    """What a cap cannot have ended, as other cases ran on for longer."""
+    seconds = attempt.seconds()
+    top = set(_at_the_top(seconds))
+    return {case: length for case, length in seconds.items() if case not in top}
+
+
+def _out_of_pace(attempt: Heard) -> dict[str, str]:
+    """The longest audio, where the run's own other cases show that its text needs clearly more."""
+    free = _under_the_top(attempt)
+    if len(free) < _FEWEST_FOR_A_PACE:
+        return {}
+    sizes, quickest = _quickest_pace(attempt, free)
+    usual = median(length / sizes[case] for case, length in free.items())
+    return {
+        case: f"{length:.1f} s of audio, for a text that takes {usual * sizes[case]:.1f} s at this run's pace"
+        for case, length in attempt.seconds().items()
+        if case not in free and length < quickest * sizes[case] - _LEAST_LOSS_S
+    }
+
+
+def _quickest_pace(attempt: Heard, free: dict[str, float]) -> tuple[dict[str, int], float]:
+    """The texts' sizes, in whichever unit the pace is even in or else in characters, and the seconds for one unit."""
+    for sizes in (attempt.sizes(in_words=True), attempt.sizes()):
+        paces = [length / sizes[case] for case, length in free.items()]
+        evenness = min(paces) / max(paces)
+        if evenness >= _EVEN_PACE and len({sizes[case] for case in free}) > _FEWEST_FOR_A_PACE:
+            return sizes, min(paces) * _EVEN_PACE
+    quickest = min((length - _PADDING_S) / sizes[case] for case, length in free.items())
+    return sizes, quickest * _PACE_MARGIN * evenness ** (1 / len(free))  # few cases that differ say little
+
+
+def _speaks_quickly(attempt: Heard) -> bool:
+    """Most cases under the top are too short, and yet a longer text lasts longer, which a cap would not allow."""
+    free = _under_the_top(attempt)
+    if 2 * len(free.keys() & attempt.found("too_short").keys()) <= len(free):
+        return False
+    for in_words in (False, True):
+        sizes = list(map(attempt.sizes(in_words=in_words).__getitem__, free))
+        if len(set(sizes)) == 1 and not in_words:  # nothing speaks against it
+            return True
+        with suppress(StatisticsError):  # one of the two never varies
+            if correlation(sizes, list(free.values())) > _FOLLOWS_THE_TEXT:
+                return True
+    return False
