@@ -121,6 +121,18 @@ def test_the_value_is_set_however_the_file_is_laid_out(tmp_path, request_table, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["arm.toml", "new.toml"]
 
 
+@pytest.mark.parametrize(("encoding", "end"), [("cp1252", "\r\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\n")])
+def test_an_arm_in_any_encoding_is_copied_to_utf_8_with_its_line_ends(tmp_path, encoding, end):
+    text = '# café\nserver.command = ["x"]\nrequest.body.n = 9\nremedy = { field = "n", values = [9, 2] }\n'
+    (tmp_path / "arm.toml").write_text(text, encoding, newline=end)
+    resolved = resolve_arm(str(tmp_path / "arm.toml"), {})
+
+    write_arm(resolved, changes_for(resolved)[0], "stop", tmp_path / "new.toml")
+
+    wanted = 'parent_run = "stop"\n' + text.replace("n = 9", "n = 2")
+    assert (tmp_path / "new.toml").read_bytes() == wanted.replace("\n", end).encode()
+
+
 def test_a_lucky_retry_is_visible_before_the_launch_and_in_the_assessment(sim):
     sim.script(1, step("host", grow_swap_mib=600), step("hang"))
     stop = sim.run(cases=1).json

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tomlkit
 
+from campaign.arms.arm_file import read_toml
 from campaign.arms.catalog import find_arm, is_shipped, known_arms
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.layers import Keys, join_key, split_key
@@ -16,9 +17,8 @@ from campaign.assessment.remedy import BEFORE_REQUESTS, TOO_EARLY, look_up, valu
 from campaign.evidence.runs import require_outside_runs
 from campaign.supervisor.sources import Source, recall_source, source_of
 from campaign.support.errors import CampaignError
-from campaign.support.files import read_text, write_whole
+from campaign.support.files import write_whole
 from campaign.sweeps.changes import as_toml, name_with, remedy_keys
-from monitors.sizes import MIB
 
 ADD_A_REMEDY = 'add one, like [remedy] field = "max_tokens", values = [1024, 512, 256]'
 
@@ -151,13 +151,14 @@ def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
 
 
 def _edited_copy(source: Source, change: Change, parent_run: str, _: Path) -> str:
-    """Beside the source, where its relative paths hold. Comments and layout are kept."""
-    document = tomlkit.parse(read_text(source.path, limit_bytes=MIB))
+    """Beside the source, where its relative paths hold. Comments, layout and line ends are kept."""
+    document, heading = tomlkit.parse(read_toml(source.path).text), ""
     _put(document, change.keys, change.after)
     if "parent_run" in document:
         document["parent_run"] = parent_run
-        return tomlkit.dumps(document)
-    return tomlkit.dumps({"parent_run": parent_run}) + tomlkit.dumps(document)
+    else:
+        heading = tomlkit.dumps({"parent_run": parent_run})
+    return (heading + tomlkit.dumps(document)).replace("\n", "\r\n" if b"\r\n" in source.path.read_bytes() else "\n")
 
 
 def _extension(source: Source, change: Change, parent_run: str, output: Path) -> str:
