@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ from simulator.fleet import Fleet
 from campaign.arms.resolve import resolve_arm
 from campaign.evidence.keys import public_key
 from campaign.support.errors import CampaignError
+from campaign.sweeps.fleet import cluster
 from campaign.sweeps.fleet.agent import answer
 from campaign.sweeps.fleet.parcel import pack, unpack
 from campaign.sweeps.fleet.receipt import receive
@@ -173,15 +175,20 @@ def test_a_lost_scheduler_ends_the_sweep_and_leaves_no_server(sim):
     assert sim.survivors() == []
 
 
-def test_a_scheduler_that_does_not_answer_is_named(sim):
-    write_sweep(sim, "a")
+def test_a_scheduler_that_does_not_answer_is_named_and_dask_says_nothing(monkeypatch):
+    async def connect(address):
+        async with cluster.connected(address, cluster.Tls(None, None, None)):
+            pass
+
+    monkeypatch.setattr(cluster, "_CONNECT_S", 0.2)
     with socket.socket() as ours:  # bound, so that nobody else can have it, and not listening
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
-        result = sim.cli("sweep", "s.toml", "--cluster", address, "--worker-wait", "0")
-        without_certificate = sim.cli("sweep", "s.toml", "--cluster", address.replace("tcp", "tls"))
-    assert "needs a certificate; pass --tls-ca-file" in without_certificate.stderr
-    assert (result.code, f"no Dask scheduler answered at {address}" in result.stderr) == (2, True), result
+        with pytest.raises(CampaignError, match=f"no Dask scheduler answered at {address}"):
+            asyncio.run(connect(address))
+        with pytest.raises(CampaignError, match="needs a certificate; pass --tls-ca-file"):
+            asyncio.run(connect(address.replace("tcp", "tls")))
+    assert not logging.getLogger("distributed.client").isEnabledFor(logging.ERROR)
 
 
 def test_a_worker_of_another_release_does_nothing():

@@ -17,6 +17,7 @@ from campaign.sweeps.fleet import agent
 
 _CONNECT_S = 10
 _SILENCE_S = 120
+_NOISY = ("distributed", "tornado", "asyncio")
 
 
 class Tls(NamedTuple):
@@ -110,6 +111,14 @@ def _reason(error: BaseException) -> str:
     return " ".join(str(error).split()).rpartition(">: ")[2][:200] or type(error).__name__
 
 
+def _silence_dask() -> None:
+    """Every failure that matters reaches us as an error. Dask gives some of its inner loggers levels of their own."""
+    for name in [*_NOISY, *logging.root.manager.loggerDict]:
+        if name.partition(".")[0] in _NOISY:
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    warnings.filterwarnings("ignore", module="distributed")  # its own versions may differ; ours are compared
+
+
 @asynccontextmanager
 async def connected(address: str, tls: Tls) -> AsyncIterator[Cluster]:
     try:
@@ -118,9 +127,7 @@ async def connected(address: str, tls: Tls) -> AsyncIterator[Cluster]:
         raise CampaignError(
             "--cluster needs the 'fleet' extra; install campaign-runner[fleet] the way that you installed campaign"
         ) from None
-    for name in ("distributed", "tornado", "asyncio"):  # every failure that matters reaches us as an error
-        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
-    warnings.filterwarnings("ignore", module="distributed")  # its own versions may differ; ours are compared
+    _silence_dask()
     files = {"tls_ca_file": tls.ca_file, "tls_client_cert": tls.cert, "tls_client_key": tls.key}
     for path in filter(None, files.values()):
         if not path.is_file():
