@@ -105,3 +105,5 @@ def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
         yield 'the cases\' files are sent as paths on this host; for another, set request.send_files_as = "data-uri"'
     if arm.promotion.beyond_defaults() and len(cases) < arm.promotion.min_cases:
         yield f"promotion.min_cases is {arm.promotion.min_cases} and the corpus has {len(cases)}, so no run can meet it"
+    if arm.promotion.control == resolved.name:
+        yield "promotion.control names this arm itself, so its runs can be a control and cannot be promoted"

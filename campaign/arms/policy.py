@@ -2,6 +2,7 @@
 
 import unicodedata
 from contextlib import suppress
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, field_serializer, model_validator
@@ -26,6 +27,11 @@ def _trimmed(typed: Any) -> Any:
     return typed.strip() if isinstance(typed, str) else typed
 
 
+def _arm_name(reference: str) -> str:
+    """Runs are found by their arm's name, which is its file's stem."""
+    return PurePath(reference).stem if reference.lower().endswith(".toml") else reference
+
+
 GateName = Literal["max_swap_growth", "min_free_percent", "max_server_memory", "max_gpu_memory"]
 Label = Annotated[Text, Field(min_length=1, max_length=200), BeforeValidator(_trimmed)]
 ErrorLimit = Annotated[float | None, BeforeValidator(_percent_or_off), schema_of("string", "number", or_false=True)]
@@ -39,7 +45,9 @@ class Policy(Table):
     required_gates: Annotated[list[GateName], AfterValidator(lambda names: sorted(set(names)))] = Field(
         [], description="Gates that must have applied: one that was off, or could not fire, blocks promotion."
     )
-    control: Label | None = Field(None, description="The arm that listeners must find worse.")
+    control: Annotated[Label, AfterValidator(_arm_name)] | None = Field(
+        None, description="The arm that listeners must find worse."
+    )
     min_listeners: StrictInt = Field(1, ge=1, le=MOST_LISTENERS, description="Votes on each case of that test.")
 
     @field_serializer("max_error_percent")
