@@ -292,6 +292,52 @@ def test_the_control_is_the_newest_complete_run_and_a_test_keeps_the_one_it_bega
     assert blind_test_of(begun)["control"]["run_id"] == older.name
 
 
+def test_a_control_that_was_run_with_overrides_is_stated_before_the_test_and_after(sim, run):
+    sim.script("every", step("answer", seconds=0.6))
+    assert sim.cli("run", sim.arm(name="champion", cases=CASES), "--set", "request.body.speed=3").code == 0
+    listen = Listen(sim, run)
+    listen.vote("Ann", ALL[:1])
+    listen.end(signal.SIGINT)
+
+    assert "request.body.speed = 3" in " ".join(listen.said.split())
+    assert "the control's run had overrides: request.body.speed = 3" in assessment_of(run)["promotion"]["caveats"]
+
+
+def test_a_listener_who_reviewed_flags_before_their_last_vote_is_stated(run):
+    flag(run, case2=[NEGATION], case3=[NUMBER])
+    with sit(run, listeners=["Ann", "Bo"]) as sitting:
+        vote(sitting, "Ann", ALL[:1])
+        vote(sitting, "Bo", ALL)
+        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1, note="")
+        sitting.review_for("Bo").sign("Bo")
+    with sit(run, flags_only=True) as sitting:
+        sitting.review_for("ann").judge("ann", "case-3", "cleared", reasons_shown=1, note="")
+    with sit(run) as sitting:
+        vote(sitting, "Ann", ALL[1:])
+
+    assert blind_test_of(run)["tally"]["reviewed_first"] == ["Ann"]
+    assert any("before they voted" in words for words in assessment_of(run)["promotion"]["caveats"])
+
+
+def test_an_arm_that_is_its_own_control_is_told_so_before_it_runs(sim):
+    (sim.folder / "mine.toml").write_text('[server]\nurl = "http://127.0.0.1:1"\n[promotion]\ncontrol = "mine"\n')
+    assert "names this arm itself" in " ".join(sim.cli("check", "mine.toml").stderr.split())
+
+
+def test_verdicts_that_were_left_unsigned_are_pointed_out(sim, run):
+    flag(run, case2=[NEGATION])
+    with sit(run, flags_only=True) as sitting:
+        sitting.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1, note="")
+        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1, note="")
+        sitting.review_for("Bo").sign("Bo")
+    listen = Listen(sim, run, "--flags-only")
+    listen.screen("Ann")
+    stopped = listen.end(signal.SIGINT)
+
+    assert stopped.code == 5
+    assert all("Ann has 1 verdict(s)" in said for said in (listen.said, stopped.stderr))
+
+
 def test_a_control_that_is_missing_or_spoke_other_texts_is_refused(sim, runs):
     run, control = runs
     shutil.rmtree(control)

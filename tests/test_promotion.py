@@ -186,6 +186,26 @@ def test_a_lax_policy_promotes_and_says_all_that_it_left_out(run):
     assert judged(run, policy={"max_error_percent": "off"}, **changes)[0].status == "pending"
 
 
+def test_a_run_from_before_the_audio_checks_has_had_them_once_it_is_transcribed(run):
+    cases = [row.model_copy(update={"audio_checks": None}) for row in run.cases]
+    for steps, lacks_them in (([], True), ([transcripts(run)], False)):
+        promotion, _ = judged(run, *steps, policy={"max_error_percent": "off"}, cases=cases)
+        assert any("older than the audio checks" in words for words in promotion.caveats) == lacks_them
+
+
+@pytest.mark.parametrize(("as_frozen", "is_stated"), [([False], True), ([True], False), ([True, False], False)])
+def test_a_promotion_that_rests_on_a_recogniser_chosen_later_says_so(run, as_frozen, is_stated):
+    steps = [transcripts(run).model_copy(update={"recogniser": {"as_frozen": each}}) for each in as_frozen]
+    promotion, _ = judged(run, *steps)
+    assert promotion.promotable
+    assert any("chosen after the run" in words for words in promotion.caveats) == is_stated
+
+
+@pytest.mark.parametrize("typed", ["v1.2", "v1.2.toml", "../arms/v1.2.toml", " /srv/v1.2.TOML "])
+def test_a_control_may_be_given_as_its_file(typed):
+    assert Policy(control=typed).beyond_defaults() == {"control": "v1.2"}
+
+
 @pytest.mark.parametrize("limit", [15, 15.0, "15%", " 15 % "])
 def test_a_default_that_is_spelled_out_changes_nothing(limit):
     policy = Policy(min_cases=60, max_error_percent=limit, required_gates=[], require_cleared_flags=True)

@@ -85,6 +85,7 @@ def count_votes(
         wilson_high=high,
         listeners=listeners,
         listener_count=len(listeners),
+        reviewed_first=[ballot.listener for ballot in ballots if ballot.reviewed_first],
         fewest_votes=fewest,
         summary=f"the arm {verb} the blind test against {control}, by {won} cases to {lost} with {tied} tied "
         f"({len(listeners)} listener{'s' * (len(listeners) > 1)})",

@@ -1,14 +1,16 @@
 """Promotion: what rejects a configuration, what still stands in its way, and what must be read with its status."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from campaign.assessment.model import ResourceGate, Tts
-from campaign.assessment.quality_model import IndependentQuality, Promotion
+from campaign.assessment.quality_model import BlindTest, IndependentQuality, Promotion
 from campaign.assessment.requirements import faults_heard, unmet_by_the_run, unmet_by_the_speech
 from campaign.assessment.section import Outcome
 from campaign.assessment.streaming_model import PlayoutLimits
 from campaign.evidence.records import Evidence, Stop
+from campaign.evidence.transcripts import Transcripts
 from monitors.gates import GATES
 
 _NOT_ITS_FAULT = ("aborted", "not_run")
@@ -61,25 +63,39 @@ def _caveats(evidence: Evidence, gate: ResourceGate, quality: IndependentQuality
             why = f"did not apply: {result.reason}" if result.reason else "was off"
             yield f"the {GATES[result.name].label} gate {why}"
     if changes := evidence.arm.parsed().promotion.changes:
-        spelled = ", ".join(f"{key} = {json.dumps(value)}" for key, value in changes.items())
-        yield f"the policy is not the default: {spelled}"
+        yield f"the policy is not the default: {spelled(changes)}"
     if earlier := quality.earlier_transcriptions:
         yield f"the run was transcribed {len(earlier) + 1} times; every flag stands, and the worst error rate counts"
-    if test := quality.blind_test:
-        if test.abandoned_tests:
-            yield f"{test.abandoned_tests} earlier blind test(s) of this run were begun and abandoned"
-        if test.tally and test.tally.fewest_votes < test.tally.listener_count:
-            yield f"not every listener finished: some cases have {test.tally.fewest_votes} vote(s)"
+    if quality.blind_test:
+        yield from _blind_test_caveats(quality.blind_test)
+
+
+def spelled(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+
+
+def _blind_test_caveats(test: BlindTest) -> Iterator[str]:
+    if test.control.overrides:
+        yield f"the control's run had overrides: {spelled(test.control.overrides)}"
+    if test.abandoned_tests:
+        yield f"{test.abandoned_tests} earlier blind test(s) of this run were begun and abandoned"
+    if test.tally and test.tally.fewest_votes < test.tally.listener_count:
+        yield f"not every listener finished: some cases have {test.tally.fewest_votes} vote(s)"
+    if test.tally and test.tally.reviewed_first:
+        yield f"{len(test.tally.reviewed_first)} listener(s) had reviewed the arm's flagged clips before they voted"
 
 
 def _left_unproved(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:
     """What a reader would otherwise take `promotable` to cover."""
+    recognisers = [step.recogniser for step in evidence.steps if isinstance(step, Transcripts)]
     if quality.asr_status == "not_evaluated":
         yield "the speech was not transcribed"
+        if not any(row.audio_checks for row in evidence.cases):  # `transcribe` would have made them
+            yield "the run is older than the audio checks, and had none"
+    elif all(recogniser.get("as_frozen") is False for recogniser in recognisers):
+        yield "the recogniser was chosen after the run, and is not the one that the arm froze"
     if still_open := sum(case.status == "open" for case in quality.flagged_cases or ()):
         yield f"nobody listened to {still_open} flagged case(s)"
-    if not any(row.audio_checks for row in evidence.cases):
-        yield "the run is older than the audio checks, and had none"
     if earlier := evidence.runtime.earlier_attempts:
         rejected = sum(attempt.promotion == "rejected" for attempt in earlier)
         yield f"this configuration had {len(earlier)} earlier run(s), {rejected} of them rejected"

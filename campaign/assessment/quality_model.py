@@ -55,6 +55,7 @@ class Tally(Section, frozen=True):
     wilson_high: float | None
     listeners: list[str]
     listener_count: int
+    reviewed_first: list[str] = Field(description="Listeners who knew the arm's voice from its flagged clips.")
     fewest_votes: int = Field(description="On any one case.")
     summary: str
 

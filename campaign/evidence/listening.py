@@ -1,7 +1,7 @@
 """`listening.json`: what listeners said. A step holds reviews of flags, the plan of a blind test, or its votes."""
 
 import hashlib
-from typing import Literal
+from typing import Any, Literal
 
 from campaign.evidence.base import Record, StepRecord
 from campaign.speech.findings import Finding
@@ -26,6 +26,7 @@ class Control(Record, frozen=True):
     assessment_sha256: str
     resolved_tts_configuration_sha256: str
     corpus_sha256: str
+    overrides: dict[str, Any] = {}  # a sweep's cell, or a run with `--set`, has its arm's name too
 
 
 class Plan(Record, frozen=True):
@@ -48,6 +49,7 @@ class Vote(Record, frozen=True):
 class Ballot(Record, frozen=True):
     listener: str
     votes: list[Vote]  # in the order in which the cases were offered
+    reviewed_first: bool = False  # flagged clips give the arm's voice away
 
 
 class Poll(Record, frozen=True):

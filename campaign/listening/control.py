@@ -40,6 +40,7 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
         assessment_sha256=theirs.assessment_sha256,
         resolved_tts_configuration_sha256=theirs.evidence.arm.resolved_tts_configuration_sha256,
         corpus_sha256=theirs.evidence.arm.corpus_sha256,
+        overrides=theirs.evidence.arm.overrides,
     )
     return control, folder, recordings
 

@@ -39,6 +39,10 @@ class Docket:
         """With the progress file's lock held."""
         self.progress = load_progress(self.progress_path, self.progress.run_id)
 
+    def reviewers(self) -> list[str]:
+        signed = [review for case in self.quality.flagged_cases or () for review in case.reviews]
+        return list(dict.fromkeys(review.listener for review in (*signed, *self.progress.reviews)))
+
     def keep(self, change: Callable[[Progress], object]) -> None:
         """A change that cannot be saved is not made."""
         change(changed := self.progress.model_copy(deep=True))

@@ -83,6 +83,8 @@ class Panel:
         test = self.test.model_copy(deep=True)
         _seat(test, listener)
         test.choices[listener][case_id] = choice
+        if listener.casefold() in map(str.casefold, self._docket.reviewers()):
+            test.reviewed_first = sorted({*test.reviewed_first, listener})
         if not self._is_planned():
             self._keep(self.test)  # the seed, before the plan that needs it
             self._sign_plan()
@@ -130,6 +132,7 @@ class Panel:
                     for case_id, arm_side in self.trials_of(listener)
                     if case_id in choices
                 ],
+                reviewed_first=listener in self.test.reviewed_first,
             )
             for listener, choices in self.test.choices.items()
         ]

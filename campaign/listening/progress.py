@@ -32,6 +32,7 @@ class Test(BaseModel):
     seed: str
     choices: dict[str, dict[str, Choice]] = {}  # by listener, then by case
     excused: list[str] = []
+    reviewed_first: list[str] = []  # those who had given a verdict on a flag by the time of a vote
 
 
 class Progress(BaseModel):

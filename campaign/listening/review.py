@@ -17,10 +17,6 @@ class FlagReview:
     def open_flags(self) -> list[FlaggedCase]:
         return [case for case in self._docket.quality.flagged_cases or () if case.status == "open"]
 
-    def reviewers(self) -> list[str]:
-        signed = [review for case in self._docket.quality.flagged_cases or () for review in case.reviews]
-        return list(dict.fromkeys(review.listener for review in (*signed, *self._docket.progress.reviews)))
-
     def drafts(self, listener: str) -> dict[str, Review]:
         """By case. A clearance lapses when a reason is added; a defect that was heard stays, whoever cleared it."""
         flags = {case.case_id: case for case in self._docket.quality.flagged_cases or ()}

@@ -55,15 +55,19 @@ class Sitting:
         return len(self._review.open_flags())
 
     @property
+    def unsigned(self) -> dict[str, int]:
+        """How many verdicts on flags each listener has given and not signed."""
+        return {name: len(drafts) for name in self.docket.reviewers() if (drafts := self._review.drafts(name))}
+
+    @property
     def is_done(self) -> bool:
-        has_unsigned = any(self._review.drafts(listener) for listener in self._review.reviewers())
-        return not (self.awaits_votes or self.open_flags or has_unsigned)
+        return not (self.awaits_votes or self.open_flags or self.unsigned)
 
     def named(self, typed: str) -> str:
         return listener_named(typed, self._known())
 
     def _known(self) -> list[str]:
-        names = (*(self.panel.test.choices if self.panel else ()), *self._review.reviewers(), *self._expected)
+        names = (*(self.panel.test.choices if self.panel else ()), *self.docket.reviewers(), *self._expected)
         return list({name.casefold(): name for name in reversed(names)}.values())[::-1]
 
     def blind_test(self) -> Panel:
