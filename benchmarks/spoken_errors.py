@@ -22,8 +22,8 @@ def read_rows(path: Path) -> list[Clip]:
 
 
 def clips_of(name: str) -> list[Clip]:
-    """`clean`, or the name of a list of errors."""
-    if name == "clean":
+    """A name that starts with `clean`, or that of a list of errors."""
+    if name.startswith("clean"):
         return [{"kind": "clean", "case_id": case_id} for case_id in CASES]
     return read_rows(DATA / f"errors-{name}.jsonl")
 

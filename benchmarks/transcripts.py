@@ -22,8 +22,12 @@ from campaign.speech.checks import Levels, check_audio
 from campaign.speech.findings import Finding
 from campaign.speech.pace import plausible_duration
 
-# Each voice, with its lists of errors.
-VOICES = {"ljspeech": ["tuning"], "john": ["drawn", "held-out"]}
+# A voice, its clean clips and its lists of errors. Only the last round came after the rules were frozen.
+ROUNDS = (
+    ("ljspeech", "clean", ["tuning"]),
+    ("john", "clean", ["drawn", "held-out"]),
+    ("john", "clean-final", ["final"]),
+)
 KEPT = (0.3, 0.4, 0.5, 0.6)  # shares of a clip's duration
 
 
@@ -145,8 +149,8 @@ def main() -> None:
             print(speed(Path(folder)))
         return
     afresh = arguments.afresh and arguments.afresh.absolute()
-    for voice, names in VOICES.items():
-        print(flags(voice, heard(voice, "clean", afresh), {name: heard(voice, name, afresh) for name in names}), "\n")
+    for voice, clean, names in ROUNDS:
+        print(flags(voice, heard(voice, clean, afresh), {name: heard(voice, name, afresh) for name in names}), "\n")
 
 
 if __name__ == "__main__":

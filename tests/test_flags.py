@@ -1,6 +1,11 @@
 """From a text and what was heard of it, to error counts, a diff and flags."""
 
+import re
+import subprocess
+import sys
+
 import pytest
+from conftest import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -181,3 +186,12 @@ def test_any_pair_is_scored_and_a_perfect_hearing_is_never_flagged(text, heard):
     assert (transcript.normalised.errors == 0) == all(part.op == "equal" for part in transcript.diff)
     perfect = scored(text, text, critical_words=text.split())
     assert (perfect.plain.errors, perfect.normalised.errors, perfect.findings) == (0, 0, [])
+
+
+def test_the_recorded_piper_clips_give_the_documented_counts():
+    command = [sys.executable, REPOSITORY / "benchmarks" / "transcripts.py", "flags"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    counts = re.findall(r"^\| (?:Clean clips|`[\w-]+` errors) flagged \| (\d+ of \d+)", report, re.MULTILINE)
+    page = (REPOSITORY / "docs" / "transcripts.md").read_text()
+    assert "**missed**" not in report
+    assert sorted(counts) == sorted(re.findall(r"\d+ of \d+", "".join(re.findall(r"^\|.*", page, re.MULTILINE))))
