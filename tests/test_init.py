@@ -32,10 +32,10 @@ def test_a_template_is_its_servers_arm_and_passes_once_filled_in(sim, server):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_every_commented_setting_is_valid(tmp_path, server):
-    text = re.sub(r"^# (\[\w+\]$|\w+ = )", r"\1", starter(server).text, flags=re.MULTILINE)
+    text = re.sub(r"^# (\[[\w.]+\]$|\w+ = )", r"\1", starter(server).text, flags=re.MULTILINE)
     text = re.sub(r"^stream = true alone.*", "", text, flags=re.MULTILINE)
     (tmp_path / "all.toml").write_text(text)
-    assert {"load", "playout", "remedy"} <= tomllib.loads(text).keys() & read_arm(
+    assert {"assets", "load", "playout", "promotion"} <= tomllib.loads(text).keys() & read_arm(
         tmp_path / "all.toml"
     ).model_fields_set
 
@@ -65,3 +65,26 @@ def test_a_bad_name_or_server_writes_nothing(sim):
     assert "did you mean 'kokoro'?" in sim.cli("init", "a", "--server", "kokoru").stderr
     assert sim.cli("init", "../a").code == 2
     assert not (sim.folder / "configs").exists()
+
+
+def test_a_template_offers_only_a_token_cap_that_its_server_has():
+    caps = {server: re.findall(r'field = "(max_\w+)"', starter(server).text) for server in SERVERS}
+    assert [caps[server] for server in ("vllm-omni", "mlx-audio", "openai")] == [
+        ["max_new_tokens"],
+        ["max_tokens"],
+        ["max_tokens"],
+    ]
+    assert not any(caps[server] for server in ("piper", "speaches", "kokoro", "faster-cosyvoice"))
+
+
+def test_check_says_when_the_hash_covers_no_model(sim):
+    sim.cli("init", "mine.toml")
+    assert "Asset      none, so another model" in sim.cli("check", "mine.toml").stdout
+    covered = sim.cli("check", "mine.toml", "--set", "assets.model.path=mine.toml").stdout
+    assert "Asset      model: 1 file(s)" in covered
+    assert "none, so" not in covered
+
+
+def test_with_no_command_the_help_says_where_to_start(sim):
+    result = sim.cli()
+    assert (result.code, "campaign init my-arm.toml" in result.stderr) == (2, True)

@@ -36,15 +36,21 @@ _REMARKS = {  # each goes above the first line that starts so
     "[gates]": 'A reading beyond one of these stops the run. "off" switches a gate off.',
     "[remedy]": "What `campaign fit` tries, in order, after a stop.",
 }
+_TOKEN_CAPS = {"openai": "max_tokens", "running": "max_tokens", "vllm-omni": "max_new_tokens"}  # most have none
 _OPTIONAL = {
-    "remedy": (
-        _REMARKS["[remedy]"],
-        "[remedy]",
-        'field = "max_tokens"  # in request.body',
-        "values = [1024, 512, 256]",
+    "assets": (
+        "Name your model and your server's code here, or the arm's hash stays the same when they change.",
+        "[assets.model]",
+        'path = "models/small"  # a file or a folder; {assets.model} is its path',
     ),
     "playout": ("Limits on what a listener hears. They block promotion.", "[playout]", "max_p95_audible_ttfa_ms = 500"),
     "load": ("Phases of concurrent requests, after the cases.", "[load]", "concurrency = [1, 4]"),
+    "promotion": (
+        "What a run must show to be promotable. It is frozen with the arm, so set it before the run.",
+        "[promotion]",
+        "min_cases = 60  # lower it for a smaller corpus",
+        "max_error_percent = 15  # of the words, by `campaign transcribe`",
+    ),
 }
 
 
@@ -62,7 +68,11 @@ def starter(server: str) -> Starter:
         text = text.replace(f'"{name}"', f'"{Path(name).name}"')
     for start, remark in _REMARKS.items():
         text = re.sub(rf"^(?=(?:#.*\n)*{re.escape(start)})", f"# {remark}\n", text, count=1, flags=re.MULTILINE)
-    for table, example in _OPTIONAL.items():
+    examples: dict[str, tuple[str, ...]] = dict(_OPTIONAL)
+    if cap := _TOKEN_CAPS.get(server):
+        field = f'field = "{cap}"  # in request.body'
+        examples["remedy"] = (_REMARKS["[remedy]"], "[remedy]", field, "values = [1024, 512, 256]")
+    for table, example in examples.items():
         if table not in arm.model_fields_set:
             text += "\n" + "".join(f"# {line}\n" for line in example)
     blanks = [name for name, default in arm.vars.items() if not default]

@@ -48,9 +48,10 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         "Server": [server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command"))],
         "Setup": (f"POST {step.path} {_json(step.body)}" for step in server.setup),
         "Request": _request(arm),
-        "Asset": (
+        "Asset": [
             f"{n}: {len(files)} file(s) of {arm.assets[n].repo or arm.assets[n].path}" for n, files in assets.items()
-        ),
+        ]
+        or ["none, so another model or server code would give the same hash; name their files under [assets]"],
         "Corpus": _corpus(resolved, frozen),
         "Gates": (_gate(name, limit) for name, limit in frozen.configuration["gates"].items()),
         "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),

@@ -23,7 +23,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _carry_out(argv: Sequence[str] | None, *, imported: Callable[[], object]) -> int:
     _mend_standard_streams()
-    arguments = build_parser().parse_args(argv)
+    parser = build_parser()
+    if not (sys.argv[1:] if argv is None else argv):
+        parser.print_help(sys.stderr)
+        return REFUSED
+    arguments = parser.parse_args(argv)
     from campaign.views.terminal import Screen
 
     out, err = Screen(sys.stdout), Screen(sys.stderr)

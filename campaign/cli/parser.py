@@ -11,7 +11,8 @@ from campaign.cli.grammar.common import ARM, KEY, RUN, SET, SIGNERS, VAR, Option
 from monitors.gates import DEFAULT_LIMITS, GATES, Gate
 
 _EPILOG = """\
-Start with:  campaign run piper-ljspeech
+Start with:  campaign run piper-ljspeech   (needs the 'piper' extra)
+Your own:    campaign init my-arm.toml
 
 Exit status of run: 0 complete, 1 some cases failed, 2 no run was made,
 3 a gate was breached, 4 the server failed, 5 interrupted."""
@@ -126,7 +127,7 @@ _SUBMIT = (
 )
 _TRACE = option("trace", metavar="TRACE", help="a trace file, or a run")
 _PLAYOUT = (
-    option("file", type=path, metavar="FILE", help="a JSON record with chunks, a list of them, or cases.jsonl"),
+    option("file", type=path, metavar="FILE", help="a JSON record with chunks, a list of them, or a run"),
     option("--sample-rate", type=int, metavar="HZ", help="for a record that states none"),
 )
 _JSON = option("--json", action="store_true", help="print one JSON document")
