@@ -99,6 +99,8 @@ def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:
         yield f"room for a run with the default gates: {error}"
     if not (find_spec("piper") and find_spec("flask")):
         yield "the 'piper' extra, which the shipped Piper arms need"
+    if not find_spec("faster_whisper"):
+        yield "the 'quality' extra, for the transcripts that promotion needs"
     if shutil.which("nvidia-smi") and not find_spec("pynvml"):
         yield "the 'gpu' extra, which traces this host's NVIDIA memory"
     if host["system"] == "Darwin" and not shutil.which("caffeinate"):

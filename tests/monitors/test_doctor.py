@@ -44,3 +44,10 @@ def test_the_real_probe_reads_this_host(sim):
 
     assert 0 <= gates(result)["min_free_percent"]["now"] <= 100
     assert result.json["host"]["memory_bytes"] > 0
+
+
+def test_each_missing_extra_is_named(sim):
+    (sim.folder / "sitecustomize.py").write_text("import sys; sys.modules.update(piper=None, faster_whisper=None)")
+    sim.env["PYTHONPATH"] = f"{sim.folder}:{sim.env.get('PYTHONPATH', '')}"
+    missing = " ".join(sim.cli("doctor", "--json").json["missing"])
+    assert ("'piper' extra" in missing, "'quality' extra" in missing) == (True, True)
