@@ -1,6 +1,8 @@
 """`replay`, `show` and `list`."""
 
 import json
+import shutil
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -148,3 +150,28 @@ def test_every_way_to_name_a_run_and_reading_writes_nothing(sim):
     assert sim.cli("verify", "b").code == 0
     assert sim.cli("show", "c").code == 2
     assert snapshot() == before
+
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_playout_takes_a_run_by_any_name(sim):
+    run = shutil.copytree(FIXTURES / "streaming-1" / "complete", sim.folder / "runs" / "one")
+    shutil.make_archive(str(sim.folder / "one"), "zip", run)
+    by_folder = sim.cli("playout", run, "--json").json
+    assert [figures["stall_count"] for figures in by_folder] == [1, 1]
+    assert [sim.cli("playout", name, "--json").json for name in ("latest", "one.zip")] == [by_folder] * 2
+    assert "No such file" in sim.cli("playout", "record.json").stderr
+
+
+def test_a_case_shows_what_was_heard(sim):
+    record = min((FIXTURES / "rules-2").glob("runs/*/steps/*/transcripts.json"))
+    for case in json.loads(record.read_text())["cases"][:2]:
+        shown = " ".join(sim.cli("show", record.parents[2], "--case", case["case_id"]).stdout.split())
+        assert f'Heard "{case["heard"].strip()}" ({case["normalised"]["errors"]} error' in shown
+        assert shown.count("Heard") == len(list(record.parents[1].glob("*/transcripts.json")))
+
+
+def test_decoded_codes_have_one_real_time_factor(sim):
+    shown = " ".join(sim.cli("show", FIXTURES / "streaming-1" / "codec", "--case", "cold").stdout.split())
+    assert ("real-time factor 0.118" in shown, "token-derived" in shown) == (True, False)

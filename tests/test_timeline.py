@@ -71,3 +71,17 @@ def test_a_chart_of_very_many_chunks_stays_small():
 @pytest.mark.parametrize("chunks", [[], [(None, 5)], [(5, "many")], [(-1, 5)], [(5, 1e300)]])
 def test_chunks_that_cannot_be_placed_are_not_drawn(chunks):
     assert timeline(*chunks) is None
+
+
+@pytest.mark.parametrize(
+    ("times_ms", "pieces", "words"),
+    [
+        ([100, 101, 102], 1, "one piece, which cannot stall; plays from 100 ms"),
+        ([100], None, "one piece, which cannot stall; plays from 100 ms"),
+        ([100, 101, 900], 2, "3 chunks in 2 pieces; plays from 100 ms with no gap"),
+        ([100, 500, 900], 3, "3 chunks; plays from 100 ms with no gap"),
+    ],
+)
+def test_a_buffered_answer_that_took_several_reads_is_not_called_a_stream(times_ms, pieces, words):
+    chunks = [{"t_ms": t_ms, "samples": 1000} for t_ms in times_ms]
+    assert timeline_of(Loose({"sample_rate": 1000, "chunks": chunks, "pieces": pieces})).words == words

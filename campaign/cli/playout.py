@@ -1,6 +1,7 @@
 """`playout`."""
 
 import json
+import os
 import re
 from argparse import Namespace
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES
+from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
 from campaign.evidence.records import CASES
+from campaign.evidence.runs import find_run, is_zip
 from campaign.speech.chunk_record import ChunkRecord
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, read_text
 from campaign.support.validation import describe, json_slip_at
+from campaign.views.report_facts import rows_in
 from campaign.views.terminal import Screen
 
 _VALUE = re.compile(r"\S")
@@ -27,7 +30,7 @@ _COLUMNS = {  # in a table of several records
 
 
 def playout(arguments: Namespace, out: Screen, _: Screen) -> int:
-    path = arguments.file / CASES if arguments.file.is_dir() else arguments.file
+    path = _find(arguments.file, arguments.runs_dir)
     if arguments.sample_rate is not None and arguments.sample_rate < 1:
         raise CampaignError("--sample-rate should be above 0")
     stored = _read(path)
@@ -42,8 +45,18 @@ def playout(arguments: Namespace, out: Screen, _: Screen) -> int:
     return 0
 
 
+def _find(path: Path, runs_dir: Path) -> Path:
+    """A record's file, a run's cases.jsonl, or a run's zip."""
+    if not os.path.exists(path) and len(path.parts) == 1 and path.suffix.lower() not in (".json", ".jsonl", ".zip"):
+        path = find_run(str(path), runs_dir)
+    return path / CASES if os.path.isdir(path) else path
+
+
 def _read(path: Path) -> Any:
     """One JSON value, or the values of several lines as a list."""
+    if is_zip(path):
+        with open_bundle(path) as bundle:
+            return [row.value for row in rows_in(bundle.open, CASES)]
     text, decoder, values, at = read_text(path, limit_bytes=LARGEST_DOCUMENT_BYTES), json.JSONDecoder(), [], 0
     try:
         while (start := _VALUE.search(text, at)) is not None:

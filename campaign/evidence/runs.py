@@ -126,7 +126,7 @@ def state_of(folder: Path) -> State:
 def why_unsealed(folder: Path) -> str | None:
     return {
         "sealed": None,
-        "running": f"{folder} has no assessment yet: the run is still going",
+        "running": f"{folder} has no assessment yet: the run is still going; `campaign watch` follows it",
         "cut-off": f"{folder} has no {records.ASSESSMENT}; if the run was cut off, `campaign recover` seals it",
     }[state_of(folder)]
 

@@ -1,15 +1,17 @@
-"""One case on a terminal: its figures, its chunks against the playback clock, and its flags."""
+"""One case on a terminal: its transcript, its figures, its chunks against the playback clock, and its flags."""
 
 import difflib
+from collections.abc import Iterator
 from pathlib import Path
 
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import is_zip, load_assessment
+from campaign.evidence.steps import steps_among
 from campaign.support.errors import CampaignError
 from campaign.views.loose import Loose
-from campaign.views.phrases import FIGURES
-from campaign.views.report_facts import Opener, rows_in
+from campaign.views.phrases import FIGURES, counted
+from campaign.views.report_facts import Opener, read_loosely, rows_in
 from campaign.views.speech_words import flags_of
 from campaign.views.terminal import Screen
 from campaign.views.timeline import timeline_of
@@ -38,12 +40,28 @@ def _row_of(open_file: Opener, reference: str, *, is_a_case: bool) -> Loose | No
     return next((row for row in rows if all(row[key].text == value for key, value in wanted.items())), None)
 
 
+def _transcripts_of(path: Path, row: Loose) -> Iterator[str]:
+    """One for each transcription. Errors that raise no flag still count in the error rate, and show only here."""
+    with open_bundle(path) as bundle:
+        steps = [read_loosely(bundle.open, f"{step}/{records.TRANSCRIPTS}") for step in steps_among(bundle.names)]
+    for case in (case for step in steps for case in step["cases"]):
+        if case["request_id"].text == row["request_id"].text:
+            heard, count = " ".join((case["heard"].text or "").split()), case["normalised"]
+            yield f'"{heard}" ({counted(count["errors"], "error")} in {counted(count["length"], str(case["unit"]))})'
+
+
 def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
     screen.field("Case", f"{row['case_id']} ({row['request_id']}, {row['phase']})")
     screen.field("Text", " ".join((text or "unknown").split()))
+    for heard in _transcripts_of(path, row):
+        screen.field("Heard", heard)
     if (failure := row["failure"]).value is not None:
         screen.field("Failure", f"{failure['kind']}: {failure['message']}")
-    figures = [f"{f.name} {f.show(row[key].number)}" for key, f in FIGURES.items() if row[key].number is not None]
+    figures = [
+        f"{figure.name} {figure.show(row[key].number)}"
+        for key, figure in FIGURES.items()
+        if row[key].number is not None and (key != "token_rtf" or row["rtf"].number is None)
+    ]
     if figures:
         screen.field("Timings", "; ".join(figures))
     if row["audio_s"].number is not None:

@@ -25,6 +25,7 @@ class Timeline(NamedTuple):
     steps: list[Step]
     is_heard: bool  # not so for codes with no decoder: they have arrivals, and no playback
     sound_ms: float | None
+    pieces: int | None  # chunks that came together count as one
 
     @property
     def audio_ms(self) -> float:
@@ -44,6 +45,10 @@ class Timeline(NamedTuple):
         if not self.is_heard:
             return f"{chunks} of codes, never decoded, so there is no playback to draw"
         stalls = [step.stall_ms for step in self.steps if step.stall_ms]
+        if not stalls and 1 in (self.pieces, len(self.steps)):
+            return f"one piece, which cannot stall; plays from {MS.format(self.safe_start_ms)}"
+        if self.pieces and self.pieces < len(self.steps):
+            chunks += f" in {counted(self.pieces, 'piece')}"
         if not stalls:
             return f"{chunks}; plays from {MS.format(self.safe_start_ms)} with no gap"
         stalled = f"{counted(len(stalls), 'stall')}, longest {MS.format(max(stalls))}"
@@ -73,4 +78,5 @@ def timeline_of(row: Loose) -> Timeline | None:
         arrived_ms = min(ready_ms, max(0, chunk["arrival_ms"].number or ready_ms))
         stall_ms = late_ms if steps and is_heard else 0
         steps.append(Step(arrived_ms, ready_ms, start_ms + before_ms, before_ms, 1000 * size / per_s, stall_ms))
-    return Timeline(steps, is_heard, row["audible_ttfa_ms"].number) if steps else None
+    pieces = int(row["pieces"].number or 0) or None
+    return Timeline(steps, is_heard, row["audible_ttfa_ms"].number, pieces) if steps else None
