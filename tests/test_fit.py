@@ -10,9 +10,11 @@ from simulator.transcriber import Transcriber
 
 from campaign.arms.catalog import find_corpus
 from campaign.arms.corpus import read_corpus
+from campaign.arms.resolve import resolve_arm
 from campaign.evidence.records import CaseRow
 from campaign.speech.checks import Levels, check_audio
 from campaign.sweeps.cut_short import Heard, cut_short
+from campaign.sweeps.fit import _is_past_the_first
 
 STOP = [step("host", grow_swap_mib=600), step("hang")]
 SPEAK = step("answer", seconds=1.2)
@@ -49,7 +51,7 @@ def test_it_walks_the_values_until_one_completes_and_confirms_it(sim):
     }
     hashes = [a["resolved_tts_configuration_sha256"] for a in attempts]
     assert (len(set(hashes)), hashes[2]) == (3, hashes[3])
-    assert sim.cli("check", "fitted.toml", "--json").json["resolved_tts_configuration_sha256"] == hashes[3]
+    assert resolve_arm(str(sim.folder / "fitted.toml"), {}).frozen().resolved_tts_configuration_sha256 == hashes[3]
     last = json.loads((sim.folder / attempts[3]["path"] / "assessment.json").read_text())
     assert last["declared"]["parent_run"] == attempts[1]["run_id"]
     assert [earlier["run_id"] for earlier in last["earlier_attempts"]] == [attempts[2]["run_id"]]
@@ -233,6 +235,14 @@ def test_a_quicker_pace_or_another_model_cuts_nothing():
     assert judged("model", heard("small", [1, 2, 3]), [heard("large", [2, 4, 6])]) == "|"
 
 
-def test_at_the_highest_value_only_a_ceiling_undoes_the_fit():
+def test_at_the_highest_value_only_the_mark_of_a_cap_undoes_the_fit():
     assert judged("max_tokens", heard(1024, [2, 4, 6], short="1", lost="12"), [], is_lowered=False) == "|12"
     assert judged("max_tokens", heard(1024, [2, 4, 5, 5]), [], is_lowered=False) == "34|"
+    assert judged("max_tokens", heard(1024, [2, 4, 6, 7]), [], is_lowered=False) == "4|"
+    assert judged("length_scale", heard(1.0, [2, 4, 6, 7]), [], is_lowered=False) == "|4"
+
+
+def test_a_value_under_the_first_counts_as_lowered_though_it_is_not_listed(tmp_path):
+    (tmp_path / "a.toml").write_text('server.command = ["x"]\nremedy = { field = "n", values = [1024, 512] }\n')
+    arm = resolve_arm(str(tmp_path / "a.toml"), {})
+    assert [value for value in (None, 2048, 1024, 600, 512, 300) if _is_past_the_first(value, arm)] == [600, 512, 300]

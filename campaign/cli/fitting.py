@@ -81,6 +81,8 @@ def fit(arguments: Namespace, out: Screen, err: Screen) -> int:
             written = arguments.output
         except CampaignError as error:  # hours of runs still get their summary
             err.line(f"campaign: {arguments.output} was not written: {error}")
+    elif arguments.output and not fitting.status:
+        err.line(f"campaign: {arguments.output} was not written: the arm fits as it stands")
     _show(fitting, arguments, written, err if arguments.json else out)
     if arguments.json:
         out.write(pretty_json(_document(fitting, written)))

@@ -77,7 +77,7 @@ def heard_in(evidence: Evidence, value: Any) -> Heard:
 
 
 def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowered: bool) -> Shortfall:
-    """In the corpus's order. Until a value is lowered, only a ceiling that some cases stay under shows a cap's work."""
+    """In the corpus's order. Until a value is lowered, only a top that some cases stay under shows a cap's work."""
     higher = [other for other in earlier if _may_say_more(other.value, attempt.value)]
     seconds, ceiling = attempt.seconds(), _at_one_ceiling(attempt)
     shorter = dict(case for other in reversed(higher) for case in _shorter_than_before(field, attempt, other))
@@ -85,6 +85,7 @@ def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowere
     signs = too_short | capped | shorter
     quick = too_short.keys() - capped.keys() - shorter.keys() if _speaks_quickly(attempt) else set()
     unchanged = {case for other in higher for case in _as_short_as_before(attempt, other)} - shorter.keys()
+    plainly_capped = capped if NAMES_A_CAP.search(field) else ceiling
     shortfall = Shortfall([], [])
     for case in seconds:
         lost = attempt.lost_words.get(case)
@@ -96,7 +97,7 @@ def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowere
             shortfall.doubted.append(CutCase(case, f"{reason}; speech was as short at a higher value"))
         elif case in quick and not lost:
             shortfall.doubted.append(CutCase(case, f"{reason}; this voice says most texts as quickly"))
-        elif is_lowered or (case in ceiling and len(ceiling) < len(seconds)):
+        elif is_lowered or (case in plainly_capped and len(plainly_capped) < len(seconds)):
             shortfall.cut.append(CutCase(case, reason))
         else:
             shortfall.doubted.append(CutCase(case, f"{reason}; no value was lowered"))

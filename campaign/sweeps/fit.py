@@ -128,8 +128,8 @@ class Fitter:
             refusal = news.refusal
             if folder := news.sealed:
                 run = read_verified(folder, signers=None, key=self._key)
-                heard, later = heard_in(run.evidence, value), arm.arm.remedy.values[1:] if arm.arm.remedy else []
-                is_lowered = value in later or any(earlier.value != value for earlier in self._heard)
+                heard = heard_in(run.evidence, value)
+                is_lowered = _is_past_the_first(value, arm) or any(earlier.value != value for earlier in self._heard)
                 cut, doubted = cut_short(fitting.field, heard, self._heard, is_lowered=is_lowered)
                 self._heard.append(heard)
                 trial = Trial(
@@ -149,6 +149,13 @@ class Fitter:
         fitting.status = REFUSED if refusal else EXIT_CODES["interrupted"]
         fitting.ending = refusal or "it was interrupted"
         return None
+
+
+def _is_past_the_first(value: Any, arm: ResolvedArm) -> bool:
+    """Of [remedy], which need not list the value."""
+    assert arm.arm.remedy is not None
+    first, *later = arm.arm.remedy.values
+    return value in later or (all(type(number) in (int, float) for number in (value, first)) and value < first)
 
 
 def what_happened(trial: Trial) -> str:
