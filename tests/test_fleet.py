@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import zipfile
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ from simulator.driver import step, wait_until
 from simulator.fleet import Fleet
 
 from campaign.arms.resolve import resolve_arm
-from campaign.evidence.keys import public_key
+from campaign.custody.collect import collect_run
+from campaign.evidence.signers import allowed_signers
 from campaign.support.errors import CampaignError
 from campaign.sweeps.fleet import cluster
 from campaign.sweeps.fleet.agent import answer
@@ -26,6 +28,7 @@ from campaign.sweeps.ticket import Pause, Ticket
 
 pytest.importorskip("distributed")
 HOLD = [step("mark", name="busy"), step("wait_for", name="go")]
+RELEASED = Path(__file__).parent / "fixtures" / "format-1"
 
 
 def write_sweep(sim, voices, fleet="", **arm):
@@ -90,6 +93,7 @@ def test_a_killed_workers_cell_is_reported_and_its_rerun_is_a_new_attempt(sim):
     (sim.folder / "signers").write_text(fleet.signers_line(victim))
     assert [sim.cli("verify", run["run_id"], "--signers", "signers").code for run in runs[:2]] == [1, 0]
     assert list(sim.folder.glob("home-*/attempts/*")) == []
+    assert len(list((sim.home / "sources").iterdir())) == 3, "`remedy` could not find the arm of a cell"
 
 
 def test_cells_go_by_label_to_every_kind_of_trusted_host_with_its_own_secrets(sim):
@@ -126,7 +130,7 @@ def test_cells_go_by_label_to_every_kind_of_trusted_host_with_its_own_secrets(si
     assert not any(copy.exists() for copy in copies.values())
 
 
-def test_over_tls_a_run_comes_back_after_ctrl_c_or_a_killed_sweep_and_a_missing_label_is_reported(sim, program):
+def test_over_tls_a_sweep_outlives_ctrl_c_and_a_kill_and_reports_a_missing_label_and_a_lost_scheduler(sim, program):
     def certified(name):
         subject = ("-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", "-days", "1")
         make = [program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject]
@@ -159,13 +163,10 @@ def test_over_tls_a_run_comes_back_after_ctrl_c_or_a_killed_sweep_and_a_missing_
     assert "no TLS" not in result.stderr
     assert "gave up waiting for a worker with the label 'absent'" in result.stderr
 
-
-def test_a_lost_scheduler_ends_the_sweep_and_leaves_no_server(sim):
-    write_sweep(sim, "a")
-    sim.script(1, *HOLD)
-    fleet = Fleet(sim)
-    fleet.worker("one")
-    process = sim.start(*sweep(fleet))
+    write_sweep(sim, "c")
+    (sim.stage / "busy").unlink()
+    (sim.stage / "go").unlink()
+    process = sim.start(*sweep(fleet, *tls))
     sim.reached("busy")
     fleet.scheduler.kill()
     result = sim.finish(process)
@@ -235,11 +236,11 @@ def test_a_host_uses_its_own_copy_of_the_arms_folder_and_refuses_one_that_differ
 
 
 def test_nothing_is_unpacked_from_a_run_that_is_not_the_one_asked_for(sim):
-    run = sim.run(cases=1).json
-    sim.cli("collect", "latest", "--output", "run.zip")
+    run = json.loads((RELEASED / "complete/assessment.json").read_text())
+    collect_run(RELEASED / "complete", sim.folder / "run.zip", public=False)
     (inbox := sim.folder / "inbox").mkdir()
     wanted = {
-        "signer": public_key(sim.home / "signing_key"),
+        "signer": next(iter(allowed_signers(RELEASED / "signers", datetime.now(UTC)))),
         "sha256": run["resolved_tts_configuration_sha256"],
         "run_id": run["run_id"],
     }
@@ -253,4 +254,6 @@ def test_nothing_is_unpacked_from_a_run_that_is_not_the_one_asked_for(sim):
             receive(sim.folder / "odd.zip", inbox, **wanted)
     assert list(inbox.iterdir()) == []
 
-    assert sim.cli("verify", receive(sim.folder / "run.zip", inbox, **wanted)).code == 0
+    assert (
+        sim.cli("verify", receive(sim.folder / "run.zip", inbox, **wanted), "--signers", RELEASED / "signers").code == 0
+    )

@@ -52,8 +52,8 @@ def stopped_run(sim, *flags):
     return arm, result.json
 
 
-def hash_of(sim, *arguments):
-    return sim.cli("check", *arguments, "--json").json["resolved_tts_configuration_sha256"]
+def hash_of(path, overrides=None):
+    return resolve_arm(str(path), {}, overrides).with_assets().frozen().resolved_tts_configuration_sha256
 
 
 REMEDY = '\n[remedy]\nfield = "max_tokens"\nvalues = [1024, 512]\n'
@@ -89,9 +89,10 @@ def test_a_source_that_changed_is_refused_and_another_copy_can_be_named(sim):
 
     arm.with_name("model.bin").write_text("weights")
     arm.unlink()
+    shutil.rmtree(sim.home / "sources")  # as on another machine, where only the run knows of its --set
     proposal = sim.cli("remedy", "latest", "--arm", copy, "--output", "elsewhere/next.toml", "--json").json
-    wanted = hash_of(sim, copy, "--set", "request.body.voice=b", "--set", "request.body.max_tokens=512")
-    assert hash_of(sim, "elsewhere/next.toml") == proposal["resolved_tts_configuration_sha256"] == wanted
+    wanted = hash_of(copy, {"request.body.voice": "b", "request.body.max_tokens": 512})
+    assert hash_of(sim.folder / "elsewhere/next.toml") == proposal["resolved_tts_configuration_sha256"] == wanted
 
 
 @pytest.mark.parametrize(

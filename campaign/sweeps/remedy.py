@@ -85,6 +85,8 @@ def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
     for path in dict.fromkeys(path.absolute() for path in paths):
         if remembered and remembered.overrides and not overrides:
             yield Source(path=path, overrides=remembered.overrides)
+        if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
+            yield Source(path=path, overrides=frozen.overrides)
         yield Source(path=path, overrides=overrides)
 
 

@@ -11,6 +11,7 @@ from campaign.evidence.records import Attempt
 from campaign.evidence.signers import signers_line
 from campaign.evidence.sshsig import fingerprint
 from campaign.supervisor.attempts import earlier_attempts
+from campaign.supervisor.sources import remember_source
 from campaign.support.errors import CampaignError
 from campaign.sweeps.fleet.agent import Greeting
 from campaign.sweeps.fleet.cluster import Cluster, Tls, Worker, WorkerLost, connected
@@ -162,6 +163,7 @@ class Coordinator:
         configuration, journal = cell.configuration, self._journal
         pause = self._pauses.get(worker.facts.machine, self._options.pause)
         parcel = pack(configuration.resolved, configuration.sha256, self._options.variables, self._earlier(cell), pause)
+        remember_source(configuration.resolved, configuration.resolved.frozen())  # `remedy` is asked here, not there
         where = {"worker": worker.name, "labels": sorted(worker.labels), "home": worker.facts.home}
         entry = journal.add(cell, ticket=new_ticket_name(), **where)
         journal.save()
