@@ -105,6 +105,7 @@ def test_every_way_of_writing_it_gives_the_same_cells(planned, text, encoding):
         ('base = "arm"\n[matrix]\nrequest.timeout_s = [1, -1]', "line 3: matrix.request.timeout_s: should be greater"),
         ('base = "arm"\n[matrix]\nrequest.body.n = [2031-01-01]', "line 3: matrix.request.body.n: JSON cannot carry"),
         ('base = "arm"\n[matrix]\ngates.max_server_memory = ["1GiB", "1024MiB"]', "are the same configuration"),
+        ('base = "arm"\n[matrix]\nmax_tokens = [1, 2]', "a field for the server is request.body.max_tokens"),
         ('base = "arm"\n[matrix]\ncorpus = ["a", "b"]', "line 3: matrix.corpus: a sweep ends in one comparison"),
         ('base = "arm"\n[matrix]\nvars.x = ["a", "b"]', "variables are outside the hash"),
         ('base = "arm"\n[set]\nrequest.body.n = 1\n[matrix]\nrequest.body.n = [2]', "line 3: set.request.body.n: "),
@@ -178,24 +179,26 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
     assert "arm-voice-c: its arm, corpus or an asset has changed, so 1 earlier attempt(s) no longer count" in third
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
-def test_a_sweep_that_was_cut_off_resumes_and_shows_the_interrupted_attempt(sim, ending):
+def test_a_sweep_that_was_cut_off_resumes_and_shows_the_interrupted_attempts(sim):
     sweep = write_sweep(sim, "ab")
     sim.script(1, for_voice("b", HOLD))
-    process = sim.start("sweep", sweep, *QUICK)
-    sim.reached("busy")
-    assert "another process is running the sweep" in sim.cli("sweep", sweep).stderr
-    process.send_signal(ending)
-    assert sim.finish(process).code == (5 if ending == signal.SIGINT else -9)
-    wait_until(lambda: not sim.survivors(), "the server to go")
+    for ending, code in ((signal.SIGINT, 5), (signal.SIGKILL, -9)):
+        process = sim.start("sweep", sweep, *QUICK)
+        sim.reached("busy")
+        with pytest.raises(CampaignError, match="another process is running the sweep"), held_journal(sim.runs, "s"):
+            pass
+        process.send_signal(ending)
+        assert sim.finish(process).code == code
+        wait_until(lambda: not sim.survivors(), "the server to go")
+        (sim.stage / "busy").unlink()
 
     (sim.stage / "go").touch()
     result = sim.cli("sweep", sweep, *QUICK)
 
-    assert (result.code, voices(sim)) == (0, "abb"), result
-    assert outcomes(result) == [["complete"], ["interrupted", "complete"]]
-    assert "attempt 2, after interrupted" in result.stderr
-    assert len(result.json["comparison"]["configurations"][1]["runs"]) == 2
+    assert (result.code, voices(sim)) == (0, "abbb"), result
+    assert outcomes(result) == [["complete"], ["interrupted", "interrupted", "complete"]]
+    assert "attempt 3, after interrupted, interrupted" in result.stderr
+    assert len(result.json["comparison"]["configurations"][1]["runs"]) == 3
 
 
 def test_a_cap_that_cuts_speech_short_is_named_in_the_comparison_and_the_report(sim):

@@ -141,6 +141,7 @@ def _unknown_key(place: Place) -> str:
         return "unknown key here; it belongs at the top of the file, before the first [table]"
     if homes := [name for name, other in tables_in(Arm).items() if key in other.model_fields]:
         return f"unknown key here; it belongs under [{homes[0].replace('assets', 'assets.NAME')}]"
-    return (
-        f"unknown key; {did_you_mean(key, table.model_fields, cutoff=0.65) or 'use ' + ', '.join(table.model_fields)}"
-    )
+    advice = did_you_mean(key, table.model_fields, cutoff=0.65)
+    if not advice and place[:-1] in ((), ("request",)):
+        advice = f"a field for the server is request.body.{key}; else use {', '.join(table.model_fields)}"
+    return f"unknown key; {advice or 'use ' + ', '.join(table.model_fields)}"
