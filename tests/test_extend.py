@@ -112,7 +112,8 @@ def test_an_override_replaces_a_table_and_none_removes_a_key(write):
         ({"a": 'extend = "b"', "b": BASE}, "b.toml, line 3: corpus: there is no file"),
         ({"a": 'extend = "b"\nunset = ["request.body.vioce"]', "b": BASE}, "did you mean 'request.body.voice'?"),
         ({"a": 'unset = ["corpus"]'}, "unset: goes with extend"),
-        ({"a": ".".join("x" * 2000) + " = 1"}, "nested over 32 deep"),
+        ({"a": ".".join("x" * 100) + " = 1"}, "nested over 32 deep"),
+        ({"a": ".".join("x" * 2000) + " = 1"}, "line 1: the key is nested too deeply"),
     ],
 )
 def test_a_fault_is_laid_at_the_right_file(write, files, message):
