@@ -9,7 +9,6 @@ from typing import Any
 
 from harness import HERE
 
-from campaign.arms.catalog import find_arm
 from campaign.arms.corpus import Case, read_corpus
 
 DATA = HERE / "data"
@@ -43,13 +42,14 @@ def spoken_text(clip: Clip) -> str:
 
 
 def speak(voice: str, clips: list[Clip], folder: Path) -> Path:
-    """A real run of the voice's shipped arm, unless `folder` already holds one."""
+    """A real run of the voice's arm, shipped or in DATA, unless `folder` already holds one."""
     if not any(folder.glob("runs/*/assessment.json")):
         folder.mkdir(parents=True, exist_ok=True)
         rows = ({"id": str(number), "text": spoken_text(clip), "language": "en"} for number, clip in enumerate(clips))
         (folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        arm = find_arm(f"piper-{voice}").read_text().replace('"warm-60"', '"corpus.jsonl"')
-        (folder / "arm.toml").write_text(arm)
+        arm = DATA / f"piper-{voice}.toml"
+        base = json.dumps(str(arm) if arm.exists() else f"piper-{voice}")
+        (folder / "arm.toml").write_text(f'extend = {base}\ncorpus = "corpus.jsonl"\n')
         _campaign(folder, "run", folder / "arm.toml")
     return max(folder.glob("runs/*/assessment.json")).parent
 

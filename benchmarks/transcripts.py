@@ -22,11 +22,12 @@ from campaign.speech.checks import Levels, check_audio
 from campaign.speech.findings import Finding
 from campaign.speech.pace import plausible_duration
 
-# A voice, its clean clips and its lists of errors. Only the last round came after the rules were frozen.
+# A voice, its clean clips and its lists of errors. The last two rounds came after the rules were frozen.
 ROUNDS = (
     ("ljspeech", "clean", ["tuning"]),
     ("john", "clean", ["drawn", "held-out"]),
     ("john", "clean-final", ["final"]),
+    ("cori", "clean", ["third"]),
 )
 KEPT = (0.3, 0.4, 0.5, 0.6)  # shares of a clip's duration
 
