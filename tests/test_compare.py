@@ -228,6 +228,23 @@ def test_only_a_known_figure_within_the_margin_passes(run, control, candidate, s
     assert check_regression(comparison, 0.1).status == status
 
 
+def test_a_run_that_listeners_rejected_does_not_pass_for_being_quick(run):
+    quick = run("b", start=50)
+    quick.assessment["promotion"]["status"] = "rejected"
+    comparison = compare([run("a"), quick])
+    assert comparison.warnings == ["b was rejected by listening, which none of these figures shows"]
+    assert check_regression(comparison, 0.1).status == "fail"
+
+
+def test_only_what_moves_an_error_rate_makes_recognisers_differ(run):
+    def warnings(**recogniser):
+        other = run("b", errors=1)
+        other.evidence.steps[0].recogniser.update(recogniser)
+        return compare([run("a", errors=1), other]).warnings
+
+    assert (warnings(as_frozen=False, flag_rules=9), len(warnings(model="large"))) == ([], 1)
+
+
 def test_a_change_is_worded_so_that_it_cannot_mislead(run):
     def row(control, candidate):
         return comparison_view(compare([run("a", start=control), run("b", start=candidate)])).rows[1]

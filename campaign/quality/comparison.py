@@ -39,7 +39,7 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     names = _names(groups)
     entries = [_entry(name, group, chosen) for name, group in zip(names, groups, strict=True)]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
-    warnings = [*differing_conditions(named), *_incomplete(entries)]
+    warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected_by_ear(entries)]
     if len(distinct) < len(runs):
         warnings.append("a run was given more than once, and counts once")
     return Comparison(
@@ -151,3 +151,10 @@ def _incomplete(entries: list[Configuration]) -> Iterator[str]:
             yield f"{entry.name} completed {counted}; its figures leave out the rest, which flatters it"
         elif entry.is_control and not entry.complete_runs:
             yield f"the control, {entry.name}, has no complete run, so nothing is set against it"
+
+
+def _rejected_by_ear(entries: list[Configuration]) -> Iterator[str]:
+    """Nothing else rejects a complete run."""
+    for entry in entries:
+        if any((run.outcome, run.promotion) == ("complete", "rejected") for run in entry.runs):
+            yield f"{entry.name} was rejected by listening, which none of these figures shows"

@@ -14,6 +14,7 @@ from monitors.sizes import GIB, round_size
 Facts = Mapping[str, Any]
 
 _MOST_NAMED = 4
+_NOT_IN_AN_ERROR_RATE = ("as_frozen", "flag_rules")
 
 
 def kind_of_host(run: VerifiedRun) -> str:
@@ -79,4 +80,6 @@ def _load(run: VerifiedRun) -> Facts:
 
 
 def _recogniser(run: VerifiedRun) -> Facts | None:
-    return transcripts.recogniser if (transcripts := transcripts_of(run)) else None
+    if not (transcripts := transcripts_of(run)):
+        return None
+    return {key: value for key, value in transcripts.recogniser.items() if key not in _NOT_IN_AN_ERROR_RATE}

@@ -75,6 +75,8 @@ def check_regression(comparison: Comparison, margin: float) -> RegressionCheck:
                 words = f"{entry.name}: run {run.run_id} is {run.outcome}"
                 is_its_fault = run.promotion == "rejected" and not entry.is_control
                 (regressions if is_its_fault else unknown).append(words)
+            elif run.promotion == "rejected" and not entry.is_control:
+                regressions.append(f"{entry.name}: run {run.run_id} was rejected by listening")
         for found in entry.against_control or ():
             measure = MEASURES[found.figure]
             if found.control is None and found.candidate is None and measure is not START:
