@@ -59,7 +59,7 @@ IN_EVERY_VIEW = (
     '"not" was not heard',
     "by 6 cases to 0 with 0 tied (2 listeners)",
     "95% interval 61.0% to 100.0%",
-    "under the small policy; the swap growth gate was off; the free memory gate",
+    "under the small policy; caveats: the swap growth gate was off; the free memory gate",
     "1 earlier run of this configuration: 1 incomplete-server",
     "request.body.speed = 1.1",
 )

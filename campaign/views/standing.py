@@ -14,7 +14,9 @@ def beside_the_status(assessment: Loose) -> str:
     promotion = assessment["promotion"]
     said = {"policy": "under the {} policy", "winner": "{} is the winner"}
     named = [form.format(name) for key, form in said.items() if (name := promotion[key].text)]
-    return "; ".join([*named, *map(str, promotion["caveats"])])
+    if caveats := "; ".join(map(str, promotion["caveats"])):  # unlabelled, they read as the reason for the status
+        named.append(f"caveats: {caveats}")
+    return "; ".join(named)
 
 
 def blockers_of(assessment: Loose) -> list[Fact]:
