@@ -20,7 +20,9 @@ def unmet_by_the_run(
 ) -> Iterator[str]:
     """No later step mends these."""
     policy = evidence.arm.parsed().promotion
-    if outcome != "complete":
+    if outcome == "incomplete-server":
+        yield f"the run is incomplete; mend what the outcome and server.log show, and {_AGAIN}"
+    elif outcome != "complete":
         yield f"the run is incomplete; {_AGAIN}"
     else:
         if gate.passed is None:
@@ -41,7 +43,10 @@ def unmet_by_the_run(
     if tts.duration_source == "tokens":
         yield f"durations are token-derived and no audio was decoded; set codec.decoder and {_AGAIN}"
     if (cases := tts.expected_warm_cases) < policy.min_cases:
-        yield f"the corpus has {cases} case(s) and the policy needs {policy.min_cases}; {_AGAIN} with a larger one"
+        yield (
+            f"the corpus has {cases} case(s) and the policy needs {policy.min_cases}; "
+            f"{_AGAIN} with a larger one, or with a lower promotion.min_cases"
+        )
     if evidence.runtime.stand_in_probe:
         yield f"the host's figures came from a stand-in probe, not from the system; {_AGAIN} without it"
 
