@@ -71,6 +71,7 @@ class Sim:
             FILE_VARIABLE: str(self.stage / "host.json"),
             "PYTHONPATH": str(HERE.parent),
         }
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project, a third of its work
         self.host()
         self.script("startup")
 
