@@ -83,7 +83,7 @@ PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), schema_of("s
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -1,11 +1,13 @@
 """The entry point: every way out of a command becomes a message and an exit status."""
 
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 
 from campaign.cli.parser import build_parser
 from campaign.support.errors import CampaignError, UnsealedRun
@@ -33,7 +35,7 @@ def _carry_out(argv: Sequence[str] | None, *, imported: Callable[[], object]) ->
     out, err = Screen(sys.stdout), Screen(sys.stderr)
     module, _, function = arguments.handler.partition(".")
     try:
-        handler = getattr(importlib.import_module(f"campaign.cli.{module}"), function)
+        handler = getattr(_import_for_good(f"campaign.cli.{module}"), function)
         imported()
         status: int = handler(arguments, out, err)
     except CampaignError as error:
@@ -49,6 +51,16 @@ def _carry_out(argv: Sequence[str] | None, *, imported: Callable[[], object]) ->
             err.line(line)
         return EXIT_CODES["interrupted"]
     return status
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Searching what was imported for garbage slows the start, and later holds up the reading of a stream."""
+    gc.disable()
+    try:
+        return importlib.import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _mend_standard_streams() -> None:

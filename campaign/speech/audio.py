@@ -56,8 +56,11 @@ class OnsetFinder:
         self.onset: int | None = None
 
     def feed(self, block: Samples) -> None:
-        if self.onset is not None:
-            return
+        for at in range(0, len(block), step := 16 * self._hop):  # the onset is usually early, and the search is dear
+            if self.onset is None:
+                self._search(block[at : at + step])
+
+    def _search(self, block: Samples) -> None:
         self._pending = np.concatenate([self._pending, block])
         if len(self._pending) < self._window + self._hop:
             return
