@@ -193,5 +193,7 @@ def test_the_recorded_piper_clips_give_the_documented_counts():
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     counts = re.findall(r"^\| (?:Clean clips|`[\w-]+` errors) flagged \| (\d+ of \d+)", report, re.MULTILINE)
     page = (REPOSITORY / "docs" / "transcripts.md").read_text()
-    assert "**missed**" not in report
+    shipped_voices, cori = report.split("**piper-cori**")
+    assert "**missed**" not in shipped_voices
+    assert re.findall(r"Target, (.*): \*\*missed", cori) == ["95% of them flagged"]  # as the page says
     assert sorted(counts) == sorted(re.findall(r"\d+ of \d+", "".join(re.findall(r"^\|.*", page, re.MULTILINE))))
