@@ -3,6 +3,7 @@
 import json
 import re
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -80,6 +81,18 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Json = Annotated[Any, AfterValidator(_sendable)]
 SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), schema_of("string", "integer", or_false=True)]
 PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), schema_of("string", "number", or_false=True)]
+
+
+def plain_http(url: str, *, example: str, key_field: str) -> str:
+    """An address that is safe to publish, without its last slash."""
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError(f'should look like "{example}"')
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise ValueError(f"should hold no password or query; name a key with {key_field}")
+    if not re.fullmatch(r"[!-~]+", url):
+        raise ValueError("should hold no spaces, and only ASCII")
+    return url.rstrip("/")
 
 
 class Table(BaseModel):

@@ -1,9 +1,7 @@
 """An arm file's shape. The published JSON Schema is generated from these models."""
 
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self, get_args
-from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -22,6 +20,7 @@ from campaign.arms.fields import (
     Text,
     Variable,
     Word,
+    plain_http,
     schema_of,
 )
 from campaign.arms.policy import Policy
@@ -59,14 +58,7 @@ class Server(Table):
     def _plain_http(cls, url: str) -> str:
         if "{" in url:
             raise ValueError("takes no placeholders")
-        parts = urlsplit(url := url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError('should look like "http://127.0.0.1:8880"')
-        if parts.username or parts.password or parts.query or parts.fragment:
-            raise ValueError("should hold no password or query; name a key with request.api_key_env")
-        if not re.fullmatch(r"[!-~]+", url):
-            raise ValueError("should hold no spaces, and only ASCII")
-        return url.rstrip("/")
+        return plain_http(url, example="http://127.0.0.1:8880", key_field="request.api_key_env")
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
@@ -107,7 +99,8 @@ class Request(Table):
     def messages(self, body: dict[str, Any], text: str) -> list[dict[str, Any]]:
         """What is sent over a WebSocket for one case."""
         tokens = {"output_mode": "codec_tokens"} if self.protocol == "codec-ws" else {}
-        session = {"type": "session.config", "stream_audio": True, "response_format": "pcm"} | tokens | body
+        kind = {"type": "session.config"}  # first to be read, and last so that no field replaces it
+        session = kind | {"stream_audio": True, "response_format": "pcm"} | tokens | body | kind
         return [session, {"type": "input.text", self.text_key: text}, {"type": "input.done"}]
 
     @property

@@ -2,12 +2,12 @@
 
 import re
 from typing import Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from campaign.arms.fields import Table, Text, Variable
+from campaign.arms.fields import Table, Text, Variable, plain_http
 
+_EXAMPLE = "http://127.0.0.1:8000/v1"
 _REPO = re.compile(r"[\w.-]+/[\w.-]+(@[\w./-]+)?", re.ASCII)
 
 
@@ -26,14 +26,9 @@ class Transcription(Table):
     def _plain_http(cls, endpoint: str | None) -> str | None:
         if endpoint is None:
             return None
-        parts = urlsplit(endpoint := endpoint.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or "{" in endpoint:
-            raise ValueError('should look like "http://127.0.0.1:8000/v1"')
-        if parts.username or parts.password or parts.query or parts.fragment:
-            raise ValueError("should hold no password or query; name a key with api_key_env")
-        if not re.fullmatch(r"[!-~]+", endpoint):
-            raise ValueError("should hold no spaces, and only ASCII")
-        return endpoint.rstrip("/")
+        if "{" in endpoint:
+            raise ValueError(f'should look like "{_EXAMPLE}"')
+        return plain_http(endpoint, example=_EXAMPLE, key_field="api_key_env")
 
     @model_validator(mode="after")
     def _one_recogniser(self) -> Self:

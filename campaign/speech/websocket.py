@@ -20,8 +20,6 @@ from campaign.speech.failure import Failure, InvalidAudio
 from campaign.speech.sessions import AudioSession, CodecSession, Work
 from campaign.speech.sockets import StampedSocket, connect_stamped
 
-_STREAMING = {"stream_audio": True, "response_format": "pcm"}
-_CONFIGURATION = {"openai-ws": _STREAMING, "codec-ws": _STREAMING | {"output_mode": "codec_tokens"}}
 _CLOSE_PATIENCE_S = 1.0
 
 Receive = Callable[[], Awaitable[tuple[str | bytes, float]]]  # a message, and when it came
@@ -43,17 +41,16 @@ class WebSocketClient:
 
     async def speak(self, body: dict[str, Any], text: str, exchange: Exchange, *, timeout_s: float) -> None:
         socket = None
+        configuration, *inputs = map(json.dumps, self._request.messages(body, text))
         try:
             async with asyncio.timeout(timeout_s):
                 wire = await connect_stamped(self._address.host, self._address.port)
                 socket = await self._connect(wire)
                 exchange.status, exchange.framing = 101, "websocket"
-                await socket.send(
-                    json.dumps(_CONFIGURATION[self._request.protocol] | body | {"type": "session.config"})
-                )
+                await socket.send(configuration)
                 exchange.zero_ns = perf_counter_ns()
-                await socket.send(json.dumps({"type": "input.text", self._request.text_key: text}))
-                await socket.send(json.dumps({"type": "input.done"}))
+                for message in inputs:
+                    await socket.send(message)
                 await self._receive(partial(_next_message, socket, wire, exchange), exchange)
         except InvalidStatus as refusal:
             exchange.status, exchange.body = refusal.response.status_code, bytearray(refusal.response.body or b"")
