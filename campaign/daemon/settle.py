@@ -10,6 +10,11 @@ STEADY_FREE_POINTS = 2
 MEMORY_BACK_POINTS = 5
 
 
+def kind_of_reason(why: str) -> str:
+    """Its words alone, so that a reason to wait is told once and not for each new figure."""
+    return "".join(filter(str.isalpha, why))
+
+
 class Reading(NamedTuple):
     at_s: float
     free_percentage: float | None

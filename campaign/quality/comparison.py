@@ -1,12 +1,11 @@
-"""Runs side by side. Only `compare_runs` reads anything."""
+"""Runs side by side. Pure."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 
 from campaign.arms.frozen import FrozenArm
-from campaign.custody.amend import VerifiedRun, read_verified
+from campaign.custody.amend import VerifiedRun
 from campaign.quality.comparison_model import ComparedRun, Comparison, Configuration
 from campaign.quality.conditions import differing_conditions, kind_of_host
 from campaign.quality.differences import difference_in
@@ -17,17 +16,6 @@ from campaign.support.errors import CampaignError
 Group = list[VerifiedRun]
 
 _LONGEST_VALUE = 24
-
-
-def compare_runs(
-    paths: Sequence[Path], *, signers: Path | None = None, key: Path | None = None, control: Sequence[Path] = ()
-) -> Comparison:
-    """Verifies folders or zips, and compares them. Runs in `control` need not be in `paths`."""
-    runs = {
-        path: read_verified(path, signers=signers, key=key, allow_withheld=True)
-        for path in dict.fromkeys((*paths, *control))
-    }
-    return compare(list(runs.values()), control={_id(runs[path]) for path in control})
 
 
 def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_skip: bool = True) -> Comparison:

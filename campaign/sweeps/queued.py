@@ -9,6 +9,7 @@ from pathlib import Path
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job
 from campaign.daemon.order import Order, secret_proofs
+from campaign.daemon.settle import kind_of_reason
 from campaign.daemon.store import as_job, prepare_queue, transaction
 from campaign.evidence.runs import state_of
 from campaign.supervisor.attempts import warnings_for_queued
@@ -114,7 +115,7 @@ def _follow(journal: Journal, entry: Entry, screen: Screen) -> None:
                     why = found.reason if isinstance(found, Job) and found.state == "queued" else None
                 except NoDaemon:
                     why = "the daemon has gone; start it again, and the queue goes on"
-                if why and (kind := "".join(filter(str.isalpha, why))) not in said:  # not for each new figure
+                if why and (kind := kind_of_reason(why)) not in said:
                     said.add(kind)
                     screen.line(f"{job.id} waits: {why}")
             time.sleep(_POLL_S)

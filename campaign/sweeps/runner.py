@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.daemon.order import Order
-from campaign.daemon.settle import Reading, Settling
+from campaign.daemon.settle import Reading, Settling, kind_of_reason
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import run_lock_holder
 from campaign.supervisor.run import run_arm
@@ -89,7 +89,7 @@ def _wait_for_the_host(pause: Pause, limits: Limits, say: Callable[[str], None])
                 return sample.free_percentage, unsettled
             why = f"it is beyond a gate: {breach}" if breach else str(unsettled)
         is_usual = not holder and now - idle_since <= pause.settle_s + 2 * _TICK_S
-        if not is_usual and (kind := "".join(filter(str.isalpha, why))) not in said:  # not for each new figure
+        if not is_usual and (kind := kind_of_reason(why)) not in said:
             said.add(kind)
             say(f"waiting for the host: {why}")
         time.sleep(_TICK_S)
