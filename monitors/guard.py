@@ -9,6 +9,7 @@ import sys
 import time
 
 from monitors import signals
+from monitors.causes import Cause
 from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.probes import host_probe, process_table
@@ -37,7 +38,7 @@ class Guard:
         self._server = Server(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
         self._sampler = Sampler(self._host, self._table, plan.limits)
         self._mark: Message = {"phase": "baseline"}
-        self._causes: set[str] = set()
+        self._causes: set[Cause] = set()
         self._syncs: list[Message] = []  # not yet answered
         self._child_exited = False
         self._strain_due_at = 0.0
@@ -186,7 +187,7 @@ class Guard:
             {"event": "ack", "server_memory_bytes": self._server_memory_bytes, "pids": list(self._server.tree.members)}
         )
 
-    def _stop(self, cause: str, message: str) -> None:
+    def _stop(self, cause: Cause, message: str) -> None:
         if cause not in self._causes:
             self._causes.add(cause)
             self._emit("stop", cause=cause, message=message, **self._mark)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
+from monitors.causes import Cause
 from monitors.ledger import add_to_ledger, leftovers, read_ledger
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.marks import MARKER_VARIABLE
@@ -28,7 +29,7 @@ _START_LIMIT_S = 60.0
 
 
 class Stop(NamedTuple):
-    cause: str
+    cause: Cause
     message: str
     at: str
 
@@ -46,12 +47,12 @@ class Stops:
         self.any = asyncio.Event()
         self.hurry = False  # a second signal: skip the grace period
 
-    def add(self, cause: str, message: str) -> None:
+    def add(self, cause: Cause, message: str) -> None:
         if not self.has(cause):
             self.all.append(Stop(cause, message, timestamp(time.time())))
         self.any.set()
 
-    def has(self, *causes: str) -> bool:
+    def has(self, *causes: Cause) -> bool:
         return any(stop.cause in causes for stop in self.all)
 
     def listen_for_signals(self) -> None:

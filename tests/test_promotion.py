@@ -13,7 +13,7 @@ from simulator.listeners import NEGATION, NUMBER, evidence_of, plan, poll, revie
 
 from campaign.arms.policy import Policy
 from campaign.assessment.blind_test import majority, trials, wilson_interval, wins
-from campaign.assessment.verdict import assess
+from campaign.assessment.rules import assess
 from campaign.evidence.records import Attempt, Stop
 from campaign.speech.findings import AudioChecks
 

@@ -161,12 +161,8 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
         }
         | request.model_dump(include={"send_files_as"}, exclude_defaults=True)
         | ({"case_fields": request.renamed_fields} if request.renamed_fields else {}),
-        "gates": {
-            "max_swap_growth": gates.max_swap_growth,
-            "min_free_percent": gates.min_free_percent,
-            "max_server_memory": gates.max_server_memory,
-        }
-        | ({} if gates.max_gpu_memory is None else {"max_gpu_memory": gates.max_gpu_memory}),
+        "gates": gates.model_dump(include={"max_swap_growth", "min_free_percent", "max_server_memory"})
+        | gates.model_dump(exclude_defaults=True),
     } | _later_tables(arm)
 
 

@@ -185,6 +185,7 @@ class Arm(Table):
     parent_run: Text | None = Field(None, max_length=200, description="The run whose stop this arm is to remedy.")
     requires: list[Requirement] = Field([], description="What a host needs, to run this arm.")
     corpus: Text = Field("warm-60", min_length=1, description="A shipped name, or a path relative to the arm file.")
+    corpus_encoding: Text | None = Field(None, description='For a corpus that is not UTF-8, like "cp1250".')
     server: Server
     request: Request = Request()
     assets: dict[Name, Asset] = {}

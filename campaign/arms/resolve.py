@@ -21,8 +21,8 @@ from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import lacking, this_machine
+from campaign.arms.secrets import secrets_of
 from campaign.support.errors import CampaignError
-from campaign.support.privacy import spellings_of
 from campaign.support.validation import did_you_mean
 from monitors.link import Launch
 
@@ -31,7 +31,6 @@ INHERITED_VARIABLES = (
     *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HF_HOME", "HF_HUB_CACHE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
     *("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
 )
-SHORTEST_SECRET = 6  # masking a passed "1" or "cuda" would garble the log and hide nothing
 
 
 @dataclass(frozen=True)
@@ -144,11 +143,7 @@ class ResolvedArm:
         return key
 
     def secrets(self) -> tuple[str, ...]:
-        """In every spelling that a server is likely to give them back in."""
-        passed = [os.environ.get(name, "").strip() for name in self.arm.server.pass_env]
-        passed += [line.strip() for value in passed for line in value.splitlines()]
-        values = filter(None, (self.api_key(), *(value for value in passed if len(value) >= SHORTEST_SECRET)))
-        return tuple(sorted({spelling for value in values for spelling in spellings_of(value)}))
+        return secrets_of(self.arm, self.variables, self.overrides, self.api_key())
 
     def require_programs(self) -> None:
         """Raises unless the commands can start. What lies inside an asset is checked once that is fetched."""

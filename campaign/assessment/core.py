@@ -35,7 +35,7 @@ _CORE_2 = (
     *(f"independent_quality.blind_test.tally.{key}" for key in ("tied", "listeners", "listener_count", "fewest_votes")),
     *("promotion.policy", "promotion.policy_changes"),
 )
-_CORE_BY_RULES = {1: _CORE_1, 2: (*_CORE_1, *_CORE_2)}
+_CORE_BY_RULES = {1: _CORE_1, 2: (*_CORE_1, *_CORE_2), 3: (*_CORE_1, *_CORE_2)}
 
 
 def core_of(assessment: dict[str, Any], rules_version: int) -> dict[str, Any]:

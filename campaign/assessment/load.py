@@ -19,7 +19,7 @@ _LAG_SHARE = 0.1
 _BUSY_PERCENT = 85
 
 
-def judge_load(evidence: Evidence) -> LoadResults | None:
+def judge_load(evidence: Evidence, *, rules: int) -> LoadResults | None:
     arm = evidence.arm.parsed()
     if not arm.load.has_phases:
         return None

@@ -4,74 +4,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from campaign.assessment.quality_model import IndependentQuality, Promotion
+from campaign.assessment.contention import HostContention
+from campaign.assessment.fingerprint import FingerprintSummary
+from campaign.assessment.quality_model import IndependentQuality
+from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.section import Outcome, Section, Spread, SpreadWithTail, later
 from campaign.assessment.streaming_model import Compatibility, CostTrend, LoadResults, PlayoutLimits, Stalls
 from campaign.evidence.base import FileRecord
 from campaign.evidence.records import Attempt, Listener, Stop
 from campaign.speech.failure import Failure
-
-RULES_VERSION = 2
-
-GateStatus = Literal["pass", "fail", "off", "not_applicable", "not_evaluated"]
-Number = int | float
-
-
-class GateResult(Section, frozen=True):
-    name: str = Field(description="Its key in the arm.")
-    limit: Number | None
-    observed: Number | None = Field(description="The worst reading, in bytes or percent.")
-    status: GateStatus
-    reason: str | None = Field(None, description="Why it did not apply, or was not evaluated.")
-    source: str | None = None
-
-
-class BreachRecord(Section, frozen=True):
-    gate: str
-    limit: Number
-    observed: Number
-    message: str
-    at: str | None
-    elapsed_seconds: float | None
-    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, probe or teardown.")
-    request_id: str | None
-    case_id: str | None
-    reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
-
-
-class Pressure(Section, frozen=True):
-    some_stalled_s: float | None
-    full_stalled_s: float | None
-    highest_level: int | None = Field(description="macOS: 1 normal, 2 warning, 4 critical.")
-    oom_kills: int | None
-
-
-class ResourceGate(Section, frozen=True):
-    passed: bool | None = Field(alias="pass")
-    stop_reason: str | None
-    breach: BreachRecord | None
-    gates: list[GateResult]
-    extremum_at: str | None
-    swap_growth_limit_bytes: int | None
-    baseline_swap_used_bytes: int | None
-    max_observed_host_swap_growth_bytes: int | None
-    max_observed_host_swap_rise_bytes: int | None = Field(description="The largest rise from any earlier low.")
-    max_observed_server_swap_bytes: int | None
-    all_host_swap_growth_attributed_to_arm: bool
-    minimum_observed_free_percentage: Number | None
-    max_observed_server_memory_bytes: int | None
-    max_observed_gpu_memory_bytes: int | None
-    maximum_observed_completed_generation_allocator_peak_bytes: int | None = None
-    actual_aborted_generation_allocator_peak_bytes: int | None = None
-    startup_transient_peaks_observed: bool | None
-    longest_sample_gap_ms: float | None
-    pressure: Pressure
-    sources: dict[str, str] = Field({}, description="Where each figure came from, by its name in the trace.")
-    samples: int | None = None
-    failed_readings: int | None = None
-    managed_down_exit_code: int | None = Field(None, description="0 when teardown confirmed that nothing is left.")
-    down_s: float | None = None
-    server_exit_code: int | None = Field(None, description="Negative for a signal.")
 
 
 class FailedCase(Section, frozen=True):
@@ -144,6 +85,20 @@ class Declared(Section, frozen=True):
     sources: list[dict[str, Any]] | None = later("Each source's file, line ranges, hash and note.")
 
 
+class Promotion(Section, frozen=True):
+    status: Literal["rejected", "pending", "promotable"]
+    promotable: bool
+    policy: str | None = later("The policy's name; without one, default, or custom if it changes anything.")
+    policy_changes: dict[str, Any] | None = later("The keys in which it differs from the default.")
+    blockers: list[str]
+    caveats: list[str] = Field(description="What must be read with the status, such as a gate that was off.")
+    not_judged: list[str] | None = later('What the verdict does not cover, each like "topic: why".', since=3)
+    rejected_configuration: str | None
+    model_family_permanently_rejected: bool = False
+    incomplete_cells_ranked: bool = False
+    winner: str | None = Field(None, description="This arm, once it is promotable and has won a blind test.")
+
+
 class Assessment(Section, frozen=True):
     """The signed verdict on one run. Null means unknown."""
 
@@ -162,7 +117,10 @@ class Assessment(Section, frozen=True):
     assessed_at_utc: str
     resolved_tts_configuration_sha256: str
     corpus_sha256: str
+    fingerprint_sha256: str | None = later("The frozen hash, with the files and packages that served.", since=3)
+    fingerprint: FingerprintSummary | None = later(since=3)
     host: dict[str, Any]
+    host_contention: HostContention | None = later(since=3)
     server: ServerFacts
     resource_gate: ResourceGate
     tts: Tts

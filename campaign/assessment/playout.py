@@ -6,7 +6,7 @@ from campaign.arms.streaming import Playout
 from campaign.assessment.section import spread_of
 from campaign.assessment.streaming_model import CostTrend, LimitResult, PlayoutLimits, Stalls
 from campaign.evidence.probes import LoadRequest
-from campaign.evidence.records import CaseRow
+from campaign.evidence.records import CaseRow, Evidence
 
 _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),
@@ -19,6 +19,11 @@ _TREND_MEANING = {
     True: "the cost of a second of audio rises along most utterances; "
     "that is consistent with a vocoder that redoes earlier work, and does not show the cause",
 }
+
+
+def judge_warm_playout(evidence: Evidence, successes: Sequence[CaseRow]) -> PlayoutLimits:
+    """From rules 3 on."""
+    return judge_playout(evidence.arm.parsed().playout, successes)
 
 
 def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest]) -> PlayoutLimits:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from campaign.assessment.model import ResourceGate, Tts
-from campaign.assessment.quality_model import BlindTest, IndependentQuality, Promotion
+from campaign.assessment.model import Promotion, Tts
+from campaign.assessment.quality_model import BlindTest, IndependentQuality
 from campaign.assessment.requirements import faults_heard, unmet_by_the_run, unmet_by_the_speech
-from campaign.assessment.section import Outcome
-from campaign.assessment.streaming_model import PlayoutLimits
+from campaign.assessment.resource_model import ResourceGate
+from campaign.assessment.sections import Sections
 from campaign.evidence.records import Evidence, Stop
 from campaign.evidence.transcripts import Transcripts
 from monitors.gates import GATES
@@ -16,15 +16,9 @@ from monitors.gates import GATES
 _NOT_ITS_FAULT = ("aborted", "not_run")
 
 
-def decide_promotion(
-    evidence: Evidence,
-    outcome: Outcome,
-    stops: list[Stop],
-    gate: ResourceGate,
-    tts: Tts,
-    playout: PlayoutLimits,
-    quality: IndependentQuality,
-) -> Promotion:
+def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
+    outcome, stops, gate, tts = judged.outcome, judged.stops, judged.gate, judged.tts
+    playout, quality = judged.playout, judged.quality
     arm, policy = evidence.arm, evidence.arm.parsed().promotion
     rejections = [*_rejections(evidence, stops, gate, tts), *faults_heard(quality)]
     obstacles = list(unmet_by_the_run(evidence, outcome, gate, tts, playout))

@@ -1,4 +1,4 @@
-"""The sections on the speech itself, and on promotion."""
+"""The section on the speech itself."""
 
 from typing import Any, Literal
 
@@ -78,16 +78,3 @@ class IndependentQuality(Section, frozen=True):
     error_rates: ErrorRates | None = later()
     earlier_transcriptions: list[EarlierTranscription] | None = later()
     blind_test: BlindTest | None = later()
-
-
-class Promotion(Section, frozen=True):
-    status: Literal["rejected", "pending", "promotable"]
-    promotable: bool
-    policy: str | None = later("The policy's name; without one, default, or custom if it changes anything.")
-    policy_changes: dict[str, Any] | None = later("The keys in which it differs from the default.")
-    blockers: list[str]
-    caveats: list[str] = Field(description="What must be read with the status, such as a gate that was off.")
-    rejected_configuration: str | None
-    model_family_permanently_rejected: bool = False
-    incomplete_cells_ranked: bool = False
-    winner: str | None = Field(None, description="This arm, once it is promotable and has won a blind test.")

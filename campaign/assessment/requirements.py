@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from campaign.arms.policy import Policy
-from campaign.assessment.model import ResourceGate, Tts
+from campaign.assessment.model import Tts
 from campaign.assessment.quality_model import IndependentQuality
+from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.section import Outcome
 from campaign.assessment.streaming_model import PlayoutLimits
 from campaign.evidence.records import Evidence

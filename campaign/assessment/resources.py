@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
-from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
+from campaign.assessment.resource_model import BreachRecord, GateResult, Pressure, ResourceGate
 from campaign.assessment.trace_summary import TraceSummary
-from campaign.evidence.records import Evidence, TraceRow
+from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.records import Evidence
+from monitors.causes import Cause
 from monitors.gates import FREE, GATES, GPU, SERVER, SWAP, Gate, Limits, why_swap_cannot_fire
 
 
@@ -16,7 +18,7 @@ def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
     return _resource_gate(summary, _cannot_fire(summary), unwatched, sources={})
 
 
-def judge_resources(evidence: Evidence, causes: set[str]) -> ResourceGate:
+def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> ResourceGate:
     # The guard's events repeat the baseline and the breach, which a full disk may have kept from the trace.
     rows = chain((event.row for event in evidence.guard if event.row), evidence.trace)
     summary = TraceSummary(rows, evidence.arm.parsed().limits)

@@ -11,9 +11,9 @@ Outcome = Literal["incomplete-resource", "interrupted", "incomplete-server", "in
 _SINCE = "x-since-rules-version"
 
 
-def later(description: str | None = None) -> Any:
-    """A field that assessments under rules 1 lack, and that the schema therefore does not require."""
-    return Field(None, description=description, json_schema_extra={_SINCE: 2})
+def later(description: str | None = None, *, since: int = 2) -> Any:
+    """A field that assessments under rules before `since` lack, and that the schema therefore does not require."""
+    return Field(None, description=description, json_schema_extra={_SINCE: since})
 
 
 def _require_all_but_later(schema: dict[str, Any]) -> None:

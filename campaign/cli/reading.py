@@ -9,8 +9,8 @@ from campaign.assessment import resources
 from campaign.cli.parser import limits_from
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
+from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_rows
-from campaign.evidence.records import TraceRow
 from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
 from campaign.support.errors import CampaignError

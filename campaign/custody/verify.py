@@ -11,8 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from campaign.arms.corpus import corpus_sha256
 from campaign.assessment.core import core_of
-from campaign.assessment.model import RULES_VERSION
-from campaign.assessment.verdict import assess
+from campaign.assessment.rules import RULES_VERSION, assess
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
@@ -151,7 +150,7 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
             return Check("fail", "the run has later evidence, which rules 1 do not cover")
         if broken := _broken_link(bundle, sha256):
             return Check("fail", broken)
-        supported = core_of(assess(evidence).document(), claimed["rules_version"])
+        supported = core_of(assess(evidence, claimed["rules_version"]).document(), claimed["rules_version"])
     except (CampaignError, ValueError, KeyError, OverflowError) as error:
         return Check("fail", f"the evidence cannot be read: {error}")
     differences = [

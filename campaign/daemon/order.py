@@ -13,7 +13,8 @@ from pydantic import BaseModel
 from campaign.arms.assets import Fetched
 from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
-from campaign.arms.resolve import INHERITED_VARIABLES, SHORTEST_SECRET, ResolvedArm, resolve_arm
+from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, resolve_arm
+from campaign.arms.secrets import SHORTEST_SECRET
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
 from campaign.support.errors import CampaignError
 

@@ -1,8 +1,10 @@
 """What every stored record shares."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+
+Bytes = Annotated[int, Field(ge=0)]
 
 
 class Record(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):

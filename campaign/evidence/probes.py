@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, RootModel
 
 from campaign.evidence.base import Record
+from campaign.evidence.cpu import CpuUse
 from campaign.speech.arrivals import PhaseKind
 from campaign.speech.failure import Failure
 
@@ -97,6 +98,7 @@ class LoadPhase(Record, frozen=True):
     client_lag_p95_ms: float | None
     client_cpu_percent: float | None
     decoder_busy_percent: float | None = None
+    cpu: CpuUse | None = None
 
 
 class LoadRow(RootModel[Annotated[LoadRequest | LoadMemory | LoadPhase, Field(discriminator="event")]]):

@@ -10,9 +10,11 @@ from campaign.arms.frozen import FrozenArm
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
+from campaign.evidence.fingerprint import Fingerprint
+from campaign.evidence.guard_rows import GuardEvent, TraceRow
 from campaign.evidence.listening import Listening
 from campaign.evidence.probes import LoadRow, ModelLists, StreamingProbe
-from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow
+from campaign.evidence.records import CaseRow, Ending, Evidence, Runtime
 from campaign.evidence.steps import previous, steps_among
 from campaign.evidence.transcripts import Transcripts
 from campaign.support.validation import describe, json_object
@@ -37,6 +39,7 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         damaged_rows=damaged,
         model_lists=_read_if_present(bundle, records.ATTESTATION, ModelLists),
         probe=_read_if_present(bundle, records.PROBE, StreamingProbe),
+        fingerprint=_read_if_present(bundle, records.FINGERPRINT, Fingerprint),
         load=[row.root for row in read_rows(bundle, records.LOAD, LoadRow, damaged)] if has_load else [],
         steps=[_read_step(bundle, step) for step in steps],
         previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Any, Literal
 
 from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
-from campaign.evidence.base import FileRecord, Record
+from campaign.evidence.base import Bytes, FileRecord, Record
+from campaign.evidence.cpu import CpuUse
+from campaign.evidence.fingerprint import Fingerprint
+from campaign.evidence.guard_rows import GuardEvent, TraceRow
 from campaign.evidence.listening import Listening
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, ModelLists, SourceFile, StreamingProbe
 from campaign.evidence.transcripts import Transcripts
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
+from monitors.causes import Cause
 
 FORMAT_VERSION = 1
 ASSESSMENT = "assessment.json"
@@ -30,6 +32,7 @@ EVENTS = "events.jsonl"
 ATTESTATION = "attestation.json"
 PROBE = "probe.json"
 LOAD = "load.jsonl"
+FINGERPRINT = "fingerprint.json"
 STEPS = "steps"
 TRANSCRIPTS = "transcripts.json"
 LISTENING = "listening.json"
@@ -39,57 +42,17 @@ CANONICAL_SUFFIX = "16k.wav"
 
 VERDICT_INPUTS = (ARM, CORPUS, RUNTIME, TRACE, GUARD, CASES, ENDING)  # no log is one, so logs can be withheld
 
-Bytes = Annotated[int, Field(ge=0)]
 Listener = Literal["ours", "outside", "remote", "unverified"]
 
 
 def is_verdict_input(name: str) -> bool:
     """Also the files that only some runs have."""
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD) or name.startswith(f"{STEPS}/")
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, FINGERPRINT) or name.startswith(f"{STEPS}/")
 
 
 def request_id(position: int) -> str:
     """The cold request has position 0, so case 57 is request-0058."""
     return f"request-{position + 1:04d}"
-
-
-class TraceRow(Record, frozen=True):
-    at: str | None = None
-    elapsed_seconds: float | None = None
-    free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = None
-    swap_used_bytes: Bytes | None = None
-    swap_growth_bytes: int | None = None
-    swap_rise_bytes: Bytes | None = None
-    swap_room_bytes: Bytes | None = None
-    rss_bytes: Bytes | None = None
-    server_memory_bytes: Bytes | None = None
-    server_swap_bytes: Bytes | None = None
-    gpu_memory_bytes: Bytes | None = None
-    gpu_memory_source: str | None = None
-    gap_ms: float | None = None
-    pressure_some_us: int | None = None
-    pressure_full_us: int | None = None
-    pressure_level: int | None = None
-    oom_kills: int | None = None
-    phase: str | None = None
-    request_id: str | None = None
-    case_id: str | None = None
-
-
-class GuardEvent(Record, frozen=True):
-    event: str  # baseline, launched, breach, stop or down
-    at: str
-    row: TraceRow | None = None
-    sources: dict[str, str] = {}
-    cannot_fire: dict[str, str] = {}
-    cause: str | None = None
-    message: str | None = None
-    reaction_ms: float | None = None
-    server_exit_code: int | None = None
-    down_s: float | None = None
-    samples: int | None = None
-    failed_readings: int | None = None
-    log_cut_bytes: int | None = None
 
 
 class CaseRow(Record, frozen=True):
@@ -125,6 +88,7 @@ class CaseRow(Record, frozen=True):
     allocator_peak_bytes: Bytes | None = None
     text_characters: int | None = None
     server_memory_bytes: int | None = None
+    cpu: CpuUse | None = None
     source_audio: FileRecord | None = None
     canonical_audio: FileRecord | None = None
     codes: FileRecord | None = None  # the packets that a decoder made the source audio from
@@ -158,7 +122,7 @@ class Runtime(Record, frozen=True):
 
 
 class Stop(Record, frozen=True):
-    cause: str
+    cause: Cause
     message: str
     at: str
 
@@ -197,6 +161,7 @@ class Evidence:
     damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; the trace's are known once it is read
     model_lists: ModelLists | None = None
     probe: StreamingProbe | None = None
+    fingerprint: Fingerprint | None = None
     load: list[LoadRequest | LoadMemory | LoadPhase] = field(default_factory=list)
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None

@@ -11,6 +11,7 @@ from campaign.speech.failure import Failure
 from campaign.supervisor.address import Address
 from campaign.supervisor.readiness import unless_stopped
 from campaign.support.privacy import anonymous_text
+from monitors.causes import Cause
 from monitors.link import Message
 from monitors.owner import Stop, Watch
 from monitors.server_log import Masker
@@ -20,8 +21,8 @@ NEWS_PATIENCE_S = 0.2  # a dying server's sockets close before it can be reaped
 
 _QUOTE_CHARACTERS = 300
 _EXIT_PATIENCE_S = 2.0
-_SERVERS_OWN = ("server_exit", "server_lost")
-_SPOILS_THE_CLOCK = ("supervisor_paused", "slept")
+_SERVERS_OWN: tuple[Cause, ...] = ("server_exit", "server_lost")
+_SPOILS_THE_CLOCK: tuple[Cause, ...] = ("supervisor_paused", "slept")
 
 
 class Line:
@@ -80,7 +81,7 @@ class Line:
             await self.wait_for_a_stop(_EXIT_PATIENCE_S)
             self.stop_unless_stopped("server_lost", f"the server stopped listening on port {self.address.port}")
 
-    def stop_unless_stopped(self, cause: str, message: str) -> None:
+    def stop_unless_stopped(self, cause: Cause, message: str) -> None:
         if not self.is_stopped:
             self.stops.add(cause, message)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from campaign.assessment.verdict import assess
+from campaign.assessment.rules import assess
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.reader import read_evidence

@@ -1,0 +1,70 @@
+"""The `resource_gate` section's shape."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from campaign.assessment.section import Section, later
+
+GateStatus = Literal["pass", "fail", "off", "not_applicable", "not_evaluated"]
+Number = int | float
+
+
+class GateResult(Section, frozen=True):
+    name: str = Field(description="Its key in the arm.")
+    limit: Number | None
+    observed: Number | None = Field(description="The worst reading, in bytes or percent.")
+    status: GateStatus
+    reason: str | None = Field(None, description="Why it did not apply, or was not evaluated.")
+    source: str | None = None
+
+
+class BreachRecord(Section, frozen=True):
+    gate: str
+    limit: Number
+    observed: Number
+    message: str
+    at: str | None
+    elapsed_seconds: float | None
+    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, probe or teardown.")
+    request_id: str | None
+    case_id: str | None
+    reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
+    caused_by: Literal["server", "others"] | None = later(
+        "others: programs beside the server took the memory.", since=3
+    )
+
+
+class Pressure(Section, frozen=True):
+    some_stalled_s: float | None
+    full_stalled_s: float | None
+    highest_level: int | None = Field(description="macOS: 1 normal, 2 warning, 4 critical.")
+    oom_kills: int | None
+
+
+class ResourceGate(Section, frozen=True):
+    passed: bool | None = Field(alias="pass")
+    stop_reason: str | None
+    breach: BreachRecord | None
+    gates: list[GateResult]
+    extremum_at: str | None
+    swap_growth_limit_bytes: int | None
+    baseline_swap_used_bytes: int | None
+    max_observed_host_swap_growth_bytes: int | None
+    max_observed_host_swap_rise_bytes: int | None = Field(description="The largest rise from any earlier low.")
+    max_observed_server_swap_bytes: int | None
+    all_host_swap_growth_attributed_to_arm: bool
+    minimum_observed_free_percentage: Number | None
+    max_observed_server_memory_bytes: int | None
+    max_observed_gpu_memory_bytes: int | None
+    maximum_observed_completed_generation_allocator_peak_bytes: int | None = None
+    actual_aborted_generation_allocator_peak_bytes: int | None = None
+    startup_transient_peaks_observed: bool | None
+    longest_sample_gap_ms: float | None
+    pressure: Pressure
+    sources: dict[str, str] = Field({}, description="Where each figure came from, by its name in the trace.")
+    samples: int | None = None
+    failed_readings: int | None = None
+    managed_down_exit_code: int | None = Field(None, description="0 when teardown confirmed that nothing is left.")
+    down_s: float | None = None
+    server_exit_code: int | None = Field(None, description="Negative for a signal.")

@@ -1,0 +1,121 @@
+"""The sections that every version of the rules judges, and the assessment that is put together from them."""
+
+from typing import Any, NamedTuple
+
+from campaign.assessment.cases import Requests
+from campaign.assessment.compatibility import judge_compatibility
+from campaign.assessment.contention import HostContention, judge_contention
+from campaign.assessment.ending import outcome_of, stops_of
+from campaign.assessment.fingerprint import fingerprint_sha256, summarise_fingerprint
+from campaign.assessment.limitations import limitations
+from campaign.assessment.load import judge_load
+from campaign.assessment.model import Assessment, Declared, Promotion, ServerFacts, Tts
+from campaign.assessment.playout import judge_playout, judge_warm_playout
+from campaign.assessment.quality import judge_quality
+from campaign.assessment.quality_model import IndependentQuality
+from campaign.assessment.remedy import propose_remedy
+from campaign.assessment.resource_model import ResourceGate
+from campaign.assessment.resources import judge_resources
+from campaign.assessment.section import Outcome
+from campaign.assessment.streaming_model import LoadResults, PlayoutLimits
+from campaign.evidence.base import FileRecord
+from campaign.evidence.probes import SourceFile
+from campaign.evidence.records import Evidence, Stop
+
+
+class Sections(NamedTuple):
+    """What promotion is decided from."""
+
+    stops: list[Stop]
+    outcome: Outcome
+    outcome_reason: str
+    gate: ResourceGate
+    requests: Requests
+    tts: Tts
+    playout: PlayoutLimits
+    load: LoadResults | None
+    quality: IndependentQuality
+    contention: HostContention
+
+
+def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
+    """A section that is judged differently from one version to the next is told which `rules` apply."""
+    stops, requests = stops_of(evidence), Requests(evidence)
+    gate = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
+    tts = requests.tts()
+    outcome, reason = outcome_of(evidence, stops, gate, tts)
+    if rules >= 3:
+        playout = judge_warm_playout(evidence, requests.successes)
+    else:
+        playout = judge_playout(evidence.arm.parsed().playout, requests.successes)
+    return Sections(
+        stops=stops,
+        outcome=outcome,
+        outcome_reason=reason,
+        gate=gate,
+        requests=requests,
+        tts=tts,
+        playout=playout,
+        load=judge_load(evidence, rules=rules),
+        quality=judge_quality(evidence, outcome, requests.successes),
+        contention=judge_contention(evidence),
+    )
+
+
+def assemble(evidence: Evidence, judged: Sections, promotion: Promotion, *, rules: int) -> Assessment:
+    arm, ending, down, gate = evidence.arm, evidence.ending, evidence.guard_event("down"), judged.gate
+    bound_by_cases = {record.file for row in evidence.cases for record in row.audio_files}
+    return Assessment(
+        schema_name="campaign.tts-incomplete-resource-assessment/v1" if gate.breach else "campaign.tts-assessment/v1",
+        rules_version=rules,
+        campaign_version=evidence.runtime.campaign_version,
+        run_id=evidence.runtime.run_id,
+        arm=arm.arm,
+        outcome=judged.outcome,
+        outcome_reason=judged.outcome_reason,
+        stops=judged.stops,
+        recovered=ending.recovered,
+        started_at_utc=evidence.runtime.started_at,
+        assessed_at_utc=evidence.steps[-1].recorded_at if evidence.steps else ending.ended_at,
+        resolved_tts_configuration_sha256=arm.resolved_tts_configuration_sha256,
+        corpus_sha256=arm.corpus_sha256,
+        fingerprint_sha256=fingerprint_sha256(evidence),
+        fingerprint=summarise_fingerprint(evidence),
+        host=evidence.runtime.host,
+        host_contention=judged.contention,
+        server=ServerFacts(
+            launched=bool(gate.startup_transient_peaks_observed),
+            ready_s=ending.readiness.ready_s if ending.readiness else None,
+            listener=ending.readiness.listener if ending.readiness else None,
+            log_cut_bytes=down.log_cut_bytes if down else None,
+        ),
+        resource_gate=gate,
+        tts=judged.tts,
+        performance=judged.requests.performance(),
+        playout=judged.playout,
+        load=judged.load,
+        compatibility=judge_compatibility(evidence),
+        independent_quality=judged.quality,
+        promotion=promotion,
+        bounded_remedy_observation=propose_remedy(arm, gate.breach),
+        limitations=list(limitations(evidence, gate)),
+        declared=Declared(
+            description=arm.description,
+            remedy=arm.remedy.model_dump() if arm.remedy else None,
+            parent_run=arm.parent_run,
+            overrides=arm.overrides or None,
+            sources=[_as_declared(source) for source in evidence.runtime.sources],
+        ),
+        earlier_attempts=evidence.runtime.earlier_attempts,
+        previous_assessment=evidence.previous_assessment,
+        source_records=[
+            FileRecord(file=name, sha256=sha256)
+            for name, sha256 in sorted(evidence.sha256.items())
+            if name not in bound_by_cases
+        ],
+    )
+
+
+def _as_declared(source: SourceFile) -> dict[str, Any]:
+    lines = [[span.first, span.last] for span in source.lines]
+    return {"file": source.file, "lines": lines, "sha256": source.declared_sha256, "note": source.declared_note}
