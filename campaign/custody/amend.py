@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from campaign.assessment.rules import assess
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
-from campaign.evidence.base import FileRecord
+from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.bundle import Bundle, folder_lock, list_folder, open_bundle
 from campaign.evidence.keys import signing_key
 from campaign.evidence.listening import Listening
@@ -65,10 +65,12 @@ def amend(
     key: Path | None,
     require: Callable[[VerifiedRun], None],
     unlocked_key: Ed25519PrivateKey | None = None,
+    private: Record | None = None,
 ) -> dict[str, Any]:
     """Returns the new assessment. `require` sees the run as it is now, and raises if `record` no longer belongs.
 
-    `unlocked_key` is `key`, from a caller that has already asked for its passphrase.
+    `unlocked_key` is `key`, from a caller that has already asked for its passphrase. `private` holds the listeners'
+    names and notes, which no verdict reads and a public copy withholds.
     """
     require_amendable(folder)
     folder, private_key = folder.resolve(), unlocked_key or signing_key(key)
@@ -81,6 +83,8 @@ def amend(
             kind = records.TRANSCRIPTS if isinstance(record, Transcripts) else records.LISTENING
             added = {previous(step, name): bundle.read(name) for name in PAIR}
             added[f"{step}/{kind}"] = pretty_json(record.model_dump(mode="json")).encode()
+            if private:
+                added[f"{step}/{records.LISTENERS}"] = pretty_json(private.model_dump(mode="json")).encode()
             after = bundle.with_files(added)
             # The hashes that were verified, so that a file changed since then is never signed over.
             hashes = run.evidence.sha256 | {name: after.sha256(name) for name in added}

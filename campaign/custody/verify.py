@@ -78,11 +78,11 @@ def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: 
 def _newer_than_us(bundle: Bundle) -> str | None:
     """Before anything is read for its shape, which a later version is free to change."""
     known = {records.ASSESSMENT: ("rules_version", RULES_VERSION)}
-    known |= dict.fromkeys((records.ARM, records.RUNTIME, records.ENDING), ("format_version", records.FORMAT_VERSION))
-    later = (
-        f"{step}/{kind}" for step in steps_among(bundle.names) for kind in (records.TRANSCRIPTS, records.LISTENING)
-    )
-    known |= dict.fromkeys(later, ("format_version", records.FORMAT_VERSION))
+    documents = (records.ARM, records.RUNTIME, records.ENDING, records.FINGERPRINT)
+    known |= dict.fromkeys(documents, ("format_version", records.FORMAT_VERSION))
+    for step in steps_among(bundle.names):
+        known[f"{step}/{records.TRANSCRIPTS}"] = ("format_version", records.FORMAT_VERSION)
+        known[f"{step}/{records.LISTENING}"] = ("format_version", records.LISTENING_VERSION)
     for name, (key, ours) in known.items():
         with suppress(CampaignError, ValueError):
             if isinstance(version := json_object(bundle.read(name)).get(key), int) and version > ours:
@@ -172,7 +172,7 @@ def _broken_link(bundle: Bundle, sha256: dict[str, str]) -> str | None:
     before = {name for name in sha256 if records.is_verdict_input(name) and not name.startswith(f"{records.STEPS}/")}
     for number, step in enumerate(steps, 1):
         name, signature = previous(step, records.ASSESSMENT), previous(step, records.SIGNATURE)
-        files = {each for each in sha256 if each.startswith(f"{step}/")}
+        files = {each for each in sha256 if each.startswith(f"{step}/") and records.is_verdict_input(each)}
         if step != step_numbered(number):
             return f"{step_numbered(number)} is missing"
         if len(files - {name, signature}) != 1:

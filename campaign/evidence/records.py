@@ -1,6 +1,6 @@
 """The files of a run folder, format 1. Readers ignore keys that they do not know."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +18,7 @@ from campaign.speech.findings import AudioChecks
 from monitors.causes import Cause
 
 FORMAT_VERSION = 1
+LISTENING_VERSION = 2
 ASSESSMENT = "assessment.json"
 SIGNATURE = "assessment.json.sig"
 ARM = "arm.json"
@@ -36,6 +37,7 @@ FINGERPRINT = "fingerprint.json"
 STEPS = "steps"
 TRANSCRIPTS = "transcripts.json"
 LISTENING = "listening.json"
+LISTENERS = "listeners.json"
 AUDIO = "audio"
 NOT_AUDIO_SUFFIX = "bin"
 CANONICAL_SUFFIX = "16k.wav"
@@ -47,7 +49,19 @@ Listener = Literal["ours", "outside", "remote", "unverified"]
 
 def is_verdict_input(name: str) -> bool:
     """Also the files that only some runs have."""
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, FINGERPRINT) or name.startswith(f"{STEPS}/")
+    if name.startswith(f"{STEPS}/"):
+        return not name.endswith(f"/{LISTENERS}")
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, FINGERPRINT)
+
+
+def is_private(name: str, names: Container[str]) -> bool:
+    """Whether a public copy withholds this file, of a run that has these `names`. No other may be absent.
+
+    An answer that did not decode may be the server's own words, like its log.
+    """
+    if name.startswith(f"{AUDIO}/"):
+        return f"{name.partition('.')[0]}.{CANONICAL_SUFFIX}" not in names
+    return name in (SERVER_LOG, EVENTS) or (name.startswith(f"{STEPS}/") and name.endswith(f"/{LISTENERS}"))
 
 
 def request_id(position: int) -> str:
@@ -156,13 +170,13 @@ class Evidence:
     guard: list[GuardEvent]
     cases: list[CaseRow]
     ending: Ending
-    trace: Iterable[TraceRow]  # read once, as it can be long
+    trace: Iterable[TraceRow]  # it and the load rows can be long, so each pass reads them afresh
     sha256: dict[str, str]  # of every file
     damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; the trace's are known once it is read
     model_lists: ModelLists | None = None
     probe: StreamingProbe | None = None
     fingerprint: Fingerprint | None = None
-    load: list[LoadRequest | LoadMemory | LoadPhase] = field(default_factory=list)
+    load: Iterable[LoadRequest | LoadMemory | LoadPhase] = ()
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
 

@@ -15,7 +15,7 @@ import httpx
 import soundfile
 from pydantic import BaseModel
 
-from campaign.arms.resolve import SHORTEST_SECRET
+from campaign.arms.secrets import SHORTEST_SECRET
 from campaign.arms.transcription import Transcription
 from campaign.quality.whisper_files import find_model, loadable
 from campaign.support.errors import CampaignError
