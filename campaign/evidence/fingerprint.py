@@ -4,6 +4,53 @@ from typing import Literal
 
 from campaign.evidence.base import Record
 
+Moment = Literal["ready", "cold", "end"]  # when the server is looked at: once ready, after the cold and the last case
+
+
+class NamedFile(Record, frozen=True):
+    """A file that the arm points at."""
+
+    key: str  # where the arm names it, as in "vars.voices/en/amy.onnx"; the same wherever the file is kept
+    path: str  # for people, and never hashed
+    content: str  # its SHA-256, or "N bytes" for a file that was not read
+
+
+class SeenFile(Record, frozen=True):
+    """A file that the arm does not point at, and that the server's processes held, mapped or were started with."""
+
+    path: str
+    content: str
+    first_seen: Moment
+
+
+class ChangedFile(Record, frozen=True):
+    """A model, a program or a package that was replaced while the run went on."""
+
+    path: str
+    content: str | None  # afterwards; null if it was gone
+
+
+class Software(Record, frozen=True):
+    """Where processes serve from several environments, a name's versions are joined by commas."""
+
+    python: str | None = None
+    packages: dict[str, str] = {}
+
 
 class Fingerprint(Record, frozen=True):
+    """Written before the launch, and again once the server is down."""
+
     format_version: Literal[1] = 1
+    variables: dict[str, str] = {}  # those that are neither paths nor secrets
+    files: list[NamedFile] = []
+    launched: Software = Software()  # as the command's own program has it
+    looks: list[Moment] = []
+    serving: Software | None = None  # null unless the server's processes were seen
+    seen_files: list[SeenFile] = []
+    written: list[str] = []  # the keys of files that were left out because a server writes them
+    changed_during_run: list[ChangedFile] = []
+    not_covered: list[str] = []
+
+    @property
+    def software(self) -> Software:
+        return self.serving or self.launched
