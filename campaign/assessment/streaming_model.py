@@ -98,6 +98,7 @@ class PhaseResult(Section, frozen=True):
     within_limits: bool | None
     client_bottleneck: str | None = Field(description="Why this phase says more of our client than of the server.")
     memory_slope: MemorySlope | None
+    host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
 
 
 class LoadResults(Section, frozen=True):
