@@ -1,19 +1,243 @@
-"""The `host_contention` section: whether other programs took enough CPU to spoil the timings."""
+"""The `host_contention` section: whether other programs took enough CPU to spoil the timings.
 
-from campaign.assessment.section import Section
+A stretch of time was busy if others crowded the cores that the server may use, or if they held the server up. What
+the server takes itself never counts. Rows are pooled, as one short request is mostly rounding error.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pydantic import Field
+
+from campaign.assessment.section import Section, SpreadWithTail, spread_of
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.records import Evidence
+from campaign.evidence.probes import LoadPhase
+from campaign.evidence.records import CaseRow, Evidence
+
+RUN_AGAIN = "run it again when the host is quiet"
+
+_CROWDED_SHARE = 0.4  # of the cores: one program flat out on two, or most of the real cores behind hyperthreads
+_AMPLE_IDLE_CORES, _AMPLE_IDLE_SHARE = 4, 0.25  # with both still idle, a large host is not crowded
+_FULL_SHARE = 0.75  # with so much in use, what others take is taken from the server
+_HELD_UP_SHARE = 0.06  # of the server's time; well inside a margin of 10%
+_BLIP_ERRORS = 3  # the server may lose this many times the counters' error before the share applies
+_STRETCH_ERRORS = 60  # a stretch holds this many times that error: about a second, on two cores
+_TOLERATED_SHARE = 0.1  # of the cases, in busy stretches
 
 
 class HostContention(Section, frozen=True):
-    busy: bool | None
+    """Cores are averages over the warm cases: seconds of CPU for each second that passed."""
+
+    busy: bool | None = Field(description="In the warm cases or in any load phase. Null where it cannot be told.")
     summary: str
+    warm_busy: bool | None = Field(description="In the warm cases alone.")
+    busy_cases: list[str] = Field(description="Warm cases that were timed in a busy stretch, even of a quiet run.")
+    busy_load_phases: list[str]
+    cores: float | None = Field(description="That the server may run on.")
+    quota_cores: float | None = Field(description="Its cgroup's CPU quota, if that is less.")
+    other_cores: float | None = Field(description="Taken by other programs, on the cores that the server may run on.")
+    stolen_cores: float | None = Field(description="Taken by a hypervisor.")
+    server_cores: float | None
+    server_cpu_s: SpreadWithTail = Field(description="The server's own CPU time for a successful warm case.")
 
 
-def judge_contention(evidence: Evidence) -> HostContention:
-    return HostContention(busy=None, summary="the CPU that other programs took was not recorded")
+class _Pool(NamedTuple):
+    """Seconds of CPU over some stretch: what there was, and where it went."""
+
+    wall_s: float
+    capacity_s: float
+    server_s: float
+    own_s: float
+    others_s: float
+    stolen_s: float
+    waited_s: float
+    error_s: float
+
+    @property
+    def idle_s(self) -> float:
+        return self.capacity_s - self.server_s - self.own_s - self.others_s - self.stolen_s
+
+    @property
+    def is_full(self) -> bool:
+        return self.idle_s <= (1 - _FULL_SHARE) * self.capacity_s
+
+    @property
+    def is_crowded(self) -> bool:
+        has_room = self.idle_s >= max(_AMPLE_IDLE_CORES * self.wall_s, _AMPLE_IDLE_SHARE * self.capacity_s)
+        return self.others_s + self.stolen_s - self.error_s >= _CROWDED_SHARE * self.capacity_s and not has_room
+
+    @property
+    def held_the_server_up(self) -> bool:
+        """A server also waits for its own threads, so others answer for no more than they took."""
+        others_s = max(0, self.others_s)
+        lost_s = others_s if self.is_full else min(others_s, self.waited_s)
+        if self.server_s:
+            lost_s += self.stolen_s * self.server_s / (self.server_s + self.own_s + others_s)
+        return lost_s - _BLIP_ERRORS * self.error_s >= _HELD_UP_SHARE * max(self.wall_s, self.server_s)
+
+    @property
+    def is_busy(self) -> bool:
+        return self.is_crowded or self.held_the_server_up
 
 
 def was_busy(cpu: CpuUse | None) -> bool | None:
     """Of one request or load phase."""
-    return None
+    return _were_busy([cpu] if cpu else [])
+
+
+def _were_busy(uses: Sequence[CpuUse]) -> bool | None:
+    """Where the server was out of sight its time may be among the others', so the host can only be shown quiet."""
+    counted = [use for use in uses if use.others_s is not None]
+    if _is_busy([use for use in counted if use.server_s is not None]):
+        return True
+    if not counted or len(counted) < len(uses) or _is_busy(counted):
+        return None
+    host = _host_pool(counted)
+    return False if _CROWDED_SHARE * host.capacity_s > host.error_s else None  # else too short to tell
+
+
+def _is_busy(uses: Sequence[CpuUse]) -> bool:
+    if not sum(use.wall_s for use in uses):
+        return False
+    host = _host_pool(uses)
+    if not (quota := _quota_pool(uses)):
+        return host.is_busy
+    if quota.is_full:  # then it waits for its quota, and not for the rest of the host
+        host = host._replace(waited_s=0)
+    return host.is_busy or quota.is_busy
+
+
+def _host_pool(uses: Sequence[CpuUse]) -> _Pool:
+    return _Pool(
+        wall_s=sum(use.wall_s for use in uses),
+        capacity_s=sum(use.wall_s * use.cores for use in uses),
+        server_s=sum(use.server_s or 0 for use in uses),
+        own_s=sum(use.own_s for use in uses),
+        others_s=sum(use.others_s or 0 for use in uses),
+        stolen_s=sum(use.stolen_s for use in uses),
+        waited_s=sum(use.server_waited_s or 0 for use in uses),
+        error_s=max(use.error_s for use in uses),
+    )
+
+
+def _quota_pool(uses: Sequence[CpuUse]) -> _Pool | None:
+    limited = [(use, use.quota) for use in uses if use.quota and use.wall_s]
+    if not limited:
+        return None
+    return _host_pool([use for use, _ in limited])._replace(
+        capacity_s=sum(use.wall_s * quota.cores for use, quota in limited),
+        others_s=sum(quota.others_s for _, quota in limited),
+        stolen_s=0,
+    )
+
+
+def _stretches(rows: Sequence[CaseRow]) -> Iterator[list[CaseRow]]:
+    """Neighbouring rows, as few as are enough to judge. The last takes in what is left over."""
+    finished: list[CaseRow] = []
+    growing: list[CaseRow] = []
+    capacity_s = 0.0
+    for row in rows:
+        if cpu := row.cpu:
+            growing.append(row)
+            capacity_s += cpu.wall_s * cpu.cores
+            if capacity_s >= _STRETCH_ERRORS * cpu.error_s:
+                yield finished
+                finished, growing, capacity_s = growing, [], 0
+    yield finished + growing
+
+
+def _uses(rows: Sequence[CaseRow]) -> list[CpuUse]:
+    return [row.cpu for row in rows if row.cpu]
+
+
+class WarmContention(NamedTuple):
+    busy: bool | None
+    busy_cases: list[str]
+    cause: str  # in words
+
+
+def warm_contention(evidence: Evidence) -> WarmContention:
+    """Of the warm cases, or of the cold request where the run got no further."""
+    rows = _timed_rows(evidence)
+    verdicts = [(stretch, _were_busy(_uses(stretch))) for stretch in _stretches(rows) if stretch]
+    spoilt = [row for stretch, busy in verdicts if busy for row in stretch]
+    unclear = sum(len(stretch) for stretch, busy in verdicts if busy is None) + len(rows) - len(_uses(rows))
+    overall, tolerated = _were_busy(_uses(rows)), _TOLERATED_SHARE * len(rows)
+    if overall or len(spoilt) > tolerated:
+        busy: bool | None = True
+    else:
+        busy = None if not rows or len(spoilt) + unclear > tolerated else False
+    in_part = 0 < len(spoilt) < len(rows)
+    cause = who_took_what(_uses(spoilt or rows)) + (f" during {len(spoilt)} of {len(rows)} cases" if in_part else "")
+    return WarmContention(busy, [row.case_id for row in spoilt if row.phase == "warm"], cause)
+
+
+def _timed_rows(evidence: Evidence) -> list[CaseRow]:
+    return [row for row in evidence.cases if row.phase == "warm"] or evidence.cases
+
+
+def judge_contention(evidence: Evidence) -> HostContention:
+    warm, rows = warm_contention(evidence), _timed_rows(evidence)
+    phases = [row for row in evidence.load if isinstance(row, LoadPhase)]
+    busy_phases = [phase for phase in phases if was_busy(phase.cpu)]
+    verdicts = {warm.busy, *(was_busy(phase.cpu) for phase in phases)}
+    busy = True if True in verdicts else None if None in verdicts else False
+    seen = [use for use in _uses(rows) if use.server_s is not None and use.wall_s]
+    counted = [use for use in seen if use.others_s is not None]
+    server, host, quota = seen and _host_pool(seen), counted and _host_pool(counted), _quota_pool(counted)
+    return HostContention(
+        busy=busy,
+        summary=_busy_summary(warm, busy_phases) if busy else _other_summary(busy, warm, _uses(rows)),
+        warm_busy=warm.busy,
+        busy_cases=warm.busy_cases,
+        busy_load_phases=[phase.phase for phase in busy_phases],
+        cores=_cores(host.capacity_s, host) if host else None,
+        quota_cores=_cores(quota.capacity_s, quota) if quota else None,
+        other_cores=_cores(host.others_s, host) if host else None,
+        stolen_cores=_cores(host.stolen_s, host) if host else None,
+        server_cores=_cores(server.server_s, server) if server else None,
+        server_cpu_s=spread_of(_uses([row for row in rows if row.phase == "warm" and not row.failure]), "server_s"),
+    )
+
+
+def _cores(amount_s: float, pool: _Pool) -> float:
+    return round(max(0, amount_s) / pool.wall_s, 2) if pool.wall_s else 0
+
+
+def who_took_what(uses: Sequence[CpuUse]) -> str:
+    """The cause, in words."""
+    if not uses:
+        return "the CPU that other programs took was not recorded"
+    host, quota = _host_pool(uses), _quota_pool(uses)
+    if quota and quota.is_busy:
+        taken, cores = _cores(quota.others_s, quota), _cores(quota.capacity_s, quota)
+        return f"other programs in its cgroup took {taken:g} of a quota of {cores:g} cores"
+    cores = _cores(host.capacity_s, host)
+    words = f"other programs took {_cores(host.others_s, host):g} of {cores:g} core{'s' * (cores != 1)}"
+    stolen = _cores(host.stolen_s, host)
+    return f"{words}, and the hypervisor {stolen:g}" if stolen >= _HELD_UP_SHARE else words
+
+
+def _busy_summary(warm: WarmContention, phases: Sequence[LoadPhase]) -> str:
+    causes = [warm.cause] if warm.busy else []
+    if phases:
+        names = ", ".join(phase.phase for phase in phases)
+        causes.append(f"{who_took_what([phase.cpu for phase in phases if phase.cpu])} in {names}")
+    return f"the host was busy: {'; '.join(causes)}"
+
+
+def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUse]) -> str:
+    is_out_of_sight = any(use.server_s is None for use in uses)
+    if busy is False and warm.busy_cases:
+        return f"the host was quiet but for a moment: {warm.cause}"
+    if busy is False:
+        return (
+            "this host was quiet; the server's own CPU time was not seen"
+            if is_out_of_sight
+            else (f"the host was quiet: {warm.cause}")
+        )
+    if not uses or any(use.others_s is None for use in uses):
+        return "the CPU that other programs took was not recorded"
+    if is_out_of_sight:
+        return "the server's CPU time is out of sight, so it cannot be told from other programs'"
+    return "the timings were too short to tell whether the host was busy"

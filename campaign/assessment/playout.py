@@ -1,9 +1,10 @@
 """What listeners would have heard, against the arm's `[playout]` limits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from campaign.arms.streaming import Playout
-from campaign.assessment.section import spread_of
+from campaign.assessment.contention import RUN_AGAIN, warm_contention
+from campaign.assessment.section import SpreadWithTail, spread_of
 from campaign.assessment.streaming_model import CostTrend, LimitResult, PlayoutLimits, Stalls
 from campaign.evidence.probes import LoadRequest
 from campaign.evidence.records import CaseRow, Evidence
@@ -22,26 +23,68 @@ _TREND_MEANING = {
 
 
 def judge_warm_playout(evidence: Evidence, successes: Sequence[CaseRow]) -> PlayoutLimits:
-    """From rules 3 on."""
-    return judge_playout(evidence.arm.parsed().playout, successes)
+    """From rules 3 on: timings from a busy host neither pass nor miss a limit.
+
+    A run that was busy only for a moment is judged, but a miss must stand without the cases of that moment.
+    """
+    limits, host = evidence.arm.parsed().playout, warm_contention(evidence)
+    as_timed = judge_playout(limits, successes)
+    spoilt = set(host.busy_cases)
+    at_best = judge_playout(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
+    return _together(
+        [
+            _on_a_busy_host(timed, host.cause) if host.busy or timed.status != best.status else timed
+            for timed, best in zip(as_timed.limits, at_best.limits, strict=True)
+        ]
+    )
+
+
+def _as_instant(row: CaseRow) -> CaseRow:
+    return row.model_copy(update={figure: 0 for figure, *_ in _LIMITS.values() if getattr(row, figure) is not None})
+
+
+def _on_a_busy_host(result: LimitResult, cause: str) -> LimitResult:
+    """The same limit, undecided. What was observed stays on the record."""
+    if result.observed is None:
+        return result
+    _, _, label, form = _LIMITS[result.name]
+    message = (
+        f"{label} was {form.format(result.observed)} against a limit of {form.format(result.limit)}, "
+        f"but the host was busy ({cause}); {RUN_AGAIN}"
+    )
+    return result.model_copy(update={"status": "not_evaluated", "message": message})
 
 
 def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest]) -> PlayoutLimits:
-    results = [_judge(name, limit, successes) for name, limit in limits if limit is not None]
+    spreads = {figure: spread_of(successes, figure) for figure, *_ in _LIMITS.values()}
+    return judge_spreads(limits, spreads, len(successes))
+
+
+def judge_spreads(limits: Playout, spreads: Mapping[str, SpreadWithTail], answers: int) -> PlayoutLimits:
+    """`spreads` are by figure, over so many successful answers."""
+    return _together([_judge(name, limit, spreads, answers) for name, limit in limits if limit is not None])
+
+
+def undecided(playout: PlayoutLimits, cause: str) -> PlayoutLimits:
+    """The same limits as timed on a busy host: neither passed nor missed."""
+    return _together([_on_a_busy_host(result, cause) for result in playout.limits])
+
+
+def _together(results: list[LimitResult]) -> PlayoutLimits:
     statuses = {result.status for result in results}
     return PlayoutLimits(passed=False if "fail" in statuses else (statuses == {"pass"} or None), limits=results)
 
 
-def _judge(name: str, limit: float, successes: Sequence[CaseRow | LoadRequest]) -> LimitResult:
+def _judge(name: str, limit: float, spreads: Mapping[str, SpreadWithTail], answers: int) -> LimitResult:
     figure, statistic, label, form = _LIMITS[name]
-    spread = spread_of(successes, figure)
+    spread = spreads[figure]
     observed = getattr(spread, statistic)
-    is_whole = observed is not None and spread.n == len(successes)
+    is_whole = observed is not None and spread.n == answers
     if observed is not None and observed > limit and (is_whole or statistic == "max"):
         message = f"{label} was {form.format(observed)}, above the limit of {form.format(limit)}"
         return LimitResult(name=name, limit=limit, observed=observed, status="fail", message=message)
     if not is_whole:
-        message = f"{label} is unknown: {spread.n} of {len(successes)} answers have that figure"
+        message = f"{label} is unknown: {spread.n} of {answers} answers have that figure"
         return LimitResult(name=name, limit=limit, observed=None, status="not_evaluated", message=message)
     message = f"{label} was {form.format(observed)}, within the limit of {form.format(limit)}"
     return LimitResult(name=name, limit=limit, observed=observed, status="pass", message=message)

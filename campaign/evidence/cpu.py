@@ -1,11 +1,30 @@
 """Who used the processor while a request, or a load phase, was timed."""
 
+from pydantic import Field
+
 from campaign.evidence.base import Record
 
 
-class CpuUse(Record, frozen=True):
-    """Seconds over one stretch of time. Null is a figure that could not be read."""
+class QuotaUse(Record, frozen=True):
+    """A cgroup's CPU quota, which the server shares with whatever else is in that cgroup."""
 
-    wall_s: float
-    server_s: float | None
-    others_s: float | None
+    cores: float = Field(gt=0)
+    others_s: float
+
+
+class CpuUse(Record, frozen=True):
+    """Seconds of CPU since the reading before, so a run's rows follow one another with no gap. Null was not read.
+
+    `others_s` is a remainder of counters that move in ticks. It is kept as it came, even a little below zero, so that
+    the errors cancel in a sum.
+    """
+
+    wall_s: float = Field(ge=0)
+    cores: int = Field(gt=0)  # that the server may run on
+    server_s: float | None  # its whole tree. Null where it is out of sight, and may then be part of `others_s`
+    others_s: float | None  # on those cores
+    own_s: float = 0  # the supervisor, the guard and the codec decoder
+    stolen_s: float = 0  # from those cores, by a hypervisor
+    server_waited_s: float | None = None  # its threads were ready, and had no core
+    quota: QuotaUse | None = None
+    error_s: float = Field(0, ge=0)  # how far off `others_s` may be, here or summed over neighbouring rows

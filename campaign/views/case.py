@@ -64,6 +64,10 @@ def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
     ]
     if figures:
         screen.field("Timings", "; ".join(figures))
+    if (cpu := row["cpu"])["server_s"].number is not None:
+        others_s = cpu["others_s"].number
+        others = "" if others_s is None else f", and other programs {max(0, others_s):.2f} s"
+        screen.field("CPU", f"the server used {cpu['server_s'].formatted('{:.2f} s')}{others}")
     if row["audio_s"].number is not None:
         assumed = ", an assumed rate" if row["sample_rate_source"].text == "assumed" else ""
         screen.field("Audio", f"{row['audio_s'].formatted('{:.2f} s')} at {row['sample_rate']} Hz{assumed}")

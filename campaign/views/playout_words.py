@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from campaign.assessment.contention import RUN_AGAIN
 from campaign.views.loose import Loose
 from campaign.views.phrases import FIGURES, MS, Fact, Table, counted
 from monitors.gates import SERVER
@@ -56,8 +57,21 @@ def playback_of(assessment: Loose) -> Iterator[Fact]:
         yield Fact("Rate", f"{rate} is assumed: the server did not state it, and every duration rests on it")
     if tts["duration_source"].text == "tokens":
         yield Fact("Duration", "token-derived: no decoder was named, so nothing was heard")
+    yield from _cpu_of(assessment["host_contention"])
     for limit in assessment["playout"]["limits"]:
         yield Fact("Playout", str(limit["message"]), str(limit["status"]))
+
+
+def _cpu_of(host: Loose) -> Iterator[Fact]:
+    if host["busy"].value is True:
+        yield Fact("Host", f"{host['summary']}; those timings decide nothing, so {RUN_AGAIN}", "not_evaluated")
+    elif host["summary"].text:
+        yield Fact("Host", str(host["summary"]))
+    if (median_s := host["server_cpu_s"]["median"]).number:
+        cores = host["server_cores"].formatted("{:g}")
+        yield Fact(
+            "CPU", f"the server used {median_s.formatted('{:.2f} s')} a case (median), and {cores} cores on average"
+        )
 
 
 def server_of(assessment: Loose) -> Iterator[Fact]:
