@@ -24,6 +24,7 @@ bench: .venv/has-dev
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/clock.py
 	$(BIN)/python benchmarks/pages.py
+	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/transcripts.py speed
 
 schemas: .venv/has-run

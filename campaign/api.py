@@ -86,6 +86,7 @@ def verify(
     signers: PathLike | None = None,
     key: PathLike | None = None,
     allow_withheld: bool = False,
+    signature_only: bool = False,
 ) -> Verification:
     """Check the signature, the signer, the evidence and the verdict."""
     return verify_run(
@@ -93,4 +94,5 @@ def verify(
         signers=Path(signers) if signers else None,
         key=Path(key) if key else None,
         allow_withheld=allow_withheld,
+        signature_only=signature_only,
     )

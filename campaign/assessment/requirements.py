@@ -12,7 +12,7 @@ from campaign.evidence.records import Evidence
 from monitors.gates import GATES, SWAP
 from monitors.sizes import round_size
 
-_AGAIN = "`campaign run` the arm again"
+RUN_AGAIN = "`campaign run` the arm again"
 _MOST_NAMED = 5
 
 
@@ -21,35 +21,31 @@ def unmet_by_the_run(
 ) -> Iterator[str]:
     """No later step mends these."""
     policy = evidence.arm.parsed().promotion
-    if outcome == "incomplete-server":
-        yield f"the run is incomplete; mend what the outcome and server.log show, and {_AGAIN}"
-    elif outcome != "complete":
-        yield f"the run is incomplete; {_AGAIN}"
-    else:
+    if outcome == "complete":
         if gate.passed is None:
             yield "no resource gate could judge this run; `campaign doctor` says which can fire here"
         held = {result.name for result in gate.gates if result.status == "pass"}
         for name in policy.required_gates:
             if name not in held:
                 yield f"the policy needs the {GATES[name].label} gate; set {name}, on a host where it can fire"
+        for result in playout.limits:
+            if result.status == "not_evaluated":
+                yield result.message
     rise, limit = gate.max_observed_host_swap_rise_bytes, gate.swap_growth_limit_bytes
     if rise is not None and limit is not None and SWAP.beyond(rise, limit):
         yield (
             f"swap rose by {round_size(rise)} from an earlier low, past the limit of {round_size(limit)}, "
-            f"though net growth hid it; {_AGAIN} on a settled host"
+            f"though net growth hid it; {RUN_AGAIN} on a settled host"
         )
-    if missed := [result.message for result in playout.limits if result.status != "pass"]:
-        yield from missed[:-1]
-        yield missed[-1] + (f"; change the configuration and {_AGAIN}" if outcome == "complete" else "")
     if tts.duration_source == "tokens":
-        yield f"durations are token-derived and no audio was decoded; set codec.decoder and {_AGAIN}"
+        yield f"durations are token-derived and no audio was decoded; set codec.decoder and {RUN_AGAIN}"
     if (cases := tts.expected_warm_cases) < policy.min_cases:
         yield (
             f"the corpus has {cases} case(s) and the policy needs {policy.min_cases}; "
-            f"{_AGAIN} with a larger one, or with a lower promotion.min_cases"
+            f"{RUN_AGAIN} with a larger one, or with a lower promotion.min_cases"
         )
     if evidence.runtime.stand_in_probe:
-        yield f"the host's figures came from a stand-in probe, not from the system; {_AGAIN} without it"
+        yield f"the host's figures came from a stand-in probe, not from the system; {RUN_AGAIN} without it"
 
 
 def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list[str]:
@@ -64,7 +60,7 @@ def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list
             state = "is not finished" if test else "has not been held"
             unmet.append(f"the blind test against {policy.control} {state}; run `campaign listen {run_id}`")
         elif test.tally.result != "win":
-            unmet.append(f"{test.tally.summary}; the test is held once, so change the configuration and {_AGAIN}")
+            unmet.append(f"{test.tally.summary}; the test is held once, so change the configuration and {RUN_AGAIN}")
     return unmet
 
 
@@ -76,13 +72,13 @@ def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: s
         whose = "the speech has not" if quality.asr_status == "not_evaluated" else "not every case has"
         yield f"{whose} been transcribed; run `campaign transcribe {run_id}`"
     elif newest is None:
-        yield f"the texts hold no words to count errors in; {_AGAIN} with another corpus"
+        yield f"the texts hold no words to count errors in; {RUN_AGAIN} with another corpus"
     rates = [newest, *(each.error_rate.normalised for each in quality.earlier_transcriptions or ())]
     if (worst := max((rate for rate in rates if rate is not None), default=0)) and round(100 * worst, 9) > limit:
         which = "is" if worst == newest else "of an earlier transcription, which still counts, is"
         yield (
             f"the normalised error rate {which} {worst:.2%}, above the limit of {limit:g}%; "
-            f"mend the arm or choose a better recogniser, and {_AGAIN}"
+            f"mend the arm or choose a better recogniser, and {RUN_AGAIN}"
         )
 
 

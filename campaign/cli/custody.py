@@ -16,7 +16,13 @@ from campaign.views.terminal import Screen
 
 def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
-    result = verify_run(path, signers=arguments.signers, key=arguments.key, allow_withheld=arguments.allow_withheld)
+    result = verify_run(
+        path,
+        signers=arguments.signers,
+        key=arguments.key,
+        allow_withheld=arguments.allow_withheld,
+        signature_only=arguments.signature_only,
+    )
     if arguments.json:
         out.write(pretty_json(asdict(result) | {"ok": result.ok}))
     else:
@@ -26,9 +32,11 @@ def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
             out.field(name.capitalize(), first, status=check.status)
             for line in more:
                 out.field("", line, wrap=False)
+        if result.superseded and result.superseded != result.verdict.detail:
+            out.field("Note", result.superseded)
         passed = "verifies, apart from what was withheld" if result.withheld else "verifies"
-        if result.verdict.status == "withheld":
-            passed = "is signed by a trusted key, but its verdict could not be checked"
+        if result.signature_only:
+            passed = "is signed by a trusted key, and its verdict was not checked"
         out.line(f"{path} {passed if result.ok else 'does not verify'}", style="green" if result.ok else "red")
     return 0 if result.ok else 1
 
@@ -37,7 +45,7 @@ def collect(arguments: Namespace, out: Screen, err: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
     collected = collect_run(path, arguments.output, public=arguments.public)
     copy = arguments.output if is_zip(arguments.output) else arguments.output / ASSESSMENT
-    checked = verify_run(copy, signers=None, key=None, allow_withheld=True)
+    checked = verify_run(copy, signers=None, key=None, allow_withheld=True, signature_only=not is_zip(copy))
     for check in (checked.signature, checked.evidence, checked.verdict):
         if check.status == "fail":
             err.line(f"campaign: the copy will not verify: {check.detail}")

@@ -11,7 +11,7 @@ from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
 from campaign.custody.amend import read_verified
 from campaign.evidence.runs import find_run
-from campaign.supervisor.attempts import earlier_attempts, rejected_before
+from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
@@ -47,8 +47,8 @@ def remedy(arguments: Namespace, out: Screen, err: Screen) -> int:
     change = changes[0]
     output = arguments.output or _near(remedies.default_output(source, change))
     sha256 = remedies.write_arm(source, change, parent, output)
-    if warning := rejected_before(earlier_attempts(arguments.runs_dir, sha256)):
-        err.line(f"campaign: {warning}")
+    for warning in warnings_ahead(arguments.runs_dir, {sha256: str(output)}):
+        err.line(warning)
     if arguments.json:
         proposal = {"status": "proposal_only_not_run_or_proven", "parent_run": parent, "key": join_key(change.keys)}
         proposal |= {"before": change.before, "after": change.after, "resolved_tts_configuration_sha256": sha256}
@@ -127,7 +127,8 @@ def _show(fitting: Fitting, arguments: Namespace, written: Path | None, out: Scr
 
 
 def _stops_before(fitting: Fitting) -> int:
-    return sum(a["promotion"] == "rejected" for a in fitting.trials[-1].assessment["earlier_attempts"] or ())
+    attempts = fitting.trials[-1].assessment["earlier_attempts"] or ()
+    return sum(attempt["promotion"] == "rejected" and not attempt.get("differences") for attempt in attempts)
 
 
 def _peak(assessment: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import signal
 from argparse import Namespace
 
-from campaign.assessment.promotion import spelled
+from campaign.assessment.caveats import spelled
 from campaign.evidence.runs import find_run, whole_run
 from campaign.listening.sitting import Options, Sitting, open_sitting
 from campaign.listening.web import serve

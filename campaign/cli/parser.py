@@ -138,7 +138,8 @@ _WATCH = (
 )
 _VERIFY = (
     SIGNERS,
-    option("--allow-withheld", action="store_true", help="check what is there, and list what is not"),
+    option("--allow-withheld", action="store_true", help="check a public copy, which lacks the logs and names"),
+    option("--signature-only", action="store_true", help="check who signed, and neither evidence nor verdict"),
 )
 _REPORT = (
     option("runs", nargs="+", metavar="RUN", help="a run's folder, zip, assessment or id; an arm's name; or latest"),

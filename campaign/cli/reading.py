@@ -7,11 +7,12 @@ from typing import Any
 
 from campaign.assessment import resources
 from campaign.cli.parser import limits_from
+from campaign.custody.history import PastVerdict, superseded_by, superseded_notice
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_rows
-from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
+from campaign.evidence.runs import Listed, can_be_signed, find_run, is_zip, load_assessment, open_run, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -79,8 +80,17 @@ def show(arguments: Namespace, out: Screen, _: Screen) -> int:
     elif arguments.json:
         out.write(pretty_json(load_assessment(path)))
     else:
-        show_verdict(out, load_assessment(path), path)
+        show_verdict(out, assessment := load_assessment(path), path)
+        if later := _later_verdict(path, assessment):
+            out.field("Superseded", superseded_notice(later), status=later.status)
     return 0
+
+
+def _later_verdict(path: Path, assessment: dict[str, Any]) -> PastVerdict | None:
+    if not can_be_signed(path):
+        return None
+    with open_run(path) as bundle:
+        return superseded_by(bundle, str(assessment.get("run_id")))
 
 
 def _show_case(path: Path, arguments: Namespace, out: Screen) -> None:

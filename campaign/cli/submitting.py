@@ -20,7 +20,7 @@ from campaign.daemon.models import Job, Schedule
 from campaign.daemon.order import order_for, secret_proofs
 from campaign.daemon.timing import Timing, parse_moment, parse_span, parse_zone
 from campaign.evidence.runs import load_assessment, state_of
-from campaign.supervisor.attempts import warnings_for_queued
+from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES, REFUSED
@@ -45,7 +45,7 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
         for doubt in all_doubts(arm):
             err.line(f"campaign: {arm.path}: {doubt}")
     names_by_hash = {order.resolved_tts_configuration_sha256: order.name for order in orders}
-    for warning in warnings_for_queued(arguments.runs_dir, names_by_hash):
+    for warning in warnings_ahead(arguments.runs_dir, names_by_hash):
         err.line(warning)
     nonce = os.urandom(16).hex()
     submitted = daemon.submit(

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign.assessment.rules import assess
+from campaign.custody.history import remember_run
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord, Record
@@ -28,7 +29,7 @@ from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write
 
 
 class VerifiedRun(NamedTuple):
-    """The evidence's trace is not kept open, and cannot be read from here."""
+    """The evidence's trace and load rows are read when asked for, and refused if they have changed since."""
 
     assessment: dict[str, Any]
     assessment_sha256: str
@@ -94,6 +95,7 @@ def amend(
             added[arriving(step, records.SIGNATURE)] = sign(content, private_key)
             _require_sound(bundle.with_files(added).with_step_completed(), folder, trusted, allow_withheld=False)
         _commit(folder, step, added)
+        remember_run(folder)
     return assessment
 
 

@@ -17,11 +17,16 @@ class Verification:
     evidence: Check
     verdict: Check
     withheld: tuple[str, ...] = ()  # files that could not be checked
+    superseded: str | None = None  # says so, if this user has signed a later verdict on the run
+    signature_only: bool = False  # the caller asked for no more
 
     @property
     def ok(self) -> bool:
-        checks = (self.signature, self.trust, self.evidence, self.verdict)
-        return all(check.status in ("pass", "withheld") for check in checks)
+        """The verdict was recomputed, unless the caller asked for the signature alone."""
+        is_signed = self.signature.status == self.trust.status == "pass"
+        if self.signature_only:
+            return is_signed and self.verdict.status != "fail"
+        return is_signed and self.evidence.status in ("pass", "withheld") and self.verdict.status == "pass"
 
     def __bool__(self) -> bool:
         """So that `if verify(run):` cannot pass a run that failed."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from campaign.arms.corpus import corpus_sha256
-from campaign.assessment.core import core_of
-from campaign.assessment.rules import RULES_VERSION, assess
+from campaign.assessment.rules import RULES, RULES_VERSION, assess
+from campaign.custody.history import superseded_by, superseded_notice
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
@@ -35,12 +36,16 @@ def trusted_keys(signers: Path | None, key: Path | None) -> dict[bytes, str]:
     return trusted | dict.fromkeys(own_public_keys(key), "this machine's key")
 
 
-def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool) -> Verification:
+def verify_run(
+    path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool, signature_only: bool = False
+) -> Verification:
     trusted = trusted_keys(signers, key)
     if not can_be_signed(path):
         raise CampaignError(f"{path}: verify takes a run folder, its {records.ASSESSMENT}, or a .zip")
     try:
         with open_run(path) as bundle:
+            if signature_only:
+                return _with_later_verdict(_verify_signature(bundle, trusted), bundle)
             return verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     except CampaignError as error:
         skipped = Check("not_checked", "there is no assessment to check")
@@ -48,6 +53,30 @@ def verify_run(path: Path, *, signers: Path | None, key: Path | None, allow_with
 
 
 def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+    return _with_later_verdict(_verify_contents(bundle, trusted, allow_withheld=allow_withheld), bundle)
+
+
+def _verify_signature(bundle: Bundle, trusted: dict[bytes, str]) -> Verification:
+    signature, trust = _check_signer(bundle, bundle.read(records.ASSESSMENT), trusted)
+    skipped = Check("not_checked", "only the signature was asked for")
+    return Verification(signature, trust, skipped, skipped, signature_only=True)
+
+
+def _with_later_verdict(result: Verification, bundle: Bundle) -> Verification:
+    """A superseded copy says so. It fails if it claims more than the later verdict left standing."""
+    try:
+        claimed = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
+    except CampaignError:
+        return result
+    if (later := superseded_by(bundle, str(claimed.get("run_id")))) is None:
+        return result
+    notice, status = superseded_notice(later), claimed["promotion"].get("status")
+    is_overturned = status != later.status and (status == "promotable" or later.status == "rejected")
+    verdict = Check("fail", notice) if is_overturned and result.verdict.status != "fail" else result.verdict
+    return replace(result, verdict=verdict, superseded=notice)
+
+
+def _verify_contents(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
     content = bundle.read(records.ASSESSMENT)
     signature, trust = _check_signer(bundle, content, trusted)
     try:
@@ -59,20 +88,18 @@ def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: 
             skipped = Check("not_checked", "the assessment names no rules that campaign has had")
             return Verification(signature, trust, skipped, skipped)
         sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
-        evidence, withheld = _check_evidence(bundle, claimed, sha256, allow_withheld=allow_withheld)
+        evidence, missing = _check_evidence(bundle, claimed, sha256, allow_withheld=allow_withheld)
     except CampaignError as error:
         return Verification(
             signature, trust, Check("fail", str(error)), Check("not_checked", "the evidence is unreadable")
         )
-    inputs = dict.fromkeys((*records.VERDICT_INPUTS, *filter(records.is_verdict_input, withheld)))
+    inputs = dict.fromkeys((*records.VERDICT_INPUTS, *filter(records.is_verdict_input, missing)))
     if absent := [name for name in inputs if name not in sha256]:
-        is_declared = allow_withheld and set(absent) <= set(withheld)
-        verdict = Check(
-            "withheld" if is_declared else "not_checked", f"it cannot be recomputed without {_named(absent)}"
-        )
+        verdict = Check("not_checked", f"it cannot be recomputed without {_named(absent)}")
     else:
         verdict = _check_verdict(bundle, claimed, sha256)
-    return Verification(signature, trust, evidence, verdict, tuple(withheld))
+    withheld = tuple(missing) if evidence.status == "withheld" else ()
+    return Verification(signature, trust, evidence, verdict, withheld)
 
 
 def _newer_than_us(bundle: Bundle) -> str | None:
@@ -105,6 +132,7 @@ def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> 
 def _check_evidence(
     bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str], *, allow_withheld: bool
 ) -> tuple[Check, list[str]]:
+    """Also returns the files that are listed and absent."""
     try:
         listed = _FILE_RECORDS.validate_python(claimed.get("source_records"))
     except ValidationError:
@@ -118,27 +146,31 @@ def _check_evidence(
     unlisted = sha256.keys() - names
     unbound = set() if cases_are_sound else {name for name in unlisted if name.startswith(f"{records.AUDIO}/")}
     missing = sorted(names - sha256.keys() - set(bundle.irregular))
+    lost = [name for name in missing if not records.is_private(name, names)]
     faults = {
         "changed": sorted(
             {record.file for record in listed if sha256.get(record.file, record.sha256) != record.sha256}
         ),
         "added": sorted(unlisted - unbound),
         "not a plain file of this run": sorted(bundle.irregular),
-        "missing": [] if allow_withheld else missing,
+        "missing": lost if allow_withheld else missing,
         "not listed in the assessment": [n for n in records.VERDICT_INPUTS if n not in names and n not in sha256],
     }
-    withheld = [*missing, *sorted(unbound)] if allow_withheld else []
     if found := [f"{fault}: {_named(files)}" for fault, files in faults.items() if files]:
-        advice = ["--allow-withheld checks a partial copy"] if len(found) == 1 and faults["missing"] else []
-        return Check("fail", "; ".join(found + advice)), withheld
-    matching = f"{len(sha256) - len(unbound)} files match their hashes"
-    if withheld:
-        audio = "" if cases_are_sound else ", and the audio"
-        return Check("withheld", f"{matching}; could not check {_named(missing)}{audio}"), withheld
-    return Check("pass", matching), withheld
+        if not sha256:
+            found.append("--signature-only checks an assessment that came without its evidence")
+        elif len(found) == 1 and faults["missing"] and not lost:
+            found.append("--allow-withheld checks a public copy")
+        return Check("fail", "; ".join(found)), missing
+    matching = f"{len(sha256)} files match their hashes"
+    if missing:
+        return Check("withheld", f"{matching}; could not check {_named(missing)}"), missing
+    return Check("pass", matching), missing
 
 
 def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str]) -> Check:
+    version = claimed["rules_version"]
+    rules = RULES[version]
     try:
         evidence = read_evidence(bundle, sha256)
         arm = evidence.arm
@@ -146,16 +178,16 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
             return Check("fail", f"the configuration in {records.ARM} does not have the hash that it claims")
         if not corpus_sha256(evidence.corpus) == arm.corpus_sha256 == arm.parsed().corpus_sha256:
             return Check("fail", f"{records.CORPUS} is not the corpus that {records.ARM} froze")
-        if evidence.steps and claimed["rules_version"] == 1:
-            return Check("fail", "the run has later evidence, which rules 1 do not cover")
+        if not rules.can_judge(evidence):
+            return Check("fail", f"the run has later evidence, which rules {version} do not cover")
         if broken := _broken_link(bundle, sha256):
             return Check("fail", broken)
-        supported = core_of(assess(evidence, claimed["rules_version"]).document(), claimed["rules_version"])
+        supported = rules.core_of(assess(evidence, version).document())
     except (CampaignError, ValueError, KeyError, OverflowError) as error:
         return Check("fail", f"the evidence cannot be read: {error}")
     differences = [
         f"{path} is {json.dumps(value)[:80]}, but the evidence gives {json.dumps(supported[path])[:80]}"
-        for path, value in core_of(claimed, claimed["rules_version"]).items()
+        for path, value in rules.core_of(claimed).items()
         if value != supported[path]
     ]
     if differences:

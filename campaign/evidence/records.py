@@ -113,13 +113,22 @@ class CaseRow(Record, frozen=True):
 
 
 class Attempt(Record, frozen=True):
-    """An earlier run of the same configuration. What it has no assessment to say is null."""
+    """An earlier run of the same configuration, or nearly. What it has no assessment to say is null."""
 
     run_id: str
     started_at: str | None
     outcome: str | None
     stop_reason: str | None
     promotion: str | None
+    fingerprint_sha256: str | None = None
+    differences: list[str] = []  # the settings, files and packages in which it is not the run that lists it
+
+    @property
+    def described(self) -> str:
+        """Its id, why it ended, and what differs, for a sentence about a rejection."""
+        reason = self.stop_reason or self.outcome
+        differs = f"; what differs: {', '.join(self.differences)}" if self.differences else ""
+        return f"{self.run_id} ({reason}{differs})"
 
 
 class Runtime(Record, frozen=True):
@@ -172,7 +181,7 @@ class Evidence:
     ending: Ending
     trace: Iterable[TraceRow]  # it and the load rows can be long, so each pass reads them afresh
     sha256: dict[str, str]  # of every file
-    damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; the trace's are known once it is read
+    damaged_rows: dict[str, int] = field(default_factory=dict)  # by file; whole once every row has been read
     model_lists: ModelLists | None = None
     probe: StreamingProbe | None = None
     fingerprint: Fingerprint | None = None

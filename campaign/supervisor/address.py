@@ -66,7 +66,15 @@ def choose_address(resolved: ResolvedArm) -> Address:
         except OSError as error:
             raise resolved.fault("server.port", f"port {server.port}: {error.strerror}; free it or change it") from None
         port = probe.getsockname()[1]
+    if server.port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
+        raise resolved.fault("server.port", f"port {port}: something already listens there; free it or change it")
     return Address(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
+
+
+def _accepts_connections(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(_CONNECT_LIMIT_S)
+        return probe.connect_ex((LOOPBACK, port)) == 0
 
 
 class Holding(NamedTuple):

@@ -1,14 +1,19 @@
-"""Earlier runs of the same configuration, so that a lucky retry is visible."""
+"""Earlier runs of the same configuration, or nearly, so that a lucky retry is visible."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from campaign.arms.frozen import FrozenArm
+from campaign.assessment.fingerprint import differences
+from campaign.custody.history import PastVerdict, recall, remember, server_key, standing, verdict_in
+from campaign.evidence import records
+from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Attempt
-from campaign.evidence.runs import Listed, configuration_of, load_assessment, runs_in
+from campaign.evidence.runs import Listed, configuration_of, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -16,15 +21,91 @@ _ELSEWHERE = ".earlier-attempts.json"
 _ATTEMPTS = TypeAdapter(list[Attempt])
 
 
-def earlier_attempts(runs_dir: Path, sha256: str) -> list[Attempt]:
-    """As their folders state them: they are not verified here."""
-    elsewhere = []
-    if (path := runs_dir / f".{sha256}{_ELSEWHERE}").is_file():
+def earlier_attempts(runs_dir: Path, arm: FrozenArm) -> list[Attempt]:
+    """This user's runs of this hash, wherever they are kept, and rejected runs of the same server under other limits.
+
+    Oldest first. A run that only the runs folder knew, such as an earlier release's, is remembered from now on.
+    """
+    sha256, server = arm.resolved_tts_configuration_sha256, server_key(arm.configuration)
+    verdicts, unsealed = _read_runs(run for run in runs_in(runs_dir) if _server_of(run.folder) == server)
+    for verdict in verdicts:
+        remember(verdict)
+    attempts = _attempts_elsewhere(runs_dir, sha256)
+    attempts += [_without_a_verdict(run) for run in unsealed if configuration_of(run.folder) == sha256]
+    for verdict in _one_for_each_run([*verdicts, *recall(server=server), *recall(configuration_sha256=sha256)]):
+        if verdict.configuration_sha256 == sha256 or verdict.status == "rejected":
+            attempts.append(_attempt(verdict, _other_settings(verdict, arm)))
+    by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=lambda each: each.promotion == "rejected")}
+    return sorted(by_run.values(), key=lambda attempt: (attempt.started_at or "", attempt.run_id))
+
+
+def with_other_files(attempts: Sequence[Attempt], arm: FrozenArm, fingerprint: Fingerprint) -> list[Attempt]:
+    """The attempts, each also naming the files and packages in which it differs from this run."""
+    compared = []
+    for attempt in attempts:
+        verdict = max(recall(run_id=attempt.run_id), key=standing, default=None)
+        if verdict and verdict.fingerprint:
+            named = [*_other_settings(verdict, arm), *differences(verdict.fingerprint, fingerprint)]
+            attempt = attempt.model_copy(update={"differences": named})
+        compared.append(attempt)
+    return compared
+
+
+def _server_of(folder: Path) -> str | None:
+    with suppress(OSError, ValueError):
+        return server_key(FrozenArm.model_validate_json((folder / records.ARM).read_bytes()).configuration)
+    return None
+
+
+def _read_runs(runs: Iterable[Listed]) -> tuple[list[PastVerdict], list[Listed]]:
+    """The verdicts that these runs state, unverified, and the runs that have none to read."""
+    verdicts, unsealed = [], []
+    for run in runs:
         try:
-            elsewhere = _ATTEMPTS.validate_json(path.read_bytes())
-        except (OSError, ValueError):
-            raise CampaignError(f"{path} cannot be read, so earlier attempts would go unlisted; remove it") from None
-    return elsewhere + [_attempt(run) for run in runs_in(runs_dir, configuration_sha256=sha256)]
+            verdicts.append(verdict_in(run.folder))
+        except CampaignError:
+            unsealed.append(run)
+    return verdicts, unsealed
+
+
+def _one_for_each_run(verdicts: Iterable[PastVerdict]) -> list[PastVerdict]:
+    return list({verdict.run_id: verdict for verdict in sorted(verdicts, key=standing)}.values())
+
+
+def _attempt(verdict: PastVerdict, differences: list[str]) -> Attempt:
+    stated = verdict.model_dump(include={"run_id", "started_at", "outcome", "stop_reason", "fingerprint_sha256"})
+    return Attempt(**stated, promotion=verdict.status, differences=differences)
+
+
+def _without_a_verdict(run: Listed) -> Attempt:
+    return Attempt(
+        run_id=run.folder.name, started_at=run.started_at or None, outcome=None, stop_reason=None, promotion=None
+    )
+
+
+def _other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
+    """Dotted keys alone, as a value may be private."""
+    if verdict.configuration_sha256 == arm.resolved_tts_configuration_sha256:
+        return []
+    before, now = _settings(verdict.configuration), _settings(arm.configuration)
+    keys = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
+    return [key.removesuffix("_sha256") for key in keys] or ["a value that is not published"]
+
+
+def _settings(configuration: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for name, value in configuration.items():
+        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _attempts_elsewhere(runs_dir: Path, sha256: str) -> list[Attempt]:
+    if not (path := runs_dir / f".{sha256}{_ELSEWHERE}").is_file():
+        return []
+    try:
+        return _ATTEMPTS.validate_json(path.read_bytes())
+    except (OSError, ValueError):
+        raise CampaignError(f"{path} cannot be read, so earlier attempts would go unlisted; remove it") from None
 
 
 def note_attempts_elsewhere(runs_dir: Path, sha256: str, attempts: list[Attempt]) -> None:
@@ -33,36 +114,24 @@ def note_attempts_elsewhere(runs_dir: Path, sha256: str, attempts: list[Attempt]
     write_whole(runs_dir / f".{sha256}{_ELSEWHERE}", _ATTEMPTS.dump_json(attempts))
 
 
-def _attempt(run: Listed) -> Attempt:
-    assessment: dict[str, Any] = {"resource_gate": {}, "promotion": {}}
-    with suppress(CampaignError):
-        assessment = load_assessment(run.folder)
-    stated = {
-        "outcome": assessment.get("outcome"),
-        "stop_reason": assessment["resource_gate"].get("stop_reason"),
-        "promotion": assessment["promotion"].get("status"),
-    }
-    texts = {key: value if isinstance(value, str) else None for key, value in stated.items()}
-    return Attempt(run_id=run.folder.name, started_at=run.started_at or None, **texts)
-
-
-def warnings_for_queued(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
-    """A job says this only to its log. `names` go by hash, and the runs folder is read once for them all."""
-    attempts: dict[str, list[Attempt]] = {sha256: [] for sha256 in names}
-    for run in runs_in(runs_dir):
-        if (sha256 := configuration_of(run.folder) or "") in attempts:
-            attempts[sha256].append(_attempt(run))
-    for sha256, earlier in attempts.items():
-        if warning := rejected_before(earlier):
-            yield f"campaign: {names[sha256]}: {warning}"
+def warnings_ahead(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
+    """For arms that will run later, which of them were rejected before. `names` go by hash."""
+    verdicts, _ = _read_runs(run for run in runs_in(runs_dir) if configuration_of(run.folder) in names)
+    for sha256, name in names.items():
+        in_folder = [verdict for verdict in verdicts if verdict.configuration_sha256 == sha256]
+        known = _one_for_each_run([*in_folder, *recall(configuration_sha256=sha256)])
+        known.sort(key=lambda verdict: verdict.started_at or "")
+        if warning := rejected_before([_attempt(verdict, []) for verdict in known]):
+            yield f"campaign: {name}: {warning}"
 
 
 def rejected_before(attempts: Sequence[Attempt]) -> str | None:
-    rejected = [attempt for attempt in attempts if attempt.promotion == "rejected"]
-    if not rejected:
-        return None
-    last = rejected[-1]
-    return (
-        f"this exact configuration was rejected before, in {len(rejected)} of {len(attempts)} earlier run(s); "
-        f"the last was {last.run_id} ({last.stop_reason or last.outcome})"
-    )
+    same = [attempt for attempt in attempts if not attempt.differences]
+    if rejected := [attempt for attempt in same if attempt.promotion == "rejected"]:
+        return (
+            f"this exact configuration was rejected before, in {len(rejected)} of {len(same)} earlier run(s); "
+            f"the last was {rejected[-1].described}"
+        )
+    if rejected := [attempt for attempt in attempts if attempt.promotion == "rejected"]:
+        return f"nearly this configuration was rejected before, in {rejected[-1].described}"
+    return None

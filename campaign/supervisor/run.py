@@ -84,7 +84,7 @@ class _Run:
         self._resolved = resolved = resolved.prepared()
         self._frozen, self._held = resolved.frozen(), held
         remember_source(resolved, self._frozen)
-        self.earlier_attempts = earlier_attempts(runs_dir, self._frozen.resolved_tts_configuration_sha256)
+        self.earlier_attempts = earlier_attempts(runs_dir, self._frozen)
         self._address = choose_address(resolved)
         self._launch = resolved.launch(self._address.port)
         self._client = SpeechClient(resolved, self._address.url, self._address.port, held)

@@ -4,12 +4,16 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from campaign.arms.frozen import FrozenArm
 from campaign.assessment.rules import assess
+from campaign.custody.history import remember_run
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
-from campaign.evidence.reader import read_evidence
-from campaign.evidence.records import Ending
+from campaign.evidence.fingerprint import Fingerprint
+from campaign.evidence.reader import read_document, read_evidence
+from campaign.evidence.records import Ending, Runtime
 from campaign.evidence.sshsig import sign
+from campaign.supervisor.attempts import with_other_files
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 
 
@@ -22,6 +26,7 @@ def clear_partial_files(folder: Path) -> None:
 def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
     """The assessment is read from the folder, as a stranger would read it, and never from our own memory."""
     write_whole(folder / records.ENDING, pretty_json(ending.model_dump(mode="json")).encode())
+    _compare_with_earlier_attempts(folder)
     with open_bundle(folder) as bundle:
         sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
         content = pretty_json(assess(read_evidence(bundle, sha256)).document()).encode()
@@ -31,3 +36,18 @@ def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
     sync_path(folder)
     write_whole(folder / records.ASSESSMENT, content)  # last: this file's presence is what "sealed" means
     sync_path(folder)
+    remember_run(folder)
+
+
+def _compare_with_earlier_attempts(folder: Path) -> None:
+    """Again, now that the fingerprint also holds what the server was seen to load."""
+    with open_bundle(folder) as bundle:
+        runtime = read_document(bundle, records.RUNTIME, Runtime)
+        if not runtime.earlier_attempts or records.FINGERPRINT not in bundle.names:
+            return
+        arm = read_document(bundle, records.ARM, FrozenArm)
+        fingerprint = read_document(bundle, records.FINGERPRINT, Fingerprint)
+    attempts = with_other_files(runtime.earlier_attempts, arm, fingerprint)
+    if attempts != runtime.earlier_attempts:
+        runtime = runtime.model_copy(update={"earlier_attempts": attempts})
+        write_whole(folder / records.RUNTIME, pretty_json(runtime.model_dump(mode="json")).encode())

@@ -12,7 +12,7 @@ from campaign.daemon.order import Order, secret_proofs
 from campaign.daemon.settle import kind_of_reason
 from campaign.daemon.store import as_job, prepare_queue, transaction
 from campaign.evidence.runs import state_of
-from campaign.supervisor.attempts import warnings_for_queued
+from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError, NotFound
 from campaign.sweeps.here import tell_result
 from campaign.sweeps.journal import Entry, Journal
@@ -76,7 +76,7 @@ def submit_cells(cells: Sequence[Cell], orders: dict[str, Order], journal: Journ
         cancel_jobs(journal, stale)
     if not (due := [cell for cell in cells if not journal.is_finished(cell) and not journal.is_open(cell)]):
         return
-    for warning in warnings_for_queued(journal.runs_dir, {c.configuration.sha256: c.configuration.name for c in due}):
+    for warning in warnings_ahead(journal.runs_dir, {c.configuration.sha256: c.configuration.name for c in due}):
         screen.line(warning)
     nonce = os.urandom(16).hex()
     submitted = Daemon().submit(

@@ -102,6 +102,7 @@ def verdict_of(run: RunFacts) -> Verdict:
         beside=standing.beside_the_status(assessment),
         facts=(
             *standing.blockers_of(assessment),
+            *standing.not_judged_of(assessment),
             *([Fact("Remedy", remedy)] if remedy else []),
             *standing.origin_of(assessment),
             *standing.history_of(assessment),
@@ -112,11 +113,12 @@ def verdict_of(run: RunFacts) -> Verdict:
 
 def _reservation(assessment: Loose) -> tuple[str, Tone] | None:
     """Why a complete run cannot simply be called within its limits."""
-    if promotion_of(assessment) == "rejected":  # nothing else rejects a complete run
-        return "Completed, but rejected by listening", "bad"
     statuses = {limit["status"].text for limit in assessment["playout"]["limits"]}
+    is_rejected = promotion_of(assessment) == "rejected"
     if "fail" in statuses:
-        return "Completed, but missed a playout limit", "warn"
+        return "Completed, but missed a playout limit", "bad" if is_rejected else "warn"
+    if is_rejected:  # nothing else rejects a complete run
+        return "Completed, but rejected by listening", "bad"
     if assessment["resource_gate"]["pass"].value is not True:
         return "Completed, but no limit could be checked", "warn"
     return ("Completed, but a playout limit could not be checked", "warn") if statuses - {"pass"} else None

@@ -4,9 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
+from campaign.assessment.rules import v2
 from campaign.views.loose import Loose
 from campaign.views.phrases import Fact, counted
 from monitors.gates import GATES
+
+_MOST_NEAR_ATTEMPTS = 5
 
 
 def beside_the_status(assessment: Loose) -> str:
@@ -24,6 +27,18 @@ def blockers_of(assessment: Loose) -> list[Fact]:
     rejected = promotion["rejected_configuration"].text  # all that a hand-written one has
     blockers = [str(words) for words in promotion["blockers"]] or filter(None, [rejected])
     return [Fact("Because" if rejected else "Blocked by", words) for words in blockers]
+
+
+def not_judged_of(assessment: Loose) -> list[Fact]:
+    """What the verdict does not cover, less what its caveats say. A rejection stands whatever else is unknown."""
+    promotion = assessment["promotion"]
+    if promotion["status"].text in (None, "rejected"):
+        return []
+    entries = [str(entry) for entry in promotion["not_judged"]]
+    if assessment["rules_version"].number == 2:
+        entries = list(v2.NOT_JUDGED)
+    caveats = tuple(map(str, promotion["caveats"]))
+    return [Fact("Not judged", entry) for entry in entries if not entry.endswith(caveats)]
 
 
 def briefly(assessment: Loose) -> str:
@@ -52,16 +67,34 @@ def origin_of(assessment: Loose) -> Iterator[Fact]:
     yield from (Fact("Overridden", words) for words in overrides_of(assessment))
     if parent := assessment["declared"]["parent_run"].text:
         yield Fact("Parent run", f"{parent}, as the arm declares")
+    if sha256 := assessment["fingerprint_sha256"].text:
+        covered = assessment["fingerprint"]
+        yield Fact(
+            "Served", f"fingerprint {sha256[:12]}, of {covered['files']} file(s) and {covered['packages']} package(s)"
+        )
 
 
 def history_of(assessment: Loose) -> Iterator[Fact]:
-    if attempts := list(assessment["earlier_attempts"]):
-        outcomes = Counter(attempt["outcome"].text or "unsealed" for attempt in attempts)
+    same = [attempt for attempt in assessment["earlier_attempts"] if not list(attempt["differences"])]
+    if same:
+        outcomes = Counter(attempt["outcome"].text or "unsealed" for attempt in same)
         tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
-        words = f"{counted(len(attempts), 'earlier run')} of this configuration: {tally}"
-        if rejected := [attempt for attempt in attempts if attempt["promotion"].text == "rejected"]:
+        words = f"{counted(len(same), 'earlier run')} of this configuration: {tally}"
+        if rejected := [attempt for attempt in same if attempt["promotion"].text == "rejected"]:
             reason = f" ({rejected[-1]['stop_reason']})" if rejected[-1]["stop_reason"].text else ""
             words += f"; {len(rejected)} rejected, last {rejected[-1]['run_id']}{reason}"
         yield Fact("Attempts", words)
+    yield from _near_attempts(assessment)
     if (previous := assessment["previous_assessment"])["file"].text:
         yield Fact("Supersedes", f"{previous['file']}, SHA-256 {str(previous['sha256'])[:12]}")
+
+
+def _near_attempts(assessment: Loose) -> Iterator[Fact]:
+    """Earlier runs that differ from this one: for each way of differing, the last rejection or else the last run."""
+    by_difference: dict[str, Loose] = {}
+    for attempt in sorted(assessment["earlier_attempts"], key=lambda attempt: attempt["promotion"].text == "rejected"):
+        if differences := ", ".join(map(str, attempt["differences"])):
+            by_difference[differences] = attempt
+    for differences, attempt in list(by_difference.items())[-_MOST_NEAR_ATTEMPTS:]:
+        status = attempt["promotion"].text or "unsealed"
+        yield Fact("Attempts", f"{attempt['run_id']} was {status}; what differs: {differences}")

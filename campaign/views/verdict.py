@@ -59,6 +59,7 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     screen.line()
     screen.field("Promotion", standing.beside_the_status(assessment), status=promotion_of(assessment))
     show_facts(screen, standing.blockers_of(assessment))
+    show_facts(screen, standing.not_judged_of(assessment))
     remedy = assessment["bounded_remedy_observation"]
     if (proposed := remedy["possible_lower_explicit_value"]).value is not None:
         setting = f"{remedy['supported_existing_http_field']} = {json.dumps(proposed.value)}"

@@ -62,7 +62,7 @@ class Result:
 class Sim:
     def __init__(self, folder):
         self.folder = Path(folder)
-        self.runs, self.home, self.stage = (self.folder / name for name in ("runs", "home", "stage"))
+        self.runs, self.home, self.stage = (self.folder / name for name in ("runs", "home", "scratch"))
         self.stage.mkdir(parents=True)
         self._script, self._started = {}, []
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CAMPAIGN_")} | {

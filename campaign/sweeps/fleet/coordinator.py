@@ -175,7 +175,7 @@ class Coordinator:
     def _earlier(self, cell: Cell) -> list[Attempt]:
         """For the new run's evidence: those in the runs folder, and those that never reached it."""
         sha256 = cell.configuration.sha256
-        return earlier_attempts(self._journal.runs_dir, sha256) + [
+        return earlier_attempts(self._journal.runs_dir, cell.configuration.resolved.frozen()) + [
             Attempt(
                 run_id=entry.run_id or f"{entry.state}-{entry.name}-{entry.repeat}-{entry.attempt}",
                 started_at=entry.began_at,

@@ -5,6 +5,7 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
+from campaign.custody.history import remember_run
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle, open_bundle
@@ -50,6 +51,7 @@ def receive(archive: Path, runs_dir: Path, *, signer: bytes, sha256: str, run_id
             _unpack(bundle, folder)
         elif not (ours := folder / records.ASSESSMENT).is_file() or ours.read_bytes() != content:
             raise CampaignError(f"{folder} exists, and is another run")
+    remember_run(folder)
     return folder
 
 

@@ -1,0 +1,131 @@
+"""What must be read with a promotion status: its caveats, and what the verdict does not cover."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from campaign.assessment.fingerprint import summarise_fingerprint
+from campaign.assessment.quality_model import BlindTest, IndependentQuality
+from campaign.assessment.resource_model import ResourceGate
+from campaign.assessment.sections import Sections
+from campaign.evidence.records import Attempt, Evidence
+from campaign.evidence.transcripts import Transcripts
+from monitors.gates import GATES
+
+_NOT_TRANSCRIBED = "the speech was not transcribed"
+_NEVER_JUDGED = {
+    "sound": "pops, noise, steps in level and cut endings are not looked for",
+    "voice": "nothing checks who speaks",
+    "service": "overlapping requests, leaks, long texts and ignored request fields have no part in the verdict",
+}
+
+
+def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> list[str]:
+    quality = judged.quality
+    found = list(_idle_gates(judged.gate).values())
+    if changes := evidence.arm.parsed().promotion.changes:
+        found.append(f"the policy is not the default: {spelled(changes)}")
+    if earlier := quality.earlier_transcriptions:
+        found.append(
+            f"the run was transcribed {len(earlier) + 1} times; every flag stands, and the worst error rate counts"
+        )
+    if quality.blind_test:
+        found += _blind_test_caveats(quality.blind_test)
+    if is_promotable:
+        found += _left_unproved(evidence, quality)
+        found += _earlier_runs(evidence.runtime.earlier_attempts or [])
+    return found
+
+
+def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
+    """Each entry is like "topic: why"."""
+    reasons = [
+        *_idle_gates(judged.gate).items(),
+        *_unjudged_speed(judged),
+        *_unjudged_speech(judged.quality),
+        *_unjudged_files(evidence),
+        *_NEVER_JUDGED.items(),
+    ]
+    return [f"{topic}: {why}" for topic, why in reasons]
+
+
+def topic_of(entry: str) -> str:
+    return entry.partition(": ")[0]
+
+
+def _idle_gates(gate: ResourceGate) -> dict[str, str]:
+    """By the gate's label, why it had no say."""
+    idle = {}
+    for result in gate.gates:
+        label = GATES[result.name].label
+        if result.status == "off":
+            idle[label] = f"the {label} gate was off"
+        elif result.status == "not_applicable":
+            idle[label] = f"the {label} gate did not apply: {result.reason}"
+        elif result.status == "not_evaluated":
+            idle[label] = f"the {label} gate was not evaluated: {result.reason}"
+    return idle
+
+
+def _unjudged_speed(judged: Sections) -> Iterator[tuple[str, str]]:
+    if not judged.playout.limits:
+        yield "speed", "the arm sets no [playout] limits"
+    elif unjudged := [limit.name for limit in judged.playout.limits if limit.status == "not_evaluated"]:
+        yield "speed", f"{' and '.join(unjudged)} could not be judged"
+    if judged.contention.busy is not False:
+        yield "timings" if judged.contention.busy else "host load", judged.contention.summary
+
+
+def _unjudged_speech(quality: IndependentQuality) -> Iterator[tuple[str, str]]:
+    if quality.asr_status != "complete":
+        yield "words", _NOT_TRANSCRIBED if quality.asr_status == "not_evaluated" else "not every case was transcribed"
+    if unheard := _unheard_flags(quality):
+        yield "flags", unheard
+
+
+def _unjudged_files(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    if (fingerprint := summarise_fingerprint(evidence)) is None:
+        yield "files", "the run has no fingerprint of the model files and packages that served"
+    else:
+        yield from (("files", words) for words in fingerprint.not_covered)
+
+
+def _unheard_flags(quality: IndependentQuality) -> str | None:
+    still_open = sum(case.status == "open" for case in quality.flagged_cases or ())
+    return f"nobody listened to {still_open} flagged case(s)" if still_open else None
+
+
+def spelled(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
+
+
+def _blind_test_caveats(test: BlindTest) -> Iterator[str]:
+    if test.control.overrides:
+        yield f"the control's run had overrides: {spelled(test.control.overrides)}"
+    if test.abandoned_tests:
+        yield f"{test.abandoned_tests} earlier blind test(s) of this run were begun and abandoned"
+    if test.tally and test.tally.fewest_votes < test.tally.listener_count:
+        yield f"not every listener finished: some cases have {test.tally.fewest_votes} vote(s)"
+    if test.tally and test.tally.reviewed_first:
+        yield f"{len(test.tally.reviewed_first)} listener(s) had reviewed the arm's flagged clips before they voted"
+
+
+def _left_unproved(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:
+    """What a reader would otherwise take `promotable` to cover."""
+    recognisers = [step.recogniser for step in evidence.steps if isinstance(step, Transcripts)]
+    if quality.asr_status == "not_evaluated":
+        yield _NOT_TRANSCRIBED
+        if not any(row.audio_checks for row in evidence.cases):  # `transcribe` would have made them
+            yield "the run is older than the audio checks, and had none"
+    elif all(recogniser.get("as_frozen") is False for recogniser in recognisers):
+        yield "the recogniser was chosen after the run, and is not the one that the arm froze"
+    if unheard := _unheard_flags(quality):
+        yield unheard
+
+
+def _earlier_runs(attempts: list[Attempt]) -> Iterator[str]:
+    if same := [attempt for attempt in attempts if not attempt.differences]:
+        rejected = sum(attempt.promotion == "rejected" for attempt in same)
+        yield f"this configuration had {len(same)} earlier run(s), {rejected} of them rejected"
+    if others := [attempt for attempt in attempts if attempt.differences and attempt.promotion == "rejected"]:
+        yield f"{len(others)} run(s) of nearly this configuration were rejected; the last was {others[-1].described}"

@@ -1,0 +1,99 @@
+"""Rules 3. A verdict answers four questions.
+
+1. Does it fit? A breach of a gate rejects.
+2. Does it serve? A failed case, the server's death and a missed playout limit reject.
+3. Does it say the words? Checks flag clips, and only a listener rejects.
+4. Can the measurement be trusted? What other programs spoilt decides nothing, and the run stays pending.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from campaign.assessment.caveats import caveats, not_judged, topic_of
+from campaign.assessment.contention import was_busy
+from campaign.assessment.core import pick, under
+from campaign.assessment.ending import died_in_service
+from campaign.assessment.model import Promotion
+from campaign.assessment.requirements import RUN_AGAIN, faults_heard, unmet_by_the_run, unmet_by_the_speech
+from campaign.assessment.rules import v2
+from campaign.assessment.sections import Sections
+from campaign.evidence.records import Evidence
+
+CORE = (
+    *v2.CORE,
+    *("fingerprint_sha256", "host_contention.busy", "stops.cause", "resource_gate.breach.caused_by"),
+    *under("earlier_attempts", "fingerprint_sha256", "differences"),
+    "fingerprint.changed_during_run",
+    *under("load.phases", "host_busy", "playout.limits.status"),
+)
+
+
+def can_judge(evidence: Evidence) -> bool:
+    return True
+
+
+def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
+    arm, policy = evidence.arm, evidence.arm.parsed().promotion
+    rejections = list(_rejections(evidence, judged))
+    obstacles = list(_obstacles(evidence, judged))
+    is_promotable = not rejections and not obstacles
+    return Promotion(
+        status="rejected" if rejections else "promotable" if is_promotable else "pending",
+        promotable=is_promotable,
+        policy=policy.title,
+        policy_changes=policy.changes,
+        blockers=rejections or obstacles,
+        caveats=caveats(evidence, judged, is_promotable=is_promotable),
+        not_judged=not_judged(evidence, judged),
+        rejected_configuration=(
+            f"exact {arm.arm} configuration {arm.resolved_tts_configuration_sha256}, on this host"
+            if rejections
+            else None
+        ),
+        winner=arm.arm if is_promotable and policy.control else None,
+    )
+
+
+def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
+    breach, tts = judged.gate.breach, judged.tts
+    if breach and breach.caused_by != "others":
+        yield breach.message
+    failed = {case.request_id for case in tts.failed_warm_cases if case.failure.kind not in ("aborted", "not_run")}
+    if count := len(failed - _timed_out_on_a_busy_host(evidence)):
+        yield f"{count} of {tts.expected_warm_cases} cases failed"
+    if died_in_service(evidence, judged.stops):
+        yield "the server died after it was ready"
+    if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
+        yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
+    yield from faults_heard(judged.quality)
+
+
+def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
+    """What keeps a run that is not rejected pending. Each says what to do next."""
+    if breach := judged.gate.breach:
+        yield f"{breach.message}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
+    elif late := _timed_out_on_a_busy_host(evidence):
+        yield f"{len(late)} request(s) timed out while other programs kept the host busy; {RUN_AGAIN} on a quiet host"
+    elif judged.outcome == "incomplete-server":
+        yield f"the run is incomplete; mend what the outcome and server.log show, and {RUN_AGAIN}"
+    elif judged.outcome != "complete":
+        yield f"the run is incomplete; {RUN_AGAIN}"
+    if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
+        yield f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}"
+    yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
+    if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
+        yield from unmet_by_the_speech(evidence, judged.quality)
+
+
+def _timed_out_on_a_busy_host(evidence: Evidence) -> set[str]:
+    """Request ids. A timeout is a timing like any other."""
+    timeouts = (row for row in evidence.cases if row.failure and row.failure.kind == "timeout")
+    return {row.request_id for row in timeouts if was_busy(row.cpu)}
+
+
+def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
+    """Also the topics that were not judged, so that none can be left out. Their wording is prose."""
+    core = pick(assessment, (*CORE, "promotion.not_judged"))
+    if isinstance(entries := core["promotion.not_judged"], list):
+        core["promotion.not_judged"] = sorted({topic_of(str(entry)) for entry in entries})
+    return core
