@@ -147,7 +147,7 @@ def test_a_program_that_cannot_start(sim):
         (["--max-server-memory", "512", "--", "touch", "ran"], "MiB"),
         (["--min-free-percent", "99", "--", "touch", "ran"], "already beyond a gate"),
         (["--trace", "precious", "--", "touch", "ran"], "exists"),
-        (["--trace", "stage", "--", "touch", "ran"], "choose another place"),
+        (["--trace", "scratch", "--", "touch", "ran"], "choose another place"),
     ],
 )
 def test_bad_input_runs_nothing(sim, arguments, words):

@@ -15,6 +15,10 @@ from simulator.mishaps import (
     trapped,
 )
 
+from campaign.arms.resolve import resolve_arm
+from campaign.supervisor.address import choose_address
+from campaign.support.errors import CampaignError
+
 BREACH = [step("host", grow_swap_mib=513), step("hang")]
 
 
@@ -155,3 +159,12 @@ def test_a_slow_stop_command_is_not_taken_for_a_pause(sim):
     guard_of(run).kill()
     assert sim.finish(run).code == 5
     assert causes(aftermath(sim)) == ["guard_lost"]
+
+
+def test_a_port_is_refused_if_it_answers_even_where_it_can_be_bound(sim, monkeypatch):
+    """macOS lets a socket bind 127.0.0.1 beside a listener on every interface."""
+    _, port = sim.start_outside_server()
+    resolved = resolve_arm(str(sim.arm(server={"port": port, "stop_command": ["true"]})), {})
+    monkeypatch.setattr(socket.socket, "bind", lambda *_: None)
+    with pytest.raises(CampaignError, match=f"port {port}: something already listens there"):
+        choose_address(resolved)

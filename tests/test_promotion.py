@@ -1,6 +1,7 @@
 """Promotion, as a pure function of one real run's evidence with scripted steps and other policies."""
 
 import dataclasses
+import re
 from collections import Counter
 from unittest import mock
 
@@ -13,6 +14,7 @@ from simulator.listeners import NEGATION, NUMBER, evidence_of, plan, poll, revie
 
 from campaign.arms.policy import Policy
 from campaign.assessment.blind_test import majority, trials, wilson_interval, wins
+from campaign.assessment.core import pick
 from campaign.assessment.rules import assess
 from campaign.evidence.records import Attempt, Stop
 from campaign.speech.findings import AudioChecks
@@ -29,14 +31,15 @@ def run(tmp_path_factory):
     with mock.patch.dict("os.environ", CAMPAIGN_HOME=str(sim.home)):
         evidence = evidence_of(folder)
     checks = {"audio_checks": AudioChecks(clipped_fraction=0, longest_silence_s=0, findings=[])}
+    checks["cpu"] = None  # whatever else this machine was doing
     cases = [row.model_copy(update=checks) for row in evidence.cases]  # a tone is no reading of its text
     return dataclasses.replace(evidence, cases=cases, trace=list(evidence.trace))
 
 
-def judged(run, *steps, policy=None, playout=None, **changes):
+def judged(run, *steps, policy=None, playout=None, rules=3, **changes):
     tables = {"promotion": Policy(**policy or {}).beyond_defaults(), "playout": playout or {}}
     arm = run.arm.model_copy(update={"configuration": run.arm.configuration | tables})
-    assessment = assess(dataclasses.replace(run, arm=arm, steps=list(steps), **changes))
+    assessment = assess(dataclasses.replace(run, arm=arm, steps=list(steps), **changes), rules)
     return assessment.promotion, assessment.independent_quality
 
 
@@ -157,7 +160,6 @@ def test_a_perfect_transcript_and_a_win_do_not_excuse_the_run(run):
     for words, changes in {
         "incomplete": {"ending": run.ending.model_copy(update={"stops": [stop]})},
         "stand-in probe": {"runtime": run.runtime.model_copy(update={"stand_in_probe": True})},
-        "real-time factor": {"playout": {"max_rtf": 1e-9}},
         "policy needs 61": {"policy": AGAINST | {"min_cases": 61}},
         "needs the swap growth gate": {"policy": AGAINST | {"required_gates": ["max_swap_growth"]}},
     }.items():
@@ -165,6 +167,69 @@ def test_a_perfect_transcript_and_a_win_do_not_excuse_the_run(run):
         assert (promotion.status, promotion.winner, len(promotion.blockers)) == ("pending", None, 1)
         assert words in promotion.blockers[0]
         assert (quality.blind_test is None) == (words == "incomplete")
+
+
+def test_a_missed_playout_limit_rejects_with_its_figure_and_did_not_under_rules_2(run):
+    now, before = (judged(run, transcripts(run), playout={"max_rtf": 1e-9}, rules=rules)[0] for rules in (3, 2))
+    assert (now.status, before.status) == ("rejected", "pending")
+    assert re.fullmatch(r"the worst real-time factor was [\d.]+, above the limit of 0.000", *now.blockers)
+
+
+def test_a_part_of_the_campaign_misses_no_limit(run):
+    ending = run.ending.model_copy(update={"stops": [Stop(cause="signal", message="SIGINT", at="2031")]})
+    assert judged(run, playout={"max_rtf": 1e-9}, cases=run.cases[:3], ending=ending)[0].status == "pending"
+
+
+def test_a_verdict_names_what_it_does_not_cover(run):
+    def topics(*steps, **changes):
+        return {entry.partition(": ")[0] for entry in judged(run, *steps, **changes)[0].not_judged}
+
+    whole = topics(transcripts(run), playout={"max_rtf": 1e9})
+    assert whole >= {"sound", "voice", "service", "swap growth", "free memory", "host load"}
+    assert topics() - whole == {"speed", "words"}
+    assert topics(transcripts(run, findings={"case-2": [NEGATION]}), playout={"max_rtf": 1e9}) - whole == {"flags"}
+    assert "files" in topics(fingerprint=None)
+
+
+POLICIES = st.fixed_dictionaries(
+    {},
+    optional={
+        "min_cases": st.just(61),
+        "max_error_percent": st.sampled_from(["off", 7, 30]),
+        "require_cleared_flags": st.just(False),
+        "required_gates": st.sampled_from([["max_swap_growth"], ["max_server_memory"]]),
+        "control": st.just("champion"),
+    },
+)
+
+
+@given(policy=POLICIES, chosen=st.lists(st.integers(0, 7), max_size=4))
+def test_rules_2_and_3_agree_wherever_rules_3_changed_nothing(run, policy, chosen):
+    flagged = transcripts(run, errors=7, findings={"case-2": [NEGATION]})
+    choices = [[transcripts(run)], [flagged], [transcripts(run, errors=20)]]
+    choices += [[flagged, review("case-2", verdict, NEGATION)] for verdict in ("cleared", "confirmed")]
+    choices += [[plan(run), poll(run, votes)] for votes in (WIN, LOSS, DRAW)]
+    steps = [step for number in chosen for step in choices[number]]
+    before, now = (judged(run, *steps, policy=policy, rules=rules)[0] for rules in (2, 3))
+    assert (before.status, before.winner) == (now.status, now.winner)
+
+
+def test_rules_1_promote_nothing(run):
+    policy = {"max_error_percent": "off"}
+    assert [judged(run, policy=policy, rules=rules)[0].status for rules in (1, 2)] == ["pending", "promotable"]
+
+
+@pytest.mark.parametrize(
+    "path", ["promotion.stauts", "resource_gate.breach.gaet", "outcome.more", "resource_gate.breach"]
+)
+def test_a_core_cannot_name_a_field_that_no_assessment_has(path):
+    with pytest.raises(LookupError, match=path):
+        pick({"resource_gate": {"breach": None}}, [path])
+
+
+def test_a_stop_has_a_known_cause():
+    with pytest.raises(ValidationError, match="server_exit"):
+        Stop(cause="server_exited", message="", at="2031")
 
 
 def test_a_lax_policy_promotes_and_says_all_that_it_left_out(run):

@@ -76,7 +76,8 @@ def test_a_run_with_transcripts_votes_and_a_review_verifies_and_is_shown(sim, mo
     assert (quality["flagged_cases"][0]["status"], quality["blind_test"]["tally"]["result"]) == ("cleared", "win")
     jsonschema.validate(run.assessment, schemas.published("assessment.schema.json"))
     for command in (["show"], ["report", "--format", "markdown"]):
-        assert "promotable" in sim.cli(*command, run.path).stdout
+        shown = sim.cli(*command, run.path).stdout
+        assert ("promotable" in shown, "rules 2 took no fingerprint" in shown) == (True, True)
 
 
 def test_saved_votes_open_whole_and_their_test_goes_on(sim, monkeypatch):

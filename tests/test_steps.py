@@ -215,7 +215,7 @@ def test_a_well_signed_claim_that_the_steps_do_not_support_fails(amended, edit, 
 
 
 def test_a_step_in_a_newer_format_means_upgrade(amended):
-    (amended / "steps/0002/listening.json").write_text('{"format_version": 2}')
+    (amended / "steps/0002/listening.json").write_text('{"format_version": 99}')
     sign_again(amended)
     assert "upgrade campaign" in campaign.verify(amended).verdict.detail
 
@@ -236,9 +236,36 @@ def test_copies_carry_the_steps_and_the_newest_verdict(amended, sim, waiting):
         add(sim.folder / "whole.zip", review("case-1", "cleared"))
 
 
-def test_withholding_a_step_leaves_the_verdict_unchecked(amended):
+def test_no_step_may_be_withheld(amended):
     shutil.rmtree(amended / "steps/0002")
-    assert campaign.verify(amended, allow_withheld=True).verdict.status == "withheld"
+    result = campaign.verify(amended, allow_withheld=True)
+    assert (result.ok, result.verdict.status) == (False, "not_checked")
+
+
+def test_a_backup_from_before_a_rejection_is_superseded_and_takes_no_more_steps(sealed, sim, monkeypatch):
+    add(sealed, transcripts(evidence_of(sealed), findings={"case-1": [NEGATION]}))
+    backup = shutil.copytree(sealed, sim.folder / "backup")
+    add(sealed, review("case-1", "confirmed", NEGATION))
+    shutil.rmtree(sealed)
+
+    for flags in ([], ["--signature-only"]):
+        result = sim.cli("verify", backup, "--json", *flags)
+        assert (result.code, result.json["verdict"]["status"]) == (1, "fail")
+        assert "says rejected (a listener confirmed a defect in case-1)" in result.json["superseded"]
+    assert "Superseded rejected" in sim.cli("show", backup).stdout
+    with pytest.raises(CampaignError, match="superseded"):
+        add(backup, review("case-1", "cleared", NEGATION))
+
+    (sim.folder / "signers").write_text(sim.cli("key").stdout)
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.folder / "a stranger's"))
+    assert campaign.verify(backup, signers=sim.folder / "signers").superseded is None
+
+
+def test_a_copy_that_claims_no_more_than_the_later_verdict_verifies_and_says_that_there_is_one(sealed, sim):
+    backup = shutil.copytree(sealed, sim.folder / "backup")
+    add(sealed, transcripts(evidence_of(sealed)))
+    result = sim.cli("verify", backup)
+    assert (result.code, "superseded" in result.stdout, campaign.verify(sealed).superseded) == (0, True, None)
 
 
 @pytest.mark.parametrize("outcome", ["complete", "incomplete-cases"])
@@ -252,7 +279,7 @@ def test_a_strangers_run_in_the_first_format_is_amended_only_once_its_signer_is_
 
     add(run, record, signers)
     assessment = assessment_of(run)
-    assert (assessment["rules_version"], assessment["outcome"]) == (2, outcome)
+    assert (assessment["rules_version"], assessment["outcome"]) == (3, outcome)
     assert assessment["independent_quality"]["asr_status"] == ("complete" if outcome == "complete" else "partial")
     assert (run / "steps/0001/previous-assessment.json").read_bytes() == before["assessment.json"]
 

@@ -68,11 +68,26 @@ def test_a_changed_file_fails_even_where_others_may_be_withheld(run, name):
 
 
 @pytest.mark.parametrize("name", EVIDENCE)
-def test_a_missing_file_fails_unless_it_may_be_withheld(run, name):
+def test_only_what_a_public_copy_withholds_may_be_missing(run, name):
     (run / name).unlink()
     strict, lenient = campaign.verify(run), campaign.verify(run, allow_withheld=True)
     assert (strict.ok, f"missing: {name}" in strict.evidence.detail) == (False, True)
-    assert (lenient.ok, name in lenient.withheld) == (True, True)
+    is_private = name in ("server.log", "events.jsonl")
+    assert (lenient.ok, name in lenient.withheld) == (is_private, is_private)
+
+
+def test_a_clip_cannot_be_replaced_by_withholding_its_row(run, sim):
+    (run / "cases.jsonl").unlink()
+    (run / "audio/request-0002.16k.wav").write_bytes(b"another clip")
+    result = sim.cli("verify", run, "--allow-withheld")
+    assert (result.code, "missing: cases.jsonl" in result.stdout) == (1, True)
+
+
+def test_a_false_verdict_cannot_hide_behind_a_withheld_input(run, sim):
+    sign_again(run, lambda a: a["promotion"].update(status="promotable", promotable=True))
+    (run / "ending.json").unlink()
+    result = sim.cli("verify", run, "--allow-withheld", "--json")
+    assert (result.code, result.json["ok"], result.json["evidence"]["status"]) == (1, False, "fail")
 
 
 @pytest.mark.parametrize("name", ["notes.txt", ".hidden", "audio/request-0009.16k.wav"])
@@ -124,6 +139,10 @@ def test_an_unknown_signer_fails_until_the_printed_line_is_trusted(original, sim
         (lambda a: a["tts"]["failed_warm_cases"].pop(), "tts.failed_warm_cases"),
         (lambda a: a["promotion"].update(status="promotable"), "promotion.status"),
         (lambda a: a["promotion"].update(promotable=True), "promotion.promotable"),
+        (lambda a: a["promotion"].update(not_judged=[]), "promotion.not_judged"),
+        (lambda a: a["promotion"].pop("winner"), 'promotion.winner is "(absent)", but the evidence gives null'),
+        (lambda a: a["host_contention"].update(busy=True), "host_contention.busy"),
+        (lambda a: a.update(fingerprint_sha256="0" * 64), "fingerprint_sha256"),
         (lambda a: a.update(resolved_tts_configuration_sha256="0" * 64), "resolved_tts_configuration_sha256"),
     ],
 )
@@ -178,7 +197,7 @@ def test_a_newer_format_means_upgrade(run):
 
 def test_a_pair_may_lie_among_other_files(run, sim):
     sim.cli("collect", run, "--output", ".")
-    assert sim.cli("verify", "assessment.json", "--allow-withheld").code == 0
+    assert sim.cli("verify", "assessment.json", "--signature-only").code == 0
 
 
 def test_collect_warns_of_a_copy_that_will_not_verify(run, sim):
@@ -210,15 +229,16 @@ def test_a_cut_zip_fails(run, sim):
     assert "nor a whole zip" in campaign.verify(sim.folder / "run.zip").signature.detail
 
 
-def test_a_collected_pair_says_what_could_not_be_checked(run, sim):
-    sim.cli("collect", run, "--output", "pair")
-    lenient = sim.cli("verify", "pair", "--allow-withheld")
+def test_a_collected_pair_passes_only_when_the_signature_alone_is_asked_for(run, sim):
+    assert sim.cli("collect", run, "--output", "pair").stderr == ""
+    lenient, alone = (sim.cli("verify", "pair", flag) for flag in ("--allow-withheld", "--signature-only"))
 
     assert sorted(path.name for path in (sim.folder / "pair").iterdir()) == ["assessment.json", "assessment.json.sig"]
-    assert sim.cli("verify", "pair").code == 1
-    assert lenient.code == 0
-    assert "could not check arm.json, cases.jsonl" in lenient.stdout
-    assert "cannot be recomputed" in lenient.stdout
+    assert (sim.cli("verify", "pair").code, lenient.code, alone.code) == (1, 1, 0)
+    assert "--signature-only" in lenient.stdout
+    assert "its verdict was not checked" in alone.stdout
+    (sim.folder / "pair/assessment.json").write_bytes((run / "assessment.json").read_bytes() + b" ")
+    assert not campaign.verify(sim.folder / "pair", signature_only=True)
 
 
 def test_a_public_bundle_withholds_the_servers_words_and_still_proves_the_verdict(run, sim):

@@ -65,7 +65,7 @@ def choose_address(resolved: ResolvedArm) -> Address:
             probe.bind((LOOPBACK, server.port or 0))
         except OSError as error:
             raise resolved.fault("server.port", f"port {server.port}: {error.strerror}; free it or change it") from None
-        port = probe.getsockname()[1]
+        port = server.port or probe.getsockname()[1]
     if server.port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
         raise resolved.fault("server.port", f"port {port}: something already listens there; free it or change it")
     return Address(f"http://{LOOPBACK}:{port}", LOOPBACK, port)

@@ -93,7 +93,7 @@ def _other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
 
 
 def _settings(configuration: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in configuration.items():
         flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
     return flat
