@@ -1,7 +1,6 @@
 """`fingerprint_sha256`, the section that says what it covers, and what differs between two fingerprints."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
 
 from pydantic import Field
 
@@ -75,7 +74,7 @@ def differences(earlier: Fingerprint, later: Fingerprint) -> list[str]:
 
 
 def file_name(path: str) -> str:
-    return PurePosixPath(path).name or path
+    return path.rstrip("/").rpartition("/")[2] or path
 
 
 def _versions(software: Software) -> dict[str, str]:
