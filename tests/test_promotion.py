@@ -16,7 +16,9 @@ from campaign.arms.policy import Policy
 from campaign.assessment.blind_test import majority, trials, wilson_interval, wins
 from campaign.assessment.core import pick
 from campaign.assessment.rules import assess
+from campaign.evidence.cpu import CpuUse
 from campaign.evidence.records import Attempt, Stop
+from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
 
 WIN, LOSS, DRAW = "w" * 45 + "l" * 15, "w" * 15 + "l" * 45, "w" * 33 + "l" * 27
@@ -178,6 +180,24 @@ def test_a_missed_playout_limit_rejects_with_its_figure_and_did_not_under_rules_
 def test_a_part_of_the_campaign_misses_no_limit(run):
     ending = run.ending.model_copy(update={"stops": [Stop(cause="signal", message="SIGINT", at="2031")]})
     assert judged(run, playout={"max_rtf": 1e-9}, cases=run.cases[:3], ending=ending)[0].status == "pending"
+
+
+@pytest.mark.parametrize(
+    ("kind", "others_s", "status"),
+    [
+        ("timeout", 0, "rejected"),
+        ("timeout", None, "rejected"),
+        ("timeout", 90, "pending"),
+        ("http_error", 90, "rejected"),
+    ],
+)
+def test_a_timeout_on_a_busy_host_decides_nothing_and_any_other_failure_rejects(run, kind, others_s, status):
+    cpu = CpuUse(wall_s=60, cores=2, server_s=30, others_s=others_s, server_waited_s=30)
+    failed = run.cases[-1].model_copy(update={"failure": Failure(kind=kind, message="no"), "cpu": cpu})
+    promotion, _ = judged(run, cases=[*run.cases[:-1], failed])
+
+    assert promotion.status == status
+    assert ("on a quiet host" in promotion.blockers[0]) == (status == "pending")
 
 
 def test_a_verdict_names_what_it_does_not_cover(run):

@@ -58,7 +58,7 @@ def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: 
 
 def _verify_signature(bundle: Bundle, trusted: dict[bytes, str]) -> Verification:
     signature, trust = _check_signer(bundle, bundle.read(records.ASSESSMENT), trusted)
-    skipped = Check("not_checked", "only the signature was asked for")
+    skipped = Check("not_checked", "only the signature was checked")
     return Verification(signature, trust, skipped, skipped, signature_only=True)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from campaign.custody.amend import VerifiedRun, read_verified
 from campaign.custody.verify import verify_run
 from campaign.evidence import records
-from campaign.evidence.runs import is_zip, require_outside_runs
+from campaign.evidence.runs import is_zip, open_run, require_outside_runs
 from campaign.quality.comparison_model import Comparison
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
@@ -59,8 +59,14 @@ def _custody(path: Path, signers: Path | None, key: Path | None) -> Custody:
     if not (path.is_dir() or is_zip(path) or is_signed):
         unchecked = {"status": "not_checked", "detail": "the assessment came alone, with no signature or evidence"}
         return Custody(dict.fromkeys(CUSTODY_CHECKS, unchecked))
-    found = verify_run(path, signers=signers, key=key, allow_withheld=True)
+    found = verify_run(path, signers=signers, key=key, allow_withheld=True, signature_only=_has_no_evidence(path))
     return Custody({name: asdict(getattr(found, name)) for name in CUSTODY_CHECKS})
+
+
+def _has_no_evidence(path: Path) -> bool:
+    with suppress(CampaignError), open_run(path) as bundle:  # `verify_run` says why one cannot be opened
+        return not bundle.evidence_names()
+    return False
 
 
 def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None) -> list[Comparison]:
