@@ -7,20 +7,20 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from campaign.assessment.quality_model import BlindTest, Tally
+from campaign.assessment.quality_model import BlindTest, DroppedVotes, Tally
 from campaign.evidence.listening import Ballot, Listening, Plan, Poll, Preference, Side, seed_sha256
 from campaign.evidence.records import Evidence
 
 _Z_95 = 1.959963984540054
 
 
-def trials(seed: str, listener: str, case_ids: Sequence[str]) -> list[tuple[str, Side]]:
+def trials(seed: str, order_key: str, case_ids: Sequence[str]) -> list[tuple[str, Side]]:
     """A listener's cases in order, each with the arm's side. It is A in half, so a liking for one side cancels out."""
 
     def shuffled(purpose: str) -> list[str]:  # by hash, which no release of Python can change
-        return sorted(case_ids, key=lambda case_id: _draw(seed, listener, purpose, case_id))
+        return sorted(case_ids, key=lambda case_id: _draw(seed, order_key, purpose, case_id))
 
-    half = (len(case_ids) + _draw(seed, listener, "odd one")[0] % 2) // 2
+    half = (len(case_ids) + _draw(seed, order_key, "odd one")[0] % 2) // 2
     on_a = set(shuffled("side")[:half])
     return [(case_id, "a" if case_id in on_a else "b") for case_id in shuffled("order")]
 
@@ -33,7 +33,7 @@ def judge_blind_test(evidence: Evidence) -> BlindTest | None:
     """The first poll that keeps to the plan before it is the result. Nothing after it counts."""
     policy, case_ids = evidence.arm.parsed().promotion, [case.id for case in evidence.corpus]
     plans: list[Plan] = []
-    tally = None
+    tally, sides_follow_names = None, False
     for step in evidence.steps:
         if tally or not isinstance(step, Listening):
             continue
@@ -42,19 +42,50 @@ def judge_blind_test(evidence: Evidence) -> BlindTest | None:
             evidence.arm.corpus_sha256,
         ):
             plans.append(plan)
-        if step.poll and plans and _keeps_to(plans[-1], step.poll, case_ids):
-            tally = count_votes(step.poll.ballots, case_ids, plans[-1].control.arm, min_listeners=policy.min_listeners)
+            sides_follow_names = step.format_version == 1
+        if not (step.poll and plans):
+            continue
+        may_withhold_seed = sides_follow_names and step.format_version >= 2
+        if _keeps_to(plans[-1], step.poll, case_ids, may_withhold_seed=may_withhold_seed):
+            tally = _count_poll(step.poll, case_ids, plans[-1].control.arm, min_listeners=policy.min_listeners)
     return BlindTest(control=plans[-1].control, abandoned_tests=len(plans) - 1, tally=tally) if plans else None
 
 
-def _keeps_to(plan: Plan, poll: Poll, case_ids: Sequence[str]) -> bool:
-    if seed_sha256(poll.seed) != plan.seed_sha256 or len({each.listener for each in poll.ballots}) < len(poll.ballots):
+def _keeps_to(plan: Plan, poll: Poll, case_ids: Sequence[str], *, may_withhold_seed: bool) -> bool:
+    """Whether the poll has the plan's seed, and at most one vote a listener and case, on the side that was drawn."""
+    if poll.seed is None and not may_withhold_seed:
         return False
-    for ballot in poll.ballots:
-        cast = {(vote.case_id, vote.arm_side) for vote in ballot.votes}
-        if len(cast) < len(ballot.votes) or not cast <= set(trials(poll.seed, ballot.listener, case_ids)):
+    if plan.seed_sha256 != (poll.seed_sha256 if poll.seed is None else seed_sha256(poll.seed)):
+        return False
+    if len({each.listener for each in poll.ballots}) < len(poll.ballots):
+        return False
+    for ballot in (*poll.ballots, *poll.dropped):
+        cast = {vote.case_id: vote.arm_side for vote in ballot.votes}
+        if len(cast) < len(ballot.votes) or not cast.keys() <= set(case_ids):
             return False
+        if poll.seed is not None:
+            drawn = dict(trials(poll.seed, ballot.order_key or ballot.listener, case_ids))
+            if not cast.items() <= drawn.items():
+                return False
     return True
+
+
+def _count_poll(poll: Poll, case_ids: Sequence[str], control: str, *, min_listeners: int) -> Tally | None:
+    tally = count_votes(poll.ballots, case_ids, control, min_listeners=min_listeners)
+    with_dropped = count_votes([*poll.ballots, *poll.dropped], case_ids, control, min_listeners=min_listeners)
+    if not (tally and with_dropped):
+        return None
+    dropped = DroppedVotes(
+        listeners=list(dict.fromkeys(ballot.listener for ballot in poll.dropped)),
+        votes=sum(len(ballot.votes) for ballot in poll.dropped),
+        result_with_them=with_dropped.result,
+    )
+    details = {
+        "dropped": dropped if dropped.votes else None,
+        "off_list": [ballot.listener for ballot in poll.ballots if ballot.off_list and ballot.votes],
+        "control_defects": poll.control_defects,
+    }
+    return tally.model_copy(update=details)
 
 
 def count_votes(

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from campaign.assessment.fingerprint import summarise_fingerprint
+from campaign.assessment.listening import listening_caveats
 from campaign.assessment.quality_model import BlindTest, IndependentQuality
 from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.sections import Sections
@@ -31,6 +32,7 @@ def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> lis
         )
     if quality.blind_test:
         found += _blind_test_caveats(quality.blind_test)
+    found += listening_caveats(quality)
     if is_promotable:
         found += _left_unproved(evidence, quality)
         found += _earlier_runs(evidence.runtime.earlier_attempts or [])
@@ -107,7 +109,10 @@ def _blind_test_caveats(test: BlindTest) -> Iterator[str]:
     if test.tally and test.tally.fewest_votes < test.tally.listener_count:
         yield f"not every listener finished: some cases have {test.tally.fewest_votes} vote(s)"
     if test.tally and test.tally.reviewed_first:
-        yield f"{len(test.tally.reviewed_first)} listener(s) had reviewed the arm's flagged clips before they voted"
+        yield (
+            f"{len(test.tally.reviewed_first)} listener(s) were not blind: the arm's clips were played, labelled, "
+            "under their name or in their browser before they voted"
+        )
 
 
 def _left_unproved(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:

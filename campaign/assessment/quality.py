@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Literal
 
 from campaign.assessment.blind_test import judge_blind_test
+from campaign.assessment.listening import judge_listening, listening_blockers
 from campaign.assessment.quality_model import (
     EarlierTranscription,
     ErrorRate,
@@ -20,6 +21,8 @@ from campaign.speech.findings import Finding
 
 Heard = dict[str, Transcript]  # by case
 
+HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener heard a defect that no check had flagged")
+
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]) -> IndependentQuality:
     transcriptions = [
@@ -31,7 +34,7 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
     quality = IndependentQuality(
         asr_status="not_evaluated" if not heard else "complete" if len(heard) == len(evidence.corpus) else "partial",
         qualification_status="not_evaluated",
-        flagged_cases=flagged if was_checked else None,
+        flagged_cases=flagged if was_checked or flagged else None,
         confirmed_acoustic_quality_claims=[_claim(case) for case in flagged if case.status == "confirmed"],
         recogniser=newest.recogniser if newest else None,
         error_rates=_error_rates(evidence, heard) if heard else None,
@@ -42,6 +45,7 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
             for step, each in transcriptions[:-1]
         ],
         blind_test=judge_blind_test(evidence) if outcome == "complete" else None,
+        listening=judge_listening(evidence),
     )
     return quality.model_copy(
         update={
@@ -52,6 +56,8 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
 
 
 def _listening_status(evidence: Evidence, quality: IndependentQuality) -> str:
+    if any(listening_blockers(evidence, quality)):
+        return "partial"
     flagged, has_tally = quality.flagged_cases or [], bool(quality.blind_test and quality.blind_test.tally)
     if not (quality.blind_test or any(case.reviews for case in flagged)):
         return "not_evaluated"
@@ -64,7 +70,10 @@ def _qualification(evidence: Evidence, outcome: Outcome, quality: IndependentQua
         return "resource_failed_and_incomplete" if outcome == "incomplete-resource" else "incomplete"
     if quality.asr_status == quality.human_listening_status == "not_evaluated":
         return "not_evaluated"
-    return "failed" if faults_heard(quality) else "pending" if unmet_by_the_speech(evidence, quality) else "passed"
+    if faults_heard(quality):
+        return "failed"
+    is_pending = unmet_by_the_speech(evidence, quality) or any(listening_blockers(evidence, quality))
+    return "pending" if is_pending else "passed"
 
 
 def _heard(step: Transcripts, successes: list[CaseRow]) -> Heard:
@@ -78,14 +87,18 @@ def _heard(step: Transcripts, successes: list[CaseRow]) -> Heard:
 
 def _flagged_cases(evidence: Evidence, successes: list[CaseRow], transcriptions: list[Heard]) -> list[FlaggedCase]:
     reviews: dict[str, list[Review]] = defaultdict(list)
+    has_defect = set()
     for step in evidence.steps:
         for review in step.reviews if isinstance(step, Listening) else ():
             reviews[review.case_id].append(review)
+            if step.format_version >= 2 and review.verdict == "confirmed":  # format 1 could review only flags
+                has_defect.add(review.case_id)
     flagged = []
     for row in successes:
         transcripts = [heard[row.case_id] for heard in transcriptions if row.case_id in heard]
         found = (finding for source in (row.audio_checks, *transcripts) if source for finding in source.findings)
-        if reasons := list(dict.fromkeys(found)):
+        reasons = list(dict.fromkeys(found)) or [HEARD_BY_A_LISTENER] * (row.case_id in has_defect)
+        if reasons:
             telling = [transcript for transcript in transcripts if transcript.findings] or transcripts
             flagged.append(
                 FlaggedCase(

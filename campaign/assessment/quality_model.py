@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from campaign.assessment.section import Section, later
-from campaign.evidence.listening import Control, Review
+from campaign.evidence.listening import Control, DefectReport, Review
 from campaign.evidence.transcripts import DiffPart
 from campaign.speech.findings import Finding
 
@@ -40,7 +40,15 @@ class FlaggedCase(Section, frozen=True):
     status: Literal["open", "cleared", "confirmed"]
     reasons: list[Finding] = Field(description="From the audio checks and from every transcription.")
     diff: list[DiffPart] | None
-    reviews: list[Review]
+    reviews: list[Review] = Field(description="From rules 3 on, under pseudonyms and without notes.")
+
+
+class DroppedVotes(Section, frozen=True):
+    """Votes that `listen --drop` left out of the count."""
+
+    listeners: list[str]
+    votes: int
+    result_with_them: Literal["win", "loss", "draw"]
 
 
 class Tally(Section, frozen=True):
@@ -55,15 +63,27 @@ class Tally(Section, frozen=True):
     wilson_high: float | None
     listeners: list[str]
     listener_count: int
-    reviewed_first: list[str] = Field(description="Listeners who knew the arm's voice from its flagged clips.")
+    reviewed_first: list[str] = Field(description="Listeners who may have known the arm's voice from labelled clips.")
     fewest_votes: int = Field(description="On any one case.")
     summary: str
+    dropped: DroppedVotes | None = later(since=3)
+    off_list: list[str] | None = later("Listeners who were not among those named beforehand.", since=3)
+    control_defects: list[str] | None = later("Cases with a defect on the control's side.", since=3)
 
 
 class BlindTest(Section, frozen=True):
     control: Control
     abandoned_tests: int = Field(description="Begun on this run before this one, and never finished.")
     tally: Tally | None = Field(description="Null until every case has its votes.")
+
+
+class ListeningState(Section, frozen=True):
+    """What listeners left unfinished or took back."""
+
+    unsigned_defects: list[DefectReport] = Field(description="Each blocks promotion, and rejects once it is signed.")
+    withdrawn_defects: list[DefectReport]
+    awaited: list[str] = Field(description="Named listeners who have yet to review the flags.")
+    excused: list[str] = Field(description="Listeners who are no longer waited for.")
 
 
 class IndependentQuality(Section, frozen=True):
@@ -78,3 +98,4 @@ class IndependentQuality(Section, frozen=True):
     error_rates: ErrorRates | None = later()
     earlier_transcriptions: list[EarlierTranscription] | None = later()
     blind_test: BlindTest | None = later()
+    listening: ListeningState | None = later(since=3)

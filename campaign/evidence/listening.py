@@ -1,6 +1,11 @@
-"""`listening.json`: what listeners said. A step holds reviews of flags, the plan of a blind test, or its votes."""
+"""`listening.json`: what listeners said. A step holds reviews of clips, the plan of a blind test, or its votes.
+
+Format 1 holds listeners' names and notes. Format 2 holds only pseudonyms; `listeners.py` has the rest.
+"""
 
 import hashlib
+import unicodedata
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from campaign.evidence.base import Record, StepRecord
@@ -8,14 +13,22 @@ from campaign.speech.findings import Finding
 
 Side = Literal["a", "b"]
 Preference = Literal["arm", "control", "tie"]
+Verdict = Literal["cleared", "confirmed"]
 
 
 class Review(Record, frozen=True):
     case_id: str
     listener: str
-    verdict: Literal["cleared", "confirmed"]
+    verdict: Verdict
     reasons: list[Finding]  # those that the listener was shown: the review answers no other
-    note: str | None = None
+    note: str | None = None  # format 1 only
+
+
+class DefectReport(Record, frozen=True):
+    """A defect that a listener has saved, and may take back until it is signed as a review."""
+
+    case_id: str
+    listener: str
 
 
 class Control(Record, frozen=True):
@@ -49,21 +62,63 @@ class Vote(Record, frozen=True):
 class Ballot(Record, frozen=True):
     listener: str
     votes: list[Vote]  # in the order in which the cases were offered
-    reviewed_first: bool = False  # flagged clips give the arm's voice away
+    reviewed_first: bool = False  # labelled clips give the arm's voice away
+    order_key: str | None = None  # with the seed, gives the sides and order; in format 1 the name does
+    off_list: bool = False  # listeners were named beforehand, and this one was not
 
 
 class Poll(Record, frozen=True):
     """Every vote of a blind test, and the seed that gave its sides and order."""
 
-    seed: str
+    seed: str | None  # withheld if the test began in format 1, where it would confirm a guess at a name
     ballots: list[Ballot]
+    seed_sha256: str | None = None  # in place of a seed that is withheld
+    dropped: list[Ballot] = []  # left out of the count, by `--drop`
+    control_defects: list[str] = []  # cases in which someone heard a defect on the control's side
 
 
 class Listening(StepRecord, frozen=True):
+    format_version: Literal[1, 2] = 1  # type: ignore[assignment]
     reviews: list[Review] = []
     plan: Plan | None = None
     poll: Poll | None = None
+    # The rest is format 2.
+    reported: list[DefectReport] = []
+    withdrawn: list[DefectReport] = []
+    awaited: list[str] = []  # named listeners who have yet to review the flags, as of this step
+    excused: list[str] = []  # those who are no longer waited for, as of this step
+
+    @property
+    def listeners(self) -> list[str]:
+        """Everyone whom the step mentions."""
+        ballots = (*self.poll.ballots, *self.poll.dropped) if self.poll else ()
+        answers: list[Review | Ballot | DefectReport] = [*self.reviews, *ballots, *self.reported, *self.withdrawn]
+        return list(dict.fromkeys([*(answer.listener for answer in answers), *self.awaited, *self.excused]))
 
 
 def seed_sha256(seed: str) -> str:
     return hashlib.sha256(seed.encode()).hexdigest()
+
+
+def name_key(name: str) -> str:
+    """What all spellings of one name share: case and the width of spaces do not matter."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
+def pseudonym(number: int) -> str:
+    return f"listener {number}"
+
+
+def pseudonyms_for_format_1(steps: Iterable[object]) -> dict[str, str]:
+    """The pseudonym of each name in format 1 steps, by `name_key`. People are numbered as they first appear."""
+    given: dict[str, str] = {}
+    taken: set[str] = set()
+    for step in steps:
+        if not isinstance(step, Listening):
+            continue
+        for listener in step.listeners:
+            if step.format_version == 1:
+                taken.add(given.setdefault(name_key(listener), pseudonym(len(taken) + 1)))
+            else:
+                taken.add(listener)
+    return given

@@ -13,6 +13,7 @@ from campaign.assessment.caveats import caveats, not_judged, topic_of
 from campaign.assessment.contention import was_busy
 from campaign.assessment.core import pick, under
 from campaign.assessment.ending import died_in_service
+from campaign.assessment.listening import listening_blockers
 from campaign.assessment.model import Promotion
 from campaign.assessment.requirements import RUN_AGAIN, faults_heard, unmet_by_the_run, unmet_by_the_speech
 from campaign.assessment.rules import v2
@@ -25,6 +26,11 @@ CORE = (
     *under("earlier_attempts", "fingerprint_sha256", "differences"),
     "fingerprint.changed_during_run",
     *under("load.phases", "host_busy", "playout.limits.status"),
+    *under("independent_quality.listening", "awaited", "excused"),
+    *under("independent_quality.listening.unsigned_defects", "case_id", "listener"),
+    *under("independent_quality.listening.withdrawn_defects", "case_id", "listener"),
+    *under("independent_quality.blind_test.tally", "reviewed_first", "off_list", "control_defects"),
+    *under("independent_quality.blind_test.tally.dropped", "listeners", "votes", "result_with_them"),
 )
 
 
@@ -83,6 +89,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
     if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
         yield from unmet_by_the_speech(evidence, judged.quality)
+    yield from listening_blockers(evidence, judged.quality)
 
 
 def _timed_out_on_a_busy_host(evidence: Evidence) -> set[str]:
