@@ -106,6 +106,10 @@ class Watch:
         asyncio.get_running_loop().add_reader(self._link.descriptor, self._hear)
         self._minder = asyncio.create_task(self._mind())
 
+    @property
+    def guard_pid(self) -> int:
+        return self._guard.pid
+
     def event(self, name: str) -> Message | None:
         return next((event for event in self.events if event["event"] == name), None)
 

@@ -19,6 +19,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement, judge
+from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.line import NEWS_PATIENCE_S, Line
 from campaign.supervisor.readiness import unless_stopped
 
@@ -28,12 +29,14 @@ _MOST_MEMORY_SAMPLES = 600
 
 async def bear_load(line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
     _allow_enough_sockets()
+    meter = CpuMeter(line.watch.guard_pid, server_is_ours=memory_is_the_servers)
     for phase in phases_of(line.resolved.arm.load):
-        await line.watch.sync({"phase": "load", "case_id": phase.name})
+        await meter.lap(await line.watch.sync({"phase": "load", "case_id": phase.name}))
         if line.is_stopped:
             return
         writer.log.info("load_phase", **phase._asdict())
-        await _PhaseRun(line, writer, phase).perform(reads_memory=memory_is_the_servers and phase.kind == "soak")
+        reads_memory = memory_is_the_servers and phase.kind == "soak"
+        await _PhaseRun(line, writer, phase).perform(meter, reads_memory=reads_memory)
 
 
 def _allow_enough_sockets() -> None:
@@ -58,7 +61,7 @@ class _PhaseRun:
     def _now_s(self) -> float:
         return time.perf_counter() - self._zero
 
-    async def perform(self, *, reads_memory: bool) -> None:
+    async def perform(self, meter: CpuMeter, *, reads_memory: bool) -> None:
         line, decoder = self._line, self._line.client.decoder
         cpu_s, decoder_ms = time.process_time(), decoder.busy_ms if decoder else 0
         lag = asyncio.create_task(self._watch_our_lag())
@@ -70,7 +73,7 @@ class _PhaseRun:
         finally:
             lag.cancel()
             sending.cancel()
-        await line.watch.sync()
+        cpu = await meter.lap(await line.watch.sync())
         await self._look_in(reads_memory=False)
         elapsed_s = time.perf_counter() - self._began
         row = LoadPhase(
@@ -83,6 +86,7 @@ class _PhaseRun:
             client_lag_p95_ms=_p95(self._lags_ms),
             client_cpu_percent=round(100 * (time.process_time() - cpu_s) / elapsed_s, 1),
             decoder_busy_percent=round((decoder.busy_ms - decoder_ms) / 10 / elapsed_s, 1) if decoder else None,
+            cpu=cpu,
         )
         self._writer.add_load_row(row)
 

@@ -12,6 +12,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of, timeline_of
 from campaign.speech.judge import CODES_SUFFIX, judge
+from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.line import Line
 from campaign.supervisor.questions import allocator_peak
 
@@ -20,6 +21,7 @@ class Speaker:
     def __init__(self, line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
         self._line, self._writer, self._memory_is_the_servers = line, writer, memory_is_the_servers
         self._request, self._cases = line.resolved.arm.request, line.resolved.cases
+        self._cpu = CpuMeter(line.watch.guard_pid, server_is_ours=memory_is_the_servers)
         self.last_request_sent: str | None = None
 
     async def speak_cold(self) -> None:
@@ -36,7 +38,9 @@ class Speaker:
         line, phase = self._line, "warm" if position else "cold"
         mark = {"phase": phase, "request_id": request_id(position), "case_id": case.id}
         body = line.client.body_for(case)
-        await line.watch.sync(mark)
+        ack = await line.watch.sync(mark)
+        if position <= 1:  # from there on, each lap begins where the last one ended
+            await self._cpu.lap(ack)
         if not line.is_stopped:
             self._writer.log.info("request_sent", **mark)
             await asyncio.to_thread(self._writer.sync_events)
@@ -47,6 +51,7 @@ class Speaker:
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack and self._memory_is_the_servers else None,
+            "cpu": await self._cpu.lap(ack),
             "allocator_peak_bytes": await allocator_peak(line),
         }
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):

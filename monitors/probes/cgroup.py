@@ -12,7 +12,7 @@ _FILES = {  # limits, usage, reclaimable cache
 
 class Cgroups:
     def __init__(self, root: str, *, host_bytes: int) -> None:
-        self.version, self._folders = _locate(root)
+        self.version, self._folders = locate_cgroup(root)
         self._limited: list[tuple[int, KernelFile, KernelFile]] = []
         if self.version:
             limit_files, usage_file, self._cache_key = _FILES[self.version]
@@ -57,19 +57,19 @@ def _number(folder: str, name: str) -> int | None:
     return number if number < 2**62 else None
 
 
-def _locate(root: str) -> tuple[int | None, list[str]]:
-    """The version that controls memory, and the folders from our own cgroup up to the mount."""
+def locate_cgroup(root: str, controller: str = "memory", pid: int | str = "self") -> tuple[int | None, list[str]]:
+    """The version that has this controller, and the folders from the process's cgroup up to the mount."""
     try:
-        memberships = os.fsdecode(read_file(f"{root}/proc/self/cgroup")).splitlines()
+        memberships = os.fsdecode(read_file(f"{root}/proc/{pid}/cgroup")).splitlines()
         mounts = os.fsdecode(read_file(f"{root}/proc/self/mountinfo")).splitlines()
     except OSError:
         return None, []
     paths = {name: path for _, names, path in (m.split(":", 2) for m in memberships) for name in names.split(",")}
-    version, path = (1, paths["memory"]) if "memory" in paths else (2, paths.get("", "/"))  # hybrid hosts list both
+    version, path = (1, paths[controller]) if controller in paths else (2, paths.get("", "/"))  # a hybrid has both
     for mount in mounts:
         head, _, tail = mount.partition(" - ")
         kind, options = tail.split(" ")[0], tail.split(" ")[-1].split(",")
-        if (kind == "cgroup2") if version == 2 else (kind == "cgroup" and "memory" in options):
+        if (kind == "cgroup2") if version == 2 else (kind == "cgroup" and controller in options):
             top, mount_point = head.split()[3:5]
             below = os.path.relpath(path, top).split("/")
             steps = [] if below[0] in (".", "..") else below  # a container sees its own cgroup as the mount

@@ -106,7 +106,8 @@ class Sim:
 
     def start(self, *arguments, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return self.spawn([sys.executable, "-m", "campaign", *arguments], **(pipes | options))
+        module = "campaign" if "CAMPAIGN_HOST_PROBE" in self.env else "simulator.quiet_cores"
+        return self.spawn([sys.executable, "-m", module, *arguments], **(pipes | options))
 
     def finish(self, process):
         stdout, stderr = process.communicate(timeout=PATIENCE_S)

@@ -9,6 +9,8 @@ CALM = {
     "free_percentage": 60,
     "swap_used_mib": 10_240,
     "swap_room_mib": 20_480,  # None: only the disk bounds it, as on a Mac
+    "cores": 2,
+    "other_cores": 0,  # that other programs keep busy
     "asleep_s": 0,
     "oom_kills": 0,
     "broken": False,  # every reading raises
@@ -50,6 +52,10 @@ class SimulatedHost:
 
     def strain(self):
         return {"oom_kills": self._state()["oom_kills"]}
+
+    def cpu_load(self):
+        state = self._state()
+        return state["cores"], state["other_cores"]
 
     def asleep_s(self):
         return self._state()["asleep_s"]

@@ -1,0 +1,146 @@
+"""Divides the host's CPU time among the server, ourselves and other programs. Read between requests, never in one."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from campaign.evidence.cpu import CpuUse, QuotaUse
+from monitors.link import Message
+from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table
+from monitors.probes.base import HostProbe, ProcessTable
+from monitors.probes.cpu import TICK_S, CoreTime, CpuCounters, ProcessTime, Quota, ThreadTime, cpu_counters
+
+_MOST_TRIES = 4
+_SURELY_TICKS_S = 0.1
+
+
+class Reading(NamedTuple):
+    """Every counter at one moment."""
+
+    at_s: float
+    cores: dict[int, CoreTime]
+    own_s: float
+    server_s: float | None  # None where the system hides some of it
+    threads: dict[int, ThreadTime]
+    quota: Quota | None
+
+
+class CpuMeter:
+    def __init__(self, guard_pid: int, *, server_is_ours: bool) -> None:
+        self._guard_pid, self._server_is_ours = guard_pid, server_is_ours
+        self._counters: CpuCounters = cpu_counters()
+        self._table: ProcessTable = process_table()
+        self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
+        self._last: Reading | None = None
+
+    async def lap(self, ack: Message | None) -> CpuUse | None:
+        """What was used since the last call; None at the first, or where the system would not say.
+
+        `ack` is the guard's latest answer. It reads on a thread, so that a large tree cannot hold up the heartbeat.
+        """
+        before = self._last
+        try:
+            self._last = await asyncio.to_thread(self._read, ack["pids"] if ack else ())
+        except (OSError, ValueError, IndexError):  # a sandbox may hide or cut short any of these files
+            self._last = None
+        if not (before and self._last):
+            return None
+        use = use_between(before, self._last)
+        return _as_scripted(use, self._stand_in) if self._stand_in else use
+
+    def _read(self, server_pids: Collection[int]) -> Reading:
+        counters, guard_pid = self._counters, self._guard_pid
+        helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *server_pids})})
+        try:
+            tree = self._settled_tree(server_pids)
+        except PermissionError:
+            tree = {}
+        guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
+        is_in_sight = self._server_is_ours and tree and not any(times.loses_children for times in tree.values())
+        tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
+        return Reading(
+            at_s=time.monotonic(),
+            cores=counters.cores(),
+            own_s=guard.own_s + sum(times.own_s + times.reaped_s for times in helpers.values()),
+            server_s=tree_s if is_in_sight else None,
+            threads=counters.threads(tree) if self._server_is_ours else {},
+            quota=counters.quota(min(tree)) if tree and self._server_is_ours else None,
+        )
+
+    def _settled_tree(self, known: Collection[int]) -> dict[int, ProcessTime]:
+        """The guard and all below it. A child that is reaped in mid-reading would count twice or not at all."""
+        roots, reaped = {self._guard_pid, *known}, None
+        for _ in range(_MOST_TRIES):
+            tree = self._times(roots | self._table.descendants(roots, ()))
+            before, reaped = reaped, {pid: times.reaped_s for pid, times in tree.items()}
+            if before == reaped:
+                break
+        return tree
+
+    def _times(self, pids: Collection[int]) -> dict[int, ProcessTime]:
+        return {pid: times for pid in pids if (times := self._counters.process(pid))}
+
+
+def use_between(before: Reading, after: Reading) -> CpuUse:
+    wall_s, own_s = after.at_s - before.at_s, max(0, after.own_s - before.own_s)
+    server_s = _growth(before.server_s, after.server_s)
+    known_s = own_s + (server_s or 0)
+    usable = _usable_cores(before, after)
+    used_s, stolen_s, total_s = (
+        sum(after.cores[core][part] - before.cores[core][part] for core in usable) for part in range(3)
+    )
+    is_counting = usable and (total_s > 0 or wall_s < _SURELY_TICKS_S)  # some sandboxes give zeros for ever
+    cores = len(usable) or os.cpu_count() or 1
+    quota = None
+    if before.quota and after.quota and after.quota.cores < cores:
+        others_s = after.quota.used_s - before.quota.used_s - known_s
+        quota = QuotaUse(cores=after.quota.cores, others_s=round(others_s, 4))
+    return CpuUse(
+        wall_s=round(wall_s, 4),
+        cores=cores,
+        server_s=None if server_s is None else round(server_s, 4),
+        others_s=round(used_s - known_s, 4) if is_counting else None,
+        own_s=round(own_s, 4),
+        stolen_s=round(max(0, stolen_s), 4),
+        server_waited_s=_waited_s(before.threads, after.threads),
+        quota=quota,
+        error_s=round(2 * TICK_S * math.sqrt(cores), 4),
+    )
+
+
+def _growth(before_s: float | None, after_s: float | None) -> float | None:
+    """None also where the sum fell: a process ended, and nobody whom we see was given its time."""
+    if before_s is None or after_s is None or after_s < before_s - 2 * TICK_S:
+        return None
+    return max(0, after_s - before_s)
+
+
+def _usable_cores(before: Reading, after: Reading) -> set[int]:
+    """Those open to the server's threads that ran. An idle wrapper may be free to run where the engine is not."""
+    online = before.cores.keys() & after.cores.keys()
+    ran = [now for thread, now in after.threads.items() if now.ran_s > _earlier(before.threads, thread).ran_s]
+    allowed = {core for thread in ran or after.threads.values() for core in thread.cores}
+    return allowed & online or online
+
+
+def _waited_s(before: dict[int, ThreadTime], after: dict[int, ThreadTime]) -> float | None:
+    """A floor, as a thread that has ended takes its count with it."""
+    if not any(now.ran_s for now in after.values()):
+        return None
+    return round(sum(max(0, now.waited_s - _earlier(before, thread).waited_s) for thread, now in after.items()), 4)
+
+
+def _earlier(threads: dict[int, ThreadTime], thread: int) -> ThreadTime:
+    return threads.get(thread, ThreadTime(0, 0, frozenset()))
+
+
+def _as_scripted(use: CpuUse, stand_in: HostProbe) -> CpuUse:
+    """A stand-in is the whole host. Its optional `cpu_load()` gives its cores, and how many others keep busy."""
+    cores, others_s = use.cores, None
+    if cpu_load := getattr(stand_in, "cpu_load", None):
+        cores, taken = cpu_load()
+        others_s = taken * use.wall_s
+    return CpuUse(wall_s=use.wall_s, cores=cores, server_s=use.server_s, others_s=others_s, own_s=use.own_s)
