@@ -12,8 +12,8 @@ from simulator.driver import Sim, step
 from campaign.custody.amend import read_verified
 from campaign.evidence.transcripts import Transcripts
 from campaign.quality.comparison import compare
-from campaign.quality.differences import check_regression
-from campaign.quality.intervals import interval_from_repeats, mean, paired_interval, percentile, pooled_rate
+from campaign.quality.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
+from campaign.quality.regression import check_regression
 from campaign.support.errors import CampaignError
 from campaign.views.comparison import comparison_view
 from campaign.views.comparison_chart import trade_off
@@ -29,7 +29,7 @@ def one_run(values):
 
 def test_pairing_finds_a_small_change_under_a_wide_spread_of_cases():
     lengths = np.random.RandomState(1).uniform(100, 3000, 60)
-    interval = paired_interval(one_run(lengths), one_run(lengths + 20), percentile(50))
+    interval = paired(one_run(lengths), one_run(lengths + 20), percentile(50)).difference
     assert interval == pytest.approx((20, 20))
 
 
@@ -38,20 +38,20 @@ def test_equal_configurations_are_seldom_told_apart(statistic):
     random, alarms = np.random.RandomState(2), 0
     for _ in range(100):
         lengths = random.uniform(100, 3000, 60)
-        low, high = paired_interval(*(one_run(lengths * random.lognormal(0, 0.1, 60)) for _ in "ab"), statistic)
+        low, high = paired(*(one_run(lengths * random.lognormal(0, 0.1, 60)) for _ in "ab"), statistic).difference
         alarms += low > 0 or high < 0
     assert alarms <= 10
 
 
 def test_an_interval_is_seeded_and_needs_enough_cases():
     before, after = (one_run(np.random.RandomState(seed).uniform(1, 9, 30)) for seed in (3, 4))
-    assert paired_interval(before, after, mean) == paired_interval(before, after, mean)
-    assert paired_interval(before[:, :5], after[:, :5], mean) is None
+    assert paired(before, after, mean) == paired(before, after, mean)
+    assert paired(before[:, :5], after[:, :5], mean) is None
 
 
 def test_runs_that_disagree_widen_the_interval():
     control, drifting = np.full((2, 60, 1), 100.0), np.stack([np.full((60, 1), 90.0), np.full((60, 1), 130.0)])
-    assert paired_interval(control, drifting, mean) == pytest.approx((-10, 30))
+    assert paired(control, drifting, mean).difference == pytest.approx((-10, 30))
 
 
 def test_an_error_rate_weighs_each_case_by_its_length():
@@ -59,8 +59,13 @@ def test_an_error_rate_weighs_each_case_by_its_length():
 
 
 def test_the_interval_from_repeats_is_welchs():
-    assert interval_from_repeats([10, 12, 14], [20, 22, 24]) == pytest.approx((5.466, 14.534), abs=0.01)
-    assert interval_from_repeats([10], [20, 22]) is None
+    assert from_repeats([10, 12, 14], [20, 22, 24]).difference == pytest.approx((5.466, 14.534), abs=0.01)
+    assert from_repeats([10], [20, 22]) is None
+
+
+def test_the_interval_of_two_shares_is_newcombes():
+    assert interval_of_shares(48, 80, 56, 70) == pytest.approx((0.0524, 0.3339), abs=1e-4)
+    assert interval_of_shares(0, 29, 5, 56) == pytest.approx((-0.0381, 0.1926), abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -230,9 +235,11 @@ def test_only_a_known_figure_within_the_margin_passes(run, control, candidate, s
 
 def test_a_run_that_listeners_rejected_does_not_pass_for_being_quick(run):
     quick = run("b", start=50)
-    quick.assessment["promotion"]["status"] = "rejected"
+    quick.assessment["promotion"] |= {"status": "rejected", "blockers": ["a listener confirmed a defect in case-1"]}
     comparison = compare([run("a"), quick])
-    assert comparison.warnings == ["b was rejected by listening, which none of these figures shows"]
+    assert comparison.warnings == [
+        "b was rejected (a listener confirmed a defect in case-1), whatever these figures show"
+    ]
     assert check_regression(comparison, 0.1).status == "fail"
 
 
@@ -250,7 +257,8 @@ def test_a_change_is_worded_so_that_it_cannot_mislead(run):
         return comparison_view(compare([run("a", start=control), run("b", start=candidate)])).rows[1]
 
     assert row(100, 150).changes[1].cells[3:] == ("+50%", "+50% to +50%", "worse")
-    assert row([10] * 5 + [900] * 3, 50).changes[1].cells[3:5] == ("+40 ms", "-850 ms to +40 ms")
+    assert row([10] * 5 + [900] * 3, 50).changes[1].cells[3:5] == ("+400%", "-94% to +400%")
+    assert row(0, 50).changes[1].cells[3:5] == ("+50 ms", "+50 ms to +50 ms")
     assert "5% or less" in row(100, 103).notes[-1]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from campaign.custody.amend import VerifiedRun, read_verified
 from campaign.evidence.runs import find_run, is_zip, whole_run
 from campaign.quality import comparison as comparing
-from campaign.quality.differences import check_regression
+from campaign.quality.regression import check_regression
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.comparison import show_comparison

@@ -10,7 +10,8 @@ from campaign.quality.comparison_model import ComparedRun, Comparison, Configura
 from campaign.quality.conditions import differing_conditions, kind_of_host
 from campaign.quality.differences import difference_in
 from campaign.quality.intervals import RESAMPLES, SEED
-from campaign.quality.measures import MEASURES, figure_of, successes, was_streamed
+from campaign.quality.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
+from campaign.quality.under_load import Side, differences_under_load, side_of, unshared_phases
 from campaign.support.errors import CampaignError
 
 Group = list[VerifiedRun]
@@ -25,9 +26,11 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     groups, chosen = _groups(distinct, control)
     chosen = chosen or (next(filter(_complete, groups), None) if may_skip else groups[0])
     names = _names(groups)
-    entries = [_entry(name, group, chosen) for name, group in zip(names, groups, strict=True)]
+    baseline = _complete(chosen or [])
+    baseline_load = side_of(baseline) if baseline and len(groups) > 1 else None
+    entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
-    warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected_by_ear(entries)]
+    warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected(entries), *_busy(entries)]
     if len(distinct) < len(runs):
         warnings.append("a run was given more than once, and counts once")
     return Comparison(
@@ -48,6 +51,10 @@ def _hash(run: VerifiedRun) -> str:
     return run.evidence.arm.resolved_tts_configuration_sha256
 
 
+def _fingerprint(run: VerifiedRun) -> str | None:
+    return run.assessment.get("fingerprint_sha256")
+
+
 def _complete(group: Group) -> Group:
     return [run for run in group if run.assessment["outcome"] == "complete"]
 
@@ -66,21 +73,32 @@ def _require_one_corpus(runs: Sequence[VerifiedRun]) -> None:
 
 def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Group], Group | None]:
     """Each configuration's repeats, and the group that `control` names."""
-    repeats: dict[tuple[str, str, bool], Group] = defaultdict(list)
+    repeats: dict[tuple[str, str | None, str, bool], Group] = defaultdict(list)
     for run in runs:
-        repeats[_hash(run), kind_of_host(run), _id(run) in control].append(run)
+        repeats[_hash(run), _what_served(run, runs), kind_of_host(run), _id(run) in control].append(run)
     groups = list(repeats.values())
     if control:
         chosen, *others = (group for group in groups if _id(group[0]) in control)
+        others = [group for group in others if _frozen_on(group[0]) != _frozen_on(chosen[0])]
         if others:
             raise CampaignError(
                 f"the control must be one configuration on one kind of host, and {_id(chosen[0])} and "
                 f"{_id(others[0][0])} are not; name its runs by id"
             )
         return groups, chosen
-    if len(groups) == 1 and len(runs) > 1:  # before and after a change that the hash does not cover
+    if len(groups) == 1 and len(runs) > 1:  # before and after a change that no fingerprint covers
         groups = [runs[:1], runs[1:]]
     return groups, None
+
+
+def _frozen_on(run: VerifiedRun) -> tuple[str, str]:
+    return _hash(run), kind_of_host(run)
+
+
+def _what_served(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
+    """Its fingerprint. A run with none, as it is old or stopped early, goes with its hash's only fingerprint."""
+    known = {_fingerprint(other) for other in runs if _frozen_on(other) == _frozen_on(run)} - {None}
+    return _fingerprint(run) or (known.pop() if len(known) == 1 else None)
 
 
 def _names(groups: list[Group]) -> list[str]:
@@ -101,20 +119,25 @@ def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterato
             yield f"{key.rpartition('.')[2]}={words}"
 
 
-def _entry(name: str, group: Group, control: Group | None) -> Configuration:
+def _entry(name: str, group: Group, control: Group | None, control_load: Side | None) -> Configuration:
     complete, baseline = _complete(group), _complete(control or [])
     measured = complete or [max(group, key=lambda run: len(successes(run)))]
     is_compared = complete and baseline and group is not control
+    loads = (control_load, side_of(complete)) if is_compared and control_load else None
     return Configuration(
         name=name,
         arm=group[0].evidence.arm.arm,
         resolved_tts_configuration_sha256=_hash(group[0]),
+        fingerprint_sha256=next(filter(None, map(_fingerprint, group)), None),
         is_control=group is control,
         runs=[_summary(run) for run in group],
         complete_runs=len(complete),
+        timed_on_busy_host=not quiet(measured),
         streamed=was_streamed(measured),
         figures={key: figure_of(measured, measure) for key, measure in MEASURES.items()},
         against_control=[difference_in(m, baseline, complete) for m in MEASURES.values()] if is_compared else None,
+        under_load=differences_under_load(*loads) if loads else None,
+        unshared_load_phases=unshared_phases(*loads) if loads else [],
     )
 
 
@@ -128,8 +151,20 @@ def _summary(run: VerifiedRun) -> ComparedRun:
         successful_warm_cases=assessment["tts"]["successful_warm_cases"],
         expected_warm_cases=assessment["tts"]["expected_warm_cases"],
         promotion=assessment["promotion"]["status"],
+        rejection=_rejection(run),
         caveats=[str(words) for words in assessment["promotion"].get("caveats") or ()],
+        host_busy=contention_of(run).get("busy"),
+        host_summary=contention_of(run).get("summary", "the CPU that other programs took was not recorded"),
     )
+
+
+def _rejection(run: VerifiedRun) -> str | None:
+    promotion = run.assessment["promotion"]
+    if promotion["status"] != "rejected":
+        return None
+    if run.assessment["rules_version"] < 3 and run.assessment["outcome"] == "complete":  # nothing else could
+        return "rejected by listening"
+    return f"rejected ({'; '.join(promotion['blockers'])})"
 
 
 def _incomplete(entries: list[Configuration]) -> Iterator[str]:
@@ -141,8 +176,14 @@ def _incomplete(entries: list[Configuration]) -> Iterator[str]:
             yield f"the control, {entry.name}, has no complete run, so nothing is set against it"
 
 
-def _rejected_by_ear(entries: list[Configuration]) -> Iterator[str]:
-    """Nothing else rejects a complete run."""
+def _rejected(entries: list[Configuration]) -> Iterator[str]:
     for entry in entries:
-        if any((run.outcome, run.promotion) == ("complete", "rejected") for run in entry.runs):
-            yield f"{entry.name} was rejected by listening, which none of these figures shows"
+        if run := next((run for run in entry.runs if run.outcome == "complete" and run.rejection), None):
+            yield f"{entry.name} was {run.rejection}, whatever these figures show"
+
+
+def _busy(entries: list[Configuration]) -> Iterator[str]:
+    for entry in entries:
+        if busy := [run for run in entry.runs if run.outcome == "complete" and run.host_busy]:
+            which = f"in {len(busy)} of {entry.complete_runs} runs, " if entry.complete_runs > 1 else ""
+            yield f"{entry.name}: {which}{busy[-1].host_summary}; those timings are not compared"

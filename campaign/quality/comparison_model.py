@@ -1,4 +1,4 @@
-"""A comparison's shape, as `compare --json` prints it. Lower is better for every figure, and null is unknown."""
+"""A comparison's shape, as `compare --json` prints it. Lower is better, but for capacity; null is unknown."""
 
 from typing import Literal
 
@@ -17,18 +17,25 @@ class ComparedRun(Section, frozen=True):
     successful_warm_cases: int
     expected_warm_cases: int
     promotion: str
+    rejection: str | None = Field(description='For a rejected run, like "rejected by listening".')
     caveats: list[str]
+    host_busy: bool | None = Field(description="Its `host_contention.busy`.")
+    host_summary: str
 
 
 class Difference(Section, frozen=True):
     """The candidate less the control, in the figure's own unit."""
 
     figure: str
+    phase: str | None = Field(None, description="The load phase that it is about, if any.")
     control: float | None
     candidate: float | None
     finding: Finding
     difference: float | None = None
     interval: tuple[float, float] | None = None
+    ratio: float | None = Field(None, description="The candidate over the control.")
+    ratio_interval: tuple[float, float] | None = None
+    host_busy: bool = Field(False, description="It is not comparable because a side was timed on a busy host.")
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 
@@ -38,12 +45,16 @@ class Configuration(Section, frozen=True):
     name: str
     arm: str
     resolved_tts_configuration_sha256: str
+    fingerprint_sha256: str | None
     is_control: bool
     runs: list[ComparedRun]
     complete_runs: int
+    timed_on_busy_host: bool = Field(description="No run was quiet, so the timings in `figures` are not ranked.")
     streamed: bool | None = Field(description="Whether any answer came in pieces.")
     figures: dict[str, float | None] = Field(description="Of its complete runs. With none, as far as a run got.")
     against_control: list[Difference] | None = Field(description="Null for the control, or without a complete run.")
+    under_load: list[Difference] | None = Field(description="Capacity, then each load phase that the control also ran.")
+    unshared_load_phases: list[str]
 
 
 class RegressionCheck(Section, frozen=True):

@@ -7,7 +7,18 @@ from typing import NamedTuple
 
 from campaign.quality.comparison_model import Comparison, Configuration, Difference, RegressionCheck
 from campaign.quality.differences import SMALLEST_SHARE
-from campaign.quality.measures import ERRORS, GPU_MEMORY, MEASURES, MEMORY, RTF, STALLS, START, Measure
+from campaign.quality.measures import (
+    ALL_MEASURES,
+    CAPACITIES,
+    ERRORS,
+    FAILURES,
+    GPU_MEMORY,
+    MEMORY,
+    RTF,
+    STALLS,
+    START,
+    Measure,
+)
 from campaign.views.phrases import Fact, sentence
 from campaign.views.terminal import Screen
 from campaign.views.verdict import show_facts
@@ -57,6 +68,8 @@ def comparison_view(comparison: Comparison) -> ComparisonView:
     legend = " ".join(_LEGEND[measure] for measure in shown if measure in _LEGEND)
     if not all(entry.complete_runs for entry in entries):
         legend += " Figures in brackets are as far as an incomplete run got, and are not compared."
+    if any(entry.timed_on_busy_host for entry in entries):
+        legend += " Timings in brackets are from a busy host, and are not compared."
     return ComparisonView(comparison, header, [_row(entry, shown) for entry in entries], caveats, legend)
 
 
@@ -68,51 +81,58 @@ def _row(entry: Configuration, shown: list[Measure]) -> Row:
         for run in entry.runs
         if run.outcome != "complete"
     ]
-    differences = entry.against_control or []
+    differences, under_load = entry.against_control or [], entry.under_load or []
+    shown_changes = [found for found in differences if found.control is not None or found.candidate is not None]
     return Row(
         entry,
         [name, f"{entry.complete_runs} of {len(entry.runs)}", *(_cell(entry, measure) for measure in shown)],
         stops,
-        [_change(found) for found in differences if found.control is not None or found.candidate is not None],
-        list(_notes(differences)),
+        [_change(found) for found in (*shown_changes, *under_load)],
+        [*_notes(differences), *_load_notes(under_load)],
     )
 
 
 def _cell(entry: Configuration, measure: Measure) -> str:
     if (figure := entry.figures[measure.key]) is None:
         return "buffered" if measure is STALLS and entry.streamed is False else "-"
-    return measure.show(figure) if entry.complete_runs else f"({measure.show(figure)})"
+    is_ranked = entry.complete_runs and not (measure.is_timing and entry.timed_on_busy_host)
+    return measure.show(figure) if is_ranked else f"({measure.show(figure)})"
 
 
 def _change(found: Difference) -> Change:
-    measure, base = MEASURES[found.figure], found.control
-    # A rate's change is in points, and nothing is a share of zero.
-    scale = None if measure is ERRORS or not base else base
-    if scale and found.interval and found.interval[0] < -scale:  # a fall of over 100% would read as nonsense
-        scale = None
-
-    def signed(amount: float) -> str:
-        if scale:
-            return f"{amount / scale:+.{0 if abs(amount / scale) >= 0.1 else 1}%}"
-        return f"{100 * amount:+.1f} pt" if measure is ERRORS else "+" * (amount >= 0) + measure.show(amount)
-
-    whisker = None
-    if base and found.difference is not None:
-        low, high = found.interval or (found.difference, found.difference)
-        whisker = (_across(low / base), _across(found.difference / base), _across(high / base))
+    measure, whisker = ALL_MEASURES[found.figure], None
+    if found.ratio is not None:
+        low, high = found.ratio_interval or (found.ratio, found.ratio)
+        whisker = (_across(low), _across(found.ratio), _across(high))
     cells = (
-        measure.label,
+        f"{found.phase}: {measure.label}" if found.phase else measure.label,
         *("-" if figure is None else measure.show(figure) for figure in (found.control, found.candidate)),
-        "-" if found.difference is None else signed(found.difference),
-        " to ".join(map(signed, found.interval)) if found.interval else "-",
-        found.finding.replace("_", " "),
+        *_change_and_interval(found, measure),
+        "busy host" if found.host_busy else found.finding.replace("_", " "),
     )
-    return Change(cells, _TONES.get(found.finding, "plain"), whisker)
+    return Change(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
 
 
-def _across(change: float) -> float:
-    """A change's place on a scale of ratios that runs from half the control's figure to twice it."""
-    return round(50 + 50 * math.log2(min(2, max(0.5, 1 + change))), 1)
+def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]:
+    """A share of the control's figure goes with an interval of the ratio. A rate's change is in points."""
+    if found.difference is None:
+        return "-", "-"
+    if measure in (ERRORS, FAILURES):
+        words = [f"{100 * amount:+.1f} pt" for amount in (found.difference, *(found.interval or ()))]
+    elif found.ratio is not None and bool(found.interval) == bool(found.ratio_interval):
+        words = [_percent(ratio - 1) for ratio in (found.ratio, *(found.ratio_interval or ()))]
+    else:
+        words = ["+" * (amount >= 0) + measure.show(amount) for amount in (found.difference, *(found.interval or ()))]
+    return words[0], " to ".join(words[1:]) or "-"
+
+
+def _percent(change: float) -> str:
+    return f"{change:+.{0 if abs(change) >= 0.1 else 1}%}"
+
+
+def _across(ratio: float) -> float:
+    """A ratio's place on a scale that runs from half the control's figure to twice it."""
+    return round(50 + 50 * math.log2(min(2, max(0.5, ratio))), 1)
 
 
 def _notes(differences: list[Difference]) -> Iterator[str]:
@@ -122,12 +142,28 @@ def _notes(differences: list[Difference]) -> Iterator[str]:
         if found.figure == START.key and found.interval:
             yield f"Intervals are {found.basis}."
         if found.figure not in (GPU_MEMORY.key, STALLS.key) or (found.control, found.candidate) != (None, None):
-            labels[found.basis].append(MEASURES[found.figure].label)
+            labels[found.basis].append(ALL_MEASURES[found.figure].label)
     for basis, figures in labels.items():
         if not (START.label in figures and basis.startswith("across")):
             yield f"{sentence(', '.join(figures))}: {basis}."
     if any(found.finding == "no_clear_difference" and _leaves_out_zero(found) for found in differences):
         yield f"A change of {SMALLEST_SHARE:.0%} or less, or too small to measure, is never called clear."
+
+
+def _load_notes(differences: list[Difference]) -> Iterator[str]:
+    phases: dict[str, dict[str, None]] = defaultdict(dict)
+    for found in differences:
+        if found.phase and (found.difference if found.figure == FAILURES.key else _was_not_judged(found)):
+            phases[found.basis][found.phase] = None
+    yield from (f"In {', '.join(names)}: {basis}." for basis, names in phases.items())
+    if any(found.phase for found in differences):
+        yield "Under load, a case counts with its mean over the phase."
+    if any(ALL_MEASURES[found.figure] in CAPACITIES.values() for found in differences):
+        yield "Capacity is the highest level, of those that both ran, within the playout limits."
+
+
+def _was_not_judged(found: Difference) -> bool:
+    return found.finding in ("no_interval", "not_comparable", "unknown")
 
 
 def _leaves_out_zero(found: Difference) -> bool:

@@ -18,7 +18,7 @@ _MOST_NAMED, _LONGEST_NAME = 8, 44
 class Dot(NamedTuple):
     number: int  # its row in the table
     entry: Configuration
-    x: float | None  # None: it has no playback start
+    x: float | None  # None: it has no playback start, or only one from a busy host
     y: float
     label_y: float
     name: str  # beside its number, where all the names fit
@@ -36,7 +36,7 @@ class TradeOff(NamedTuple):
 
 def trade_off(comparison: Comparison) -> TradeOff | None:
     entries = list(enumerate(comparison.configurations, 1))
-    placed = [(n, e, memory, e.figures[START.key]) for n, e in entries if (memory := e.figures[MEMORY.key]) is not None]
+    placed = [(n, e, memory, _start_ms(e)) for n, e in entries if (memory := e.figures[MEMORY.key]) is not None]
     if not placed:
         return None
     top, levels = levels_of(SERVER, max(memory for _, _, memory, _ in placed), count=4)
@@ -44,7 +44,8 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     dots = []
     for number, entry, memory, start in sorted(placed, key=lambda point: -point[2]):
         x, y = None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1)
-        words = f"{MEMORY.show(memory)}, {'no playback start' if start is None else START.show(start)}"
+        lacking = "timed on a busy host" if entry.timed_on_busy_host else "no playback start"
+        words = f"{MEMORY.show(memory)}, {lacking if start is None else START.show(start)}"
         dots.append(Dot(number, entry, x, y, y, "", words if entry.complete_runs else f"incomplete, at {words}"))
     named = _spaced([dot._replace(name=_name(dot.entry)) for dot in dots]) if len(dots) <= _MOST_NAMED else []
     names_fit = named and all(dot.is_labelled and dot.label_y - dot.y < 1.5 * _LINE_PX for dot in named)
@@ -54,6 +55,10 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
         [Mark(x=round(100 * ms / end_ms, 2), label=f"{ms:,g} ms") for ms in round_steps(end_ms, count=4)],
         [entry.name for _, entry in entries if entry.figures[MEMORY.key] is None],
     )
+
+
+def _start_ms(entry: Configuration) -> float | None:
+    return None if entry.timed_on_busy_host else entry.figures[START.key]
 
 
 def _spaced(dots: list[Dot]) -> list[Dot]:
