@@ -76,7 +76,7 @@ def test_the_shipped_corpus_is_frozen():
         {"arm": ARM.replace("\n", "\r\n"), "cases": CASES.replace("\n", "\r\n"), "encoding": "utf-8-sig"},
         {"arm": ARM.replace("\n", "\r"), "encoding": "utf-16"},
         {"arm": ARM.replace('voice = "a", model = "{assets.model}"', 'model = "{assets.model}", voice = "a"')},
-        {"arm": "# caf\u00e9\n" + ARM, "cases": CASES.replace("\u00e9", "\\u00e9"), "encoding": "cp1252"},
+        {"arm": "corpus_encoding = 'cp1252'\n" + ARM, "encoding": "cp1252"},
         {"arm": ARM.replace("[request]", "[request]\nprotocol = 'OpenAI'\nsend_files_as = 'path'")},
         {"arm": ARM.replace("512MiB", "0.5 GiB")},
         {"arm": ARM.replace('"512MiB"', "536870912") + "min_free_percent = 15\nmax_gpu_memory = 'off'"},

@@ -39,8 +39,8 @@ def saved(folder, name, content, encoding="utf-8"):
     return path
 
 
-def contents(path):
-    return [case.content() for case in read_corpus(path)]
+def contents(path, encoding=None):
+    return [case.content() for case in load_corpus(path, encoding=encoding).cases]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def contents(path):
         ("c.json", LINES.replace('"id"', '"ID"').replace('"text"', '"Text"')),
         ("c.csv", CSV),
         ("C.CSV", "\ufeff" + CSV.replace("\n", "\r\n")),
-        ("c.csv", CSV.replace("\n", "\r").encode("cp1252")),
+        ("c.csv", CSV.replace("\n", "\r")),
         ("c.csv", 'sep=;\nThe text, in full;\n;\n ID ; Text ;\n007;1,250.75;\n;;\nb;"""No,"" said Zo\u00eb; 007.";'),
         ("c.csv", ',text,id\n0,"1,250.75",007\n1,"""No,"" said Zo\u00eb; 007.",b\n'),
         ("c.csv", CSV.replace("\nb", "\n\ufeffid,text\nb")),
@@ -66,7 +66,7 @@ def contents(path):
         ("c.csv", '"A title,\ntext\n"\nText,\n"id\n",text' + CSV.removeprefix("id,text")),
         ("c.csv", 'id  , text\n"007" , "1,250.75"  \n\u200b,\nb   , """No,"" said Zo\u00eb; 007."'),
         ("c.md", '| id | text |\n|:--|---|\n| 007 | 1,250.75 |\n| b | "No," said Zo\u00eb; 007. |'),
-        ("c.tsv", TSV.encode("utf-16-be")),
+        ("c.tsv", ("\ufeff" + TSV).encode("utf-16-be")),
         ("c.txt", TSV.encode("utf-16")),
         ("meta.lst", '007|1,250.75\n\nb|"No," said Zo\u00eb; 007.\n'),
     ],
@@ -77,7 +77,7 @@ def test_the_same_cases_in_any_format(tmp_path, name, content):
 
 @pytest.mark.parametrize("path", sorted((FIXTURES / "spreadsheets").iterdir()), ids=lambda path: path.name)
 def test_a_sheet_as_libreoffice_and_gnumeric_export_it(path):
-    assert contents(path) == [
+    assert contents(path, "windows-1252" if "1252" in path.name else None) == [
         {"id": "007", "text": "It costs 1,250.75; really.", "category": "numbers"}
         | {"critical_words": ["1,250.75", "really"], "request": {"speed": 1.25, "voice": "007"}},
         {"id": "b", "text": '"No," said Zo\u00eb \u2013 at the caf\u00e9.'},
@@ -100,14 +100,6 @@ def test_a_sheet_as_libreoffice_and_gnumeric_export_it(path):
 def test_texts_with_no_ids_are_numbered(tmp_path, name, content):
     expected = [{"id": "case-1", "text": "[laughs] Yes, text"}, {"id": "case-2", "text": "007"}]
     assert contents(saved(tmp_path, name, content)) == expected
-
-
-@pytest.mark.parametrize(
-    "text", ["\u201egro\u00df\u201c", "\u00ab\u00a0caf\u00e9\u00a0\u00bb", "\u201cCAF\u00c9\u201d"]
-)
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-def test_windows_1252_that_is_partly_utf_8_by_chance(tmp_path, text, encoding):
-    assert read_corpus(saved(tmp_path, "c.txt", text, encoding))[0].text == text
 
 
 @pytest.mark.parametrize(
@@ -315,10 +307,9 @@ def test_a_queued_job_notices_a_changed_reference(sim):
         order.resolved().prepared()
 
 
-def test_a_guessed_encoding_and_a_column_that_is_not_sent_are_pointed_out(sim):
-    saved(sim.folder, "c.csv", "id,text,voice,catgory\na,The caf\u00e9.,anna,x", "cp1252")
-    encoding, slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
-    assert "if 'caf\u00e9.' is wrong" in encoding
+def test_a_column_that_is_not_sent_is_pointed_out(sim):
+    saved(sim.folder, "c.csv", "id,text,voice,catgory\na,The caf\u00e9.,anna,x")
+    slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
     assert ("did you mean 'category'?" in slip, "head its column request.voice" in unsent) == (True, True)
 
 
@@ -328,6 +319,7 @@ def test_a_guessed_encoding_and_a_column_that_is_not_sent_are_pointed_out(sim):
         ("id,text,category\na,Hello, world.", "seems to run on"),
         ("id,text,category\na,It costs 1,250", "seems to run on"),
         ('id\ttext\na\t"One\nb\ttwo"', "may have joined two rows"),
+        ("id,text\na,The caf\u00c3\u00a9", "looks garbled"),
         ("id,text\na,\x1b[32mHello", "a control character"),
     ],
 )

@@ -16,7 +16,7 @@ from campaign.arms.model import Arm, table_at
 from campaign.arms.model import tables_in as tables_in
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
-from campaign.support.files import read_document
+from campaign.support.files import read_text
 from campaign.support.validation import did_you_mean as did_you_mean
 from campaign.support.validation import dotted, first_fault, typing_slip
 from monitors.sizes import MIB
@@ -61,7 +61,7 @@ def read_layers(path: Path) -> list[Layer]:
 
 def read_toml(path: Path) -> Layer:
     """Any TOML file that a user wrote, with `fault` to name a line of it."""
-    text, _ = read_document(path, limit_bytes=MIB, or_windows=True)
+    text = read_text(path, limit_bytes=MIB)
     return Layer(str(path), _parse(path, text), path=path, text=text)
 
 
@@ -88,6 +88,8 @@ def arm_from(layers: Sequence[Layer]) -> Arm:
     for key in _OF_ONE_FILE:
         if writer_of((key,), layers) in files[:-1]:
             fields.pop(key, None)
+    if _replaces_its_corpus(layers):
+        fields.pop("corpus_encoding", None)
     try:
         arm = Arm.model_validate(fields)
     except ValidationError as error:
@@ -104,6 +106,14 @@ def arm_from(layers: Sequence[Layer]) -> Arm:
             users = [layer for layer in layers if f"{{{name}}}" in repr(layer.fields)]
             raise writer_of(place, users).fault(place, words)
     return arm.model_copy(update={"description": _description(arm, layers)})
+
+
+def _replaces_its_corpus(layers: Sequence[Layer]) -> bool:
+    """Whether `corpus_encoding` was written for one corpus, and a later file or an override names another."""
+    sources = list(dict.fromkeys(layer.source for layer in layers))
+    stated_at = sources.index(writer_of(("corpus_encoding",), layers).source)
+    named_at = [sources.index(layer.source) for layer in layers if "corpus" in layer.fields]
+    return bool(named_at) and named_at[0] <= stated_at < named_at[-1]
 
 
 def _description(arm: Arm, layers: Sequence[Layer]) -> str | None:

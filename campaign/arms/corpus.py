@@ -59,7 +59,7 @@ class Corpus(NamedTuple):
     encoding: str
 
 
-def load_corpus(path: Path, request: Request | None = None) -> Corpus:
+def load_corpus(path: Path, request: Request | None = None, *, encoding: str | None = None) -> Corpus:
     """A user's file. `request` is that of the arm which is to send its cases."""
     files, sender = CaseFiles(path.parent), request or Request()
 
@@ -75,7 +75,7 @@ def load_corpus(path: Path, request: Request | None = None) -> Corpus:
             yield line, row
 
     with faults_of(str(path)):
-        reading = read_rows(path)
+        reading = read_rows(path, encoding)
         return Corpus(_cases(with_files_hashed(reading.rows)), files.paths, reading.format, reading.encoding)
 
 

@@ -18,6 +18,10 @@ from monitors.sizes import MIB
 Rows = Iterator[tuple[int, dict[str, Any]]]
 
 SHAPE = 'write one case a line, like {"id": "a", "text": "Hello."}'
+_ENCODING_ADVICE = (
+    "save the file as UTF-8, or set corpus_encoding in the arm to the encoding that it has, "
+    'like "cp1252", "cp1250", "mac_roman" or "utf-16le"'
+)
 _LARGEST_FILE_BYTES = 64 * MIB
 _MOST_LINES = 2_000_000  # a spreadsheet may save a million empty rows
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json", ".jsonlines")
@@ -48,10 +52,10 @@ class Reading(NamedTuple):
     rows: Rows
 
 
-def read_rows(path: Path) -> Reading:
+def read_rows(path: Path, encoding: str | None) -> Reading:
     """JSON is known by its content, whatever the file is called. The rest go by the suffix first."""
     suffix = path.suffix.lower()
-    text, encoding = read_document(path, limit_bytes=_LARGEST_FILE_BYTES, or_windows=suffix not in _JSON_SUFFIXES)
+    text, encoding = read_document(path, limit_bytes=_LARGEST_FILE_BYTES, encoding=encoding, advice=_ENCODING_ADVICE)
     if text.count("\n") > _MOST_LINES:
         raise LineFault(None, f"the file is over the limit of {_MOST_LINES:,} lines")
     if suffix in _JSON_SUFFIXES or _JSON.search(text[:4000]):

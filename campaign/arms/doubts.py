@@ -12,6 +12,9 @@ from campaign.support.validation import did_you_mean
 
 _USUAL_FIELDS = ("voice", "speaker", "speed", "instructions", "ref_audio", "ref_text", "reference_audio")
 _CONTROL = re.compile("[\0-\x08\x0e-\x1f\x7f-\x9f]")
+_GARBLED = re.compile(
+    "\ufffd|\xe2\u20ac|[\xc3\u0102][\xa1-\xaa\xac-\xba\xbc-\xbf]|[\xc4\xc5\u0139][\u2122\u201a\u2021]"
+)
 _CASE_KEYS = ("category", "language", "critical_words", "request")
 
 
@@ -64,6 +67,9 @@ def _text_doubts(cases: Sequence[Case]) -> Iterator[str]:
     """A text is sent as it was typed, so these are pointed out and not mended."""
     slips: dict[str, Callable[[Case], object]] = {
         "holds a control character, such as a terminal's colour code": lambda case: _CONTROL.search(case.text),
+        "looks garbled by a wrong encoding; check the file, and any corpus_encoding": (
+            lambda case: _GARBLED.search(case.text)
+        ),
         "holds a line break and a tab; a stray quote may have joined two rows": (
             lambda case: "\n" in case.text and "\t" in case.text
         ),
@@ -84,10 +90,6 @@ def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
     """Those of the arm, and those that take its corpus to see."""
     arm, cases = resolved.arm, resolved.cases
     yield from doubts(arm)
-    if resolved.corpus_read_as and resolved.corpus_read_as[1] == "WINDOWS-1252":
-        sample = re.search(r"\S{0,20}[^\0-\x7f]\S{0,20}", " ".join(case.text for case in cases))
-        if sample:
-            yield f"corpus: it is not UTF-8, and was read as Windows-1252; if {sample[0]!r} is wrong, save it as UTF-8"
     yield from _text_doubts(cases)
     for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
         if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):

@@ -26,6 +26,7 @@ from campaign.arms.fields import (
 from campaign.arms.policy import Policy
 from campaign.arms.streaming import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
+from campaign.support.files import encoding_named
 from monitors.gates import DEFAULT_LIMITS, FREE, SWAP
 from monitors.sizes import MIB, parse_size, spell_size
 
@@ -199,6 +200,13 @@ class Arm(Table):
     load: Load = Load()
     transcription: Transcription = Transcription()
     promotion: Policy = Policy()
+
+    @field_validator("corpus_encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is not None:
+            encoding_named(name)
+        return name
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:

@@ -13,7 +13,7 @@ from typing import Any
 from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
 from campaign.arms.case_files import as_sent, require_unchanged, with_files
-from campaign.arms.catalog import find_arm, find_corpus, is_shipped
+from campaign.arms.catalog import find_arm, find_corpus, is_shipped, shipped_corpora
 from campaign.arms.corpus import Case, load_corpus
 from campaign.arms.frozen import FrozenArm, freeze
 from campaign.arms.layers import Keys, leaves, merged, overlaid, writer_of
@@ -220,7 +220,8 @@ def resolve_arm(
         corpus_path = find_corpus(arm.corpus, inherited.get(("corpus",), path).parent)
     except CampaignError as error:
         raise writer_of(("corpus",), layers).fault(("corpus",), str(error)) from None
-    corpus = load_corpus(corpus_path, arm.request)
+    encoding = None if corpus_path in shipped_corpora().values() else arm.corpus_encoding
+    corpus = load_corpus(corpus_path, arm.request, encoding=encoding)
     resolved = ResolvedArm(
         path, arm, corpus.cases, variables_for(arm) | dict(variables), {}, inherited=inherited, overrides=overrides
     )

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from campaign.evidence.sshsig import KEY_TYPE, NAMESPACE, unpack
 from campaign.support.errors import CampaignError
-from campaign.support.files import numbered_lines
+from campaign.support.files import read_text
 from monitors.sizes import MIB
 
 _LINE = re.compile(r'("[^"]*"|\S+)\s+(?:((?:[^\s"]|"[^"]*")+)\s+)??((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/=]+)(?:\s.*)?')
@@ -26,7 +26,7 @@ def signers_line(blob: bytes) -> str:
 def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
     """The keys that the file allows to sign assessments now, each with its name."""
     allowed = {}
-    for number, line in numbered_lines(path, limit_bytes=16 * MIB):
+    for number, line in enumerate(read_text(path, limit_bytes=16 * MIB).split("\n"), 1):
         if not (line := line.strip()) or line.startswith("#"):
             continue
         try:  # mail and chat curl the quotes of a pasted line

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from campaign.evidence.guard_rows import TraceRow
 from campaign.support.errors import CampaignError, faults_of
-from campaign.support.files import numbered_lines, opening_of, read_document
+from campaign.support.files import numbered_lines, opening_of, read_text
 from campaign.support.validation import describe, json_lines_slip, json_values
 from monitors.gates import GATES
 from monitors.sizes import MIB
@@ -25,7 +25,7 @@ _LARGEST_DOCUMENT_BYTES = 64 * MIB
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
     """JSON Lines is read a line at a time, at any size. An array, or rows that jq has indented, is read whole."""
     if os.path.isfile(path) and re.match(_DOCUMENT, opening_of(path)):  # a pipe can be read only once
-        text, _ = read_document(path, limit_bytes=_LARGEST_DOCUMENT_BYTES, or_windows=False)
+        text = read_text(path, limit_bytes=_LARGEST_DOCUMENT_BYTES)
         with faults_of(str(path)):
             yield from ((line, json.dumps(row) + "\n") for line, row in json_values(text, holder="rows"))
     else:

@@ -13,63 +13,49 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+import webencodings
+
 from campaign.support.errors import CampaignError
 from monitors.sizes import MIB, round_size
 
 PARTIAL_SUFFIX = ".partial"
 _LONGEST_LINE = MIB  # in a file of no set size
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
-_UTF_8_BY_CHANCE = re.compile(rb"[\xc7-\xef][\x85\x91-\x94\x96\x97\xa0\xab\xbb]+")  # a letter, then a closing quote
-_OTHER_CODE_PAGE = re.compile(  # whole words of high bytes; or Mac Roman and DOS, which put odd marks inside words
-    rb"[\xc0-\xff]{4}|[\x80-\xff]{6}|[a-z]{2}[\x82\x88-\x8c\x8e\xc0-\xd6]"
-)
 _OFFICE_FILES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"{\\rtf", b"%PDF-", b"\x1f\x8b")
+_NOT_TEXT = re.compile("[\0\u0a00]")  # the second is no character, but a UTF-16 line end with its bytes swapped
+_NO_FILE_ENCODINGS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap")
+_SAVE_AS_UTF_8 = "save the file as UTF-8"
 
 
-def numbered_lines(path: Path, *, limit_bytes: int | None = None) -> Iterator[tuple[int, str]]:
-    """Lines of UTF-8 or UTF-16, with any byte-order mark and any line ends."""
-    total, longest = 0, limit_bytes or _LONGEST_LINE
-    try:
-        with path.open("rb") as raw:
-            text = io.TextIOWrapper(raw, encoding=_encoding(raw.peek(2)[:2]), errors="surrogateescape")
-            for number, line in enumerate(iter(lambda: text.readline(longest + 1), ""), 1):
-                total += len(line)
-                if limit_bytes is not None and total > limit_bytes:
-                    raise CampaignError(f"{path}: the file is over the limit of {round_size(limit_bytes)}")
-                if len(line) > longest:
-                    raise CampaignError(f"{path}, line {number}: the line is over the limit of 1 MiB")
-                if _UNDECODED.search(line):
-                    raise CampaignError(f"{path}, line {number}: this is not UTF-8 text; save the file as UTF-8")
-                yield number, line.removeprefix("\ufeff")  # joined files carry a mark each
-    except UnicodeError:
-        raise CampaignError(f"{path}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
-    except OSError as error:
-        raise CampaignError(f"{path}: {error.strerror}") from None
+def encoding_named(name: str) -> webencodings.Encoding:
+    """The encoding that a browser or Python knows by this name. Raises ValueError."""
+    with suppress(LookupError, ValueError):
+        codec = codecs.lookup(name.strip())
+        "".encode(codec.name)  # refuses a codec that is not for text, like base64
+        if codec.name not in _NO_FILE_ENCODINGS:
+            return _web_encoding(codec.name) or webencodings.Encoding(codec.name, codec)
+    if found := _web_encoding(name):
+        return found
+    raise ValueError(f'{name!r} is not a known encoding; write a name like "cp1250", "mac_roman" or "shift_jis"')
 
 
-def _encoding(start: bytes) -> str:
-    if start in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-        return "utf-16"
-    if len(start) == 2 and start.count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8"
-
-
-def opening_of(path: Path) -> str:
-    """Enough of a file to tell its format by. Whoever reads the rest reports any fault."""
-    with suppress(OSError), path.open("rb") as file:
-        start = file.read(4096)
-        return start.decode(_encoding(start[:2]), errors="replace").removeprefix("\ufeff")
-    return ""
+def _web_encoding(name: str) -> webencodings.Encoding | None:
+    """Browsers read a name as people mean it: "latin-1" and "shift_jis" are Windows' larger sets."""
+    found = webencodings.lookup(name)
+    return found if found and name != "ascii" and found.name not in ("replacement", "x-user-defined") else None
 
 
 def read_text(path: Path, *, limit_bytes: int) -> str:
-    return "".join(line for _, line in numbered_lines(path, limit_bytes=limit_bytes))
+    return read_document(path, limit_bytes=limit_bytes)[0]
 
 
-def read_document(path: Path, *, limit_bytes: int, or_windows: bool) -> tuple[str, str]:
-    """A whole file as `numbered_lines` reads it, and the name of its encoding, which may also be Windows-1252."""
+def read_document(
+    path: Path, *, limit_bytes: int, encoding: str | None = None, advice: str = _SAVE_AS_UTF_8
+) -> tuple[str, str]:
+    """A whole file with plain line ends, and the name of its encoding.
+
+    A byte-order mark decides the encoding, then `encoding`, then UTF-8. Nothing is guessed.
+    `advice` ends the refusal of a file that is in none of those.
+    """
     try:
         with path.open("rb") as file:
             raw = file.read(limit_bytes + 1)
@@ -79,25 +65,62 @@ def read_document(path: Path, *, limit_bytes: int, or_windows: bool) -> tuple[st
         raise CampaignError(f"{path}: the file is over the limit of {round_size(limit_bytes)}")
     if raw.startswith(_OFFICE_FILES):
         raise CampaignError(f"{path}: this is a workbook, document or archive; save it as CSV UTF-8, or as plain text")
-    encoding = _encoding(raw[:2])
-    if encoding == "utf-8" and or_windows and _is_western(raw):
-        encoding = "windows-1252"
+    unmarked = encoding_named(encoding) if encoding else webencodings.UTF8
     try:
-        text = io.TextIOWrapper(io.BytesIO(raw), encoding=encoding, errors="surrogateescape").read()
-    except UnicodeError:
-        raise CampaignError(f"{path}: this is not UTF-8 or UTF-16 text; save the file as UTF-8") from None
+        text, used = webencodings.decode(raw, unmarked, errors="strict")
+    except UnicodeDecodeError as error:
+        before, used = webencodings.decode(raw[: len(raw) - len(error.object) + error.start], unmarked)
+        line = _with_plain_line_ends(before).count("\n") + 1
+        raise CampaignError(f"{path}, line {line}: this is not {used.name.upper()} text; {advice}") from None
+    text = _with_plain_line_ends(text)
+    _require_text(text, path, first_line=1, advice=advice)
+    # Files that were joined carry a mark each, and DOS ends a file with Ctrl-Z.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"), used.name.upper()
+
+
+def _with_plain_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _require_text(text: str, path: Path, *, first_line: int, advice: str) -> None:
     if found := _NOT_TEXT.search(text):
-        line = text.count("\n", 0, found.start()) + 1
-        words = "this holds a NUL character" if found[0] == "\0" else "this is not UTF-8 text"
-        raise CampaignError(f"{path}, line {line}: {words}; save the file as UTF-8")
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"), encoding.upper()
+        line = first_line + text.count("\n", 0, found.start())
+        cause = "a NUL character, as UTF-16 with no byte-order mark does"
+        cause = cause if found[0] == "\0" else "UTF-16 in the other byte order"
+        raise CampaignError(f"{path}, line {line}: this holds {cause}; {advice}")
 
 
-def _is_western(raw: bytes) -> bool:
-    """Not UTF-8 with a damaged byte, and not another script's code page: either would be spoken as gibberish."""
-    if raw.isascii() or not _UNDECODED.search(raw.decode(errors="surrogateescape")):
-        return False
-    return _UTF_8_BY_CHANCE.sub(b" ", raw).decode(errors="ignore").isascii() and not _OTHER_CODE_PAGE.search(raw)
+def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines of a file of any size, which is decoded as `read_text` would."""
+    decoder = webencodings.IncrementalDecoder(webencodings.UTF8, errors="strict")
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    number, rest, has_ended = 1, "", False
+    try:
+        with path.open("rb") as file:
+            while not has_ended:
+                has_ended = not (block := file.readline(_LONGEST_LINE))
+                *lines, rest = (rest + line_ends.decode(decoder.decode(block, has_ended), has_ended)).split("\n")
+                if max(map(len, [*lines[:1], rest])) > _LONGEST_LINE:
+                    raise CampaignError(f"{path}, line {number}: the line is over the limit of 1 MiB")
+                for line in lines:
+                    _require_text(line, path, first_line=number, advice=_SAVE_AS_UTF_8)
+                    yield number, line.removeprefix("\ufeff") + "\n"
+                    number += 1
+    except UnicodeDecodeError as error:
+        raise CampaignError(
+            f"{path}, line {number}: this is not {error.encoding.upper()} text; {_SAVE_AS_UTF_8}"
+        ) from None
+    except OSError as error:
+        raise CampaignError(f"{path}: {error.strerror}") from None
+    if rest:  # which a power cut may have filled with NULs
+        yield number, rest.removeprefix("\ufeff")
+
+
+def opening_of(path: Path) -> str:
+    """Enough of a file to tell its format by. Whoever reads the rest reports any fault."""
+    with suppress(OSError), path.open("rb") as file:
+        return webencodings.decode(file.read(4096), webencodings.UTF8)[0]
+    return ""
 
 
 def sha256_of(stream: IO[bytes]) -> str:
