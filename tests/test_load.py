@@ -10,11 +10,13 @@ from simulator.driver import rows_of, step
 
 from campaign.assessment.load import judge_load
 from campaign.evidence.bundle import open_bundle
+from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
 from campaign.speech.arrivals import poisson_times
 
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}
+BUSY, QUIET = (CpuUse(wall_s=10, cores=2, server_s=4, others_s=others_s) for others_s in (16, 0))
 
 
 def test_each_kind_of_phase_runs_after_the_cases_in_the_same_assessment(sim):
@@ -31,7 +33,9 @@ def test_each_kind_of_phase_runs_after_the_cases_in_the_same_assessment(sim):
     assert [row["due_s"] + 0.3 for row in arrivals] == pytest.approx(list(planned))
     assert all(row["ttfa_ms"] >= 100 + row["late_ms"] for row in arrivals)
     assert 0 < phases["closed-loop-3"]["rtfx"] <= 0.75 * 18 / 1.5  # it serves ten a second, and three may be waiting
-    assert result.json["load"]["highest_concurrency_within_limits"] == 3
+    assert [phase["within_limits"] for phase in phases.values()] == [
+        None if phase["host_busy"] else True for phase in phases.values()
+    ]
     assert phases["soak"]["memory_slope"]["first_bytes"] > 0
     assert {row["case_id"] for row in rows_of(sim.latest / "resource-trace.jsonl") if row["phase"] == "load"} >= {
         "soak"
@@ -72,7 +76,7 @@ def test_arrivals_are_poisson_and_follow_the_seed_alone():
     assert times[0] == next(poisson_times(0, "poisson-4", 4)) != next(poisson_times(1, "poisson-4", 4))
 
 
-def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=10, kind="closed_loop"):
+def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=10, kind="closed_loop", use=None):
     name = f"closed-loop-{concurrency}"
     request = {"phase": name, "case_id": "a", "late_ms": late_ms, "audio_in_window_s": 5}
     return [
@@ -89,16 +93,17 @@ def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=1
             finished=True,
             client_lag_p95_ms=lag_ms,
             client_cpu_percent=cpu,
+            cpu=use,
         ),
     ]
 
 
-def judged(*phases, limits=True):
+def judged(*phases, limits=True, rules=3):
     with open_bundle(Path(__file__).parent / "fixtures" / "format-1" / "complete") as bundle:
         evidence = read_evidence(bundle, {})
     evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4]}
     evidence.arm.configuration["playout"] = {"max_p95_audible_ttfa_ms": 100} if limits else {}
-    return judge_load(dataclasses.replace(evidence, load=[row for rows in phases for row in rows]))
+    return judge_load(dataclasses.replace(evidence, load=[row for rows in phases for row in rows]), rules=rules)
 
 
 def test_a_phase_counts_the_warm_ups_audio_and_not_its_latency():
@@ -142,3 +147,29 @@ def test_with_no_limits_no_load_is_within_them():
 @pytest.mark.parametrize("strain", [{"lag_ms": 30}, {"late_ms": 30}, {"cpu": 95}, {"failure": "not_run"}])
 def test_a_strained_client_is_named(strain):
     assert judged(phase_rows(1), phase_rows(2, **strain)).summary.endswith("the bottleneck in closed-loop-2")
+
+
+@pytest.mark.parametrize(
+    ("fault", "on_a_quiet_host", "on_a_busy_one"),
+    [
+        ({}, True, None),
+        ({"ttfa_ms": 101}, False, None),
+        ({"failure": "timeout"}, False, None),
+        ({"failure": "http_error"}, False, False),
+    ],
+)
+def test_a_busy_hosts_timings_neither_pass_nor_miss(fault, on_a_quiet_host, on_a_busy_one):
+    results = judged(phase_rows(1, use=QUIET, **fault), phase_rows(2, use=BUSY, **fault))
+    quiet, busy = results.phases
+    (limit,) = busy.playout.limits
+
+    assert (quiet.host_busy, quiet.within_limits) == (False, on_a_quiet_host)
+    assert (busy.host_busy, busy.within_limits) == (True, on_a_busy_one)
+    assert (limit.status, "other programs took 1.6 of 2 cores" in limit.message) == ("not_evaluated", True)
+    assert "the host was busy in closed-loop-2," in results.summary
+    assert results.highest_concurrency_within_limits == (1 if on_a_quiet_host else None)
+
+
+def test_earlier_rules_know_nothing_of_a_busy_host():
+    (phase,) = judged(phase_rows(1, use=BUSY, ttfa_ms=101), rules=2).phases
+    assert (phase.host_busy, phase.within_limits) == (None, False)

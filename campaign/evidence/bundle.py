@@ -154,6 +154,14 @@ def list_folder(root: Path) -> Bundle:
     return Bundle(openers, irregular)
 
 
+def _open_member(archive: zipfile.ZipFile, path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
+    """Also once the bundle is closed, as with a folder. The member's stream keeps the zip open for itself."""
+    if archive.fp:
+        return archive.open(member)
+    with zipfile.ZipFile(path) as reopened:
+        return reopened.open(member)
+
+
 def _list_zip(archive: zipfile.ZipFile, path: Path) -> Bundle:
     members = [m for m in archive.infolist() if not m.filename.endswith("/") and not _is_litter(m.filename)]
     room = min(_LARGEST_ZIP_CONTENT_BYTES, max(GIB, _GREATEST_EXPANSION * path.stat().st_size))
@@ -174,5 +182,5 @@ def _list_zip(archive: zipfile.ZipFile, path: Path) -> Bundle:
         ):
             irregular.append(member.filename)
         else:
-            openers[name] = partial(archive.open, member)
+            openers[name] = partial(_open_member, archive, path.absolute(), member)
     return Bundle(openers, irregular)

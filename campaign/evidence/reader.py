@@ -1,7 +1,10 @@
 """From a bundle's bytes to Evidence."""
 
-from collections.abc import Iterator
-from typing import Any, TypeVar
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -13,13 +16,14 @@ from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableE
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.guard_rows import GuardEvent, TraceRow
 from campaign.evidence.listening import Listening
-from campaign.evidence.probes import LoadRow, ModelLists, StreamingProbe
+from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadRow, ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, Runtime
 from campaign.evidence.steps import previous, steps_among
 from campaign.evidence.transcripts import Transcripts
 from campaign.support.validation import describe, json_object
 
 Model = TypeVar("Model", bound=BaseModel)
+Row = TypeVar("Row")
 
 
 def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
@@ -34,16 +38,67 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         guard=list(read_rows(bundle, records.GUARD, GuardEvent, damaged)),
         cases=list(read_rows(bundle, records.CASES, CaseRow, damaged)),
         ending=read_document(bundle, records.ENDING, Ending),
-        trace=read_rows(bundle, records.TRACE, TraceRow, damaged),
+        trace=_StoredRows(bundle, records.TRACE, TraceRow.model_validate_json, sha256, damaged),
         sha256=sha256,
         damaged_rows=damaged,
         model_lists=_read_if_present(bundle, records.ATTESTATION, ModelLists),
         probe=_read_if_present(bundle, records.PROBE, StreamingProbe),
         fingerprint=_read_if_present(bundle, records.FINGERPRINT, Fingerprint),
-        load=[row.root for row in read_rows(bundle, records.LOAD, LoadRow, damaged)] if has_load else [],
+        load=_StoredRows(bundle, records.LOAD, _load_row, sha256, damaged) if has_load else (),
         steps=[_read_step(bundle, step) for step in steps],
         previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,
     )
+
+
+class _StoredRows(Generic[Row]):
+    """The rows of a file too long to hold. Each pass reads it afresh, and fails at its end if the file has changed."""
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        name: str,
+        parse: Callable[[bytes], Row],
+        sha256: Mapping[str, str],
+        damaged: dict[str, int],
+    ) -> None:
+        self._bundle, self._name, self._parse, self._damaged = bundle, name, parse, damaged
+        self._sha256 = sha256.get(name)
+
+    def __iter__(self) -> Iterator[Row]:
+        torn = 0
+        for line in self._checked_lines():
+            try:
+                yield self._parse(line)
+            except ValidationError:
+                torn += 1
+        if torn:
+            self._damaged[self._name] = torn
+
+    def mentioning(self, text: bytes) -> Iterator[Row]:
+        """Parses no other line, which is several times quicker."""
+        for line in self._checked_lines():
+            if text in line:
+                with suppress(ValidationError):
+                    yield self._parse(line)
+
+    def _checked_lines(self) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for line in _lines(self._bundle, self._name):
+            digest.update(line)
+            yield line
+        self._sha256 = self._sha256 or digest.hexdigest()
+        if digest.hexdigest() != self._sha256:
+            raise UnreadableEvidence(f"{self._name} has changed since it was hashed")
+
+
+def load_phases(rows: Iterable[LoadRequest | LoadMemory | LoadPhase]) -> list[LoadPhase]:
+    """The rows that close each phase, without the cost of parsing every request."""
+    likely = rows.mentioning(b'"measured_s"') if isinstance(rows, _StoredRows) else rows
+    return [row for row in likely if isinstance(row, LoadPhase)]
+
+
+def _load_row(line: bytes) -> LoadRequest | LoadMemory | LoadPhase:
+    return LoadRow.model_validate_json(line).root
 
 
 def _read_step(bundle: Bundle, step: str) -> Transcripts | Listening:
@@ -73,7 +128,7 @@ def read_rows(bundle: Bundle, name: str, model: type[Model], damaged: dict[str, 
 
 def _lines(bundle: Bundle, name: str) -> Iterator[bytes]:
     with bundle.open(name) as stream:
-        yield from iter(lambda: stream.readline(LARGEST_DOCUMENT_BYTES), b"")
+        yield from iter(partial(stream.readline, LARGEST_DOCUMENT_BYTES), b"")
 
 
 def parse_assessment(content: str | bytes, source: str) -> dict[str, Any]:

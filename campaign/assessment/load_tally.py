@@ -1,0 +1,136 @@
+"""Adds up the rows of each load phase, in memory that does not grow with their number."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from operator import attrgetter
+
+from campaign.assessment.percentiles import SpreadSearch
+from campaign.assessment.streaming_model import MemorySlope
+from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
+
+FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "longest_stall_ms", "rtf")
+_BATCH_ROWS = 128  # a column at a time is quicker, while the rows still fit the processor's cache
+
+LoadRows = Iterable[LoadRequest | LoadMemory | LoadPhase]
+
+
+class MemoryTrend:
+    """A least-squares line through the server's memory. Its sums are fractions, so that they lose nothing."""
+
+    def __init__(self) -> None:
+        self._samples = self._first_bytes = self._last_bytes = 0
+        self._some_times: set[float] = set()  # up to the three that a line needs
+        self._x = self._y = self._xx = self._xy = self._yy = Fraction(0)
+
+    def add(self, row: LoadMemory) -> None:
+        x, y = Fraction(row.at_s), row.server_memory_bytes
+        self._first_bytes = self._first_bytes if self._samples else y
+        self._last_bytes = y
+        self._samples += 1
+        if len(self._some_times) < 3:
+            self._some_times.add(row.at_s)
+        self._x += x
+        self._y += y
+        self._xx += x * x
+        self._xy += x * y
+        self._yy += y * y
+
+    def slope(self) -> MemorySlope | None:
+        if len(self._some_times) < 3:
+            return None
+        x_variance = self._samples * self._xx - self._x**2
+        y_variance = self._samples * self._yy - self._y**2
+        covariance = self._samples * self._xy - self._x * self._y
+        return MemorySlope(
+            samples=self._samples,
+            first_bytes=self._first_bytes,
+            last_bytes=self._last_bytes,
+            bytes_per_hour=float(covariance / x_variance * 3600),
+            r_squared=float(covariance**2 / (x_variance * y_variance)) if y_variance else None,
+        )
+
+
+class PhaseTally:
+    """One phase's totals come from the first pass over its rows. Its percentiles may take more."""
+
+    def __init__(self) -> None:
+        self.requests = 0  # those that were open in the measured time
+        self.failures: Counter[str] = Counter()
+        self.audio_in_window_s: float | None = None
+        self.memory = MemoryTrend()
+        self.of_successes = {figure: SpreadSearch() for figure in FIGURES}
+        self.late_ms = SpreadSearch()
+        self._is_first_pass = True
+        self._batch: list[LoadRequest] = []
+
+    @property
+    def is_done(self) -> bool:
+        return all(search.is_done for search in self._searches())
+
+    def add(self, row: LoadRequest | LoadMemory) -> None:
+        if isinstance(row, LoadRequest):
+            self._batch.append(row)
+            if len(self._batch) == _BATCH_ROWS:
+                self._count_batch()
+        elif self._is_first_pass:
+            self.memory.add(row)
+
+    def end_pass(self) -> None:
+        self._count_batch()
+        self._is_first_pass = False
+        for search in self._searches():
+            search.end_pass()
+
+    def _searches(self) -> list[SpreadSearch]:
+        return [*self.of_successes.values(), self.late_ms]
+
+    def _count_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        # Also one from the warm-up that is still open: a starved client may never get to send another.
+        measured = [request for request in batch if request.due_s >= 0 or (request.ended_s or 0) > 0]
+        successes = [request for request in measured if not request.failure]
+        self.late_ms.add(_known(measured, "late_ms"))
+        for figure, search in self.of_successes.items():
+            if not search.is_done:
+                search.add(_known(successes, figure))
+        if self._is_first_pass:
+            self.requests += len(measured)
+            self.failures.update(request.failure.kind for request in measured if request.failure)
+            if received := _known(batch, "audio_in_window_s"):
+                self.audio_in_window_s = sum(received, self.audio_in_window_s or 0)
+
+
+def tally_phases(rows: LoadRows) -> list[tuple[LoadPhase, PhaseTally]]:
+    """Each phase that ended, in order. `rows` is gone through again while any percentile is still unknown."""
+    if isinstance(rows, Iterator):
+        raise TypeError("the load rows may be read several times, so they cannot be an iterator")
+    ended = []
+    going: dict[str, PhaseTally] = defaultdict(PhaseTally)
+    for row in rows:
+        if isinstance(row, LoadPhase):
+            tally = going.pop(row.phase, None) or PhaseTally()
+            tally.end_pass()
+            ended.append((row, tally))
+        else:
+            going[row.phase].add(row)
+    while not all(tally.is_done for _, tally in ended):
+        _tally_again(rows, ended)
+    return ended
+
+
+def _tally_again(rows: LoadRows, ended: list[tuple[LoadPhase, PhaseTally]]) -> None:
+    waiting: dict[str, list[PhaseTally]] = defaultdict(list)  # by name, in order
+    for phase, tally in ended:
+        waiting[phase.phase].append(tally)
+    for row in rows:
+        if not (tallies := waiting.get(row.phase)):
+            continue
+        if isinstance(row, LoadPhase):
+            tallies.pop(0).end_pass()
+        else:
+            tallies[0].add(row)
+
+
+def _known(requests: list[LoadRequest], figure: str) -> list[float]:
+    return [value for value in map(attrgetter(figure), requests) if value is not None]
