@@ -37,7 +37,7 @@ def run(arguments: Namespace, out: Screen, err: Screen) -> int:
 
 
 def recover(arguments: Namespace, out: Screen, _: Screen) -> int:
-    recoveries = list(recover_all(arguments.runs_dir))
+    recoveries = list(recover_all(arguments.runs_dir, insist=True))
     if arguments.json:
         out.write(pretty_json([recovery._asdict() for recovery in recoveries]))
     else:

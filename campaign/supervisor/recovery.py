@@ -1,6 +1,7 @@
 """Cleaning up after runs that were cut off, and sealing them.
 
 Recovery starts from this user's ledgers, never from what lies in a runs folder, so it cannot sign a stranger's files.
+A run that cannot be sealed keeps its ledger, and holds up no other.
 """
 
 import asyncio
@@ -22,7 +23,8 @@ from campaign.evidence.records import Ending, Readiness, Stop
 from campaign.evidence.writer import staging_folder
 from campaign.supervisor.address import Address
 from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
-from campaign.supervisor.seal import clear_partial_files, seal
+from campaign.supervisor.seal import clear_partial_files
+from campaign.supervisor.sealing import PATIENCE_S, BrokenSeal, HungSeal, seal_in_child
 from campaign.support.errors import CampaignError
 from monitors.ledger import Ledger, add_to_ledger, leftovers, read_ledger
 from monitors.link import SILENCE_LIMIT_S, Launch
@@ -33,6 +35,8 @@ from monitors.trace import timestamp
 from monitors.tree import Tree
 
 _GUARD_PATIENCE_S = TERM_GRACE_S + 2 * SILENCE_LIMIT_S
+_UNASKED_PATIENCE_S = 10  # for a seal that stands still, when other work is waiting
+_UNASKED_TRIES = 2  # at a seal that crashes, before it is left to `campaign recover`
 
 
 class Recovery(NamedTuple):
@@ -54,20 +58,21 @@ def stop_recipe(launch: Launch, secret_names: Sequence[str], address: Address) -
     return {"command": launch.stop_command, "cwd": launch.cwd, "env": env, "pass_env": secret_names, "address": address}
 
 
-def recover_all(runs_dir: Path) -> Iterator[Recovery]:
+def recover_all(runs_dir: Path, *, insist: bool = False) -> Iterator[Recovery]:
+    """Unless told to `insist`, it passes over a seal that has hung or keeps crashing, and says so."""
     for path in ledger_paths():
         try:
             with open(os.open(path, os.O_RDWR | os.O_APPEND), "rb") as file:
-                if recovery := _Recoverer(path, file.fileno(), runs_dir).recover():
+                if recovery := _Recoverer(path, file.fileno(), runs_dir, insist=insist).recover():
                     yield recovery
-        except (OSError, ValueError, KeyError, TypeError, CampaignError) as error:  # one must not block every run
+        except Exception as error:  # one must not block every run
             if path.exists():  # else its owner finished while we looked
-                yield Recovery(path.stem, "failed", f"{path.stem} could not be recovered: {error}")
+                yield Recovery(path.stem, "failed", f"{path.stem} could not be recovered: {str(error) or repr(error)}")
 
 
 class _Recoverer:
-    def __init__(self, path: Path, descriptor: int, runs_dir: Path) -> None:
-        self._path, self._descriptor, self._runs_dir = path, descriptor, runs_dir
+    def __init__(self, path: Path, descriptor: int, runs_dir: Path, *, insist: bool) -> None:
+        self._path, self._descriptor, self._runs_dir, self._insist = path, descriptor, runs_dir, insist
         self._name, self._table = path.stem, process_table()
 
     def recover(self) -> Recovery | None:
@@ -110,12 +115,38 @@ class _Recoverer:
             advice = f"if it was moved, `campaign recover --runs-dir DIR` seals it{also}"
             return Recovery(name, "cleaned", f"{ledger.facts['folder']} is gone; {advice}") if cleaned else None
         if folder and not (folder / records.ASSESSMENT).exists():
-            _seal(folder, ledger, teardown)
+            if why := self._try_to_seal(folder, ledger, teardown):
+                advice = "its evidence is kept, and `campaign recover` tries again"
+                return Recovery(name, "failed", f"{folder} could not be sealed: {why}; {advice}{also}")
             recovery = Recovery(name, "sealed", f"recovered and sealed {folder}{also}")
         else:
             recovery = Recovery(name, "cleaned", f"cleaned up after {name}, which has nothing to seal{also}")
         self._path.unlink()
         return recovery
+
+    def _try_to_seal(self, folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> str | None:
+        """Returns why it could not."""
+        failures, last_failure = ledger.facts.get("seal_failures", 0), ledger.facts.get("last_seal_failure")
+        if failures >= _UNASKED_TRIES and not self._insist:
+            return f"at the last try, {last_failure}"
+        patience_s = PATIENCE_S if self._insist else _UNASKED_PATIENCE_S
+        # Counted beforehand, as what kills the seal may kill us too.
+        add_to_ledger(
+            self._descriptor, seal_failures=failures + 1, last_seal_failure="recovery was killed as it sealed"
+        )
+        try:
+            key = signing_key(Path(ledger.facts["key"]))
+            clear_partial_files(folder)
+            seal_in_child(folder, _ending(folder, teardown), key, lock=self._descriptor, patience_s=patience_s)
+        except BrokenSeal as error:
+            failures += _UNASKED_TRIES if isinstance(error, HungSeal) else 1
+            last_failure = str(error)
+            return last_failure
+        except (OSError, CampaignError) as error:
+            return getattr(error, "strerror", None) or str(error)
+        finally:
+            add_to_ledger(self._descriptor, seal_failures=failures, last_seal_failure=last_failure)
+        return None
 
     def _wait_out_the_guard(self, ledger: Ledger) -> dict[int, int]:
         """An orphaned guard ends by itself. One that does not is killed; returns the processes that it held."""
@@ -151,9 +182,7 @@ class _Recoverer:
         return {"stop_command_exit_code": code, "port_still_open": still_open}
 
 
-def _seal(folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> None:
-    key = signing_key(Path(ledger.facts["key"]))
-    clear_partial_files(folder)
+def _ending(folder: Path, teardown: dict[str, Any]) -> Ending:
     now = timestamp(time.time())
     with open_bundle(folder) as bundle:
         if records.ENDING in bundle.names:  # it was cut off while sealing
@@ -166,4 +195,4 @@ def _seal(folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> None:
                     ready = Readiness.model_validate(event.model_dump()) if event.event == "server_ready" else ready
             cut_off = Stop(cause="cut_off", message="the run was cut off before it could be sealed", at=now)
             ending = Ending(ended_at=now, stops=[cut_off], readiness=ready, last_request_sent=sent, **teardown)
-    seal(folder, ending.model_copy(update={"recovered": True, "ended_at": now}), key)
+    return ending.model_copy(update={"recovered": True, "ended_at": now})

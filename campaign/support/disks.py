@@ -1,0 +1,76 @@
+"""Whether a folder's disk is there and has room."""
+
+import errno
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from monitors.sizes import MIB, round_size
+
+_LARGEST_TRIAL_BYTES = 64 * MIB
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ENODEV, errno.ESTALE}
+
+
+def size_of(folder: Path) -> int:
+    """Of the files in it and below it, leaving out any that cannot be read."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def mount_point_of(folder: Path) -> str:
+    """Where the disk that holds this folder is mounted. The folder need not exist yet."""
+    real = Path(os.path.realpath(folder))
+    return str(next((place for place in (real, *real.parents) if os.path.ismount(place)), real.anchor))
+
+
+def capacity_of(folder: Path) -> int | None:
+    with suppress(OSError):
+        return shutil.disk_usage(_nearest(folder)).total or None
+    return None
+
+
+def why_no_room(folder: Path, needed_bytes: int) -> str | None:
+    """Tries a real write too, as free space says nothing of a quota, a read-only disk or a lack of inodes."""
+    nearest, needed = _nearest(folder), round_size(needed_bytes)
+    try:
+        usage = shutil.disk_usage(nearest)
+        if usage.total and usage.free < needed_bytes:  # some network disks report no sizes
+            return f"the disk of {folder} is full: {round_size(usage.free)} of space is free, and {needed} is needed"
+        with tempfile.TemporaryFile(dir=nearest, prefix=".room-", buffering=0) as trial:
+            _occupy(trial, min(needed_bytes, _LARGEST_TRIAL_BYTES))
+    except OSError as error:
+        return f"{needed} cannot be written in {folder}: {error.strerror}"
+    return None
+
+
+def is_disk_fault(error: BaseException | None) -> bool:
+    """Whether this error, or one that it was raised for, came from a disk that is full, read-only or gone."""
+    while error:
+        if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+            return True
+        error = error.__context__
+    return False
+
+
+def _nearest(folder: Path) -> Path:
+    return next((place for place in (folder, *folder.parents) if os.path.lexists(place)), folder)
+
+
+def _occupy(file: IO[bytes], size_bytes: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        try:
+            return os.posix_fallocate(file.fileno(), 0, size_bytes)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                raise
+    block = os.urandom(min(MIB, size_bytes))  # zeros would compress away
+    while size_bytes > 0:
+        size_bytes -= file.write(block[:size_bytes])
+    return None
