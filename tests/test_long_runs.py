@@ -19,7 +19,7 @@ from campaign.assessment.rules import assess
 from campaign.assessment.section import spread_of
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
-from campaign.evidence.reader import load_phases, read_evidence
+from campaign.evidence.reader import read_evidence
 
 WITH_LOAD = Path(__file__).parent / "fixtures" / "streaming-1" / "complete"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -124,7 +124,6 @@ def test_the_same_evidence_gives_the_same_assessment_again(run, zipped):
 
     assert first == second
     assert first["resource_gate"]["pass"] is True
-    assert [phase["name"] for phase in first["load"]["phases"]] == [row.phase for row in load_phases(evidence.load)]
     assert first["load"]["phases"][0]["requests"] > 0
     assert evidence.damaged_rows == {"load.jsonl": 1, "resource-trace.jsonl": 1}
 

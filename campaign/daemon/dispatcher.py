@@ -7,16 +7,19 @@ import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from structlog.typing import FilteringBoundLogger
 
 from campaign.daemon.order import Order
 from campaign.daemon.places import LOG, open_private
+from campaign.daemon.room import Room, expected_bytes
 from campaign.daemon.schedules import fire_due, has_one_off
 from campaign.daemon.settle import Reading, Settling
 from campaign.daemon.store import stamp, transaction
+from campaign.evidence import records
 from campaign.evidence.runs import load_assessment
-from campaign.supervisor.recovery import recover_all
+from campaign.supervisor.recovery import Recovery, recover_all
 from campaign.supervisor.registry import ledger_paths, run_lock_holder, try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
@@ -27,6 +30,14 @@ from monitors.sampler import Sampler
 
 _JOB_LOCK = "job.lock"
 _MOST_FALSE_STARTS = 3
+_NO_ROOM = "there is no room for its run"
+
+
+class _NextJob(NamedTuple):
+    number: int
+    order: Order
+    limits: Limits
+    room: Room
 
 
 class Dispatcher:
@@ -36,7 +47,8 @@ class Dispatcher:
         self._children: list[subprocess.Popen[bytes]] = []
         self._caffeinate: subprocess.Popen[bytes] | None = None
         self._followed: int | None = None
-        self._next: tuple[int, Order, Limits] | None = None
+        self._next: _NextJob | None = None
+        self._ledgers: list[Path] | None = None  # as last seen while idle
         self._idle_since = self._waiting_since = time.monotonic()
         self._recovery_due = True
         self.waiting_for: str | None = None  # why the first queued job has not started
@@ -57,6 +69,7 @@ class Dispatcher:
         else:
             if self._recovery_due:
                 self._recover()
+            self._note_late_seals()
             sample = self._sampler.take(())
             self._settling.note(Reading(time.monotonic(), sample.free_percentage, sample.swap_used_bytes))
             if time.monotonic() - self._idle_since > self._settle_limit_s:
@@ -67,33 +80,49 @@ class Dispatcher:
                 self._waiting_since, self.waiting_for = time.monotonic(), None
 
     def _note_busy(self, reason: str) -> None:
-        self.waiting_for, self._recovery_due = reason, True
+        self.waiting_for, self._recovery_due, self._ledgers = reason, True, None
         self._idle_since = self._waiting_since = time.monotonic()
         self._settling.note_busy()
 
-    def _recover(self) -> None:
+    def _recover(self) -> list[Recovery]:
         """Before the wait for the host: a server that a dead run left behind would keep it from ever settling."""
         self._recovery_due = False
-        for recovery in recover_all(self._runs_dir) if ledger_paths() else ():
+        recoveries = list(recover_all(self._runs_dir))
+        for recovery in recoveries:
             if recovery.status != "running":
                 self._log.warning("recovery", status=recovery.status, message=recovery.message)
+        return recoveries
+
+    def _note_late_seals(self) -> None:
+        """Gives a job its outcome once someone has sealed its run, which takes that run's ledger away."""
+        if (ledgers := ledger_paths()) == self._ledgers:
+            return
+        with transaction() as queue:
+            for job in queue.jobs("state IN ('done', 'cancelled') AND outcome IS NULL AND path IS NOT NULL"):
+                if os.path.exists(Path(job["path"], records.ASSESSMENT)):
+                    queue.update("jobs", job["id"], **_what_became_of(Path(job["path"]), []))
+        self._ledgers = ledgers
 
     def _consider(self, job: sqlite3.Row, sample: Sample) -> None:
-        if self._next is None or self._next[0] != job["id"]:
+        if self._next is None or self._next.number != job["id"]:
             with transaction() as queue:
                 try:
                     order = queue.order(job["order_id"])
-                    self._next = job["id"], order, order.check().gates.limits
+                    arm = order.check()
                 except CampaignError as error:
                     queue.end_job(job["id"], "refused", reason=str(error))
                     return
+            room = Room(order.runs_dir, expected_bytes(order.resolved()))
+            self._next = _NextJob(job["id"], order, arm.gates.limits, room)
             self._waiting_since = time.monotonic()
-        _, order, limits = self._next
+        _, order, limits, room = self._next
         out_of_patience = time.monotonic() - self._waiting_since > self._settle_limit_s
         breach = find_breach(Sample(free_percentage=sample.free_percentage), limits)
         unsettled = self._settling.why_not()
         if missing := order.missing_secrets(os.environ):
             self._refuse(job["id"], lacks(missing))
+        elif no_room := room.why_not():
+            self._wait_for_room(job["id"], no_room)
         elif breach and out_of_patience:
             self._refuse(job["id"], f"the host stayed beyond a gate for {self._settle_limit_s:g} s: {breach}")
         elif breach:
@@ -102,6 +131,12 @@ class Dispatcher:
             self.waiting_for = f"the host has not settled: {unsettled}"
         else:
             self._start(job["id"], order, unsettled and f"it began on a host that had not settled: {unsettled}")
+
+    def _wait_for_room(self, number: int, why: str) -> None:
+        """Without a limit, as the jobs behind would fare no better. The wait for the host begins afterwards."""
+        if not (self.waiting_for or "").startswith(_NO_ROOM):
+            self._log.warning("job_waits_for_room", job=f"job-{number}", reason=why)
+        self.waiting_for, self._waiting_since = f"{_NO_ROOM}: {why}", time.monotonic()
 
     def _refuse(self, number: int, reason: str) -> None:
         with transaction() as queue:
@@ -139,13 +174,13 @@ class Dispatcher:
         with open_private(_JOB_LOCK) as lock:
             if not try_lock(lock.fileno()):
                 return
-        self._recover()
+        recoveries = self._recover()
         with transaction() as queue:
             job = queue.job(number)
             if job["state"] != "running":
                 return
             if job["path"]:
-                queue.end_job(number, "done", **_what_became_of(Path(job["path"])))
+                queue.end_job(number, "done", **_what_became_of(Path(job["path"]), recoveries))
             elif job["false_starts"] + 1 < _MOST_FALSE_STARTS:
                 queue.put_back(number, false_starts=job["false_starts"] + 1)
             else:
@@ -159,6 +194,8 @@ class Dispatcher:
             facts = {name: job[name] for name in ("state", "outcome", "reason", "path") if job[name]}
             self._log.info("job_ended", job=f"job-{job['id']}", **facts)
             self._followed = None
+            if job["state"] == "queued" and job["reason"] and self._next and self._next.number == job["id"]:
+                self._next.room.note_fault(job["reason"])
 
     def _stay_awake(self, wanted: bool) -> None:
         if wanted and self._caffeinate is None:
@@ -173,8 +210,13 @@ def lacks(secrets: list[str]) -> str:
     return f"the daemon's environment lacks {', '.join(secrets)}; secrets are never queued, so start it with them set"
 
 
-def _what_became_of(folder: Path) -> dict[str, str]:
+def _what_became_of(folder: Path, recoveries: list[Recovery]) -> dict[str, str]:
+    """The outcome and reason of a job that ended without writing them to the queue."""
     try:
-        return {"outcome": load_assessment(folder)["outcome"], "reason": "its process died, and the run was recovered"}
+        assessment = load_assessment(folder)
     except CampaignError as error:
-        return {"reason": f"its process died: {error}"}
+        failures = (found.message for found in recoveries if (found.run_id, found.status) == (folder.name, "failed"))
+        return {"reason": next(failures, f"its process died: {error}")}
+    if assessment.get("recovered"):
+        return {"outcome": assessment["outcome"], "reason": "the run was left unsealed, and was recovered"}
+    return {"outcome": assessment["outcome"]}

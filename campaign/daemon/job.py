@@ -12,6 +12,7 @@ from pathlib import Path
 from campaign.daemon.store import prepare_queue, transaction
 from campaign.evidence.runs import load_assessment
 from campaign.supervisor.run import run_arm
+from campaign.support.disks import is_disk_fault
 from campaign.support.errors import CampaignError, HostBusy, UnsealedRun
 from monitors.probes import process_table
 
@@ -38,6 +39,8 @@ def perform(number: int) -> None:
         with transaction() as queue:
             if isinstance(error, HostBusy):
                 queue.put_back(number)
+            elif is_disk_fault(error) and not queue.job(number)["path"]:
+                queue.put_back(number, disk_fault=str(error).partition("; ")[0])  # its advice is for a foreground run
             else:
                 queue.end_job(number, "refused", reason=str(error))
     else:

@@ -88,12 +88,12 @@ class Queue:
             "jobs", number, state="cancelled" if self.job(number)["cancelling"] else state, ended_at=stamp(), **fields
         )
 
-    def put_back(self, number: int, **fields: object) -> None:
-        """For a job that launched nothing. It keeps its place."""
+    def put_back(self, number: int, *, disk_fault: str | None = None, **fields: object) -> None:
+        """For a job that launched nothing. It keeps its place, and a disk's fault as its reason."""
         if self.job(number)["cancelling"]:
             self.end_job(number, "cancelled")
         else:
-            self.update("jobs", number, state="queued", started_at=None, worker=None, reason=None, **fields)
+            self.update("jobs", number, state="queued", started_at=None, worker=None, reason=disk_fault, **fields)
 
     def setting(self, name: str) -> Any:
         row = self.execute("SELECT value FROM settings WHERE name = ?", [name]).fetchone()

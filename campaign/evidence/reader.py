@@ -1,8 +1,7 @@
 """From a bundle's bytes to Evidence."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -74,13 +73,6 @@ class _StoredRows(Generic[Row]):
         if torn:
             self._damaged[self._name] = torn
 
-    def mentioning(self, text: bytes) -> Iterator[Row]:
-        """Parses no other line, which is several times quicker."""
-        for line in self._checked_lines():
-            if text in line:
-                with suppress(ValidationError):
-                    yield self._parse(line)
-
     def _checked_lines(self) -> Iterator[bytes]:
         digest = hashlib.sha256()
         for line in _lines(self._bundle, self._name):
@@ -89,12 +81,6 @@ class _StoredRows(Generic[Row]):
         self._sha256 = self._sha256 or digest.hexdigest()
         if digest.hexdigest() != self._sha256:
             raise UnreadableEvidence(f"{self._name} has changed since it was hashed")
-
-
-def load_phases(rows: Iterable[LoadRequest | LoadMemory | LoadPhase]) -> list[LoadPhase]:
-    """The rows that close each phase, without the cost of parsing every request."""
-    likely = rows.mentioning(b'"measured_s"') if isinstance(rows, _StoredRows) else rows
-    return [row for row in likely if isinstance(row, LoadPhase)]
 
 
 def _load_row(line: bytes) -> LoadRequest | LoadMemory | LoadPhase:

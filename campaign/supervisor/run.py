@@ -31,7 +31,8 @@ from campaign.supervisor.questions import attest_model, loaded_models, probe_str
 from campaign.supervisor.readiness import ReadinessProbe
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import OpenLedger, run_lock
-from campaign.supervisor.seal import clear_partial_files, seal
+from campaign.supervisor.seal import clear_partial_files
+from campaign.supervisor.sealing import seal_or_give_up
 from campaign.supervisor.source_files import hash_sources
 from campaign.supervisor.sources import remember_source
 from campaign.supervisor.speaker import Speaker
@@ -214,4 +215,4 @@ class _Run:
             port_still_open=port_still_open,
             longest_supervisor_gap_ms=round(watch.pauses.longest_gap_s * 1000, 1) if watch else None,
         )
-        seal(self.folder, ending, self._key)
+        seal_or_give_up(self.folder, ending, self._key)

@@ -1,4 +1,4 @@
-"""Whether a folder's disk is there and has room."""
+"""How much a folder holds, and whether its disk has room."""
 
 import errno
 import os
@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from monitors.sizes import MIB, round_size
+from monitors.sizes import MIB
 
 _LARGEST_TRIAL_BYTES = 64 * MIB
 _DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.ENODEV, errno.ESTALE}
@@ -24,12 +24,6 @@ def size_of(folder: Path) -> int:
     return total
 
 
-def mount_point_of(folder: Path) -> str:
-    """Where the disk that holds this folder is mounted. The folder need not exist yet."""
-    real = Path(os.path.realpath(folder))
-    return str(next((place for place in (real, *real.parents) if os.path.ismount(place)), real.anchor))
-
-
 def capacity_of(folder: Path) -> int | None:
     with suppress(OSError):
         return shutil.disk_usage(_nearest(folder)).total or None
@@ -38,15 +32,16 @@ def capacity_of(folder: Path) -> int | None:
 
 def why_no_room(folder: Path, needed_bytes: int) -> str | None:
     """Tries a real write too, as free space says nothing of a quota, a read-only disk or a lack of inodes."""
-    nearest, needed = _nearest(folder), round_size(needed_bytes)
+    nearest, needed = _nearest(folder), _in_mib(needed_bytes)
     try:
         usage = shutil.disk_usage(nearest)
         if usage.total and usage.free < needed_bytes:  # some network disks report no sizes
-            return f"the disk of {folder} is full: {round_size(usage.free)} of space is free, and {needed} is needed"
+            return f"the disk of {folder} is full: {_in_mib(usage.free)} is free, and {needed} is needed"
         with tempfile.TemporaryFile(dir=nearest, prefix=".room-", buffering=0) as trial:
             _occupy(trial, min(needed_bytes, _LARGEST_TRIAL_BYTES))
     except OSError as error:
-        return f"{needed} cannot be written in {folder}: {error.strerror}"
+        if is_disk_fault(error):  # waiting mends no other, such as a wrong permission
+            return f"{needed} cannot be written in {folder}: {error.strerror}"
     return None
 
 
@@ -57,6 +52,10 @@ def is_disk_fault(error: BaseException | None) -> bool:
             return True
         error = error.__context__
     return False
+
+
+def _in_mib(size_bytes: int) -> str:
+    return f"{size_bytes / MIB:,.1f} MiB"
 
 
 def _nearest(folder: Path) -> Path:
