@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -42,14 +42,15 @@ class Teardown(NamedTuple):
 class Stops:
     """Every reason to end, in the order in which we learnt of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, without_secrets: Callable[[str], str] = str) -> None:
+        self._without_secrets = without_secrets
         self.all: list[Stop] = []
         self.any = asyncio.Event()
         self.hurry = False  # a second signal: skip the grace period
 
     def add(self, cause: Cause, message: str) -> None:
         if not self.has(cause):
-            self.all.append(Stop(cause, message, timestamp(time.time())))
+            self.all.append(Stop(cause, self._without_secrets(message), timestamp(time.time())))
         self.any.set()
 
     def has(self, *causes: Cause) -> bool:

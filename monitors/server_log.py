@@ -10,6 +10,7 @@ from monitors.sizes import KIB, MIB
 HEAD_BYTES = 8 * MIB
 TAIL_BYTES = 256 * KIB
 MASK = b"[secret]"
+_SHORTEST_IN_AUDIO = 6  # fewer bytes turn up among samples by chance
 _CAP_NOTICE = b"\n[campaign: the log is capped here; its end follows if the guard lived to write it]\n"
 
 
@@ -23,6 +24,13 @@ class Masker:
     def mask(self, data: bytes) -> bytes:
         for secret in self._secrets:
             data = data.replace(secret, MASK)
+        return data
+
+    def overwritten(self, data: bytes) -> bytes:
+        """Masks without moving a byte, so that an audio file with a secret among its tags still plays."""
+        for secret in self._secrets:
+            if len(secret) >= _SHORTEST_IN_AUDIO:
+                data = data.replace(secret, b"*" * len(secret))
         return data
 
     def feed(self, block: bytes) -> bytes:

@@ -8,6 +8,7 @@ from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
+from campaign.arms.secrets import secret_warnings
 from campaign.support.validation import did_you_mean
 
 _USUAL_FIELDS = ("voice", "speaker", "speed", "instructions", "ref_audio", "ref_text", "reference_audio")
@@ -90,6 +91,7 @@ def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
     """Those of the arm, and those that take its corpus to see."""
     arm, cases = resolved.arm, resolved.cases
     yield from doubts(arm)
+    yield from secret_warnings(arm, resolved.overrides, cases)
     yield from _text_doubts(cases)
     for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
         if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):

@@ -4,17 +4,17 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from campaign.arms.corpus import Case, corpus_sha256
 from campaign.arms.model import Arm, Remedy
 from campaign.arms.policy import Policy
+from campaign.arms.secrets import masked_overrides, masked_settings, typed_secrets
+from campaign.arms.settings import Place, Setting, map_settings
 from campaign.arms.streaming import Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
 from campaign.support.files import sha256_of_content
-from campaign.support.privacy import anonymous_text
-
-Place = tuple[int | str, ...]
+from campaign.support.privacy import without_names
 
 _FREE_TEXT = {
     *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command", "setup")),
@@ -58,6 +58,7 @@ class Configuration(BaseModel, frozen=True):
 class Redaction(BaseModel, frozen=True):
     place: Place
     sha256: str  # of the text as it was typed
+    guessable: bool = Field(False, exclude_if=lambda flag: not flag)  # the digest would give a short secret away
 
 
 class FrozenArm(BaseModel, frozen=True):
@@ -84,28 +85,35 @@ class FrozenArm(BaseModel, frozen=True):
 def freeze(
     name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]], overrides: dict[str, Any]
 ) -> FrozenArm:
+    """The hash is of the arm as typed. What is kept holds none of its secrets, and none of this machine's names."""
     configuration, redactions = _canonical_form(arm, corpus_sha256(cases), assets), []
+    known = typed_secrets(arm, overrides)
 
-    def redact(place: Place, text: str) -> str:
-        if place[:2] not in _FREE_TEXT or (public := anonymous_text(text)) == text:
+    def redact(setting: Setting) -> Any:
+        if not isinstance(text := setting.value, str):
             return text
-        redactions.append(Redaction(place=place, sha256=_digest(text)))
+        public = setting.masked(known)
+        public = without_names(public) if setting.place[:2] in _FREE_TEXT else public
+        if public != text:
+            redactions.append(Redaction(place=setting.place, sha256=_digest(text), guessable=setting.is_guessable))
         return public
 
-    values = arm.remedy and _map_texts(arm.remedy.values, lambda _, text: anonymous_text(text))
+    remarks = arm.model_dump(include={"description", "remedy", "parent_run"})
     return FrozenArm(
         arm=name,
         resolved_tts_configuration_sha256=_hash(configuration, []),
         corpus_sha256=configuration["corpus_sha256"],
         cases=len(cases),
-        configuration=_map_texts(configuration, redact),
+        configuration=map_settings(configuration, redact),
         redactions=redactions,
         asset_origins={n: {"repo": a.repo, "revision": a.revision} for n, a in arm.assets.items() if a.repo},
-        description=arm.description and anonymous_text(arm.description),
-        remedy=arm.remedy and Remedy(field=arm.remedy.field, values=values),
-        parent_run=arm.parent_run and anonymous_text(arm.parent_run),
-        overrides=_map_texts(overrides, lambda _, text: anonymous_text(text)),
+        overrides=_without_names(masked_overrides(overrides, known)),
+        **_without_names(masked_settings(remarks, known)),
     )
+
+
+def _without_names(value: Any) -> Any:
+    return _map_texts(value, lambda place, text: text if place == ("remedy", "field") else without_names(text))
 
 
 def _hash(configuration: dict[str, Any], redactions: Sequence[Redaction]) -> str:

@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import lacking, this_machine
 from campaign.arms.secrets import secrets_of
 from campaign.support.errors import CampaignError
+from campaign.support.privacy import KnownSecrets, spellings_of
 from campaign.support.validation import did_you_mean
 from monitors.link import Launch
 
@@ -143,7 +145,13 @@ class ResolvedArm:
         return key
 
     def secrets(self) -> tuple[str, ...]:
-        return secrets_of(self.arm, self.variables, self.overrides, self.api_key())
+        """What to mask in the server's output, in every spelling. A declared key is masked however short it is."""
+        key = self.api_key()
+        return tuple(sorted({*self.known_secrets.spellings, *(spellings_of(key) if key else ())}))
+
+    @cached_property
+    def known_secrets(self) -> KnownSecrets:
+        return secrets_of(self.arm, self.variables, self.overrides, self.cases)
 
     def require_programs(self) -> None:
         """Raises unless the commands can start. What lies inside an asset is checked once that is fetched."""

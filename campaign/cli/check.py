@@ -1,6 +1,7 @@
 """`check`."""
 
 import json
+import os
 import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -11,11 +12,14 @@ from campaign.arms.frozen import FrozenArm
 from campaign.arms.model import Arm
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.secrets import masked_overrides, secret_places
 from campaign.arms.streaming import Load
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal import Screen
 from monitors.gates import GATES
+
+_QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
 
 def check(arguments: Namespace, out: Screen, err: Screen) -> int:
@@ -33,13 +37,14 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
         return 0
     for label, lines in _sections(resolved, frozen).items():
         for number, line in enumerate(lines):
-            out.field("" if number else label, line, wrap=label not in ("File", "Inherits"))
+            shown = resolved.known_secrets.masked(str(line)) if label in _QUOTES_THE_ARM else line
+            out.field("" if number else label, shown, wrap=label not in ("File", "Inherits"))
     return 0
 
 
 def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:
     arm, server, assets = resolved.arm, resolved.arm.server, frozen.configuration["assets"]
-    changes = resolved.overrides.items()
+    changes = masked_overrides(resolved.overrides).items()
     return {
         "Arm": [f"{frozen.arm} is valid"],
         "File": [resolved.path],
@@ -59,6 +64,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         "Load": _load(arm.load),
         "Transcribe": [arm.transcription.model or "with the default model"] if arm.transcription.automatic else [],
         "Promotion": _policy(arm),
+        "Secrets": _secrets(resolved),
         "Remedy": [f"{arm.remedy.field}: {', '.join(map(_json, arm.remedy.values))}"] if arm.remedy else [],
         "SHA-256": [frozen.resolved_tts_configuration_sha256],
     }
@@ -92,6 +98,18 @@ def _corpus(resolved: ResolvedArm, frozen: FrozenArm) -> Iterator[str]:
         names = sorted({request.case_fields.get(name, name) for fields in own for name in fields})
         files = f"; {len(resolved.case_files)} file(s), sent as {request.send_files_as}" if resolved.case_files else ""
         yield f"{len(own)} set their own {', '.join(names)}{files}"
+
+
+def _secrets(resolved: ResolvedArm) -> Iterator[str]:
+    arm = resolved.arm
+    declared = dict.fromkeys((*arm.server.pass_env, arm.request.api_key_env, arm.transcription.api_key_env))
+    # One that is neither set nor in capitals may be the key itself, typed in the wrong place.
+    if names := [name for name in declared if name and (name.isupper() or name in os.environ)]:
+        yield f"from the environment: {', '.join(names)}"
+    if places := secret_places(arm, resolved.variables, resolved.overrides):
+        yield f"found in: {', '.join(places)}"
+    if not (names or places):
+        yield "none found"
 
 
 def _gate(name: str, limit: float | None) -> str:

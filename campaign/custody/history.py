@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from campaign.arms.frozen import FrozenArm
+from campaign.arms.secrets import masked_settings
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import Bundle, open_bundle
@@ -49,6 +50,7 @@ class PastVerdict(Record, frozen=True):
 
 def server_key(configuration: dict[str, Any]) -> str:
     """The same for arms that run one server in one way, whatever their timeouts, limits and corpora."""
+    configuration = masked_settings(configuration)  # an earlier release stored secrets as they were typed
     serving = [configuration.get(table, {}).get(key) for table, keys in _WHAT_SERVES.items() for key in keys]
     return sha256_of_content([*serving, configuration.get("assets")])[:_KEY_LENGTH]
 

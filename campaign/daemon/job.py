@@ -31,8 +31,9 @@ def perform(number: int) -> None:
         with transaction() as queue:
             queue.update("jobs", number, path=str(folder))
 
+    resolved = order.resolved()
     try:
-        folder = run_arm(order.resolved(), runs_dir=order.runs_dir, key=order.key, tell=print, on_start=note_folder)
+        folder = run_arm(resolved, runs_dir=order.runs_dir, key=order.key, tell=print, on_start=note_folder)
     except UnsealedRun as error:  # the daemon tries recovery
         print(error)
     except CampaignError as error:
@@ -42,7 +43,7 @@ def perform(number: int) -> None:
             elif is_disk_fault(error) and not queue.job(number)["path"]:
                 queue.put_back(number, disk_fault=str(error).partition("; ")[0])  # its advice is for a foreground run
             else:
-                queue.end_job(number, "refused", reason=str(error))
+                queue.end_job(number, "refused", reason=resolved.known_secrets.masked(str(error)))
     else:
         with transaction() as queue:
             queue.end_job(number, "done", path=str(folder), outcome=load_assessment(folder)["outcome"])

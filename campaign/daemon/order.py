@@ -14,9 +14,9 @@ from campaign.arms.assets import Fetched
 from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, resolve_arm
-from campaign.arms.secrets import SHORTEST_SECRET
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
 from campaign.support.errors import CampaignError
+from campaign.support.privacy import SHORTEST_SECRET
 
 UNREADABLE = "this release cannot read the frozen arm; after an upgrade, restart the daemon and submit it again"
 

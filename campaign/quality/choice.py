@@ -9,6 +9,7 @@ from campaign.quality.recognisers import ENDPOINT_MODEL, transcription_url
 from campaign.quality.whisper_files import DEFAULT_MODEL
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import anonymous_text
+from campaign.support.secret_patterns import MASK
 from campaign.support.validation import describe
 
 
@@ -22,8 +23,8 @@ class Overrides(NamedTuple):
 def settings_for(frozen: Transcription, overrides: Overrides, *, is_own_run: bool) -> Transcription:
     """An arm's model and key belong to its endpoint, so neither follows the audio to another."""
     endpoint = None if overrides.local else overrides.endpoint or frozen.endpoint
-    if endpoint and not overrides.endpoint and (not is_own_run or "<" in endpoint):
-        why = "which hides a host's name" if is_own_run else "and a run that others signed cannot choose where to send"
+    if endpoint and not overrides.endpoint and (not is_own_run or "<" in endpoint or MASK in endpoint):
+        why = "which hides a name or key" if is_own_run else "and a run that others signed cannot choose where to send"
         raise CampaignError(f"the arm names the endpoint {endpoint}, {why}; pass --endpoint, or --local")
     inherited = frozen if _place(_checked(endpoint=endpoint)) == _place(frozen) else Transcription()
     return _checked(

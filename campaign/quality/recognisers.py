@@ -15,11 +15,10 @@ import httpx
 import soundfile
 from pydantic import BaseModel
 
-from campaign.arms.secrets import SHORTEST_SECRET
 from campaign.arms.transcription import Transcription
 from campaign.quality.whisper_files import find_model, loadable
 from campaign.support.errors import CampaignError
-from campaign.support.privacy import anonymous_text
+from campaign.support.privacy import SHORTEST_SECRET, anonymous_text
 from monitors.sizes import MIB
 
 ENDPOINT_MODEL = "whisper-1"

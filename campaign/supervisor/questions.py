@@ -29,7 +29,7 @@ async def set_up(line: Line, writer: RunWriter) -> None:
         await line.watch.sync({"phase": "setup"})
         body = line.resolved.filled(step.body, line.address.port, "server", "setup")
         _, fault = await line.ask(step.path, body, timeout_s=step.timeout_s)
-        writer.log.info("setup_request", path=step.path, fault=fault)
+        writer.log.info("setup_request", path=line.resolved.known_secrets.masked(step.path), fault=fault)
         if fault:
             await line.wait_for_a_stop(NEWS_PATIENCE_S)
             await line.watch.sync()
@@ -58,7 +58,7 @@ async def attest_model(line: Line, writer: RunWriter, attestation: Attestation, 
     expected = expected or str(line.client.body_for(line.resolved.cases[0])["model"])
     after, why_unread = await loaded_models(line, attestation)
     lists = ModelLists(
-        path=attestation.path,
+        path=line.resolved.known_secrets.masked(attestation.path),
         expected=_plain(line, expected),
         is_echo=bool(re.search(rf"[/=]{re.escape(expected)}($|[/?&])", unquote(attestation.path))),
         before_cold=before,

@@ -16,6 +16,7 @@ import anyio
 from campaign._version import __version__
 from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import ResolvedArm
+from campaign.arms.secrets import published_variables
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Ending, Readiness, Runtime, Stop
@@ -100,12 +101,12 @@ class _Run:
             campaign_version=__version__,
             host=host.facts(),
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
-            variables={name: anonymous_text(self._masked(value)) for name, value in resolved.variables.items()},
+            variables=published_variables(resolved.arm, resolved.variables, resolved.known_secrets),
             server=interpreter,
             sources=hash_sources(resolved, package_folders),
             earlier_attempts=self.earlier_attempts,
         )
-        self._stops = Stops()
+        self._stops = Stops(resolved.known_secrets.masked)
         self._watch: Watch | None = None
         self._speaker: Speaker | None = None
         self._readiness: Readiness | None = None

@@ -42,7 +42,7 @@ def _hashed(source: Source, resolved: ResolvedArm, package_folders: Sequence[str
         why_unread=why_unread,
         lines=[_hashed_lines(lines, first, last) for first, last in source.lines],
         declared_sha256=source.sha256,
-        declared_note=source.note and anonymous_text(source.note),
+        declared_note=source.note and anonymous_text(resolved.known_secrets.masked(source.note)),
     )
 
 

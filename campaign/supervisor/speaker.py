@@ -62,7 +62,8 @@ class Speaker:
         """Decodes and writes, on a thread so that the heartbeat goes on. No request is in flight meanwhile."""
         judged = judge(exchange, self._request.model_copy(update={"body": body}), self._line.quote, decode)
         name, save, audio = facts["request_id"], self._writer.save_audio, judged.audio
-        source = self._line.masker.mask(judged.source) if judged.failure else judged.source
+        masker = self._line.masker
+        source = masker.mask(judged.source) if judged.failure else masker.overwritten(judged.source)
         packets = bytes(exchange.codes.packets) if exchange.codes and judged.container != CODES_SUFFIX else None
         row = CaseRow(
             **facts,
@@ -73,7 +74,7 @@ class Speaker:
             framing=judged.framing,
             source_audio=save(f"{name}.source.{judged.container or NOT_AUDIO_SUFFIX}", source) if source else None,
             canonical_audio=save(f"{name}.{CANONICAL_SUFFIX}", audio.canonical_wav) if audio else None,
-            codes=save(f"{name}.{CODES_SUFFIX}", packets) if packets else None,
+            codes=save(f"{name}.{CODES_SUFFIX}", masker.overwritten(packets)) if packets else None,
         )
         self._writer.add_case(row.model_dump(mode="json") | timeline_of(exchange, judged))
         return judged.failure

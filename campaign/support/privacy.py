@@ -1,14 +1,21 @@
 """Keeping this machine's names and secrets out of what gets published."""
 
+import base64
 import getpass
 import html
 import json
 import os
 import re
+import shlex
 import socket
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
+
+from campaign.support.secret_patterns import Span, masked_text, secret_spans, with_secrets_masked
+
+SHORTEST_SECRET = 6  # masking every "1" or "cuda" would garble a log and hide nothing
 
 
 @cache
@@ -37,6 +44,11 @@ def _replace_word(text: str, word: str, stand_in: str) -> str:
 
 
 def anonymous_text(text: str) -> str:
+    """Without this machine's names, or any secret that can be recognised."""
+    return without_names(masked_text(text))
+
+
+def without_names(text: str) -> str:
     """With the home folder as ~, and the host's and the user's names as <host> and <user> wherever they stand."""
     if home := _home():
         text = home.sub("~", text)
@@ -46,6 +58,7 @@ def anonymous_text(text: str) -> str:
 
 
 def spellings_of(secret: str) -> set[str]:
+    """The forms in which a server is likely to give it back."""
     raw, escaped = os.fsencode(secret), {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
     others = {
         repr(secret)[1:-1],
@@ -54,5 +67,26 @@ def spellings_of(secret: str) -> set[str]:
         quote(raw, safe=""),
         quote_plus(raw),
         html.escape(secret),
+        shlex.quote(secret).removeprefix("'").removesuffix("'"),
+        base64.b64encode(raw).decode().rstrip("="),
+        *filter(lambda decoded: len(decoded) >= SHORTEST_SECRET, [unquote(secret)]),
     }
     return {secret, *escaped, *(text.replace("/", "\\/") for text in escaped), *others}
+
+
+class KnownSecrets:
+    """Masks these values wherever they stand, in any spelling."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        lines = {line.strip() for value in values for line in (value, *value.splitlines())}
+        self.spellings = tuple(
+            sorted({s for line in lines if len(line) >= SHORTEST_SECRET for s in spellings_of(line)})
+        )
+
+    def spans(self, text: str) -> Iterator[Span]:
+        for spelling in filter(text.__contains__, self.spellings):
+            yield from (found.span() for found in re.finditer(rf"(?<!\[(?=secret\])){re.escape(spelling)}", text))
+
+    def masked(self, text: str) -> str:
+        """Prose without these secrets, or any other that can be recognised."""
+        return with_secrets_masked(text, lambda rest: [*self.spans(rest), *secret_spans(rest)])

@@ -1,0 +1,102 @@
+"""Each single value of an arm, with what its place says about whether it is a secret. Pure."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from campaign.support.privacy import KnownSecrets
+from campaign.support.secret_patterns import MASK, Span, is_guessable, is_secret_name, secret_spans, with_secrets_masked
+
+Place = tuple[int | str, ...]
+
+# Hashes, and the names of things that must be found again.
+_NEVER_SECRET = (
+    *((key,) for key in ("assets", "corpus", "corpus_sha256", "extend", "unset", "parent_run", "promotion", "gates")),
+    *(("request", key) for key in ("protocol", "case_fields", "send_files_as", "text_field")),
+    ("remedy", "field"),
+)
+_ROUTES = {
+    *(("server", key) for key in ("ready_path", "allocator_path")),
+    ("server", "setup", "path"),
+    ("request", "path"),
+    ("attestation", "path"),
+}
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_DESCRIBES_A_LOGIN = ("type", "kind", "scheme", "method", "mode", "user", "username", "name", "url", "host", "region")
+
+
+class Setting(NamedTuple):
+    place: Place
+    name: str  # the key that it stands under, or the flag before it
+    value: Any
+
+    def secret_spans(self, *, random_words: bool = True) -> list[Span]:
+        """In `str(value)`, as a number can be a secret too."""
+        if self._is_exempt or type(self.value) not in (str, int):
+            return []
+        keys = tuple(step for step in self.place if isinstance(step, str))
+        name = "model" if keys == ("attestation", "expect") else self.name
+        return secret_spans(str(self.value), name, is_setting=random_words, is_route=keys in _ROUTES)
+
+    def secrets(self, *, random_words: bool = True) -> list[str]:
+        return [str(self.value)[start:end] for start, end in self.secret_spans(random_words=random_words)]
+
+    @property
+    def is_guessable(self) -> bool:
+        """Whether its masked form and its digest would together give its secrets away."""
+        hidden = {at for start, end in self.secret_spans() for at in range(start, end)}
+        return bool(hidden) and is_guessable("".join(str(self.value)[at] for at in hidden))
+
+    def masked(self, known: KnownSecrets) -> Any:
+        if not isinstance(self.value, str):
+            return MASK if self.secret_spans() else self.value
+        repeated = KnownSecrets() if self._is_exempt or self._must_stay_valid else known
+        return with_secrets_masked(
+            self.value, lambda text: [*self._replace(value=text).secret_spans(), *repeated.spans(text)]
+        )
+
+    @property
+    def _is_exempt(self) -> bool:
+        return any(self.place[: len(start)] == start for start in _NEVER_SECRET)
+
+    @property
+    def _must_stay_valid(self) -> bool:
+        """A run's `[transcription]` is read back as a table, whose values have set forms."""
+        return self.place[:1] == ("transcription",)
+
+
+def map_settings(value: Any, change: Callable[[Setting], Any], place: Place = (), name: str = "") -> Any:
+    """`value` is an arm's tables, or the part of them at `place`."""
+    if isinstance(value, dict):
+        return {
+            key: map_settings(item, change, (*place, key), _name_in_table(key, value, name, place))
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [
+            map_settings(item, change, (*place, index), _name_in_list(value[index - 1] if index else None, name))
+            for index, item in enumerate(value)
+        ]
+    return change(Setting(place, name, value))
+
+
+def settings_in(value: Any, place: Place = (), name: str = "") -> list[Setting]:
+    found: list[Setting] = []
+    map_settings(value, found.append, place, name)
+    return found
+
+
+def _name_in_table(key: str, table: dict[str, Any], name: str, place: Place) -> str:
+    if place == ("remedy",) and key == "values":
+        return str(table.get("field"))
+    if "value" in table and key in ("name", "key", "value"):  # { name = "X-Api-Key", value = "..." }
+        label = table.get("name") or table.get("key")
+        return "name" if key != "value" else label if isinstance(label, str) else name
+    return name if is_secret_name(name) and key not in _DESCRIBES_A_LOGIN else key
+
+
+def _name_in_list(before: Any, name: str) -> str:
+    is_label = isinstance(before, str) and (
+        _FLAG.fullmatch(before) or (re.fullmatch(r"[A-Z][A-Za-z-]+", before) and is_secret_name(before))
+    )
+    return before if is_label and not is_secret_name(name) else name

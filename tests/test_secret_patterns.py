@@ -1,0 +1,146 @@
+"""What is taken for a secret, and what is left alone. Every key here is made up."""
+
+import json
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from campaign.arms.arm_file import read_arm
+from campaign.arms.catalog import known_arms
+from campaign.arms.secrets import masked_settings
+from campaign.support.secret_patterns import MASK, is_guessable, masked_text
+
+WORDS = "plain-words-only"  # has no shape of a key, so only its name or its place can give it away
+COMMIT = "3f1c9a7be24d05861fa0c7d93b5e48a1726cd0e9"
+
+
+def command(*words):
+    return {"server": {"command": ["serve", *words]}}
+
+
+def env(**values):
+    return {"server": {"env": values}}
+
+
+def body(**fields):
+    return {"request": {"body": fields}}
+
+
+@pytest.mark.parametrize(
+    ("tables", "secret"),
+    [
+        *((env(**{name: WORDS}), WORDS) for name in ("OPENAI_API_KEY", "HF_TOKEN", "PGPASSWORD", "DB_PASS", "KEY")),
+        *((env(**{name: WORDS}), WORDS) for name in ("AWS_SECRET_ACCESS_KEY", "AZURE_SPEECH_KEY", "TTS_AUTH")),
+        *((env(**{name: WORDS}), WORDS) for name in ("SPEECH_KEY", "VOICE_TOKEN", "MODEL_KEY", "TTS_API_KEY_2")),
+        *((body(**{name: WORDS}), WORDS) for name in ("api_key", "apiKey", "xi-api-key", "token", "password")),
+        *((command(flag, WORDS), WORDS) for flag in ("--api-key", "--hf-token", "--password", "--token")),
+        (command(f"--api-key={WORDS}"), WORDS),
+        (command("--password=two words"), "words"),
+        (command("-e", f"API_KEY={WORDS}"), WORDS),
+        (command("-H", f"Authorization: Bearer {WORDS}"), WORDS),
+        (command("--header", f"X-Api-Key: {WORDS}"), WORDS),
+        (command("-c", f"TOKEN={WORDS} exec serve --port {{port}}"), WORDS),
+        (command("-c", f"exec serve --api-key '{WORDS}' --port {{port}}"), WORDS),
+        (command("--config", json.dumps({"api_key": WORDS})), WORDS),
+        (command("--proxy", f"http://me:{WORDS}@proxy.example:3128"), WORDS),
+        (command("--proxy", "http://me:p@ss/w0rd@proxy.example"), "w0rd"),
+        (command(f"me:{WORDS}@db.example"), WORDS),
+        (command("-u", f"me:{WORDS}"), WORDS),
+        (command("--api-key", "first-of-two", "second-of-2x9"), "first-of-two"),
+        (env(CACHE=f"redis://:{WORDS}@cache.example"), WORDS),
+        (env(DSN=f"Server=db;User Id=me;Password={WORDS};"), WORDS),
+        (env(UPSTREAM="sk-madeUp0123456789abcdef"), "madeUp"),
+        (env(UPSTREAM="Zx81kQp0Lm3vTt7r"), "Zx81"),
+        (env(API_KEY="123456789012"), "123456789012"),
+        (env(PASSWORD="abc(def)ghi[jk"), "ghi"),
+        (env(PASSWORD="$ecretly_mine"), "ecretly"),
+        (env(PASSWORD="correct horse battery"), "horse"),
+        (body(auth={"user": "me", "value": WORDS}), WORDS),
+        (body(headers=[{"name": "X-Api-Key", "value": WORDS}]), WORDS),
+        (body(ref_audio=f"https://files.example/me.wav?X-Amz-Signature={COMMIT}"), COMMIT),
+        ({"request": {"path": f"/speak?voice=amy&token={WORDS}&speed=1"}}, WORDS),
+        ({"request": {"path": f"/speak?key={WORDS}"}}, WORDS),
+        ({"request": {"path": "/hook/Zx81kQp0Lm3vTt7r/speak"}}, "Zx81"),
+        ({"server": {"setup": [{"path": "/login", "body": {"password": WORDS}}]}}, WORDS),
+        ({"description": f"Ours, with api_key={WORDS}"}, WORDS),
+    ],
+)
+def test_a_secret_is_known_by_its_name_its_place_or_its_shape(tables, secret):
+    masked = masked_settings(tables)
+    assert (secret in json.dumps(masked), MASK in json.dumps(masked)) == (False, True)
+    assert masked_settings(masked) == masked
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        body(
+            max_tokens=1024, max_new_tokens="2048", tokenizer="bert-base-uncased", eos_token="<|end|>", seed=123456789
+        ),
+        body(voice="21m00Tcm4TlvDq8ikWAM", model="Qwen/Qwen3-TTS-12Hz-0.6B", speaker_id=COMMIT, low_pass=8000),
+        body(voice="sk-SK-ViktoriaNeural", time_signature="3/4 waltz"),
+        body(revision=COMMIT, model_hash=COMMIT, stop_token_id=151645, key="C minor", cache_key="voices"),
+        body(instructions="Say the password slowly, like a secret.", ref_text="My key is under the mat."),
+        body(ref_audio="data:audio/wav;base64,UklGRiQAAABXQVZFZm10IBAAAAABAAEA"),
+        command("--max-tokens", "4096", "--tokenizer", "org/tok", "--revision", COMMIT, f"org/model@{COMMIT}"),
+        command("--api-key-file", "/run/secrets/key", "--ssl-keyfile", "tls/server.pem", "--no-auth", "serve"),
+        command("--api-key", "{vars.key}", "--token", "$TOKEN", "--api-key", "EMPTY"),
+        command("run", "-p", "127.0.0.1:{port}:8880", "-u", "1000:1000", f"org/tts:v1@sha256:{COMMIT}{COMMIT[:24]}"),
+        command("--model", f"/models/snapshots/{COMMIT}", "--dtype", "bfloat16", "en_US-ljspeech-medium.onnx"),
+        command("-m", "uvicorn", "api.src.main:app", "--arch", "Wav2Vec2ForCTC", "--quant", "Q4_K_M"),
+        env(TOKENIZERS_PARALLELISM="false", MAX_TOKENS="4096", HF_TOKEN_PATH="/run/token", OMP_NUM_THREADS="2"),
+        env(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True", EOS_TOKEN="endoftext", MODEL_REVISION=COMMIT),
+        env(CUDA_VISIBLE_DEVICES="GPU-8932f937-d72c-4106-c12f-20bd9faed9f6", HF_HUB_DISABLE_IMPLICIT_TOKEN="1"),
+        {"request": {"path": "/v1/text-to-speech/21m00Tcm4TlvDq8ikWAM/stream?output_format=pcm_24000&max_tokens=9"}},
+        *(read_arm(path).as_typed() for path in known_arms().values()),
+    ],
+)
+def test_ordinary_settings_are_left_alone(tables):
+    assert masked_settings(tables) == json.loads(json.dumps(tables))
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "HTTP 401: Invalid API key provided",
+        'HTTP 401: {"error": {"message": "Incorrect token", "code": "invalid_api_key"}}',
+        "HTTP 500: KeyError: 'speaker'; unexpected token: 151645 at position 3",
+        "HTTP 400: max_tokens=99999 is too large",
+        "HTTP 401: Authorization header is missing",
+    ],
+)
+def test_an_error_that_only_speaks_of_keys_stays_readable(prose):
+    assert masked_text(prose) == prose
+
+
+def test_a_masked_message_that_was_cut_anywhere_holds_nothing_to_mask():
+    message = masked_text(f'no: api_key={WORDS}, "password": "{WORDS}", Bearer {WORDS} at http://me:{WORDS}@db')
+    assert WORDS not in message
+    for length in range(len(message)):
+        assert masked_text(cut := message[:length] + "...") == cut
+
+
+PIECES = ["token", "--api-key", "password", "Bearer", "http://", "me", "abc123", "Zx81kQp0Lm3v", *" =:@?&\"',;/"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_masking_twice_changes_nothing(text):
+    """Or a run that was masked as it was written would later be taken to hold a secret."""
+    assert masked_text(masked := masked_text(text)) == masked
+    assert masked_settings(masked := masked_settings(command(text))) == masked
+
+
+@pytest.mark.parametrize("piece", ["a", "a:", "token=", "://", '"', "-u ", "sk-", "eyJ", "aB3", "key "])
+def test_the_time_to_search_a_text_grows_with_its_length_and_no_faster(piece):
+    def seconds(length):
+        began = time.process_time()
+        masked_settings(command(piece * (length // len(piece))))
+        return time.process_time() - began
+
+    assert seconds(40_000) < 24 * seconds(5_000) + 0.1
+
+
+def test_a_short_secret_is_guessable_and_a_real_key_is_not():
+    assert list(map(is_guessable, ("hunter2", "123456789012", "Zx81kQp0Lm3v", COMMIT))) == [True, True, False, False]
