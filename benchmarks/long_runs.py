@@ -1,39 +1,68 @@
-"""Peak memory and processor time to seal, verify and report a soak, by its length. Linux only.
+"""Peak memory to run, seal, verify, report and collect a soak, by its length. Linux only.
 
-    python benchmarks/long_runs.py [REQUESTS...]
+    python benchmarks/long_runs.py [SHORTER LONGER]
 
-The soak is synthesised. A short real run against the simulator is killed just before its seal, and its load.jsonl and
-trace are replaced by long ones: ten requests and four trace rows a second, with figures that drift and never repeat.
+The stored soaks are synthesised. A short real run against the simulator is killed just before its seal, and its rows
+are replaced by long ones: ten requests and four trace rows a second, with figures that drift and never repeat, and an
+event and a line of the server's log for each request. The running supervisor is measured in a real, shorter soak.
 """
 
 import json
-import os
 import random
-import resource
-import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from report import describe_system, table
+import psutil
+from report import against, describe_system, table
 
 sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
 
-from simulator.driver import Sim, rows_of
+from simulator.driver import Sim, rows_of, wait_until
 from simulator.mishaps import trapped
 
 from monitors.sizes import MIB
 
 LENGTHS = (60_000, 600_000)
+REAL_SHARE = 20  # the real soak is this many times shorter
+MOST_GROWTH = 1.1
 REQUESTS_PER_S, TRACE_ROWS_PER_S, MEMORY_ROWS = 10, 4, 600
-ADDRESS_SPACE_BYTES = 1_000_000 * 1024  # ulimit -v 1000000
 COMMANDS = {
     "Seal (`recover`)": ["recover"],
     "`verify`": ["verify", "latest"],
     "`report`": ["report", "latest", "--output", "report.html"],
+    "`collect --public`": ["collect", "latest", "--public", "--output", "public.zip"],
+    "`verify` of that zip": ["verify", "public.zip", "--allow-withheld"],
 }
+# A child's peak starts at its parent's size, so the parent must be a small one.
+METER = """
+import os, resource, subprocess, sys
+resource.setrlimit(resource.RLIMIT_AS, (1_000_000 * 1024,) * 2)
+child = subprocess.Popen([sys.executable, "-m", "campaign", *sys.argv[1:]], stdout=2)
+_, status, usage = os.wait4(child.pid, 0)
+print(usage.ru_maxrss * 1024, usage.ru_utime + usage.ru_stime)
+sys.exit(status != 0)
+"""
+
+
+class Cost(NamedTuple):
+    peak_bytes: float  # resident, of the command's largest process
+    cpu_s: float  # of them all
+
+    def __str__(self) -> str:
+        return f"{self.peak_bytes / MIB:.1f} MiB, {self.cpu_s:.1f} s"
+
+
+@contextmanager
+def simulator() -> Iterator[Sim]:
+    with tempfile.TemporaryDirectory() as folder, closing(Sim(folder)) as sim:
+        yield sim
 
 
 def cut_off_soak(sim: Sim) -> Path:
@@ -72,50 +101,71 @@ def long_trace(short: list[dict], requests: int) -> Iterator[dict]:
         yield under_load | {"elapsed_seconds": elapsed_s, "server_memory_bytes": 200 * MIB + number}
 
 
+def long_events(short: list[dict], requests: int) -> Iterator[dict]:
+    yield from short[:-1]
+    yield from (short[-2] | {"event": "note", "number": number} for number in range(requests))
+    yield short[-1]
+
+
 def lengthen(folder: Path, requests: int) -> None:
-    for name, longer in (("load.jsonl", long_load), ("resource-trace.jsonl", long_trace)):
+    makers = {"load.jsonl": long_load, "resource-trace.jsonl": long_trace, "events.jsonl": long_events}
+    for name, longer in makers.items():
         short = rows_of(folder / name)
         with (folder / name).open("w") as file:
             file.writelines(json.dumps(row, separators=(",", ":")) + "\n" for row in longer(short, requests))
+    with (folder / "server.log").open("a") as log:
+        log.writelines(f"INFO: request {number} POST /v1/audio/speech 200 OK\n" for number in range(requests))
 
 
-def limit_address_space() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES))
+def cost(sim: Sim, arguments: list[str]) -> Cost:
+    meter = sim.spawn([sys.executable, "-c", METER, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    figures, said = meter.communicate()
+    if meter.returncode:
+        sys.exit(f"campaign {' '.join(arguments)} failed:\n{said.decode(errors='replace')}")
+    return Cost(*map(float, figures.split()))
 
 
-def cost(sim: Sim, arguments: list[str], *, limited: bool) -> str:
-    """The peak resident memory of the command's largest process, and the processor time of them all."""
-    quiet, limit = subprocess.DEVNULL, limit_address_space if limited else None
-    process = sim.start(*arguments, stdout=quiet, stderr=quiet, preexec_fn=limit)
-    _, ending, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(ending)
-    if process.returncode:
-        return f"**failed** ({process.returncode})"
-    return f"{usage.ru_maxrss / 1024:.0f} MiB, {usage.ru_utime + usage.ru_stime:.1f} s"
+def stored_costs(requests: int) -> list[Cost]:
+    with simulator() as sim:
+        lengthen(cut_off_soak(sim), requests)
+        costs = [cost(sim, arguments) for arguments in COMMANDS.values()]
+        assert sim.assessment["load"]["phases"][0]["requests"] == requests
+        return costs
 
 
-def measure(sim: Sim, requests: int) -> Iterator[list[str]]:
-    lengthen(folder := cut_off_soak(sim), requests)
-    ledgers = shutil.copytree(sim.home / "active", sim.folder / "ledgers")
-    for limited in (False, True):
-        shutil.copytree(ledgers, sim.home / "active", dirs_exist_ok=True)
-        for signed in folder.glob("assessment.json*"):
-            signed.unlink()
-        costs = [cost(sim, arguments, limited=limited) for arguments in COMMANDS.values()]
-        yield [f"{requests:,}", "1000000" if limited else "none", *costs]
+def supervisor_sizes(counts: list[int]) -> Iterator[int]:
+    """Its resident memory once a real soak has written each number of rows."""
+    with simulator() as sim:
+        arm = sim.arm(load={"soak_s": 3600, "soak_concurrency": 4, "warmup_s": 0})
+        run = sim.start("run", arm, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        written = 0
+        with wait_until(lambda: next(sim.runs.glob("*/load.jsonl"), None), "the soak").open("rb") as rows:
+            for count in counts:
+                while (written := written + rows.read().count(b"\n")) < count:
+                    if run.poll() is not None:
+                        sys.exit(f"the real soak ended early: {sim.assessment['stops']}")
+                    time.sleep(0.2)
+                yield psutil.Process(run.pid).memory_info().rss
+        run.send_signal(signal.SIGINT)
+        run.wait()
 
 
 def main() -> None:
-    rows: list[list[str]] = []
-    for requests in map(int, sys.argv[1:] or LENGTHS):
-        with tempfile.TemporaryDirectory() as folder:
-            sim = Sim(folder)
-            try:
-                rows += measure(sim, requests)
-            finally:
-                sim.close()
-    title = "A synthesised soak: peak memory and processor time"
-    print(table(title, ["Requests", "`ulimit -v`", *COMMANDS], rows, describe_system()))
+    shorter, longer = map(int, sys.argv[1:] or LENGTHS)
+    pairs = dict(zip(COMMANDS, zip(stored_costs(shorter), stored_costs(longer), strict=True), strict=True))
+    ratios = {name: long.peak_bytes / short.peak_bytes for name, (short, long) in pairs.items()}
+    title = "Peak resident memory and processor time, one trial each, under `ulimit -v 1000000`"
+    header = ["Command", f"{shorter:,} requests", f"{longer:,} requests", "Ratio of memory"]
+    print(table(title, header, ([name, *pair, f"{ratios[name]:.2f}"] for name, pair in pairs.items())), flush=True)
+
+    counts = [shorter // REAL_SHARE, longer // REAL_SHARE]
+    early, late = supervisor_sizes(counts)
+    print(
+        f"\nIn a real soak, the supervisor held {early / MIB:.1f} MiB after {counts[0]:,} requests",
+        f"and {late / MIB:.1f} MiB after {counts[1]:,}, a ratio of {late / early:.2f}.",
+    )
+    print(against(f"no ratio above {MOST_GROWTH}", met=max(*ratios.values(), late / early) <= MOST_GROWTH))
+    print(describe_system())
 
 
 if __name__ == "__main__":
