@@ -1,5 +1,6 @@
 """`campaign compare`: its statistics and decisions purely, then the command on real runs."""
 
+import contextlib
 import dataclasses
 import json
 import shutil
@@ -9,11 +10,16 @@ import numpy as np
 import pytest
 from simulator.driver import Sim, step
 
+from campaign.assessment.contention import judge_contention
+from campaign.assessment.load import judge_load
 from campaign.custody.amend import read_verified
+from campaign.evidence.cpu import CpuUse
+from campaign.evidence.probes import LoadPhase, LoadRequest
 from campaign.evidence.transcripts import Transcripts
 from campaign.quality.comparison import compare
 from campaign.quality.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
 from campaign.quality.regression import check_regression
+from campaign.speech.failure import Failure
 from campaign.support.errors import CampaignError
 from campaign.views.comparison import comparison_view
 from campaign.views.comparison_chart import trade_off
@@ -275,6 +281,129 @@ def test_the_charts_labels_cover_no_other_label_or_dot(run):
 
 def test_a_run_against_itself_does_not_pass(run):
     assert check_regression(compare([run("a")] * 2), 0.1).status == "not_evaluated"
+
+
+def test_an_interval_is_of_the_ratio(run):
+    starts = [40, 60, 90, 150, 300, 700, 1500, 3000]
+    quicker = [start * (0.25, 0.27)[n % 2] for n, start in enumerate(starts)]
+    change = comparison_view(compare([run("a", start=starts), run("b", start=quicker)])).rows[1].changes[1]
+    assert change.cells[3:] == ("-73%", "-75% to -73%", "better")
+
+
+def test_a_timing_regresses_only_where_its_whole_interval_is_beyond_the_margin(run):
+    check = check_regression(compare([run("a"), run("b", start=[104] * 6 + [112] * 2)]), 0.1)
+    assert (check.status, any("reaches within the margin" in words for words in check.not_judged)) == ("pass", True)
+
+
+def busy(run, *, only_cases=()):
+    summary = "the host was busy: other programs took 1.9 of 2 cores"
+    whole = {"busy": True, "warm_busy": True, "summary": summary}
+    run.assessment["host_contention"] |= {"busy_cases": list(only_cases)} if only_cases else whole
+    return run
+
+
+@pytest.mark.parametrize("side", [0, 1], ids=["control", "candidate"])
+@pytest.mark.parametrize("start", [10, 100, 1080])
+def test_timings_from_a_busy_host_are_never_ranked(run, side, start):
+    runs = [run("a"), run("b", start=start)]
+    busy(runs[side])
+    comparison = compare(runs)
+    difference, check = found(*runs)["playback_start_ms"], check_regression(comparison, 0.1)
+    assert (difference.finding, difference.host_busy, difference.ratio) == ("not_comparable", True, None)
+    assert (check.status, "other programs took 1.9 of 2 cores" in check.unknown[0]) == ("not_evaluated", True)
+    assert comparison_view(comparison).rows[side].cells[3].startswith("(")
+    assert [dot.entry.name for dot in trade_off(comparison).dots if dot.x is None] == ["ab"[side]]
+
+
+def test_a_busy_host_excuses_no_memory(run):
+    assert check_regression(compare([run("a"), busy(run("b", mib=600))]), 0.1).status == "fail"
+
+
+def test_only_the_quiet_repeats_and_cases_are_compared(run):
+    repeats = [run("a"), busy(run("b", start=900)), run("b", start=101)]
+    assert (found(*repeats)["playback_start_ms"].candidate, check_regression(compare(repeats), 0.1).status) == (
+        101,
+        "pass",
+    )
+    tail = found(run("a"), busy(run("b", start=[900] + [100] * 7), only_cases=["case-1"]))["playback_start_p95_ms"]
+    assert (tail.candidate, tail.basis) == (100, "across cases, one run each, less 1 timed at a busy moment")
+
+
+def test_runs_of_one_hash_that_other_files_served_are_no_repeats(run):
+    def rows(*fingerprints):
+        runs = [run("a") for _ in fingerprints]
+        for each, fingerprint in zip(runs, fingerprints, strict=True):
+            each.assessment["fingerprint_sha256"] = fingerprint
+        return [(entry.fingerprint_sha256, len(entry.runs)) for entry in compare([*runs, run("b")]).configurations[:-1]]
+
+    assert rows("old", "new", "old") == [("old", 2), ("new", 1)]
+    assert rows("old", None) == [("old", 2)]
+    assert rows("old", "new", None) == [("old", 1), ("new", 1), (None, 1)]
+
+
+def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100, others_s=0, limit=None):
+    """A run with 31 requests at each level. `start_ms` may be one for each level."""
+    tables = {"load": {"concurrency": list(levels)}, "playout": {"max_p95_audible_ttfa_ms": limit}}
+    made, rows = run(name, tables=tables), []
+    for level, ms in zip(levels, start_ms if isinstance(start_ms, list) else [start_ms] * len(levels), strict=True):
+        phase = f"closed-loop-{level}"
+        for n in range(31):
+            figures = {"failure": None, "playback_start_ms": ms, "audible_ttfa_ms": ms, "rtf": 0.1}
+            result = {"failure": Failure(kind=kind, message="no")} if n < failed else figures
+            rows.append(LoadRequest(phase=phase, case_id=f"case-{n % CASES + 1}", due_s=n, late_ms=0, **result))
+        cpu = CpuUse(wall_s=30, cores=2, server_s=5, others_s=others_s)
+        facts = {"arrivals_per_s": None, "measured_s": 30, "client_lag_p95_ms": 0, "client_cpu_percent": 1}
+        rows.append(LoadPhase(phase=phase, kind="closed_loop", concurrency=level, finished=True, cpu=cpu, **facts))
+    evidence = dataclasses.replace(made.evidence, load=rows)
+    made.assessment["load"] = judge_load(evidence, rules=3).document()
+    made.assessment["host_contention"] = judge_contention(evidence).document()
+    return made._replace(evidence=evidence)
+
+
+@pytest.mark.parametrize(
+    ("control", "candidate", "status", "words"),
+    [
+        ({}, {}, "pass", ""),
+        ({}, {"failed": 21}, "fail", "rose from 0.0% to 67.7% (21 of 31 failed, against 0 of 31)"),
+        ({}, {"failed": 31}, "fail", "failure rate in closed-loop-4"),
+        ({"failed": 3}, {"failed": 4}, "pass", ""),
+        ({"failed": 3}, {"failed": 21}, "fail", "failure rate"),
+        ({}, {"start_ms": 150}, "fail", "playback start in closed-loop-4 rose from 100 ms to 150 ms"),
+        ({}, {"start_ms": 150, "others_s": 50}, "not_evaluated", "the host was busy"),
+        ({}, {"failed": 21, "kind": "timeout", "others_s": 50}, "not_evaluated", "the host was busy"),
+        ({}, {"failed": 21, "others_s": 50}, "fail", "failure rate"),
+        (
+            {"levels": (2, 4), "limit": 102},
+            {"levels": (2, 4), "limit": 102, "start_ms": [100, 104]},
+            "fail",
+            "capacity, at once fell from 4 to 2",
+        ),
+    ],
+)
+def test_load_results_are_judged(run, control, candidate, status, words):
+    comparison = compare([loaded(run, "a", **control), loaded(run, "b", **candidate)])
+    check = check_regression(comparison, 0.1)
+    assert (check.status, words in " ".join([*check.regressions, *check.unknown])) == (status, True), check
+    assert "closed-loop-4: failure rate" in [change.cells[0] for change in comparison_view(comparison).rows[1].changes]
+
+
+def test_a_load_phase_that_one_side_lacks_is_named(run):
+    check = check_regression(compare([loaded(run, "a", levels=(4, 8)), loaded(run, "b")]), 0.1)
+    assert "b: load phases that only one side has: closed-loop-8" in check.not_judged
+
+
+def test_the_command_judges_load_from_a_public_zip(tmp_path):
+    with contextlib.closing(Sim(tmp_path)) as sim:
+        arm = {"cases": 1, "load": {"concurrency": [4], "duration_s": 2, "warmup_s": 0}}
+        sim.run(name="sound", **arm)
+        sim.cli("collect", "sound", "--public", "--output", "base.zip")
+        sim.script("every", step("answer", status=500, text="overloaded"))
+        for moment in ("cold", 1):
+            sim.script(moment)
+        sim.run(name="failing", request={"body": {"voice": "other"}}, **arm)
+        result = sim.cli("compare", "base.zip", "failing", "--fail-on-regression", "10%")
+    assert result.code == 1
+    assert "failure rate in closed-loop-4 rose from 0.0% to 100.0%" in " ".join(result.stdout.split())
 
 
 def test_the_command_shows_the_difference_and_the_stopped_arm(sim):

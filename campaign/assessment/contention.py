@@ -230,12 +230,10 @@ def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUs
     is_out_of_sight = any(use.server_s is None for use in uses)
     if busy is False and warm.busy_cases:
         return f"the host was quiet but for a moment: {warm.cause}"
+    if busy is False and is_out_of_sight:
+        return "this host was quiet; the server's own CPU time was not seen"
     if busy is False:
-        return (
-            "this host was quiet; the server's own CPU time was not seen"
-            if is_out_of_sight
-            else (f"the host was quiet: {warm.cause}")
-        )
+        return f"the host was quiet: {warm.cause}"
     if not uses or any(use.others_s is None for use in uses):
         return "the CPU that other programs took was not recorded"
     if is_out_of_sight:

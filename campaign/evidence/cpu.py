@@ -23,7 +23,7 @@ class CpuUse(Record, frozen=True):
     cores: int = Field(gt=0)  # that the server may run on
     server_s: float | None  # its whole tree. Null where it is out of sight, and may then be part of `others_s`
     others_s: float | None  # on those cores
-    own_s: float = 0  # the supervisor, the guard and the codec decoder
+    own_s: float = 0  # the supervisor, the guard and the codec decoder, on those cores
     stolen_s: float = 0  # from those cores, by a hypervisor
     server_waited_s: float | None = None  # its threads were ready, and had no core
     quota: QuotaUse | None = None

@@ -26,6 +26,8 @@ class Reading(NamedTuple):
     server_s: float | None  # None where the system hides some of it
     threads: dict[int, ThreadTime]
     quota: Quota | None
+    own_cores: frozenset[int] = frozenset()  # that we may run on; empty where the system does not say
+    shares_the_quota: bool = True  # we are in the cgroup that limits the server
 
 
 class CpuMeter:
@@ -61,13 +63,17 @@ class CpuMeter:
         guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
         is_in_sight = self._server_is_ours and tree and not any(times.loses_children for times in tree.values())
         tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
+        quota = counters.quota(min(tree)) if tree and self._server_is_ours else None
+        own_quota = quota and counters.quota(os.getpid())
         return Reading(
             at_s=time.monotonic(),
             cores=counters.cores(),
             own_s=guard.own_s + sum(times.own_s + times.reaped_s for times in helpers.values()),
             server_s=tree_s if is_in_sight else None,
             threads=counters.threads(tree) if self._server_is_ours else {},
-            quota=counters.quota(min(tree)) if tree and self._server_is_ours else None,
+            quota=quota,
+            own_cores=counters.own_cores(),
+            shares_the_quota=bool(quota and own_quota and own_quota.counter == quota.counter),
         )
 
     def _settled_tree(self, known: Collection[int]) -> dict[int, ProcessTime]:
@@ -85,10 +91,10 @@ class CpuMeter:
 
 
 def use_between(before: Reading, after: Reading) -> CpuUse:
-    wall_s, own_s = after.at_s - before.at_s, max(0, after.own_s - before.own_s)
+    wall_s, all_own_s = after.at_s - before.at_s, max(0, after.own_s - before.own_s)
     server_s = _growth(before.server_s, after.server_s)
-    known_s = own_s + (server_s or 0)
     usable = _usable_cores(before, after)
+    own_s = all_own_s - _own_time_elsewhere(before, after, usable, all_own_s)
     used_s, stolen_s, total_s = (
         sum(after.cores[core][part] - before.cores[core][part] for core in usable) for part in range(3)
     )
@@ -96,13 +102,14 @@ def use_between(before: Reading, after: Reading) -> CpuUse:
     cores = len(usable) or os.cpu_count() or 1
     quota = None
     if before.quota and after.quota and after.quota.cores < cores:
+        known_s = (server_s or 0) + (all_own_s if after.shares_the_quota else 0)
         others_s = after.quota.used_s - before.quota.used_s - known_s
         quota = QuotaUse(cores=after.quota.cores, others_s=round(others_s, 4))
     return CpuUse(
         wall_s=round(wall_s, 4),
         cores=cores,
         server_s=None if server_s is None else round(server_s, 4),
-        others_s=round(used_s - known_s, 4) if is_counting else None,
+        others_s=round(used_s - own_s - (server_s or 0), 4) if is_counting else None,
         own_s=round(own_s, 4),
         stolen_s=round(max(0, stolen_s), 4),
         server_waited_s=_waited_s(before.threads, after.threads),
@@ -124,6 +131,14 @@ def _usable_cores(before: Reading, after: Reading) -> set[int]:
     ran = [now for thread, now in after.threads.items() if now.ran_s > _earlier(before.threads, thread).ran_s]
     allowed = {core for thread in ran or after.threads.values() for core in thread.cores}
     return allowed & online or online
+
+
+def _own_time_elsewhere(before: Reading, after: Reading, usable: set[int], own_s: float) -> float:
+    """An estimate of what we ran on cores closed to the server, as no counter says where a process ran."""
+    if not (elsewhere := (after.own_cores - usable) & before.cores.keys() & after.cores.keys()):
+        return 0
+    used_s = sum(after.cores[core].used_s - before.cores[core].used_s for core in elsewhere)
+    return min(used_s, own_s * len(elsewhere) / len(after.own_cores))
 
 
 def _waited_s(before: dict[int, ThreadTime], after: dict[int, ThreadTime]) -> float | None:

@@ -164,7 +164,8 @@ def tiles_of(run: RunFacts) -> Iterator[Tile]:
     for figure in (FIGURES["playback_start_ms" if was_streamed(run.assessment) else "ttfa_ms"], FIGURES["rtf"]):
         spread = run.assessment["performance"]["warm"][figure.key]
         if (median := spread["median"].number) is not None:
-            yield Tile(figure.label, figure.show(median), f"median, p95 {figure.show(spread['p95'].number)}")
+            where = ", on a busy host" if run.assessment["host_contention"]["warm_busy"].value is True else ""
+            yield Tile(figure.label, figure.show(median), f"median, p95 {figure.show(spread['p95'].number)}{where}")
 
 
 def identity_of(run: RunFacts) -> dict[str, str]:

@@ -43,6 +43,7 @@ class ThreadTime(NamedTuple):
 class Quota(NamedTuple):
     cores: float
     used_s: float  # by everything in that cgroup
+    counter: str  # the file that says so, which tells one cgroup from another
 
 
 class CpuCounters(Protocol):
@@ -53,6 +54,9 @@ class CpuCounters(Protocol):
 
     def threads(self, pids: Iterable[int]) -> dict[int, ThreadTime]:
         """By thread id. Empty where the system does not say."""
+
+    def own_cores(self) -> frozenset[int]:
+        """That this process may run on. Empty where the system does not say."""
 
     def quota(self, pid: int) -> Quota | None:
         """The tightest limit on that process's cgroup or a parent of it."""
@@ -104,6 +108,9 @@ class LinuxCounters:
             ran_ns, waited_ns, _ = map(int, read_file(f"{self._root}/proc/{pid}/task/{thread}/schedstat").split())
         return ThreadTime(ran_ns / 1e9, waited_ns / 1e9, frozenset(os.sched_getaffinity(thread)))
 
+    def own_cores(self) -> frozenset[int]:
+        return frozenset(os.sched_getaffinity(0))
+
     def quota(self, pid: int) -> Quota | None:
         if pid not in self._quotas:
             self._quotas[pid] = self._find_quota(pid)
@@ -113,7 +120,7 @@ class LinuxCounters:
         with suppress(OSError, ValueError):
             text = read_file(usage_file)
             is_v2 = usage_file.endswith("cpu.stat")
-            return Quota(cores, number_after(text, b"usage_usec ") / 1e6 if is_v2 else int(text) / 1e9)
+            return Quota(cores, number_after(text, b"usage_usec ") / 1e6 if is_v2 else int(text) / 1e9, usage_file)
         return None
 
     def _find_quota(self, pid: int) -> tuple[float, str] | None:
@@ -159,6 +166,9 @@ class MacCounters:
 
     def threads(self, pids: Iterable[int]) -> dict[int, ThreadTime]:
         return {}
+
+    def own_cores(self) -> frozenset[int]:
+        return frozenset()
 
     def quota(self, pid: int) -> Quota | None:
         return None

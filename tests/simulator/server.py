@@ -69,6 +69,17 @@ class Actor(Streams):
     def sleep(self, seconds):
         time.sleep(seconds)
 
+    def compute(self, cpu_s, in_child=False):
+        """Uses so much CPU time, however long that takes. A child that does it has ended by the next step."""
+        if in_child and (child := os.fork()):
+            os.waitpid(child, 0)
+            return
+        until = time.thread_time() + cpu_s
+        while time.thread_time() < until:
+            pass
+        if in_child:
+            os._exit(0)
+
     def hang(self):
         time.sleep(LIFETIME_S)
 
