@@ -23,6 +23,7 @@ bench: .venv/has-dev
 	$(BIN)/pip install --quiet --editable ".[bench]"
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/clock.py
+	$(BIN)/python benchmarks/busy_host.py
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/transcripts.py speed

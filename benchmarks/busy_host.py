@@ -1,0 +1,172 @@
+"""Measures whether `compare --fail-on-regression 10%` is right about real Piper runs, on a quiet host and a busy one.
+
+A round is four runs: a control, the same again, the same beside CPU hogs, and one that is 30% slower. The last three
+are each compared with that round's control, so a round gives two identical pairs and one real slowdown. No run is used
+in two rounds. Finished rounds are kept until the last has ended, so the same command goes on after a stop.
+"""
+
+import argparse
+import json
+import os
+import random
+import shutil
+import sys
+import time
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from harness import HERE, campaign, finish, running
+from report import against, describe_system, spread, table
+
+CONFIGS = HERE.parent / "configs"
+MARGIN, SLOWDOWN, CAUGHT_SHARE = "10%", 0.3, 0.9
+TIMINGS = ("playback start", "first sound", "real-time factor")
+
+
+class Hogs(NamedTuple):
+    name: str
+    share_of_cores: float
+    busy_s: float
+    idle_s: float
+
+
+HOGS = (  # the light ones are the hard ones: they slow the server, and are easy to miss
+    Hogs("on half the cores", 0.5, 1, 0),
+    Hogs("on every core", 1, 1, 0),
+    Hogs("on every core, 2 s in 8", 1, 2, 6),
+    Hogs("on half the cores, 30 ms in 100", 0.5, 0.03, 0.07),
+    Hogs("on half the cores, 10 ms in 100", 0.5, 0.01, 0.09),
+)
+
+
+class Pair(NamedTuple):
+    candidate: str  # "again", "slower", or the name of its hogs
+    status: str
+    regressions: list[str]
+    control_busy: bool | None
+    candidate_busy: bool | None
+    rtf_ratio: float
+    memory_ratio: float
+
+
+def _write_arms(folder: Path, cases: int) -> None:
+    """The shipped arm on an even sample of its corpus, and the same with a slower server."""
+    rows = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
+    (folder / "corpus.jsonl").write_text("".join(rows[n * len(rows) // cases] for n in range(cases)))
+    arm = 'extend = "piper-ljspeech"\ncorpus = "corpus.jsonl"\n'
+    python, _, _, *options = tomllib.loads((CONFIGS / "arms" / "piper-ljspeech.toml").read_text())["server"]["command"]
+    slowed = [python, str(HERE / "programs" / "slowed_piper.py"), str(SLOWDOWN), *options]
+    (folder / "piper.toml").write_text(arm)
+    (folder / "slower.toml").write_text(f"{arm}server.command = {json.dumps(slowed)}\n")
+
+
+def _run(folder: Path, arm: str, hogs: Hogs | None = None) -> Path:
+    earlier = set(folder.glob("runs/[!.]*"))
+    with ExitStack() as beside:
+        if hogs:
+            for _ in range(max(1, round(hogs.share_of_cores * len(os.sched_getaffinity(0))))):
+                beside.enter_context(running([sys.executable, HERE / "programs" / "hog.py", hogs.busy_s, hogs.idle_s]))
+        with campaign(folder, "run", folder / f"{arm}.toml") as process:
+            finish(process)
+    (run,) = set(folder.glob("runs/[!.]*")) - earlier
+    return run
+
+
+def _compare(folder: Path, name: str, control: Path, candidate: Path) -> Pair:
+    options = ("--control", control, "--fail-on-regression", MARGIN, "--json")
+    with campaign(folder, "compare", candidate, *options) as process:
+        output, _ = process.communicate()
+    if process.returncode not in (0, 1):
+        raise RuntimeError(f"compare exited with {process.returncode}:\n{output}")
+    comparison: Any = json.JSONDecoder().raw_decode(output, output.index("{\n"))[0]  # its warnings share the pipe
+    check, (before, after) = comparison["regression_check"], comparison["configurations"]
+    busy = (side["runs"][0]["host_busy"] for side in (before, after))
+    ratios = (after["figures"][key] / before["figures"][key] for key in ("rtf", "peak_server_memory_bytes"))
+    return Pair(name, check["status"], check["regressions"], *busy, *ratios)
+
+
+def _round(folder: Path, number: int, cases: int) -> list[Pair]:
+    """A round that was cut off starts afresh, so that no pair straddles the stop."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    _write_arms(folder, cases)
+    hogs = HOGS[number % len(HOGS)]
+    plans = [
+        ("control", "piper", None),
+        ("again", "piper", None),
+        (hogs.name, "piper", hogs),
+        ("slower", "slower", None),
+    ]
+    random.Random(number).shuffle(plans)
+    runs = {name: _run(folder, arm, beside) for name, arm, beside in plans}
+    return [_compare(folder, name, runs["control"], runs[name]) for name in ("again", hogs.name, "slower")]
+
+
+def _row(label: str, pairs: Sequence[Pair]) -> list[object]:
+    statuses = Counter(pair.status for pair in pairs)
+    return [
+        label,
+        len(pairs),
+        sum(bool(pair.control_busy or pair.candidate_busy) for pair in pairs),
+        spread([pair.rtf_ratio for pair in pairs], 2),
+        spread([pair.memory_ratio for pair in pairs], 2),
+        *(statuses[status] for status in ("pass", "not_evaluated", "fail")),
+    ]
+
+
+def _report(pairs: Sequence[Pair], cases: int) -> str:
+    labels = {"again": "Identical, no hogs", **{hogs.name: f"Identical, hogs {hogs.name}" for hogs in HOGS}}
+    labels["slower"] = f"{SLOWDOWN:.0%} slower, no hogs"
+    groups = {label: [pair for pair in pairs if pair.candidate == name] for name, label in labels.items()}
+    identical, slower = [pair for pair in pairs if pair.candidate != "slower"], groups[labels["slower"]]
+    false = [pair for pair in identical if pair.status == "fail"]
+    caught = sum(any(timing in words for words in pair.regressions for timing in TIMINGS) for pair in slower)
+    return table(
+        f"Piper on {cases} cases; `compare --fail-on-regression {MARGIN}`; a round's three pairs share its control",
+        ("Candidate", "Pairs", "Called busy", "RTF ratio", "Memory ratio", "`pass`", "`not_evaluated`", "`fail`"),
+        [_row(label, group) for label, group in groups.items() if group],
+        f"False regressions: {len(false)} of {len(identical)}. {against('none', met=not false)}"
+        f" Slowdowns caught: {caught} of {len(slower)}. {against('9 in 10', met=caught >= CAUGHT_SHARE * len(slower))}",
+        *(f"False, {labels[pair.candidate].lower()}: {words}" for pair in false for words in pair.regressions),
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--cases", type=int, default=30, choices=range(6, 61), metavar="6..60")
+    parser.add_argument("--minutes", type=float, default=25, help="start no round that is likely to end after this")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "busy-host", help="for the rounds")
+    parser.add_argument("--keep", action="store_true", help="leave the runs there at the end")
+    arguments = parser.parse_args()
+    if sys.platform != "linux":
+        parser.error("this runs on Linux only")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    home = arguments.folder.absolute() / f"{arguments.cases}-cases"
+    deadline, longest_s = time.monotonic() + 60 * arguments.minutes, 0.0
+    pairs: list[Pair] = []
+    for number in range(arguments.rounds):
+        result = home / f"round-{number}.json"
+        if not result.exists():
+            if (began := time.monotonic()) + longest_s > deadline:
+                print(f"Out of time after {number} of {arguments.rounds} rounds; run it again to go on.")
+                return 1
+            draft = result.with_suffix(".draft")
+            draft.write_text(json.dumps(_round(result.with_suffix(""), number, arguments.cases)))
+            draft.replace(result)
+            longest_s = max(longest_s, time.monotonic() - began)
+            print(f"[round {number + 1}: {time.monotonic() - began:.0f} s]", file=sys.stderr)
+        pairs += [Pair(*fields) for fields in json.loads(result.read_text())]
+    print(f"System: {describe_system()}.\n\n{_report(pairs, arguments.cases)}")
+    if not arguments.keep:
+        shutil.rmtree(home)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
