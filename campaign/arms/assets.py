@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from campaign.arms.model import Asset
 from campaign.support.errors import CampaignError
-from campaign.support.files import sha256_of
+from campaign.support.file_hashes import sha256_of_file
 
 _LITTER = (".git", ".cache", "__pycache__", ".DS_Store")
 _MOST_FILES = 100_000
@@ -55,8 +55,7 @@ def fetch_again(asset: Asset, arm_dir: Path, before: Fetched) -> Fetched:
 def _hash(path: Path) -> str:
     if not path.is_file():
         raise CampaignError(f"{path} is not a regular file")
-    with path.open("rb") as file:
-        return sha256_of(file)
+    return sha256_of_file(path)
 
 
 def _files_below(root: Path) -> Iterator[str]:

@@ -94,8 +94,14 @@ def _changed_values(kind: str, earlier: Mapping[str, str], later: Mapping[str, s
 
 def _named_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
     before, after = ({file.key: file for file in side.files} for side in (earlier, later))
-    for key in sorted((before.keys() | after.keys()) - {*earlier.written, *later.written}):
-        if key not in before:
+    # A run that is not over, or was cut short, cannot tell yet which files its server writes.
+    unsure = {
+        key for one, other in ((earlier, later), (later, earlier)) if "end" not in other.looks for key in one.written
+    }
+    for key in sorted((before.keys() | after.keys()) - unsure):
+        if key in earlier.written or key in later.written:
+            yield f"{file_name((before | after)[key].path)} was written during one run"
+        elif key not in before:
             yield f"{file_name(after[key].path)} was added"
         elif key not in after:
             yield f"{file_name(before[key].path)} was removed"

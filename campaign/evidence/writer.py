@@ -16,6 +16,7 @@ from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord, Record
+from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Runtime
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
@@ -40,7 +41,13 @@ class RunWriter:
     """The folder appears under its name with everything that was frozen, and already locked."""
 
     def __init__(
-        self, folder: Path, arm: FrozenArm, cases: Sequence[Case], runtime: Runtime, on_error: Callable[[OSError], None]
+        self,
+        folder: Path,
+        arm: FrozenArm,
+        cases: Sequence[Case],
+        runtime: Runtime,
+        fingerprint: Fingerprint,
+        on_error: Callable[[OSError], None],
     ) -> None:
         self.folder, self._on_error = folder, on_error
         self._load: int | None = None
@@ -51,6 +58,7 @@ class RunWriter:
                 records.ARM: pretty_json(arm.model_dump(mode="json")).encode(),
                 records.CORPUS: b"".join(json_line(case.content()) for case in cases),
                 records.RUNTIME: pretty_json(runtime.model_dump(mode="json")).encode(),
+                records.FINGERPRINT: pretty_json(fingerprint.model_dump(mode="json")).encode(),
                 RESERVE: os.urandom(MIB // 4 + _RESERVE_BYTES_PER_CASE * len(cases)),  # zeros would compress away
                 **dict.fromkeys((records.TRACE, records.GUARD, records.CASES, records.SERVER_LOG, records.EVENTS), b""),
             }.items():

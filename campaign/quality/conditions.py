@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from campaign.assessment.fingerprint import differences
 from campaign.custody.amend import VerifiedRun
+from campaign.evidence.fingerprint import Fingerprint
 from campaign.quality.measures import transcripts_of
 from campaign.speech.arrivals import phases_of
 from monitors.gates import GATES
@@ -33,8 +35,25 @@ def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[s
     }
     for aspect, facts_of in aspects.items():
         known = [(name, facts) for name, run in named if (facts := facts_of(run)) is not None]
-        if differences := list(_differences(known)):
-            yield f"the {aspect} differ: {_some(differences, '; ')}"
+        if found := list(_differences(known)):
+            yield f"the {aspect} differ: {_some(found, '; ')}"
+    yield from _differing_files(named)
+
+
+def _differing_files(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:
+    """Between runs of one frozen arm, each against the first. Other arms are expected to serve other files."""
+    first: dict[str, tuple[str, Fingerprint]] = {}
+    found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for name, run in named:
+        if fingerprint := run.evidence.fingerprint:
+            base, base_fingerprint = first.setdefault(
+                run.evidence.arm.resolved_tts_configuration_sha256, (name, fingerprint)
+            )
+            found[base, name] |= dict.fromkeys(differences(base_fingerprint, fingerprint))
+    for (base, name), phrases in found.items():
+        sides = f"between the runs of {name}" if name == base else f"from {base} to {name}"
+        if phrases:
+            yield f"the fingerprints differ {sides}: {_some(list(phrases), '; ')}"
 
 
 def _differences(known: Sequence[tuple[str, Facts]]) -> Iterator[str]:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import Any
 
 import anyio
 
@@ -18,14 +19,15 @@ from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
 from campaign.evidence import records
+from campaign.evidence.fingerprint import Moment
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Ending, Readiness, Runtime, Stop
 from campaign.evidence.writer import RunWriter, new_run_id
 from campaign.speech.client import SpeechClient
 from campaign.supervisor.address import choose_address
-from campaign.supervisor.attempts import earlier_attempts, rejected_before
+from campaign.supervisor.attempts import earlier_attempts, rejected_before, with_other_files
+from campaign.supervisor.fingerprint.collector import Fingerprinter
 from campaign.supervisor.host import HostSurvey
-from campaign.supervisor.interpreter import describe_interpreter
 from campaign.supervisor.line import Line
 from campaign.supervisor.load import bear_load
 from campaign.supervisor.questions import attest_model, loaded_models, probe_streaming, set_up
@@ -86,24 +88,27 @@ class _Run:
         self._resolved = resolved = resolved.prepared()
         self._frozen, self._held = resolved.frozen(), held
         remember_source(resolved, self._frozen)
-        self.earlier_attempts = earlier_attempts(runs_dir, self._frozen)
+        attempts = earlier_attempts(runs_dir, self._frozen)
         self._address = choose_address(resolved)
         self._launch = resolved.launch(self._address.port)
         self._client = SpeechClient(resolved, self._address.url, self._address.port, held)
-        interpreter, package_folders = describe_interpreter(self._launch)
+        self._masker = Masker(resolved.secrets())
+        variables = published_variables(resolved.arm, resolved.variables, resolved.known_secrets)
+        ours = (runs_dir, self._key_path)
+        self._fingerprinter = Fingerprinter(resolved, self._launch, self._address.port, variables, ours)
+        self.earlier_attempts = with_other_files(attempts, self._frozen, self._fingerprinter.fingerprint)
         host = HostSurvey(resolved.arm.gates.limits)
         host.require_room()
         self.folder = runs_dir / new_run_id(resolved.name)
-        self._masker = Masker(resolved.secrets())
         self._runtime = Runtime(
             run_id=self.folder.name,
             started_at=timestamp(time.time()),
             campaign_version=__version__,
             host=host.facts(),
             stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
-            variables=published_variables(resolved.arm, resolved.variables, resolved.known_secrets),
-            server=interpreter,
-            sources=hash_sources(resolved, package_folders),
+            variables=variables,
+            server=self._fingerprinter.server,
+            sources=hash_sources(resolved, self._fingerprinter.package_folders),
             earlier_attempts=self.earlier_attempts,
         )
         self._stops = Stops(resolved.known_secrets.masked)
@@ -128,7 +133,8 @@ class _Run:
         )
         self._held.enter_context(closing(ledger))
         try:
-            writer = RunWriter(self.folder, self._frozen, self._resolved.cases, self._runtime, self._note_write_failure)
+            cases, fingerprint = self._resolved.cases, self._fingerprinter.fingerprint
+            writer = RunWriter(self.folder, self._frozen, cases, self._runtime, fingerprint, self._note_write_failure)
         except CampaignError:
             ledger.finish()
             raise
@@ -173,16 +179,41 @@ class _Run:
         """Each part does nothing once there is a stop. The probe is last, as it may break the server."""
         arm, speaker = self._resolved.arm, Speaker(line, writer, memory_is_the_servers=is_ours)
         self._speaker = speaker
+        await self._look(line, "ready", is_ours=is_ours)
         await set_up(line, writer)
         models_before = (await loaded_models(line, arm.attestation))[0] if arm.attestation else None
         await speaker.speak_cold()
+        if not line.is_stopped:
+            await self._look(line, "cold", is_ours=is_ours)
         if arm.attestation and not line.is_stopped:
             await attest_model(line, writer, arm.attestation, models_before)
         await speaker.speak_warm()
         if arm.load.has_phases and not line.is_stopped:
             await bear_load(line, writer, memory_is_the_servers=is_ours)
+        await self._look(line, "end", is_ours=is_ours)
         if arm.compatibility.streaming_probe and not line.is_stopped:
             await probe_streaming(line, writer)
+
+    async def _look(self, line: Line, moment: Moment, *, is_ours: bool) -> None:
+        """For the fingerprint, between requests. A server that is being stopped would show only part of its files."""
+        pids: list[int] | None = None
+        if line.is_stopped or self._address.is_remote:
+            pids = []
+        elif is_ours:
+            ack = await line.watch.sync(scan=True)
+            pids = ack["pids"] if ack else []
+        await asyncio.to_thread(self._fingerprinter.look, moment, pids)
+
+    def _complete_the_fingerprint(self, writer: RunWriter) -> None:
+        """Once the server is down. runtime.json then describes the processes that served, not the command's."""
+        fingerprinter, launched = self._fingerprinter, self._fingerprinter.package_folders
+        fingerprinter.finish()
+        writer.add_document(records.FINGERPRINT, fingerprinter.fingerprint)
+        served: dict[str, Any] = {"server": fingerprinter.server or self._runtime.server}
+        if fingerprinter.package_folders not in ([], launched):
+            served["sources"] = hash_sources(self._resolved, fingerprinter.package_folders)
+        if (runtime := self._runtime.model_copy(update=served)) != self._runtime:
+            writer.add_document(records.RUNTIME, runtime)
 
     def _note_decoder_lost(self, message: str) -> None:
         self._stops.add("decoder_lost", message)
@@ -203,6 +234,10 @@ class _Run:
         watch, teardown = self._watch, self._watch and self._watch.teardown
         port_still_open = await self._address.stays_open() if self._launch.stop_command else None
         clear_partial_files(self.folder)
+        try:
+            self._complete_the_fingerprint(writer)
+        except Exception as error:  # the one from before the launch stands
+            self._note_crash(error, writer)
         writer.close()
         if watch and (heard := b"".join(map(json_line, watch.events))) != (self.folder / records.GUARD).read_bytes():
             write_whole(self.folder / records.GUARD, heard)

@@ -64,6 +64,8 @@ class Sim:
         self.folder = Path(folder)
         self.runs, self.home, self.stage = (self.folder / name for name in ("runs", "home", "scratch"))
         self.stage.mkdir(parents=True)
+        # The server's command names this folder. Tagged as a cache, its script is no part of the fingerprint.
+        (self.stage / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
         self._script, self._started = {}, []
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CAMPAIGN_")} | {
             "CAMPAIGN_HOME": str(self.home),

@@ -8,6 +8,7 @@ that no step answers gets a good WAV. Pids are noted in FOLDER/pids, requests in
 
 import itertools
 import json
+import mmap
 import os
 import signal
 import socket
@@ -36,6 +37,7 @@ BODIES = {
 port, folder = int(sys.argv[1]), Path(sys.argv[2])
 script = json.loads((folder / "script.json").read_text())
 held, routes, one_at_a_time = [], {}, threading.Lock()
+files = []
 
 
 def note(name, line):
@@ -102,6 +104,17 @@ class Actor(Streams):
 
     def dump_environment(self):
         (folder / "environment.json").write_text(json.dumps({"env": dict(os.environ), "cwd": os.getcwd()}))
+
+    def write(self, path, text=None):
+        """`{n}` in the path, and the text if there is none, are new each time."""
+        fresh = os.urandom(8).hex()
+        (file := Path(path.replace("{n}", fresh))).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(fresh if text is None else text)
+
+    def hold(self, path, mode="rb", mapped=False):
+        """Keeps a file open, or only mapped."""
+        file = open(path, mode)  # noqa: SIM115
+        files.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file)
 
     def allocate(self, mib, step_mib=4, pause_s=0):
         for _ in range(mib // step_mib):

@@ -1,0 +1,1 @@
+"""Collecting fingerprint.json: the files that an arm points at, and what its server is seen to use."""

@@ -1,0 +1,138 @@
+"""The files behind a pointer: a file with those that share its stem, or what a folder holds."""
+
+import os
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from campaign.evidence import records
+from campaign.supervisor.fingerprint import kinds
+from campaign.supervisor.fingerprint.pointers import Pointer, Scope, is_within
+from campaign.support.file_hashes import Stamp, stamp_of
+
+MOST_ENTRIES = 20_000
+_DEVICES = ("/dev", "/proc", "/sys")
+_SHARED = ("/tmp", "/var/tmp", "/var", "/usr", "/etc", "/run", "/opt")
+
+
+class Listed(NamedTuple):
+    key: str
+    path: str
+    stamp: Stamp
+    is_read_only: bool  # a model, its settings or a program: no sound server rewrites one while it serves
+
+
+class NotCovered(Exception):
+    """Says why, in words that follow the path."""
+
+
+def files_behind(pointer: Pointer, left_out: Collection[str]) -> list[Listed]:
+    """`left_out` holds real paths that no folder's listing includes. Raises NotCovered."""
+    real = os.path.realpath(pointer.path)
+    if pointer.scope == "output" or real == os.devnull or not os.path.exists(real):
+        return []
+    if is_special(real):
+        raise NotCovered("is not a regular file or folder")
+    if os.path.isdir(real):
+        if is_too_wide(real):
+            raise NotCovered("holds far more than a server's files")
+        return _Walk(left_out).files(pointer)
+    if not (stamp := stamp_of(real)):
+        raise NotCovered("is not a regular file or folder")
+    if kinds.is_litter(pointer.path) or (pointer.scope == "models" and not kinds.is_weights(pointer.path)):
+        return []
+    named = Listed(pointer.key, pointer.path, stamp, pointer.is_program or kinds.is_weights(pointer.path))
+    return [named] if pointer.is_program else [named, *companions_of(named, left_out)]
+
+
+def is_special(real_path: str) -> bool:
+    return any(is_within(real_path, folder) for folder in _DEVICES) and not real_path.startswith("/dev/shm/")
+
+
+def is_too_wide(real_path: str) -> bool:
+    """The home folder, any above it, and those that every program writes to."""
+    shared = map(os.path.realpath, (*_SHARED, tempfile.gettempdir()))
+    return is_within(os.path.realpath(os.path.expanduser("~")), real_path) or real_path in shared
+
+
+def companions_of(file: Listed, left_out: Collection[str]) -> Iterator[Listed]:
+    """The files that share its stem, beside it and, for a link, beside what it leads to."""
+    places = {"": file.path}
+    if os.path.islink(file.path):
+        places[" (linked)"] = os.path.realpath(file.path)
+    for label, model in places.items():
+        folder, stem = os.path.dirname(model), kinds.stem_of(model)
+        for name in names_in(folder):
+            path = os.path.join(folder, name)
+            if not name.startswith(f"{stem}.") or path == model or name.endswith((".html", ".zip")):  # our reports
+                continue
+            if (stamp := stamp_of(path)) and not kinds.is_litter(name) and os.path.realpath(path) not in left_out:
+                is_read_only = kinds.is_weights(model) and kinds.is_settings_of(model, path)
+                yield Listed(f"{file.key}{label} *{name.removeprefix(stem)}", path, stamp, is_read_only)
+
+
+def names_in(folder: str) -> list[str]:
+    with suppress(OSError):
+        return sorted(os.listdir(folder))
+    return []
+
+
+class _Walk:
+    def __init__(self, left_out: Collection[str]) -> None:
+        self._left_out, self._entries = left_out, 0
+
+    def files(self, pointer: Pointer) -> list[Listed]:
+        found: list[Listed] = []
+        visited: set[str] = set()
+        waiting = [(pointer.key, pointer.path, pointer.scope)]
+        while waiting:
+            key, folder, scope = waiting.pop()
+            if (real := os.path.realpath(folder)) in visited or is_special(real) or is_too_wide(real):
+                continue
+            visited.add(real)
+            entries = self._entries_of(folder, real, is_top=folder == pointer.path)
+            names = {entry.name for entry in entries}
+            if "pyvenv.cfg" in names or "conda-meta" in names or {records.ARM, records.RUNTIME} <= names:
+                continue  # an environment's packages stand for it, and a run is ours
+            scope = "models" if "CACHEDIR.TAG" in names else scope
+            found += _files_among(key, folder, names, scope)
+            for entry in entries:
+                if os.path.isdir(entry.path) and not kinds.is_tool_folder(entry.name):
+                    is_written = kinds.names_output(entry.name) or kinds.names_cache(entry.name)
+                    narrowed = "models" if is_written and scope == "all" else scope
+                    waiting.append((f"{key}/{entry.name}", entry.path, narrowed))
+        return found
+
+    def _entries_of(self, folder: str, real: str, *, is_top: bool) -> list[os.DirEntry[str]]:
+        entries = []
+        try:
+            with os.scandir(folder) as scan:
+                for entry in scan:
+                    self._entries += 1
+                    if self._entries > MOST_ENTRIES:
+                        raise NotCovered(f"holds over {MOST_ENTRIES:,} files")
+                    if os.path.join(real, entry.name) not in self._left_out:
+                        entries.append(entry)
+        except OSError as error:
+            if is_top:  # below it, what we cannot read the server cannot either
+                raise NotCovered(f"cannot be read: {error.strerror}") from None
+        return sorted(entries, key=lambda entry: entry.name)
+
+
+def _files_among(key: str, folder: str, names: Collection[str], scope: Scope) -> Iterator[Listed]:
+    weights = [name for name in names if kinds.is_weights(name)]
+    stems = {*weights, *map(kinds.stem_of, weights)}
+    holds_a_model = bool(weights) or ("config.json" in names and any(map(kinds.is_model, names)))
+    for name in sorted(names):
+        is_read_only = kinds.is_weights(name) or (kinds.is_settings(name) and kinds.stem_of(name) in stems)
+        counts = {
+            "all": True,
+            "models": holds_a_model,
+            "code": is_read_only or kinds.is_script(name) or kinds.is_library(name),
+        }
+        path = os.path.join(folder, name)
+        if not counts[scope] or kinds.is_litter(name) or (os.path.islink(path) and is_special(os.path.realpath(path))):
+            continue
+        if stamp := stamp_of(path):
+            yield Listed(f"{key}/{name}", path, stamp, is_read_only)

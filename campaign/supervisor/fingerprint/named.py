@@ -1,0 +1,133 @@
+"""The files that an arm points at: hashed before the launch, and sorted out once the server is down."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from campaign.supervisor.fingerprint import kinds
+from campaign.supervisor.fingerprint.listing import Listed, NotCovered, files_behind
+from campaign.supervisor.fingerprint.pointers import Pointer
+from campaign.supervisor.fingerprint.written import WrittenFiles
+from campaign.support.file_hashes import Stamp, sha256_of_file, stamp_of
+from monitors.sizes import GIB
+
+MOST_BYTES = 64 * GIB  # that are read for one pointer
+_SECRET_FILE_BYTES = 4096  # the hash of a longer file gives no secret away
+
+
+class Sorted(NamedTuple):
+    covered: list[tuple[Listed, str]]  # each with its content
+    written: list[Listed]
+    changed: dict[str, str | None]  # the content afterwards, by path
+    not_covered: list[str]
+
+
+class Contents:
+    """Reads each version of a file once, and keeps what it could not or would not read."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = [os.fsencode(secret) for secret in secrets]
+        self._known: dict[tuple[str, Stamp], str | None] = {}
+        self.not_covered: list[str] = []
+
+    def of_all(self, files: Iterable[Listed]) -> list[tuple[Listed, str]]:
+        """The smallest first, and past MOST_BYTES by size alone. Credentials are left out."""
+        found, total = [], 0
+        for file in sorted(files, key=lambda file: (file.stamp.size, file.key)):
+            total += file.stamp.size
+            if content := self.of(file.path, file.stamp, may_read=total <= MOST_BYTES):
+                found.append((file, content))
+        return found
+
+    def of(self, path: str, stamp: Stamp, *, may_read: bool = True) -> str | None:
+        if (path, stamp) not in self._known:
+            self._known[path, stamp] = self._read(path, stamp, may_read and stamp.size <= MOST_BYTES)
+        return self._known[path, stamp]
+
+    def _read(self, path: str, stamp: Stamp, may_read: bool) -> str | None:
+        why = f"more than {MOST_BYTES // GIB} GiB would have to be read"
+        try:
+            if kinds.holds_credentials(path) or self._holds_a_secret(path, stamp):
+                self.not_covered.append(f"{path}, as the hash of a file of secrets could give them away")
+                return None
+            if may_read:
+                return sha256_of_file(path)
+        except OSError as error:
+            why = f"it cannot be read: {error.strerror}"
+        self.not_covered.append(f"the content of {path}, beyond its size, as {why}")
+        return f"{stamp.size} bytes"
+
+    def _holds_a_secret(self, path: str, stamp: Stamp) -> bool:
+        if not self._secrets or stamp.size > _SECRET_FILE_BYTES:
+            return False
+        with open(path, "rb") as file:
+            content = file.read(_SECRET_FILE_BYTES)
+        return any(secret in content for secret in self._secrets)
+
+
+class NamedFiles:
+    """Nothing says who wrote a file, so the time decides.
+
+    A server makes its logs, caches and optimised models by the end of its first request, or as it exits. A model or a
+    program that changes in between was replaced under it. Any other file that changes is taken for its output.
+    """
+
+    def __init__(
+        self, pointers: Sequence[Pointer], left_out: Collection[str], contents: Contents, memory: WrittenFiles
+    ) -> None:
+        self._left_out, self._contents, self._memory = left_out, contents, memory
+        self._pointers: list[Pointer] = []
+        self.at_launch = Sorted([], [], {}, [])
+        for pointer in pointers:
+            try:
+                self._add(files_behind(pointer, left_out))
+                self._pointers.append(pointer)
+            except NotCovered as why:
+                self.at_launch.not_covered.append(f"{pointer.path} ({pointer.key}), which {why}")
+        self._untouched: list[Listed] = []
+        self._replaced: set[str] = set()
+
+    def _add(self, files: Sequence[Listed]) -> None:
+        inputs: list[Listed] = []
+        for file in files:
+            (self.at_launch.written if self._memory.has(file.path, file.stamp) else inputs).append(file)
+        self.at_launch.covered.extend(self._contents.of_all(inputs))
+
+    def note_first_answer(self) -> None:
+        read_only = (file for file, _ in self.at_launch.covered if file.is_read_only)
+        self._untouched = [file for file in read_only if stamp_of(file.path) == file.stamp]
+
+    def note_last_answer(self) -> None:
+        self._replaced = {file.path for file in self._untouched if stamp_of(file.path) != file.stamp}
+
+    def afterwards(self) -> Sorted:
+        """Also remembers what the server wrote."""
+        result = Sorted([], [], {}, list(self.at_launch.not_covered))
+        for file, content in self.at_launch.covered:
+            stamp = stamp_of(file.path)
+            now = content if stamp == file.stamp else self._content_now(file, stamp)
+            if now != content and file.path in self._replaced:
+                result.changed[file.path] = now
+            if now == content or file.path in self._replaced:
+                result.covered.append((file, content))
+            else:
+                result.written.append(file)
+        inputs = {file.path for file, _ in self.at_launch.covered if file.is_read_only or kinds.is_script(file.path)}
+        result.written.extend(self._new_files())
+        self._memory.add(file.path for file in result.written if file.path not in inputs)
+        return result
+
+    def _content_now(self, file: Listed, stamp: Stamp | None) -> str | None:
+        """A file of another size has changed, and is read only if the record needs its new content."""
+        if stamp and (stamp.size == file.stamp.size or file.path in self._replaced):
+            return self._contents.of(file.path, stamp)
+        return None
+
+    def _new_files(self) -> list[Listed]:
+        known = {file.key for file, _ in self.at_launch.covered}
+        files = []
+        for pointer in self._pointers:
+            with suppress(NotCovered):
+                files += files_behind(pointer, self._left_out)
+        return [file for file in files if file.key not in known and not kinds.holds_credentials(file.path)]

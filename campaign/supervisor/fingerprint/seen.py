@@ -1,0 +1,124 @@
+"""What a look at the server's processes shows: its models and programs, and its packages."""
+
+import glob
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from campaign.supervisor.fingerprint import kinds
+from campaign.supervisor.fingerprint.listing import Listed, companions_of, is_special, is_too_wide, names_in
+from campaign.supervisor.fingerprint.pointers import Mention, arguments_in, paths_in
+from campaign.supervisor.fingerprint.processes import Process
+from campaign.supervisor.interpreter import packages_in
+from campaign.support.file_hashes import stamp_of
+from monitors.sizes import MIB
+
+_MODEL_BYTES = 16 * MIB  # a file this large that is only read counts as a model, whatever its name
+_PACKAGE_FOLDER = re.compile(r".*?/(site|dist)-packages(?=/)")
+_HUB_BLOB = re.compile(r"(.*/models--[^/]+)/blobs/[0-9a-f]+")
+_PYTHONS_OWN = ("PYTHON", "LD_", "DYLD_", "HOME")
+
+
+class Environment(NamedTuple):
+    """What decides which packages a Python process finds."""
+
+    python: str
+    cwd: str
+    variables: tuple[tuple[str, str], ...]
+
+
+class Look(NamedTuple):
+    files: dict[str, Listed]  # by path
+    writes: set[str]
+    environments: dict[Environment, list[str]]  # each with the folders of packages that it was seen to use
+    installed: dict[str, dict[str, str]]  # by folder
+
+
+def environment_of(python: str, cwd: str, env: Mapping[str, str]) -> Environment:
+    variables = tuple(sorted((name, value) for name, value in env.items() if name.startswith(_PYTHONS_OWN)))
+    return Environment(os.path.normpath(python), os.path.realpath(cwd) if "PYTHONPATH" in env else "/", variables)
+
+
+def look_at(
+    processes: Sequence[Process], launch_env: Mapping[str, str], left_out: Collection[str], since_ns: int
+) -> Look:
+    """`since_ns` is when the run began. Younger settings and scripts were made for it, and may hold its port."""
+    files: dict[str, Listed] = {}
+    environments: dict[Environment, list[str]] = {}
+    for process in sorted(processes, key=lambda process: not process.listens):
+        for file in (*_held(process), *_started_with(process, launch_env, since_ns)):
+            is_new = file.stamp.ctime_ns >= since_ns
+            beside = companions_of(file, left_out) if kinds.is_model(file.path) else ()
+            files |= {each.path: each for each in (*beside, file) if is_new or each.stamp.ctime_ns < since_ns}
+        if process.python:
+            folders = environments.setdefault(environment_of(process.python, process.cwd, process.env), [])
+            folders += sorted(_package_folders(process).difference(folders))
+    installed = {folder: packages_in([folder]) for folders in environments.values() for folder in folders}
+    files = {path: file for path, file in files.items() if not _is_left_out(path, left_out)}
+    return Look(files, {path for process in processes for path in process.writes}, environments, installed)
+
+
+def _is_left_out(path: str, left_out: Collection[str]) -> bool:
+    real = os.path.realpath(path)
+    return kinds.is_litter(path) or is_special(real) or real in left_out
+
+
+def _listed(path: str, *, is_program: bool = False) -> Iterator[Listed]:
+    if stamp := stamp_of(path):
+        yield Listed(path, path, stamp, is_program or kinds.is_weights(path))
+
+
+def _held(process: Process) -> Iterator[Listed]:
+    if process.listens and not process.python:
+        yield from _listed(process.program, is_program=True)
+    for path in sorted(process.reads - {process.program}):
+        if kinds.is_library(path):
+            continue
+        for name in _names_of(path):
+            yield from (file for file in _listed(name) if kinds.is_model(name) or file.stamp.size >= _MODEL_BYTES)
+
+
+def _names_of(path: str) -> list[str]:
+    """The system knows a file of the Hugging Face cache by its blob. Its name and its companions are in a snapshot."""
+    if not (blob := _HUB_BLOB.fullmatch(path)):
+        return [path]
+    links = glob.glob(f"{glob.escape(blob[1])}/snapshots/**", recursive=True)
+    return sorted(link for link in links if os.path.realpath(link) == path) or [path]
+
+
+def _started_with(process: Process, launch_env: Mapping[str, str], since_ns: int) -> Iterator[Listed]:
+    """Many engines close a model once it is loaded, and then only what a wrapper passed to them shows it."""
+    mentions = list(arguments_in("", process.arguments))[1:]
+    for name, value in process.env.items():
+        if launch_env.get(name) != value and name not in ("PWD", "OLDPWD", "_", "PATH"):
+            mentions.append(Mention("", name, value))
+    for _, option, path in (found for mention in mentions for found in paths_in(mention, process.cwd)):
+        if kinds.names_output(option) or kinds.names_cache(option):
+            continue
+        for file in _listed(path, is_program=kinds.is_script(path)):
+            is_input = (kinds.is_script(path) or kinds.is_settings(path)) and file.stamp.ctime_ns < since_ns
+            if is_input or kinds.is_model(path):
+                yield file
+        if os.path.isdir(path) and not is_too_wide(os.path.realpath(path)):
+            yield from _model_in(path)
+
+
+def _model_in(folder: str) -> Iterator[Listed]:
+    names = names_in(folder)
+    if any(map(kinds.is_weights, names)):
+        for name in names:
+            if kinds.is_weights(name) or name.endswith("config.json"):
+                yield from _listed(os.path.join(folder, name))
+
+
+def _package_folders(process: Process) -> set[str]:
+    """Those of its own environment, and those that it has loaded a library from."""
+    prefix = os.path.dirname(os.path.dirname(process.python or ""))
+    folders = glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages") if _is_environment(prefix) else []
+    folders += (found[0] for found in map(_PACKAGE_FOLDER.match, process.reads) if found)
+    return set(map(os.path.realpath, folders))
+
+
+def _is_environment(prefix: str) -> bool:
+    return os.path.isfile(f"{prefix}/pyvenv.cfg")

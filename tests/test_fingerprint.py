@@ -1,0 +1,268 @@
+"""The fingerprint tells apart set-ups that share a frozen hash, and only those."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import venv
+
+import pytest
+from simulator.driver import step
+
+from campaign.supervisor.fingerprint import processes
+
+
+def put(path, text="weights"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def run(sim, *arguments, flags=(), server=None, **tables):
+    """The assessment of a complete run, whose server is also given `arguments`."""
+    server = {"command": [*sim.server_command(), *map(str, arguments)]} | (server or {})
+    result = sim.run(*flags, cases=2, server=server, **tables)
+    assert result.json["outcome"] == "complete", result
+    return result.json
+
+
+def record(sim):
+    return json.loads((sim.latest / "fingerprint.json").read_text())
+
+
+def names(files):
+    return sorted({os.path.basename(file["path"]) for file in files})
+
+
+def differences(assessment):
+    return assessment["earlier_attempts"][-1]["differences"]
+
+
+@pytest.fixture
+def voice(sim):
+    put(sim.folder / "voices/amy.onnx.json", "{}")
+    return put(sim.folder / "voices/amy.onnx")
+
+
+@pytest.mark.parametrize("named_as", ["argument", "asset"])
+def test_the_settings_beside_a_model_are_covered_and_named(sim, voice, named_as):
+    arguments, tables = ([voice], {}) if named_as == "argument" else ([], {"assets": {"v": {"path": str(voice)}}})
+    sim.script(1, step("answer", status=500, text="no"))
+    server = {"command": [*sim.server_command(), *map(str, arguments)]}
+    first = sim.run("--runs-dir", "before", cases=2, server=server, **tables).json
+    put(voice.with_name("amy.onnx.json"), '{"phoneme_type": "text"}')
+    sim.script(1)
+    result = sim.run(cases=2, server=server, **tables)
+
+    assert result.json["resolved_tts_configuration_sha256"] == first["resolved_tts_configuration_sha256"]
+    assert result.json["fingerprint_sha256"] != first["fingerprint_sha256"]
+    assert differences(result.json) == ["amy.onnx.json changed"]
+    assert "nearly this configuration was rejected before" in result.stderr
+    assert "what differs: amy.onnx.json changed" in result.stderr
+    assert sim.cli("verify", "latest").code == 0
+
+
+def test_a_variable_may_move_a_folder_and_not_swap_its_voices(sim, voice):
+    def with_voices(folder):
+        return run(sim, "--data-dir={vars.voices}", flags=("--var", f"voices={folder}"), vars={"voices": ""})
+
+    first = with_voices(voice.parent)
+    moved = with_voices(voice.parent.rename(sim.folder / "moved"))
+    assert (moved["fingerprint_sha256"], differences(moved)) == (first["fingerprint_sha256"], [])
+
+    put(sim.folder / "other/amy.onnx.json", "{}")
+    other = with_voices(put(sim.folder / "other/amy.onnx", "another voice").parent)
+    assert other["fingerprint_sha256"] != first["fingerprint_sha256"]
+    assert differences(other) == ["amy.onnx changed"]
+    compared = sim.cli("compare", first["run_id"], other["run_id"], "--json").json
+    assert [warning for warning in compared["warnings"] if "amy.onnx changed" in warning]
+
+
+def test_every_way_to_point_at_a_file_is_followed(sim):
+    expected = ["equals.onnx", "relative.txt", "first.dic", "second.dic", "a b.wav", "a b.txt", "shell.yaml"]
+    expected += ["stem.onnx", "json.txt", "setup.wav", "comma.txt", "engine.py", "lib.py"]
+    work = sim.folder / "work"
+    for name in [*expected, "unnamed.onnx"]:
+        put(work / name, name)
+    (work / "code").mkdir()
+    (work / "lib.py").rename(work / "code/lib.py")
+    put(work / "code/notes.txt")
+    blob = put(sim.folder / "hub/models--a--b/blobs/0a1b")
+    link = put(sim.folder / "hub/models--a--b/snapshots/c0ffee/linked.onnx.json").with_suffix("")
+    link.symlink_to(os.path.relpath(blob, link.parent))
+    sim.script("startup", step("route", path="/voices", answer={}))
+
+    arguments = [f"--model={work}/equals.onnx", "relative.txt", "exec x --config 'shell.yaml' > run.txt", "stem", link]
+    arguments += ['{"lexicon": "json.txt"}', "a=1,b=comma.txt", "engine:app"]
+    server = {
+        "cwd": "work",
+        "env": {"LEXICONS": f"first.dic:{work}/second.dic", "PYTHONPATH": "code"},
+        "setup": [{"path": "/voices", "body": {"clips": ["setup.wav"]}}],
+    }
+    run(sim, *arguments, server=server, request={"body": {"ref_audio": (work / "a b.wav").as_uri()}})
+    assert names(record(sim)["files"]) == sorted([*expected, "linked.onnx", "linked.onnx.json", "server.py"])
+
+
+def test_what_the_server_writes_moves_nothing_and_blocks_nothing(sim, voice):
+    """The arm points at its own folder, which also holds both runs folders and the home folder."""
+    folder = voice.parent
+    put(folder / "history.txt", "from an earlier start")
+    put(folder / "amy.opt.onnx", "from an earlier start")
+    sim.script(
+        "startup",
+        step("write", path=f"{folder}/amy.opt.onnx"),
+        step("write", path=f"{folder}/amy.onnx.json", text="{}"),
+        step("write", path=f"{folder}/__pycache__/{{n}}.pyc"),
+        step("hold", path=f"{folder}/state.bin", mode="ab"),
+    )
+    sim.script("every", step("write", path=f"{folder}/clips/{{n}}.wav"), step("write", path=f"{folder}/amy.{{n}}.npy"))
+    sim.script(2, step("write", path=f"{folder}/history.txt"), step("write", path=f"{folder}/speakers.pt"))
+    sim.script("term", step("write", path=f"{folder}/last-words.txt"), step("exit"))
+
+    runs = [run(sim, "{arm_dir}", voice, flags=("--runs-dir", name)) for name in ("one", "two", "runs")]
+    assert len({each["fingerprint_sha256"] for each in runs}) == 1
+    assert [each["fingerprint"]["changed_during_run"] for each in runs] == [[], [], []]
+    assert [attempt["differences"] for attempt in runs[-1]["earlier_attempts"]] == [[], []]
+    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "corpus.jsonl", "server.py"]
+    assert [note for note in record(sim)["not_covered"] if "amy.opt.onnx, which was written during a run" in note]
+
+
+def test_places_named_for_output_and_caches_count_only_for_their_models(sim):
+    for name in ("results/old.wav", "kept/index.db", "kept/m/model.onnx", "app/logs/today", "app/logging.yaml"):
+        put(sim.folder / name)
+    run(sim, "--output-dir", "{vars.where}", "--cache-dir=kept", "--log-config", "app", vars={"where": "results"})
+    assert names(record(sim)["files"]) == ["logging.yaml", "model.onnx", "server.py"]
+
+
+@pytest.mark.parametrize("found_by", ["argument", "look"])
+def test_a_model_replaced_between_requests_blocks_promotion(sim, voice, found_by):
+    sim.script("startup", step("hold", path=str(voice)))
+    sim.script(2, step("write", path=str(voice), text="another voice"))
+    assessment = run(sim, *([voice] if found_by == "argument" else []))
+
+    assert [os.path.basename(path) for path in assessment["fingerprint"]["changed_during_run"]] == ["amy.onnx"]
+    assert [words for words in assessment["promotion"]["blockers"] if "amy.onnx changed during the run" in words]
+
+
+def test_models_that_the_server_holds_are_covered_with_their_settings(sim, voice):
+    blob = put(sim.folder / "hub/models--a--b/blobs/0a1b", "hub weights")
+    link = put(sim.folder / "hub/models--a--b/snapshots/c0ffee/model.json", "{}").with_suffix(".safetensors")
+    link.symlink_to(blob)
+    sim.script("startup", step("hold", path=str(put(sim.folder / "notes.txt"))))
+    sim.script(
+        "cold", step("hold", path=str(link), mapped=True), step("worker", steps=[]), step("hold", path=str(voice))
+    )
+    first = run(sim)
+    assert names(record(sim)["seen_files"]) == ["amy.onnx", "amy.onnx.json", "model.json", "model.safetensors"]
+
+    put(blob, "new weights")
+    second = run(sim)
+    assert second["fingerprint_sha256"] != first["fingerprint_sha256"]
+    assert differences(second) == ["model.safetensors changed"]
+
+
+@pytest.fixture
+def engine(sim, voice):
+    """The packages folder of another environment, and the command of a Python wrapper that starts a server in it."""
+    venv.create(sim.folder / "env", symlinks=True)
+    (packages,) = (sim.folder / "env/lib").glob("python*/site-packages")
+    (packages / "engine-1.0.dist-info").mkdir()
+    words = [str(sim.folder / "env/bin/python"), *sim.server_command("PORT")[1:], "--model", str(voice)]
+    source = f"import subprocess, sys\nsubprocess.run([sys.argv[1] if w == 'PORT' else w for w in {words!r}])\n"
+    return packages, [sys.executable, str(put(sim.folder / "wrapper.py", source)), "{port}"]
+
+
+def test_behind_a_wrapper_the_packages_and_the_model_are_the_engines(sim, engine):
+    packages, command = engine
+    first = run(sim, server={"command": command})
+    server = json.loads((sim.latest / "runtime.json").read_text())["server"]
+    assert (server["packages"], server["interpreter"][-14:]) == ({"engine": "1.0"}, "env/bin/python")
+    assert {"amy.onnx", "amy.onnx.json"} <= set(names(record(sim)["seen_files"]))
+
+    (packages / "engine-1.0.dist-info").rename(packages / "engine-2.0.dist-info")
+    second = run(sim, server={"command": command})
+    assert second["fingerprint_sha256"] != first["fingerprint_sha256"]
+    assert differences(second) == ["package engine went from 1.0 to 2.0"]
+
+
+def test_a_shell_wrapper_is_seen_through_and_a_package_added_on_demand_blocks_nothing(sim, engine):
+    line = shlex.join(["python", *sim.server_command("PORT")[1:]]).replace("PORT", "{port}")
+    sim.script(2, step("write", path=f"{engine[0]}/japanese-3.1.dist-info/METADATA"))
+    assessment = run(sim, server={"command": ["sh", "-c", f"PATH=env/bin:$PATH; {line}; true"]})
+    assert record(sim)["serving"]["packages"] == {"engine": "1.0", "japanese": "3.1"}
+    assert assessment["fingerprint"]["changed_during_run"] == []
+
+
+def test_a_package_upgraded_between_requests_is_a_change(sim, engine):
+    packages, command = engine
+    sim.script(2, step("mark", name="serving"), step("wait_for", name="upgraded"))
+    running = sim.start("run", sim.arm(server={"command": command}), "--json")
+    sim.reached("serving")
+    (packages / "engine-1.0.dist-info").rename(packages / "engine-2.0.dist-info")
+    (sim.stage / "upgraded").touch()
+    (changed,) = sim.finish(running).json["fingerprint"]["changed_during_run"]
+    assert changed.endswith("site-packages/engine")
+
+
+def test_a_running_server_of_this_user_is_looked_at_too(sim, voice):
+    sim.script("startup", step("hold", path=str(voice)))
+    _, port = sim.start_outside_server()
+    result = sim.cli("run", sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}), "--json")
+    assert result.json["fingerprint"]["server_seen"]
+    assert {"amy.onnx", "amy.onnx.json"} <= set(names(record(sim)["seen_files"]))
+
+
+def test_huge_and_special_places_are_named_and_not_read(sim, voice):
+    os.mkfifo(sim.folder / "pipe")
+    os.mkfifo(voice.with_name("amy.pipe"))
+    (voice.parent / "loop").symlink_to(voice.parent)
+    (voice.parent / "everything").symlink_to("/")
+    with (sim.folder / "sparse.img").open("wb") as file:
+        file.truncate(2**37)
+    places = {"top": "/", "mine": "~", "devices": "/dev", "zeros": "/dev/zero", "pipe": "pipe", "huge": "sparse.img"}
+    notes = run(sim, voice.parent, "/dev/null", vars=places)["fingerprint"]["not_covered"]
+
+    assert len(notes) == len(places)
+    assert all(any(f"(vars.{name})" in note for note in notes) for name in places.keys() - {"huge"})
+    assert [note for note in notes if "sparse.img, beyond its size" in note]
+    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "server.py", "sparse.img"]
+
+
+def test_no_secret_can_be_guessed_from_it(sim, voice):
+    def with_secret(secret):
+        sim.env["SERVICE_KEY"] = secret
+        for name in ("voices/.env", "voices/login.txt", "passphrase"):
+            put(sim.folder / name, secret if name != "passphrase" else secret[::-1])
+        flags, server = ("--var", f"key={secret}"), {"pass_env": ["SERVICE_KEY"]}
+        return run(sim, voice.parent, "--password-file", "passphrase", flags=flags, server=server, vars={"key": ""})
+
+    assert with_secret("hunter-two")["fingerprint_sha256"] == with_secret("hunter-three")["fingerprint_sha256"]
+    assert "hunter" not in json.dumps(record(sim))
+    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "server.py"]
+
+
+def test_a_recovered_run_has_the_fingerprint_from_before_its_launch(sim, voice):
+    sim.script(1, step("mark", name="serving"), step("hang"))
+    running = sim.start("run", sim.arm(cases=2, server={"command": [*sim.server_command(), str(voice)]}))
+    sim.reached("serving")
+    running.kill()
+    running.wait()
+    assert sim.cli("recover").code == 0
+    assert (sim.assessment["fingerprint"]["files"], sim.assessment["fingerprint"]["server_seen"]) == (3, False)
+    assert sim.cli("verify", "latest").code == 0
+
+    sim.script(1)
+    assert differences(run(sim, voice)) == []
+
+
+def test_lsof_shows_what_is_read_and_what_is_written(program, tmp_path):
+    program("lsof")
+    model, log = put(tmp_path.resolve() / "a\N{EM DASH}model.onnx"), put(tmp_path.resolve() / "out put.txt")
+    with model.open() as reading, log.open("a") as writing:
+        holder = subprocess.Popen(["sleep", "60"], stdin=reading, stdout=writing)
+    try:
+        assert {(str(model), False), (str(log), True)} <= set(processes._held_by_lsof(holder.pid))
+    finally:
+        holder.kill()
+        holder.wait()
