@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import known_arms
-from campaign.arms.secrets import masked_settings
+from campaign.arms.secrets import hashable_variables, masked_settings
+from campaign.support.privacy import KnownSecrets
 from campaign.support.secret_patterns import MASK, is_guessable, masked_text
 
 WORDS = "plain-words-only"  # has no shape of a key, so only its name or its place can give it away
@@ -144,3 +145,9 @@ def test_the_time_to_search_a_text_grows_with_its_length_and_no_faster(piece):
 
 def test_a_short_secret_is_guessable_and_a_real_key_is_not():
     assert list(map(is_guessable, ("hunter2", "123456789012", "Zx81kQp0Lm3v", COMMIT))) == [True, True, False, False]
+
+
+def test_only_a_short_secret_is_kept_out_of_the_digest_of_a_sweeps_variables():
+    variables = {"db": "postgres://me:hunter2@db.example/voices", "token": COMMIT, "python": "python3"}
+    hashable = hashable_variables(read_arm(known_arms()["piper-ljspeech"]), variables, KnownSecrets())
+    assert hashable == variables | {"db": "postgres://me:[secret]@db.example/voices"}

@@ -66,7 +66,7 @@ class ResolvedArm:
         return self.file_of(*keys).parent.absolute()
 
     def fault(self, place: str, words: str) -> CampaignError:
-        return CampaignError(f"{self.file_of(*place.split('.'))}: {place}: {words}")
+        return CampaignError(f"{self.file_of(*place.split('.'))}: {place}: {self.known_secrets.masked(words)}")
 
     def prepared(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
         """With its assets. A missing program is refused before any download, and one inside an asset after it."""

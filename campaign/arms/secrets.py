@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,7 @@ from campaign.arms.model import Arm
 from campaign.arms.placeholders import expand
 from campaign.arms.settings import Place, Setting, map_settings, settings_in
 from campaign.support.privacy import SHORTEST_SECRET, KnownSecrets, without_names
-from campaign.support.secret_patterns import MASK, could_be_secret, is_secret_name
+from campaign.support.secret_patterns import MASK, could_be_secret, is_guessable, is_secret_name
 from campaign.support.validation import dotted
 
 _MOST_FROM_CASES = 100  # each case may have a signed URL of its own, and the log is searched for every secret
@@ -75,6 +76,16 @@ def published_variables(arm: Arm, variables: Mapping[str, str], known: KnownSecr
     masked = masked_settings({"vars": dict(variables)}, known)["vars"]
     masked |= dict.fromkeys(variables_used_as_secrets(arm.as_typed(), variables), MASK)
     return {name: without_names(os.fsencode(value).decode(errors="replace")) for name, value in masked.items()}
+
+
+def hashable_variables(arm: Arm, variables: Mapping[str, str], known: KnownSecrets) -> dict[str, str]:
+    """The variables, with each secret masked that is so short that a digest would give it away."""
+    hashable = dict(variables)
+    for name, public in published_variables(arm, variables, known).items():
+        hidden = reduce(lambda rest, shown: rest.replace(shown, "", 1), public.split(MASK), variables[name])
+        if MASK in public and is_guessable(hidden):
+            hashable[name] = public
+    return hashable
 
 
 def variables_used_as_secrets(tables: Mapping[str, Any], variables: Mapping[str, str]) -> set[str]:

@@ -1,10 +1,10 @@
 """Copying a run out: the signed pair to a folder, or everything to a zip."""
 
-from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
 from campaign.custody.packing import zipped
+from campaign.custody.publishing import public_names, require_publishable, require_unguessable
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle
 from campaign.evidence.runs import can_be_signed, is_zip, load_assessment, open_run, require_outside_runs, whole_run
@@ -28,12 +28,15 @@ def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
     require_outside_runs(output)
     try:
         with open_run(source) as bundle:
-            return _to_zip(bundle, output, public=public) if is_zip(output) else _to_folder(bundle, output)
+            return (_to_zip if is_zip(output) else _to_folder)(bundle, output, public=public)
     except OSError as error:
         raise CampaignError(f"{output}: {error.strerror}") from None
 
 
-def _to_folder(bundle: Bundle, output: Path) -> Collected:
+def _to_folder(bundle: Bundle, output: Path, *, public: bool) -> Collected:
+    if public:
+        require_publishable(bundle, _PAIR)
+        require_unguessable(bundle)
     pair = {name: bundle.read(name) for name in _PAIR}
     for name, content in pair.items():
         if (output / name).exists() and (output / name).read_bytes() != content:
@@ -50,16 +53,11 @@ def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if output.exists():
         raise CampaignError(f"{output} exists; remove it or choose another name")
     names = [*_PAIR, *bundle.evidence_names()]
-    kept = [name for name in names if not public or _is_public(name, bundle.names)]
+    kept = public_names(bundle) if public else names
+    if public:
+        require_publishable(bundle, kept)
     blocks = zipped(bundle, kept)
     output.parent.mkdir(parents=True, exist_ok=True)
     with whole_file(output) as file:
         file.writelines(blocks)
     return Collected(kept, sorted(set(names) - set(kept)))
-
-
-def _is_public(name: str, names: Container[str]) -> bool:
-    """By permission, not by exclusion. An answer that did not decode may be the server's own words, like its log."""
-    canonical = f"{name.partition('.')[0]}.{records.CANONICAL_SUFFIX}"
-    is_speech = name.startswith(f"{records.AUDIO}/request-") and canonical in names
-    return is_speech or name in _PAIR or records.is_verdict_input(name)

@@ -1,10 +1,12 @@
-"""Secrets that a stored run holds, as one made before they were masked may. Its files may be a stranger's. Pure."""
+"""Secrets and listeners' names in a stored run, as one of an earlier release may hold. It may be a stranger's. Pure."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from campaign.arms.secrets import (
+    REMARKS,
     masked_overrides,
     masked_settings,
     override_settings,
@@ -12,11 +14,14 @@ from campaign.arms.secrets import (
     variables_used_as_secrets,
 )
 from campaign.arms.settings import Setting, settings_in
+from campaign.evidence.listening import name_key, pseudonym
 from campaign.support.privacy import KnownSecrets
 from campaign.support.secret_patterns import MASK
 
-_SPOKEN = ("text", "heard", "diff", "flagged_cases", "case_id", "category")  # the corpus's words, and what was heard
-_REMARKS = ("description", "remedy")
+# The corpus's words, and what was heard: a text may well read "your password: abc123".
+_SPOKEN = re.compile(r"text|heard|diff|findings|reviews|flagged_cases|category|\w*case_ids?")
+_HOLDS_LISTENERS = ("listener", "listeners", "reviewed_first")
+_PSEUDONYM = re.compile(r"listener [0-9]+")
 
 
 class RunSecrets:
@@ -33,7 +38,7 @@ class RunSecrets:
         self._known = KnownSecrets([*values, *(variables[name] for name in self._variables)])
 
     def masked(self, document: Any) -> Any:
-        """Any of the run's documents, rows or texts, with each secret as [secret]."""
+        """Any of the run's documents, rows or texts, with each secret as [secret]. None if it is nested too deep."""
         try:
             return self._masked(document, "")
         except RecursionError:
@@ -53,13 +58,36 @@ class RunSecrets:
         if key == "variables":
             used = dict.fromkeys(self._variables & value.keys(), MASK)
             return masked_settings({"vars": value}, self._known)["vars"] | used
-        masked = {name: item if name in _SPOKEN else self._masked(item, name) for name, item in value.items()}
-        return masked | masked_settings({name: value[name] for name in _REMARKS if name in value}, self._known)
+        masked = {name: item if _SPOKEN.fullmatch(name) else self._masked(item, name) for name, item in value.items()}
+        return masked | masked_settings({name: value[name] for name in REMARKS if name in value}, self._known)
+
+
+def without_listeners(document: Any) -> Any:
+    """An assessment or a `listening.json`, with pseudonyms for listeners' names, and without their notes."""
+    given: dict[str, str] = {}
+
+    def hidden(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: item if name == "control" else hidden(item, name) for name, item in value.items()}
+        if isinstance(value, list):
+            return [hidden(item, key) for item in value]
+        if key in _HOLDS_LISTENERS and isinstance(value, str) and not _PSEUDONYM.fullmatch(value):
+            return given.setdefault(name_key(value), pseudonym(len(given) + 1))
+        return None if key == "note" else value
+
+    if not isinstance(document, dict):
+        return document
+    try:
+        return document | {
+            key: hidden(document[key], key) for key in ("independent_quality", "reviews", "poll") if key in document
+        }
+    except RecursionError:
+        return None
 
 
 def _settings_of(arm: Any) -> Iterator[Setting]:
     if isinstance(arm, dict):
-        yield from settings_in(_table(arm, "configuration") | {name: arm.get(name) for name in _REMARKS})
+        yield from settings_in(_table(arm, "configuration") | {name: arm.get(name) for name in REMARKS})
         yield from override_settings(_table(arm, "overrides"))
 
 

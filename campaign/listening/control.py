@@ -5,6 +5,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
+from campaign.arms.secrets import masked_overrides
 from campaign.custody.amend import VerifiedRun
 from campaign.evidence.listening import Control
 from campaign.evidence.runs import load_assessment, runs_in
@@ -40,7 +41,7 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
         assessment_sha256=theirs.assessment_sha256,
         resolved_tts_configuration_sha256=theirs.evidence.arm.resolved_tts_configuration_sha256,
         corpus_sha256=theirs.evidence.arm.corpus_sha256,
-        overrides=theirs.evidence.arm.overrides,
+        overrides=masked_overrides(theirs.evidence.arm.overrides),
     )
     return control, folder, recordings
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from campaign.arms.frozen import FrozenArm
 from campaign.custody.amend import VerifiedRun
+from campaign.custody.publishing import without_secrets
 from campaign.quality.comparison_model import ComparedRun, Comparison, Configuration
 from campaign.quality.conditions import differing_conditions, kind_of_host
 from campaign.quality.differences import difference_in
@@ -22,7 +23,7 @@ _LONGEST_VALUE = 24
 def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_skip: bool = True) -> Comparison:
     """`control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete."""
     _require_one_corpus(runs)
-    distinct = list({_id(run): run for run in runs}.values())  # a folder and its zip are not two repeats
+    distinct = list({_id(run): without_secrets(run) for run in runs}.values())  # a folder and its zip are one run
     groups, chosen = _groups(distinct, control)
     chosen = chosen or (next(filter(_complete, groups), None) if may_skip else groups[0])
     names = _names(groups)

@@ -14,6 +14,7 @@ from campaign.evidence.runs import load_assessment, state_of
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, sync_path, write_whole
+from campaign.support.secret_patterns import masked_text
 from campaign.support.validation import describe, json_object
 from campaign.sweeps.plan import Cell
 
@@ -128,7 +129,7 @@ class Journal:
 
     def end(self, entry: Entry, state: State, note: str | None = None, *, folder: Path | None = None) -> None:
         entry.state = state
-        entry.note = "; ".join(dict.fromkeys(filter(None, (entry.note, note)))) or None
+        entry.note = "; ".join(dict.fromkeys(filter(None, (entry.note, note and masked_text(note))))) or None
         if folder:
             entry.run_id = folder.name
             with suppress(CampaignError):

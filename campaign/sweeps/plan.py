@@ -10,6 +10,7 @@ from campaign.arms.assets import Fetched
 from campaign.arms.corpus import Case
 from campaign.arms.layers import Keys, join_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.secrets import hashable_variables, masked_value
 from campaign.supervisor.sources import source_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content
@@ -22,7 +23,7 @@ from campaign.sweeps.sweep_file import BASE, Sweep
 class Configuration:
     """One point of the matrix."""
 
-    values: dict[Keys, Any]
+    values: dict[Keys, Any]  # as they are shown, without secrets
     resolved: ResolvedArm
     sha256: str
     variables_sha256: str  # variables are outside the hash, and still change what runs
@@ -73,16 +74,23 @@ def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], 
     arms, hashed = _resolved(sweep, points, variables, overrides), _Assets(fetch)
     seen: dict[str, str] = {}
     configurations = []
-    for values, name, arm in zip(points, _names(sweep, points), arms, strict=True):
+    shown = [_without_secrets(values, arm) for values, arm in zip(points, arms, strict=True)]
+    for values, public, name, arm in zip(points, shown, _names(sweep, shown), arms, strict=True):
         arm = replace(hashed.filled_in(arm), label=name)
         sha256 = arm.frozen().resolved_tts_configuration_sha256
         if sha256 in seen:
             words = f"{seen[sha256]} and {name} are the same configuration; remove one, or use repeats"
             raise sweep.layer.fault(("matrix",) if len(sweep.axes) > 1 else BASE, words)
         seen[sha256] = name
-        filling = sha256_of_content(arm.variables)
-        configurations.append(Configuration(values, arm, sha256, filling, sweep.label_for(values)))
+        filling = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
+        configurations.append(Configuration(public, arm, sha256, filling, sweep.label_for(values)))
     return configurations
+
+
+def _without_secrets(values: dict[Keys, Any], arm: ResolvedArm) -> dict[Keys, Any]:
+    return {
+        keys: each if keys == BASE else masked_value(keys, each, arm.known_secrets) for keys, each in values.items()
+    }
 
 
 def _resolved(

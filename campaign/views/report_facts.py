@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, UnreadableEvidence, open_bundle
 from campaign.evidence.runs import State, is_zip, load_assessment
+from campaign.evidence.secrets import RunSecrets, without_listeners
 from campaign.views.case_line import CASE_FIGURES, STREAM_FIGURES, CaseLine, worth_drawing
 from campaign.views.loose import Loose
 from campaign.views.series import Series, parse_rows
@@ -32,6 +33,7 @@ class RunFacts:
         self.name = name
         self.state: State = "sealed"
         self.assessment = self.arm = self.runtime = Loose(None)
+        self.secrets = RunSecrets()  # an earlier release stored them as they were typed
         self.guard: dict[str, Loose] = {}  # the first event of each kind
         self.series = Series()
         self.cases: list[CaseLine] = []
@@ -43,13 +45,20 @@ class RunFacts:
 
     def catch_up(self, open_file: Opener) -> None:
         if self.arm.value is None:
-            self.arm, self.runtime = (read_loosely(open_file, name) for name in (records.ARM, records.RUNTIME))
+            documents = [read_loosely(open_file, name).value for name in (records.ARM, records.RUNTIME)]
+            self.secrets = RunSecrets(*documents)
+            self.arm, self.runtime = (Loose(self.secrets.masked(document)) for document in documents)
         for case in self._new_rows(open_file, records.CORPUS):
             self._corpus[str(case["id"])] = case["category"].text, case["text"].text
         for event in self._new_rows(open_file, records.GUARD):
-            self.guard.setdefault(str(event["event"]), event)
+            self.guard.setdefault(str(event["event"]), Loose(self.secrets.masked(event.value)))
         self.read_cases(open_file)
         self.series.extend(parse_rows(self._new_lines(open_file, records.TRACE)))
+
+    def take_assessment(self, assessment: object) -> None:
+        """Keeps it without secrets or listeners' names. Call it after `catch_up`, which learns the secrets."""
+        secrets = self.secrets if self.arm.value else RunSecrets(assessment=assessment)
+        self.assessment = Loose(without_listeners(secrets.masked(assessment)))
 
     def read_cases(self, open_file: Opener) -> None:
         known, offset = len(self.cases), self._offsets.get(records.CASES, 0)
@@ -113,7 +122,7 @@ class RunFacts:
             category=category,
             text=text,
             failure_kind=None if failure.value is None else failure.text or str(failure["kind"]),
-            failure_message=failure["message"].text,
+            failure_message=self.secrets.masked(failure["message"].text),
             figures={figure: row[figure].number for figure in (*CASE_FIGURES, *STREAM_FIGURES)},
             # The source has the full rate, but raw PCM and a cut file do not play.
             audio=source if source and source.endswith(".wav") and failure.value is None else canonical,
@@ -173,8 +182,9 @@ def featured_in(path: Path) -> list[Featured]:
 def load_facts(path: Path) -> RunFacts:
     """A sealed run's folder or zip, a collected pair, or an assessment alone."""
     facts = RunFacts(path.resolve().name)
-    facts.assessment = Loose(load_assessment(path))
+    assessment = load_assessment(path)
     if path.is_dir() or is_zip(path):
         with open_bundle(path) as bundle:
             facts.catch_up(bundle.open)
+    facts.take_assessment(assessment)
     return facts

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from campaign.assessment.rules import v2
+from campaign.evidence.secrets import RunSecrets
 from campaign.views.loose import Loose
 from campaign.views.phrases import Fact, counted
 from monitors.gates import GATES
@@ -57,9 +58,11 @@ def briefly(assessment: Loose) -> str:
 
 def overrides_of(assessment: Loose) -> list[str]:
     """All that tells a sweep's runs apart, as they share an arm's name."""
+    declared = {"overrides": assessment["declared"]["overrides"].value}
+    overrides = Loose(RunSecrets(declared).masked(declared))["overrides"]
     return [
         f"{key} is removed" if value.value is None else f"{key} = {json.dumps(value.value, ensure_ascii=False)}"
-        for key, value in assessment["declared"]["overrides"].items()
+        for key, value in overrides.items()
     ]
 
 

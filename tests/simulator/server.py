@@ -186,6 +186,13 @@ class Actor(Streams):
         self.head(length=len(content) + missing_bytes, **head)
         self._write(content)
 
+    def tagged_answer(self, comment):
+        """A good WAV, with this text in a chunk of its own."""
+        words = comment.encode().ljust(len(comment) + len(comment) % 2)
+        content = wav(tone(), extra=b"note" + len(words).to_bytes(4, "little") + words)
+        self.head(length=len(content))
+        self._write(content)
+
     def drip(self):
         self.head()
         for byte in itertools.cycle(wav(tone())):

@@ -19,6 +19,7 @@ from campaign.daemon.web.feeds import OverviewFeed, RunFeed, render_part, templa
 from campaign.daemon.web.streams import EventStream, changes
 from campaign.evidence import records
 from campaign.support.errors import CampaignError, NotFound
+from campaign.support.secret_patterns import masked_text
 from campaign.views.report_html import stylesheet
 from campaign.views.report_summary import CUSTODY_CHECKS, Custody
 from campaign.views.terminal import printable
@@ -56,7 +57,7 @@ class _RunFeeds:
 
 
 def _refusal(_: Request, error: Exception) -> Response:
-    return JSONResponse({"detail": printable(error)}, 404 if isinstance(error, NotFound) else 409)
+    return JSONResponse({"detail": masked_text(printable(error))}, 404 if isinstance(error, NotFound) else 409)
 
 
 async def _page(template: str, **values: object) -> Response:

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 
 from campaign.custody.packing import zipped
+from campaign.custody.publishing import public_names, require_publishable, shareable_names
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import state_of
@@ -22,6 +23,7 @@ def document(folder: Path, name: str) -> Response:
     with open_bundle(folder) as files:
         if name not in files.names:
             raise HTTPException(404, f"this run has no {name}")
+        require_publishable(files, [name])
         headers = {"content-disposition": f'attachment; filename="{name}"'}
         return Response(files.read(name), media_type="application/octet-stream", headers=headers)
 
@@ -34,11 +36,12 @@ def audio(folder: Path, name: str) -> Response:
 
 
 def bundle(folder: Path) -> Response:
-    """The files that `collect` puts in a zip, packed as they are sent, so that no copy fills memory or the disk."""
+    """The run without secrets or listeners' names, packed as it is sent, so that no copy fills memory or the disk."""
     if state_of(folder) != "sealed":
         raise CampaignError("this run has no assessment yet")
     with open_bundle(folder) as files:  # of a folder, only a listing: it stays usable
-        blocks = zipped(files, sorted(files.names))
+        require_publishable(files, public_names(files))
+        blocks = zipped(files, sorted(files.names & shareable_names(files)))
     disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
     return StreamingResponse(blocks, media_type="application/zip", headers={"content-disposition": disposition})
 

@@ -15,6 +15,7 @@ from campaign.daemon.web.catalog import Catalog, RunLine, Stamp, current_assessm
 from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence
 from campaign.evidence.runs import state_of
+from campaign.evidence.secrets import RunSecrets
 from campaign.views.report_facts import RunFacts, open_plain
 from campaign.views.report_html import environment
 from campaign.views.verdict import outcome_of
@@ -99,9 +100,10 @@ class RunFeed(Feed):
         stamp = seal_stamp(self._folder) if state == "sealed" else None
         run.catch_up(open_file)
         if stamp != self._stamp:
-            run.assessment, self._stamp = current_assessment(self._folder), stamp
+            run.take_assessment(current_assessment(self._folder).value)
+            self._stamp = stamp
         run.state = state
-        log = _log_end(self._folder) if outcome_of(run.assessment) == "incomplete-server" else None
+        log = _log_end(self._folder, run.secrets) if outcome_of(run.assessment) == "incomplete-server" else None
         self.parts = {
             "verdict": render_part("verdict", run),
             "memory": render_part("memory", run),
@@ -112,9 +114,11 @@ class RunFeed(Feed):
         self.is_over = state == "sealed"
 
 
-def _log_end(folder: Path) -> list[str]:
+def _log_end(folder: Path, secrets: RunSecrets) -> list[str]:
     with suppress(UnreadableEvidence), open_plain(folder, records.SERVER_LOG) as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-        text = log.read(_LOG_BYTES).decode(errors="replace")
-        return _COLOUR_CODE.sub("", text).expandtabs().splitlines()[-_LOG_LINES:]
+        is_cut = log.tell() > 0
+        text = _COLOUR_CODE.sub("", log.read(_LOG_BYTES).decode(errors="replace"))
+        text = re.sub(r"^\S*", "...", text) if is_cut else text  # half a secret would not be recognised
+        return str(secrets.masked(text)).expandtabs().splitlines()[-_LOG_LINES:]
     return []
