@@ -44,7 +44,7 @@ def sealed(original, sim, monkeypatch):
 @pytest.fixture
 def amended(sealed):
     add(sealed, transcripts(evidence_of(sealed), findings={"case-1": [NEGATION]}))
-    add(sealed, review("case-1", "confirmed", NEGATION))
+    add(sealed, review("case-1", "confirmed", NEGATION, listener="listener 1"))
     return sealed
 
 

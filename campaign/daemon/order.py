@@ -1,4 +1,4 @@
-"""An arm frozen for later, with all that its caller's shell would have supplied. Secrets are kept by name."""
+"""An arm frozen for later, with all that its caller's shell would have supplied. Declared secrets go by name."""
 
 import hmac
 import os

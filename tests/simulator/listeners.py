@@ -77,8 +77,8 @@ def transcripts(evidence, *, errors=0, length=100, model="scripted", findings=No
     return Transcripts(**STAMP, recogniser={"model": model}, cases=cases)
 
 
-def review(case_id, verdict, *reasons):
-    return Listening(**STAMP, reviews=[Review(case_id=case_id, listener="script", verdict=verdict, reasons=reasons)])
+def review(case_id, verdict, *reasons, listener="script"):
+    return Listening(**STAMP, reviews=[Review(case_id=case_id, listener=listener, verdict=verdict, reasons=reasons)])
 
 
 def plan(evidence, seed="seed", **changes):
