@@ -73,6 +73,7 @@ HOSTS = {
     "a server out of sight, on a full host": (None, lap([10, 10], server_s=None)),
     "a server out of sight, on an idle host": (False, lap([0.2, 0.1], server_s=None)),
     "a worker ended, and took its time with it": (None, lap([10, 10], server_s=-50)),
+    "counters that show less than the server alone took": (None, lap([2, 2], server_s=15)),
     "a sandbox whose counters stand still": (None, lap([0, 0], server_s=5, total_s=0)),
 }
 
@@ -97,13 +98,17 @@ def counters_of(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    return LinuxCounters(str(root))
+    return LinuxCounters(str(root), clock=lambda: 10)
 
 
 def test_linux_cores_keep_their_numbers_when_one_is_offline(tmp_path):
     stat = "cpu  9 9 9 9 9 9 9 9 0 0\ncpu0 100 20 30 700 50 10 40 50 60 0\ncpu2 0 0 0 1000 0 0 0 0 0 0\nctxt 5\n"
     cores = counters_of(tmp_path, {"proc/stat": stat}).cores()
     assert cores == {0: pytest.approx((1.5, 0.5, 10)), 2: (0, 0, 10)}
+
+
+def test_a_core_that_never_idled_was_in_use_though_its_ticks_were_lost(tmp_path):
+    assert counters_of(tmp_path, {"proc/stat": "cpu0 180 0 20 0 0 0 0 0 0 0\n"}).cores()[0].used_s == 10
 
 
 @pytest.mark.parametrize(("ignored", "loses_children"), [(1 << 12, False), (1 << 16, True)])

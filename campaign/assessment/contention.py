@@ -22,6 +22,7 @@ _FULL_SHARE = 0.75  # with so much in use, what others take is taken from the se
 _HELD_UP_SHARE = 0.06  # of the server's time; well inside a margin of 10%
 _BLIP_ERRORS = 3  # the server may lose this many times the counters' error before the share applies
 _STRETCH_ERRORS = 60  # a stretch holds this many times that error: about a second, on two cores
+_MISCOUNTED_SHARE = 0.1  # of the cores; counters that disagree by more show nothing
 _TOLERATED_SHARE = 0.1  # of the cases, in busy stretches
 
 
@@ -56,6 +57,11 @@ class _Pool(NamedTuple):
     @property
     def idle_s(self) -> float:
         return self.capacity_s - self.server_s - self.own_s - self.others_s - self.stolen_s
+
+    @property
+    def adds_up(self) -> bool:
+        """The cores cannot have done much less than the server alone did."""
+        return self.others_s + self.own_s >= -_BLIP_ERRORS * self.error_s - _MISCOUNTED_SHARE * self.capacity_s
 
     @property
     def is_full(self) -> bool:
@@ -93,7 +99,8 @@ def _were_busy(uses: Sequence[CpuUse]) -> bool | None:
     if not counted or len(counted) < len(uses) or _is_busy(counted):
         return None
     host = _host_pool(counted)
-    return False if _CROWDED_SHARE * host.capacity_s > host.error_s else None  # else too short to tell
+    is_long_enough = _CROWDED_SHARE * host.capacity_s > host.error_s
+    return False if is_long_enough and host.adds_up else None
 
 
 def _is_busy(uses: Sequence[CpuUse]) -> bool:
@@ -238,4 +245,6 @@ def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUs
         return "the CPU that other programs took was not recorded"
     if is_out_of_sight:
         return "the server's CPU time is out of sight, so it cannot be told from other programs'"
+    if not _host_pool(uses).adds_up:
+        return "the system's CPU counters do not add up, so whether the host was busy is not known"
     return "the timings were too short to tell whether the host was busy"

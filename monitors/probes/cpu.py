@@ -4,7 +4,8 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -69,17 +70,21 @@ def cpu_counters() -> CpuCounters:
 class LinuxCounters:
     """Straight from /proc: psutil numbers cores by position, which is wrong once one is offline."""
 
-    def __init__(self, root: str = "") -> None:
-        self._root = root
+    def __init__(self, root: str = "", clock: Callable[[], float] = time.monotonic) -> None:
+        self._root, self._clock = root, clock
         self._quotas: dict[int, tuple[float, str] | None] = {}
 
     def cores(self) -> dict[int, CoreTime]:
-        found = {}
-        for line in read_file(f"{self._root}/proc/stat").splitlines():
+        """Use is the time that went to nothing else. Idle time is measured, while use is only sampled at each tick,
+        and a virtual machine can lose most of its ticks.
+        """
+        found, stat, now_s = {}, read_file(f"{self._root}/proc/stat"), self._clock()
+        for line in stat.splitlines():
             if line.startswith(b"cpu") and line[3:4].isdigit():
                 name, *counts = line.split()
                 ticks = [int(count) for count in counts[:8]]  # user, nice, system, idle, iowait, irq, softirq, steal
-                found[int(name[3:])] = CoreTime(sum(ticks[:3]) * TICK_S, sum(ticks[7:]) * TICK_S, sum(ticks) * TICK_S)
+                used_s = now_s - sum(ticks[3:]) * TICK_S
+                found[int(name[3:])] = CoreTime(used_s, sum(ticks[7:]) * TICK_S, sum(ticks) * TICK_S)
         return found
 
     def process(self, pid: int) -> ProcessTime | None:
