@@ -18,4 +18,5 @@ Interruption = Literal[
     "supervisor_paused",
     "cut_off",
 ]
-Cause = Literal["breach", ServerCause, Interruption]
+ResourceCause = Literal["breach", "starved"]
+Cause = Literal[ResourceCause, ServerCause, Interruption]

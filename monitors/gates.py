@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     server_swap_bytes: int | None = None
     gpu_memory_bytes: int | None = None
     gap_ms: float | None = None  # since the last sample in which every gated figure was read
+    memory_stall_percent: float | None = None  # see monitors.pressure
 
 
 class Gate(NamedTuple):
@@ -30,31 +31,37 @@ class Gate(NamedTuple):
     figure: str  # the field of Sample that it judges
     label: str
     is_floor: bool = False
+    is_percent: bool = False
 
     def parse(self, typed: object) -> float | None:
         if typed is False or str(typed).strip().lower() == "off":
             return None
-        return parse_percent(typed) if self.is_floor else parse_size(typed)
+        return parse_percent(typed) if self.is_percent else parse_size(typed)
 
     def beyond(self, reading: float, limit: float) -> bool:
         return reading < limit if self.is_floor else reading > limit
 
     def stop_reason(self, limit: float) -> str:
-        spelled = f"below_{limit:g}_percent" if self.is_floor else f"above_{spell_size(int(limit))}"
-        return f"{self.label.lower().replace(' ', '_')}_{spelled}"
+        amount = f"{limit:g}_percent" if self.is_percent else spell_size(int(limit))
+        return f"{self.label.lower().replace(' ', '_')}_{'below' if self.is_floor else 'above'}_{amount}"
 
     def show(self, amount: float) -> str:
-        return f"{round(amount, 2):g}%" if self.is_floor else round_size(amount)
+        return f"{round(amount, 2):g}%" if self.is_percent else round_size(amount)
 
 
 SWAP = Gate("max_swap_growth", "swap_growth_bytes", "swap growth")
-FREE = Gate("min_free_percent", "free_percentage", "free memory", is_floor=True)
+FREE = Gate("min_free_percent", "free_percentage", "free memory", is_floor=True, is_percent=True)
 SERVER = Gate("max_server_memory", "server_memory_bytes", "server memory")
 GPU = Gate("max_gpu_memory", "gpu_memory_bytes", "GPU memory")
-GATES = {gate.name: gate for gate in (SWAP, FREE, SERVER, GPU)}
+STALL = Gate("max_memory_stall", "memory_stall_percent", "memory stall", is_percent=True)
+GATES = {gate.name: gate for gate in (SWAP, FREE, SERVER, GPU)}  # on amounts of memory, which are charted
+ALL_GATES = GATES | {STALL.name: STALL}
+# The swap limit holds for the server alone too: a neighbour that frees swap hides the server's in the host's figure.
+OWN_SWAP = Gate(SWAP.name, "server_swap_bytes", "the server's own swap")
+CHECKS = (SWAP, OWN_SWAP, FREE, SERVER, GPU, STALL)  # of several breached at once, the first is named
 
 Limits = Mapping[str, float]  # by gate name; a gate that is off is absent
-DEFAULT_LIMITS: Limits = {SWAP.name: 512 * MIB, FREE.name: 15.0}
+DEFAULT_LIMITS: Limits = {SWAP.name: 512 * MIB, FREE.name: 15.0, STALL.name: 5.0}
 
 
 class Breach(NamedTuple):
@@ -62,20 +69,26 @@ class Breach(NamedTuple):
     observed: float
     limit: float
 
+    @property
+    def stop_reason(self) -> str:
+        return ALL_GATES[self.gate.name].stop_reason(self.limit)
+
     def __str__(self) -> str:
         gate, side = self.gate, "below" if self.gate.is_floor else "above"
         observed, limit = gate.show(self.observed), gate.show(self.limit)
+        if gate is STALL:
+            return f"the host was thrashing: it waited for memory {observed} of the time, above the limit of {limit}"
         if observed == limit:  # the guard often stops a server within the rounding
             return f"{gate.label} went just {side} the limit of {limit}"
         return f"{gate.label} reached {observed}, {side} the limit of {limit}"
 
 
 def find_breach(sample: Sample, limits: Limits) -> Breach | None:
-    for name, gate in GATES.items():
-        if name in limits:
+    for gate in CHECKS:
+        if (limit := limits.get(gate.name)) is not None:
             reading = getattr(sample, gate.figure)
-            if reading is not None and gate.beyond(reading, limits[name]):
-                return Breach(gate, reading, limits[name])
+            if reading is not None and gate.beyond(reading, limit):
+                return Breach(gate, reading, limit)
     return None
 
 
@@ -83,9 +96,7 @@ def next_pause_s(sample: Sample, limits: Limits, *, pool_bytes: int) -> float:
     """As long as the fastest allocator would need to reach the nearest limit."""
     pause = LONGEST_PAUSE_S
     for name, limit in limits.items():
-        gate = GATES[name]
-        reading = getattr(sample, gate.figure)
-        if reading is not None:
+        if (gate := GATES.get(name)) and (reading := getattr(sample, gate.figure)) is not None:
             headroom = (reading - limit) / 100 * pool_bytes if gate.is_floor else limit - reading
             pause = min(pause, headroom / FASTEST_GROWTH_BYTES_PER_S)
     return max(pause, SHORTEST_PAUSE_S)

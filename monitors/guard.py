@@ -12,13 +12,14 @@ from monitors import signals
 from monitors.causes import Cause
 from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
+from monitors.pressure import describe_starving
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
 from monitors.recorder import Recorder, open_for_rows
 from monitors.sampler import Sampler
 from monitors.server import Server
 from monitors.server_log import ServerLog
-from monitors.trace import ROW_INTERVAL_S, Moment, Thinner, timestamp
+from monitors.trace import FORMAT_VERSION, ROW_INTERVAL_S, Moment, Thinner, timestamp
 
 _SLEEP_LIMIT_S = 1.0
 _TEARDOWN_PAUSE_S = 0.005
@@ -36,12 +37,14 @@ class Guard:
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
         self._server = Server(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
-        self._sampler = Sampler(self._host, self._table, plan.limits)
+        is_in_our_tree = plan.launch.command and not plan.launch.stop_command
+        self._sampler = Sampler(self._host, self._table, plan.limits, plan.launch.env if is_in_our_tree else None)
         self._mark: Message = {"phase": "baseline"}
         self._causes: set[Cause] = set()
         self._syncs: list[Message] = []  # not yet answered
         self._child_exited = False
         self._strain_due_at = 0.0
+        self._shortage: str | None = None  # as the owner last heard it
         self._server_memory_bytes: int | None = None
         self._asleep_s = self._host.asleep_s()
         self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
@@ -89,8 +92,9 @@ class Guard:
         sampler = self._sampler
         sampler.follow_gpu()
         stay_resident()
-        baseline = self._tick(keep=True, extra={"format_version": 1, "swap_room_bytes": sampler.swap_room_bytes})
-        self._emit("baseline", row=baseline.row(), sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
+        opening = {"format_version": FORMAT_VERSION, "swap_room_bytes": sampler.swap_room_bytes}
+        baseline = self._tick(keep=True, extra=opening)
+        self._emit("baseline", row=baseline, sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
         if sampler.unread:
             self._stop("blind", f"the guard could not read {' or '.join(sampler.unread)} before the launch")
         if self._link.closed:
@@ -107,30 +111,40 @@ class Guard:
             self._log.start()
         self._ticked_at = self._heard_at = time.monotonic()
 
-    def _tick(self, *, keep: bool = False, extra: Message | None = None) -> Moment:
+    def _tick(self, *, keep: bool = False, extra: Message | None = None) -> Message | None:
+        """Takes a whole sample, and acts on it. Returns its row, if it was written."""
         now, wall_s = time.monotonic(), time.time()
         sample = self._sampler.take(self._server.tree.members)
         breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
         killed_at = self._server.kill() if breach else now
 
         moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
-        if breach:
-            self._causes.add("breach")
-            reason, reaction_ms = breach.gate.stop_reason(breach.limit), round((killed_at - now) * 1000, 3)
-            self._emit("breach", stop_reason=reason, message=str(breach), row=moment.row(), reaction_ms=reaction_ms)
-            self._mark = {"phase": "teardown"}
+        row = None
         if chosen := self._thinner.offer(moment, keep=keep or breach is not None):
             rows = [kept.row() for kept in chosen]
+            row = rows[-1]
             if keep or breach or now >= self._strain_due_at:
                 self._strain_due_at = now + _STRAIN_INTERVAL_S
-                rows[-1] |= self._host.strain() | (extra or {})
+                row.update(self._sampler.read_strain(self._server.tree.members), **(extra or {}))
+                self._tell_of_shortage()
+            if breach:
+                self._causes.add("breach")
+                reason, reaction_ms = breach.stop_reason, round((killed_at - now) * 1000, 3)
+                self._emit("breach", stop_reason=reason, message=str(breach), row=row, reaction_ms=reaction_ms)
+                self._mark = {"phase": "teardown"}
             if durable := now - self._synced_at > _TRACE_SYNC_INTERVAL_S:
                 self._synced_at = now
             self._recorder.write(self._trace, rows, durable=durable)
         self._child_exited, self._server_memory_bytes = False, sample.server_memory_bytes
         self._server.tend(now, self._sampler.server_safe_s)
         self._ticked_at = now
-        return moment
+        return row
+
+    def _tell_of_shortage(self) -> None:
+        """So that the owner knows why, should this process freeze or be killed."""
+        if (shortage := self._sampler.shortage()) != self._shortage:
+            self._shortage = shortage
+            self._link.send({"event": "shortage", "words": shortage})
 
     def _check_health(self, *, heard: bool) -> None:
         now, server = self._ticked_at, self._server
@@ -139,7 +153,7 @@ class Guard:
         if (slept_s := self._asleep_s - asleep_before_s) > _SLEEP_LIMIT_S:
             self._stop("slept", f"the host slept for {slept_s:.0f} s")
         if now - self._beat_at > SILENCE_LIMIT_S + BEAT_INTERVAL_S:
-            self._stop("guard_stalled", f"the guard did not run for {now - self._beat_at:.1f} s")
+            self._lose_watcher("guard_stalled", f"the guard did not run for {now - self._beat_at:.1f} s")
             self._heard_at = now
         if now - self._beat_at >= BEAT_INTERVAL_S:
             self._beat_at = now
@@ -150,10 +164,9 @@ class Guard:
         if heard:
             self._heard_at = now
         if self._link.closed:
-            self._stop("supervisor_lost", "the supervisor died")
+            self._lose_watcher("supervisor_lost", "the supervisor died")
         elif now - self._heard_at > SILENCE_LIMIT_S:
-            silence = f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s"
-            self._stop("supervisor_paused", f"{silence}: it was stopped, or the host was too starved to run it")
+            self._lose_watcher("supervisor_paused", f"the supervisor was silent for over {SILENCE_LIMIT_S:g} s")
         if signals.received:
             self._stop("signal", f"the guard received {signals.received[0]}")
         self._check_writes()
@@ -168,6 +181,8 @@ class Guard:
         match message["event"]:
             case "sync":
                 self._syncs.append(message | {"heard_at": self._ticked_at})
+            case "paused":
+                self._lose_watcher("supervisor_paused", message["message"])
             case "stop":
                 self._tear_down()
             case "kill":
@@ -186,6 +201,17 @@ class Guard:
         self._link.send(
             {"event": "ack", "server_memory_bytes": self._server_memory_bytes, "pids": list(self._server.tree.members)}
         )
+
+    def _lose_watcher(self, cause: Cause, message: str) -> None:
+        """The guard or the supervisor did not run. If lack of memory explains that, it is a resource stop."""
+        if cause in self._causes:
+            return
+        row = self._tick(keep=True)
+        if self._shortage and not self._causes & {"breach", "starved"}:
+            self._server.kill()
+            self._causes.add("starved")
+            self._emit("stop", cause="starved", message=describe_starving(message, self._shortage), row=row)
+        self._stop(cause, message)
 
     def _stop(self, cause: Cause, message: str) -> None:
         if cause not in self._causes:

@@ -19,7 +19,8 @@ from monitors.ledger import add_to_ledger, leftovers, read_ledger
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
 from monitors.marks import MARKER_VARIABLE
 from monitors.pauses import PauseWatch
-from monitors.probes import process_table
+from monitors.pressure import PressureWatch, describe_starving
+from monitors.probes import host_probe, process_table
 from monitors.server import STOP_COMMAND_LIMIT_S
 from monitors.signals import on_ending_signal
 from monitors.trace import timestamp
@@ -86,6 +87,8 @@ class Watch:
         self._acks: asyncio.Queue[Message | None] = asyncio.Queue()
         self._heard = self._closing = False
         self._silent_s = 0.0
+        self._host, self._pressure = host_probe(), PressureWatch()  # read only while the guard is silent
+        self._shortage: str | None = None  # the guard's last word on it
         self._start(locks)
         self.pauses = PauseWatch(self._note_pause, timing=timing)
 
@@ -139,6 +142,8 @@ class Watch:
             self._heard, self._silent_s = True, 0.0
             if message["event"] == "ack":
                 self._acks.put_nowait(message)
+            elif message["event"] == "shortage":
+                self._shortage = message["words"]
             elif message["event"] != "beat":
                 self.events.append(message)
                 if message["event"] in ("stop", "breach"):
@@ -147,7 +152,10 @@ class Watch:
             asyncio.get_running_loop().remove_reader(self._link.descriptor)
 
     def _note_pause(self, pause_s: float) -> None:
-        self.stops.add("supervisor_paused", f"the supervisor was paused for {pause_s:.2f} s")
+        message = f"the supervisor was paused for {pause_s:.2f} s"
+        if pause_s > SILENCE_LIMIT_S and not self.stops.has("supervisor_paused") and not self._minder.done():
+            self._link.send({"event": "paused", "message": message})  # the guard knows whether memory was to blame
+        self.stops.add("supervisor_paused", message)
 
     async def _mind(self) -> None:
         beat_at = 0.0
@@ -161,6 +169,8 @@ class Watch:
                     self._link.beat()
                 await asyncio.sleep(_TICK_S / 10 if self._closing else _TICK_S)
                 self._silent_s += min(time.monotonic() - slept_at, 2 * _TICK_S)  # our own pause is not its silence
+                if self._heard and self._silent_s > 2 * BEAT_INTERVAL_S:
+                    self._pressure.note(time.monotonic(), self._host.strain())
             await self._bury_guard()
         finally:
             self._acks.put_nowait(None)
@@ -178,6 +188,8 @@ class Watch:
             self.teardown = Teardown(down["processes_left"], down["stop_command_exit_code"])
             await asyncio.to_thread(self._reap_guard)
         else:
+            if (shortage := self._shortage or self._pressure.shortage()) and not self.stops.has("breach"):
+                self.stops.add("starved", describe_starving(f"the guard {how}", shortage))
             self.stops.add("guard_lost", f"the guard {how}")
             self.teardown = await asyncio.to_thread(self._take_over)
         os.close(self._link.descriptor)

@@ -1,7 +1,7 @@
 """One Sample from all the probes, with anything impossible turned into "unknown"."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from monitors.gates import (
     FASTEST_GROWTH_BYTES_PER_S,
@@ -16,6 +16,7 @@ from monitors.gates import (
     next_pause_s,
     why_swap_cannot_fire,
 )
+from monitors.pressure import PressureWatch, Strain
 from monitors.probes.base import HostProbe, HostReading, ProcessTable, ServerReading
 from monitors.probes.nvidia import GpuUnavailable, Nvidia
 
@@ -25,7 +26,10 @@ _GPU_INTERVAL_GATED_S, _GPU_INTERVAL_TRACED_S = 0.04, 0.25
 
 
 class Sampler:
-    def __init__(self, host: HostProbe, table: ProcessTable, limits: Limits) -> None:
+    def __init__(
+        self, host: HostProbe, table: ProcessTable, limits: Limits, server_env: Mapping[str, str] | None = None
+    ) -> None:
+        """`server_env` is given only for a server that is sure to be in our process tree."""
         self._host, self._table, self._limits = host, table, limits
         self.gpu: Nvidia | None = None
         self.gpu_source: str | None = None
@@ -34,10 +38,12 @@ class Sampler:
         if SWAP.name in limits and (why := why_swap_cannot_fire(self.swap_room_bytes, limits[SWAP.name])):
             self.cannot_fire[SWAP.name] = why
         try:
-            self.gpu = Nvidia()
+            self.gpu = Nvidia(server_env)
         except GpuUnavailable as missing:
             self.cannot_fire[GPU.name] = str(missing)
-        self._live_limits = {name: limit for name, limit in limits.items() if name not in self.cannot_fire}
+        self._live_limits = {name: limits[name] for name in GATES if name in limits and name not in self.cannot_fire}
+        self._pressure = PressureWatch()
+        self._last_free: float | None = None
         self._baseline_swap: int | None = None
         self._lowest_swap = _MOST_SWAP_BYTES
         self.seen_at = time.monotonic()  # the last sample with every gated figure
@@ -56,6 +62,15 @@ class Sampler:
         if self.gpu:
             self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
 
+    def read_strain(self, pids: Collection[int]) -> Strain:
+        """Reads the host's slower figures. The stall that they show is in the samples that follow."""
+        strain = self._host.strain()
+        self._pressure.note(time.monotonic(), strain)
+        return {**strain, "server_read_bytes": self._table.bytes_read(pids)} if self._pressure.stall_percent else strain
+
+    def shortage(self) -> str | None:
+        return self._pressure.shortage(self._last_free)
+
     def glance(self) -> bool:
         """Reads the host alone. False if it shows news, for which a whole sample is needed."""
         try:
@@ -73,7 +88,8 @@ class Sampler:
         now = time.monotonic()
         free, swap, pool_bytes = self._read_host()
         try:
-            server, server_read = self._table.measure(pids, self._limits.get(SERVER.name)), True
+            server = self._table.measure(pids, self._limits.get(SERVER.name), self._limits.get(SWAP.name))
+            server_read = True
         except _PROBE_ERRORS:
             server, server_read = ServerReading(), False
         gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
@@ -85,9 +101,10 @@ class Sampler:
             rise = swap - self._lowest_swap
             growth = None if self._baseline_swap is None else swap - self._baseline_swap
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
-        self._longest_gap_s, self._last_swap = 0.0, swap
+        self._longest_gap_s, self._last_swap, self._last_free = 0.0, swap, free
         self._lowest_free = min(self._lowest_free, 100 if free is None else free)
-        sample = Sample(free, swap, growth, rise, server.rss_bytes, server.memory_bytes, server.swap_bytes, gpu, gap_ms)
+        rss, memory, own_swap, ceiling, _ = server
+        sample = Sample(free, swap, growth, rise, rss, memory, own_swap, gpu, gap_ms, self._pressure.stall_percent)
 
         self.unread = []
         if growth is None or free is None or not server_read or (self.gpu and gpu is None):
@@ -98,12 +115,11 @@ class Sampler:
             self.failed_readings += 1
         else:
             self.seen_at = now
-        at_worst = Sample(
-            free, swap_growth_bytes=growth, server_memory_bytes=server.ceiling_bytes, gpu_memory_bytes=gpu
-        )
+        nearest_swap = max(growth or 0, own_swap) if own_swap else growth
+        at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling, gpu_memory_bytes=gpu)
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
         if SERVER.name in self._limits:
-            self.server_safe_s = (self._limits[SERVER.name] - (server.ceiling_bytes or 0)) / FASTEST_GROWTH_BYTES_PER_S
+            self.server_safe_s = (self._limits[SERVER.name] - (ceiling or 0)) / FASTEST_GROWTH_BYTES_PER_S
         at_lowest = at_worst._replace(free_percentage=self._lowest_free)  # a glance passes anything down to this
         is_far = next_pause_s(at_lowest, self._live_limits, pool_bytes=pool_bytes) >= LONGEST_PAUSE_S
         self.calm_s = self.server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0

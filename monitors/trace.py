@@ -6,6 +6,7 @@ from typing import NamedTuple
 from monitors.gates import Sample
 from monitors.link import Message
 
+FORMAT_VERSION = 2  # in format 1 the server's memory left out its swapped pages, and its own swap was not gated
 ROW_INTERVAL_S = 0.25
 
 _EXTREMES = [  # a figure's place in Sample, and which way is further
@@ -20,6 +21,7 @@ _EXTREMES = [  # a figure's place in Sample, and which way is further
         ("server_swap_bytes", 1),
         ("gpu_memory_bytes", 1),
         ("gap_ms", 1),
+        ("memory_stall_percent", 1),
     )
 ]
 

@@ -6,6 +6,7 @@ import pytest
 
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.guard_rows import TraceRow
+from monitors.gates import FREE, SWAP
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -20,8 +21,8 @@ def test_extremes_and_the_first_breach(seed):
 
     summary = TraceSummary(rows, {"max_swap_growth": 300, "min_free_percent": 15})
 
-    assert summary.worst["max_swap_growth"] == (max(growths), rows[growths.index(max(growths))])
-    assert summary.worst["min_free_percent"].row == min(frees, key=lambda row: row.free_percentage)
+    assert summary.worst[SWAP] == (max(growths), rows[growths.index(max(growths))])
+    assert summary.worst[FREE].row == min(frees, key=lambda row: row.free_percentage)
     assert (summary.first_breach and summary.first_breach[1]) == next(
         (r for r in rows if r.swap_growth_bytes > 300), None
     )

@@ -15,6 +15,7 @@ from campaign.arms.streaming import Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
 from campaign.support.files import sha256_of_content
 from campaign.support.privacy import without_names
+from monitors.gates import DEFAULT_LIMITS, STALL
 
 _FREE_TEXT = {
     *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command", "setup")),
@@ -52,7 +53,8 @@ class Configuration(BaseModel, frozen=True):
 
     @property
     def limits(self) -> dict[str, float]:
-        return {name: limit for name, limit in self.gates.items() if limit is not None}
+        gates = {STALL.name: DEFAULT_LIMITS[STALL.name], **self.gates}  # its default is not in the canonical form
+        return {name: limit for name, limit in gates.items() if limit is not None}
 
 
 class Redaction(BaseModel, frozen=True):

@@ -27,7 +27,7 @@ from campaign.arms.policy import Policy
 from campaign.arms.streaming import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
 from campaign.support.files import encoding_named
-from monitors.gates import DEFAULT_LIMITS, FREE, SWAP
+from monitors.gates import ALL_GATES, DEFAULT_LIMITS, FREE, STALL, SWAP
 from monitors.sizes import MIB, parse_size, spell_size
 
 Requirement = Literal["apple-silicon", "nvidia-gpu", "linux", "macos"]
@@ -159,6 +159,7 @@ class Gates(Table):
     min_free_percent: PercentLimit = DEFAULT_LIMITS[FREE.name]
     max_server_memory: SizeLimit = None
     max_gpu_memory: SizeLimit = None
+    max_memory_stall: PercentLimit = DEFAULT_LIMITS[STALL.name]
 
     @property
     def limits(self) -> dict[str, float]:
@@ -246,4 +247,4 @@ def table_at(place: Sequence[str | int]) -> type[Table]:
 def _spelled(gate: str, limit: float | None) -> str | float:
     if limit is None:
         return "off"
-    return limit if gate == FREE.name else spell_size(int(limit))
+    return limit if ALL_GATES[gate].is_percent else spell_size(int(limit))

@@ -11,7 +11,7 @@ from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Attempt, Evidence
 from campaign.evidence.transcripts import Transcripts
-from monitors.gates import GATES
+from monitors.gates import ALL_GATES
 
 _NOT_TRANSCRIBED = "the speech was not transcribed"
 _NEVER_JUDGED = {
@@ -58,8 +58,8 @@ def topic_of(entry: str) -> str:
 def _idle_gates(gate: ResourceGate) -> dict[str, str]:
     """By the gate's label, why it had no say."""
     idle = {}
-    for result in gate.gates:
-        label = GATES[result.name].label
+    for result in (*gate.gates, *filter(None, [gate.thrashing])):
+        label = ALL_GATES[result.name].label
         if result.status == "off":
             idle[label] = f"the {label} gate was off"
         elif result.status == "not_applicable":

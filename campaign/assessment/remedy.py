@@ -7,19 +7,26 @@ from campaign.arms.frozen import FrozenArm
 from campaign.assessment.model import RemedyObservation
 from campaign.assessment.resource_model import BreachRecord
 
-BEFORE_REQUESTS = ("baseline", "startup", "setup")
+_BEFORE_REQUESTS = ("baseline", "startup", "setup")
 TOO_EARLY = "the breach came before the first request, so no request field can help; try a smaller model"
+_NOT_THE_SERVERS = "other programs took the memory, so no change to the arm can help; free it, and run the arm again"
 _REQUIRES = (
     "Freeze the changed arm, then repeat the whole campaign with every case and gate. "
     "A lower setting can cut speech short, and nothing shows that this one caused the stop."
 )
 
 
+def why_no_field_can_help(caused_by: str | None, phase: str | None) -> str | None:
+    if caused_by == "others":
+        return _NOT_THE_SERVERS
+    return TOO_EARLY if phase in _BEFORE_REQUESTS else None
+
+
 def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObservation | None:
     if breach is None or arm.remedy is None:
         return None
-    if breach.phase in BEFORE_REQUESTS:
-        return RemedyObservation(status="no_proposal", reason=TOO_EARLY, supported_existing_http_field=None)
+    if reason := why_no_field_can_help(breach.caused_by, breach.phase):
+        return RemedyObservation(status="no_proposal", reason=reason, supported_existing_http_field=None)
     field = arm.remedy.field
     current = look_up(arm.parsed().request.body, field)
     later = values_after(current, arm.remedy.values)

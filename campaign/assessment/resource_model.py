@@ -20,9 +20,9 @@ class GateResult(Section, frozen=True):
 
 
 class BreachRecord(Section, frozen=True):
-    gate: str
-    limit: Number
-    observed: Number
+    gate: str = Field(description="Its key in the arm, or starved: the guard or supervisor had no memory to run in.")
+    limit: Number | None
+    observed: Number | None
     message: str
     at: str | None
     elapsed_seconds: float | None
@@ -31,7 +31,7 @@ class BreachRecord(Section, frozen=True):
     case_id: str | None
     reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
     caused_by: Literal["server", "others"] | None = later(
-        "others: programs beside the server took the memory.", since=3
+        "others: programs beside the server took the memory. Null if unknown.", since=3
     )
 
 
@@ -47,6 +47,9 @@ class ResourceGate(Section, frozen=True):
     stop_reason: str | None
     breach: BreachRecord | None
     gates: list[GateResult]
+    thrashing: GateResult | None = later(
+        "The max_memory_stall gate. It can stop a run, and passes none alone.", since=3
+    )
     extremum_at: str | None
     swap_growth_limit_bytes: int | None
     baseline_swap_used_bytes: int | None

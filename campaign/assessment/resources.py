@@ -1,46 +1,73 @@
 """The `resource_gate` section, for a run and for a bare trace."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
+from campaign.assessment.breach_cause import Blame, blame
 from campaign.assessment.resource_model import BreachRecord, GateResult, Pressure, ResourceGate
-from campaign.assessment.trace_summary import TraceSummary
+from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.records import Evidence
 from monitors.causes import Cause
-from monitors.gates import FREE, GATES, GPU, SERVER, SWAP, Gate, Limits, why_swap_cannot_fire
+from monitors.gates import (
+    ALL_GATES,
+    FREE,
+    GATES,
+    GPU,
+    OWN_SWAP,
+    SERVER,
+    STALL,
+    SWAP,
+    Breach,
+    Gate,
+    Limits,
+    why_swap_cannot_fire,
+)
+from monitors.probes.base import CGROUP_SWAP
+
+STARVED_REASON = "starved_of_memory"
 
 
 def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
-    summary = TraceSummary(rows, limits)
+    rows = iter(rows)
+    opening = list(islice(rows, 1))
+    is_old = any(row.format_version == 1 for row in opening)
+    summary = TraceSummary(chain(opening, rows), limits, gates_own_swap=not is_old)
     unwatched = dict.fromkeys(summary.unread, "the trace lacks this figure, or loses it on the way")
-    return _resource_gate(summary, _cannot_fire(summary), unwatched, sources={})
+    breach = _breach_record(*summary.first_breach) if summary.first_breach else None
+    return _resource_gate(summary, breach, _cannot_fire(summary), unwatched, sources={})
 
 
 def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> ResourceGate:
+    baseline, down = evidence.guard_event("baseline"), evidence.guard_event("down")
     # The guard's events repeat the baseline and the breach, which a full disk may have kept from the trace.
-    rows = chain((event.row for event in evidence.guard if event.row), evidence.trace)
-    summary = TraceSummary(rows, evidence.arm.parsed().limits)
-    baseline, breach, down = (evidence.guard_event(name) for name in ("baseline", "breach", "down"))
+    rows: Iterable[TraceRow] = chain((event.row for event in evidence.guard if event.row), evidence.trace)
+    if rules >= 3 and baseline and baseline.row and baseline.row.format_version is None:
+        rows = _with_swapped_pages(rows)
+    summary = TraceSummary(rows, evidence.arm.parsed().limits, gates_own_swap=rules >= 3)
+    sources = baseline.sources if baseline else {}
     cannot_fire = (baseline.cannot_fire if baseline else {}) | _cannot_fire(summary)
+    if sources.get("swap_used_bytes") == CGROUP_SWAP and SWAP in summary.worst and summary.worst[SWAP].reading > 0:
+        cannot_fire.pop(SWAP.name, None)  # there was swap after all
     is_ours = server_is_ours(evidence)
+    breach = _stop_record(evidence, summary, is_attributable=is_ours and rules >= 3)
     if not is_ours:
         cannot_fire[SERVER.name] = "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
-            summary.worst.pop(SERVER.name, None)  # that would be a launcher's memory
+            summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
     if evidence.ending.readiness and evidence.ending.readiness.listener == "remote":
-        cannot_fire = dict.fromkeys(GATES, "the server is on another host")
+        cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}
-    unwatched = {} if watched else dict.fromkeys(GATES, "the guard did not watch to the end")
+    unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
     launched = evidence.guard_event("launched") and evidence.arm.parsed().server.command
     return _resource_gate(
         summary,
+        breach,
         cannot_fire,
         unwatched,
-        sources=baseline.sources if baseline else {},
-        reaction_ms=breach.reaction_ms if breach else None,
+        sources=sources,
         startup_transient_peaks_observed=bool(launched),
         attributable=is_ours,
         maximum_observed_completed_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=True),
@@ -48,6 +75,15 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         managed_down_exit_code=_managed_down(evidence),
         **(down.model_dump(include={"samples", "failed_readings", "down_s", "server_exit_code"}) if down else {}),
     )
+
+
+def _with_swapped_pages(rows: Iterable[TraceRow]) -> Iterator[TraceRow]:
+    """A trace of format 1 leaves them out of the server's memory."""
+    for row in rows:
+        if row.server_swap_bytes and row.server_memory_bytes:
+            yield row.model_copy(update={"server_memory_bytes": row.server_memory_bytes + row.server_swap_bytes})
+        else:
+            yield row
 
 
 def _allocator_peak(evidence: Evidence, *, completed: bool) -> int | None:
@@ -80,10 +116,16 @@ def _cannot_fire(summary: TraceSummary) -> dict[str, str]:
     return floorless | ({SWAP.name: why} if why else {})
 
 
+def _worst(gate: Gate, summary: TraceSummary) -> Worst | None:
+    """For swap, the worse of the host's growth and the server's own."""
+    worst, own = summary.worst.get(gate), summary.worst.get(OWN_SWAP)
+    return own if gate is SWAP and own and own.reading > (worst.reading if worst else 0) else worst
+
+
 def _gate_result(
     gate: Gate, summary: TraceSummary, cannot_fire: str | None, unwatched: str | None, source: str | None
 ) -> GateResult:
-    limit, worst = summary.limits.get(gate.name), summary.worst.get(gate.name)
+    limit, worst = summary.limits.get(gate.name), _worst(gate, summary)
     facts: dict[str, Any] = {"name": gate.name, "limit": limit, "observed": worst and worst.reading, "source": source}
     if limit is None:
         return GateResult(status="off", **facts)
@@ -98,17 +140,17 @@ def _gate_result(
 
 def _resource_gate(
     summary: TraceSummary,
+    breach: BreachRecord | None,
     cannot_fire: Mapping[str, str],
     unwatched: Mapping[str, str],
     *,
     sources: dict[str, str],
-    reaction_ms: float | None = None,
     startup_transient_peaks_observed: bool | None = None,
     attributable: bool = True,
     **facts: Any,
 ) -> ResourceGate:
     worst = summary.worst
-    if GPU.name in worst and (gpu_source := worst[GPU.name].row.gpu_memory_source):
+    if GPU in worst and (gpu_source := worst[GPU].row.gpu_memory_source):
         sources = sources | {GPU.figure: gpu_source}
     gates = [
         _gate_result(
@@ -122,11 +164,16 @@ def _resource_gate(
         if gate is not GPU or name in summary.limits
     ]
     statuses = {gate.status for gate in gates}
-    breach = _breach_record(summary, reaction_ms)
-    extremum, swap = worst.get(breach.gate if breach else SWAP.name), worst.get(SWAP.name)
+    unmeasured = None if STALL in worst else "the host gives no figure for memory stalls"
+    thrashing = _gate_result(
+        STALL, summary, cannot_fire.get(STALL.name, unmeasured), unwatched.get(STALL.name), sources.get("pressure")
+    )
+    extremum = worst.get(summary.first_breach[0].gate if summary.first_breach else SWAP)
+    swap = worst.get(SWAP)
+    stop_reason = summary.first_breach[0].stop_reason if summary.first_breach else STARVED_REASON if breach else None
 
-    def size(name: str) -> int | None:
-        return int(worst[name].reading) if name in worst else None
+    def size(gate: Gate) -> int | None:
+        return int(worst[gate].reading) if gate in worst else None
 
     def peak(figure: str) -> int | None:
         return int(summary.peaks[figure]) if figure in summary.peaks else None
@@ -136,21 +183,22 @@ def _resource_gate(
 
     return ResourceGate(
         passed=False if breach else (True if "pass" in statuses and "not_evaluated" not in statuses else None),
-        stop_reason=GATES[breach.gate].stop_reason(breach.limit) if breach else None,
+        stop_reason=stop_reason,
         breach=breach,
         gates=gates,
+        thrashing=thrashing,
         extremum_at=extremum.row.at if extremum else None,
         swap_growth_limit_bytes=int(summary.limits[SWAP.name]) if SWAP.name in summary.limits else None,
         baseline_swap_used_bytes=summary.baseline_swap_bytes,
-        max_observed_host_swap_growth_bytes=size(SWAP.name),
+        max_observed_host_swap_growth_bytes=size(SWAP),
         max_observed_host_swap_rise_bytes=peak("swap_rise_bytes"),
         max_observed_server_swap_bytes=peak("server_swap_bytes"),
         all_host_swap_growth_attributed_to_arm=bool(
             attributable and swap and 0 < swap.reading <= (swap.row.server_swap_bytes or 0)
         ),
-        minimum_observed_free_percentage=worst[FREE.name].reading if FREE.name in worst else None,
-        max_observed_server_memory_bytes=size(SERVER.name),
-        max_observed_gpu_memory_bytes=size(GPU.name),
+        minimum_observed_free_percentage=worst[FREE].reading if FREE in worst else None,
+        max_observed_server_memory_bytes=size(SERVER),
+        max_observed_gpu_memory_bytes=size(GPU),
         startup_transient_peaks_observed=startup_transient_peaks_observed,
         longest_sample_gap_ms=summary.peaks.get("gap_ms"),
         pressure=Pressure(
@@ -164,15 +212,43 @@ def _resource_gate(
     )
 
 
-def _breach_record(summary: TraceSummary, reaction_ms: float | None) -> BreachRecord | None:
-    if summary.first_breach is None:
+def _stop_record(evidence: Evidence, summary: TraceSummary, *, is_attributable: bool) -> BreachRecord | None:
+    """What a run was stopped for, and who caused it."""
+    gate: Gate | None = None
+    if summary.first_breach:
+        (breach, row), event = summary.first_breach, evidence.guard_event("breach")
+        gate, record = breach.gate, _breach_record(breach, row, event.reaction_ms if event else None)
+    elif starved := _starving(evidence, summary):
+        record, row = starved
+    else:
         return None
-    breach, row = summary.first_breach
+    caused_by, words = blame(gate, row, summary) if is_attributable else Blame()
+    message = f"{record.message} ({words})" if words else record.message
+    return record.model_copy(update={"caused_by": caused_by, "message": message})
+
+
+def _starving(evidence: Evidence, summary: TraceSummary) -> tuple[BreachRecord, TraceRow] | None:
+    """The guard tells of a starved supervisor. The supervisor tells of a starved guard, whose trace ends there."""
+    told = [(event.message or "", event.row) for event in evidence.guard if event.cause == "starved"]
+    told += [(stop.message, summary.last) for stop in evidence.ending.stops if stop.cause == "starved"]
+    if not told:
+        return None
+    message, row = told[0][0], told[0][1] or TraceRow()
+    return BreachRecord(
+        gate="starved", limit=None, observed=None, message=message, reaction_ms=None, **_place(row)
+    ), row
+
+
+def _breach_record(breach: Breach, row: TraceRow, reaction_ms: float | None = None) -> BreachRecord:
     return BreachRecord(
         gate=breach.gate.name,
         limit=breach.limit,
         observed=breach.observed,
         message=str(breach),
         reaction_ms=reaction_ms,
-        **row.model_dump(include={"at", "elapsed_seconds", "phase", "request_id", "case_id"}),
+        **_place(row),
     )
+
+
+def _place(row: TraceRow) -> dict[str, Any]:
+    return row.model_dump(include={"at", "elapsed_seconds", "phase", "request_id", "case_id"})

@@ -6,10 +6,22 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from campaign.evidence.guard_rows import TraceRow
-from monitors.gates import BLIND_LIMIT_S, FREE, GATES, SWAP, Breach, Limits, Sample, find_breach
+from monitors.gates import (
+    BLIND_LIMIT_S,
+    CHECKS,
+    FREE,
+    OWN_SWAP,
+    SERVER,
+    SWAP,
+    Breach,
+    Gate,
+    Limits,
+    Sample,
+    find_breach,
+)
 
-_COUNTERS = ("pressure_some_us", "pressure_full_us", "oom_kills")
-_PEAKS = ("swap_rise_bytes", "server_swap_bytes", "gap_ms", "pressure_level")
+_COUNTERS = ("pressure_some_us", "pressure_full_us", "oom_kills", "reread_bytes")
+_PEAKS = ("rss_bytes", "swap_rise_bytes", "server_swap_bytes", "gap_ms", "pressure_level", "server_read_bytes")
 _BATCH_ROWS = 256  # a night's trace is too long to look at figure by figure, so `max` takes a column at a time
 
 Column = Sequence[float | None]
@@ -21,10 +33,14 @@ class Worst(NamedTuple):
 
 
 class TraceSummary:
-    def __init__(self, rows: Iterable[TraceRow], limits: Limits) -> None:
+    def __init__(self, rows: Iterable[TraceRow], limits: Limits, *, gates_own_swap: bool = True) -> None:
+        """`gates_own_swap` is false for a trace that is judged as it was before rules 3."""
         self.limits = limits
+        self._checks = [gate for gate in CHECKS if gates_own_swap or gate is not OWN_SWAP]
         self.first_breach: tuple[Breach, TraceRow] | None = None
-        self.worst: dict[str, Worst] = {}  # by gate name
+        self.worst: dict[Gate, Worst] = {}
+        self.baseline: TraceRow | None = None
+        self.last: TraceRow | None = None
         self.unread: set[str] = set()  # gates whose figure was missing for longer than the guard would bear
         self.baseline_swap_bytes: int | None = None
         self.swap_room_bytes: int | None = None
@@ -37,17 +53,25 @@ class TraceSummary:
             self._add(batch)
         self.unread |= self._missing_since.keys()
 
+    @property
+    def largest_server_bytes(self) -> int | None:
+        """At most: pages that workers share may count for each."""
+        if SERVER not in self.worst:
+            return None
+        unshared = self.peaks.get("rss_bytes", 0) + self.peaks.get("server_swap_bytes", 0)
+        return int(max(unshared, self.worst[SERVER].reading))
+
     def increase(self, counter: str) -> int | None:
         return self._counters[counter][1] - self._counters[counter][0] if counter in self._counters else None
 
     def _add(self, rows: list[TraceRow]) -> None:
         growths = [self._growth(row) for row in rows]
-        columns = {name: growths if gate is SWAP else _column(rows, gate.figure) for name, gate in GATES.items()}
-        for name, column in columns.items():
-            self._note_worst(name, column, rows)
+        columns = {gate: growths if gate is SWAP else _column(rows, gate.figure) for gate in self._checks}
+        for gate, column in columns.items():
+            self._note_worst(gate, column, rows)
         self._look_for_breach(columns, rows)
-        for name in (SWAP.name, FREE.name):
-            self._note_gaps(name, columns[name], rows)
+        for gate in (SWAP, FREE):
+            self._note_gaps(gate.name, columns[gate], rows)
         for figure in _PEAKS:
             self._note_peak(figure, _known(rows, figure))
         for row, growth in zip(rows, growths, strict=True):
@@ -59,6 +83,9 @@ class TraceSummary:
                 self._counters[counter] = [min(counts), max(counts)]
         if rooms := _known(rows, "swap_room_bytes"):
             self.swap_room_bytes = rooms[-1]
+        if self.last is None:
+            self.baseline = next((row for row in rows if row.phase == "baseline"), None)
+        self.last = rows[-1]
 
     def _growth(self, row: TraceRow) -> int | None:
         if row.swap_used_bytes is None:
@@ -67,22 +94,22 @@ class TraceSummary:
             self.baseline_swap_bytes = row.swap_used_bytes - (row.swap_growth_bytes or 0)
         return row.swap_used_bytes - self.baseline_swap_bytes
 
-    def _note_worst(self, name: str, column: Column, rows: list[TraceRow]) -> None:
+    def _note_worst(self, gate: Gate, column: Column, rows: list[TraceRow]) -> None:
         if readings := [reading for reading in column if reading is not None]:
-            reading = min(readings) if GATES[name].is_floor else max(readings)
-            if name not in self.worst or GATES[name].beyond(reading, self.worst[name].reading):
-                self.worst[name] = Worst(reading, rows[column.index(reading)])
+            reading = min(readings) if gate.is_floor else max(readings)
+            if gate not in self.worst or gate.beyond(reading, self.worst[gate].reading):
+                self.worst[gate] = Worst(reading, rows[column.index(reading)])
 
-    def _look_for_breach(self, columns: dict[str, Column], rows: list[TraceRow]) -> None:
-        if self.first_breach or not self._breach({name: worst.reading for name, worst in self.worst.items()}):
+    def _look_for_breach(self, columns: dict[Gate, Column], rows: list[TraceRow]) -> None:
+        if self.first_breach or not self._breach({gate: worst.reading for gate, worst in self.worst.items()}):
             return
         for index, row in enumerate(rows):
-            if breach := self._breach({name: column[index] for name, column in columns.items()}):
+            if breach := self._breach({gate: column[index] for gate, column in columns.items()}):
                 self.first_breach = breach, row
                 return
 
-    def _breach(self, readings: Mapping[str, Any]) -> Breach | None:
-        return find_breach(Sample(**{GATES[name].figure: reading for name, reading in readings.items()}), self.limits)
+    def _breach(self, readings: Mapping[Gate, Any]) -> Breach | None:
+        return find_breach(Sample(**{gate.figure: reading for gate, reading in readings.items()}), self.limits)
 
     def _note_peak(self, figure: str, readings: Sequence[float]) -> None:
         if readings:

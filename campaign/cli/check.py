@@ -17,7 +17,7 @@ from campaign.arms.streaming import Load
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal import Screen
-from monitors.gates import GATES
+from monitors.gates import ALL_GATES
 
 _QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
@@ -115,7 +115,7 @@ def _secrets(resolved: ResolvedArm) -> Iterator[str]:
 def _gate(name: str, limit: float | None) -> str:
     if limit is None:
         return f"{name}: off"
-    return f"{name}: {GATES[name].show(limit)}" + ("" if GATES[name].is_floor else f" ({limit} bytes)")
+    return f"{name}: {ALL_GATES[name].show(limit)}" + ("" if ALL_GATES[name].is_percent else f" ({limit} bytes)")
 
 
 def _probes(arm: Arm) -> Iterator[str]:

@@ -16,7 +16,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal import Screen
-from monitors.gates import DEFAULT_LIMITS, GATES, SWAP
+from monitors.gates import DEFAULT_LIMITS, GATES, OWN_SWAP, SWAP
 from monitors.owner import Stop, Watch
 from monitors.sizes import round_size
 
@@ -48,7 +48,7 @@ def _our_stops(watch: Watch) -> list[Stop]:
 
 
 def _exit_status(watch: Watch) -> int:
-    if watch.event("breach"):
+    if watch.stops.has("breach", "starved"):
         return EXIT_CODES["incomplete-resource"]
     if _our_stops(watch) or not (down := watch.event("down")):
         return _COULD_NOT_START if watch.stops.has("launch_failed") else EXIT_CODES["interrupted"]
@@ -59,10 +59,10 @@ def _exit_status(watch: Watch) -> int:
 def _troubles(watch: Watch) -> Iterator[str]:
     if breach := watch.event("breach"):
         yield f"stopped ({breach['stop_reason']}): {breach['message']}"
-        if breach["stop_reason"].startswith("swap"):
+        if breach["stop_reason"].startswith("swap") and not breach["message"].startswith(OWN_SWAP.label):
             yield "swap is measured for the whole host, so other programs may have contributed"
     elif ours := _our_stops(watch):
-        yield f"stopped: {ours[0].message}"
+        yield f"stopped: {next((stop for stop in ours if stop.cause == 'starved'), ours[0]).message}"
     if watch.teardown and watch.teardown.processes_left:
         yield f"{watch.teardown.processes_left} process(es) would not die; look for them by hand"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from campaign._version import __version__
 from campaign.cli.grammar import comparing, fitting, listening, sweeping, transcribing
 from campaign.cli.grammar.common import ARM, KEY, RUN, SET, SIGNERS, VAR, Option, Parser, address, option, path
-from monitors.gates import DEFAULT_LIMITS, GATES, Gate
+from monitors.gates import ALL_GATES, DEFAULT_LIMITS, Gate
 
 _EPILOG = """\
 Start with:  campaign run piper-ljspeech   (needs the 'piper' extra)
@@ -63,7 +63,7 @@ def build_parser() -> Parser:
 
 
 def limits_from(arguments: argparse.Namespace) -> dict[str, float]:
-    return {name: limit for name in GATES if (limit := getattr(arguments, name)) is not None}
+    return {name: limit for name in ALL_GATES if (limit := getattr(arguments, name)) is not None}
 
 
 def _limit(gate: Gate) -> Callable[[str], float | None]:
@@ -77,14 +77,14 @@ def _limit(gate: Gate) -> Callable[[str], float | None]:
 
 
 def _gates(parser: Parser) -> None:
-    for name, gate in GATES.items():
+    for name, gate in ALL_GATES.items():
         default = DEFAULT_LIMITS.get(name)
         shown = "off" if default is None else gate.show(default).replace("%", "%%")
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             type=_limit(gate),
             default=default,
-            metavar="PERCENT" if gate.is_floor else "SIZE",
+            metavar="PERCENT" if gate.is_percent else "SIZE",
             help=f"limit on {gate.label}, or off (default: {shown})",
         )
 

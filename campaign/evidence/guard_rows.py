@@ -9,6 +9,7 @@ from monitors.causes import Cause
 
 
 class TraceRow(Record, frozen=True):
+    format_version: int | None = None  # in the first row
     at: str | None = None
     elapsed_seconds: float | None = None
     free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = None
@@ -22,6 +23,11 @@ class TraceRow(Record, frozen=True):
     gpu_memory_bytes: Bytes | None = None
     gpu_memory_source: str | None = None
     gap_ms: float | None = None
+    memory_stall_percent: Annotated[int | float, Field(ge=0, le=100)] | None = None
+    reread_bytes: Bytes | None = None
+    server_read_bytes: Bytes | None = None
+    pool_bytes: Bytes | None = None
+    anonymous_bytes: Bytes | None = None
     pressure_some_us: int | None = None
     pressure_full_us: int | None = None
     pressure_level: int | None = None

@@ -10,7 +10,7 @@ from campaign.custody.amend import VerifiedRun
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.quality.measures import transcripts_of
 from campaign.speech.arrivals import phases_of
-from monitors.gates import GATES
+from monitors.gates import ALL_GATES
 from monitors.sizes import GIB, round_size
 
 Facts = Mapping[str, Any]
@@ -91,7 +91,7 @@ def _runtime(run: VerifiedRun) -> Facts:
 
 def _gates(run: VerifiedRun) -> Facts:
     limits = run.evidence.arm.parsed().limits
-    return {name: gate.show(limits[name]) if name in limits else "off" for name, gate in GATES.items()}
+    return {name: gate.show(limits[name]) if name in limits else "off" for name, gate in ALL_GATES.items()}
 
 
 def _load(run: VerifiedRun) -> Facts:

@@ -9,7 +9,7 @@ from typing import Any
 
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
-from campaign.assessment.remedy import BEFORE_REQUESTS, TOO_EARLY, look_up
+from campaign.assessment.remedy import look_up
 from campaign.custody.amend import read_verified
 from campaign.daemon.order import order_for
 from campaign.supervisor.sources import source_of
@@ -18,7 +18,7 @@ from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.sweeps.changes import name_with, remedy_keys, shown
 from campaign.sweeps.cut_short import CutCase, Heard, cut_short, heard_in
 from campaign.sweeps.foreground import Foreground
-from campaign.sweeps.remedy import Change, changes_for
+from campaign.sweeps.remedy import Change, changes_for, why_no_remedy
 from campaign.sweeps.ticket import Ticket, new_ticket_name
 from monitors.gates import GATES
 
@@ -110,8 +110,8 @@ class Fitter:
                 fitting.status = EXIT_CODES[trial.outcome]
                 fitting.ending = f"the last run was {trial.outcome}, and [remedy] is only for resource stops"
                 return True
-            if trial.outcome == STOPPED and trial.assessment["resource_gate"]["breach"]["phase"] in BEFORE_REQUESTS:
-                fitting.ending = TOO_EARLY
+            if trial.outcome == STOPPED and (reason := why_no_remedy(trial.assessment)):
+                fitting.ending = reason
                 return True
             return False
         fitting.status, fitting.ending = 0, ""

@@ -13,7 +13,7 @@ from campaign.arms.catalog import find_arm, is_shipped, known_arms
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.layers import Keys, join_key, split_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
-from campaign.assessment.remedy import BEFORE_REQUESTS, TOO_EARLY, look_up, values_after
+from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
 from campaign.evidence.runs import require_outside_runs
 from campaign.supervisor.sources import Source, recall_source, source_of
 from campaign.support.errors import CampaignError
@@ -41,8 +41,14 @@ class Change(NamedTuple):
 def require_a_stop(assessment: dict[str, Any]) -> None:
     if (outcome := assessment["outcome"]) != "incomplete-resource":
         raise CampaignError(f"{assessment['run_id']} is {outcome}, and a remedy follows only a resource stop")
-    if assessment["resource_gate"]["breach"]["phase"] in BEFORE_REQUESTS:
-        raise NoRemedy(TOO_EARLY)
+    if reason := why_no_remedy(assessment):
+        raise NoRemedy(reason)
+
+
+def why_no_remedy(assessment: dict[str, Any]) -> str | None:
+    """For a resource stop that no request field can mend, the reason."""
+    breach = assessment["resource_gate"]["breach"]
+    return why_no_field_can_help(breach.get("caused_by"), breach["phase"])
 
 
 def changes_for(resolved: ResolvedArm) -> list[Change]:

@@ -15,7 +15,7 @@ from campaign.views.phrases import Fact, Table
 from campaign.views.report_facts import featured_in
 from campaign.views.terminal import Screen
 from campaign.views.timeline_cells import lanes, show_cells
-from monitors.gates import FREE, GATES, SWAP
+from monitors.gates import FREE, GATES, STALL, SWAP
 from monitors.sizes import round_size
 
 __all__ = ["Loose", "cases_of", "outcome_of", "promotion_of", "show_facts", "show_flag", "show_replay", "show_verdict"]
@@ -107,6 +107,8 @@ def _show_failures(screen: Screen, failed: list[Loose]) -> None:
 
 def _show_gates(screen: Screen, gate: Loose) -> None:
     results = [(GATES[name], result) for result in gate["gates"] if (name := str(result["name"])) in GATES]
+    if gate["thrashing"]["status"].text == "fail":
+        results.append((STALL, gate["thrashing"]))
     rows = [[kind.label, r["observed"].amount(kind), r["limit"].amount(kind), r["status"]] for kind, r in results]
     screen.table(
         ("Gate", "worst", "limit", "status"),

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
+CGROUP_SWAP = "the cgroup's swap counter, as the host shows no swap"  # a source
+
 
 class HostReading(NamedTuple):
     free_percentage: float | None = None
@@ -12,9 +14,10 @@ class HostReading(NamedTuple):
 
 class ServerReading(NamedTuple):
     rss_bytes: int | None = None
-    memory_bytes: int | None = None
+    memory_bytes: int | None = None  # swapped pages included
     swap_bytes: int | None = None
     ceiling_bytes: int | None = None  # the most that memory_bytes could turn out to be
+    swap_ceiling_bytes: int | None = None  # and likewise swap_bytes
 
 
 class HostProbe(Protocol):
@@ -28,7 +31,7 @@ class HostProbe(Protocol):
         """How far swap could grow; None where only the disk bounds it."""
 
     def strain(self) -> dict[str, int | None]:
-        """Pressure and OOM figures, which are traced and never gated."""
+        """Figures that are read about once a second, by their names in the trace. Any may be left out."""
 
     def asleep_s(self) -> float:
         """A clock that advances only while the host sleeps."""
@@ -57,7 +60,13 @@ class ProcessTable(Protocol):
     def adopt_orphans(self) -> bool:
         """Make double-forked descendants this process's children, where the system can."""
 
-    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading: ...
+    def measure(
+        self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
+    ) -> ServerReading:
+        """Near either limit, the figure is made exact sooner."""
+
+    def bytes_read(self, pids: Collection[int]) -> int | None:
+        """All that these processes have read, from files or otherwise; None if any of them will not say."""
 
     def sharpen(self, since: float) -> bool:
         """Whether the last measure was close to exact as of `since`. If not, a later one will be."""

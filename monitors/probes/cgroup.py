@@ -1,35 +1,66 @@
-"""Memory limits of this process's cgroup and its parents, v1 or v2. A container's /proc/meminfo hides them."""
+"""The memory of this process's cgroup and its parents, v1 or v2. A container's /proc/meminfo hides their limits."""
 
 import os
+import re
+from contextlib import suppress
 
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
-_FILES = {  # limits, usage, reclaimable cache
-    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", b"\ntotal_inactive_file "),
-    2: (("memory.max", "memory.high"), "memory.current", b"\ninactive_file "),
+_FILES = {  # limits, usage, and in memory.stat the file cache, all of which the kernel can drop
+    1: (("memory.limit_in_bytes",), "memory.usage_in_bytes", re.compile(rb"total_(?:in)?active_file (\d+)")),
+    2: (("memory.max", "memory.high"), "memory.current", re.compile(rb"active_file (\d+)")),
 }
+
+
+class SwapCounter:
+    """The swap that one cgroup uses."""
+
+    def __init__(self, folder: str, version: int | None) -> None:
+        self._folder = folder
+        self._counter = KernelFile(f"{folder}/memory.{'swap.current' if version == 2 else 'memsw.usage_in_bytes'}")
+        self._memory = None if version == 2 else KernelFile(f"{folder}/memory.usage_in_bytes")  # v1 counts both
+
+    def read(self) -> int:
+        used = int(self._counter.read())
+        if self._memory is None:
+            return used
+        if (used := used - int(self._memory.read())) <= 0:
+            return 0
+        with suppress(OSError, ValueError):  # the two figures are of different moments; this one is exact, and dear
+            return number_after(read_file(f"{self._folder}/memory.stat"), b"total_swap ")
+        return used
 
 
 class Cgroups:
     def __init__(self, root: str, *, host_bytes: int) -> None:
         self.version, self._folders = locate_cgroup(root)
         self._limited: list[tuple[int, KernelFile, KernelFile]] = []
+        self.limit_bytes: int | None = None
+        self.tightest: str | None = None  # the folder that sets that limit
         if self.version:
-            limit_files, usage_file, self._cache_key = _FILES[self.version]
+            limit_files, usage_file, self._cache = _FILES[self.version]
             for folder in self._folders:
                 limits = [n for name in limit_files if (n := _number(folder, name)) and n < host_bytes]
                 if limits:
                     usage, stat = KernelFile(f"{folder}/{usage_file}"), KernelFile(f"{folder}/memory.stat")
                     self._limited.append((min(limits), usage, stat))
-        self.limit_bytes = min((limit for limit, _, _ in self._limited), default=None)
+                    if self.limit_bytes is None or min(limits) <= self.limit_bytes:
+                        self.limit_bytes, self.tightest = min(limits), folder
 
     def pools(self) -> list[tuple[int, int]]:
         """Headroom and limit of each limited level: a roomy parent can be fuller than a tight child."""
         pools = []
         for limit, usage, stat in self._limited:
-            headroom = limit - int(usage.read()) + number_after(b"\n" + stat.read(), self._cache_key)
+            headroom = limit - int(usage.read()) + sum(map(int, self._cache.findall(stat.read())))
             pools.append((min(limit, max(0, headroom)), limit))
         return pools
+
+    def swap_counter(self) -> SwapCounter | None:
+        """That of the nearest level which counts swap."""
+        for folder in self._folders:
+            with suppress(OSError):
+                return SwapCounter(folder, self.version)
+        return None
 
     def swap_rooms(self) -> list[int]:
         rooms = []

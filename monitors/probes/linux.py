@@ -1,13 +1,18 @@
 """The Linux host: /proc/meminfo, narrowed by any cgroup limit."""
 
+import os
 import re
 import time
+from contextlib import suppress
 
-from monitors.probes.base import HostReading
+from monitors.probes.base import CGROUP_SWAP, HostReading
 from monitors.probes.cgroup import Cgroups
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
 _FIGURES = re.compile(rb"MemTotal: *(\d+).*?MemAvailable: *(\d+).*?SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
+_REREAD_PAGES = re.compile(rb"\nworkingset_refault(?:_anon|_file)? (\d+)")  # in vmstat, and in a cgroup's memory.stat
+_REREAD_PAGES_V1 = re.compile(rb"\ntotal_workingset_refault(?:_anon|_file)? (\d+)")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-checked on a Mac too
 
 
@@ -15,7 +20,14 @@ class LinuxHost:
     def __init__(self, root: str = "") -> None:
         self._root = root
         self._meminfo = KernelFile(f"{root}/proc/meminfo")
-        self._cgroups = Cgroups(root, host_bytes=self._figures(b"MemTotal:")[0])
+        memory_bytes, swap_bytes = self._figures(b"MemTotal:", b"SwapTotal:")
+        self._cgroups = Cgroups(root, host_bytes=memory_bytes)
+        # Some containers are shown no swap, and are swapped all the same.
+        self._hidden_swap = None if swap_bytes else self._cgroups.swap_counter()
+        # Under a limit, the cgroup's stalls are the ones that reach the server, whatever causes them.
+        tightest = self._cgroups.tightest
+        self._is_confined = bool(tightest and _optional(f"{tightest}/memory.pressure"))
+        self._pressure_path = f"{tightest}/memory.pressure" if self._is_confined else f"{root}/proc/pressure/memory"
 
     def _figures(self, *keys: bytes) -> list[int]:
         text = self._meminfo.read()
@@ -28,9 +40,8 @@ class LinuxHost:
         percent, limit_bytes = 100 * available / total, self._cgroups.limit_bytes
         if limit_bytes:
             percent = min(percent, *(100 * headroom / limit for headroom, limit in self._cgroups.pools()))
-        return HostReading(
-            round(percent * 10_000) / 10_000, (swap_total - swap_free) * 1024, limit_bytes or total * 1024
-        )
+        swap = self._hidden_swap.read() if self._hidden_swap and not swap_total else (swap_total - swap_free) * 1024
+        return HostReading(round(percent * 10_000) / 10_000, swap, limit_bytes or total * 1024)
 
     def sources(self) -> dict[str, str]:
         free = "/proc/meminfo MemAvailable / MemTotal"
@@ -38,30 +49,56 @@ class LinuxHost:
             free = f"the lower of {free} and cgroup v{self._cgroups.version} headroom / limit"
         return {
             "free_percentage": free,
-            "swap_used_bytes": "/proc/meminfo SwapTotal - SwapFree",
-            "pressure": "/proc/pressure/memory",
+            "swap_used_bytes": CGROUP_SWAP if self._hidden_swap else "/proc/meminfo SwapTotal - SwapFree",
+            "pressure": "the cgroup's memory.pressure" if self._is_confined else "/proc/pressure/memory",
             "oom_kills": "/proc/vmstat oom_kill (the whole host)",
         }
 
-    def swap_room_bytes(self) -> int:
+    def swap_room_bytes(self) -> int | None:
+        if self._hidden_swap and self._hidden_swap.read():
+            return min(self._cgroups.swap_rooms(), default=None)
         return min(self._figures(b"SwapFree:") + self._cgroups.swap_rooms())
 
     def strain(self) -> dict[str, int | None]:
-        some, _, full = self._optional("/proc/pressure/memory").partition(b"\n")
-        vmstat = self._optional("/proc/vmstat")
+        some, _, full = _optional(self._pressure_path).partition(b"\n")
+        vmstat = _optional(f"{self._root}/proc/vmstat")
         return {
             "pressure_some_us": number_after(some, b"total=") if some else None,
             "pressure_full_us": number_after(full, b"total=") if full else None,
             "oom_kills": number_after(vmstat, b"\noom_kill ") if b"\noom_kill " in vmstat else None,
+            "reread_bytes": self._reread_bytes(vmstat),
+            "pool_bytes": self._fullest_pool_bytes(),
+            "anonymous_bytes": self._anonymous_bytes(),
         }
+
+    def _reread_bytes(self, vmstat: bytes) -> int | None:
+        """Evicted pages that had to be read back: the limited cgroup's where it counts them, or else the host's."""
+        stat = _optional(f"{self._cgroups.tightest}/memory.stat") if self._cgroups.tightest else b""
+        counts = _REREAD_PAGES_V1.findall(stat) or _REREAD_PAGES.findall(stat) or _REREAD_PAGES.findall(vmstat)
+        return sum(map(int, counts)) * _PAGE_BYTES if counts else None
+
+    def _fullest_pool_bytes(self) -> int | None:
+        """The memory that the free percentage is a share of."""
+        with suppress(OSError, ValueError):
+            available, total = self._figures(b"MemAvailable:", b"MemTotal:")
+            return min([(available, total), *self._cgroups.pools()], key=lambda pool: pool[0] / pool[1])[1]
+        return None
+
+    def _anonymous_bytes(self) -> int | None:
+        """What all programs hold of their own, in RAM or in swap."""
+        with suppress(OSError, ValueError):
+            resident, in_both = self._figures(b"AnonPages:", b"SwapCached:")
+            return max(0, resident + (self.read().swap_used_bytes or 0) - in_both)
+        return None
 
     def asleep_s(self) -> float:
         return time.clock_gettime(_CLOCK_BOOTTIME) - time.monotonic()
 
     def facts(self) -> dict[str, object]:
         memory, swap = self._figures(b"MemTotal:", b"SwapTotal:")
-        devices = [line.split() for line in self._optional("/proc/swaps").decode(errors="replace").splitlines()[1:]]
-        zswap = self._optional("/sys/module/zswap/parameters/enabled").strip()
+        swaps = _optional(f"{self._root}/proc/swaps").decode(errors="replace")
+        devices = [line.split() for line in swaps.splitlines()[1:]]
+        zswap = _optional(f"{self._root}/sys/module/zswap/parameters/enabled").strip()
         return {
             "memory_bytes": memory,
             "swap_total_bytes": swap,
@@ -71,8 +108,9 @@ class LinuxHost:
             "cgroup_limit_bytes": self._cgroups.limit_bytes,
         }
 
-    def _optional(self, path: str) -> bytes:
-        try:
-            return read_file(self._root + path)
-        except OSError:
-            return b""
+
+def _optional(path: str) -> bytes:
+    try:
+        return read_file(path)
+    except OSError:
+        return b""

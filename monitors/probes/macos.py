@@ -135,6 +135,9 @@ class MacProcesses:
         pids = (ctypes.c_int * _MOST_LISTED)()
         return {pid for pid in pids[: max(0, call(number, pids, ctypes.sizeof(pids)))] if pid > 1}
 
+    def bytes_read(self, pids: Collection[int]) -> int | None:
+        return None
+
     def sharpen(self, since: float) -> bool:
         return True
 
@@ -144,7 +147,9 @@ class MacProcesses:
     def adopt_orphans(self) -> bool:
         return False
 
-    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
+    def measure(
+        self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
+    ) -> ServerReading:
         usages = [usage for pid in pids if (usage := self._usage(pid))]
         if not usages:
             return ServerReading()

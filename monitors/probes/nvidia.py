@@ -1,13 +1,15 @@
-"""GPU memory through NVML. A driver call can block, so a thread makes them and the guard takes the latest answer."""
+"""GPU memory through NVML. A driver call can block, so a thread makes them and the guard takes the latest answers."""
 
+import os
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 BY_PROCESS = "NVML, the server's processes"
-BY_DEVICE = "NVML, growth of all devices since the baseline (no process matched, so other programs count)"
+BY_DEVICE = "NVML, growth of the devices that the server can see, less what other programs are known to hold"
+WITHOUT = "; no figure from "  # follows either source, before the devices that are left out
 _STALE_S = 1.0
 
 
@@ -17,29 +19,102 @@ class GpuUnavailable(Exception):
 
 class _Answer(NamedTuple):
     at: float
-    device_bytes: int
-    process_bytes: list[tuple[int, int]]
+    used_bytes: int
+    process_bytes: Mapping[int, int]  # by pid
+    local_pids: Collection[int]  # those that name a process here; in a container NVML may list the host's pids
+
+
+class _Device:
+    """A whole GPU, or one MIG instance."""
+
+    def __init__(self, index: int, handle: Any, baseline: _Answer) -> None:
+        self.index, self.handle = index, handle  # the index is the whole GPU's
+        self.baseline = self.latest = baseline
+        self.is_visible = True
 
 
 class Nvidia:
-    def __init__(self) -> None:
+    def __init__(self, server_env: Mapping[str, str] | None = None) -> None:
+        """`server_env` is None for a server that may be outside our tree: any process, on any device, may be it."""
         try:
             import pynvml
         except ImportError:
             raise GpuUnavailable("nvidia-ml-py is not installed (it comes with the extra 'gpu')") from None
-        self._nvml = pynvml
+        self._nvml, self._server_is_ours = pynvml, server_env is not None
         try:
             pynvml.nvmlInit()
-            self._devices = [pynvml.nvmlDeviceGetHandleByIndex(i) for i in range(pynvml.nvmlDeviceGetCount())]
-            self.names = [str(pynvml.nvmlDeviceGetName(device)) for device in self._devices]
-            self._latest = self._ask()
-        except pynvml.NVMLError_NotSupported:
-            raise GpuUnavailable("this GPU shares the host's memory, which the other gates watch") from None
+            count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             raise GpuUnavailable(f"no NVIDIA driver answers ({error})") from None
-        if not self._devices:
+        if not count:
             raise GpuUnavailable("the NVIDIA driver lists no GPU")
-        self._baseline_bytes = self._latest.device_bytes
+        self.names: list[str] = []
+        self._devices: list[_Device] = []
+        self._errors: dict[int, Exception] = {}  # by index, the GPUs that cannot be read
+        self._has_matched = False  # NVML has listed one of the server's pids, so its numbers are ours
+        wanted = _visible_devices(server_env or {})
+        for index in range(count):
+            self._open(index, by_instance=any(word.startswith("MIG-") for word in wanted or ()))
+        if wanted is not None:
+            self._hide_all_but(wanted, in_bus_order=(server_env or {}).get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID")
+        if self._errors and not any(device.is_visible for device in self._devices):
+            index, first = min(self._errors.items())
+            if isinstance(first, pynvml.NVMLError_NotSupported):
+                raise GpuUnavailable("this GPU shares the host's memory, which the other gates watch")
+            raise GpuUnavailable(f"GPU {index} cannot be read ({first})")
+
+    def _open(self, index: int, *, by_instance: bool) -> None:
+        nvml = self._nvml
+        try:
+            whole = nvml.nvmlDeviceGetHandleByIndex(index)
+            self.names.append(str(nvml.nvmlDeviceGetName(whole)))
+            if by_instance and self._open_instances(index, whole):
+                return
+            try:
+                self._add(index, whole)
+            except nvml.NVMLError as error:  # in MIG mode, only root may ask about the whole GPU
+                if isinstance(error, nvml.NVMLError_NotSupported) or not self._open_instances(index, whole):
+                    raise
+        except nvml.NVMLError as error:
+            self._errors[index] = error
+
+    def _open_instances(self, index: int, whole: Any) -> bool:
+        """False if the GPU has no MIG instance that answers."""
+        nvml, before = self._nvml, len(self._devices)
+        with suppress(nvml.NVMLError):
+            for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(whole)):
+                with suppress(nvml.NVMLError):  # an empty slot, or another tenant's
+                    self._add(index, nvml.nvmlDeviceGetMigDeviceHandleByIndex(whole, slot))
+        return len(self._devices) > before
+
+    def _add(self, index: int, handle: Any) -> None:
+        self._devices.append(_Device(index, handle, self._ask(handle)))
+
+    def _hide_all_but(self, wanted: list[str], *, in_bus_order: bool) -> None:
+        """Hides nothing unless every word is understood: to miss the server's device would be to pass it unseen."""
+        nvml, devices = self._nvml, self._devices
+        numbers = {int(word) for word in wanted if word.isdecimal()}
+        seen = [device for device in devices if device.index in numbers]
+        try:
+            # CUDA numbers the fastest first and NVML by bus, so the numbers agree only among like cards.
+            if numbers and not in_bus_order and not self._are_alike():
+                return
+            for word in (word for word in wanted if not word.isdecimal()):
+                if not (named := [each for each in devices if self._has_uuid(each, word)]):
+                    return
+                seen += named
+        except nvml.NVMLError:
+            return
+        for device in devices:
+            device.is_visible = device in seen
+        self._errors = {index: error for index, error in self._errors.items() if index in numbers}
+
+    def _are_alike(self) -> bool:
+        return len({self._nvml.nvmlDeviceGetMemoryInfo(device.handle).total for device in self._devices}) <= 1
+
+    def _has_uuid(self, device: _Device, start: str) -> bool:
+        handles = (device.handle, self._nvml.nvmlDeviceGetHandleByIndex(device.index))
+        return any(str(self._nvml.nvmlDeviceGetUUID(handle)).startswith(start) for handle in handles)
 
     def follow(self, interval_s: float) -> None:
         def keep_asking() -> None:
@@ -50,20 +125,62 @@ class Nvidia:
         threading.Thread(target=keep_asking, daemon=True).start()
 
     def refresh(self) -> None:
-        with suppress(self._nvml.NVMLError):  # the answer goes stale, and so unknown
-            self._latest = self._ask()
+        for device in self._devices:
+            with suppress(self._nvml.NVMLError):  # its answer goes stale, and so unknown
+                device.latest = self._ask(device.handle)
 
-    def _ask(self) -> _Answer:
-        used = sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)
-        processes = []
+    def _ask(self, handle: Any) -> _Answer:
+        used = self._nvml.nvmlDeviceGetMemoryInfo(handle).used
+        held: dict[int, int] = {}
         with suppress(self._nvml.NVMLError):
-            processes = [p for device in self._devices for p in self._nvml.nvmlDeviceGetComputeRunningProcesses(device)]
-        return _Answer(time.monotonic(), used, [(p.pid, p.usedGpuMemory) for p in processes if p.usedGpuMemory])
+            for process in self._nvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                if process.usedGpuMemory:
+                    held[process.pid] = held.get(process.pid, 0) + process.usedGpuMemory
+        # Asked before and after the list, so that a neighbour that grows or goes in between is not left unexplained.
+        used = min(used, self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
+        return _Answer(time.monotonic(), used, held, {pid for pid in held if os.path.exists(f"/proc/{pid}")})
 
     def read(self, pids: Collection[int]) -> tuple[int | None, str | None]:
-        """Bytes, and their source. In a container NVML may list the host's pids, so no match is not zero."""
-        answer = self._latest
-        if time.monotonic() - answer.at > _STALE_S:
-            return None, None
-        ours = [used for pid, used in answer.process_bytes if pid in pids]
-        return (sum(ours), BY_PROCESS) if ours else (max(0, answer.device_bytes - self._baseline_bytes), BY_DEVICE)
+        """The server's bytes, and their source. Unknown if a device that it may be using has stopped answering."""
+        now = time.monotonic()
+        answers = [(device, device.latest) for device in self._devices]
+        held = [sum(size for pid, size in answer.process_bytes.items() if pid in pids) for _, answer in answers]
+        self._has_matched = self._has_matched or any(held)
+        total, silent = 0, set(self._errors)
+        for (device, answer), ours in zip(answers, held, strict=True):
+            if not (ours or device.is_visible):
+                continue
+            size = ours if any(held) else self._unexplained(device.baseline, answer)
+            if now - answer.at <= _STALE_S:
+                total += size
+            elif size or not any(held):
+                return None, None
+            else:
+                silent.add(device.index)
+        left_out = WITHOUT + ", ".join(f"GPU {index}" for index in sorted(silent)) if silent else ""
+        return total, (BY_PROCESS if any(held) else BY_DEVICE) + left_out
+
+    def _unexplained(self, baseline: _Answer, answer: _Answer) -> int:
+        """Growth that may be the server's, when NVML lists none of its processes."""
+        growth = answer.used_bytes - baseline.used_bytes
+        if self._server_is_ours:
+            others = (
+                size
+                for pid, size in answer.process_bytes.items()
+                if self._has_matched or pid in answer.local_pids or pid in baseline.process_bytes
+            )
+            # A list that has gone empty may only have failed, so it gives back nothing.
+            growth -= sum(others) - (sum(baseline.process_bytes.values()) if answer.process_bytes else 0)
+        return max(0, growth)
+
+
+def _visible_devices(env: Mapping[str, str]) -> list[str] | None:
+    """The indices and UUIDs in CUDA_VISIBLE_DEVICES, up to the first invalid one, as CUDA reads it. None is all."""
+    if (listed := env.get("CUDA_VISIBLE_DEVICES")) is None:
+        return None
+    words = []
+    for word in map(str.strip, listed.split(",")):
+        if not (word.isdecimal() or word.startswith(("GPU-", "MIG-"))):
+            break
+        words.append(word)
+    return words

@@ -1,6 +1,7 @@
 """Linux processes, straight from /proc: psutil's scans cost more with every process on the host."""
 
 import os
+import re
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ from monitors.probes.pss import Counters, Exact, PssMeter
 from monitors.probes.relatives import relatives
 
 _GONE = (FileNotFoundError, ProcessLookupError)
+_SIZES = re.compile(rb"\nRssAnon:\s*(\d+) kB\nRssFile:\s*(\d+) kB\nRssShmem:\s*(\d+).*?\nVmSwap:\s*(\d+)", re.DOTALL)
 _PR_SET_CHILD_SUBREAPER = 36
 _MOST_KEPT_OPEN = 100  # processes; a large tree must not use up the guard's descriptors
 _STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19, 21  # in stat, after the name
@@ -17,8 +19,8 @@ _STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19
 
 class LinuxProcesses:
     memory_source = (
-        "proportional set size (/proc/PID/smaps_rollup), and between readings a lower bound from /proc/PID/status; "
-        "RSS for a process that hides its pages"
+        "proportional set size with swapped pages (/proc/PID/smaps_rollup), and between readings a lower bound from "
+        "/proc/PID/status; RSS and swap for a process that hides its pages"
     )
 
     def __init__(self) -> None:
@@ -60,7 +62,9 @@ class LinuxProcesses:
 
         return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
 
-    def measure(self, pids: Collection[int], limit_bytes: float | None) -> ServerReading:
+    def measure(
+        self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
+    ) -> ServerReading:
         followed: dict[int, _Followed] = {}
         counters = {}
         for pid in pids:
@@ -71,7 +75,15 @@ class LinuxProcesses:
             except _GONE:
                 continue
         self._followed = followed
-        return self._meter.measure(counters, limit_bytes) if counters else ServerReading()
+        return self._meter.measure(counters, limit_bytes, swap_limit_bytes) if counters else ServerReading()
+
+    def bytes_read(self, pids: Collection[int]) -> int | None:
+        try:
+            counters = [read_file(f"/proc/{pid}/io") for pid in pids]
+        except OSError:
+            return None
+        # The first figure leaves out mapped files, and the second anything that does not come from a disk.
+        return sum(number_after(text, key) for text in counters for key in (b"rchar:", b"read_bytes:")) or None
 
     def sharpen(self, since: float) -> bool:
         return not self._followed or self._meter.sharpen(since)
@@ -130,10 +142,10 @@ def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
         return None
     if stat is None or b"\nVmRSS:" not in status:  # it is exiting
         return None
-    resident, anonymous, swapped = (
-        number_after(status, key) * 1024 for key in (b"\nVmRSS:", b"\nRssAnon:", b"\nVmSwap:")
-    )
-    return Counters(anonymous, resident - anonymous, swapped, int(stat[_MINOR_FAULTS]) + int(stat[_MAJOR_FAULTS]))
+    if not (found := _SIZES.search(status)):
+        raise ValueError(f"/proc/{pid}/status lacks RssAnon, RssFile, RssShmem or VmSwap")
+    anonymous, files, shared, swapped = (int(kib) * 1024 for kib in found.groups())
+    return Counters(anonymous, files + shared, swapped, int(stat[_MINOR_FAULTS]) + int(stat[_MAJOR_FAULTS]), shared)
 
 
 def _read_exact(pid: int) -> Exact | None:
@@ -141,8 +153,9 @@ def _read_exact(pid: int) -> Exact | None:
         return None
     try:
         rollup = read_file(f"{_memory_folder(pid, stat)}/smaps_rollup")
-        pss, swap_pss = (number_after(rollup, key) * 1024 for key in (b"\nPss:", b"\nSwapPss:"))
+        pss, swap_pss, swap = (number_after(rollup, key) * 1024 for key in (b"\nPss:", b"\nSwapPss:", b"\nSwap:"))
     except (OSError, ValueError):  # a set-uid worker hides its pages; RSS errs on the safe side
-        pss, swap_pss = before.anonymous + before.mapped, before.swapped
-    after = _read_counters(pid, _stat(pid))
-    return Exact(pss, swap_pss, before, after) if after else None
+        pss, swap_pss, swap = before.anonymous + before.mapped, before.swapped, before.swapped
+    if not (after := _read_counters(pid, _stat(pid))):
+        return None
+    return Exact(pss, swap_pss, before, after, shared_swap=max(0, swap - max(before.swapped, after.swapped)))

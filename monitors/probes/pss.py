@@ -1,4 +1,4 @@
-"""Proportional set size of a tree, at the guard's rate.
+"""Proportional set size of a tree, swapped pages included, at the guard's rate.
 
 An exact reading walks page tables, about 10 ms for each GiB, so a thread takes one now and then. In between, the
 kernel's cheap counters bound the figure from both sides. The floor is reported and gated, so a server is never stopped
@@ -28,8 +28,9 @@ _EXIT_S = 0.5  # an exiting process is out of sight while it still holds its sha
 class Counters(NamedTuple):
     anonymous: int = 0
     mapped: int = 0  # files and shared memory
-    swapped: int = 0
+    swapped: int = 0  # anonymous pages only
     faults: int = 0
+    shared: int = 0  # the shared memory among the mapped
 
 
 class Exact(NamedTuple):
@@ -38,25 +39,54 @@ class Exact(NamedTuple):
     before: Counters  # the process runs on while we read it
     after: Counters
     counted_twice: int = 0  # at most: pages that it mapped after others were read as their only holders
+    shared_swap: int = 0  # shared memory in swap, which neither `swap_pss` nor the counters include
 
 
 def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerReading:
     """New anonymous pages are private, so they add in full; any other fault may or may not add a page."""
-    rss = floor = swap = 0
-    ceiling = sum(exact.pss for exact in known.values())  # an exited worker's share passes to the others
+    rss = floor = most_private = 0
+    ceiling = sum(exact.pss + exact.swap_pss for exact in known.values())  # an exited worker's share passes on
     for pid, counters in now.items():
-        pss, swap_pss, before, after, counted_twice = known[pid]
-        resident = counters.anonymous + counters.mapped
+        pss, swap_pss, before, after, counted_twice, _ = known[pid]
+        private, private_before = counters.anonymous + counters.swapped, before.anonymous + before.swapped
+        grown = private - max(private_before, after.anonymous + after.swapped)
         unmapped = max(0, max(before.mapped, after.mapped) - counters.mapped)
-        swapped_in = max(0, max(before.swapped, after.swapped) - counters.swapped)  # not new, so perhaps shared
-        rss += resident
-        grown = counters.anonymous - max(before.anonymous, after.anonymous)
-        floor += max(0, pss - counted_twice + grown - unmapped - swapped_in)
-        swap += max(0, swap_pss + counters.swapped - after.swapped)
-        ceiling += max(0, resident - before.anonymous - before.mapped, (counters.faults - before.faults) * PAGE_BYTES)
-    floor = max(floor, *(counters.anonymous for counters in now.values()))  # shared or not, the tree holds these
+        rss += counters.anonymous + counters.mapped
+        floor += max(0, pss + swap_pss - counted_twice + grown - unmapped)
+        most_private = max(most_private, private)  # shared or not, the tree holds these
+        faulted = (counters.faults - before.faults) * PAGE_BYTES
+        ceiling += max(0, private + counters.mapped - private_before - before.mapped, faulted)
+    swap, swap_ceiling = _bound_swap(now, known)
+    shared_swap, shared_swap_ceiling = _bound_shared_swap(now, known)
+    floor = max(floor, most_private) + shared_swap
+    ceiling = max(floor, min(ceiling, rss + swap_ceiling) + shared_swap_ceiling)
     # A floor of zero says only that nothing has been measured yet.
-    return ServerReading(rss, floor or None, swap, max(floor, min(ceiling, rss)))
+    return ServerReading(rss, floor or None, swap + shared_swap, ceiling, swap_ceiling + shared_swap_ceiling)
+
+
+def _bound_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> tuple[int, int]:
+    """Every worker that shares a page reports its move to swap, so only the largest such move surely adds."""
+    if not (ceiling := sum(counters.swapped for counters in now.values())):
+        return 0, 0
+    stayed = most_added = 0
+    for pid, counters in now.items():
+        exact = known[pid]
+        moved = counters.swapped - max(exact.before.swapped, exact.after.swapped)
+        stayed += max(0, exact.swap_pss + min(0, moved))
+        most_added = max(most_added, moved)
+    return max(stayed + most_added, *(counters.swapped for counters in now.values())), ceiling
+
+
+def _bound_shared_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> tuple[int, int]:
+    """No counter follows shared memory in swap. What leaves RAM may have gone there; what is added may replace it."""
+    floor = ceiling = 0
+    for pid, counters in now.items():
+        before, swapped = known[pid].before, known[pid].shared_swap
+        if swapped or before.shared:
+            added = max(0, counters.anonymous + counters.swapped - before.anonymous - before.swapped)
+            floor = max(floor, swapped - added - max(0, counters.shared - before.shared))
+            ceiling += swapped + max(0, before.shared - counters.shared)
+    return floor, ceiling
 
 
 class PssMeter:
@@ -74,7 +104,9 @@ class PssMeter:
         self._counters: Mapping[int, Counters] | None = None  # what `_reading` was worked out from
         self._reading = ServerReading()
 
-    def measure(self, counters: Mapping[int, Counters], limit_bytes: float | None) -> ServerReading:
+    def measure(
+        self, counters: Mapping[int, Counters], limit_bytes: float | None, swap_limit_bytes: float | None = None
+    ) -> ServerReading:
         now = time.monotonic()
         if self._reader and not self._reader.is_alive():
             self._reader, self._known, self._counters = None, self._fresh, None
@@ -88,8 +120,9 @@ class PssMeter:
                 self._unsettled_until = now + _EXIT_S
             self._counters, self._alive, self._reading = counters, set(counters), bound(counters, self._known)
             if self._known_since < self._unsettled_until:
-                self._reading = self._reading._replace(ceiling_bytes=self._reading.rss_bytes)
-        if self._reader is None and self._is_due(counters, limit_bytes, now - self._read_at):
+                unshared = (self._reading.rss_bytes or 0) + (self._reading.swap_ceiling_bytes or 0)
+                self._reading = self._reading._replace(ceiling_bytes=unshared)
+        if self._reader is None and self._is_due(counters, limit_bytes, swap_limit_bytes, now - self._read_at):
             readable = {pid: found for pid, found in counters.items() if not self._may_be_vforked(pid, now)}
             self._reader = threading.Thread(target=self._read_all, args=(readable,), daemon=True)
             self._pass_began = now
@@ -111,10 +144,17 @@ class PssMeter:
         floor, ceiling = self._reading.memory_bytes or 0, self._reading.ceiling_bytes or 0
         return ceiling - floor > max(_TOLERATED_DOUBT_BYTES, share * floor)
 
-    def _is_due(self, counters: Mapping[int, Counters], limit_bytes: float | None, age_s: float) -> bool:
-        floor, ceiling = self._reading.memory_bytes or 0, self._reading.ceiling_bytes or 0
+    def _is_due(
+        self, counters: Mapping[int, Counters], limit_bytes: float | None, swap_limit_bytes: float | None, age_s: float
+    ) -> bool:
+        reading = self._reading
+        floor, ceiling = reading.memory_bytes or 0, reading.ceiling_bytes or 0
         if limit_bytes is not None and floor <= limit_bytes < ceiling:
             return age_s >= self._cost_s
+        if swap_limit_bytes is not None and (swap_ceiling := reading.swap_ceiling_bytes):
+            is_unsure = (reading.swap_bytes or 0) <= swap_limit_bytes < swap_ceiling
+            if is_unsure and age_s >= self._cost_s / _PROMPT_SHARE:
+                return True
         if self._is_in_doubt(_LARGE_DOUBT):
             if self._wanted_since > self._known_since:
                 return True

@@ -5,6 +5,7 @@ import pytest
 from monitors.gates import DEFAULT_LIMITS, FREE, SWAP, find_breach
 from monitors.probes import process_table
 from monitors.probes.linux import LinuxHost
+from monitors.probes.pss import PAGE_BYTES
 from monitors.sampler import Sampler
 from monitors.sizes import GIB, MIB
 
@@ -26,9 +27,9 @@ class FakeRoot:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(f"{content}")
 
-    def meminfo(self, *, available=12 * GIB, swap_free=6 * GIB):
+    def meminfo(self, *, available=12 * GIB, swap_total=8 * GIB, swap_free=6 * GIB):
         figures = {"MemTotal": 16 * GIB, "MemFree": MIB, "MemAvailable": available, "SwapCached": 5 * MIB}
-        figures |= {"SwapTotal": 8 * GIB, "SwapFree": swap_free}
+        figures |= {"SwapTotal": swap_total, "SwapFree": swap_free, "AnonPages": GIB}
         lines = (f"{name + ':':<16}{size // 1024:>8} kB\n" for name, size in figures.items() if size is not None)
         self.write("proc/meminfo", "".join(lines))
 
@@ -67,18 +68,27 @@ def test_free_memory_is_what_is_available_and_each_reading_is_fresh(root):
 
 def test_optional_files_are_unknown_when_absent(root):
     host = root.probe()
-    assert set(host.strain().values()) == {None}
+    assert {name for name, figure in host.strain().items() if figure is not None} == {"anonymous_bytes", "pool_bytes"}
     assert (host.facts()["zswap"], host.facts()["cgroup_version"]) == (None, None)
 
 
 def test_pressure_oom_kills_and_swap_devices(root):
     root.write("proc/pressure/memory", "some avg10=0.10 avg60=0.00 total=1500\nfull avg10=0.00 avg60=0.00 total=700\n")
-    root.write("proc/vmstat", "nr_free_pages 9\noom_kill 3\nnuma_hit 4\n")
+    root.write(
+        "proc/vmstat", "nr_free_pages 9\nworkingset_refault_anon 1\nworkingset_refault_file 2\noom_kill 3\nnuma_hit 4\n"
+    )
     root.write("proc/swaps", "Filename Type Size Used\n/dev/zram0 partition 1 0\n/home/ada/swap file 1 0\n")
     root.write("sys/module/zswap/parameters/enabled", "Y\n")
     host = root.probe()
 
-    assert host.strain() == {"pressure_some_us": 1500, "pressure_full_us": 700, "oom_kills": 3}
+    assert host.strain() == {
+        "pressure_some_us": 1500,
+        "pressure_full_us": 700,
+        "oom_kills": 3,
+        "reread_bytes": 3 * PAGE_BYTES,
+        "pool_bytes": 16 * GIB,
+        "anonymous_bytes": 3 * GIB - 5 * MIB,
+    }
     assert (host.facts()["swap_devices"], host.facts()["zswap"]) == (["zram", "file"], True)
 
 
@@ -111,6 +121,45 @@ def test_v2_takes_the_fullest_level_and_counts_inactive_cache_as_free(root):
     assert host.read().free_percentage == 25
     root.meminfo(available=2 * GIB)
     assert host.read().free_percentage == 12.5
+
+
+def test_active_cache_is_headroom_too_and_shared_memory_is_not(root):
+    root.join("0::/\n", V2_MOUNT)
+    root.v2("", GIB, GIB, stat=f"anon 1\nshmem {512 * MIB}\ninactive_file {128 * MIB}\nactive_file {384 * MIB}")
+    assert root.probe().read().free_percentage == 50
+
+    root.join("4:memory:/\n", HYBRID_MOUNTS.format(top="/"))
+    root.v1("", GIB, GIB)
+    own, whole = f"inactive_file {MIB}\nactive_file {MIB}\n", f"total_inactive_file 0\ntotal_active_file {256 * MIB}\n"
+    root.write("sys/fs/cgroup/memory/memory.stat", own + whole)
+    assert root.probe().read().free_percentage == 25
+
+
+def test_under_a_limit_the_stalls_are_the_cgroups(root):
+    root.write("proc/pressure/memory", "some total=9000\nfull total=9000\n")
+    root.write("proc/vmstat", "nr_free_pages 9\nworkingset_refault_file 9000\n")
+    root.join("0::/leaf\n", V2_MOUNT)
+    stat = "anon 1\ninactive_file 0\nworkingset_refault_anon 1\nworkingset_refault_file 4"
+    root.v2("leaf", GIB, 768 * MIB, stat=stat, pressure="some total=30\nfull total=20")
+    strain = root.probe().strain()
+    assert (strain["pressure_full_us"], strain["reread_bytes"], strain["pool_bytes"]) == (20, 5 * PAGE_BYTES, GIB)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_where_the_host_shows_no_swap_the_cgroups_counter_is_the_figure(root, version):
+    def swap(size):
+        root.v1("", V1_UNLIMITED, GIB, with_swap=(V1_UNLIMITED, GIB + size))
+        root.v2("", "max", GIB, swap_max="max", swap_current=size)
+
+    root.meminfo(swap_total=0, swap_free=0)
+    root.join(*(("0::/\n", V2_MOUNT) if version == 2 else ("4:memory:/\n", HYBRID_MOUNTS.format(top="/"))))
+    swap(0)
+    sampler = Sampler(root.probe(), process_table(), DEFAULT_LIMITS)
+    assert (sampler.take(()).swap_used_bytes, sampler.cannot_fire[SWAP.name]) == (0, "no swap is available")
+
+    swap(1200 * MIB)
+    assert find_breach(sampler.take(()), DEFAULT_LIMITS) == (SWAP, 1200 * MIB, 512 * MIB)
+    assert SWAP.name not in Sampler(root.probe(), process_table(), DEFAULT_LIMITS).cannot_fire
 
 
 def test_a_small_cgroup_sets_the_pace_though_the_host_is_fuller(root):

@@ -15,6 +15,10 @@ from monitors.probes.nvidia import BY_DEVICE, BY_PROCESS, GpuUnavailable, Nvidia
 from monitors.sizes import MIB
 
 FAKE = Path(__file__).with_name("fake_nvml")
+FOREIGN = 2**30  # no process here has this number, as when a container is shown the host's
+NEIGHBOUR = os.getpid()
+IDLE = {"used_mib": 0}
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="NVML's pids are looked up in /proc")
 
 
 @pytest.fixture
@@ -47,13 +51,107 @@ def test_the_servers_processes_are_summed_over_all_gpus(sim, clock):
     assert (gpu.read([7, 9]), gpu.names) == ((120 * MIB, BY_PROCESS), ["Fake GPU 0", "Fake GPU 1"])
 
 
-@pytest.mark.parametrize("processes", [[[31337, 300]], [[7, None]], "Insufficient Permissions"])
+@pytest.mark.parametrize("processes", [[[FOREIGN, 300]], [[7, None]], "Insufficient Permissions"])
 def test_with_no_matching_process_the_devices_growth_stands_in(sim, clock, processes):
     sim.host(gpus=[{"used_mib": 1000}])
-    gpu = Nvidia()
+    gpu = Nvidia({})
     sim.host(gpus=[{"used_mib": 1300, "processes": processes}])
     gpu.refresh()
     assert gpu.read([7]) == (300 * MIB, BY_DEVICE)
+
+
+def figure_after(sim, before, after, env):
+    """The server's MiB and their source, once the GPUs have changed. The server is process 7."""
+    sim.host(gpus=before)
+    gpu = Nvidia(env)
+    sim.host(gpus=after)
+    gpu.refresh()
+    size, source = gpu.read([7])
+    return size / MIB, source
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("before", "after", "env", "mib"),
+    [
+        pytest.param([], [[NEIGHBOUR, 20_000]], {}, 300, id="a process of this host"),
+        pytest.param([[FOREIGN, 100]], [[FOREIGN, 20_000]], {}, 300, id="one that was there before the launch"),
+        pytest.param([[FOREIGN, 20_000]], [[FOREIGN + 1, 50]], {}, 350, id="one that leaves hides nothing"),
+        pytest.param([], [[FOREIGN, 20_000]], {}, 20_300, id="a new one that may be the server"),
+        pytest.param([], [[NEIGHBOUR, 20_000]], None, 20_300, id="any may be a server outside our tree"),
+    ],
+)
+def test_other_programs_are_left_out_of_a_devices_growth(sim, clock, before, after, env, mib):
+    def gpus(processes, unlisted_mib):
+        return [{"used_mib": unlisted_mib + sum(size for _, size in processes), "processes": processes}]
+
+    assert figure_after(sim, gpus(before, 0), gpus(after, 300), env) == (mib, BY_DEVICE)
+
+
+@pytest.mark.parametrize(
+    ("visible", "mib"),
+    [("0", 1), ("1", 20), ("2, 0", 301), ("GPU-1abc", 20), ("", 0), ("0,-1,1", 1), ("GPU-unknown", 321)],
+)
+def test_devices_that_the_server_cannot_see_are_left_out(sim, clock, visible, mib):
+    after = [{"used_mib": used} for used in (1, 20, 300)]
+    assert figure_after(sim, [IDLE] * 3, after, {"CUDA_VISIBLE_DEVICES": visible})[0] == mib
+
+
+@pytest.mark.parametrize(("order", "mib"), [({}, 21), ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, 1)])
+def test_among_unlike_cards_an_index_names_one_only_in_bus_order(sim, clock, order, mib):
+    before, after = [IDLE, IDLE | {"total_mib": 8192}], [{"used_mib": 1}, {"used_mib": 20}]
+    assert figure_after(sim, before, after, {"CUDA_VISIBLE_DEVICES": "0"} | order)[0] == mib
+
+
+def test_the_servers_process_counts_on_a_device_that_a_wrapper_chose(sim, clock):
+    after = [IDLE, {"used_mib": 500, "processes": [[7, 400]]}]
+    assert figure_after(sim, [IDLE] * 2, after, {"CUDA_VISIBLE_DEVICES": "0"}) == (400, BY_PROCESS)
+
+
+@pytest.mark.parametrize(
+    ("parent", "env", "mib"),
+    [
+        ("Insufficient Permissions", {}, 321),
+        ("Insufficient Permissions", {"CUDA_VISIBLE_DEVICES": "MIG-02abc-def"}, 20),
+        (0, {"CUDA_VISIBLE_DEVICES": "MIG-02abc-def"}, 20),
+    ],
+)
+def test_a_gpu_in_mig_mode_is_read_by_its_instances(sim, clock, parent, env, mib):
+    before = [{"used_mib": parent, "instances": [IDLE, None, IDLE]}, IDLE]
+    after = [{"used_mib": parent, "instances": [{"used_mib": 1}, None, {"used_mib": 20}]}, {"used_mib": 300}]
+    assert figure_after(sim, before, after, env) == (mib, BY_DEVICE)
+
+
+@pytest.mark.parametrize("broken", ["Unknown Error", {"used_mib": "Insufficient Permissions"}])
+def test_a_gpu_that_cannot_be_read_leaves_the_others_gated_and_is_named(sim, clock, broken):
+    sim.host(gpus=[broken, IDLE])
+    sim.script(2, step("host", gpus=[broken, {"used_mib": 2049}]), step("hang"))
+    assessment = sim.run(gates={"max_gpu_memory": "2GiB"}).json
+
+    assert assessment["resource_gate"]["stop_reason"] == "gpu_memory_above_2GiB"
+    assert "GPU memory leaves out GPU 0, which gave no figure" in assessment["limitations"]
+
+
+def test_losing_a_gpu_that_the_server_does_not_use_loses_no_figure(sim, clock):
+    ours = {"used_mib": 100, "processes": [[7, 100]]}
+    sim.host(gpus=[ours, IDLE])
+    gpu = Nvidia({})
+    sim.host(gpus=[ours, "GPU is lost"])
+    clock.now += 2
+    gpu.refresh()
+    assert gpu.read([7]) == (100 * MIB, f"{BY_PROCESS}; no figure from GPU 1")
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("pid", "env"), [(NEIGHBOUR, {}), (FOREIGN, {"CUDA_VISIBLE_DEVICES": "0"})], ids=["pid", "device"]
+)
+def test_a_neighbour_that_fills_a_gpu_during_start_up_stops_nothing(sim, clock, pid, env):
+    sim.host(gpus=[IDLE, IDLE])
+    taken = {"used_mib": 20_480, "processes": [[pid, 20_480]]}
+    sim.script("startup", step("host", gpus=[IDLE, taken]), step("sleep", seconds=0.3))
+    result = sim.run(gates={"max_gpu_memory": "2GiB"}, server={"env": env})
+    assert (result.code, result.json["resource_gate"]["max_observed_gpu_memory_bytes"]) == (0, 0)
 
 
 def test_a_driver_that_stops_answering_gives_unknown_and_not_its_last_figure(sim, clock):
@@ -70,6 +168,7 @@ def test_a_driver_that_stops_answering_gives_unknown_and_not_its_last_figure(sim
     [
         ("Driver Not Loaded", "no NVIDIA driver answers .Driver Not Loaded"),
         ([], "lists no GPU"),
+        ([{"used_mib": "Insufficient Permissions"}], "GPU 0 cannot be read .Insufficient Permissions"),
         ([{"used_mib": "Not Supported"}], "shares the host's memory"),
     ],
 )

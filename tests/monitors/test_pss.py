@@ -14,12 +14,12 @@ from monitors.sizes import MIB
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="proportional set size is Linux's figure")
 
 
-def counters(anonymous, *, mapped=0, swapped=0, faulted=0):
-    return Counters(anonymous * MIB, mapped * MIB, swapped * MIB, faulted * MIB // PAGE_BYTES)
+def counters(anonymous, *, mapped=0, swapped=0, faulted=0, shared=0):
+    return Counters(anonymous * MIB, mapped * MIB, swapped * MIB, faulted * MIB // PAGE_BYTES, shared * MIB)
 
 
-def exact(pss, before, after=None):
-    return Exact(pss * MIB, 0, before, after or before)
+def exact(pss, before, after=None, *, swap_pss=0, shared_swap=0):
+    return Exact(pss * MIB, swap_pss * MIB, before, after or before, shared_swap=shared_swap * MIB)
 
 
 def bounds_mib(now, known):
@@ -56,8 +56,40 @@ def test_an_unmapped_file_leaves_the_floor_at_once():
 
 
 def test_shared_pages_that_return_from_swap_are_not_counted_for_each_worker():
-    floor, ceiling = bounds_mib([counters(100, faulted=100)] * 4, [exact(0, counters(0, swapped=100))] * 4)
+    floor, ceiling = bounds_mib([counters(100, faulted=100)] * 4, [exact(0, counters(0, swapped=100), swap_pss=25)] * 4)
     assert floor <= 100 <= ceiling
+
+
+@pytest.mark.parametrize(
+    ("now", "known", "size", "swap"),
+    [
+        pytest.param([counters(40, swapped=60)], [exact(100, counters(100))], 100, 60, id="a move to swap"),
+        pytest.param([counters(40, swapped=90)], [exact(100, counters(100))], 130, 90, id="growth meanwhile"),
+        pytest.param([counters(40, swapped=60)] * 2, SHARING, 100, 60, id="shared pages move once"),
+        pytest.param([counters(10)], [exact(10, counters(10), shared_swap=70)], 80, 70, id="shared memory"),
+        pytest.param([counters(80)], [exact(10, counters(10), shared_swap=70)], 80, 0, id="which may since have gone"),
+    ],
+)
+def test_swapped_pages_count_in_the_size_and_never_twice(now, known, size, swap):
+    reading = bound(dict(enumerate(now)), dict(enumerate(known)))
+    assert (reading.memory_bytes, reading.swap_bytes) == (size * MIB, swap * MIB)
+
+
+def test_shared_memory_that_leaves_ram_may_be_in_swap():
+    reading = bound({1: counters(10)}, {1: exact(110, counters(10, mapped=100, shared=100))})
+    assert (reading.swap_bytes, reading.swap_ceiling_bytes, reading.ceiling_bytes) == (0, 100 * MIB, 110 * MIB)
+
+
+def test_the_swap_of_separate_workers_is_settled_by_an_exact_reading():
+    truth = {"now": exact(100, counters(100))}
+    meter = PssMeter(lambda _: truth["now"])
+
+    def measure():
+        return meter.measure(dict.fromkeys((1, 2), truth["now"].after), None, 100 * MIB)
+
+    wait_until(lambda: measure().memory_bytes == 200 * MIB)
+    truth["now"] = exact(40, counters(40, swapped=60), swap_pss=60)
+    wait_until(lambda: measure().swap_bytes == 120 * MIB)
 
 
 def test_a_ceiling_past_the_limit_is_settled_by_an_exact_reading():

@@ -13,6 +13,7 @@ CALM = {
     "other_cores": 0,  # that other programs keep busy
     "asleep_s": 0,
     "oom_kills": 0,
+    "strain": {"pressure_full_us": 0},  # more of the slower figures, by their names in the trace
     "broken": False,  # every reading raises
 }
 
@@ -51,7 +52,8 @@ class SimulatedHost:
         return None if room is None else room * MIB
 
     def strain(self):
-        return {"oom_kills": self._state()["oom_kills"]}
+        state = self._state()
+        return {"oom_kills": state["oom_kills"]} | state["strain"]
 
     def cpu_load(self):
         state = self._state()

@@ -4,7 +4,9 @@ import os
 import sys
 import time
 
-from simulator.host import FILE_VARIABLE, SimulatedHost
+from monitors.probes import process_table
+from monitors.probes.base import CGROUP_SWAP
+from simulator.host import FILE_VARIABLE, MIB, SimulatedHost
 
 
 def without_subreaper():
@@ -39,3 +41,22 @@ class Blinking(SimulatedHost):
         if self.readings in (2, 3):
             raise OSError("the simulated probe blinked")
         return super().read()
+
+
+def with_a_swapped_server():
+    """The server has `server_swap_mib` of the host's file in swap, whatever the host's own figure says."""
+    table, host = type(process_table()), SimulatedHost()
+    measure = table.measure
+
+    def measure_swapped(*arguments):
+        return measure(*arguments)._replace(swap_bytes=host._state().get("server_swap_mib", 0) * MIB)
+
+    table.measure = measure_swapped
+    return host
+
+
+class HiddenSwap(SimulatedHost):
+    """Its swap figure is a cgroup's counter."""
+
+    def sources(self):
+        return super().sources() | {"swap_used_bytes": CGROUP_SWAP}

@@ -37,7 +37,7 @@ BODIES = {
 port, folder = int(sys.argv[1]), Path(sys.argv[2])
 script = json.loads((folder / "script.json").read_text())
 held, routes, one_at_a_time = [], {}, threading.Lock()
-files = []
+files, models = [], {}
 
 
 def note(name, line):
@@ -121,6 +121,14 @@ class Actor(Streams):
             if sum(map(len, held)) < MOST_MIB * MIB:
                 held.append(bytearray(b"\1") * (step_mib * MIB))
                 time.sleep(pause_s)
+
+    def read_model(self, path, mib):
+        """Touches every page of a file, which stays mapped."""
+        if path not in models:
+            with open(path, "rb") as file:
+                models[path] = mmap.mmap(file.fileno(), mib * MIB, prot=mmap.PROT_READ)
+        for start in range(0, mib * MIB, MIB):
+            models[path][start : start + MIB : mmap.PAGESIZE]
 
     def overwrite(self):
         """Touches every held page, which in a worker copies it."""

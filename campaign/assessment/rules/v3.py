@@ -25,6 +25,7 @@ CORE = (
     *("fingerprint_sha256", "host_contention.busy", "stops.cause", "resource_gate.breach.caused_by"),
     *under("earlier_attempts", "fingerprint_sha256", "differences"),
     "fingerprint.changed_during_run",
+    *under("resource_gate.thrashing", "limit", "observed", "status"),
     *under("load.phases", "host_busy", "playout.limits.status"),
     *under("independent_quality.listening", "awaited", "excused"),
     *under("independent_quality.listening.unsigned_defects", "case_id", "listener"),
