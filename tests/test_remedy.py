@@ -8,8 +8,8 @@ from campaign.arms.corpus import Case
 from campaign.arms.frozen import freeze
 from campaign.arms.model import Arm
 from campaign.arms.resolve import resolve_arm
-from campaign.assessment.model import BreachRecord
 from campaign.assessment.remedy import propose_remedy
+from campaign.assessment.resource_model import BreachRecord
 from campaign.supervisor.attempts import earlier_attempts
 from campaign.sweeps.remedy import changes_for, write_arm
 
