@@ -58,11 +58,11 @@ def test_raw_samples_that_are_declared_stereo_are_not_taken_for_twice_the_speech
     assert warm_rows(streamed[0])[5]["audio_s"] == 0.125
 
 
-def test_playout_limits_block_promotion_and_stop_nothing(streamed):
+def test_a_missed_playout_limit_rejects_and_stops_nothing(streamed):
     sim, result = streamed
     playout, promotion = result.json["playout"], result.json["promotion"]
 
-    assert (result.code, promotion["status"], playout["pass"]) == (0, "pending", False)
+    assert (result.code, promotion["status"], playout["pass"]) == (0, "rejected", False)
     assert [limit["status"] for limit in playout["limits"]] == ["pass", "fail", "fail"]
     assert any("the longest stall" in blocker for blocker in promotion["blockers"])
     assert [result.json["performance"]["stalls"][key] for key in ("streamed_cases", "cases_with_stalls")] == [5, 5]

@@ -82,7 +82,7 @@ def rich(sim):
         "request": PCM,
         "server": {"setup": [{"path": "/voices", "body": {}}], "allocator_path": "/peak"},
         "gates": {"max_swap_growth": "off", "min_free_percent": "off", "max_server_memory": "4GiB"},
-        "playout": {"max_stall_ms": 100},
+        "playout": {"max_stall_ms": 600_000},
         "load": {"concurrency": [2], "duration_s": 1, "warmup_s": 0, "soak_s": 3},
         "compatibility": {"streaming_probe": True},
         "attestation": {"path": "/v1/models"},
