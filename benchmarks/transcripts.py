@@ -15,6 +15,7 @@ from harness import HERE, WrongExit
 from report import against, describe_system, table
 from spoken_errors import DATA, Clip, clips_of, hear, read_rows, speak, written_case
 
+from campaign.arms.corpus import Case
 from campaign.assessment.blind_test import wilson_interval
 from campaign.evidence.transcripts import Transcript
 from campaign.quality.scoring import score
@@ -94,6 +95,20 @@ def flags(voice: str, clean: list[Clip], errors: dict[str, list[Clip]]) -> str:
     return table(f"piper-{voice}", ("", "Count", "Share", "95% interval"), rows, *notes)
 
 
+def notation() -> str:
+    """Texts with ranges, fractions, amounts, units and dates, each spoken in words: rightly, or with a change."""
+    clips = read_rows(recorded("ljspeech", "notation"))
+    flagged: dict[bool, list[object]] = {True: [], False: []}
+    notes = []
+    for clip in clips:
+        case = Case(id="a", text=clip["text"], language="en")
+        flagged[clip["is_changed"]].append(found := score(case, clip["heard"], request_id="", audio_sha256="").findings)
+        if bool(found) != clip["is_changed"]:
+            notes.append(f"- {'False alarm' if found else 'Missed'}: {clip['text']!r}, heard {clip['heard'][:80]!r}")
+    rows = [share("`notation` errors flagged", flagged[True]), share("Clean clips flagged", flagged[False])]
+    return table("Notation, by piper-ljspeech", ("", "Count", "Share", "95% interval"), rows, *notes)
+
+
 def heard(voice: str, name: str, afresh: Path | None) -> list[Clip]:
     return hear(voice, clips_of(name), afresh / f"{voice}-{name}") if afresh else read_rows(recorded(voice, name))
 
@@ -152,6 +167,7 @@ def main() -> None:
     afresh = arguments.afresh and arguments.afresh.absolute()
     for voice, clean, names in ROUNDS:
         print(flags(voice, heard(voice, clean, afresh), {name: heard(voice, name, afresh) for name in names}), "\n")
+    print(notation())
 
 
 if __name__ == "__main__":

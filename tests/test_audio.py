@@ -123,6 +123,25 @@ def test_what_is_not_samples_never_passes_for_them(body):
     assert judged(body, sample_rate=RATE).failure.kind == "invalid_audio"
 
 
+@pytest.mark.parametrize("channels", [1, 2, 6])
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"])
+def test_a_quiet_ending_whose_bytes_are_letters_is_not_text_and_an_error_is(subtype, channels):
+    width = {"PCM_16": 2, "PCM_24": 3, "DOUBLE": 8}.get(subtype, 4)
+    quiet = np.random.default_rng(0).integers(ord("a"), ord("z"), (600, width), dtype=np.uint8)
+    quiet[:, -1] = ord("?" if subtype == "DOUBLE" else ">")  # an offset of up to a half
+    speech = encoded("WAV", subtype, np.repeat(SAMPLES[:, None], channels, axis=1))
+    assert judged(speech[: -quiet.size] + quiet.tobytes()).failure is None
+    for error in (ERROR[:200], b"RuntimeError: CUDA out of memory"):
+        assert "ends in text" in judged(speech[: -len(error)] + error).failure.message
+
+
+@pytest.mark.parametrize("offset", [0.26, 0.3, 0.38, 0.5, -0.3])
+def test_raw_samples_with_an_offset_are_not_text(offset):
+    hiss = np.random.default_rng(0).normal(0, 6, RATE // 4)
+    samples = np.concatenate([hiss, 0.4 * SAMPLES, hiss]) + int(offset * 128) * 256 + ord("f")
+    assert judged(samples.astype("<i2").tobytes(), sample_rate=RATE).audio.samples == len(samples)
+
+
 def test_an_untagged_mp3_is_not_raw_samples_and_minus_one_is_not_an_mp3():
     assert judged(encoded("MP3"), sample_rate=RATE).audio.samples == len(SAMPLES)
     assert judged(b"\xff\xff" * 999 + tone(), sample_rate=RATE).audio.samples == 999 + len(SAMPLES)

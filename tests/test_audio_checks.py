@@ -51,7 +51,17 @@ def test_a_silence_over_two_seconds_is_found_anywhere(place, seconds, found):
 
 
 def test_faint_noise_on_an_offset_is_still_silence():
-    assert kinds(hum(2), 0.1 + np.random.default_rng(0).normal(0, 0.001, 3 * RATE), hum(2)) == ["long_silence"]
+    assert kinds(hum(2), 0.1 + np.random.default_rng(0).normal(0, 0.001, 3 * RATE), hum(2)) == [
+        "long_silence",
+        "dc_offset",
+    ]
+
+
+@pytest.mark.parametrize(("offset", "found"), [(0.01, []), (0.3, ["dc_offset"]), (-0.05, ["dc_offset"])])
+def test_an_offset_is_flagged_even_where_the_channels_cancel(offset, found):
+    speech = np.concatenate([hum(4), np.random.default_rng(0).normal(0, 0.0002, RATE // 4)])
+    assert kinds(0.6 * speech + offset) == found
+    assert kinds(np.stack([speech + offset, speech - offset], axis=1)) == found
 
 
 @pytest.mark.parametrize(("seconds", "found"), [(1.5, ["too_short"]), (2.5, []), (9, []), (15, ["too_long"])])

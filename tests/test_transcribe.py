@@ -105,6 +105,24 @@ def test_rates_flags_and_the_recogniser_are_signed(sim, run):
     assert (again.json, "nothing was added" in again.stderr) == (result.json, True)
 
 
+def test_a_language_that_the_checks_do_not_know_is_named(sim):
+    labels = {"a": "Deutsch", "b": "pol", "c": "Germna", "d": "English", "e": "Tagalog"}
+    rows = (json.dumps({"id": name, "text": f"Ja nicht {name}", "language": label}) for name, label in labels.items())
+    (sim.folder / "cases.jsonl").write_text("\n".join(rows))
+    assert "'Germna' is not a known language" in sim.run(corpus="cases.jsonl").stderr
+    with Transcriber(sim.latest, {"a": "Ja a"}) as endpoint:
+        result = sim.cli("transcribe", "latest", "--endpoint", endpoint.url, "--json")
+
+    assert [request["fields"].get("language") for request in endpoint.requests] == ["de", "pl", None, "en", "tl"]
+    assert "negation" in flags(result.json)["a"]
+    german, polish, unknown, _ = (entry for entry in result.json["promotion"]["not_judged"] if "meaning: " in entry)
+    assert german.startswith("meaning: in German (de), dates")
+    assert polish.startswith("meaning: in Polish (pl), negations")
+    assert unknown.startswith("meaning: 'Germna' is not a known language")
+    assert [row["language"] for row in rows_of(sim.latest / "corpus.jsonl")] == list(labels.values())
+    assert sim.cli("verify", "latest").code == 0
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=lambda how: how.name)
 def test_an_interrupted_transcription_leaves_the_run_alone_and_resumes(sim, run, how):
     before, hold = contents(run), Hold("Take 13 boxes.")

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from urllib.parse import urlsplit
 
 from campaign.arms.corpus import Case
+from campaign.arms.languages import LANGUAGE_ADVICE, knows_languages, language_code
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
@@ -81,6 +83,13 @@ def _text_doubts(cases: Sequence[Case]) -> Iterator[str]:
             yield f"corpus: the text of {ids[0]!r}{f' (and {len(ids) - 1} more)' if ids[1:] else ''} {words}"
 
 
+def language_doubts(cases: Sequence[Case]) -> Iterator[str]:
+    labels = dict.fromkeys(case.language for case in cases if case.language)
+    unknown = (label for label in labels if knows_languages() and not language_code(label))
+    for label in islice(unknown, 10):
+        yield f"corpus: {label!r} is not a known language, so its cases' meaning goes unchecked; {LANGUAGE_ADVICE}"
+
+
 def _runs_on(case: Case) -> bool:
     label = case.category or case.language or ""
     splits_a_number = case.text[-1].isdigit() and re.match(r"[0-9]{3}\b", label)
@@ -93,6 +102,7 @@ def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
     yield from doubts(arm)
     yield from secret_warnings(arm, resolved.overrides, cases)
     yield from _text_doubts(cases)
+    yield from language_doubts(cases)
     for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
         if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):
             name = key.removeprefix("request.")

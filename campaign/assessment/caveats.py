@@ -1,6 +1,7 @@
 """What must be read with a promotion status: its caveats, and what the verdict does not cover."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -45,6 +46,7 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
         *_idle_gates(judged.gate).items(),
         *_unjudged_speed(judged),
         *_unjudged_speech(judged.quality),
+        *_unjudged_meaning(evidence),
         *_unjudged_files(evidence),
         *_NEVER_JUDGED.items(),
     ]
@@ -83,6 +85,13 @@ def _unjudged_speech(quality: IndependentQuality) -> Iterator[tuple[str, str]]:
         yield "words", _NOT_TRANSCRIBED if quality.asr_status == "not_evaluated" else "not every case was transcribed"
     if unheard := _unheard_flags(quality):
         yield "flags", unheard
+
+
+def _unjudged_meaning(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """Where the checks of meaning do not know a case's language."""
+    newest = [step for step in evidence.steps if isinstance(step, Transcripts)][-1:]
+    gaps = Counter(case.unchecked_meaning for step in newest for case in step.cases if case.unchecked_meaning)
+    yield from (("meaning", f"{words} ({count} case(s))") for words, count in gaps.items())
 
 
 def _unjudged_files(evidence: Evidence) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,7 @@ class Transcript(Record, frozen=True):
     normalised: ErrorCount
     findings: list[Finding]
     diff: list[DiffPart]
+    unchecked_meaning: str | None = None  # what the flags could not see in this case's language
 
 
 class Transcripts(StepRecord, frozen=True):

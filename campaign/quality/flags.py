@@ -11,7 +11,7 @@ from campaign.quality.critical_words import unheard_critical_words
 from campaign.quality.words import Reading
 from campaign.speech.findings import Finding
 
-FLAG_RULES_VERSION = 2
+FLAG_RULES_VERSION = 3
 Span = tuple[int, int, int, int]  # written[a:b] was heard as said[c:d]
 
 # Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
@@ -26,7 +26,7 @@ class Alignment(NamedTuple):
     written: list[str]
     said: list[str]
     differences: list[Span]
-    sentences: list[list[str]]  # of what is written
+    wholes: list[list[str]]  # the sentences of what is written, and what it has in brackets
 
     def letters(self, units: list[str]) -> int:
         return sum(map(len, units)) * (_LETTERS_PER_CHARACTER if self.reading.by_character else 1)
@@ -69,7 +69,7 @@ def _change_of_length(alignment: Alignment, span: Span) -> str | None:
     is_ending = b == len(alignment.written)
     least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
     # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
-    is_gone = c == d and (is_ending or sorted(alignment.written[a:b]) in map(sorted, alignment.sentences))
+    is_gone = c == d and (is_ending or sorted(alignment.written[a:b]) in map(sorted, alignment.wholes))
     is_cut = is_ending and d - c < b - a  # the word before the cut may have been misheard
     if is_gone or (written - said >= least_lost and (is_cut or 2 * said < written)):
         return "missing_ending" if is_ending else "missing_speech"
@@ -93,18 +93,23 @@ def _repeats(alignment: Alignment, span: Span) -> bool:
 def _change_of_meaning(alignment: Alignment, span: Span) -> str | None:
     a, b, c, d = span
     written, said = alignment.written[a:b], alignment.said[c:d]
+    before, after = alignment.written[max(0, a - 1) : a], alignment.written[b : b + 2]
     if not alignment.reading.english:
         if meaning.changes_negation_in(alignment.reading.language, written, said):
             return "negation"
-        # A number may have been written down in words that we cannot read.
-        in_digits = [any(map(str.isdecimal, "".join(side))) for side in (written, said) if side]
-        return "number" if all(in_digits) and meaning.changes_number(written, said) else None
+        if not (written and said) and alignment.written[:a][-2:] != alignment.said[:c][-2:]:
+            before = []  # the unit may have been said before its number, as Chinese says "percent"
+        return "number" if meaning.changes_figure(written, said, before=before) else None
     if meaning.changes_negation(written, said):
         return "negation"
     around = alignment.written[max(0, a - 2) : b + 2]
     if meaning.changes_number(written, said):
-        return "date" if meaning.names_a_date(around) else "number"
-    return "date" if meaning.changes_date_word(written, said, around=around) else None
+        return "date" if meaning.names_a_date([*around, *said]) else "number"
+    if meaning.changes_date_word(written, said, around=around):
+        return "date"
+    if meaning.changes_unit(written, said, before=before) or meaning.changes_operator(written, said, after=after):
+        return "number"
+    return None
 
 
 def _likeness(first: list[str], second: list[str]) -> float:

@@ -1,8 +1,16 @@
-"""Which differences between two runs of words change a negation, a number or a date. English, unless stated."""
+"""Which differences between two runs of words change a negation, a number, a unit or a date. English, unless stated."""
 
 import re
 from collections import Counter
 from itertools import accumulate
+
+from rapidfuzz.distance import Indel
+
+from campaign.arms.corpus import Case
+from campaign.arms.languages import language_name
+from campaign.quality.notation import MONTHS, is_notation, may_be_regrouped
+from campaign.quality.units import unit_names
+from campaign.quality.words import Reading
 
 
 def _words(text: str) -> frozenset[str]:
@@ -19,18 +27,21 @@ _NEGATIONS_ELSEWHERE = {
     "pt": _words("não nem nunca jamais nada ninguém nenhum nenhuma sem"),
     "zh": _words("不 没 沒 未 别 別 无 無 非 勿"),
 }
-_MONTHS = _words("january february march april may june july august september october november december")
 _WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
-_SHORT_MONTHS = {month[:3]: month for month in _MONTHS} | {"sept": "september"}
 _PLURAL_DAYS = {f"{day}s": day for day in _WEEKDAYS}
 _OTHER_DATE_WORDS = _words(
     "spring summer autumn winter yesterday today tonight tomorrow morning afternoon evening noon midnight am pm"
 )
-_DATE_WORDS = _MONTHS | _WEEKDAYS | _OTHER_DATE_WORDS
+_DATE_WORDS = frozenset(MONTHS) | _WEEKDAYS | _OTHER_DATE_WORDS
 _TIME_UNITS = _words("second minute hour day week weekend month year decade century")
 _TIME_DIRECTIONS = _words("last next ago earlier later past")
 _AMOUNTS = _words("half quarter minus twice dozen hundreds thousands millions billions")
-_CURRENCIES = frozenset("$£€¢")
+_OPERATORS = {  # the words in one set say the same of the number that follows
+    _words("less fewer under below most"),
+    _words("more greater over above least"),
+    *map(_words, ("plus", "times by x", "divided")),
+}
+_MISHEARD_UNIT = 0.6  # how alike in letters, as "leaders" is to "liters"
 # No recogniser can tell these apart by sound.
 _HOMOPHONES = {
     "know": "no",
@@ -46,6 +57,19 @@ _HOMOPHONES = {
     "fore": "4",
     "ate": "8",
 }
+
+
+def unchecked_meaning(case: Case, reading: Reading) -> str | None:
+    """What the checks here cannot see in this case's language, or None if they all apply."""
+    if reading.english:
+        return None if case.language else "no language is given, so it was checked as English"
+    unchecked = "dates, and numbers and units in words, are not checked"
+    if reading.language not in _NEGATIONS_ELSEWHERE:
+        unchecked = f"negations, {unchecked}"
+    if reading.language:
+        return f"in {language_name(reading.language)} ({reading.language}), {unchecked}"
+    cause = f"{case.language!r} is not a known language" if case.language else "no language is given"
+    return f"{cause}, so {unchecked}"
 
 
 def _unexplained(written: list[str], said: list[str]) -> tuple[list[str], list[str]]:
@@ -81,9 +105,7 @@ def changes_negation_in(language: str | None, written: list[str], said: list[str
 
 
 def changes_date_word(written: list[str], said: list[str], *, around: list[str]) -> bool:
-    # Away from a number, "mar" is a piece of some misheard name.
-    spellings = _PLURAL_DAYS | _SHORT_MONTHS if any(word[0].isdigit() for word in around) else _PLURAL_DAYS
-    written, said = _unexplained(*([spellings.get(word, word) for word in words] for words in (written, said)))
+    written, said = _unexplained(*([_PLURAL_DAYS.get(word, word) for word in words] for words in (written, said)))
     if "".join(written) == "".join(said):
         return False
     units = [{word.removesuffix("s") for word in words} & _TIME_UNITS for words in (written, said)]
@@ -97,21 +119,75 @@ def names_a_date(words: list[str]) -> bool:
 
 
 def changes_number(written: list[str], said: list[str]) -> bool:
-    """Digits may be grouped in any way, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
+    """Three digits or more may be regrouped, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
     written, said = (["1" if word == "one" else word for word in words] for words in (written, said))
-    if _changes_sign_or_currency(written, said) or _joins_a_range(written, said) or _joins_a_range(said, written):
+    if _joins_a_range(written, said) or _joins_a_range(said, written):
         return True
+    if any(is_notation(word) and not may_be_regrouped(word) for word in set(written) ^ set(said)):
+        return True  # had the other side read it in any right way, it would be spelt the same by now
     if _same_digits(written, said) and not _AMOUNTS & (set(written) ^ set(said)):
         return False
     written, said = _unexplained(written, said)
     return not _same_digits(written, said) or bool(_AMOUNTS.intersection([*written, *said]))
 
 
-def _changes_sign_or_currency(written: list[str], said: list[str]) -> bool:
-    """A currency that is only on one side may be there in words."""
-    signs = [sum(word.startswith("-") for word in words) for words in (written, said)]
-    currencies = [_CURRENCIES.intersection("".join(words)) for words in (written, said)]
-    return signs[0] != signs[1] or (all(currencies) and currencies[0].isdisjoint(currencies[1]))
+def changes_unit(written: list[str], said: list[str], *, before: list[str]) -> bool:
+    """Whether the unit of a number is another, or came or went. `before` is the word before both sides, if any."""
+    for words, others in ((written, said), (said, written)):
+        for unit in _units_in([*before, *words], start=len(before)):
+            names = unit_names(unit)
+            if any(names & unit_names(other) for other in others):
+                continue
+            is_misheard = any(
+                Indel.normalized_similarity(name, heard) >= _MISHEARD_UNIT
+                for name in (unit, *names)
+                for heard in ("".join(others), *others)
+            )
+            if any(map(unit_names, others)) or not is_misheard:
+                return True
+    return False
+
+
+def _units_in(words: list[str], *, start: int) -> list[str]:
+    places = range(max(start, 1), len(words))
+    return [
+        words[at] for at in places if unit_names(words[at]) and (_is_number(words[at - 1]) or words[at - 1] == "per")
+    ]
+
+
+def changes_operator(written: list[str], said: list[str], *, after: list[str]) -> bool:
+    """As "less" for "more", or "times" for "plus", just before a number."""
+    sides = [{group for group in _OPERATORS if group.intersection(words)} for words in (written, said)]
+    is_swapped_or_lost = bool(sides[0]) and (bool(sides[1]) or not said)
+    return sides[0] != sides[1] and is_swapped_or_lost and any(map(_is_number, after))
+
+
+def _is_number(word: str) -> bool:
+    return word == "one" or word[-1].isdecimal()
+
+
+def changes_figure(written: list[str], said: list[str], *, before: list[str]) -> bool:
+    """In any language. What one side has in digits or signs, the other may have in words that we cannot read."""
+    units = [_units_in([*before, *words], start=len(before)) for words in (written, said)]
+    if all(units) and not unit_names(units[0][0]) & unit_names(units[1][0]):
+        return True
+    figures = [[word for word in words if _is_number(word)] for words in (written, said)]
+    if not written or not said:
+        return any(figures) or any(units)
+    if not all(figures):
+        return False
+    has_words = any(word.isalpha() for word in (*written, *said))
+    signs = [sum(figure.startswith("-") for figure in side) for side in figures]
+    if signs[0] != signs[1] and not has_words:
+        return True
+    exact = [any(is_notation(figure) and not may_be_regrouped(figure) for figure in side) for side in figures]
+    if not any(exact):
+        return not _same_digits(*figures)
+    numbers = [[part.lstrip("0") for part in re.findall(r"\d+", " ".join(side))] for side in figures]
+    if has_words and 3 in map(len, numbers):  # a date has an order of its own, and its month may be a word
+        fewer, more = sorted(map(Counter, numbers), key=Counter.total)
+        return bool(fewer - more)
+    return numbers[0] != numbers[1] or (not has_words and all(exact))
 
 
 def _joins_a_range(apart: list[str], joined: list[str]) -> bool:
@@ -130,6 +206,8 @@ def _as_a_clock(words: list[str]) -> list[str]:
 
 def _digits_match(written: list[str], said: list[str]) -> bool:
     (digits, breaks, points), (said_digits, said_breaks, said_points) = _digits(written), _digits(said)
+    if len(digits) < 3 and breaks != said_breaks:  # "1, 2" is not 12
+        return False
     return digits == said_digits and points <= said_breaks and said_points <= breaks
 
 

@@ -26,6 +26,7 @@ _ROUTE = "/audio/transcriptions"
 _LONGEST_WAIT_S = 300
 _TIMEOUT = httpx.Timeout(_LONGEST_WAIT_S, connect=10)
 _LARGEST_ANSWER_BYTES = MIB
+_WHISPER_CODES: dict[str | None, str] = {"fil": "tl", "jv": "jw", "nb": "no"}  # where its own are not the standard
 # One temperature, so that the same audio gives the same words; no carried context, which makes Whisper loop.
 _DECODING = {"beam_size": 5, "temperature": 0, "condition_on_previous_text": False}
 
@@ -38,7 +39,9 @@ class Recogniser(Protocol):
 
 def require_extra(settings: Transcription) -> None:
     local = () if settings.endpoint else ("faster_whisper", "safetensors")
-    if not all(map(find_spec, ("jellyfish", "jiwer", "rapidfuzz", "whisper_normalizer", *local))):
+    if not all(
+        map(find_spec, ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "whisper_normalizer", *local))
+    ):
         raise CampaignError(
             "transcribing needs the 'quality' extra; install campaign-runner[quality] the way that you installed "
             'campaign, as in: pipx install --force ".[quality]" or pip install ".[quality]"'
@@ -73,7 +76,7 @@ class LocalWhisper:
             raise CampaignError(f"the recogniser {self._files.name} does not load: {error}") from None
 
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str:
-        known = self._model.supported_languages
+        known, language = self._model.supported_languages, _WHISPER_CODES.get(language, language)
         if language not in (None, "en") and known == ["en"]:
             raise CampaignError(f"{self._files.name} knows only English, and {name} is in {language!r}; try --model")
         samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
@@ -102,6 +105,7 @@ class Endpoint:
 
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str:
         fields = {"model": self._model, "response_format": "json", "temperature": "0"}
+        language = _WHISPER_CODES.get(language, language)
         fields |= {"language": language} if language and len(language) == 2 else {}
         body, deadline = bytearray(), time.monotonic() + _LONGEST_WAIT_S
         try:

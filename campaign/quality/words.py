@@ -2,37 +2,34 @@
 
 import re
 import unicodedata
-from functools import cache
 from typing import NamedTuple
 
-from whisper_normalizer.basic import BasicTextNormalizer  # type: ignore[import-untyped]
-from whisper_normalizer.english import EnglishTextNormalizer  # type: ignore[import-untyped]
-
 from campaign.arms.corpus import Case
-from campaign.speech.pace import MARKUP
+from campaign.arms.languages import language_code
+from campaign.quality.english import english_words
+from campaign.quality.notation import NOTATION
+from campaign.quality.units import CURRENCY_SIGNS
+from campaign.speech.directions import without_directions
 
 _UNSPACED_LANGUAGES = {"zh", "yue", "ja", "th", "lo", "km", "my", "bo"}
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
-_ALIASES = {"english": "en", "eng": "en", "chinese": "zh", "mandarin": "zh", "cmn": "zh", "japanese": "ja"}
-# Whisper's normaliser drops whatever is in brackets, and knows only the straight apostrophe.
-_SPOKEN = str.maketrans(dict.fromkeys("()[]<>", " ") | dict.fromkeys("\u2018\u2019\u02bc", "'"))
-# Spellings of one sound that it would leave unlike, and a sign that it would drop.
-_RESPELT = (
-    (re.compile(r"(?i)\b(can)(not)\b"), r"\1 \2"),
-    (re.compile(r"(?i)(?<=\d) ?([ap])\.? ?m\b"), r" \1m"),
-    (re.compile(r"(?i)(?<=\d):00\b| o'clock\b"), ""),
-    (re.compile(r"(?<!\S)\.(?=\d)"), "0."),
-    (re.compile(r"(?<!\S)[-\u2212](?=\d)"), "minus "),
+_DECIMAL_COMMA_LANGUAGES = {"de", "fr", "it", "pt", "nl", "pl", "cs", "ru", "uk", "tr", "sv", "da", "fi", "nb", "no"}
+_PLAIN_MARKS = str.maketrans(
+    dict.fromkeys("\u2018\u2019\u02bc", "'") | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-") | {"\u2044": "/"}
 )
-_SPELT_DIGIT = re.compile(r"(?<=[$£€¢.-])one\b|\bone(?=%|\.\d)")  # it makes "one.5" of 1.5
+_FRACTION_SIGN = re.compile(r"(?<=\d)(?=[\u00bc-\u00be\u2150-\u215e])")  # 2½ is not 21/2
+_POWER = re.compile(r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070-\u207b])")  # nor is 10² 102
+_SIGNS = "%°¢" + "".join(CURRENCY_SIGNS)
+_FIGURE = re.compile(rf"({NOTATION}|(?:(?<![0-9a-z])-)?\d+(?:\.\d+)*|[{_SIGNS}])")
+# In the plain count, a mark that is part of a number stays in some form, and "6:45" is "6.45".
+_MEANINGFUL = re.compile(r"((?<=\d)[-/.](?=\d)|(?<!\w)-(?=[^\w\s]?\d)|%)")
 _SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u3002\uff01\uff1f])|\n")
-_english, _any_language = cache(EnglishTextNormalizer), BasicTextNormalizer(preserve_marks=True)
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|<[^<>]*>")
 
 
 def language_of(case: Case) -> str | None:
-    """`en` for `en-GB`, `EN_us` or `English`."""
-    code = re.split("[-_ ]", case.language.lower())[0] if case.language else None
-    return _ALIASES.get(code, code) if code else None
+    """`en` for `en-GB`, `eng` or `English`. None if the case names no language that is known."""
+    return language_code(case.language) if case.language else None
 
 
 class Reading(NamedTuple):
@@ -50,31 +47,44 @@ class Reading(NamedTuple):
         language, letters = language_of(case), [character for character in case.text if character.isalpha()]
         unspaced = sum(unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS) for letter in letters)
         by_character = language in _UNSPACED_LANGUAGES or 3 * unspaced > len(letters)
-        looks_english = sum(map(str.isascii, letters)) >= 0.9 * len(letters)
+        looks_english = not case.language and sum(map(str.isascii, letters)) >= 0.9 * len(letters)
         return cls(language or ("en" if looks_english else None), by_character)
 
     def plain(self, text: str) -> list[str]:
         """Without letter case and punctuation, and otherwise as written."""
-        text = unicodedata.normalize("NFC", MARKUP.sub(" ", text)).casefold()
-        return self._split("".join(c for c in text if not unicodedata.category(c).startswith("P")))
+        text = re.sub(r"(?<=\d):(?=\d\d(?!\d))", ".", self._tidied(text).casefold())
+        pieces = _MEANINGFUL.split(re.sub(r"(?<=\d)[^\w\s./%-]+(?=\d)", r" \g<0> ", text))
+        return self._split("".join(piece if at % 2 else _without("P", piece, "") for at, piece in enumerate(pieces)))
 
     def normalised(self, text: str) -> list[str]:
-        text = unicodedata.normalize("NFKC", MARKUP.sub(" ", text)).translate(_SPOKEN)
         if self.english:
-            for pattern, spelling in _RESPELT:
-                text = pattern.sub(spelling, text)
-            try:
-                text = _SPELT_DIGIT.sub("1", _english()(text))
-            except (ValueError, AssertionError, ArithmeticError):  # its number parser, on a number that is none
-                text = _any_language(text)
-            return [word for word in (word.rstrip(".") for word in text.split()) if any(map(str.isalnum, word))]
-        return self._split(_any_language(text))
+            return english_words(self._tidied(text))
+        text = re.sub(rf"(?<!\d )(?<!\d)([{_SIGNS}]) ?(\d+(?:\.\d+)?)", r"\2\1", self._tidied(text).casefold())
+        pieces = enumerate(_FIGURE.split(text))
+        return [unit for at, piece in pieces for unit in ([piece] if at % 2 else self._split(_without("PS", piece)))]
 
-    def sentences(self, text: str) -> list[list[str]]:
-        return [self.normalised(sentence) for sentence in _SENTENCE_END.split(text)]
+    def wholes(self, text: str) -> list[list[str]]:
+        """The parts whose loss is flagged however short they are: sentences, and what stands in brackets."""
+        text = without_directions(text)
+        return [self.normalised(part) for part in (*_SENTENCE_END.split(text), *_BRACKETED.findall(text))]
 
     def joined(self, units: list[str]) -> str:
         return ("" if self.by_character else " ").join(units)
 
+    def _tidied(self, text: str) -> str:
+        """Without directions, with plain marks, and with each number ungrouped and with a decimal point."""
+        text = _POWER.sub("^", _FRACTION_SIGN.sub(" ", without_directions(text)))
+        text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
+        group = "[. ]" if self.language in _DECIMAL_COMMA_LANGUAGES else "," if self.english else "[.,]"
+        grouped = rf"(?<![\d.,])[1-9]\d{{0,2}}(?:,\d\d(?=,))*(?:{group}\d{{3}})+(?!\d)"  # India also groups by two
+        text = re.sub(grouped, lambda found: re.sub(r"\D", "", found[0]), text)
+        text = re.sub(r"(?<=\d),(?=\d)", ", " if self.english else ".", text)
+        return re.sub(r"(?<![\w.])\.(?=\d)", "0.", text)
+
     def _split(self, text: str) -> list[str]:
         return list("".join(text.split())) if self.by_character else text.split()
+
+
+def _without(categories: str, text: str, filling: str = " ") -> str:
+    """`categories` are Unicode's: P for punctuation, and S for symbols."""
+    return "".join(filling if unicodedata.category(character)[0] in categories else character for character in text)

@@ -13,6 +13,7 @@ _WAV_START = re.compile(rb"RIFF....WAVE", re.DOTALL)
 _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
 _TEXT_AT_THE_END = re.compile(rb"[ -~\t\r\n]{24}")
 _JSON_AT_THE_END = re.compile(rb'\{ ?"[A-Za-z_]{3,}" ?:[ -~]+\}\s*\Z')  # an error too short for that
+_FEWEST_STEPS, _SMALL_STEP = 8, 3  # of a sample's highest byte
 _EXTENSIBLE = 0xFFFE
 _ENCODINGS = {  # by format tag and bits, libsndfile's name
     (1, 8): "PCM_U8",
@@ -53,7 +54,7 @@ def container_of(body: bytes, *, raw_expected: bool) -> str | None:
     """A file suffix, or None for something that is not audio."""
     if known := _SIGNATURES.get(body[:4]):
         return known
-    if not body or _is_text(body):
+    if not body or (_is_text(body) and not (raw_expected and _starts_as_sound(body))):
         return None
     return untagged_format(body) or ("pcm" if raw_expected else None)
 
@@ -63,6 +64,22 @@ def _is_text(data: bytes) -> bool:
     start = data[:4096].decode("utf-16" if data[:2] == b"\xff\xfe" and not any(data[3:64:2]) else "utf-8", "replace")
     letters = sum(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n") for letter in start)
     return letters >= 0.9 * len(start) and len(set(start)) >= min(len(start), 4)
+
+
+def _starts_as_sound(body: bytes) -> bool:
+    return not body.startswith(b"\xff\xfe") and _is_waveform(body[:4096], Pcm(sample_rate=0))  # unlike UTF-16
+
+
+def _is_waveform(data: bytes, pcm: Pcm) -> bool:
+    """Whether whole frames move as sound does. With a DC offset, every byte of a quiet passage may be a letter.
+
+    A sample's highest byte then hardly moves from one frame to the next, while the letters of a text jump about.
+    """
+    width = pcm.frame_bytes // pcm.channels
+    samples = [data[at : at + width] for at in range(0, len(data) - width + 1, width)]
+    pairs = zip(samples, samples[pcm.channels :], strict=False)
+    steps = [abs(a[-1] - b[-1]) for a, b in pairs if len(set(a + b)) > 1]  # a rule of dashes tells nothing
+    return len(steps) >= _FEWEST_STEPS and sum(step <= _SMALL_STEP for step in steps) >= 0.85 * len(steps)
 
 
 def require_plausible_rate(sample_rate: object) -> int:
@@ -133,11 +150,21 @@ def _read_format(chunk: bytes) -> Pcm:
     return Pcm(rate, channels, _ENCODINGS[tag, bits], channels * bits // 8)
 
 
-def _checked(layout: Layout, body: bytes) -> Layout:
-    begin, finish = layout.spans[-1]
+def _ends_in_text(layout: Layout, body: bytes) -> bool:
+    pcm, (begin, finish) = layout.pcm, layout.spans[-1]
+    if pcm.frame_bytes == pcm.channels:  # 8-bit samples look like letters at any level
+        return False
     tail = body[max(begin, finish - 24) : finish]
-    is_narrow = layout.pcm.frame_bytes == layout.pcm.channels  # quiet 8-bit samples do look like letters
-    if not is_narrow and ((_TEXT_AT_THE_END.fullmatch(tail) and _is_text(tail)) or _JSON_AT_THE_END.search(tail)):
+    if _JSON_AT_THE_END.search(tail):
+        return True
+    if not (_TEXT_AT_THE_END.fullmatch(tail) and _is_text(tail)):
+        return False
+    frames = max(len(tail) // pcm.frame_bytes, _FEWEST_STEPS // pcm.channels + 2)
+    return not _is_waveform(body[max(begin, finish - frames * pcm.frame_bytes) : finish], pcm)
+
+
+def _checked(layout: Layout, body: bytes) -> Layout:
+    if _ends_in_text(layout, body):
         raise InvalidAudio("the audio ends in text, as when a server reports an error inside its stream")
     if any((end - start) % layout.pcm.frame_bytes for start, end in layout.spans):
         raise InvalidAudio("the audio ends inside a sample")

@@ -11,4 +11,5 @@ class Finding(BaseModel, frozen=True):
 class AudioChecks(BaseModel, frozen=True):
     clipped_fraction: float
     longest_silence_s: float
+    dc_offset: float | None = None
     findings: list[Finding]
