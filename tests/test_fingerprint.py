@@ -128,6 +128,30 @@ def test_what_the_server_writes_moves_nothing_and_blocks_nothing(sim, voice):
     assert [note for note in record(sim)["not_covered"] if "amy.opt.onnx, which was written during a run" in note]
 
 
+def test_a_first_run_that_makes_its_folders_and_fetches_its_model_matches_the_second(sim):
+    fetched = {"state/db": None, "models/amy.onnx": "weights", "models/amy.onnx.json": "{}", "held/bob.cache": None}
+    holding = step("hold", path=str(put(sim.folder / "held/bob.onnx")))
+    sim.script("startup", holding, *(step("write", path=path, text=text) for path, text in fetched.items()))
+    first = run(sim, "--state", "state", "--data-dir=models")
+    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "server.py"]
+
+    sim.script("startup", holding)
+    second = run(sim, "--state", "state", "--data-dir=models")
+    assert (second["fingerprint_sha256"], differences(second)) == (first["fingerprint_sha256"], [])
+    assert first["fingerprint"]["not_covered"] == second["fingerprint"]["not_covered"] == []
+
+
+def test_a_repository_name_stands_for_its_snapshot_in_the_cache(sim):
+    repository = sim.folder / "hf/hub/models--org--voice"
+    sim.env = {name: value for name, value in sim.env.items() if name != "HF_HUB_CACHE"}
+    sim.env["HF_HOME"] = str(sim.folder / "hf")
+    for commit in ("c0ffee", "decade"):
+        put(repository / "snapshots" / commit / "model.safetensors", commit)
+        put(repository / "refs/main", commit)
+        assessment = run(sim, request={"body": {"model": "org/voice"}})
+    assert differences(assessment) == ["model.safetensors changed"]
+
+
 def test_places_named_for_output_and_caches_count_only_for_their_models(sim):
     for name in ("results/old.wav", "kept/index.db", "kept/m/model.onnx", "app/logs/today", "app/logging.yaml"):
         put(sim.folder / name)
@@ -234,12 +258,13 @@ def test_no_secret_can_be_guessed_from_it(sim, voice):
         sim.env["SERVICE_KEY"] = secret
         for name in ("voices/.env", "voices/login.txt", "passphrase"):
             put(sim.folder / name, secret if name != "passphrase" else secret[::-1])
+        put(sim.folder / "voices/site.ini", f"speed = 1\npassword = {secret.upper()}\n")
         flags, server = ("--var", f"key={secret}"), {"pass_env": ["SERVICE_KEY"]}
         return run(sim, voice.parent, "--password-file", "passphrase", flags=flags, server=server, vars={"key": ""})
 
     assert with_secret("hunter-two")["fingerprint_sha256"] == with_secret("hunter-three")["fingerprint_sha256"]
     assert "hunter" not in json.dumps(record(sim))
-    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "server.py"]
+    assert names(record(sim)["files"]) == ["amy.onnx", "amy.onnx.json", "login.txt", "server.py", "site.ini"]
 
 
 def test_a_recovered_run_has_the_fingerprint_from_before_its_launch(sim, voice):

@@ -16,16 +16,15 @@ from campaign.evidence.fingerprint import ChangedFile, Fingerprint, Moment, Name
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.listing import Listed
 from campaign.supervisor.fingerprint.named import Contents, NamedFiles, Sorted
-from campaign.supervisor.fingerprint.pointers import is_written_as_a_path, pointers_of
+from campaign.supervisor.fingerprint.pointers import Pointer, is_written_as_a_path, pointers_of
 from campaign.supervisor.fingerprint.processes import outside_server, serving_processes
 from campaign.supervisor.fingerprint.seen import Environment, Look, environment_of, look_at
 from campaign.supervisor.fingerprint.written import WrittenFiles
 from campaign.supervisor.interpreter import Interpreter, ask_interpreter, packages_in, python_of
 from campaign.support.file_hashes import Stamp, stamp_of
 from campaign.support.home import home_folder
-from campaign.support.privacy import anonymous_text
+from campaign.support.privacy import KnownSecrets, without_names
 from monitors.link import Launch
-from monitors.server_log import Masker
 
 _MOST_NOTES = 20
 
@@ -36,12 +35,14 @@ class Fingerprinter:
     ) -> None:
         """`variables` are as they may be published. `ours` are files and folders that `campaign` itself writes."""
         self._launch, self._port, self._began_ns = launch, port, time.time_ns()
-        self._masker, self._contents = Masker(resolved.secrets()), Contents(resolved.secrets())
-        self._memory = WrittenFiles()
+        self._resolved, self._secrets = resolved, KnownSecrets(resolved.secrets())
+        self._contents, self._memory = Contents(self._secrets), WrittenFiles()
         own = {os.path.realpath(path) for path in (*ours, home_folder(), resolved.path, *resolved.inherited.values())}
-        own.discard(os.path.realpath(resolved.path.parent))  # runs may be kept beside the arm and its model
-        pointers = [each for each in pointers_of(resolved, launch, port) if os.path.realpath(each.path) not in own]
-        self._left_out = own | {os.path.realpath(pointer.path) for pointer in pointers if pointer.scope == "output"}
+        self._own = own - {os.path.realpath(resolved.path.parent)}  # runs may be kept beside the arm and its model
+        pointers = self._pointers()
+        self._left_out = self._own | {
+            os.path.realpath(pointer.path) for pointer in pointers if pointer.scope == "output"
+        }
         self._named = NamedFiles(pointers, self._left_out, self._contents, self._memory)
         self._variables = {
             name: variables[name] for name, value in resolved.variables.items() if not is_written_as_a_path(value)
@@ -85,7 +86,7 @@ class Fingerprinter:
                 self._looks[moment] = look
 
     def finish(self) -> None:
-        named = self._named.afterwards()
+        named = self._named.afterwards(self._pointers())
         if not self._looks:
             self.fingerprint = self._record(named)
             return
@@ -96,11 +97,16 @@ class Fingerprinter:
         serving = self._serving(looks, named.not_covered)
         self.fingerprint = self._record(named, looks=list(self._looks), serving=serving, seen_files=seen)
 
+    def _pointers(self) -> list[Pointer]:
+        pointers = pointers_of(self._resolved, self._launch, self._port)
+        return [pointer for pointer in pointers if os.path.realpath(pointer.path) not in self._own]
+
     def _seen_files(self, looks: Sequence[Look], named: Sorted) -> list[SeenFile]:
         """Adds those that were replaced to `named`."""
         skipped = {os.path.realpath(file.path) for file, _ in named.covered}
         skipped.update(*(look.writes for look in self._looks.values()))
         first = {path: file for look in reversed(looks) for path, file in look.files.items()}
+        self._memory.add(path for look in looks for path in look.made)
         steady = []
         for path, file in sorted(first.items()):
             stamp = stamp_of(path)
@@ -116,8 +122,9 @@ class Fingerprinter:
         ]
 
     def _is_output(self, file: Listed) -> bool:
-        """Weights that the server fetched or converted, and then serves from, are none."""
-        return not kinds.is_weights(file.path) and self._memory.has(file.path, file.stamp)
+        """Weights that the server made, and then serves from, are none."""
+        serves = kinds.is_weights(file.path) and any(file.path in look.used for look in self._looks.values())
+        return not serves and self._memory.has(file.path, file.stamp)
 
     def _first_seen(self, file: Listed) -> Moment:
         return next(moment for moment, look in self._looks.items() if file.path in look.files)
@@ -197,7 +204,7 @@ class Fingerprinter:
         return keys
 
     def _public(self, text: str) -> str:
-        return anonymous_text(self._masker.mask(os.fsencode(text)).decode(errors="replace"))
+        return without_names(self._secrets.masked(os.fsencode(text).decode(errors="replace")))
 
 
 def _joined(versions: Iterable[str]) -> str:

@@ -1,6 +1,9 @@
 """The files that an arm points at: hashed before the launch, and sorted out once the server is down."""
 
+import hashlib
 import os
+import re
+import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,10 +13,11 @@ from campaign.supervisor.fingerprint.listing import Listed, NotCovered, files_be
 from campaign.supervisor.fingerprint.pointers import Pointer
 from campaign.supervisor.fingerprint.written import WrittenFiles
 from campaign.support.file_hashes import Stamp, sha256_of_file, stamp_of
+from campaign.support.privacy import KnownSecrets
 from monitors.sizes import GIB
 
 MOST_BYTES = 64 * GIB  # that are read for one pointer
-_SECRET_FILE_BYTES = 4096  # the hash of a longer file gives no secret away
+_GUESSABLE_BYTES = 1024  # nobody guesses all of a longer file, so its hash gives no secret away
 
 
 class Sorted(NamedTuple):
@@ -26,8 +30,8 @@ class Sorted(NamedTuple):
 class Contents:
     """Reads each version of a file once, and keeps what it could not or would not read."""
 
-    def __init__(self, secrets: Collection[str]) -> None:
-        self._secrets = [os.fsencode(secret) for secret in secrets]
+    def __init__(self, secrets: KnownSecrets) -> None:
+        self._secrets = secrets
         self._known: dict[tuple[str, Stamp], str | None] = {}
         self.not_covered: list[str] = []
 
@@ -48,9 +52,11 @@ class Contents:
     def _read(self, path: str, stamp: Stamp, may_read: bool) -> str | None:
         why = f"more than {MOST_BYTES // GIB} GiB would have to be read"
         try:
-            if kinds.holds_credentials(path) or self._holds_a_secret(path, stamp):
+            if kinds.holds_credentials(path):
                 self.not_covered.append(f"{path}, as the hash of a file of secrets could give them away")
                 return None
+            if stamp.size <= _GUESSABLE_BYTES:
+                return self._without_secrets(path)
             if may_read:
                 return sha256_of_file(path)
         except OSError as error:
@@ -58,12 +64,12 @@ class Contents:
         self.not_covered.append(f"the content of {path}, beyond its size, as {why}")
         return f"{stamp.size} bytes"
 
-    def _holds_a_secret(self, path: str, stamp: Stamp) -> bool:
-        if not self._secrets or stamp.size > _SECRET_FILE_BYTES:
-            return False
+    def _without_secrets(self, path: str) -> str:
         with open(path, "rb") as file:
-            content = file.read(_SECRET_FILE_BYTES)
-        return any(secret in content for secret in self._secrets)
+            text = file.read(_GUESSABLE_BYTES).decode(errors="surrogateescape")
+        if (masked := self._secrets.masked(text)) != text:
+            self.not_covered.append(f"what looks like a secret in {path}")
+        return hashlib.sha256(masked.encode(errors="surrogateescape")).hexdigest()
 
 
 class NamedFiles:
@@ -77,16 +83,17 @@ class NamedFiles:
         self, pointers: Sequence[Pointer], left_out: Collection[str], contents: Contents, memory: WrittenFiles
     ) -> None:
         self._left_out, self._contents, self._memory = left_out, contents, memory
-        self._pointers: list[Pointer] = []
+        self._too_much: set[Pointer] = set()
         self.at_launch = Sorted([], [], {}, [])
         for pointer in pointers:
             try:
                 self._add(files_behind(pointer, left_out))
-                self._pointers.append(pointer)
             except NotCovered as why:
+                self._too_much.add(pointer)
                 self.at_launch.not_covered.append(f"{pointer.path} ({pointer.key}), which {why}")
         self._untouched: list[Listed] = []
         self._replaced: set[str] = set()
+        self._first_answer_ns: int | None = None
 
     def _add(self, files: Sequence[Listed]) -> None:
         inputs: list[Listed] = []
@@ -95,14 +102,15 @@ class NamedFiles:
         self.at_launch.covered.extend(self._contents.of_all(inputs))
 
     def note_first_answer(self) -> None:
+        self._first_answer_ns = time.time_ns()
         read_only = (file for file, _ in self.at_launch.covered if file.is_read_only)
         self._untouched = [file for file in read_only if stamp_of(file.path) == file.stamp]
 
     def note_last_answer(self) -> None:
         self._replaced = {file.path for file in self._untouched if stamp_of(file.path) != file.stamp}
 
-    def afterwards(self) -> Sorted:
-        """Also remembers what the server wrote."""
+    def afterwards(self, pointers: Iterable[Pointer]) -> Sorted:
+        """`pointers` are as of now, since the server may have made what they name. Remembers what it wrote."""
         result = Sorted([], [], {}, list(self.at_launch.not_covered))
         for file, content in self.at_launch.covered:
             stamp = stamp_of(file.path)
@@ -114,7 +122,10 @@ class NamedFiles:
             else:
                 result.written.append(file)
         inputs = {file.path for file, _ in self.at_launch.covered if file.is_read_only or kinds.is_script(file.path)}
-        result.written.extend(self._new_files())
+        new = self._new_files(pointers)
+        fetched = self._fetched_among(new)
+        result.covered.extend(self._contents.of_all(fetched))
+        result.written.extend(file for file in new if file not in fetched)
         self._memory.add(file.path for file in result.written if file.path not in inputs)
         return result
 
@@ -124,10 +135,25 @@ class NamedFiles:
             return self._contents.of(file.path, stamp)
         return None
 
-    def _new_files(self) -> list[Listed]:
+    def _new_files(self, pointers: Iterable[Pointer]) -> list[Listed]:
         known = {file.key for file, _ in self.at_launch.covered}
         files = []
-        for pointer in self._pointers:
+        for pointer in pointers:
             with suppress(NotCovered):
-                files += files_behind(pointer, self._left_out)
+                files += [] if pointer in self._too_much else files_behind(pointer, self._left_out)
         return [file for file in files if file.key not in known and not kinds.holds_credentials(file.path)]
+
+    def _fetched_among(self, new: Iterable[Listed]) -> set[Listed]:
+        """Models that came as the server started. One named after a model that was there is a converted copy."""
+        there = {_first_name(file.path) for file, _ in self.at_launch.covered if kinds.is_weights(file.path)}
+        written = {file.key for file in self.at_launch.written}
+        return {
+            file
+            for file in new
+            if file.is_read_only and file.key not in written and _first_name(file.path) not in there
+            if self._first_answer_ns is None or file.stamp.ctime_ns <= self._first_answer_ns
+        }
+
+
+def _first_name(path: str) -> str:
+    return re.split(r"\.|[_-]opt", os.path.basename(path))[0]

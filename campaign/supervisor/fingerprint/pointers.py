@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +19,7 @@ Scope = Literal["all", "models", "code", "output"]
 
 _LONGEST_TEXT = 16_384  # a longer one is data, such as a clip in base64
 _MODULE = re.compile(r"([A-Za-z_]\w*)(\.\w+)*(:[\w.]+(\(\))?)?")
+_REPOSITORY = re.compile(r"(?:[\w-]+=)?([\w.-]+)/([\w.-]+)")
 _SECRET_FILE = re.compile(r"(key|token|secret|password|passwd|credentials?)[_-]?(file|path)?$", re.IGNORECASE)
 
 
@@ -37,12 +39,13 @@ class Mention(NamedTuple):
 
 
 def pointers_of(resolved: ResolvedArm, launch: Launch, port: int) -> list[Pointer]:
-    """Also to what does not exist: the server may yet write there."""
+    """To what exists now, and to the places that are named for the server's output."""
     cwd = None if resolved.runs_in_scratch else launch.cwd
     pointers = [*_programs(resolved, launch), *_assets(resolved)]
     for mention in _mentions(resolved, launch, port):
         for key, option, path in paths_in(mention, cwd):
             pointers.append(Pointer(key, path, _scope_of(option, resolved), is_program=kinds.is_script(path)))
+        pointers += _hub_snapshot(mention, launch.env)
     outputs = {pointer.path for pointer in pointers if pointer.scope == "output"}
     # A repository's snapshot also holds what other arms fetched, so its files are listed one by one.
     snapshots = [str(resolved.assets[name].path) for name, asset in resolved.arm.assets.items() if asset.repo]
@@ -179,6 +182,17 @@ def _module(key: str, folder: str, name: str) -> Iterator[Pointer]:
         yield Pointer(key, f"{path}.py", is_program=True)
     elif os.path.isdir(path):
         yield Pointer(key, path, "code")
+
+
+def _hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
+    """What a name such as hexgrad/Kokoro-82M loads from the server's Hugging Face cache."""
+    if name := _REPOSITORY.fullmatch(mention.text):
+        caches = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", "~"), ".cache")
+        hub = env.get("HF_HUB_CACHE") or os.path.join(env.get("HF_HOME") or f"{caches}/huggingface", "hub")
+        repository = Path(os.path.expanduser(hub), f"models--{name[1]}--{name[2]}")
+        with suppress(OSError, ValueError):
+            commit = (repository / "refs/main").read_text().strip()
+            yield Pointer(f"{mention.key}.hub", str(repository / "snapshots" / commit))
 
 
 def _assets(resolved: ResolvedArm) -> Iterator[Pointer]:

@@ -29,10 +29,16 @@ class Environment(NamedTuple):
 
 
 class Look(NamedTuple):
-    files: dict[str, Listed]  # by path
+    used: dict[str, Listed]  # by path
+    beside: dict[str, Listed]  # those that share a model's stem
+    made: set[str]  # beside a model, in this run
     writes: set[str]
     environments: dict[Environment, list[str]]  # each with the folders of packages that it was seen to use
     installed: dict[str, dict[str, str]]  # by folder
+
+    @property
+    def files(self) -> dict[str, Listed]:
+        return self.beside | self.used
 
 
 def environment_of(python: str, cwd: str, env: Mapping[str, str]) -> Environment:
@@ -44,19 +50,24 @@ def look_at(
     processes: Sequence[Process], launch_env: Mapping[str, str], left_out: Collection[str], since_ns: int
 ) -> Look:
     """`since_ns` is when the run began. Younger settings and scripts were made for it, and may hold its port."""
-    files: dict[str, Listed] = {}
+    used: dict[str, Listed] = {}
     environments: dict[Environment, list[str]] = {}
     for process in sorted(processes, key=lambda process: not process.listens):
-        for file in (*_held(process), *_started_with(process, launch_env, since_ns)):
-            is_new = file.stamp.ctime_ns >= since_ns
-            beside = companions_of(file, left_out) if kinds.is_model(file.path) else ()
-            files |= {each.path: each for each in (*beside, file) if is_new or each.stamp.ctime_ns < since_ns}
+        files = (*_held(process), *_started_with(process, launch_env, since_ns))
+        used |= {file.path: file for file in files if not _is_left_out(file.path, left_out)}
         if process.python:
             folders = environments.setdefault(environment_of(process.python, process.cwd, process.env), [])
             folders += sorted(_package_folders(process).difference(folders))
     installed = {folder: packages_in([folder]) for folders in environments.values() for folder in folders}
-    files = {path: file for path, file in files.items() if not _is_left_out(path, left_out)}
-    return Look(files, {path for process in processes for path in process.writes}, environments, installed)
+    writes = {path for process in processes for path in process.writes}
+    beside, made = {}, set()
+    for model in (file for file in used.values() if kinds.is_model(file.path)):
+        for file in companions_of(model, left_out):
+            if model.stamp.ctime_ns < since_ns <= file.stamp.ctime_ns and not file.is_read_only:
+                made.add(file.path)
+            else:
+                beside[file.path] = file
+    return Look(used, beside, made, writes, environments, installed)
 
 
 def _is_left_out(path: str, left_out: Collection[str]) -> bool:
