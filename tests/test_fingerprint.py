@@ -210,6 +210,19 @@ def test_behind_a_wrapper_the_packages_and_the_model_are_the_engines(sim, engine
     assert differences(second) == ["package engine went from 1.0 to 2.0"]
 
 
+def test_a_run_that_died_at_start_up_is_a_repeat_of_the_runs_that_it_fits(sim, engine):
+    server = {"command": engine[1]}
+    runs = [run(sim, server=server), run(sim, server=server)]
+    sim.script("startup", step("exit", code=1))
+    runs.append(sim.run(cases=2, server=server).json)
+    assert (runs[-1]["fingerprint"]["server_seen"], differences(runs[-1])) == (False, [])
+    compared = sim.cli("compare", *(each["run_id"] for each in runs), "--json").json
+    assert [len(row["runs"]) for row in compared["configurations"]] == [
+        1,
+        2,
+    ]  # all repeats, so the first is the control
+
+
 def test_a_shell_wrapper_is_seen_through_and_a_package_added_on_demand_blocks_nothing(sim, engine):
     line = shlex.join(["python", *sim.server_command("PORT")[1:]]).replace("PORT", "{port}")
     sim.script(2, step("write", path=f"{engine[0]}/japanese-3.1.dist-info/METADATA"))

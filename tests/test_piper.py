@@ -1,11 +1,13 @@
 """The real Piper server, with the host's figures still scripted so that a busy machine cannot change the outcome."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
 
 from campaign.arms.catalog import find_arm
+from campaign.arms.resolve import resolve_arm
 
 pytestmark = [pytest.mark.piper, pytest.mark.timeout(900)]
 
@@ -30,6 +32,32 @@ def test_piper_tight_is_stopped_by_its_real_memory(sim):
     sim.start("run", "piper-tight").communicate()
     gate = sim.assessment["resource_gate"]
     assert (gate["stop_reason"], gate["managed_down_exit_code"]) == ("server_memory_above_256MiB", 0)
+
+
+def test_piper_keeps_its_fingerprint_until_its_voices_settings_change(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    voice = resolve_arm("piper-ljspeech", {}).with_assets().assets["voice"]
+    for name in voice.sha256:
+        shutil.copy(voice.path / name, sim.folder / f"voice.{name.partition('.')[2]}")
+    command = [
+        "{python}",
+        "-m",
+        "piper.http_server",
+        "--model",
+        "voice.onnx",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "{port}",
+    ]
+    arm = {"cases": 1, "server": {"command": command}, "request": {"protocol": "json", "path": "/synthesize"}}
+    first, second = (sim.run("--runs-dir", folder, **arm).json for folder in ("one", "two"))
+    settings = json.loads((path := sim.folder / "voice.onnx.json").read_text())
+    path.write_text(json.dumps(settings | {"espeak": {"voice": "de"}}))
+    third = sim.run(**arm).json
+
+    assert first["fingerprint_sha256"] == second["fingerprint_sha256"] != third["fingerprint_sha256"]
+    assert [attempt["differences"] for attempt in third["earlier_attempts"]] == [["voice.onnx.json changed"]] * 2
 
 
 def test_the_default_recogniser_hears_what_piper_left_out(sim):

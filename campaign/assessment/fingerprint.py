@@ -95,9 +95,7 @@ def _changed_values(kind: str, earlier: Mapping[str, str], later: Mapping[str, s
 def _named_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
     before, after = ({file.key: file for file in side.files} for side in (earlier, later))
     # A run that is not over, or was cut short, cannot tell yet which files its server writes.
-    unsure = {
-        key for one, other in ((earlier, later), (later, earlier)) if "end" not in other.looks for key in one.written
-    }
+    unsure = {key for one, other in ((earlier, later), (later, earlier)) if not other.is_whole for key in one.written}
     for key in sorted((before.keys() | after.keys()) - unsure):
         if key in earlier.written or key in later.written:
             yield f"{file_name((before | after)[key].path)} was written during one run"

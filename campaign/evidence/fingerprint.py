@@ -52,5 +52,10 @@ class Fingerprint(Record, frozen=True):
     not_covered: list[str] = []
 
     @property
+    def is_whole(self) -> bool:
+        """Whether the server was still seen after its last case."""
+        return "end" in self.looks
+
+    @property
     def software(self) -> Software:
         return self.serving or self.launched

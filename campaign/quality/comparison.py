@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from campaign.arms.frozen import FrozenArm
+from campaign.assessment.fingerprint import differences
 from campaign.custody.amend import VerifiedRun
 from campaign.custody.publishing import without_secrets
 from campaign.quality.comparison_model import ComparedRun, Comparison, Configuration
@@ -97,9 +98,15 @@ def _frozen_on(run: VerifiedRun) -> tuple[str, str]:
 
 
 def _what_served(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
-    """Its fingerprint. A run with none, as it is old or stopped early, goes with its hash's only fingerprint."""
-    known = {_fingerprint(other) for other in runs if _frozen_on(other) == _frozen_on(run)} - {None}
-    return _fingerprint(run) or (known.pop() if len(known) == 1 else None)
+    """Its fingerprint. A run that is old, or stopped early, goes with the only whole fingerprint that it fits."""
+    own = run.evidence.fingerprint
+    fitting = {
+        _fingerprint(other)
+        for other in runs
+        if _frozen_on(other) == _frozen_on(run) and (theirs := other.evidence.fingerprint) and theirs.is_whole
+        if not own or not (own.is_whole or differences(own, theirs))
+    }
+    return fitting.pop() if len(fitting) == 1 else _fingerprint(run)
 
 
 def _names(groups: list[Group]) -> list[str]:

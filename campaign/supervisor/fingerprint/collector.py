@@ -1,6 +1,6 @@
 """One run's fingerprint: taken before the launch, and completed once the server is down.
 
-Files are read and interpreters are started only at those two times. In between, a look costs a few milliseconds
+Files are read and interpreters are started only at those two times. In between, the server is only looked at,
 while no request is in flight.
 """
 

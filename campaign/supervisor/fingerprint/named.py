@@ -67,7 +67,8 @@ class Contents:
     def _without_secrets(self, path: str) -> str:
         with open(path, "rb") as file:
             text = file.read(_GUESSABLE_BYTES).decode(errors="surrogateescape")
-        if (masked := self._secrets.masked(text)) != text:
+        is_plain_code = path.endswith((".py", ".pyi")) and not any(self._secrets.spans(text))  # `key = f(x)` is none
+        if (masked := text if is_plain_code else self._secrets.masked(text)) != text:
             self.not_covered.append(f"what looks like a secret in {path}")
         return hashlib.sha256(masked.encode(errors="surrogateescape")).hexdigest()
 
