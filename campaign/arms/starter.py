@@ -27,7 +27,7 @@ _HEADING = """\
 """
 _REMARKS = {  # each goes above the first line that starts so
     "corpus =": "The shipped 60 cases, or a file of yours: JSON, CSV, TSV, meta.lst, or text with a case a line.",
-    "[vars]": 'What differs between machines. It is outside the frozen hash. Fill in each "", or pass --var NAME=VALUE.',
+    "[vars]": 'What differs between machines. The frozen hash omits it. Fill in each "", or pass --var NAME=VALUE.',
     "[server]": "Where the speech comes from. A command runs under the memory guard, with no shell.",
     "[request]": "What is sent for each case, with its text added.",
     "[attestation]": "Where the server lists what it has loaded, as proof of the model.",
