@@ -92,13 +92,18 @@ def find_breach(sample: Sample, limits: Limits) -> Breach | None:
     return None
 
 
+def seconds_to_reach(gate: Gate, reading: float, limit: float, pool_bytes: int) -> float:
+    """How soon the fastest allocator could take a reading to its limit."""
+    headroom = (reading - limit) / 100 * pool_bytes if gate.is_floor else limit - reading
+    return headroom / FASTEST_GROWTH_BYTES_PER_S
+
+
 def next_pause_s(sample: Sample, limits: Limits, *, pool_bytes: int) -> float:
     """As long as the fastest allocator would need to reach the nearest limit."""
     pause = LONGEST_PAUSE_S
     for name, limit in limits.items():
         if (gate := GATES.get(name)) and (reading := getattr(sample, gate.figure)) is not None:
-            headroom = (reading - limit) / 100 * pool_bytes if gate.is_floor else limit - reading
-            pause = min(pause, headroom / FASTEST_GROWTH_BYTES_PER_S)
+            pause = min(pause, seconds_to_reach(gate, reading, limit, pool_bytes))
     return max(pause, SHORTEST_PAUSE_S)
 
 

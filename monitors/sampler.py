@@ -14,6 +14,7 @@ from monitors.gates import (
     Limits,
     Sample,
     next_pause_s,
+    seconds_to_reach,
     why_swap_cannot_fire,
 )
 from monitors.pressure import PressureWatch, Strain
@@ -120,8 +121,11 @@ class Sampler:
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
         if SERVER.name in self._limits:
             self.server_safe_s = (self._limits[SERVER.name] - (ceiling or 0)) / FASTEST_GROWTH_BYTES_PER_S
-        at_lowest = at_worst._replace(free_percentage=self._lowest_free)  # a glance passes anything down to this
-        is_far = next_pause_s(at_lowest, self._live_limits, pool_bytes=pool_bytes) >= LONGEST_PAUSE_S
+        # A glance passes anything down to the lowest reading so far.
+        floor, lowest = self._live_limits.get(FREE.name), self._lowest_free
+        is_far = self.pause_s >= LONGEST_PAUSE_S and (
+            floor is None or seconds_to_reach(FREE, lowest, floor, pool_bytes) >= LONGEST_PAUSE_S
+        )
         self.calm_s = self.server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
         return sample
 

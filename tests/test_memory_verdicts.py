@@ -166,6 +166,7 @@ THRASHING = {"memory_stall_percent": 30, "reread_bytes": 17 * GIB, "anonymous_by
         pytest.param(14, {"server_swap_bytes": GIB, "anonymous_bytes": GIB}, "server", id="the server's swap"),
         pytest.param(14, THRASHING | {"server_read_bytes": 20 * MIB}, "others", id="a neighbour rereads"),
         pytest.param(14, THRASHING | {"server_read_bytes": 17 * GIB}, "server", id="the server rereads"),
+        pytest.param(14, THRASHING, None, id="nothing shows who rereads"),
         pytest.param(9000, THRASHING | {"server_read_bytes": 20 * MIB}, "server", id="the server maps"),
     ],
 )

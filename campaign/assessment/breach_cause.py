@@ -37,6 +37,8 @@ def blame(gate: Gate | None, row: TraceRow, summary: TraceSummary) -> Blame:
     if not (summary.baseline and (growth := _growth(summary.baseline, row))):
         return Blame("server" if gate is OWN_SWAP else None)
     gone_bytes, held_bytes = growth
+    if gate in (None, STALL) and gone_bytes < _MATERIAL_SHARE * (row.pool_bytes or 0):
+        return Blame()  # too little went to explain a stall
     if server_bytes >= _MATERIAL_SHARE * gone_bytes:
         return Blame("server")
     if (others_bytes := held_bytes - server_bytes) < _PROVING_SHARE * gone_bytes:

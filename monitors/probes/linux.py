@@ -3,13 +3,16 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from monitors.probes.base import CGROUP_SWAP, HostReading
 from monitors.probes.cgroup import Cgroups
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
 
-_FIGURES = re.compile(rb"MemTotal: *(\d+).*?MemAvailable: *(\d+).*?SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
+# Two patterns, as a search leaps to its first word far faster than `.*?` walks there.
+_MEMORY = re.compile(rb"MemTotal: *(\d+).*?MemAvailable: *(\d+)", re.DOTALL)
+_SWAP = re.compile(rb"SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
 _REREAD_PAGES = re.compile(rb"\nworkingset_refault(?:_anon|_file)? (\d+)")  # in vmstat, and in a cgroup's memory.stat
 _REREAD_PAGES_V1 = re.compile(rb"\ntotal_workingset_refault(?:_anon|_file)? (\d+)")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -27,16 +30,16 @@ class LinuxHost:
         # Under a limit, the cgroup's stalls are the ones that reach the server, whatever causes them.
         tightest = self._cgroups.tightest
         self._is_confined = bool(tightest and _optional(f"{tightest}/memory.pressure"))
-        self._pressure_path = f"{tightest}/memory.pressure" if self._is_confined else f"{root}/proc/pressure/memory"
+        self._pressure = _reader(f"{tightest}/memory.pressure" if self._is_confined else f"{root}/proc/pressure/memory")
 
     def _figures(self, *keys: bytes) -> list[int]:
-        text = self._meminfo.read()
-        return [number_after(text, key) * 1024 for key in keys]
+        return _sizes(self._meminfo.read(), *keys)
 
     def read(self) -> HostReading:
-        if not (found := _FIGURES.search(self._meminfo.read())):
+        text = self._meminfo.read()
+        if not ((memory := _MEMORY.search(text)) and (swaps := _SWAP.search(text))):
             raise ValueError("/proc/meminfo lacks MemTotal, MemAvailable, SwapTotal or SwapFree")
-        total, available, swap_total, swap_free = map(int, found.groups())
+        total, available, swap_total, swap_free = int(memory[1]), int(memory[2]), int(swaps[1]), int(swaps[2])
         percent, limit_bytes = 100 * available / total, self._cgroups.limit_bytes
         if limit_bytes:
             percent = min(percent, *(100 * headroom / limit for headroom, limit in self._cgroups.pools()))
@@ -60,15 +63,15 @@ class LinuxHost:
         return min(self._figures(b"SwapFree:") + self._cgroups.swap_rooms())
 
     def strain(self) -> dict[str, int | None]:
-        some, _, full = _optional(self._pressure_path).partition(b"\n")
-        vmstat = _optional(f"{self._root}/proc/vmstat")
+        some, _, full = self._pressure().partition(b"\n")
+        vmstat, meminfo = _optional(f"{self._root}/proc/vmstat"), self._meminfo.read()
         return {
             "pressure_some_us": number_after(some, b"total=") if some else None,
             "pressure_full_us": number_after(full, b"total=") if full else None,
             "oom_kills": number_after(vmstat, b"\noom_kill ") if b"\noom_kill " in vmstat else None,
             "reread_bytes": self._reread_bytes(vmstat),
-            "pool_bytes": self._fullest_pool_bytes(),
-            "anonymous_bytes": self._anonymous_bytes(),
+            "pool_bytes": self._fullest_pool_bytes(meminfo),
+            "anonymous_bytes": self._anonymous_bytes(meminfo),
         }
 
     def _reread_bytes(self, vmstat: bytes) -> int | None:
@@ -77,18 +80,19 @@ class LinuxHost:
         counts = _REREAD_PAGES_V1.findall(stat) or _REREAD_PAGES.findall(stat) or _REREAD_PAGES.findall(vmstat)
         return sum(map(int, counts)) * _PAGE_BYTES if counts else None
 
-    def _fullest_pool_bytes(self) -> int | None:
+    def _fullest_pool_bytes(self, meminfo: bytes) -> int | None:
         """The memory that the free percentage is a share of."""
         with suppress(OSError, ValueError):
-            available, total = self._figures(b"MemAvailable:", b"MemTotal:")
+            available, total = _sizes(meminfo, b"MemAvailable:", b"MemTotal:")
             return min([(available, total), *self._cgroups.pools()], key=lambda pool: pool[0] / pool[1])[1]
         return None
 
-    def _anonymous_bytes(self) -> int | None:
+    def _anonymous_bytes(self, meminfo: bytes) -> int | None:
         """What all programs hold of their own, in RAM or in swap."""
         with suppress(OSError, ValueError):
-            resident, in_both = self._figures(b"AnonPages:", b"SwapCached:")
-            return max(0, resident + (self.read().swap_used_bytes or 0) - in_both)
+            resident, in_both, total, free = _sizes(meminfo, b"AnonPages:", b"SwapCached:", b"SwapTotal:", b"SwapFree:")
+            swapped = self._hidden_swap.read() if self._hidden_swap and not total else total - free
+            return max(0, resident + swapped - in_both)
         return None
 
     def asleep_s(self) -> float:
@@ -107,6 +111,19 @@ class LinuxHost:
             "cgroup_version": self._cgroups.version,
             "cgroup_limit_bytes": self._cgroups.limit_bytes,
         }
+
+
+def _sizes(meminfo: bytes, *keys: bytes) -> list[int]:
+    return [number_after(meminfo, key) * 1024 for key in keys]
+
+
+def _reader(path: str) -> Callable[[], bytes]:
+    """For a file that a kernel may lack, or refuse to read. It then reads as empty."""
+    try:
+        (file := KernelFile(path)).read()
+    except OSError:
+        return bytes
+    return file.read
 
 
 def _optional(path: str) -> bytes:
