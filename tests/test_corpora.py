@@ -307,6 +307,11 @@ def test_a_queued_job_notices_a_changed_reference(sim):
         order.resolved().prepared()
 
 
+def test_a_number_in_full_width_digits_is_a_number(tmp_path):
+    (case,) = read_corpus(saved(tmp_path, "c.csv", "text,request.speed\n\uff11,\uff11\uff0e\uff15"))
+    assert (case.text, case.request) == ("\uff11", {"speed": 1.5})
+
+
 def test_a_column_that_is_not_sent_is_pointed_out(sim):
     saved(sim.folder, "c.csv", "id,text,voice,catgory\na,The caf\u00e9.,anna,x")
     slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))

@@ -13,6 +13,7 @@ CHANGES = [
     ("1\u20132 tablets", "1.2 tablets"),
     ("10-15 tablets", "1015 tablets"),
     ("1, 2 tablets", "12 tablets"),
+    ("2, 5 tablets", "2.5 tablets"),
     ("1/2", "12"),
     ("1/2 cup", "1-2 cup"),
     ("1/2 cup", "January 2nd cup"),
@@ -85,6 +86,12 @@ SPELLINGS = [
     ("5 Mar 2024", "March the fifth, 2024"),
     ("1-2", "one to two"),
     ("1 or 2", "1-2"),
+    ("9:30-10:30", "9.30 to 10.30"),
+    ("9am-5pm", "9 a.m. to 5 p.m."),
+    ("5mg\u201310mg", "5mg to 10 milligrams"),
+    ("1,000-2,000", "one to two thousand"),
+    ("1.5x", "1.5 times"),
+    ("https://example.com/help", "https colon slash slash example dot com slash help"),
     ("1974\u201379", "1974 to 1979"),
     ("1-2 million", "one to two million"),
     ("$5-$10", "five to ten dollars"),
@@ -160,7 +167,9 @@ def test_normalising_never_adds_an_error(language):
         assert transcript.plain.errors or not transcript.findings, text
 
 
-@pytest.mark.parametrize("label", ["de", "German", "deu", "ger", "de-DE", "de_DE", "de_DE.UTF-8", "Deutsch", "DE at"])
+@pytest.mark.parametrize(
+    "label", ["de", "German", "deu", "ger", "de-DE", "de_DE", "de_DE.UTF-8", "Deutsch", "DE at", "\uff44\uff45"]
+)
 def test_any_usual_name_is_the_language(label):
     assert kinds("Bitte das Tor nicht öffnen.", "Bitte das Tor öffnen.", language=label) == ["negation"]
 

@@ -23,6 +23,7 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\0"  # for a single column, in which a comma is only a comma
 _WORDY_FIELD = re.compile(r"(text|voice|speaker|name|language|prompt|instruct|instructions)$", re.IGNORECASE)
 _CELL_ERROR = re.compile(r"#(NAME\?|VALUE!|DIV/0!|REF!|NUM!|N/A|ERROR!|SPILL!)|Err:5[0-9]{2}")
+_FULL_WIDTH = {0xFEE0 + ord(character): character for character in "0123456789.,-"}  # from an East Asian keyboard
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]{1,20})?([eE][-+]?[0-9]{1,2})?")
 
 
@@ -203,7 +204,8 @@ def _field_value(cell: str) -> Any:
     """What JSON would read there, or else the text: 007 and 1,250.75 are no JSON."""
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
-    if _NUMBER.fullmatch(cell):
+    if _NUMBER.fullmatch(narrow := cell.translate(_FULL_WIDTH)):
+        cell = narrow
         if re.fullmatch(r"-?[1-9][0-9]{0,2},[0-9]{3}", cell):
             raise ValueError(f"{cell} is ambiguous; write {cell.replace(',', '')} or {cell.replace(',', '.')}")
         return json.loads(cell.replace(",", "."))

@@ -1,6 +1,7 @@
 """Which language a case's label names. The label itself is hashed as it was typed."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec
@@ -20,6 +21,7 @@ def language_code(label: str) -> str | None:
         return label
     import langcodes
 
+    label = unicodedata.normalize("NFKC", label)  # a Chinese or Japanese keyboard types full-width letters
     first_part = re.split(r"[-_ .@]", label)[0]  # of `de_DE.UTF-8` or `en US`
     for look_up, text in ((langcodes.get, label), (langcodes.find, label), (langcodes.get, first_part)):
         with suppress(ValueError, LookupError):

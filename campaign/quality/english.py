@@ -28,7 +28,7 @@ _SYMBOLS = {"%": "percent", "¢": "cents", "°": "degrees", "&": "and", "@": "at
 _OPERATORS = {"<": "less than", ">": "more than", "\u2264": "at most", "\u2265": "at least", "±": "plus or minus"}
 _OPERATORS |= {"\u00d7": "times", "÷": "divided by", "#": "number", "~": "about"}
 _POWERS = {"2": " squared ", "3": " cubed "}
-_SYNONYMS = {"minus": "negative", "plus": "positive", "more": "greater", "less": "fewer", "0": "nil"}
+_SYNONYMS = {"minus": "negative", "plus": "positive", "more": "greater", "less": "fewer", "0": "nil", "x": "times"}
 _UNITS_IN_WORDS = {"mph": "miles per hour", "kph": "km per hour", "kwh": "kilowatt hours", "sq": "square"}
 
 
@@ -38,11 +38,20 @@ def _amount(found: re.Match[str]) -> str:
     return f" {found['number']} {_MULTIPLES.get(multiple, multiple)} {CURRENCY_SIGNS[found['sign']]} "
 
 
+def _range_of_units(found: re.Match[str]) -> str:
+    """The hyphen in "5mg-10mg" or "9am-5pm" is "to"."""
+    unit = found[1].strip()
+    return f" {unit} to " if unit_names(unit) or unit in ("am", "pm") else found[0]
+
+
 # From written signs to the words for them, in this order. The text is in lower case.
 _INTO_WORDS: list[Rewrite] = [
     (r"\b(can)(not)\b", r"\1 \2"),
     (r"\bno\. ?(?=\d)", "number "),
     (r"\bper cent\b", "percent"),
+    (r"(?<=\d) ?\u2030", " per mille"),
+    (r"(?<=:\d\d) ?- ?(?=\d\d?:\d\d)|(?<=\d)-(?=-\d)", " to "),
+    (r"(?<=\d)( ?[a-z]{1,3}) ?- ?(?=[\d.:]+ ?[a-z]{1,3}\b)", _range_of_units),
     (r"(?<=\d) ?([ap])\.? ?m\b", r" \1m"),
     (r"\b([ap])\.m\b", r"\1m"),
     (r"(?<![\d.])(\d\d?)\.([0-5]\d)(?= [ap]m\b)", r"\1:\2"),
@@ -82,7 +91,7 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (r"\bone(?=s?\b)", "1"),
     (r"(?<!\S)\.(?=\d)", "0."),
     (r"\ba (?=100+\b)", ""),
-    (r"(?<=\w) dot (?=\w)", " "),
+    (r"(?<=[a-z]) (?:dot|(?:colon )?(?:slash )*slash|underscore)(?= \w)", ""),  # the marks in an address, read aloud
     (r"\bdegrees? (?=celsius|centigrade|fahrenheit|[cf]\b)", ""),
     (rf"(?<!\d )\b({_MONEY}) ({_NUMBER})(?!\S)", r"\2 \1"),  # some voices read "$45" from left to right
     (rf"(?<=\d )({_MONEY}|cent)\b", r"\1s"),
@@ -91,7 +100,7 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (r"(?<!\S)0\.0?(\d\d?)(?<=\.\d\d) pounds", r"\1 pence"),
     (r"(?<!\S)0\.0?(\d\d?)(?<=\.\d\d) (?:dollars|euros)", r"\1 cents"),
     (r"(?<!\S)(\d+\.\d*[1-9])0+ (\w+)", lambda m: f"{m[1]} {m[2]}" if unit_names(m[2]) else m[0]),
-    (r"(?<=\d) (\w+)(?= (?:to|and|or) [\d.]+ \1\b)", lambda m: "" if unit_names(m[1]) else m[0]),
+    (r"(?<=\d) (\w+)(?= (?:to|and|or) [\d.]+ (\w+))", lambda m: "" if unit_names(m[1]) & unit_names(m[2]) else m[0]),
     (rf"\b{_SHORT_MONTH}(?= \d)|(?:(?<=\d )|(?<=\d\w\w )|(?<= of )){_SHORT_MONTH}\b", lambda m: _SHORT_MONTHS[m[0]]),
     (rf"\b(?P<month>{_MONTH}) (?:the )?{_DAY}(?!\S)", r"\g<month> \g<day>"),
     (rf"(?<!\S)(?:the )?{_DAY} (?:of )?(?P<month>{_MONTH})\b(?! \d\d?(?!\S))", r"\g<month> \g<day>"),

@@ -206,7 +206,7 @@ def _as_a_clock(words: list[str]) -> list[str]:
 
 def _digits_match(written: list[str], said: list[str]) -> bool:
     (digits, breaks, points), (said_digits, said_breaks, said_points) = _digits(written), _digits(said)
-    if len(digits) < 3 and breaks != said_breaks:  # "1, 2" is not 12
+    if len(digits) < 3 and (breaks, points) != (said_breaks, said_points):  # "1, 2" is neither 12 nor 1.2
         return False
     return digits == said_digits and points <= said_breaks and said_points <= breaks
 

@@ -49,7 +49,8 @@ def readings(word: str) -> Iterator[str]:
     yield word.replace("-", " dash ").replace("/", " slash ").replace(":", " colon ")
     yield re.sub(r"(?<![\d.])0(?=\d)", "", word)
     for year, month, day in _dates(word):
-        yield from (f"{MONTHS[month - 1]} {day}, {year}", f"{month}/{day}/{year}", f"{month:02}/{day:02}/{year}")
+        yield from (f"{MONTHS[month - 1]} {day}, {year}", f"{year}, {MONTHS[month - 1]} {day}")
+        yield from (f"{month}/{day}/{year}", f"{month:02}/{day:02}/{year}")
         yield from (f"{MONTHS[month - 1]} {day}, {century}{year}" for century in ("19", "20") if len(year) == 2)
     if may_be_regrouped(word):
         yield re.sub("[-:]", "", word)
@@ -99,6 +100,8 @@ def _range_readings(first: str, mark: str, last: str) -> Iterator[str]:
     yield f"{first} to {last}"
     if mark == "-":
         yield from (f"{first} {word} {last}" for word in ("through", "and", "or", "minus"))
+        if first.endswith("000") and last.endswith("000"):
+            yield f"{first[:-3]} to {last}"  # "one to two thousand"
         if (len(first), len(last)) == (4, 2):
             yield f"{first} to {first[:2]}{last}"
 

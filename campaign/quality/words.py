@@ -22,7 +22,7 @@ _POWER = re.compile(r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070-\u207b])")  # nor is 1
 _SIGNS = "%°¢" + "".join(CURRENCY_SIGNS)
 _FIGURE = re.compile(rf"({NOTATION}|(?:(?<![0-9a-z])-)?\d+(?:\.\d+)*|[{_SIGNS}])")
 # In the plain count, a mark that is part of a number stays in some form, and "6:45" is "6.45".
-_MEANINGFUL = re.compile(r"((?<=\d)[-/.](?=\d)|(?<!\w)-(?=[^\w\s]?\d)|%)")
+_MEANINGFUL = re.compile(r"((?<=\d)[-/.](?=\d)|(?<!\w)-(?=[^\w\s]?\d)|[%\u2030])")
 _SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u3002\uff01\uff1f])|\n")
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|<[^<>]*>")
 
