@@ -20,16 +20,22 @@ from simulator.listeners import (
     add,
     arm_and_control,
     assessment_of,
+    blind_test_of,
     copy_machine,
+    counts,
     evidence_of,
+    flag,
     other_side,
     run_arm,
     side_of_arm,
+    sit,
     transcripts,
+    vote,
 )
 
 from campaign.listening.clips import Clip, Recordings, blinded
 from campaign.listening.loudness import loudness_lufs
+from campaign.listening.screens import screen_for
 from campaign.listening.sitting import Options, open_sitting
 from campaign.support.errors import CampaignError
 
@@ -51,28 +57,6 @@ def run(runs):
     return runs[0]
 
 
-def sit(run, **options):
-    return open_sitting(run, Options(run.parent, **options))
-
-
-def vote(sitting, listener, numbers, prefer="arm"):
-    for number in numbers:
-        side = side_of_arm(*(sitting.panel.audio(listener, number, side) for side in "ab"))
-        sitting.panel.vote(listener, number, {"arm": side, "control": other_side(side), "tie": "tie"}[prefer])
-
-
-def blind_test_of(run):
-    return assessment_of(run)["independent_quality"]["blind_test"]
-
-
-def counts(run):
-    return [blind_test_of(run)["tally"][key] for key in ("arm_preferred", "control_preferred", "tied")]
-
-
-def flag(run, **findings):
-    add(run, transcripts(evidence_of(run), findings={f"case-{key[-1]}": each for key, each in findings.items()}))
-
-
 def samples_of(wav):
     return soundfile.read(io.BytesIO(wav), dtype="float32")
 
@@ -86,24 +70,24 @@ def test_a_test_survives_a_kill_and_a_stop_and_its_win_promotes(sim, runs):
     flag(run, case2=[NEGATION])
     first = Listen(sim, run)
     first.vote("Ann", ALL[:2])
-    before = first.screen("Ann")["items"]
+    before = first.screen("Ann")["pairs"]
     first.end(signal.SIGKILL)
 
     second = Listen(sim, run)
-    assert second.screen(" ann ")["items"] == before
+    assert second.screen(" ann ")["pairs"] == before
     second.vote("Ann", ALL[2:4])
     stopped = second.end(signal.SIGTERM)
     assert (stopped.code, "every answer kept" in stopped.stderr) == (5, True)
     assert stopped.json["independent_quality"]["blind_test"]["tally"] is None
 
     third = Listen(sim, run)
-    assert third.vote("Ann", ALL[4:])["screen"] == "flags"
-    third.post("/flag", "Ann", case_id="case-2", answer="cleared", reasons=1).raise_for_status()
-    assert third.post("/sign", "Ann").json()["status"] == "promotable"
+    assert third.vote("Ann", ALL[4:])["screen"] == "review"
+    third.judge("Ann", "case-2", "cleared")
+    assert third.sign("Ann")["status"] == "promotable"
     done = third.end()
     assert (done.code, done.json, done.json["promotion"]["winner"]) == (0, assessment_of(run), "challenger")
     assert (counts(run), blind_test_of(run)["control"]["run_id"]) == ([CASES, 0, 0], control.name)
-    assert "held only once" in " ".join(sim.cli("listen", run / "assessment.json").stdout.split())
+    assert "held only once" in " ".join(sim.cli("listen", run / "assessment.json", "--if-needed").stdout.split())
 
 
 def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, run):
@@ -117,7 +101,7 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
     assert sorted(side_of_arm(a.content, b.content) for a, b in pairs) == list("aaabbb")
 
     told = [listen.http.get("/screen").text, json.dumps(listen.vote("Ann", ALL[:-1]))]
-    told.append((refused := listen.http.get("/flag.wav", params={"listener": "Ann", "case_id": "case-2"})).text)
+    told.append((refused := listen.get("/clip.wav", "Ann", case_id="case-2")).text)
     assert (refused.status_code, re.findall("challenger|champion|case-|seed|arm_", "".join(told))) == (409, [])
     (saved,) = (sim.home / "listening").glob("*.json")
     seed = json.loads(saved.read_text())["tests"][0]["seed"].encode()
@@ -127,14 +111,16 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
     with httpx.Client(base_url=listen.origin, trust_env=False) as browser:
         assert [browser.get(path).status_code for path in ("/", "/screen", "/pairs/0/a.wav")] == [401] * 3
         browser.get(listen.url)
-        browser.params = {"listener": "Ann", "answer": "a"}
+        browser.params = {"listener": "Ann", "answer": "a", "edition": listen.edition}
         assert browser.get("/screen").status_code == 200
         assert browser.get("/screen", headers={"host": "other.test"}).status_code == 403
         assert [browser.post("/pairs/5", headers=each).status_code for each in ({}, {"origin": "null"})] == [403] * 2
     for path, name, answer in [("/pairs/6", "Ann", "a"), ("/pairs/-1", "Ann", "a"), ("/pairs/0", "\x1b[2J", "a")]:
         assert listen.post(path, name, answer=answer).status_code == 409
     assert listen.post("/pairs/5", "Ann", answer="arm").status_code == 422
-    assert listen.screen("Ann")["panel"]["listeners"] == [{"name": "Ann", "votes": 5, "excused": False}]
+    assert listen.screen("Ann")["panel"]["listeners"] == [
+        {"name": "Ann", "votes": 5, "handed_in": False, "excused": False}
+    ]
 
     with pytest.raises(CampaignError, match="another `campaign listen`"), sit(run):
         pass
@@ -204,11 +190,11 @@ def test_the_majority_is_taken_only_when_everyone_who_was_named_or_began_has_fin
         with pytest.raises(CampaignError, match="can no longer change"):
             sitting.panel.vote("Ann", 0, "tie")
         vote(sitting, "Bo", ALL, "tie")  # the first one anew
-        assert (sitting.screen("Ann")["tally"], blind_test_of(run)["tally"]) == (None, None)
+        assert ("tally" in screen_for(sitting, "Ann"), blind_test_of(run)["tally"]) == (False, None)
         vote(sitting, "Cy", ALL[:2], "control")
         vote(sitting, "Cy", ALL[2:])
         assert sitting.is_done
-    assert (counts(run), blind_test_of(run)["tally"]["listeners"]) == ([4, 0, 2], ["Cy", "Bo", "Ann"])
+    assert (counts(run), blind_test_of(run)["tally"]["listener_count"]) == ([4, 0, 2], 3)
 
 
 def test_an_excused_listener_is_not_waited_for_and_still_counts(run):
@@ -232,15 +218,22 @@ def test_a_policy_can_need_more_listeners(sim, runs):
     assert blind_test_of(run)["tally"]["listener_count"] == 2
 
 
-def test_a_loss_rejects_and_a_copy_from_before_the_test_gets_the_same_votes(sim, run):
+def test_a_copy_from_before_the_test_gets_the_same_votes(sim, run):
+    copy = shutil.copytree(run, sim.folder / "copies" / run.name)
+    with sit(run) as sitting:
+        vote(sitting, "Ann", ALL, "tie")
+    with sit(copy, restart=True) as sitting:
+        assert sitting.is_done
+    assert counts(run) == counts(copy) == [0, 0, CASES]
+
+
+def test_a_loss_rejects_and_a_copy_from_before_it_is_refused(sim, run):
     copy = shutil.copytree(run, sim.folder / "copies" / run.name)
     with sit(run) as sitting:
         vote(sitting, "Ann", ALL, "control")
-    with sit(copy, restart=True) as sitting:
-        assert sitting.is_done
-    assert [(counts(each), assessment_of(each)["promotion"]["status"]) for each in (run, copy)] == [
-        ([0, CASES, 0], "rejected")
-    ] * 2
+    assert (counts(run), assessment_of(run)["promotion"]["status"]) == ([0, CASES, 0], "rejected")
+    with pytest.raises(CampaignError, match="superseded"), sit(copy, restart=True):
+        pass
 
 
 def test_a_test_cannot_be_dropped_unseen(sim, run):
@@ -303,19 +296,22 @@ def test_a_control_that_was_run_with_overrides_is_stated_before_the_test_and_aft
     assert "the control's run had overrides: request.body.speed = 3" in assessment_of(run)["promotion"]["caveats"]
 
 
-def test_a_listener_who_reviewed_flags_before_their_last_vote_is_stated(run):
+def test_a_listener_who_reviewed_flags_before_their_last_vote_is_stated(sim, run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
     with sit(run, listeners=["Ann", "Bo"]) as sitting:
         vote(sitting, "Ann", ALL[:1])
         vote(sitting, "Bo", ALL)
-        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1, note="")
+        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
         sitting.review_for("Bo").sign("Bo")
     with sit(run, flags_only=True) as sitting:
-        sitting.review_for("ann").judge("ann", "case-3", "cleared", reasons_shown=1, note="")
+        with pytest.raises(CampaignError, match="voice away to Ann"):
+            sitting.review.audio("Ann", "case-3")
+        sitting.review.unblind("Ann", None)
+        sitting.review.audio("Ann", "case-3")
     with sit(run) as sitting:
         vote(sitting, "Ann", ALL[1:])
 
-    assert blind_test_of(run)["tally"]["reviewed_first"] == ["Ann"]
+    assert "not blind: Ann " in " ".join(sim.cli("show", run).stdout.split())
     assert any("before they voted" in words for words in assessment_of(run)["promotion"]["caveats"])
 
 
@@ -327,8 +323,8 @@ def test_an_arm_that_is_its_own_control_is_told_so_before_it_runs(sim):
 def test_verdicts_that_were_left_unsigned_are_pointed_out(sim, run):
     flag(run, case2=[NEGATION])
     with sit(run, flags_only=True) as sitting:
-        sitting.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1, note="")
-        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1, note="")
+        sitting.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1)
+        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
         sitting.review_for("Bo").sign("Bo")
     listen = Listen(sim, run, "--flags-only")
     listen.screen("Ann")
@@ -348,16 +344,16 @@ def test_a_control_that_is_missing_or_spoke_other_texts_is_refused(sim, runs):
         pass
 
 
-def test_a_review_counts_once_signed_and_a_confirmed_defect_rejects(run):
+def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
     with sit(run, flags_only=True) as sitting:
         review = sitting.review_for("Ann")
         played, _ = samples_of(review.audio("Ann", "case-2"))
-        review.judge("Ann", "case-2", "confirmed", reasons_shown=1, note="")
-        review.judge("Ann", "case-2", "cleared", reasons_shown=1, note="")
-        review.judge("Ann", "case-3", "confirmed", reasons_shown=1, note=" says 3 ")
-        with pytest.raises(CampaignError, match="no open flag"):
-            review.judge("Ann", "case-1", "confirmed", reasons_shown=0, note="")
+        review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
+        review.judge("Ann", "case-2", "cleared", reasons_shown=1)
+        review.judge("Ann", "case-3", "confirmed", reasons_shown=1)
+        with pytest.raises(CampaignError, match="no flag to clear"):
+            review.judge("Ann", "case-1", "cleared", reasons_shown=0)
     assert list(played) == list(soundfile.read(run / "audio/request-0003.source.wav")[0])
     assert assessment_of(run)["promotion"]["status"] == "pending"
 
@@ -365,10 +361,7 @@ def test_a_review_counts_once_signed_and_a_confirmed_defect_rejects(run):
         sitting.review_for("Ann").sign("Ann")
         assert sitting.is_done
     cases = assessment_of(run)["independent_quality"]["flagged_cases"]
-    assert [(case["status"], case["reviews"][0]["note"]) for case in cases] == [
-        ("cleared", None),
-        ("confirmed", "says 3"),
-    ]
+    assert [case["status"] for case in cases] == ["cleared", "confirmed"]
     assert assessment_of(run)["promotion"]["status"] == "rejected"
 
 
@@ -376,15 +369,15 @@ def test_a_reason_that_arrives_during_a_review_is_not_cleared_by_it(run):
     flag(run, case2=[NEGATION])
     with sit(run, flags_only=True) as sitting:
         review = sitting.review_for("Ann")
-        review.judge("Ann", "case-2", "cleared", reasons_shown=1, note="")
+        review.judge("Ann", "case-2", "cleared", reasons_shown=1)
         flag(run, case2=[NUMBER])
         review.sign("Ann")
-        assert [len(item["reasons"]) for item in sitting.screen("Ann")["items"]] == [2]
+        assert [len(item["reasons"]) for item in screen_for(sitting, "Ann")["clips"] if item["is_asked"]] == [2]
         with pytest.raises(CampaignError, match="a new reason"):
-            review.judge("Ann", "case-2", "cleared", reasons_shown=1, note="")
+            review.judge("Ann", "case-2", "cleared", reasons_shown=1)
 
 
-@pytest.mark.parametrize(("content", "words"), [("{", "restore the file"), ('{"format_version": 2}', "upgrade")])
+@pytest.mark.parametrize(("content", "words"), [("{", "restore the file"), ('{"format_version": 3}', "upgrade")])
 def test_saved_votes_that_cannot_be_read_are_left_alone(sim, run, content, words):
     with sit(run) as sitting:
         vote(sitting, "Ann", ALL[:1])

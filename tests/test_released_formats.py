@@ -93,5 +93,6 @@ def test_saved_votes_open_whole_and_their_test_goes_on(sim, monkeypatch):
     with open_sitting(run, Options(sim.runs, signers=RULES_2 / "signers")) as sitting:
         for number, vote in list(enumerate(poll["ballots"][0]["votes"]))[2:]:
             sitting.panel.vote("script", number, vote["chose"])
+        sitting.panel.hand_in("script")
     signed = json.loads((run / "steps/0003/listening.json").read_text())["poll"]
     assert [ballot["votes"] for ballot in signed["ballots"]] == [poll["ballots"][0]["votes"]]

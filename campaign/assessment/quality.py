@@ -1,6 +1,7 @@
 """The `independent_quality` section: audio checks, transcripts and listeners. Later evidence never undoes earlier."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Literal
 
 from campaign.assessment.blind_test import judge_blind_test
@@ -14,7 +15,7 @@ from campaign.assessment.quality_model import (
 )
 from campaign.assessment.requirements import faults_heard, unmet_by_the_speech
 from campaign.assessment.section import Outcome
-from campaign.evidence.listening import Listening, Review
+from campaign.evidence.listening import Ballot, Listening, Review, name_key, pseudonyms_for_format_1
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.transcripts import ErrorCount, Transcript, Transcripts
 from campaign.speech.findings import Finding
@@ -24,7 +25,9 @@ Heard = dict[str, Transcript]  # by case
 HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener heard a defect that no check had flagged")
 
 
-def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]) -> IndependentQuality:
+def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:
+    if rules >= 3:
+        evidence = _without_names(evidence)
     transcriptions = [
         (step, heard) for step in evidence.steps if isinstance(step, Transcripts) and (heard := _heard(step, successes))
     ]
@@ -53,6 +56,24 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
             "qualification_status": _qualification(evidence, outcome, quality),
         }
     )
+
+
+def _without_names(evidence: Evidence) -> Evidence:
+    """The evidence, with pseudonyms in place of the names in format 1 steps, and without their notes."""
+    pseudonyms = pseudonyms_for_format_1(evidence.steps)
+
+    def renamed(answer: Review | Ballot, **changes: str | None) -> Review | Ballot:
+        return answer.model_copy(update={"listener": pseudonyms[name_key(answer.listener)], **changes})
+
+    def anonymous(step: Transcripts | Listening) -> Transcripts | Listening:
+        if not isinstance(step, Listening) or step.format_version >= 2:
+            return step
+        reviews = [renamed(review, note=None) for review in step.reviews]
+        ballots = [renamed(ballot, order_key=ballot.listener) for ballot in step.poll.ballots] if step.poll else []
+        poll = step.poll and step.poll.model_copy(update={"ballots": ballots})
+        return step.model_copy(update={"reviews": reviews, "poll": poll})
+
+    return replace(evidence, steps=[anonymous(step) for step in evidence.steps])
 
 
 def _listening_status(evidence: Evidence, quality: IndependentQuality) -> str:

@@ -57,7 +57,7 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         tts=tts,
         playout=playout,
         load=judge_load(evidence, rules=rules),
-        quality=judge_quality(evidence, outcome, requests.successes),
+        quality=judge_quality(evidence, outcome, requests.successes, rules=rules),
         contention=judge_contention(evidence),
     )
 

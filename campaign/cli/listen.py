@@ -1,10 +1,14 @@
 """`listen`."""
 
+import shlex
 import signal
 from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
 
 from campaign.assessment.caveats import spelled
 from campaign.evidence.runs import find_run, whole_run
+from campaign.listening.panel import Panel
 from campaign.listening.sitting import Options, Sitting, open_sitting
 from campaign.listening.web import serve
 from campaign.supervisor.registry import run_lock_holder
@@ -22,15 +26,17 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
         key=arguments.key,
         listeners=arguments.listener,
         excused=arguments.excuse,
+        dropped=arguments.drop,
         flags_only=arguments.flags_only,
         restart=arguments.restart,
     )
     news = err if arguments.json else out
     with open_sitting(folder, options) as sitting:
         _tell_what_waits(sitting, news)
-        if not sitting.is_done:
+        may_browse = sitting.is_for_browsing and sitting.store.recordings.playable and not arguments.if_needed
+        if may_browse or not sitting.is_done:
             _serve(sitting, arguments.http, news)
-    assessment = sitting.docket.run.assessment
+    assessment = sitting.store.run.assessment
     if arguments.json:
         out.write(pretty_json(assessment))
     elif sitting.is_done:
@@ -38,45 +44,75 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
         show_verdict(out, assessment, folder)
     if sitting.is_done:
         return 0
-    for words in _unsigned(sitting):
+    for words in _unfinished(sitting):
         err.line(f"campaign: {words}")
-    err.line(f"campaign: stopped, with every answer kept; `campaign listen {folder.name}` goes on from here")
+    err.line(f"campaign: stopped, with every answer kept; `{_resume_command(arguments, folder)}` goes on from here")
     return EXIT_CODES["interrupted"]
 
 
-def _unsigned(sitting: Sitting) -> list[str]:
-    return [f"{name} has {count} verdict(s) that count only once signed" for name, count in sitting.unsigned.items()]
+def _resume_command(arguments: Namespace, folder: Path) -> str:
+    """It works from any folder. It lacks --restart, which has done its work and would abandon the new test too."""
+    words = ["campaign", "listen", str(folder.absolute())]
+    for option in ("listener", "excuse", "drop"):
+        for name in getattr(arguments, option):
+            words += [f"--{option}={name}"] if name.startswith("-") else [f"--{option}", name]
+    for option in ("runs_dir", "signers", "key"):
+        if path := getattr(arguments, option):
+            words += [f"--{option.replace('_', '-')}", str(path.absolute())]
+    if arguments.http != ("127.0.0.1", 0):
+        words += ["--http", "{}:{}".format(*arguments.http)]
+    words += [f"--{flag.replace('_', '-')}" for flag in ("flags_only", "if_needed", "json") if getattr(arguments, flag)]
+    return shlex.join(words)
+
+
+def _unfinished(sitting: Sitting) -> Iterator[str]:
+    for name, count in sitting.unsigned.items():
+        defects = sum(review.verdict == "confirmed" for review in sitting.store.unsigned(name).values())
+        among = f", among them {defects} defect(s), which block promotion" if defects else ""
+        yield f"{name} has {count} verdict(s) to sign{among}"
+    if awaited := [name for name in sitting.store.awaited() if name not in sitting.unsigned]:
+        yield f"the flags are yet to be reviewed by {', '.join(awaited)}"
 
 
 def _tell_what_waits(sitting: Sitting, news: Screen) -> None:
-    untranscribed = sitting.docket.quality.asr_status == "not_evaluated"
+    untranscribed = sitting.store.quality.asr_status == "not_evaluated"
     advice = "; `campaign transcribe` has not looked for wrong words yet" if untranscribed else ""
-    news.field("Flags", f"{sitting.open_flags or 'none'} to review{advice}")
-    for words in _unsigned(sitting):
+    news.field("Flags", f"{len(sitting.review.open_flags()) or 'none'} to review{advice}")
+    for words in _unfinished(sitting):
         news.field("", words)
-    if not sitting.is_done and sitting.docket.run.assessment["promotion"]["status"] == "rejected":
+    if not sitting.is_done and sitting.store.run.assessment["promotion"]["status"] == "rejected":
         news.field("Note", "this run is already rejected, and no answer can change that")
-    if not sitting.panel:
+    if sitting.panel:
+        _tell_of_the_test(sitting, sitting.panel, news)
+    else:
         news.field("Blind test", f"none, as {sitting.no_test_because}")
-        return
-    test, pairs = sitting.panel.test, len(sitting.docket.texts)
+
+
+def _tell_of_the_test(sitting: Sitting, panel: Panel, news: Screen) -> None:
+    test, pairs, progress = panel.test, len(sitting.store.texts), sitting.store.progress
     news.field("Blind test", f"{pairs} pairs, against {test.control.run_id}")
     if test.control.overrides:
         news.field("", f"that run had overrides, which the assessment will state: {spelled(test.control.overrides)}")
-    for name, choices in test.choices.items():
-        news.field("", f"{name}: {len(choices)} of {pairs}{', excused' if name in test.excused else ''}")
-    if sitting.awaits_votes and not test.choices:
+    for name in panel.listeners:
+        states = {"handed in": test.handed_in, "excused": progress.excused, "not on the list": progress.off_list}
+        remarks = "".join(f", {words}" for words, names in states.items() if name in names)
+        news.field("", f"{name}: {len(test.choices.get(name, ()))} of {pairs}{remarks}")
+    for name, choices in test.dropped:
+        news.field("", f"{name}: {len(choices)} vote(s) dropped, which the assessment will state")
+    if sitting.awaits_votes and not panel.listeners:
         news.field("", "it ends once all who have begun have finished; --listener NAME makes it wait for someone")
-    elif sitting.awaits_votes and any(map(sitting.panel.has_finished, test.choices)):
-        news.field("", "--excuse NAME stops it waiting for someone")
+    elif sitting.awaits_votes and test.has_begun:
+        news.field("", "--excuse NAME stops it waiting for someone; --drop NAME leaves a mistyped name's votes out")
 
 
 def _serve(sitting: Sitting, address: tuple[str, int], news: Screen) -> None:
     def announce(url: str) -> None:
         if holder := run_lock_holder():
             news.field("Note", f"a run is going ({holder}), and a browser on this host counts against its gates")
+        if sitting.is_for_browsing:
+            news.field("Note", "nothing waits for a listener; the page plays any clip, and takes a report of a defect")
         news.field("Open", url, wrap=False)
-        news.field("", "listeners' names are published with the run; Ctrl-C stops, and keeps every answer")
+        news.field("", "Ctrl-C stops, and keeps every answer")
 
     # The server raises the signal that stopped it again, once it has closed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

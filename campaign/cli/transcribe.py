@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from campaign.evidence.runs import find_run, whole_run
 from campaign.evidence.transcripts import Transcript
+from campaign.listening.store import record_saved_defects
 from campaign.quality.choice import Overrides
 from campaign.quality.transcribe import OnClip, clip_line, transcribe_run
 from campaign.supervisor.recovery import recover_all
@@ -26,6 +27,7 @@ def transcribe(arguments: Namespace, out: Screen, err: Screen) -> int:
         if recovery.status != "running":
             err.line(recovery.message)
     folder = whole_run(find_run(arguments.run, arguments.runs_dir))
+    record_saved_defects(folder, signers=arguments.signers, key=arguments.key)
     try:
         with run_lock(f"{folder.name}, being transcribed"), _progress(err) as on_clip:
             assessment = transcribe_run(

@@ -28,10 +28,11 @@ class Recordings:
     def __init__(self, folder: Path, evidence: Evidence) -> None:
         self._folder = folder
         self._rows = {row.case_id: row for row in evidence.cases if row.phase == "warm" and not row.failure}
+        self.playable = [case_id for case_id, row in self._rows.items() if row.canonical_audio]
 
     @property
     def has_audio(self) -> bool:
-        return all(row.canonical_audio for row in self._rows.values())
+        return len(self.playable) == len(self._rows)
 
     def clip(self, case_id: str) -> Clip:
         """Its errors name no run: they are shown on the blind page."""

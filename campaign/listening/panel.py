@@ -1,74 +1,84 @@
 """Holding the blind test. No tally exists before the last vote, so nobody can stop, join or leave on seeing one."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from campaign.arms.policy import MOST_LISTENERS
 from campaign.assessment.blind_test import trials
-from campaign.custody.amend import VerifiedRun
-from campaign.evidence.listening import Ballot, Listening, Plan, Poll, Side, Vote, seed_sha256
+from campaign.evidence.listening import Ballot, Plan, Poll, Side, Vote, seed_sha256
 from campaign.listening.clips import blinded
 from campaign.listening.control import newest_control, same_control
-from campaign.listening.docket import Docket, quality_of
-from campaign.listening.progress import Choice, Progress, Test, listener_named
+from campaign.listening.progress import Choice, PairDefect, Test, add_once
+from campaign.listening.store import Store, listening_steps
 from campaign.support.errors import CampaignError
 
 
 class Panel:
-    def __init__(self, docket: Docket, runs_dirs: Sequence[Path], *, restart: bool) -> None:
-        self._docket, self._case_ids = docket, list(docket.texts)
-        self._plan_seen = _plan_in(docket.run)
+    def __init__(self, store: Store, runs_dirs: Sequence[Path], *, restart: bool) -> None:
+        self._store, self._case_ids = store, list(store.texts)
         self._pair = lru_cache(maxsize=8)(self._make_pair)
-        begun = self._begun()
+        begun, plan = self._begun(), self._plan()
         if begun and self._has_every_vote(begun):  # cut off before it was signed; too late to abandon it
-            self.test = begun
+            self._as_opened = begun
+            self.conclude()
         elif begun and not restart:
-            self.test = begun
-            self._control = same_control(begun.control, Path(begun.control_folder), runs_dirs, docket.verified)
-        elif self._plan_seen and not restart:
+            self._as_opened = begun
+            self._control = same_control(begun.control, Path(begun.control_folder), runs_dirs, store.verified)
+        elif plan and not restart and plan.seed_sha256 not in store.progress.abandoned_plans:
             raise CampaignError(
                 "a blind test of this run was begun, and its votes are not in this $CAMPAIGN_HOME; "
                 "finish it where it began, or abandon it with --restart, which the assessment will state"
             )
         else:
-            control, folder, self._control = newest_control(docket.run, runs_dirs, docket.verified)
-            self.test = Test(control=control, control_folder=str(folder), seed=secrets.token_hex(16))
+            control, folder, self._control = newest_control(store.run, runs_dirs, store.verified)
+            seed, salt = secrets.token_hex(16), secrets.token_hex(16)
+            self._as_opened = Test(control=control, control_folder=str(folder), seed=seed, salt=salt)
+            self._abandon_others()
+
+    def _plan(self) -> Plan | None:
+        plans = [step.plan for step in listening_steps(self._store.run) if step.plan]
+        return plans[-1] if plans else None
 
     def _begun(self) -> Test | None:
-        tests, plan = self._docket.progress.tests, self._plan_seen
-        if plan:
+        progress, plan = self._store.progress, self._plan()
+        tests = [test for test in reversed(progress.tests) if test.state != "abandoned"]
+        if plan and plan.seed_sha256 not in progress.abandoned_plans:
             return next((test for test in tests if seed_sha256(test.seed) == plan.seed_sha256), None)
-        return next((test for test in reversed(tests) if any(test.choices.values())), None)
+        return next((test for test in tests if test.has_begun), None)
+
+    def _abandon_others(self) -> None:
+        with self._store.saving() as progress:
+            if plan := self._plan():
+                add_once(progress.abandoned_plans, plan.seed_sha256)
+            for test in progress.tests:
+                if test.state == "open":
+                    test.state = "abandoned"
+
+    @property
+    def test(self) -> Test:
+        """One that nobody has answered in is not saved, and leaves no trace."""
+        return next((test for test in self._store.progress.tests if test.seed == self._as_opened.seed), self._as_opened)
 
     @property
     def is_over(self) -> bool:
-        return bool((test := self._docket.quality.blind_test) and test.tally)
+        return bool((test := self._store.quality.blind_test) and test.tally)
+
+    @property
+    def listeners(self) -> list[str]:
+        return self._listeners_of(self.test)
+
+    def _listeners_of(self, test: Test) -> list[str]:
+        """Those who were named, and those who have begun."""
+        progress = self._store.progress
+        return [name for name in dict.fromkeys((*progress.expected, *test.choices)) if name not in progress.dropped]
 
     def has_finished(self, listener: str) -> bool:
-        return self.is_over or len(self.test.choices.get(listener, ())) == len(self._case_ids)
+        return self.test.state == "closed" or listener in self.test.handed_in
 
     def trials_of(self, listener: str) -> list[tuple[str, Side]]:
-        return trials(self.test.seed, listener, self._case_ids)
-
-    def convene(self, expected: Sequence[str], excused: Sequence[str]) -> None:
-        """Whoever is expected is waited for. Whoever is excused is not, and the votes that they gave still count."""
-        test = self.test.model_copy(deep=True)
-        for typed in expected:
-            _seat(test, name := listener_named(typed, test.choices))
-            test.excused = [other for other in test.excused if other != name]
-        for typed in excused:
-            if (name := listener_named(typed, test.choices)) not in test.choices:
-                raise CampaignError(f"--excuse: {name!r} is not a listener here; they are {list(test.choices)}")
-            test.excused = sorted({*test.excused, name})
-        if not any(test.choices.values()):
-            self.test = test  # a test that nobody has voted in leaves no trace
-        elif self._has_every_vote(self.test):
-            self._conclude()
-        else:
-            self._keep(test)
-            self._conclude()
+        return trials(self.test.seed, self.test.order_key(listener), self._case_ids)
 
     def audio(self, listener: str, number: int, side: Side) -> bytes:
         case_id, arm_side = self._trial(listener, number)
@@ -76,80 +86,104 @@ class Panel:
         return arm if side == arm_side else control
 
     def _make_pair(self, case_id: str) -> list[bytes]:
-        return blinded([recordings.clip(case_id) for recordings in (self._docket.recordings, self._control)])
+        return blinded([recordings.clip(case_id) for recordings in (self._store.recordings, self._control)])
 
-    def vote(self, listener: str, number: int, choice: Choice) -> None:
+    def vote(self, listener: str, number: int, choice: Choice, *, browser: str | None = None) -> None:
         case_id, _ = self._trial(listener, number)
-        test = self.test.model_copy(deep=True)
-        _seat(test, listener)
-        test.choices[listener][case_id] = choice
-        if listener.casefold() in map(str.casefold, self._docket.reviewers()):
-            test.reviewed_first = sorted({*test.reviewed_first, listener})
-        if not self._is_planned():
-            self._keep(self.test)  # the seed, before the plan that needs it
-            self._sign_plan()
-        self._keep(test)
-        self._conclude()
+        with self._answering(listener, browser) as test:
+            test.choices[listener][case_id] = choice
+
+    def mark_defect(self, listener: str, number: int, side: Side, *, is_heard: bool) -> None:
+        case_id, arm_side = self._trial(listener, number)
+        defect = PairDefect(listener=listener, case_id=case_id, is_the_arm=side == arm_side)
+        with self._answering(listener) as test:
+            test.defects = [other for other in test.defects if other != defect] + [defect] * is_heard
+
+    def defects_marked(self, listener: str, case_id: str, arm_side: Side) -> list[Side]:
+        marked = {each.is_the_arm for each in self.test.defects if (each.listener, each.case_id) == (listener, case_id)}
+        sides: tuple[Side, Side] = ("a", "b")
+        return [side for side in sides if (side == arm_side) in marked]
+
+    def hand_in(self, listener: str) -> None:
+        """Makes the listener's votes final."""
+        if not self.has_finished(listener):
+            if left := len(self._case_ids) - len(self.test.choices.get(listener, ())):
+                raise CampaignError(f"{left} pair(s) have no answer yet")
+            with self._answering(listener) as test:
+                test.handed_in.append(listener)
+        self.conclude()
+        self._store.update_record()
 
     def _trial(self, listener: str, number: int) -> tuple[str, Side]:
-        if self.has_finished(listener):  # they may since have heard flagged clips, which are not blind
-            raise CampaignError("your votes are all in, and can no longer change")
+        if self.has_finished(listener):  # they may since have heard the arm's clips, labelled
+            raise CampaignError("your votes are handed in, and can no longer change")
         if not 0 <= number < len(self._case_ids):
             raise CampaignError("the test has no such pair")
         return self.trials_of(listener)[number]
 
-    def _keep(self, test: Test) -> None:
-        def replace(progress: Progress) -> None:
-            progress.tests = [*(other for other in progress.tests if other.seed != test.seed), test]
+    @contextmanager
+    def _answering(self, listener: str, browser: str | None = None) -> Iterator[Test]:
+        self._sign_plan()
+        with self._store.saving() as progress:
+            progress.take_part(listener)
+            test = self._among(progress.tests)
+            test.choices.setdefault(listener, {})
+            if browser:
+                add_once(test.browsers.setdefault(listener, []), browser)
+            if listener in progress.heard_labelled:
+                add_once(test.reviewed_first, listener)
+            yield test
 
-        self._docket.keep(replace)
-        self.test = test
+    def _among(self, tests: list[Test]) -> Test:
+        """This test's entry, which is added if it has none."""
+        if all(test.seed != self._as_opened.seed for test in tests):
+            tests.append(self._as_opened.model_copy(deep=True))
+        return next(test for test in tests if test.seed == self._as_opened.seed)
 
     def _has_every_vote(self, test: Test) -> bool:
-        awaited = [choices for name, choices in test.choices.items() if name not in test.excused]
+        awaited = set(self._listeners_of(test)) - set(self._store.progress.excused) - set(test.handed_in)
         counts = (sum(case_id in choices for choices in test.choices.values()) for case_id in self._case_ids)
-        all_finished = all(len(choices) == len(self._case_ids) for choices in awaited)
-        return all_finished and min(counts) >= self._docket.policy.min_listeners
-
-    def _is_planned(self) -> bool:
-        return self._plan_seen is not None and self._plan_seen.seed_sha256 == seed_sha256(self.test.seed)
+        return test.state == "closed" or (not awaited and min(counts) >= self._store.policy.min_listeners)
 
     def _sign_plan(self) -> None:
+        """Before the first answer, so that from then on the test cannot be dropped unseen."""
         plan = Plan(control=self.test.control, seed_sha256=seed_sha256(self.test.seed))
-        self._docket.sign(self._require_no_other_test, plan=plan)
-        self._plan_seen = plan
-
-    def _conclude(self) -> None:
-        if not self._has_every_vote(self.test):
+        if (signed := self._plan()) and signed.seed_sha256 == plan.seed_sha256:
             return
-        if not self._is_planned():
-            self._sign_plan()
-        ballots = [
-            Ballot(
-                listener=listener,
-                votes=[
-                    Vote(case_id=case_id, arm_side=arm_side, chose=choices[case_id])
-                    for case_id, arm_side in self.trials_of(listener)
-                    if case_id in choices
-                ],
-                reviewed_first=listener in self.test.reviewed_first,
-            )
-            for listener, choices in self.test.choices.items()
-        ]
-        self._docket.sign(self._require_no_other_test, poll=Poll(seed=self.test.seed, ballots=ballots))
+        with self._store.saving() as progress:  # the seed, before the plan that needs it
+            self._among(progress.tests)
+        if self.test.salt is None:
+            self._store.sign_format_1_plan(plan)
+        else:
+            self._store.sign(plan=plan)
 
-    def _require_no_other_test(self, run: VerifiedRun) -> None:
-        test = quality_of(run).blind_test
-        if (test and test.tally) or _plan_in(run) != self._plan_seen:
-            raise CampaignError("another blind test of this run was begun or finished meanwhile; see `campaign show`")
+    def conclude(self) -> None:
+        """Signs the votes, if they are all in."""
+        if self.is_over or not self._has_every_vote(self.test):
+            return
+        with self._store.saving() as progress:
+            self._among(progress.tests).state = "closed"
+        self._sign_plan()
+        test = self.test
+        is_seed_private = test.salt is None  # its sides follow from names, so the seed would confirm a guess at one
+        poll = Poll(
+            seed=None if is_seed_private else test.seed,
+            seed_sha256=seed_sha256(test.seed) if is_seed_private else None,
+            ballots=[self._ballot(listener, choices) for listener, choices in test.choices.items()],
+            dropped=[self._ballot(listener, choices) for listener, choices in test.dropped],
+            control_defects=sorted({defect.case_id for defect in test.defects if not defect.is_the_arm}),
+        )
+        self._store.sign(poll=poll, private_seed=test.seed if is_seed_private else None)
 
-
-def _seat(test: Test, listener: str) -> None:
-    if listener not in test.choices and len(test.choices) >= MOST_LISTENERS:
-        raise CampaignError(f"a test has at most {MOST_LISTENERS} listeners")
-    test.choices.setdefault(listener, {})
-
-
-def _plan_in(run: VerifiedRun) -> Plan | None:
-    plans = [step.plan for step in run.evidence.steps if isinstance(step, Listening) and step.plan]
-    return plans[-1] if plans else None
+    def _ballot(self, listener: str, choices: dict[str, Choice]) -> Ballot:
+        return Ballot(
+            listener=listener,
+            votes=[
+                Vote(case_id=case_id, arm_side=arm_side, chose=choices[case_id])
+                for case_id, arm_side in self.trials_of(listener)
+                if case_id in choices
+            ],
+            reviewed_first=listener in self.test.reviewed_first,
+            order_key=self.test.order_key(listener) if self.test.salt else None,
+            off_list=listener in self._store.progress.off_list,
+        )

@@ -1,69 +1,103 @@
-"""Reviewing the flagged clips. A listener's verdicts can change until they sign them."""
+"""Hearing the arm's own clips, flagged or not. A listener's verdicts can change until they sign them."""
 
-from typing import Literal
+from collections import defaultdict
 
-from campaign.assessment.quality_model import FlaggedCase
-from campaign.evidence.listening import Review
+from campaign.assessment.quality import HEARD_BY_A_LISTENER
+from campaign.evidence.listening import Review, Verdict
 from campaign.listening.clips import as_wav
-from campaign.listening.docket import Docket
-from campaign.listening.progress import Progress
+from campaign.listening.progress import add_once
+from campaign.listening.store import Store
 from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of_content
 
 
-class FlagReview:
-    def __init__(self, docket: Docket) -> None:
-        self._docket = docket
+class ClipReview:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._offered: dict[str, set[str]] = defaultdict(set)  # by listener
 
-    def open_flags(self) -> list[FlaggedCase]:
-        return [case for case in self._docket.quality.flagged_cases or () if case.status == "open"]
+    def open_flags(self) -> list[str]:
+        return [case.case_id for case in self._store.flags() if case.status == "open"]
 
-    def drafts(self, listener: str) -> dict[str, Review]:
-        """By case. A clearance lapses when a reason is added; a defect that was heard stays, whoever cleared it."""
-        flags = {case.case_id: case for case in self._docket.quality.flagged_cases or ()}
-        return {
-            review.case_id: review
-            for review in self._docket.progress.reviews
-            if review.listener == listener
-            and (case := flags.get(review.case_id))
-            and review not in case.reviews
-            and (review.verdict == "confirmed" or review.reasons == case.reasons)
-        }
+    def asked_of(self, listener: str) -> list[str]:
+        """The flags that wait for this listener. One that they were offered stays, whoever clears it meanwhile."""
+        store, offered = self._store, self._offered[listener]
+        offered.update(self.open_flags(), store.unsigned(listener))
+        is_named = listener in store.progress.expected
+        flags = [case.case_id for case in store.flags() if is_named or case.case_id in offered]
+        return [case_id for case_id in flags if not store.signed_verdict(listener, case_id)]
 
-    def flags_for(self, listener: str) -> list[FlaggedCase]:
-        drafts = self.drafts(listener)
-        return [c for c in self._docket.quality.flagged_cases or () if c.status == "open" or c.case_id in drafts]
+    def verdict(self, listener: str, case_id: str) -> str | None:
+        saved = self._store.unsigned(listener).get(case_id)
+        return saved.verdict if saved else self._store.signed_verdict(listener, case_id)
 
-    def audio(self, listener: str, case_id: str) -> bytes:
+    def voters_within_earshot(self, listener: str, browser: str | None) -> list[str]:
+        """Who would stop being blind if a labelled clip were played: those part-way through the test, here."""
+        return [
+            name
+            for test in self._store.progress.tests
+            if test.state == "open"
+            for name, choices in test.choices.items()
+            if choices
+            and (name == listener or browser in test.browsers.get(name, ()))
+            and name not in (*test.handed_in, *test.reviewed_first)
+        ]
+
+    def unblind(self, listener: str, browser: str | None) -> None:
+        """Records that the voters within earshot are not blind, so that labelled clips may be played."""
+        voters = self.voters_within_earshot(listener, browser)
+        with self._store.saving() as progress:
+            for test in progress.tests:
+                if test.state == "open":
+                    test.reviewed_first += [name for name in voters if name in test.choices]
+
+    def audio(self, listener: str, case_id: str, *, browser: str | None = None) -> bytes:
         """At its own level, since clipping may be the reason."""
-        return as_wav(self._docket.recordings.clip(self._flag(listener, case_id).case_id))
+        self._require_clip(case_id)
+        if voters := self.voters_within_earshot(listener, browser):
+            raise CampaignError(f"this clip would give the arm's voice away to {' and '.join(voters)}")
+        with self._store.saving() as progress:
+            add_once(progress.heard_labelled, progress.enrol(listener))
+        return as_wav(self._store.recordings.clip(case_id))
 
-    def judge(
-        self, listener: str, case_id: str, verdict: Literal["cleared", "confirmed"], *, reasons_shown: int, note: str
-    ) -> None:
-        case = self._flag(listener, case_id)
-        if reasons_shown != len(case.reasons):  # reasons are only ever added
+    def judge(self, listener: str, case_id: str, verdict: Verdict | None, *, reasons_shown: int) -> None:
+        """Saves a verdict, or with None removes it. A defect goes on the record at once, and so does taking it back."""
+        self._require_clip(case_id)
+        store, flag = self._store, self._store.flag_on(case_id)
+        reasons = flag.reasons if flag else []
+        if store.signed_verdict(listener, case_id) == "confirmed":
+            raise CampaignError("you have signed a defect in this clip, and that cannot change")
+        if verdict == "cleared" and not flag:
+            raise CampaignError("this clip has no flag to clear")
+        if verdict == "cleared" and reasons_shown != len(reasons):  # reasons are only ever added
             raise CampaignError("this case has a new reason since the page showed it; listen again")
-        review = Review(
-            case_id=case_id, listener=listener, verdict=verdict, reasons=case.reasons, note=note.strip() or None
-        )
+        if verdict != "confirmed" and self.verdict(listener, case_id) == "confirmed":
+            store.withdraw(listener, case_id)  # first, so that a crash in between leaves the defect standing
+        review = Review(case_id=case_id, listener=listener, verdict=verdict, reasons=reasons) if verdict else None
+        with store.saving() as progress:
+            progress.take_part(listener)
+            add_once(progress.heard_labelled, listener)
+            progress.set_verdict(listener, case_id, review)
+        store.update_record()
 
-        def replace(progress: Progress) -> None:
-            others = [each for each in progress.reviews if (each.listener, each.case_id) != (listener, case_id)]
-            progress.reviews = [*others, review]
+    def write_note(self, listener: str, case_id: str, text: str) -> None:
+        self._require_clip(case_id)
+        with self._store.saving() as progress:
+            progress.notes.setdefault(progress.enrol(listener), {})[case_id] = text.strip()
 
-        self._docket.keep(replace)
+    def summary_hash(self, listener: str) -> str:
+        """Stands for the verdicts that a summary shows, so that nothing else is signed."""
+        return sha256_of_content([each.model_dump(mode="json") for each in self._store.unsigned(listener).values()])
 
-    def sign(self, listener: str) -> None:
-        if not (reviews := list(self.drafts(listener).values())):
-            raise CampaignError("there is nothing to sign; give a verdict on a clip first")
-        self._docket.sign(lambda _: None, reviews=reviews)  # each names its reasons, so none can be out of date
+    def sign(self, listener: str, *, defects_only: bool = False) -> None:
+        reviews = [
+            review.model_copy(update={"reasons": review.reasons or [HEARD_BY_A_LISTENER]})
+            for review in self._store.unsigned(listener).values()
+            if review.verdict == "confirmed" or not defects_only
+        ]
+        if reviews:
+            self._store.sign(reviews=reviews)  # each names its reasons, so none can be out of date
 
-        def forget(progress: Progress) -> None:
-            progress.reviews = [each for each in progress.reviews if each.listener != listener]
-
-        self._docket.keep(forget)
-
-    def _flag(self, listener: str, case_id: str) -> FlaggedCase:
-        if case := next((case for case in self.flags_for(listener) if case.case_id == case_id), None):
-            return case
-        raise CampaignError("that case has no open flag; another listener may have reviewed it")
+    def _require_clip(self, case_id: str) -> None:
+        if case_id not in self._store.recordings.playable:
+            raise CampaignError("the run has no such clip")

@@ -1,18 +1,23 @@
-"""One `campaign listen`: what there is to listen to, and what each listener is shown next."""
+"""One `campaign listen`: who takes part, what there is to listen to, and when it is over."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from campaign.assessment.quality_model import FlaggedCase
-from campaign.evidence.listening import Review
-from campaign.listening.docket import Docket
+from campaign.arms.policy import MOST_LISTENERS
+from campaign.evidence.listening import name_key
 from campaign.listening.panel import Panel
-from campaign.listening.progress import LONGEST_NAME, held, listener_named
-from campaign.listening.review import FlagReview
+from campaign.listening.progress import Progress, add_once
+from campaign.listening.review import ClipReview
+from campaign.listening.store import Store, open_store
 from campaign.support.errors import CampaignError
-from campaign.views.terminal import printable
+from campaign.support.files import sha256_of_content
+
+_ASLEEP_S = 120  # a phone that is locked says nothing, and its listener may be back
+_BETWEEN_POLLS_S = 5  # a page asks for news every two seconds
 
 
 class Options(NamedTuple):
@@ -21,131 +26,167 @@ class Options(NamedTuple):
     key: Path | None = None
     listeners: Sequence[str] = ()
     excused: Sequence[str] = ()
+    dropped: Sequence[str] = ()
     flags_only: bool = False
     restart: bool = False
 
 
 @contextmanager
 def open_sitting(folder: Path, options: Options) -> Iterator["Sitting"]:
-    docket = Docket(folder, signers=options.signers, key=options.key)
-    with held(docket.progress_path):
-        docket.resume()
-        yield Sitting(docket, options)
+    with open_store(folder, signers=options.signers, key=options.key) as store:
+        store.update_record()  # a saved defect counts even if the options turn out to be wrong
+        yield Sitting(store, options)
+        store.update_record(with_notes=True)
 
 
 class Sitting:
-    def __init__(self, docket: Docket, options: Options) -> None:
-        self.docket, self._review = docket, FlagReview(docket)
-        self._expected = [listener_named(typed, ()) for typed in options.listeners]
-        self.no_test_because = "--flags-only was given" if options.flags_only else _why_no_test(docket)
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store, self.review = store, ClipReview(store)
+        self.no_test_because = "--flags-only was given" if options.flags_only else _why_no_test(store)
+        if options.restart and self.no_test_because:
+            raise CampaignError(f"there is no blind test to restart: {self.no_test_because}")
+        self._apply(options, store.progress.model_copy(deep=True))  # a wrong name is refused before anything changes
+        had_work = not self.no_test_because or bool(self.unsigned or store.awaited())
         self.panel: Panel | None = None
         if not self.no_test_because:
-            runs_dirs = list(dict.fromkeys((options.runs_dir.resolve(), docket.folder.parent)))
-            self.panel = Panel(docket, runs_dirs, restart=options.restart)
-            self.panel.convene(options.listeners, options.excused)
-        elif options.restart or options.excused:
-            raise CampaignError(f"there is no blind test to change: {self.no_test_because}")
+            runs_dirs = list(dict.fromkeys((options.runs_dir.resolve(), store.folder.parent)))
+            self.panel = Panel(store, runs_dirs, restart=options.restart)
+        with store.saving() as progress:
+            self._apply(options, progress)
+        for listener in filter(store.progress.is_let_go, store.progress.names):
+            self.review.sign(listener, defects_only=True)
+        if self.panel:
+            self.panel.conclude()
+        store.update_record()
+        self.is_for_browsing = self.is_done and not had_work  # then it lasts until its listeners say so
+        self._finished: set[str] = set()
+        self._hearing_until: dict[str, float] = {}  # by listener, as are the pages that wait for the result
+        self._waiting_until: dict[str, float] = {}
+
+    def _apply(self, options: Options, progress: Progress) -> None:
+        def known(option: str, typed: str) -> str:
+            if (name := progress.spelling_of(typed)) not in progress.names:
+                raise CampaignError(f"{option}: {name!r} is not a listener here; they are {progress.names}")
+            return name
+
+        for typed in options.listeners:
+            progress.expect(_with_room_for(progress.spelling_of(typed), progress))
+        for typed in options.excused:
+            add_once(progress.excused, known("--excuse", typed))
+        for typed in options.dropped:
+            if self.store.is_counted(name := known("--drop", typed)):
+                raise CampaignError(f"--drop: the blind test is over, and the votes of {name!r} are signed")
+            progress.drop(name)
 
     @property
-    def awaits_votes(self) -> bool:
-        return self.panel is not None and not self.panel.is_over
+    def edition(self) -> str:
+        """Stands for the run and its test. A page that was drawn for another edition numbers other clips."""
+        return sha256_of_content([self.store.progress_path.stem, self.panel and self.panel.test.seed])[:16]
 
     @property
-    def open_flags(self) -> int:
-        return len(self._review.open_flags())
+    def known(self) -> list[str]:
+        return [name for name in self.store.progress.names if name not in self.store.progress.dropped]
 
-    @property
-    def unsigned(self) -> dict[str, int]:
-        """How many verdicts on flags each listener has given and not signed."""
-        return {name: len(drafts) for name in self.docket.reviewers() if (drafts := self._review.drafts(name))}
+    def maybe_meant(self, listener: str) -> list[str] | None:
+        """None if the name is taken as it is. Otherwise it is queried, and these are the likelier names."""
+        progress = self.store.progress
+        if listener in self.known:
+            return None
+        by_key = {name_key(name): name for name in self.known}
+        similar = [by_key[key] for key in get_close_matches(name_key(listener), by_key)]
+        if similar or progress.expected or listener in progress.dropped:
+            return [name for name in dict.fromkeys((*similar, *progress.expected)) if name in self.known]
+        _with_room_for(listener, progress)
+        return None
 
-    @property
-    def is_done(self) -> bool:
-        return not (self.awaits_votes or self.open_flags or self.unsigned)
-
-    def named(self, typed: str) -> str:
-        return listener_named(typed, self._known())
-
-    def _known(self) -> list[str]:
-        names = (*(self.panel.test.choices if self.panel else ()), *self.docket.reviewers(), *self._expected)
-        return list({name.casefold(): name for name in reversed(names)}.values())[::-1]
+    def join(self, listener: str) -> None:
+        """Lets a name in that was queried."""
+        with self.store.saving() as progress:
+            progress.take_part(_with_room_for(listener, progress))
+            if progress.expected and listener not in progress.expected:
+                add_once(progress.off_list, listener)
 
     def blind_test(self) -> Panel:
         if not self.panel:
             raise CampaignError(f"there is no blind test: {self.no_test_because}")
         return self.panel
 
-    def review_for(self, listener: str) -> FlagReview:
-        if self.panel and not self.panel.has_finished(listener):
-            raise CampaignError("finish the blind test first: the flagged clips would give the arm's voice away")
-        return self._review
+    def is_voting(self, listener: str) -> bool:
+        return self.panel is not None and not self.panel.has_finished(listener)
 
-    def screen(self, listener: str | None) -> dict[str, Any]:
-        """All that the page is ever told. Until a listener's votes are in, it names no arm, run or case."""
-        shared = {"listener": listener, "panel": self._attendance(), "is_done": self.is_done}
-        if listener is None and not self.is_done:
-            return shared | {
-                "screen": "welcome",
-                "known": self._known(),
-                "longest_name": LONGEST_NAME,
-                "flags": self.open_flags,
-            }
-        if listener and self.panel and not self.panel.has_finished(listener):
-            choices = self.panel.test.choices.get(listener, {})
-            order = [case_id for case_id, _ in self.panel.trials_of(listener)]
-            pairs = [{"text": _plain(self.docket.texts[each]), "answer": choices.get(each)} for each in order]
-            return shared | {"screen": "pairs", "items": pairs}
-        if listener and (flags := self._review.flags_for(listener)):
-            drafts = self._review.drafts(listener)
-            items = [self._flag(case, drafts.get(case.case_id)) for case in flags]
-            return shared | {"screen": "flags", "items": items}  # and no tally, which could sway a verdict
-        promotion = self.docket.run.assessment["promotion"]
-        return shared | {
-            "screen": "result",
-            "arm": printable(self.docket.run.evidence.arm.arm),
-            "status": promotion["status"],
-            "policy": printable(promotion.get("policy") or "default"),
-            "tally": self._tally(),
-            **{key: [printable(words) for words in promotion[key]] for key in ("blockers", "caveats")},
-        }
+    def review_for(self, listener: str) -> ClipReview:
+        if self.is_voting(listener):
+            raise CampaignError("finish the blind test first: the arm's clips would give its voice away")
+        return self.review
 
-    def _tally(self) -> str | None:
-        test = self.docket.quality.blind_test
-        return printable(test.tally.summary) if test and test.tally else None
+    @property
+    def awaits_votes(self) -> bool:
+        return self.panel is not None and not self.panel.is_over
 
-    def _attendance(self) -> dict[str, Any] | None:
-        if not (self.panel and self.awaits_votes):
-            return None
-        test = self.panel.test
-        listeners = [
-            {"name": name, "votes": len(choices), "excused": name in test.excused}
-            for name, choices in sorted(test.choices.items())
-        ]
-        return {"pairs": len(self.docket.texts), "needs": self.docket.policy.min_listeners, "listeners": listeners}
+    @property
+    def unsigned(self) -> dict[str, int]:
+        """How many verdicts each listener who is waited for has saved and not signed."""
+        listeners = [name for name in self.known if not self.store.progress.is_let_go(name)]
+        return {name: len(verdicts) for name in listeners if (verdicts := self.store.unsigned(name))}
 
-    def _flag(self, case: FlaggedCase, draft: Review | None) -> dict[str, Any]:
-        return {
-            "case_id": case.case_id,
-            "label": printable(case.case_id),
-            "text": _plain(self.docket.texts[case.case_id]),
-            "reasons": [{"kind": _plain(each.kind), "message": _plain(each.message)} for each in case.reasons],
-            "diff": [{key: _plain(words) for key, words in part} for part in case.diff or ()],
-            "answer": draft and draft.verdict,
-            "note": (draft and draft.note) or "",
-        }
+    @property
+    def is_done(self) -> bool:
+        return not (self.awaits_votes or self.review.open_flags() or self.unsigned or self.store.awaited())
+
+    def is_hearing(self, listener: str) -> None:
+        """Keeps the page served for someone who is at a clip, named or not."""
+        self._hearing_until[listener] = time.monotonic() + _ASLEEP_S
+
+    def has_left(self, listener: str) -> None:
+        """They may only be reloading, so the page is served a little longer."""
+        if listener in self._hearing_until:
+            self._hearing_until[listener] = time.monotonic() + _BETWEEN_POLLS_S
+
+    def sees_the_result(self, listener: str) -> None:
+        """The page is served until each who waits has been told how it ended."""
+        self._hearing_until.pop(listener, None)
+        self._waiting_until[listener] = 0 if self.is_ending else time.monotonic() + _BETWEEN_POLLS_S
+
+    def may_finish(self, listener: str) -> bool:
+        return self.is_for_browsing and listener not in self._finished
+
+    def finish(self, listener: str) -> None:
+        self._finished.add(listener)
+
+    @property
+    def still_hearing(self) -> list[str]:
+        return [name for name, until in self._hearing_until.items() if until > time.monotonic()]
+
+    @property
+    def yet_to_finish(self) -> list[str]:
+        """Of a sitting for browsing, the named listeners who have not said that they are done."""
+        progress = self.store.progress
+        named = progress.expected if self.is_for_browsing else []
+        return [name for name in named if name not in self._finished and not progress.is_let_go(name)]
+
+    @property
+    def is_ending(self) -> bool:
+        is_wanted = self.is_for_browsing and (not self._finished or bool(self.yet_to_finish))
+        return not is_wanted and not self.still_hearing and self.is_done
+
+    @property
+    def may_close(self) -> bool:
+        return self.is_ending and all(until <= time.monotonic() for until in self._waiting_until.values())
 
 
-def _why_no_test(docket: Docket) -> str | None:
-    if not docket.policy.control:
+def _with_room_for(listener: str, progress: Progress) -> str:
+    if listener not in progress.names and len(progress.names) - len(progress.dropped) >= MOST_LISTENERS:
+        raise CampaignError(f"a run has at most {MOST_LISTENERS} listeners")
+    return listener
+
+
+def _why_no_test(store: Store) -> str | None:
+    if not store.policy.control:
         return "the arm names no promotion.control"
-    if docket.run.assessment["outcome"] != "complete":
+    if store.run.assessment["outcome"] != "complete":
         return "an incomplete run is never ranked"
-    if not docket.recordings.has_audio:
+    if not store.recordings.has_audio:
         return "the run has no audio"
-    if docket.quality.blind_test and docket.quality.blind_test.tally:
+    if store.quality.blind_test and store.quality.blind_test.tally:
         return "it has been held, and is held only once"
     return None
-
-
-def _plain(text: str) -> str:
-    return printable(" ".join(text.split()))

@@ -9,6 +9,7 @@ from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import is_zip, load_assessment
 from campaign.evidence.steps import steps_among
 from campaign.support.errors import CampaignError
+from campaign.views.listener_names import with_names
 from campaign.views.loose import Loose
 from campaign.views.phrases import FIGURES, counted
 from campaign.views.report_facts import Opener, read_loosely, rows_in
@@ -77,7 +78,7 @@ def show_case(screen: Screen, path: Path, row: Loose, text: str | None) -> None:
     timeline = timeline_of(row)
     screen.field("Playback", timeline.words if timeline else "this answer has no timed chunks")
     if path.is_file() or (path / records.ASSESSMENT).exists():
-        for flag in flags_of(Loose(load_assessment(path))):
+        for flag in flags_of(with_names(Loose(load_assessment(path)), path)):
             if flag.request_id == row["request_id"].text:
                 show_flag(screen, flag, label="Flagged")
     if timeline:

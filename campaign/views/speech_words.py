@@ -76,6 +76,9 @@ def listening_of(assessment: Loose) -> Iterator[Fact]:
     reviewers = {str(review["listener"]) for case in quality["flagged_cases"] for review in case["reviews"]}
     if reviewers:
         yield Fact("Listening", f"{counted(len(reviewers), 'listener')} reviewed flags: {', '.join(sorted(reviewers))}")
+    yield from _unfinished_listening(quality["listening"])
+    for note in quality["notes"]:  # only `with_names` adds these
+        yield Fact("Listening", f"a note on {note['case_id']} by {note['listener']}: {note['note']}")
     test = quality["blind_test"]
     if (tally := test["tally"]).value is not None:
         yield Fact("Listening", str(tally["summary"]), str(tally["result"]))
@@ -84,8 +87,23 @@ def listening_of(assessment: Loose) -> Iterator[Fact]:
             yield Fact("Listening", f"it took {share} of the cases not tied (95% interval {low} to {high})")
         who = ", ".join(map(str, tally["listeners"]))
         yield Fact("Listening", f"voted on by {who}; the control's run was {test['control']['run_id']}")
+        yield from _named_if_any("not blind", tally["reviewed_first"])
+        yield from _named_if_any("votes dropped", tally["dropped"]["listeners"])
     elif test.value is not None:
         yield Fact("Listening", f"a blind test against {test['control']['arm']} was begun, and has no result")
+
+
+def _unfinished_listening(state: Loose) -> Iterator[Fact]:
+    for key, fate in (("unsigned_defects", "has not signed it"), ("withdrawn_defects", "took it back")):
+        for report in state[key]:
+            yield Fact("Listening", f"{report['listener']} reported a defect in {report['case_id']}, and {fate}")
+    yield from _named_if_any("yet to review the flags", state["awaited"])
+    yield from _named_if_any("excused", state["excused"])
+
+
+def _named_if_any(what: str, listeners: Loose) -> Iterator[Fact]:
+    if names := ", ".join(map(str, listeners)):
+        yield Fact("Listening", f"{what}: {names}")
 
 
 def flags_of(assessment: Loose) -> list[Flag]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from campaign.evidence import records
 from campaign.views import playout_words, speech_words, standing
+from campaign.views.listener_names import with_names
 from campaign.views.loose import Loose
 from campaign.views.phrases import Fact, Table
 from campaign.views.report_facts import featured_in
@@ -55,7 +56,7 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     _show_chunks(screen, assessment, path)
     _show_part(screen, None, playout_words.server_of(assessment))
     _show_part(screen, playout_words.load_table(assessment), playout_words.load_of(assessment))
-    _show_speech(screen, assessment)
+    _show_speech(screen, with_names(assessment, path))
     screen.line()
     screen.field("Promotion", standing.beside_the_status(assessment), status=promotion_of(assessment))
     show_facts(screen, standing.blockers_of(assessment))

@@ -12,6 +12,7 @@ from campaign.assessment.blind_test import trials
 from campaign.custody.amend import amend, read_verified
 from campaign.evidence.listening import Ballot, Control, Listening, Plan, Poll, Review, Vote, seed_sha256
 from campaign.evidence.transcripts import Transcripts
+from campaign.listening.sitting import Options, open_sitting
 from campaign.speech.findings import Finding
 from simulator.driver import Sim, step
 
@@ -114,6 +115,33 @@ def assessment_of(run):
     return json.loads((run / "assessment.json").read_text())
 
 
+def flag(run, **findings):
+    """Like `flag(run, case2=[NEGATION])`."""
+    add(run, transcripts(evidence_of(run), findings={f"case-{key[-1]}": each for key, each in findings.items()}))
+
+
+def sit(run, **options):
+    return open_sitting(run, Options(run.parent, **options))
+
+
+def vote(sitting, listener, numbers, prefer="arm"):
+    """By ear. Hands in once every pair has an answer."""
+    for number in numbers:
+        side = side_of_arm(*(sitting.panel.audio(listener, number, side) for side in "ab"))
+        sitting.panel.vote(listener, number, {"arm": side, "control": other_side(side), "tie": "tie"}[prefer])
+    if len(sitting.panel.test.choices[listener]) == len(sitting.store.texts):
+        sitting.panel.hand_in(listener)
+
+
+def blind_test_of(run):
+    return assessment_of(run)["independent_quality"]["blind_test"]
+
+
+def counts(run):
+    tally = blind_test_of(run)["tally"]
+    return [tally[key] for key in ("arm_preferred", "control_preferred", "tied")]
+
+
 class Listen:
     """A real `campaign listen`, and a client that knows only what the page knows."""
 
@@ -128,23 +156,35 @@ class Listen:
         self.origin, _, token = self.url.partition("/?token=")
         headers = {"authorization": f"Bearer {token}"}
         self.http = httpx.Client(base_url=self.origin, headers=headers, trust_env=False, timeout=120)
+        self.edition = self.http.get("/screen").json()["edition"]
 
     def screen(self, listener):
         return self.http.get("/screen", params={"listener": listener}).json()
 
+    def get(self, path, listener, **values):
+        return self.http.get(path, params={"listener": listener, "edition": self.edition, **values})
+
     def post(self, path, listener, **values):
-        return self.http.post(path, params={"listener": listener, **values})
+        return self.http.post(path, params={"listener": listener, "edition": self.edition, **values})
 
     def pair(self, listener, number):
-        return [self.http.get(f"/pairs/{number}/{side}.wav", params={"listener": listener}) for side in "ab"]
+        return [self.get(f"/pairs/{number}/{side}.wav", listener) for side in "ab"]
 
     def vote(self, listener, numbers, *, prefer="arm"):
-        """By ear, so that the server's own idea of the sides is put to the test."""
+        """By ear, so that the server's own idea of the sides is put to the test. Hands in after the last pair."""
         for number in numbers:
             side = side_of_arm(*(response.content for response in self.pair(listener, number)))
             answer = {"arm": side, "control": other_side(side), "tie": "tie"}[prefer]
             screen = self.post(f"/pairs/{number}", listener, answer=answer).raise_for_status().json()
+        if all(pair["answer"] for pair in screen["pairs"]):
+            return self.post("/hand-in", listener).raise_for_status().json()
         return screen
+
+    def judge(self, listener, case_id, answer, reasons=1):
+        return self.post("/clip", listener, case_id=case_id, answer=answer, reasons=reasons).raise_for_status().json()
+
+    def sign(self, listener):
+        return self.post("/sign", listener, summary=self.screen(listener)["summary"]).raise_for_status().json()
 
     def end(self, signal_number=None):
         self.http.close()

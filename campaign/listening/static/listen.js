@@ -1,130 +1,213 @@
 // The listening page. The server holds every answer; this only knows which item is on screen.
+// It has one address and adds nothing to the history, so Back cannot lead to another listener's clips.
 
+import { keepNote, sendNotes, unsentNote } from "./notes.js";
 import { Clip, stop } from "./player.js";
-import { draw, whoIs } from "./screens.js";
+import { draw, itemsOf, whoIs } from "./screens.js";
+import { Refusal, Stale, ask, caller, urlOf } from "./server.js";
+
+const POLL_MS = 2000;
+const SETTLE_MS = 800; // longer than a double tap
 
 const [screen, refusal, who] = ["screen", "refusal", "who"].map((id) => document.getElementById(id));
 const all = (selector) => [...screen.querySelectorAll(selector)];
-let listener = new URLSearchParams(location.search).get("listener");
-let state, at = 0, clips = [], isBusy = false, savingNote;
+let state, view, at = 0, shownAt = 0, markedAt = 0;
+let audio = { clips: [] }; // of the item on screen
+let isBusy = false, isPolling = false, requests = 0;
 
-async function ask(method, path, values = {}) {
-  const query = new URLSearchParams({ ...values, ...(listener !== null && { listener }) });
-  const response = await fetch(`${path}?${query}`, { method }).catch(() => {
-    throw new Error("campaign listen has stopped. Your earlier answers are kept: start it again to go on.");
-  });
-  if (response.ok) return response;
-  const isJson = response.headers.get("content-type") === "application/json";
-  const detail = isJson ? (await response.json()).detail : await response.text();
-  throw new Error(typeof detail === "string" ? detail : "That was not accepted.");
-}
+const current = () => itemsOf(state, view)?.[at];
 
 function complain(error) {
+  if (error instanceof Stale) return reload(error.message);
   refusal.textContent = error.message;
   refusal.hidden = false;
 }
 
+function reload(why) {
+  sessionStorage.setItem("notice", `${why}. It has been loaded again.`);
+  location.reload();
+}
+
 // One request at a time, so that a key pressed twice cannot answer the next item unheard.
-async function send(method, path, values) {
+async function send(method, path, values, then = () => show(homeView())) {
   if (isBusy) return;
   isBusy = true;
-  await savingNote;
+  requests += 1;
   try {
-    arrive(await (await ask(method, path, values)).json());
+    if (state?.clips && state.listener === caller.listener) await sendNotes(state.run);
+    take(await ask(method, path, values));
     refusal.hidden = true;
+    then();
   } catch (error) {
-    if (!state) listener = null;
-    await ask("GET", "/screen").then((response) => response.json()).then(arrive, () => {});
+    if (error instanceof Refusal && !(error instanceof Stale)) await catchUp(path === "/screen");
     complain(error);
   }
   isBusy = false;
 }
 
-function arrive(next) {
-  const from = next.screen === state?.screen ? at : 0;
-  state = next;
-  history.replaceState(null, "", state.listener ? `/?${new URLSearchParams({ listener: state.listener })}` : "/");
-  const items = state.items ?? [];
-  const unanswered = [...items.keys()].filter((index) => !items[index].answer);
-  show(unanswered.find((index) => index >= from) ?? unanswered[0] ?? Math.min(from, items.length - 1));
-  if (!unanswered.length) screen.querySelector("[data-sign]")?.focus();
+// After a refusal, shows how things really stand.
+async function catchUp(wasTheNameRefused) {
+  if (wasTheNameRefused) caller.listener = null;
+  const before = state?.screen;
+  await ask("GET", "/screen", { at_a_clip: view === "clips" }).then((next) => {
+    take(next);
+    state.screen === before ? show(view, at) : show(homeView());
+  }, () => {});
 }
 
-function show(index) {
-  stop();
-  at = index;
-  const mine = (clips = []);
-  screen.replaceChildren(...draw(state, at));
+function take(next) {
+  if (caller.edition && caller.edition !== next.edition) throw new Stale("This page was from an earlier test or another run");
+  state = next;
+  Object.assign(caller, { listener: state.listener, edition: state.edition });
+  state.listener === null ? sessionStorage.removeItem("listener") : sessionStorage.setItem("listener", state.listener);
+  for (const clip of state.clips ?? []) clip.note = unsentNote(state.run, clip.case_id) ?? clip.note;
+}
+
+// Where a listener belongs who has just come to the server's screen.
+function homeView() {
+  const hasMore = (name) => itemsOf(state, name).some((item) => !item.answer);
+  if (state.screen === "pairs") return hasMore("pairs") ? "pairs" : "handIn";
+  if (state.screen === "review") return hasMore("flags") ? "flags" : "summary";
+  return state.screen;
+}
+
+// The first item after `from` that has no answer; failing that, any such item; failing that, `from` itself.
+function nextUnanswered(items, from) {
+  const open = [...items.keys()].filter((index) => !items[index].answer);
+  return open.find((index) => index > from) ?? open[0] ?? Math.max(from, 0);
+}
+
+function show(wanted, index) {
+  const items = itemsOf(state, wanted);
+  if (items?.length === 0) return show(homeView());
+  const focused = document.activeElement;
+  const before = JSON.stringify([view, at]);
+  view = wanted;
+  at = items ? Math.min(index ?? (view === "clips" ? 0 : nextUnanswered(items, -1)), items.length - 1) : 0;
+  const hasMoved = before !== JSON.stringify([view, at]);
+  const wouldUnblind = Boolean(items && state.within_earshot?.length);
+  screen.replaceChildren(...draw(state, wouldUnblind ? "earshot" : view, at));
   who.replaceChildren(...whoIs(state));
-  document.getElementById("name")?.focus();
-  if (!state.items) return;
-  const requests = state.screen === "pairs"
-    ? ["a", "b"].map((side) => ask("GET", `/pairs/${at}/${side}.wav`))
-    : [ask("GET", "/flag.wav", { case_id: state.items[at].case_id })];
-  Promise.all(requests.map((request) => request.then(Clip.of))).then(
-    (loaded) => { mine.push(...loaded); refresh(); },
-    (error) => mine === clips && complain(error),
-  );
+  if (hasMoved || !items) shownAt = performance.now();
+  if (hasMoved) scrollTo(0, 0);
+  // Focus never lands on something that a stray Space would set off.
+  const again = focused.id && (!hasMoved || focused.id === "pick") && document.getElementById(focused.id);
+  (document.getElementById("name") || again || screen.querySelector("h1")).focus({ preventScroll: true });
+  load(wouldUnblind ? [] : sourcesOfItem());
+  if (state.clips) sendNotes(state.run).catch(complain);
+}
+
+function sourcesOfItem() {
+  if (view === "pairs") return ["a", "b"].map((side) => [`/pairs/${at}/${side}.wav`]);
+  return current() ? [["/clip.wav", { case_id: current().case_id }]] : [];
+}
+
+function load(sources) {
+  const key = sources.map((source) => urlOf(...source)).join();
+  if (key !== audio.key || audio.hasFailed) {
+    stop();
+    const mine = (audio = { key, clips: [] });
+    Promise.all(sources.map(([path, values]) => ask("GET", path, values, { read: Clip.of }))).then(
+      (clips) => (mine.clips = clips),
+      (error) => {
+        mine.hasFailed = true;
+        if (mine === audio) complain(error);
+      },
+    );
+  }
   refresh();
 }
 
 function refresh() {
-  if (!state?.items) return;
-  const mayAnswer = state.items[at].answer || (clips.length && clips.every((clip) => clip.wasHeard));
-  for (const button of all("[data-answer]")) button.disabled = !mayAnswer;
+  const { clips, hasFailed } = audio;
+  for (const button of all("[data-final]")) button.disabled = performance.now() - shownAt < SETTLE_MS;
+  const hint = document.getElementById("hint");
+  if (!hint) return;
+  const item = current();
+  const isLocked = item.answer === "confirmed" && !item.is_unsigned;
+  const mayAnswer = item.answer || (clips.length && clips.every((clip) => clip.wasHeard));
+  for (const button of all("[data-answer]")) button.disabled = isLocked || !mayAnswer;
+  for (const button of all("[data-defect]")) button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
   for (const button of all("[data-play]")) {
     button.disabled = !clips.length;
     button.setAttribute("aria-pressed", Boolean(clips[button.dataset.play]?.isPlaying));
   }
   for (const bar of all("[data-seek]")) bar.value = clips[bar.dataset.seek]?.fraction ?? 0;
-  const hint = document.getElementById("hint");
-  const words = !clips.length ? "Loading…" : mayAnswer ? "" : `Play ${clips.length > 1 ? "both" : "it"} before you answer.`;
+  screen.querySelector("[data-reload]").hidden = !hasFailed;
+  let words = mayAnswer ? "" : `Play ${clips.length > 1 ? "both" : "it"} before you answer.`;
+  if (isLocked) words = "You have signed this defect.";
+  if (!clips.length) words = hasFailed ? "The audio did not load." : "Loading…";
   if (hint.textContent !== words) hint.textContent = words;
 }
 
+// After the last answer the page stays where it is, so a second tap meets the same button.
 function answer(value) {
-  if (state.screen === "pairs") return send("POST", `/pairs/${at}`, { answer: value });
-  const { case_id, reasons } = state.items[at];
-  return send("POST", "/flag", { case_id, answer: value, reasons: reasons.length, note: document.getElementById("note").value });
+  const moveOn = () => show(view, view === "clips" ? at : nextUnanswered(itemsOf(state, view), at));
+  if (view === "pairs") return send("POST", `/pairs/${at}`, { answer: value }, moveOn);
+  const { case_id, reasons, answer: shown } = current();
+  send("POST", "/clip", { case_id, answer: value, shown: shown ?? "none", reasons: reasons.length }, moveOn);
 }
 
 async function enter(name) {
-  listener = name;
-  state = undefined;
+  if (state?.clips) {
+    sendNotes(state.run).catch(() => {}); // they stay in the browser's storage
+    navigator.sendBeacon(urlOf("/leave"));
+  }
+  const before = caller.listener;
+  caller.listener = name;
   await send("GET", "/screen");
+  if (state && state.listener !== caller.listener) caller.listener = before; // no answer, so the page is still theirs
 }
 
-screen.addEventListener("click", (event) => {
-  const target = event.target.closest("button, progress");
-  const data = target?.dataset ?? {};
-  if (isBusy) return;
-  if (data.play) clips[data.play].isPlaying ? stop() : clips[data.play].play();
-  if (data.seek) clips[data.seek]?.play(Math.max(0, event.offsetX / target.clientWidth));
-  if (data.answer) answer(data.answer);
-  if (data.go) show(Number(data.go));
-  if (data.listener) enter(data.listener);
-  if ("sign" in data) send("POST", "/sign");
+const ACTIONS = {
+  play: (index) => (audio.clips[index].isPlaying ? stop() : audio.clips[index].play()),
+  seek: (index, event) => audio.clips[index]?.play(Math.max(0, event.offsetX / event.target.clientWidth)),
+  reload() {
+    refusal.hidden = true;
+    load(sourcesOfItem());
+  },
+  answer,
+  defect(side) {
+    const isMarked = current().defects.includes(side);
+    if (isMarked && performance.now() - markedAt < SETTLE_MS) return; // a double tap must not take it back
+    send("POST", `/pairs/${at}/${side}`, { defect: !isMarked }, () => {
+      markedAt = performance.now();
+      show(view, at);
+    });
+  },
+  go: (index) => show(view, Number(index)),
+  view: (name) => (name === "home" ? send("GET", "/screen") : show(name)),
+  open: (index) => show("clips", Number(index)),
+  listener: (name) => enter(name || null),
+  unblind: () => send("POST", "/unblind", {}, () => show(view, at)),
+  post: (path) => send("POST", path, path === "/sign" ? { summary: state.summary } : {}),
+};
+
+document.addEventListener("click", (event) => {
+  const data = event.target.closest("button, progress")?.dataset ?? {};
+  const action = Object.keys(ACTIONS).find((name) => name in data);
+  const isSecondTap = event.detail > 1 && !["play", "seek", "go"].includes(action);
+  if (!action || isBusy || isSecondTap) return;
+  ACTIONS[action](data[action], event);
   refresh();
 });
 
-// A note that is typed after the verdict belongs to it too.
-screen.addEventListener("change", ({ target }) => {
-  const item = state.items?.[at];
-  if (target.id !== "note" || !item.answer) return;
-  item.note = target.value;
-  const values = { case_id: item.case_id, answer: item.answer, reasons: item.reasons.length, note: item.note };
-  savingNote = ask("POST", "/flag", values).catch(complain);
+screen.addEventListener("input", ({ target }) => {
+  if (target.id === "pick") show(view, Number(target.value));
+  if (target.id !== "note") return;
+  current().note = target.value;
+  keepNote(state.run, current().case_id, target.value, complain);
 });
 
 screen.addEventListener("submit", (event) => {
   event.preventDefault();
-  enter(document.getElementById("name").value);
+  if (!isBusy) enter(document.getElementById("name").value);
 });
 
 document.addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
-  if (event.target.matches("input")) {
-    if (event.target.id === "note" && ["Enter", "Escape"].includes(event.key)) event.target.blur();
+  if (event.target.matches("input, select")) {
+    if (event.target.id !== "name" && ["Enter", "Escape"].includes(event.key)) event.target.blur();
     return;
   }
   if (event.key === "Escape") stop();
@@ -133,5 +216,41 @@ document.addEventListener("keydown", (event) => {
   button?.click();
 });
 
+// A phone may end a hidden tab without another event.
+document.addEventListener("visibilitychange", () => {
+  if (document.hidden && state?.clips) sendNotes(state.run).catch(() => {});
+});
+
+addEventListener("pagehide", () => {
+  if (!state?.clips) return;
+  sendNotes(state.run).catch(() => {});
+  navigator.sendBeacon(urlOf("/leave"));
+});
+
+// A page that Back restores from memory may hold another listener's clips.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+// Tells the server that someone is still listening, and brings news to someone who waits.
+async function poll() {
+  if (isBusy || isPolling || !state || ["welcome", "query"].includes(view) || (view === "result" && state.is_ending)) return;
+  isPolling = true;
+  const before = requests;
+  try {
+    const next = view === "result" ? await ask("GET", "/screen") : await ask("POST", "/here");
+    const isNews = next && JSON.stringify(next) !== JSON.stringify(state);
+    if (isNews && view === "result" && requests === before) {
+      take(next);
+      show(homeView());
+    }
+  } catch (error) {
+    if (error instanceof Stale) reload("This page was from an earlier test or another run");
+  }
+  isPolling = false;
+}
+
 setInterval(refresh, 50);
-send("GET", "/screen");
+setInterval(poll, POLL_MS);
+const notice = sessionStorage.getItem("notice");
+sessionStorage.removeItem("notice");
+await send("GET", "/screen");
+if (notice) complain(new Error(notice));

@@ -13,6 +13,9 @@ const row = (kind, ...children) => make("div", { class: `row ${kind}` }, ...chil
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const sentence = (words) => `${words[0].toUpperCase()}${words.slice(1)}.`;
 const withCommands = (words) => words.split("`").map((part, at) => (at % 2 ? make("code", {}, part) : part));
+const title = (words) => make("h1", { tabindex: -1 }, words);
+const list = (lines) => make("ul", {}, lines.map((line) => line && make("li", {}, line)));
+const together = (names) => new Intl.ListFormat("en").format(names);
 const KEY_CAPS = { ArrowLeft: "←", ArrowRight: "→" };
 
 function button(label, key, attributes) {
@@ -20,38 +23,45 @@ function button(label, key, attributes) {
   return make("button", { type: "button", ...(key && { "data-key": key }), ...attributes }, label, cap);
 }
 
+// It stays disabled for a moment after its screen appears, so that a double tap cannot reach it.
+const final = (label, attributes) => button(label, null, { class: "primary", "data-final": "", disabled: "", ...attributes });
+const link = (label, view) => button(label, null, { "data-view": view });
+
 function player(label, key, index) {
   const bar = make("progress", { value: 0, "data-seek": index, "aria-label": `${label}: position` });
   return make("div", { class: "player-of" }, button(label, key, { "data-play": index, disabled: "" }), bar);
 }
 
 function answers(item, choices) {
-  const buttons = choices.map(([answer, label, key]) =>
-    button(label, key, { "data-answer": answer, "aria-pressed": item.answer === answer, disabled: "" }));
-  return [row("answers", buttons), make("p", { id: "hint", class: "quiet hint", role: "status" })];
+  return row("answers", choices.map(([answer, label, key]) =>
+    button(label, key, { id: `answer-${answer}`, "data-answer": answer, "aria-pressed": item.answer === answer, disabled: "" })));
 }
 
-function heading(title, items, at) {
+const hint = () => make("p", { class: "quiet hint" }, make("span", { id: "hint", role: "status" }), " ",
+  button("Try again", null, { "data-reload": "", hidden: "" }));
+
+function heading(noun, items, at) {
   const answered = items.filter((item) => item.answer).length;
   return [
-    make("div", { class: "heading" }, make("h1", {}, `${title} ${at + 1} of ${items.length}`),
+    make("div", { class: "heading" }, title(`${noun} ${at + 1} of ${items.length}`),
       make("span", { class: "quiet" }, `${answered} answered`)),
     make("progress", { value: answered, max: items.length, "aria-label": "Answered" }),
   ];
 }
 
-function stepper(items, at) {
+// `onward`, if given, leads out of the items.
+function stepper(items, at, onward) {
   const step = (label, key, to) => button(label, key, { "data-go": to, ...(!items[to] && { disabled: "" }) });
-  return row("loose apart", step("Previous", "ArrowLeft", at - 1), step("Next", "ArrowRight", at + 1));
+  return row("loose apart", step("Previous", "ArrowLeft", at - 1), step("Next", "ArrowRight", at + 1), onward);
 }
 
 function attendance(panel) {
   if (!panel) return null;
-  const lines = panel.listeners.map(({ name, votes, excused }) =>
-    make("li", {}, `${name}: ${votes} of ${panel.pairs}${excused ? ", excused" : ""}`));
+  const lines = panel.listeners.map(({ name, votes, handed_in, excused }) =>
+    `${name}: ${votes} of ${panel.pairs}${handed_in ? ", handed in" : ""}${excused ? ", excused" : ""}`);
   const needs = panel.needs > 1 ? `, and each pair has ${panel.needs} votes` : "";
-  return card(make("h2", {}, "Listeners"), lines.length && make("ul", {}, lines),
-    quiet(`The result is signed once every listener who was named or has begun has finished${needs}. ` +
+  return card(make("h2", {}, "Listeners"), lines.length && list(lines),
+    quiet(`The result is signed once every listener who was named or has begun has handed in${needs}. ` +
       "Until then nobody sees how it stands."));
 }
 
@@ -59,29 +69,60 @@ function welcome({ panel, flags, known, longest_name }) {
   const tasks = [
     panel && `Hear ${count(panel.pairs, "pair")} of clips, and say which of each you prefer. The sides change at random.`,
     flags && `Review ${count(flags, "flagged clip")}, and say whether each has a defect.`,
+    "Report a defect in any clip that you hear.",
   ];
   const field = { id: "name", "aria-label": "Your name", placeholder: "Your name", maxlength: longest_name, required: "" };
   return [
-    card(make("h1", {}, "Who is listening?"),
-      make("ul", {}, tasks.map((task) => task && make("li", {}, task))),
+    card(title("Who is listening?"), list(tasks),
       known.length && row("loose", known.map((name) => button(name, null, { "data-listener": name }))),
       make("form", { class: "row loose" }, make("input", field), make("button", { class: "primary" }, "Start")),
-      quiet("Your name is published with your answers in the run's evidence; initials will do. " +
+      quiet("The run's owner sees your name and notes; a public copy has neither. " +
         "Each answer is saved at once, so you can stop and come back.")),
     attendance(panel),
   ];
 }
 
-function pairs({ items, panel }, at) {
-  const isLast = items.every((item, index) => item.answer || index === at);
+function query({ listener, meant }) {
+  return [card(title(`${listener} is not on the list`),
+    quiet("If you have been named or have answered before, choose that name, so that you count once."),
+    row("loose", meant.map((name) => button(`I am ${name}`, null, { "data-listener": name, class: "primary" }))),
+    row("loose", final(`Join as ${listener}`, { "data-post": "/join", class: "" }),
+      button("Type it again", null, { "data-listener": "" })))];
+}
+
+function pairs({ pairs: items, panel }, at) {
+  const item = items[at];
+  const defect = (side) => button(`Defect in ${side.toUpperCase()}`, null,
+    { id: `defect-${side}`, "data-defect": side, "aria-pressed": item.defects.includes(side), disabled: "" });
+  const onward = items.every((each) => each.answer) && button("Continue", null, { "data-view": "handIn", class: "primary" });
   return [
-    card(heading("Pair", items, at), make("p", { class: "script", dir: "auto" }, items[at].text),
+    card(heading("Pair", items, at), make("p", { class: "script", dir: "auto" }, item.text),
       row("", player("Play A", "a", 0), player("Play B", "b", 1)),
-      answers(items[at], [["a", "A is better", "1"], ["tie", "No preference", "2"], ["b", "B is better", "3"]]),
-      isLast && quiet("This is your last pair. Once you answer it, none of your answers can change."),
-      stepper(items, at)),
+      answers(item, [["a", "A is better", "1"], ["tie", "No preference", "2"], ["b", "B is better", "3"]]),
+      row("defects", defect("a"), defect("b")), hint(), stepper(items, at, onward)),
     attendance(panel),
   ];
+}
+
+function handIn({ pairs: items, panel }) {
+  const tied = items.filter((item) => item.answer === "tie").length;
+  const defects = items.flatMap((item, at) => item.defects.map((side) => `A defect in ${side.toUpperCase()} of pair ${at + 1}`));
+  return [
+    card(title("Hand in your votes?"),
+      list([`A preference in ${count(items.length - tied, "pair")}, and none in ${tied}`, ...defects]),
+      quiet("Once they are handed in, none of them can change."),
+      row("loose apart", link("Go back", "pairs"), final("Hand in my votes", { "data-post": "/hand-in" }))),
+    attendance(panel),
+  ];
+}
+
+function earshot({ within_earshot }) {
+  const names = together(within_earshot);
+  return [card(title("These clips are not blind"),
+    make("p", {}, `The blind test is unfinished here for ${names}. The next clips give the arm's voice away.`),
+    quiet(`Finish the pairs first, or go on: the assessment will then say that ${count(within_earshot.length, "listener")} may not have been blind.`),
+    row("loose apart", button("Change listener", null, { "data-listener": "", class: "primary" }),
+      final("Go on anyway", { "data-unblind": "", class: "" })))];
 }
 
 function difference(diff) {
@@ -90,30 +131,79 @@ function difference(diff) {
   return make("dd", { dir: "auto" }, words.filter(Boolean).flatMap((part) => [part, " "]));
 }
 
-function flags({ items }, at) {
-  const item = items[at];
-  const [cleared, confirmed] = ["cleared", "confirmed"].map((kind) => items.filter((each) => each.answer === kind).length);
+function clip(item) {
   const reasons = item.reasons.map(({ kind, message }) =>
     make("div", {}, make("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message));
-  const note = { id: "note", "aria-label": "Note", placeholder: "A note, published with your verdict (optional)" };
+  const note = { id: "note", "aria-label": "Note", placeholder: "A note for the run's owner (optional)", maxlength: 500 };
+  const noDefect = reasons.length ? ["cleared", "It is spoken correctly", "1"] : ["none", "Nothing to report", "1"];
   return [
-    card(heading("Flag", items, at), make("p", { class: "script", dir: "auto" }, item.text),
-      make("dl", { class: "fields" }, make("dt", {}, "Case"), make("dd", {}, item.label),
-        make("dt", {}, "Flagged for"), make("dd", {}, reasons),
-        item.diff.length ? [make("dt", {}, "Transcript"), difference(item.diff)] : null),
-      row("", player("Play", "p", 0)),
-      row("", make("input", { ...note, maxlength: 500, value: item.note })),
-      answers(item, [["cleared", "It is spoken correctly", "1"], ["confirmed", "I hear a defect", "2"]]),
-      stepper(items, at)),
-    card(make("h2", {}, `${cleared} cleared, ${count(confirmed, "defect")}, ${items.length - cleared - confirmed} to go`),
-      quiet("Signing adds your verdicts to the run for good. One defect rejects the configuration."),
-      row("loose", button("Sign my verdicts", null,
-        { "data-sign": "", class: "primary", ...(cleared + confirmed === 0 && { disabled: "" }) }))),
+    make("p", { class: "script", dir: "auto" }, item.text),
+    make("dl", { class: "fields" }, make("dt", {}, "Case"), make("dd", {}, item.label),
+      reasons.length ? [make("dt", {}, "Flagged for"), make("dd", {}, reasons)] : null,
+      item.diff.length ? [make("dt", {}, "Transcript"), difference(item.diff)] : null),
+    row("", player("Play", "p", 0)),
+    row("", make("input", { ...note, dir: "auto", autocomplete: "off", value: item.note })),
+    answers(item, [noDefect, ["confirmed", "I hear a defect", "2"]]),
+    hint(),
   ];
 }
 
-function result({ arm, status, policy, tally, blockers, caveats, panel, is_done }) {
-  if (panel) return [card(make("h1", {}, "Your answers are in"), quiet("You can close this page.")), attendance(panel)];
+const unsignedOf = (state) => state.clips.filter((item) => item.is_unsigned);
+const toSummary = (isNext) => button("Review and sign", null, { "data-view": "summary", class: isNext ? "primary" : "" });
+
+function flags(state, at) {
+  const items = itemsOf(state, "flags");
+  const isComplete = items.every((item) => item.answer);
+  return [
+    card(heading("Flag", items, at), clip(items[at]), stepper(items, at, isComplete && toSummary(true))),
+    row("loose", link("Hear any clip", "clips"), !isComplete && unsignedOf(state).length && toSummary(false)),
+  ];
+}
+
+function clips(state, at) {
+  const items = state.clips;
+  const options = items.map(({ label, text }, index) =>
+    make("option", { value: index, ...(index === at && { selected: "" }) }, `${label}: ${text.slice(0, 60)}`));
+  return [
+    card(make("div", { class: "heading" }, title(`Clip ${at + 1} of ${items.length}`),
+      make("select", { id: "pick", "aria-label": "Go to a clip" }, options)),
+    clip(items[at]), stepper(items, at, unsignedOf(state).length ? toSummary(true) : link("Done", "home"))),
+    itemsOf(state, "flags").length && row("loose", link("Back to the flags", "flags")),
+  ];
+}
+
+function summary(state) {
+  const unsigned = unsignedOf(state);
+  const defects = unsigned.filter((item) => item.answer === "confirmed");
+  const asked = itemsOf(state, "flags");
+  const left = asked.filter((item) => !item.answer).length;
+  const line = (item) => make("li", {},
+    make("span", { class: `badge ${defects.includes(item) ? "bad" : "good"}` }, defects.includes(item) ? "defect" : "correct"), " ",
+    button(item.label, null, { "data-open": state.clips.indexOf(item), class: "plain" }),
+    item.note && make("small", { dir: "auto" }, item.note));
+  const effect = defects.length ? "A signed defect rejects the configuration." : "You can still report a defect afterwards.";
+  return [
+    card(title("Sign your verdicts?"),
+      make("p", {}, `${unsigned.length - defects.length} spoken correctly, ${count(defects.length, "defect")}` +
+        `${left ? `, ${count(left, "flag")} not answered` : ""}.`),
+      make("ul", { class: "verdicts" }, [...defects, ...unsigned.filter((item) => !defects.includes(item))].map(line)),
+      quiet(`Signing adds them to the run for good. ${effect}`),
+      row("loose apart", link("Go back", asked.length ? "flags" : "clips"), final("Sign my verdicts", { "data-post": "/sign" }))),
+    row("loose", link("Hear any clip", "clips")),
+  ];
+}
+
+function afterwards({ waiting_for, is_ending, may_finish }) {
+  if (is_ending) return [quiet("You can close this page. To report a defect later, start campaign listen again.")];
+  return [
+    waiting_for.length && quiet(`Still waiting for ${together(waiting_for)}.`),
+    row("loose apart", link("Hear any clip", "clips"), may_finish && final("Finish", { "data-post": "/finish", class: "" })),
+  ];
+}
+
+function result(state) {
+  const { arm, status, policy, tally, blockers, caveats, panel } = state;
+  if (panel) return [card(title("Your answers are in"), quiet("You can close this page."), afterwards(state)), attendance(panel)];
   const tone = { promotable: "good", rejected: "bad" }[status] ?? "warn";
   const facts = [
     ...(tally && !blockers.some((words) => words.startsWith(tally)) ? [["Blind test", tally]] : []),
@@ -122,13 +212,21 @@ function result({ arm, status, policy, tally, blockers, caveats, panel, is_done 
   ];
   return [make("section", { class: `card verdict ${tone}` },
     make("p", { class: "eyebrow" }, make("strong", {}, arm), make("span", { class: "aside" }, `policy: ${policy}`)),
-    make("h1", {}, status),
+    title(status),
     make("dl", { class: "fields" }, facts.flatMap(([label, words]) =>
       [make("dt", {}, label), make("dd", {}, withCommands(sentence(words)))])),
-    quiet(`${is_done ? "The assessment is signed. " : ""}You can close this page.`))];
+    afterwards(state))];
 }
 
-export const draw = (state, at) => ({ welcome, pairs, flags, result })[state.screen](state, at).filter(Boolean);
+const VIEWS = { welcome, query, pairs, handIn, earshot, flags, clips, summary, result };
 
-export const whoIs = ({ listener, is_done }) =>
-  listener && !is_done ? [listener, " · ", make("a", { href: "/" }, "change listener")] : [];
+export const draw = (state, view, at) => VIEWS[view](state, at).filter(Boolean);
+
+// What a view steps through, if it plays anything.
+export function itemsOf(state, view) {
+  if (view === "pairs" || view === "clips") return state[view] ?? [];
+  if (view === "flags") return (state.clips ?? []).filter((item) => item.is_asked);
+}
+
+export const whoIs = ({ listener, is_ending }) =>
+  listener && !is_ending ? [listener, " · ", button("change listener", null, { "data-listener": "", class: "plain" })] : [];
