@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from campaign.arms.secrets import BETTER_HOME, secrets_in_case
@@ -98,7 +99,8 @@ def _secret_places(bundle: Bundle, name: str, secrets: RunSecrets) -> list[Place
         found = ([place for place, _ in secrets_in_case(case)] for case in _rows(_lines(bundle, name)))
     elif name.endswith(".jsonl") and name != records.TRACE:  # a soak has many rows, and few have words
         rows = _rows(line for line in _lines(bundle, name) if b'"message"' in line)
-        found = (list(_differences(row, secrets.masked(row))) for row in rows)
+        words = ({key: row[key] for key in ("failure", "message") if key in row} for row in rows)
+        found = (list(_differences(said, secrets.masked(said))) for said, _ in groupby(words))
     else:
         return []
     return next(filter(None, found), [])
