@@ -11,6 +11,7 @@ import pytest
 from simulator.driver import step
 
 from campaign.supervisor.fingerprint import processes
+from campaign.supervisor.fingerprint.listing import MOST_ENTRIES
 
 
 def put(path, text="weights"):
@@ -152,11 +153,25 @@ def test_a_repository_name_stands_for_its_snapshot_in_the_cache(sim):
     assert differences(assessment) == ["model.safetensors changed"]
 
 
+def test_settings_edited_during_a_run_are_said_to_be_unknown_and_count_again_in_the_next(sim):
+    put(sim.folder / "site.yaml", "speed: 1")
+    sim.script(1, step("write", path="site.yaml", text="speed: 2"))
+    (note,) = run(sim, "--config", "site.yaml")["fingerprint"]["not_covered"]
+    assert note.endswith("site.yaml, which was written during a run")
+
+    sim.script(1)
+    assert differences(run(sim, "--config", "site.yaml")) == ["site.yaml was written during one run"]
+    assert names(record(sim)["files"]) == ["server.py", "site.yaml"]
+
+
 def test_places_named_for_output_and_caches_count_only_for_their_models(sim):
     for name in ("results/old.wav", "kept/index.db", "kept/m/model.onnx", "app/logs/today", "app/logging.yaml"):
         put(sim.folder / name)
-    run(sim, "--output-dir", "{vars.where}", "--cache-dir=kept", "--log-config", "app", vars={"where": "results"})
-    assert names(record(sim)["files"]) == ["logging.yaml", "model.onnx", "server.py"]
+    for name in ("env/pyvenv.cfg", "env/bin/activate", "env/voices/amy.pt"):
+        put(sim.folder / name)
+    arguments = ["--output-dir", "{vars.where}", "--cache-dir=kept", "--log-config", "app", "--no-log", "env"]
+    run(sim, *arguments, vars={"where": "results"})
+    assert names(record(sim)["files"]) == ["amy.pt", "logging.yaml", "model.onnx", "server.py"]
 
 
 @pytest.mark.parametrize("found_by", ["argument", "look"])
@@ -252,12 +267,16 @@ def test_a_running_server_of_this_user_is_looked_at_too(sim, voice):
 
 def test_huge_and_special_places_are_named_and_not_read(sim, voice):
     os.mkfifo(sim.folder / "pipe")
+    (sim.folder / "many").mkdir()
+    for number in range(MOST_ENTRIES + 1):
+        os.close(os.open(f"{sim.folder}/many/{number}", os.O_CREAT))
     os.mkfifo(voice.with_name("amy.pipe"))
     (voice.parent / "loop").symlink_to(voice.parent)
     (voice.parent / "everything").symlink_to("/")
     with (sim.folder / "sparse.img").open("wb") as file:
         file.truncate(2**37)
     places = {"top": "/", "mine": "~", "devices": "/dev", "zeros": "/dev/zero", "pipe": "pipe", "huge": "sparse.img"}
+    places["many"] = "many"
     notes = run(sim, voice.parent, "/dev/null", vars=places)["fingerprint"]["not_covered"]
 
     assert len(notes) == len(places)

@@ -15,7 +15,7 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.fingerprint import ChangedFile, Fingerprint, Moment, NamedFile, SeenFile, Software
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.listing import Listed
-from campaign.supervisor.fingerprint.named import Contents, NamedFiles, Sorted
+from campaign.supervisor.fingerprint.named import Contents, Findings, NamedFiles
 from campaign.supervisor.fingerprint.pointers import Pointer, is_written_as_a_path, pointers_of
 from campaign.supervisor.fingerprint.processes import outside_server, serving_processes
 from campaign.supervisor.fingerprint.seen import Environment, Look, environment_of, look_at
@@ -101,7 +101,7 @@ class Fingerprinter:
         pointers = pointers_of(self._resolved, self._launch, self._port)
         return [pointer for pointer in pointers if os.path.realpath(pointer.path) not in self._own]
 
-    def _seen_files(self, looks: Sequence[Look], named: Sorted) -> list[SeenFile]:
+    def _seen_files(self, looks: Sequence[Look], named: Findings) -> list[SeenFile]:
         """Adds those that were replaced to `named`."""
         skipped = {os.path.realpath(file.path) for file, _ in named.covered}
         skipped.update(*(look.writes for look in self._looks.values()))
@@ -171,16 +171,17 @@ class Fingerprinter:
             self._interpreters[environment] = ask_interpreter(python, cwd, dict(variables))
         return self._interpreters[environment]
 
-    def _record(self, named: Sorted, **seen: Any) -> Fingerprint:
+    def _record(self, named: Findings, **seen: Any) -> Fingerprint:
         keys = self._public_keys([*(file for file, _ in named.covered), *named.written])
         files = (NamedFile(key=keys[f.key], path=self._public(f.path), content=content) for f, content in named.covered)
         seen_paths = {file.path for file in seen.get("seen_files", ())}
-        written_models = (
+        written_inputs = (
             f"{file.path}, which was written during a run"
             for file in named.written
-            if (file.is_read_only or kinds.is_weights(file.path)) and self._public(file.path) not in seen_paths
+            if (file.path in named.rewritten or kinds.is_weights(file.path))
+            and self._public(file.path) not in seen_paths
         )
-        notes = list(dict.fromkeys([*named.not_covered, *self._contents.not_covered, *written_models]))
+        notes = list(dict.fromkeys([*named.not_covered, *self._contents.not_covered, *written_inputs]))
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f"{len(notes) - _MOST_NOTES} more files"]
         return Fingerprint(

@@ -13,6 +13,7 @@ from campaign.support.file_hashes import Stamp, stamp_of
 
 MOST_ENTRIES = 20_000
 _DEVICES = ("/dev", "/proc", "/sys")
+_OF_AN_ENVIRONMENT = {"pyvenv.cfg", ".gitignore", "bin", "etc", "include", "lib", "lib64", "man", "share"}
 _SHARED = ("/tmp", "/var/tmp", "/var", "/usr", "/etc", "/run", "/opt")
 
 
@@ -91,21 +92,26 @@ class _Walk:
             if (real := os.path.realpath(folder)) in visited or is_special(real) or is_too_wide(real):
                 continue
             visited.add(real)
-            entries = self._entries_of(folder, real, is_top=folder == pointer.path)
-            names = {entry.name for entry in entries}
-            if "pyvenv.cfg" in names or "conda-meta" in names or {records.ARM, records.RUNTIME} <= names:
-                continue  # an environment's packages stand for it, and a run is ours
+            is_top = folder == pointer.path
+            names = self._names_in(folder, real, is_top=is_top)
+            if (
+                "conda-meta" in names
+                or {records.ARM, records.RUNTIME} <= names
+                or (real in self._left_out and not is_top)
+            ):
+                continue
+            if "pyvenv.cfg" in names:  # its packages stand for an environment, but models may be kept in one
+                names -= _OF_AN_ENVIRONMENT
             scope = "models" if "CACHEDIR.TAG" in names else scope
             found += _files_among(key, folder, names, scope)
-            for entry in entries:
-                if os.path.isdir(entry.path) and not kinds.is_tool_folder(entry.name):
-                    is_written = kinds.names_output(entry.name) or kinds.names_cache(entry.name)
-                    narrowed = "models" if is_written and scope == "all" else scope
-                    waiting.append((f"{key}/{entry.name}", entry.path, narrowed))
+            for name in sorted(names):
+                if os.path.isdir(path := os.path.join(folder, name)) and not kinds.is_tool_folder(name):
+                    is_written = kinds.names_output(name) or kinds.names_cache(name)
+                    waiting.append((f"{key}/{name}", path, "models" if is_written and scope == "all" else scope))
         return found
 
-    def _entries_of(self, folder: str, real: str, *, is_top: bool) -> list[os.DirEntry[str]]:
-        entries = []
+    def _names_in(self, folder: str, real: str, *, is_top: bool) -> set[str]:
+        names = set()
         try:
             with os.scandir(folder) as scan:
                 for entry in scan:
@@ -113,11 +119,11 @@ class _Walk:
                     if self._entries > MOST_ENTRIES:
                         raise NotCovered(f"holds over {MOST_ENTRIES:,} files")
                     if os.path.join(real, entry.name) not in self._left_out:
-                        entries.append(entry)
+                        names.add(entry.name)
         except OSError as error:
             if is_top:  # below it, what we cannot read the server cannot either
                 raise NotCovered(f"cannot be read: {error.strerror}") from None
-        return sorted(entries, key=lambda entry: entry.name)
+        return names
 
 
 def _files_among(key: str, folder: str, names: Collection[str], scope: Scope) -> Iterator[Listed]:

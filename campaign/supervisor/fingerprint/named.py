@@ -20,11 +20,12 @@ MOST_BYTES = 64 * GIB  # that are read for one pointer
 _GUESSABLE_BYTES = 1024  # nobody guesses all of a longer file, so its hash gives no secret away
 
 
-class Sorted(NamedTuple):
+class Findings(NamedTuple):
     covered: list[tuple[Listed, str]]  # each with its content
     written: list[Listed]
     changed: dict[str, str | None]  # the content afterwards, by path
     not_covered: list[str]
+    rewritten: set[str]  # the paths among `written` that look like inputs
 
 
 class Contents:
@@ -84,8 +85,9 @@ class NamedFiles:
         self, pointers: Sequence[Pointer], left_out: Collection[str], contents: Contents, memory: WrittenFiles
     ) -> None:
         self._left_out, self._contents, self._memory = left_out, contents, memory
+        self._named_paths = {pointer.path for pointer in pointers}
         self._too_much: set[Pointer] = set()
-        self.at_launch = Sorted([], [], {}, [])
+        self.at_launch = Findings([], [], {}, [], set())
         for pointer in pointers:
             try:
                 self._add(files_behind(pointer, left_out))
@@ -110,9 +112,9 @@ class NamedFiles:
     def note_last_answer(self) -> None:
         self._replaced = {file.path for file in self._untouched if stamp_of(file.path) != file.stamp}
 
-    def afterwards(self, pointers: Iterable[Pointer]) -> Sorted:
+    def afterwards(self, pointers: Iterable[Pointer]) -> Findings:
         """`pointers` are as of now, since the server may have made what they name. Remembers what it wrote."""
-        result = Sorted([], [], {}, list(self.at_launch.not_covered))
+        result = Findings([], [], {}, list(self.at_launch.not_covered), set())
         for file, content in self.at_launch.covered:
             stamp = stamp_of(file.path)
             now = content if stamp == file.stamp else self._content_now(file, stamp)
@@ -122,13 +124,19 @@ class NamedFiles:
                 result.covered.append((file, content))
             else:
                 result.written.append(file)
-        inputs = {file.path for file, _ in self.at_launch.covered if file.is_read_only or kinds.is_script(file.path)}
+        # The user may as well have edited these, so the next run counts them again.
+        inputs = {file.path for file in result.written if self._is_meant_as_input(file)}
+        result.rewritten.update(inputs)
         new = self._new_files(pointers)
         fetched = self._fetched_among(new)
         result.covered.extend(self._contents.of_all(fetched))
         result.written.extend(file for file in new if file not in fetched)
         self._memory.add(file.path for file in result.written if file.path not in inputs)
         return result
+
+    def _is_meant_as_input(self, file: Listed) -> bool:
+        is_named = file.path in self._named_paths
+        return is_named or file.is_read_only or kinds.is_script(file.path) or kinds.is_settings(file.path)
 
     def _content_now(self, file: Listed, stamp: Stamp | None) -> str | None:
         """A file of another size has changed, and is read only if the record needs its new content."""

@@ -19,6 +19,7 @@ Scope = Literal["all", "models", "code", "output"]
 
 _LONGEST_TEXT = 16_384  # a longer one is data, such as a clip in base64
 _MODULE = re.compile(r"([A-Za-z_]\w*)(\.\w+)*(:[\w.]+(\(\))?)?")
+_SWITCH = re.compile(r"--?(no|enable|disable|use|with|without)[_-]")  # takes no value
 _REPOSITORY = re.compile(r"(?:[\w-]+=)?([\w.-]+)/([\w.-]+)")
 _SECRET_FILE = re.compile(r"(key|token|secret|password|passwd|credentials?)[_-]?(file|path)?$", re.IGNORECASE)
 
@@ -44,7 +45,7 @@ def pointers_of(resolved: ResolvedArm, launch: Launch, port: int) -> list[Pointe
     pointers = [*_programs(resolved, launch), *_assets(resolved)]
     for mention in _mentions(resolved, launch, port):
         for key, option, path in paths_in(mention, cwd):
-            pointers.append(Pointer(key, path, _scope_of(option, resolved), is_program=kinds.is_script(path)))
+            pointers.append(Pointer(key, path, _scope_of(option, path, resolved), is_program=kinds.is_script(path)))
         pointers += _hub_snapshot(mention, launch.env)
     outputs = {pointer.path for pointer in pointers if pointer.scope == "output"}
     # A repository's snapshot also holds what other arms fetched, so its files are listed one by one.
@@ -70,7 +71,7 @@ def arguments_in(key: str, words: Sequence[str]) -> Iterator[Mention]:
     """Each word of a command, with the option before it."""
     for position, word in enumerate(words):
         before = words[position - 1] if position else ""
-        option = before if before.startswith("-") and "=" not in before else ""
+        option = before if before.startswith("-") and "=" not in before and not _SWITCH.match(before) else ""
         yield Mention(f"{key}[{position}]", option, word)
 
 
@@ -157,8 +158,8 @@ def _texts(key: str, field: str, value: Any) -> Iterator[Mention]:
         yield Mention(key, field, value)
 
 
-def _scope_of(option: str, resolved: ResolvedArm) -> Scope:
-    if kinds.names_output(option):
+def _scope_of(option: str, path: str, resolved: ResolvedArm) -> Scope:
+    if kinds.names_output(option) and not kinds.is_weights(path):
         return "output"
     if kinds.names_cache(option) or _SECRET_FILE.search(option) or option in resolved.arm.server.pass_env:
         return "models"
