@@ -10,7 +10,6 @@ from campaign.arms.model import Arm
 from campaign.arms.resolve import resolve_arm
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resource_model import BreachRecord
-from campaign.supervisor.attempts import earlier_attempts
 from campaign.sweeps.remedy import changes_for, write_arm
 
 
@@ -151,11 +150,13 @@ def test_a_lucky_retry_is_visible_before_the_launch_and_in_the_assessment(sim):
         "outcome": "incomplete-resource",
         "stop_reason": "swap_growth_above_512MiB",
         "promotion": "rejected",
+        "fingerprint_sha256": stop["fingerprint_sha256"],
+        "differences": [],
     }
     assert "follows only a resource stop" in sim.cli("remedy", "renamed").stderr
 
     (sim.runs / stop["run_id"] / "assessment.json").write_text("{")
-    listed = earlier_attempts(sim.runs, stop["resolved_tts_configuration_sha256"])
-    assert [attempt.outcome for attempt in listed] == [None, "complete"]
+    listed = sim.run(cases=1).json["earlier_attempts"]
+    assert [attempt["outcome"] for attempt in listed] == ["incomplete-resource", "complete"]
     shutil.rmtree(sim.runs / stop["run_id"])
     assert sim.cli("verify", "renamed").code == 0
