@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from simulator.driver import rows_of, step, wait_until
@@ -44,6 +45,14 @@ def test_the_servers_own_swap_is_a_breach_though_the_hosts_is_level(sim):
     assert sim.cli("replay", old).code == 0
 
 
+def test_a_stored_trace_of_format_2_replays_to_its_breach(sim):
+    """Rows from a real kernel, beside a neighbour that freed swap as fast as the server took it."""
+    trace = Path(__file__).with_name("fixtures") / "trace-2" / "hidden-swap.jsonl"
+    gate = sim.cli("replay", trace, "--max-swap-growth", "192MiB", "--min-free-percent", "off", "--json").json
+    assert (gate["stop_reason"], gate["breach"]["observed"]) == ("swap_growth_above_192MiB", 201_875_456)
+    assert gate["max_observed_host_swap_growth_bytes"] < 8 * MIB
+
+
 @pytest.mark.parametrize(("swapped_mib", "status"), [(0, "not_applicable"), (100, "pass")])
 def test_a_cgroup_counter_that_moves_shows_that_there_is_swap(sim, swapped_mib, status):
     sim.env["CAMPAIGN_HOST_PROBE"] = "simulator.odd_hosts:HiddenSwap"
@@ -61,6 +70,7 @@ def test_a_thrashing_host_is_a_resource_stop_by_default(sim):
         "rejected",
     )
     assert "max_memory_stall" not in json.loads((sim.latest / "arm.json").read_text())["configuration"]["gates"]
+    assert sim.cli("report", "latest", "--output", sim.folder / "report.html").code == 0
     assert (sim.cli("replay", "latest").code, sim.cli("replay", "latest", "--max-memory-stall", "off").code) == (3, 0)
 
 
@@ -75,6 +85,7 @@ def test_a_host_that_counts_no_stalls_leaves_thrashing_unjudged(sim):
     assessment = sim.run().json
     assert assessment["resource_gate"]["pass"] is True
     assert any(entry.startswith("memory stall: ") for entry in assessment["promotion"]["not_judged"])
+    assert any("max_memory_stall cannot fire" in words for words in sim.cli("doctor", "--json").json["missing"])
 
 
 @pytest.mark.parametrize(

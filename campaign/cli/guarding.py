@@ -97,6 +97,8 @@ def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:
         survey.require_room()
     except CampaignError as error:
         yield f"room for a run with the default gates: {error}"
+    if not survey.can_see_thrashing():
+        yield "pressure stall information (on Linux, psi=1 at boot), without which max_memory_stall cannot fire"
     if not (find_spec("piper") and find_spec("flask")):
         yield "the 'piper' extra, which the shipped Piper arms need"
     if not find_spec("faster_whisper"):

@@ -30,6 +30,10 @@ class HostSurvey:
                 f"the host is already beyond a gate: {breach}; close other programs, or change {breach.gate.name}"
             )
 
+    def can_see_thrashing(self) -> bool:
+        self._sampler.read_strain(())
+        return self._sampler.take(()).memory_stall_percent is not None
+
     def facts(self) -> dict[str, Any]:
         """Nothing that names the machine or its user."""
         return {
