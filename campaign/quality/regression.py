@@ -34,11 +34,9 @@ def _remarks(entry: Configuration, control: Configuration, margin: float) -> Ite
         if not found.host_busy:
             yield from _on_a_figure(entry.name, found, margin)
     if any(found.host_busy for found in differences):
-        causes = [(side, run.host_summary) for side in (control, entry) for run in side.runs if run.host_busy] or [
-            (entry, "the host was busy for some of every case's timings")
-        ]
-        for side, cause in causes:
-            yield "unknown", f"{side.name}: {cause}, so its timings decide nothing; {RUN_AGAIN}"
+        causes = {side.name: run.host_summary for side in (control, entry) for run in side.runs if run.host_busy}
+        for name, cause in (causes or {entry.name: "the host was busy for some of every case's timings"}).items():
+            yield "unknown", f"{name}: {cause}, so its timings decide nothing; {RUN_AGAIN}"
     if entry.unshared_load_phases:
         yield "not_judged", f"{entry.name}: load phases that only one side has: {', '.join(entry.unshared_load_phases)}"
 
