@@ -30,7 +30,7 @@ from simulator.mishaps import trapped
 from monitors.sizes import MIB
 
 LENGTHS = (60_000, 600_000)
-REAL_SHARE = 20  # the real soak is this many times shorter
+REAL_SOAK_S = 200  # well within the simulated server's life
 MOST_GROWTH = 1.1
 REQUESTS_PER_S, TRACE_ROWS_PER_S, MEMORY_ROWS = 10, 4, 600
 COMMANDS = {
@@ -133,19 +133,17 @@ def stored_costs(requests: int) -> list[Cost]:
         return costs
 
 
-def supervisor_sizes(counts: list[int]) -> Iterator[int]:
-    """Its resident memory once a real soak has written each number of rows."""
+def supervisor_sizes() -> Iterator[tuple[int, int]]:
+    """The requests made and its resident memory, a tenth of the way through a real soak and at the end."""
     with simulator() as sim:
-        arm = sim.arm(load={"soak_s": 3600, "soak_concurrency": 4, "warmup_s": 0})
+        arm = sim.arm(load={"soak_s": 2 * REAL_SOAK_S, "soak_concurrency": 4, "warmup_s": 0})
         run = sim.start("run", arm, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        written = 0
-        with wait_until(lambda: next(sim.runs.glob("*/load.jsonl"), None), "the soak").open("rb") as rows:
-            for count in counts:
-                while (written := written + rows.read().count(b"\n")) < count:
-                    if run.poll() is not None:
-                        sys.exit(f"the real soak ended early: {sim.assessment['stops']}")
-                    time.sleep(0.2)
-                yield psutil.Process(run.pid).memory_info().rss
+        rows = wait_until(lambda: next(sim.runs.glob("*/load.jsonl"), None), "the soak")
+        for share in (0.1, 0.9):
+            time.sleep(share * REAL_SOAK_S)
+            if run.poll() is not None:
+                sys.exit(f"the real soak ended early: {sim.assessment['stops']}")
+            yield rows.read_bytes().count(b'"due_s"'), psutil.Process(run.pid).memory_info().rss
         run.send_signal(signal.SIGINT)
         run.wait()
 
@@ -158,11 +156,10 @@ def main() -> None:
     header = ["Command", f"{shorter:,} requests", f"{longer:,} requests", "Ratio of memory"]
     print(table(title, header, ([name, *pair, f"{ratios[name]:.2f}"] for name, pair in pairs.items())), flush=True)
 
-    counts = [shorter // REAL_SHARE, longer // REAL_SHARE]
-    early, late = supervisor_sizes(counts)
+    (few, early), (many, late) = supervisor_sizes()
     print(
-        f"\nIn a real soak, the supervisor held {early / MIB:.1f} MiB after {counts[0]:,} requests",
-        f"and {late / MIB:.1f} MiB after {counts[1]:,}, a ratio of {late / early:.2f}.",
+        f"\nIn a real soak, the supervisor held {early / MIB:.1f} MiB after {few:,} requests",
+        f"and {late / MIB:.1f} MiB after {many:,}, a ratio of {late / early:.2f}.",
     )
     print(against(f"no ratio above {MOST_GROWTH}", met=max(*ratios.values(), late / early) <= MOST_GROWTH))
     print(describe_system())

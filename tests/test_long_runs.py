@@ -20,6 +20,8 @@ from campaign.assessment.section import spread_of
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
+from campaign.views import series
+from campaign.views.report_facts import load_facts
 
 WITH_LOAD = Path(__file__).parent / "fixtures" / "streaming-1" / "complete"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -42,6 +44,20 @@ def evidence_of(path):
     """As `read_verified` leaves it: with its bundle closed."""
     with open_bundle(path) as bundle:
         return read_evidence(bundle, {name: bundle.sha256(name) for name in bundle.evidence_names()})
+
+
+def assess_unhashed(path):
+    with open_bundle(path) as bundle:
+        return assess(read_evidence(bundle, dict.fromkeys(bundle.names, "")))
+
+
+def peak_bytes(function, argument):
+    tracemalloc.start()
+    try:
+        function(argument)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.fixture
@@ -86,15 +102,22 @@ def test_memory_does_not_grow_with_the_rows(few_buckets):
             yield from requests_in("soak", self.count)
             yield phase_named("soak")
 
-    def peak_bytes(count):
-        tracemalloc.start()
-        try:
-            tally_phases(Soak(count))
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+    assert peak_bytes(tally_phases, Soak(300)) * 1.2 > peak_bytes(tally_phases, Soak(3000))
 
-    assert peak_bytes(300) * 1.2 > peak_bytes(3000)
+
+@pytest.mark.parametrize("read", [assess_unhashed, load_facts], ids=["assessing", "reporting"])
+def test_nothing_holds_a_stored_runs_rows(run, read, monkeypatch):
+    monkeypatch.setattr(series, "_BATCH_ROWS", 100)
+    monkeypatch.setattr("campaign.evidence.bundle.LARGEST_DOCUMENT_BYTES", 2**18)  # as a read sets that much aside
+
+    def peak_with(more_rows):
+        for name in ("load.jsonl", "resource-trace.jsonl", "events.jsonl"):
+            rows = (run / name).read_text().splitlines(keepends=True)
+            (run / name).write_text(rows[0] * more_rows + "".join(rows))
+        return peak_bytes(read, run)
+
+    read(run)  # what is loaded once
+    assert peak_with(600) * 1.2 > peak_with(3000)
 
 
 def test_rows_that_can_be_read_only_once_are_refused():

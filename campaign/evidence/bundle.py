@@ -7,7 +7,7 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -156,10 +156,8 @@ def list_folder(root: Path) -> Bundle:
 
 def _open_member(archive: zipfile.ZipFile, path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
     """Also once the bundle is closed, as with a folder. The member's stream keeps the zip open for itself."""
-    if archive.fp:
-        return archive.open(member)
-    with zipfile.ZipFile(path) as reopened:
-        return reopened.open(member)
+    with nullcontext(archive) if archive.fp else zipfile.ZipFile(path) as source:
+        return io.BufferedReader(source.open(member))  # type: ignore[type-var]  # zipfile's own readline is slow
 
 
 def _list_zip(archive: zipfile.ZipFile, path: Path) -> Bundle:
