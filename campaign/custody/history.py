@@ -11,7 +11,8 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from campaign.arms.frozen import FrozenArm
-from campaign.arms.secrets import masked_settings
+from campaign.arms.secrets import masked_settings, secrets_in
+from campaign.arms.settings import settings_in
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import Bundle, open_bundle
@@ -21,6 +22,7 @@ from campaign.evidence.steps import previous, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
+from campaign.support.privacy import KnownSecrets
 from campaign.support.validation import describe
 
 _FOLDER = "verdicts"
@@ -50,7 +52,8 @@ class PastVerdict(Record, frozen=True):
 
 def server_key(configuration: dict[str, Any]) -> str:
     """The same for arms that run one server in one way, whatever their timeouts, limits and corpora."""
-    configuration = masked_settings(configuration)  # an earlier release stored secrets as they were typed
+    stored_secrets = KnownSecrets(secrets_in(settings_in(configuration)))  # an earlier release kept them as typed
+    configuration = masked_settings(configuration, stored_secrets)
     serving = [configuration.get(table, {}).get(key) for table, keys in _WHAT_SERVES.items() for key in keys]
     return sha256_of_content([*serving, configuration.get("assets")])[:_KEY_LENGTH]
 

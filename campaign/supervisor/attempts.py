@@ -27,7 +27,8 @@ def earlier_attempts(runs_dir: Path, arm: FrozenArm) -> list[Attempt]:
     Oldest first. A run that only the runs folder knew, such as an earlier release's, is remembered from now on.
     """
     sha256, server = arm.resolved_tts_configuration_sha256, server_key(arm.configuration)
-    verdicts, unsealed = _read_runs(run for run in runs_in(runs_dir) if _server_of(run.folder) == server)
+    alike = (r for r in runs_in(runs_dir) if configuration_of(r.folder) == sha256 or _server_of(r.folder) == server)
+    verdicts, unsealed = _read_runs(alike)
     for verdict in verdicts:
         remember(verdict)
     attempts = _attempts_elsewhere(runs_dir, sha256)
