@@ -11,9 +11,13 @@ import httpx
 import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import PATIENCE_S, Sim, step
+from simulator.listeners import CASES, NEGATION, Listen, arm_and_control, copy_machine, flag
 
 import campaign
+from campaign.arms.resolve import resolve_arm
 from campaign.custody.collect import collect_run
+from campaign.custody.history import server_key
+from campaign.supervisor.attempts import earlier_attempts
 from campaign.support.errors import CampaignError
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -200,6 +204,32 @@ def test_a_sweep_over_keys_names_and_shows_none(sim):
     assert leaks(files_in(sim.runs)) == []
 
 
+def test_listeners_names_and_notes_stay_out_of_the_public_copy_the_reports_and_the_pages(sim, monkeypatch):
+    run, _ = copy_machine(arm_and_control(sim.folder / "machine"), sim, monkeypatch)
+    names, note = ["Zebulon Quist", "Wilhelmina Oxley"], "my neighbour mumbles like this"
+    flag(run, case2=[NEGATION])
+    listen = Listen(sim, run, "--listener", names[0], "--listener", names[1])
+    for name in names:
+        listen.vote(name, range(CASES))
+    for name in names:
+        listen.judge(name, "case-2", "cleared")
+        listen.post("/note", name, case_id="case-2", text=note, at=1).raise_for_status()
+        listen.sign(name)
+    assert listen.end().json["promotion"]["status"] == "promotable"
+
+    collect_run(run, sim.folder / "public.zip", public=True)
+    published = unzipped((sim.folder / "public.zip").read_bytes()) | reports_of(sim, run)
+    with browser(sim) as client:
+        published |= pages_of(client, run)
+        download = unzipped(client.get(f"/runs/{run.name}/bundle.zip").content)
+    words = [spelling for word in (*" ".join(names).split(), "mumbles") for spelling in (word, word.lower())]
+
+    assert (leaks(published, words), leaks(download, words)) == ([], [])
+    assert all(leaks(files_in(run), [word]) for word in (*names, note))
+    verified = campaign.verify(sim.folder / "public.zip", allow_withheld=True)
+    assert (verified.ok, verified.verdict.status) == (True, "pass")
+
+
 # Runs of an earlier release, which stored secrets and names as they were typed.
 
 
@@ -238,6 +268,15 @@ def test_reports_comparisons_and_pages_of_old_runs_mask_their_secrets(sim, old_r
             for name in ("assessment.json", "bundle.zip"):
                 refused = client.get(f"/runs/{run.name}/{name}")
                 assert (refused.status_code, "cannot be published" in refused.text) == (409, True)
+
+
+def test_an_old_run_with_secrets_counts_as_an_earlier_attempt_at_the_same_server(sim, old_runs, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    stored = json.loads((old_runs[0] / "arm.json").read_text())
+    frozen = resolve_arm(str(OLD / "arm.toml"), {}, stored["overrides"]).frozen()
+
+    assert server_key(frozen.configuration) == server_key(stored["configuration"])
+    assert old_runs[0].name in [attempt.run_id for attempt in earlier_attempts(sim.runs, frozen)]
 
 
 def test_an_old_run_with_listeners_names_verifies_and_is_not_published(sim):

@@ -1,4 +1,4 @@
-"""Listeners' names and notes, for the owner's terminal and page. Never for a report, which is made to be passed on."""
+"""Listeners' names and notes, for the owner's terminal. Never for a report or a page, which others may see."""
 
 from pathlib import Path
 from typing import Any

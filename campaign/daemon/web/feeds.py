@@ -16,7 +16,6 @@ from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence
 from campaign.evidence.runs import state_of
 from campaign.evidence.secrets import RunSecrets
-from campaign.views.listener_names import with_names
 from campaign.views.report_facts import RunFacts, open_plain
 from campaign.views.report_html import environment
 from campaign.views.verdict import outcome_of
@@ -101,7 +100,7 @@ class RunFeed(Feed):
         stamp = seal_stamp(self._folder) if state == "sealed" else None
         run.catch_up(open_file)
         if stamp != self._stamp:
-            run.take_assessment(with_names(current_assessment(self._folder), self._folder).value)
+            run.take_assessment(current_assessment(self._folder).value)
             self._stamp = stamp
         run.state = state
         log = _log_end(self._folder, run.secrets) if outcome_of(run.assessment) == "incomplete-server" else None
