@@ -156,7 +156,7 @@ def test_every_view_has_every_finding(views, name):
 
 @pytest.mark.parametrize("name", ["terminal", "report", "markdown", "page"])
 def test_reasons_diffs_and_notes_stay_text(views, name):
-    has_notes = name in ("terminal", "page")  # a report is made to be passed on
+    has_notes = name == "terminal"  # others may see a report or a page
     assert words_of(views, name).count(SPELLED_OUT) == 2 + has_notes
     assert not re.search("[\x1b\u202e]", views[name])
     assert name == "terminal" or not re.search(r"<img|<script>|<strong>bold|href=\"javascript", views[name])
