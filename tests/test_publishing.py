@@ -277,6 +277,8 @@ def test_an_old_run_with_secrets_counts_as_an_earlier_attempt_at_the_same_server
 
     assert server_key(frozen.configuration) == server_key(stored["configuration"])
     assert old_runs[0].name in [attempt.run_id for attempt in earlier_attempts(sim.runs, frozen)]
+    remembered = files_in(sim.home / "verdicts")
+    assert (bool(remembered), leaks(remembered)) == (True, [])
 
 
 def test_an_old_run_with_listeners_names_verifies_and_is_not_published(sim):

@@ -12,12 +12,15 @@ from pathlib import Path
 import pytest
 from simulator.driver import Sim
 from simulator.listeners import NEGATION, add, assessment_of, evidence_of, review, transcripts
+from simulator.transcriber import Transcriber
 from test_verify import sign_again
 
 import campaign
 from campaign.custody.amend import amend, require_amendable
 from campaign.custody.collect import collect_run
+from campaign.daemon.web.catalog import Catalog
 from campaign.evidence.bundle import open_bundle
+from campaign.supervisor.attempts import earlier_attempts
 from campaign.support.errors import CampaignError
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
@@ -259,6 +262,33 @@ def test_a_backup_from_before_a_rejection_is_superseded_and_takes_no_more_steps(
     (sim.folder / "signers").write_text(sim.cli("key").stdout)
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.folder / "a stranger's"))
     assert campaign.verify(backup, signers=sim.folder / "signers").superseded is None
+
+
+def test_a_restored_backup_is_listed_shown_and_reported_as_rejected_and_is_not_published(sealed, sim):
+    add(sealed, transcripts(evidence_of(sealed), findings={"case-1": [NEGATION]}))
+    backup = shutil.copytree(sealed, sim.folder / "backup")
+    add(sealed, review("case-1", "confirmed", NEGATION))
+    shutil.rmtree(sealed)
+    backup.rename(sealed)
+
+    (listed,), (line,) = sim.cli("list", "--json").json, Catalog().lines([str(sim.runs)])
+    assert (listed["promotion"], line.promotion) == ("rejected", "rejected")
+    assert "superseded" in listed["promotion_note"]
+    assert "says rejected" in sim.cli("show", sealed, "--json").stderr
+    assert "says rejected" in sim.cli("report", sealed, "--format", "markdown").stdout
+    with Transcriber(sealed) as endpoint:
+        for refused in (sim.cli("transcribe", sealed, "--endpoint", endpoint.url), sim.cli("listen", sealed)):
+            assert (refused.code, "superseded" in refused.stderr) == (2, True)
+    for output in ("public.zip", "pair"):
+        with pytest.raises(CampaignError, match=r"cannot be published.*says rejected"):
+            collect_run(sealed, sim.folder / output, public=True)
+
+
+def test_an_edited_copy_in_the_runs_folder_overturns_nothing(sealed, sim):
+    edited = shutil.copytree(sealed, sim.runs / "edited") / "assessment.json"
+    edited.write_text(edited.read_text().replace('"status": "pending"', '"status": "rejected"'))
+    earlier_attempts(sim.runs, evidence_of(sealed).arm)
+    assert campaign.verify(sealed).ok
 
 
 def test_a_copy_that_claims_no_more_than_the_later_verdict_verifies_and_says_that_there_is_one(sealed, sim):

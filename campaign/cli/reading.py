@@ -7,12 +7,12 @@ from typing import Any
 
 from campaign.assessment import resources
 from campaign.cli.parser import limits_from
-from campaign.custody.history import PastVerdict, superseded_by, superseded_notice
+from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_rows
-from campaign.evidence.runs import Listed, can_be_signed, find_run, is_zip, load_assessment, open_run, runs_in, state_of
+from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -24,7 +24,8 @@ from campaign.views.verdict import cases_of, outcome_of, promotion_of, show_repl
 
 
 def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
-    runs = [_summary(run) for run in runs_in(arguments.runs_dir)]
+    history = History()
+    runs = [_summary(run, history) for run in runs_in(arguments.runs_dir)]
     if arguments.json:
         out.write(pretty_json(runs))
     elif runs:
@@ -55,7 +56,7 @@ def _show_list(out: Screen, runs: list[dict[str, Any]]) -> None:
         out.paragraph(f"{mark} {note}", style="dim")
 
 
-def _summary(run: Listed) -> dict[str, Any]:
+def _summary(run: Listed, history: History) -> dict[str, Any]:
     summary = {"run_id": run.folder.name, "path": str(run.folder), "arm": run.arm, "started_at": run.started_at or None}
     summary |= {"state": state_of(run.folder), "outcome": None, "cases": None, "promotion": None}
     summary |= {"promotion_note": None}
@@ -65,32 +66,32 @@ def _summary(run: Listed) -> dict[str, Any]:
         assessment = Loose(load_assessment(run.folder))
     except CampaignError:
         return summary | {"state": "unreadable"}
+    run_id = str(assessment["run_id"])
+    promotion, note = history.listed_as(run.folder, run_id, promotion_of(assessment), briefly(assessment))
     return summary | {
         "outcome": outcome_of(assessment),
         "cases": cases_of(assessment),
-        "promotion": promotion_of(assessment),
-        "promotion_note": briefly(assessment),
+        "promotion": promotion,
+        "promotion_note": note,
     }
 
 
-def show(arguments: Namespace, out: Screen, _: Screen) -> int:
+def show(arguments: Namespace, out: Screen, err: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
     if arguments.case is not None:
         _show_case(path, arguments, out)
-    elif arguments.json:
-        out.write(pretty_json(load_assessment(path)))
+        return 0
+    assessment = load_assessment(path)
+    later = History().superseding_run(path, str(assessment.get("run_id")))
+    if arguments.json:
+        out.write(pretty_json(assessment))
+        if later:
+            err.line(f"campaign: {later.notice}")
     else:
-        show_verdict(out, assessment := load_assessment(path), path)
-        if later := _later_verdict(path, assessment):
-            out.field("Superseded", superseded_notice(later), status=later.status)
+        show_verdict(out, assessment, path)
+        if later:
+            out.field("Superseded", later.notice, status=later.status)
     return 0
-
-
-def _later_verdict(path: Path, assessment: dict[str, Any]) -> PastVerdict | None:
-    if not can_be_signed(path):
-        return None
-    with open_run(path) as bundle:
-        return superseded_by(bundle, str(assessment.get("run_id")))
 
 
 def _show_case(path: Path, arguments: Namespace, out: Screen) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from campaign.custody.packing import zipped
-from campaign.custody.publishing import public_names, require_publishable, require_unguessable
+from campaign.custody.publishing import public_names, require_current, require_publishable, require_unguessable
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle
 from campaign.evidence.runs import can_be_signed, is_zip, load_assessment, open_run, require_outside_runs, whole_run
@@ -28,6 +28,8 @@ def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
     require_outside_runs(output)
     try:
         with open_run(source) as bundle:
+            if public:
+                require_current(bundle)
             return (_to_zip if is_zip(output) else _to_folder)(bundle, output, public=public)
     except OSError as error:
         raise CampaignError(f"{output}: {error.strerror}") from None

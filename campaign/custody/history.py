@@ -3,10 +3,15 @@
 Each signed assessment gets one small file, which never changes. Its name holds the hashes that it is looked up by.
 """
 
+import json
+import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property, lru_cache
+from itertools import chain
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
@@ -15,9 +20,11 @@ from campaign.arms.secrets import masked_settings, secrets_in
 from campaign.arms.settings import settings_in
 from campaign.evidence import records
 from campaign.evidence.base import Record
-from campaign.evidence.bundle import Bundle, open_bundle
+from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.reader import parse_assessment, read_document
+from campaign.evidence.runs import can_be_signed, open_run
+from campaign.evidence.sshsig import BadSignature, signer_of
 from campaign.evidence.steps import previous, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
@@ -27,6 +34,7 @@ from campaign.support.validation import describe
 
 _FOLDER = "verdicts"
 _KEY_LENGTH = 16
+_FILE_NAME = re.compile(r"(\w+)-(\w+)-(\w+)-(\w+)\.json")
 _WHAT_SERVES = {  # the other keys say how it is judged, or how patiently
     "server": ("command", "url", "cwd", "env", "setup"),
     "request": ("protocol", "path", "text_field", "body"),
@@ -49,11 +57,30 @@ class PastVerdict(Record, frozen=True):
     fingerprint_sha256: str | None
     fingerprint: Fingerprint | None
 
+    def overturns(self, status: object) -> bool:
+        """Whether an earlier assessment with this status claims more than this one left standing."""
+        return status != self.status and (status == "promotable" or self.status == "rejected")
+
+    @property
+    def notice(self) -> str:
+        """For a copy of the run that lacks this verdict."""
+        why = f" ({self.blockers[0]})" if self.status == "rejected" and self.blockers else ""
+        return (
+            f"this assessment is superseded: this machine knows a later one, which says {self.status}{why}; "
+            f"its SHA-256 begins {self.assessment_sha256[:12]}"
+        )
+
+
+@lru_cache(maxsize=256)
+def _without_secrets(configuration_json: str) -> dict[str, Any]:
+    """An earlier release kept them as typed. The search is slow, and many runs share a configuration."""
+    configuration = json.loads(configuration_json)
+    return masked_settings(configuration, KnownSecrets(secrets_in(settings_in(configuration))))
+
 
 def server_key(configuration: dict[str, Any]) -> str:
     """The same for arms that run one server in one way, whatever their timeouts, limits and corpora."""
-    stored_secrets = KnownSecrets(secrets_in(settings_in(configuration)))  # an earlier release kept them as typed
-    configuration = masked_settings(configuration, stored_secrets)
+    configuration = _without_secrets(json.dumps(configuration))
     serving = [configuration.get(table, {}).get(key) for table, keys in _WHAT_SERVES.items() for key in keys]
     return sha256_of_content([*serving, configuration.get("assets")])[:_KEY_LENGTH]
 
@@ -61,27 +88,31 @@ def server_key(configuration: dict[str, Any]) -> str:
 def verdict_in(folder: Path) -> PastVerdict:
     """As a sealed run states it, unverified. Raises CampaignError if it cannot be read."""
     with open_bundle(folder) as bundle:
-        assessment = parse_assessment(bundle.read(records.ASSESSMENT), str(folder))
-        arm = read_document(bundle, records.ARM, FrozenArm)
-        has_fingerprint = records.FINGERPRINT in bundle.names
-        try:
-            return PastVerdict(
-                run_id=assessment.get("run_id", folder.name),
-                started_at=assessment.get("started_at_utc"),
-                assessed_at=assessment.get("assessed_at_utc"),
-                assessment_sha256=bundle.sha256(records.ASSESSMENT),
-                supersedes=_earlier_assessments(bundle),
-                outcome=assessment.get("outcome"),
-                stop_reason=assessment["resource_gate"].get("stop_reason"),
-                status=assessment["promotion"].get("status"),
-                blockers=assessment["promotion"].get("blockers", []),
-                configuration_sha256=arm.resolved_tts_configuration_sha256,
-                configuration=arm.configuration,
-                fingerprint_sha256=assessment.get("fingerprint_sha256"),
-                fingerprint=read_document(bundle, records.FINGERPRINT, Fingerprint) if has_fingerprint else None,
-            )
-        except ValidationError as error:
-            raise CampaignError(f"{folder}: {describe(error)}") from None
+        return _verdict_of(bundle, folder)
+
+
+def _verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
+    assessment = parse_assessment(bundle.read(records.ASSESSMENT), str(folder))
+    arm = read_document(bundle, records.ARM, FrozenArm)
+    has_fingerprint = records.FINGERPRINT in bundle.names
+    try:
+        return PastVerdict(
+            run_id=assessment.get("run_id", folder.name),
+            started_at=assessment.get("started_at_utc"),
+            assessed_at=assessment.get("assessed_at_utc"),
+            assessment_sha256=bundle.sha256(records.ASSESSMENT),
+            supersedes=_earlier_assessments(bundle),
+            outcome=assessment.get("outcome"),
+            stop_reason=assessment["resource_gate"].get("stop_reason"),
+            status=assessment["promotion"].get("status"),
+            blockers=assessment["promotion"].get("blockers", []),
+            configuration_sha256=arm.resolved_tts_configuration_sha256,
+            configuration=_without_secrets(json.dumps(arm.configuration)),
+            fingerprint_sha256=assessment.get("fingerprint_sha256"),
+            fingerprint=read_document(bundle, records.FINGERPRINT, Fingerprint) if has_fingerprint else None,
+        )
+    except ValidationError as error:
+        raise CampaignError(f"{folder}: {describe(error)}") from None
 
 
 def _earlier_assessments(bundle: Bundle) -> list[str]:
@@ -90,54 +121,99 @@ def _earlier_assessments(bundle: Bundle) -> list[str]:
 
 
 def remember_run(folder: Path) -> None:
-    """After its assessment is signed. A full disk does not undo that, and the next `run` of it tries again."""
-    with suppress(CampaignError):
-        remember(verdict_in(folder))
+    """Only a verdict that is validly signed, so that an edited copy overturns nothing.
 
-
-def remember(verdict: PastVerdict) -> None:
-    keys = (server_key(verdict.configuration), verdict.configuration_sha256, _run_key(verdict.run_id))
-    name = "-".join(key[:_KEY_LENGTH] for key in (*keys, verdict.assessment_sha256))
-    with suppress(OSError, CampaignError):
+    A full disk does not undo the signing, and the next `run` of the arm tries again.
+    """
+    with suppress(OSError, CampaignError, BadSignature):
+        with open_bundle(folder) as bundle:
+            signer_of(bundle.read(records.ASSESSMENT), bundle.read(records.SIGNATURE))
+            verdict = _verdict_of(bundle, folder)
+        keys = (server_key(verdict.configuration), verdict.configuration_sha256, _run_key(verdict.run_id))
+        name = "-".join(key[:_KEY_LENGTH] for key in (*keys, verdict.assessment_sha256))
         if not (path := make_home(_FOLDER) / f"{name}.json").exists():
             write_whole(path, verdict.model_dump_json().encode(), mode=0o600)
-
-
-def recall(*, server: str = "*", configuration_sha256: str = "*", run_id: str | None = None) -> Iterator[PastVerdict]:
-    """Those that match. `server` is a `server_key`."""
-    run = _run_key(run_id) if run_id else "*"
-    for path in (home_folder() / _FOLDER).glob(f"{server}-{configuration_sha256[:_KEY_LENGTH]}-{run}-*.json"):
-        try:
-            yield PastVerdict.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
-            advice = "upgrade campaign if a newer release wrote it, or else remove it"
-            raise CampaignError(f"{path} cannot be read, so an earlier verdict would go unsaid; {advice}") from None
 
 
 def _run_key(run_id: str) -> str:
     return sha256_of_content(run_id)[:_KEY_LENGTH]
 
 
-def superseded_by(bundle: Bundle, run_id: str) -> PastVerdict | None:
-    """The verdict on this run that the copy lacks: a rejection on any copy, or else the newest that built on it."""
-    newest = bundle.sha256(records.ASSESSMENT)
-    held = {newest, *_earlier_assessments(bundle)}
-    later = [
-        verdict
-        for verdict in recall(run_id=run_id)
-        if verdict.assessment_sha256 not in held and (newest in verdict.supersedes or verdict.status == "rejected")
-    ]
-    return max(later, key=standing, default=None)
+class _Name(NamedTuple):
+    """The keys that a verdict's file is named by."""
+
+    server: str
+    configuration: str
+    run: str
+    assessment: str
+
+    def read(self) -> PastVerdict:
+        path = home_folder() / _FOLDER / f"{'-'.join(self)}.json"
+        try:
+            return PastVerdict.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            advice = "upgrade campaign if a newer release wrote it, or else remove it"
+            raise CampaignError(f"{path} cannot be read, so an earlier verdict would go unsaid; {advice}") from None
+
+
+class History:
+    """The remembered verdicts as they are at the first question. One listing serves any number of questions."""
+
+    @cached_property
+    def _by_run(self) -> dict[str, list[_Name]]:
+        by_run: dict[str, list[_Name]] = {}
+        with suppress(OSError):
+            for found in filter(None, map(_FILE_NAME.fullmatch, os.listdir(home_folder() / _FOLDER))):
+                name = _Name(*found.groups())
+                by_run.setdefault(name.run, []).append(name)
+        return by_run
+
+    def _names_of(self, run_id: str) -> list[_Name]:
+        return self._by_run.get(_run_key(run_id), [])
+
+    def has(self, folder: Path) -> bool:
+        """Whether the assessment in this run's folder is remembered."""
+        with suppress(CampaignError):
+            sha256 = signed_pair(folder).sha256(records.ASSESSMENT)
+            return any(sha256.startswith(name.assessment) for name in self._names_of(folder.name))
+        return False
+
+    def of_run(self, run_id: str) -> PastVerdict | None:
+        """The verdict that stands."""
+        return max((name.read() for name in self._names_of(run_id)), key=standing, default=None)
+
+    def of_arm(self, configuration_sha256: str, server: str | None = None) -> Iterator[PastVerdict]:
+        """Every verdict on this configuration, or on any with this `server_key`."""
+        for name in chain.from_iterable(self._by_run.values()):
+            if configuration_sha256.startswith(name.configuration) or name.server == server:
+                yield name.read()
+
+    def superseding(self, bundle: Bundle, run_id: str) -> PastVerdict | None:
+        """The verdict on this run that the copy lacks: a rejection on any copy, or else the newest built on it."""
+        newest = bundle.sha256(records.ASSESSMENT)
+        held = {sha256[:_KEY_LENGTH] for sha256 in (newest, *_earlier_assessments(bundle))}
+        lacking = (name.read() for name in self._names_of(run_id) if name.assessment not in held)
+        later = [verdict for verdict in lacking if newest in verdict.supersedes or verdict.status == "rejected"]
+        return max(later, key=standing, default=None)
+
+    def superseding_run(self, path: Path, run_id: str) -> PastVerdict | None:
+        """The same, for a run that is not open yet."""
+        if not self._names_of(run_id) or not can_be_signed(path):
+            return None
+        with open_run(path) as bundle:
+            return self.superseding(bundle, run_id)
+
+    def listed_as(self, folder: Path, run_id: str, status: str, note: str) -> tuple[str, str]:
+        """The status and the note for a list of runs, which shows no status that has been overturned."""
+        try:
+            later = self.superseding_run(folder, run_id)
+        except CampaignError as error:
+            return status, str(error)
+        if later is None:
+            return status, note
+        return str(later.status) if later.overturns(status) else status, later.notice
 
 
 def standing(verdict: PastVerdict) -> tuple[bool, int, str]:
     """Orders the verdicts on one run. No later step undoes a rejection, so that comes last."""
     return verdict.status == "rejected", len(verdict.supersedes), verdict.assessed_at or ""
-
-
-def superseded_notice(later: PastVerdict) -> str:
-    why = f" ({later.blockers[0]})" if later.status == "rejected" and later.blockers else ""
-    return (
-        f"this assessment is superseded: this machine signed a later one, which says {later.status}{why}; "
-        f"its SHA-256 begins {later.assessment_sha256[:12]}"
-    )

@@ -11,8 +11,10 @@ from typing import Any
 from campaign.arms.secrets import BETTER_HOME, secrets_in_case
 from campaign.arms.settings import Place
 from campaign.custody.amend import VerifiedRun
+from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
+from campaign.evidence.reader import parse_assessment
 from campaign.evidence.secrets import RunSecrets, without_listeners
 from campaign.evidence.steps import PAIR
 from campaign.support.errors import CampaignError
@@ -69,6 +71,14 @@ def require_unguessable(bundle: Bundle) -> None:
                 f"this run cannot be published: the secret in {_some(places)} is masked, but so short that it can be "
                 f"guessed from the arm's hash. Use a longer one, or {BETTER_HOME}; then run the arm again"
             )
+
+
+def require_current(bundle: Bundle) -> None:
+    """Raises for a copy whose verdict has been overturned, which no reader on another machine could tell."""
+    claimed = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
+    later = History().superseding(bundle, str(claimed.get("run_id")))
+    if later and later.overturns(claimed["promotion"].get("status")):
+        raise CampaignError(f"this run cannot be published: {later.notice}. Publish the copy that holds that one")
 
 
 def without_secrets(run: VerifiedRun) -> VerifiedRun:

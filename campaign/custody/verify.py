@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from campaign.arms.corpus import corpus_sha256
 from campaign.assessment.rules import RULES, RULES_VERSION, assess
-from campaign.custody.history import superseded_by, superseded_notice
+from campaign.custody.history import History
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
@@ -68,12 +68,11 @@ def _with_later_verdict(result: Verification, bundle: Bundle) -> Verification:
         claimed = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
     except CampaignError:
         return result
-    if (later := superseded_by(bundle, str(claimed.get("run_id")))) is None:
+    if (later := History().superseding(bundle, str(claimed.get("run_id")))) is None:
         return result
-    notice, status = superseded_notice(later), claimed["promotion"].get("status")
-    is_overturned = status != later.status and (status == "promotable" or later.status == "rejected")
-    verdict = Check("fail", notice) if is_overturned and result.verdict.status != "fail" else result.verdict
-    return replace(result, verdict=verdict, superseded=notice)
+    if later.overturns(claimed["promotion"].get("status")) and result.verdict.status != "fail":
+        result = replace(result, verdict=Check("fail", later.notice))
+    return replace(result, superseded=later.notice)
 
 
 def _verify_contents(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from campaign.arms.frozen import FrozenArm
 from campaign.assessment.fingerprint import differences
-from campaign.custody.history import PastVerdict, recall, remember, server_key, standing, verdict_in
+from campaign.custody.history import History, PastVerdict, remember_run, server_key, standing, verdict_in
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Attempt
@@ -18,6 +18,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
 _ELSEWHERE = ".earlier-attempts.json"
+_MOST_DIFFERENCES = 20  # or one upgrade would add every package to each of a thousand attempts
 _ATTEMPTS = TypeAdapter(list[Attempt])
 
 
@@ -27,13 +28,15 @@ def earlier_attempts(runs_dir: Path, arm: FrozenArm) -> list[Attempt]:
     Oldest first. A run that only the runs folder knew, such as an earlier release's, is remembered from now on.
     """
     sha256, server = arm.resolved_tts_configuration_sha256, server_key(arm.configuration)
+    history = History()
     alike = (r for r in runs_in(runs_dir) if configuration_of(r.folder) == sha256 or _server_of(r.folder) == server)
-    verdicts, unsealed = _read_runs(alike)
-    for verdict in verdicts:
-        remember(verdict)
+    unknown = [run for run in alike if not history.has(run.folder)]
+    verdicts, unsealed = _read_runs(unknown)
+    for run in unknown:
+        remember_run(run.folder)
     attempts = _attempts_elsewhere(runs_dir, sha256)
     attempts += [_without_a_verdict(run) for run in unsealed if configuration_of(run.folder) == sha256]
-    for verdict in _one_for_each_run([*verdicts, *recall(server=server), *recall(configuration_sha256=sha256)]):
+    for verdict in _one_for_each_run([*verdicts, *history.of_arm(sha256, server)]):
         if verdict.configuration_sha256 == sha256 or verdict.status == "rejected":
             attempts.append(_attempt(verdict, _other_settings(verdict, arm)))
     by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=lambda each: each.promotion == "rejected")}
@@ -42,12 +45,13 @@ def earlier_attempts(runs_dir: Path, arm: FrozenArm) -> list[Attempt]:
 
 def with_other_files(attempts: Sequence[Attempt], arm: FrozenArm, fingerprint: Fingerprint) -> list[Attempt]:
     """The attempts, each also naming the files and packages in which it differs from this run."""
-    compared = []
+    compared, history = [], History()
     for attempt in attempts:
-        verdict = max(recall(run_id=attempt.run_id), key=standing, default=None)
+        verdict = history.of_run(attempt.run_id)
         if verdict and verdict.fingerprint:
             named = [*_other_settings(verdict, arm), *differences(verdict.fingerprint, fingerprint)]
-            attempt = attempt.model_copy(update={"differences": named})
+            more = [f"{len(named) - _MOST_DIFFERENCES} more"] if named[_MOST_DIFFERENCES:] else []
+            attempt = attempt.model_copy(update={"differences": named[:_MOST_DIFFERENCES] + more})
         compared.append(attempt)
     return compared
 
@@ -117,10 +121,12 @@ def note_attempts_elsewhere(runs_dir: Path, sha256: str, attempts: list[Attempt]
 
 def warnings_ahead(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
     """For arms that will run later, which of them were rejected before. `names` go by hash."""
-    verdicts, _ = _read_runs(run for run in runs_in(runs_dir) if configuration_of(run.folder) in names)
+    history = History()
+    alike = (run for run in runs_in(runs_dir) if configuration_of(run.folder) in names)
+    verdicts, _ = _read_runs(run for run in alike if not history.has(run.folder))
     for sha256, name in names.items():
         in_folder = [verdict for verdict in verdicts if verdict.configuration_sha256 == sha256]
-        known = _one_for_each_run([*in_folder, *recall(configuration_sha256=sha256)])
+        known = _one_for_each_run([*in_folder, *history.of_arm(sha256)])
         known.sort(key=lambda verdict: verdict.started_at or "")
         if warning := rejected_before([_attempt(verdict, []) for verdict in known]):
             yield f"campaign: {name}: {warning}"

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.runs import state_of
@@ -70,9 +71,10 @@ class Catalog:
         """Newest first."""
         sealed: dict[tuple[Path, Stamp], RunLine] = {}
         lines: dict[str, RunLine] = {}
+        history = History()
         for folder in _folders(runs_dirs):
             if stamp := seal_stamp(folder):
-                line = sealed[folder, stamp] = self._sealed.get((folder, stamp)) or _sealed_line(folder)
+                line = sealed[folder, stamp] = self._sealed.get((folder, stamp)) or _sealed_line(folder, history)
                 lines.setdefault(line.name, line)
             elif _is_run(folder):
                 lines.setdefault(folder.name, _unsealed_line(folder))
@@ -88,10 +90,13 @@ def _folders(runs_dirs: Iterable[str]) -> Iterator[Path]:
                     yield Path(entry.path)
 
 
-def _sealed_line(folder: Path) -> RunLine:
+def _sealed_line(folder: Path, history: History) -> RunLine:
     assessment = current_assessment(folder)
     if assessment.value is None:
         return _unsealed_line(folder)._replace(status="unreadable")
+    promotion, note = history.listed_as(
+        folder, str(assessment["run_id"]), promotion_of(assessment), briefly(assessment)
+    )
     return RunLine(
         started_at=assessment["started_at_utc"].text or "",
         name=folder.name,
@@ -99,8 +104,8 @@ def _sealed_line(folder: Path) -> RunLine:
         status=outcome_of(assessment),
         cases=cases_of(assessment),
         peak_memory=assessment["resource_gate"]["max_observed_server_memory_bytes"].amount(SERVER),
-        promotion=promotion_of(assessment),
-        promotion_note=briefly(assessment),
+        promotion=promotion,
+        promotion_note=note,
         overrides=", ".join(overrides_of(assessment)),
     )
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 
 from campaign.custody.packing import zipped
-from campaign.custody.publishing import public_names, require_publishable, shareable_names
+from campaign.custody.publishing import public_names, require_current, require_publishable, shareable_names
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import state_of
@@ -40,6 +40,7 @@ def bundle(folder: Path) -> Response:
     if state_of(folder) != "sealed":
         raise CampaignError("this run has no assessment yet")
     with open_bundle(folder) as files:  # of a folder, only a listing: it stays usable
+        require_current(files)
         require_publishable(files, public_names(files))
         blocks = zipped(files, sorted(files.names & shareable_names(files)))
     disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
