@@ -99,14 +99,16 @@ def _frozen_on(run: VerifiedRun) -> tuple[str, str]:
 
 def _what_served(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
     """Its fingerprint. A run that is old, or stopped early, goes with the only whole fingerprint that it fits."""
-    own = run.evidence.fingerprint
-    fitting = {
-        _fingerprint(other)
-        for other in runs
-        if _frozen_on(other) == _frozen_on(run) and (theirs := other.evidence.fingerprint) and theirs.is_whole
-        if not own or not (own.is_whole or differences(own, theirs))
-    }
+    fitting = {_fingerprint(other) for other in runs if _frozen_on(other) == _frozen_on(run) and _fits(run, other)}
+    fitting.discard(None)
     return fitting.pop() if len(fitting) == 1 else _fingerprint(run)
+
+
+def _fits(run: VerifiedRun, other: VerifiedRun) -> bool:
+    own, theirs = run.evidence.fingerprint, other.evidence.fingerprint
+    if own and theirs and _fingerprint(run):
+        return theirs.is_whole and not own.is_whole and not differences(own, theirs)
+    return _fingerprint(run) is None
 
 
 def _names(groups: list[Group]) -> list[str]:
