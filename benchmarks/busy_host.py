@@ -19,11 +19,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
 from harness import HERE, campaign, finish, running
 from report import against, describe_system, spread, table
 
 CONFIGS = HERE.parent / "configs"
 MARGIN, SLOWDOWN, CAUGHT_SHARE = "10%", 0.3, 0.9
+IDLE_CORES, IDLE_PATIENCE_S = 0.1, 60
 TIMINGS = ("playback start", "first sound", "real-time factor")
 
 
@@ -47,6 +49,7 @@ class Pair(NamedTuple):
     candidate: str  # "again", "slower", or the name of its hogs
     status: str
     regressions: list[str]
+    doubts: list[str]  # why it was not evaluated, or why a rise did not count
     control_busy: bool | None
     candidate_busy: bool | None
     rtf_ratio: float
@@ -86,7 +89,20 @@ def _compare(folder: Path, name: str, control: Path, candidate: Path) -> Pair:
     check, (before, after) = comparison["regression_check"], comparison["configurations"]
     busy = (side["runs"][0]["host_busy"] for side in (before, after))
     ratios = (after["figures"][key] / before["figures"][key] for key in ("rtf", "peak_server_memory_bytes"))
-    return Pair(name, check["status"], check["regressions"], *busy, *ratios)
+    doubts = [*check["unknown"], *(words for words in check["not_judged"] if " rose " in words)]
+    return Pair(name, check["status"], check["regressions"], doubts, *busy, *ratios)
+
+
+def _host_goes_idle() -> bool:
+    deadline = time.monotonic() + IDLE_PATIENCE_S
+    while sum(psutil.cpu_percent(2, percpu=True)) / 100 > IDLE_CORES:
+        if time.monotonic() > deadline:
+            return False
+    return True
+
+
+def _is_caught(pair: Pair) -> bool:
+    return any(timing in words for words in pair.regressions for timing in TIMINGS)
 
 
 def _round(folder: Path, number: int, cases: int) -> list[Pair]:
@@ -118,21 +134,27 @@ def _row(label: str, pairs: Sequence[Pair]) -> list[object]:
     ]
 
 
-def _report(pairs: Sequence[Pair], cases: int) -> str:
+def _report(pairs: Sequence[Pair], cases: int) -> tuple[str, bool]:
+    """Also whether both targets were met."""
     labels = {"again": "Identical, no hogs", **{hogs.name: f"Identical, hogs {hogs.name}" for hogs in HOGS}}
     labels["slower"] = f"{SLOWDOWN:.0%} slower, no hogs"
     groups = {label: [pair for pair in pairs if pair.candidate == name] for name, label in labels.items()}
     identical, slower = [pair for pair in pairs if pair.candidate != "slower"], groups[labels["slower"]]
     false = [pair for pair in identical if pair.status == "fail"]
-    caught = sum(any(timing in words for words in pair.regressions for timing in TIMINGS) for pair in slower)
-    return table(
+    caught = sum(map(_is_caught, slower))
+    catches_enough = caught >= CAUGHT_SHARE * len(slower)
+    unpassed = [pair for pair in identical if pair.candidate == "again" and pair.status == "not_evaluated"]
+    report = table(
         f"Piper on {cases} cases; `compare --fail-on-regression {MARGIN}`; a round's three pairs share its control",
         ("Candidate", "Pairs", "Called busy", "RTF ratio", "Memory ratio", "`pass`", "`not_evaluated`", "`fail`"),
         [_row(label, group) for label, group in groups.items() if group],
         f"False regressions: {len(false)} of {len(identical)}. {against('none', met=not false)}"
-        f" Slowdowns caught: {caught} of {len(slower)}. {against('9 in 10', met=caught >= CAUGHT_SHARE * len(slower))}",
+        f" Slowdowns caught: {caught} of {len(slower)}. {against('9 in 10', met=catches_enough)}",
         *(f"False, {labels[pair.candidate].lower()}: {words}" for pair in false for words in pair.regressions),
+        *(f"Not evaluated with no hogs: {'; '.join(pair.doubts)}" for pair in unpassed),
+        *(f"Missed: {'; '.join(pair.doubts) or 'no timing rose'}" for pair in slower if not _is_caught(pair)),
     )
+    return report, catches_enough and not false
 
 
 def main() -> int:
@@ -150,22 +172,33 @@ def main() -> int:
     home = arguments.folder.absolute() / f"{arguments.cases}-cases"
     deadline, longest_s = time.monotonic() + 60 * arguments.minutes, 0.0
     pairs: list[Pair] = []
+    stop = None
     for number in range(arguments.rounds):
         result = home / f"round-{number}.json"
         if not result.exists():
-            if (began := time.monotonic()) + longest_s > deadline:
-                print(f"Out of time after {number} of {arguments.rounds} rounds; run it again to go on.")
-                return 1
+            if time.monotonic() + longest_s > deadline:
+                stop = f"Out of time after {number} of {arguments.rounds} rounds; run it again to go on."
+                break
+            if not _host_goes_idle():
+                stop = f"The host is in use after {number} of {arguments.rounds} rounds; run it again when it is idle."
+                break
+            began = time.monotonic()
             draft = result.with_suffix(".draft")
-            draft.write_text(json.dumps(_round(result.with_suffix(""), number, arguments.cases)))
+            draft.write_text(json.dumps(fresh := _round(result.with_suffix(""), number, arguments.cases)))
             draft.replace(result)
             longest_s = max(longest_s, time.monotonic() - began)
-            print(f"[round {number + 1}: {time.monotonic() - began:.0f} s]", file=sys.stderr)
+            statuses = "; ".join(f"{pair.candidate}: {pair.status}" for pair in fresh)
+            print(f"[round {number + 1}, {time.monotonic() - began:.0f} s] {statuses}", file=sys.stderr)
         pairs += [Pair(*fields) for fields in json.loads(result.read_text())]
-    print(f"System: {describe_system()}.\n\n{_report(pairs, arguments.cases)}")
-    if not arguments.keep:
+    report, is_met = _report(pairs, arguments.cases) if pairs else ("No round has ended.", False)
+    print(f"System: {describe_system()}.\n\n{report}")
+    if stop:
+        print(stop)
+    elif is_met and not arguments.keep:
         shutil.rmtree(home)
-    return 0
+    else:
+        print(f"The runs are in {home}; delete it to measure afresh.")
+    return 1 if stop else 0
 
 
 if __name__ == "__main__":
