@@ -80,12 +80,38 @@ def test_a_load_phase_is_busy_by_itself(sim):
     assert statuses(found["playout"]) == ["pass"]
 
 
-def test_a_server_that_is_not_ours_cannot_be_told_from_other_programs(sim):
+def run_outside(sim, **arm):
     _, port = sim.start_outside_server()
+    return sim.cli("run", sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}, **arm), "--json").json
+
+
+def test_the_cpu_time_of_a_server_that_we_did_not_start_is_counted(sim):
+    sim.script(1, step("compute", cpu_s=0.5))
+    sim.script(2, step("compute", cpu_s=0.5, in_child=True))
+    found = run_outside(sim, playout=MISSED)
+    _, *warm = (row["cpu"]["server_s"] for row in rows_of(sim.latest / "cases.jsonl"))
+    assert warm == pytest.approx([0.5, 0.5, 0], abs=0.2)
+    assert (found["host_contention"]["busy"], found["promotion"]["status"]) == (False, "rejected")
+
+
+def test_full_cores_beside_what_may_be_a_proxy_excuse_a_miss_and_leave_a_pass(sim):
+    sim.script("every", step("sleep", seconds=0.3))
     sim.host(other_cores=1.8)
-    found = sim.cli("run", sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}), "--json").json
-    assert (found["host_contention"]["busy"], found["host_contention"]["server_cores"]) == (None, None)
-    assert any(words.startswith("host load: ") for words in found["promotion"]["not_judged"])
+    load = {"concurrency": [1], "duration_s": 1, "warmup_s": 0}
+    found = run_outside(sim, playout=MET | MISSED, load=load)
+    host, (phase,) = found["host_contention"], found["load"]["phases"]
+    assert (host["busy"], host["warm_in_doubt"], host["load_phases_in_doubt"]) == (None, True, ["closed-loop-1"])
+    assert statuses(found["playout"]) == statuses(phase["playout"]) == ["pass", "not_evaluated"]
+    assert (found["promotion"]["status"], phase["within_limits"]) == ("pending", None)
+    assert any(words.startswith("host load: the host may have been busy") for words in found["promotion"]["not_judged"])
+    assert sim.cli("verify", "latest").code == 0
+
+
+def test_they_excuse_a_timeout_too(sim):
+    sim.script(1, step("hang"))
+    sim.host(other_cores=1.8)
+    found = run_outside(sim, cases=1, request={"timeout_s": 0.5})
+    assert found["promotion"]["status"] == "pending"
 
 
 def test_the_systems_own_counters_give_each_case_the_cpu_time_of_the_servers_tree(sim):

@@ -27,6 +27,7 @@ from campaign.views.comparison_chart import trade_off
 RELEASED = Path(__file__).parent / "fixtures" / "format-1"
 MIB = 2**20
 CASES = 8
+UNSEEN = {"server_s": None, "others_s": 50}  # a server out of sight, on full cores
 
 
 def one_run(values):
@@ -221,6 +222,7 @@ def test_it_warns_that_a_peak_under_load_is_not_a_peak_without(run):
     ("control", "candidate", "status"),
     [
         ({}, {"start": 109, "mib": 320}, "pass"),
+        ({"mib": 338}, {"mib": 355}, "pass"),  # the ends of four identical Piper runs
         ({}, {"start": 20}, "pass"),
         ({}, {"start": 115}, "fail"),
         ({}, {"mib": 340}, "fail"),
@@ -315,6 +317,31 @@ def test_timings_from_a_busy_host_are_never_ranked(run, side, start):
     assert [dot.entry.name for dot in trade_off(comparison).dots if dot.x is None] == ["ab"[side]]
 
 
+@pytest.mark.parametrize(
+    ("side", "start", "finding", "status"),
+    [
+        (1, 150, "not_comparable", "not_evaluated"),
+        (1, 100, "no_clear_difference", "pass"),
+        (1, 50, "better", "pass"),
+        (0, 150, "worse", "fail"),
+        (0, 50, "not_comparable", "pass"),
+    ],
+)
+def test_a_side_whose_host_is_in_doubt_is_never_called_slower(run, side, start, finding, status):
+    runs = [run("a"), run("b", start=start)]
+    runs[side].assessment["host_contention"] |= {"busy": None, "warm_busy": None, "warm_in_doubt": True}
+    assert (found(*runs)["playback_start_ms"].finding, check_regression(compare(runs), 0.1).status) == (finding, status)
+
+
+@pytest.mark.parametrize(("start", "status"), [(100, "pass"), ([104] * 6 + [112] * 2, "fail"), (130, "fail")])
+def test_runs_from_before_the_cpu_was_recorded_compare_as_they_did(run, start, status):
+    runs = [run("a"), run("b", start=start)]
+    for old in runs:
+        old.assessment["rules_version"] = 2
+        del old.assessment["host_contention"]
+    assert check_regression(compare(runs), 0.1).status == status
+
+
 def test_a_busy_host_excuses_no_memory(run):
     assert check_regression(compare([run("a"), busy(run("b", mib=600))]), 0.1).status == "fail"
 
@@ -334,6 +361,10 @@ def test_runs_of_one_hash_that_other_files_served_are_no_repeats(run):
         runs = [run("a") for _ in fingerprints]
         for each, fingerprint in zip(runs, fingerprints, strict=True):
             each.assessment["fingerprint_sha256"] = fingerprint
+        runs = [
+            each if fingerprint else each._replace(evidence=dataclasses.replace(each.evidence, fingerprint=None))
+            for each, fingerprint in zip(runs, fingerprints, strict=True)
+        ]
         return [(entry.fingerprint_sha256, len(entry.runs)) for entry in compare([*runs, run("b")]).configurations[:-1]]
 
     assert rows("old", "new", "old") == [("old", 2), ("new", 1)]
@@ -341,7 +372,7 @@ def test_runs_of_one_hash_that_other_files_served_are_no_repeats(run):
     assert rows("old", "new", None) == [("old", 1), ("new", 1), (None, 1)]
 
 
-def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100, others_s=0, limit=None):
+def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100, others_s=0, server_s=5, limit=None):
     """A run with 31 requests at each level. `start_ms` may be one for each level."""
     tables = {"load": {"concurrency": list(levels)}, "playout": {"max_p95_audible_ttfa_ms": limit}}
     made, rows = run(name, tables=tables), []
@@ -351,7 +382,7 @@ def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100,
             figures = {"failure": None, "playback_start_ms": ms, "audible_ttfa_ms": ms, "rtf": 0.1}
             result = {"failure": Failure(kind=kind, message="no")} if n < failed else figures
             rows.append(LoadRequest(phase=phase, case_id=f"case-{n % CASES + 1}", due_s=n, late_ms=0, **result))
-        cpu = CpuUse(wall_s=30, cores=2, server_s=5, others_s=others_s)
+        cpu = CpuUse(wall_s=30, cores=2, server_s=server_s, others_s=others_s)
         facts = {"arrivals_per_s": None, "measured_s": 30, "client_lag_p95_ms": 0, "client_cpu_percent": 1}
         rows.append(LoadPhase(phase=phase, kind="closed_loop", concurrency=level, finished=True, cpu=cpu, **facts))
     evidence = dataclasses.replace(made.evidence, load=rows)
@@ -372,6 +403,10 @@ def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100,
         ({}, {"start_ms": 150, "others_s": 50}, "not_evaluated", "the host was busy"),
         ({}, {"failed": 21, "kind": "timeout", "others_s": 50}, "not_evaluated", "the host was busy"),
         ({}, {"failed": 21, "others_s": 50}, "fail", "failure rate"),
+        ({}, UNSEEN, "pass", ""),
+        ({}, {"start_ms": 150} | UNSEEN, "not_evaluated", "may have been busy"),
+        ({}, {"failed": 21, "kind": "timeout"} | UNSEEN, "not_evaluated", "may have been busy"),
+        ({}, {"failed": 21} | UNSEEN, "fail", "failure rate"),
         (
             {"levels": (2, 4), "limit": 102},
             {"levels": (2, 4), "limit": 102, "start_ms": [100, 104]},

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from campaign.assessment.contention import was_busy
+from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.supervisor.cpu_meter import Reading, use_between
 from monitors.probes.cpu import CoreTime, LinuxCounters, MacCounters, ProcessTime, Quota, ThreadTime
 
@@ -47,6 +47,9 @@ HOSTS = {
     "hogs beside a server that waits for its GPU": (True, lap([10, 10], server_s=0.1)),
     "one other core of 16": (False, lap([10] * 5 + [0] * 11, server_s=40, waited_s=0.1)),
     "one other core of 64, with the server on the rest": (False, lap([10] * 64, server_s=630, waited_s=10)),
+    "three other cores of 64, beside a server on 48": (False, lap([10] * 51 + [0] * 13, server_s=480, waited_s=1)),
+    "a desktop's one core of 16, beside a server on 12": (False, lap([10] * 13 + [0] * 3, server_s=120, waited_s=1)),
+    "two other cores of 16, beside workers that come and go": (True, lap([9.5] * 16, server_s=132)),
     "half of 64 cores": (False, lap([10] * 36 + [0] * 28, server_s=40)),
     "all of 64 cores": (True, lap([10] * 64, server_s=20, waited_s=20)),
     "hogs on cores that the server may not use": (False, lap([10] * 8, server_s=20, pinned_to=[0, 1])),
@@ -82,6 +85,25 @@ HOSTS = {
 def test_a_host_is_busy_only_where_others_take_what_the_server_could_use(host):
     busy, use = HOSTS[host]
     assert was_busy(use) is busy
+
+
+NOT_OURS = {  # busy, and in doubt
+    "a listener that fills every core": (False, False, lap([10, 10], server_s=19.7, server="outside")),
+    "a listener beside hogs": (True, False, lap([10, 10], server_s=1, waited_s=17, server="outside")),
+    "a proxy, whose engine may fill the cores": (None, True, lap([10, 10], server_s=0.1, server="outside")),
+    "a container, on a full host": (None, True, lap([10, 10], server_s=None, server="outside")),
+    "a container, with a core to spare": (None, False, lap([10, 0.2], server_s=None, server="outside")),
+    "a remote server, and one core of two": (False, False, lap([10, 0.2], server_s=None, server="remote")),
+    "a remote server, and 14 cores of 16": (False, False, lap([10] * 14 + [0] * 2, server_s=None, server="remote")),
+    "a remote server, and no core for our client": (None, True, lap([10, 10], server_s=None, server="remote")),
+    "counters that stand still": (None, False, lap([0, 0], server_s=None, total_s=0, server="outside")),
+}
+
+
+@pytest.mark.parametrize("host", NOT_OURS)
+def test_full_cores_are_in_doubt_where_it_is_not_known_who_filled_them(host):
+    busy, in_doubt, use = NOT_OURS[host]
+    assert (was_busy(use), was_in_doubt(use)) == (busy, in_doubt)
 
 
 def test_what_is_not_the_servers_or_ours_is_other_programs():

@@ -2,6 +2,9 @@
 
 A stretch of time was busy if others crowded the cores that the server may use, or if they held the server up. What
 the server takes itself never counts. Rows are pooled, as one short request is mostly rounding error.
+
+A stretch is in doubt if the cores were full and it is not known who filled them. Other programs can only slow a server,
+so a limit that was met then stands, and one that was missed does not.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,6 +22,8 @@ RUN_AGAIN = "run it again when the host is quiet"
 _CROWDED_SHARE = 0.4  # of the cores: one program flat out on two, or most of the real cores behind hyperthreads
 _AMPLE_IDLE_CORES, _AMPLE_IDLE_SHARE = 4, 0.25  # with both still idle, a large host is not crowded
 _FULL_SHARE = 0.75  # with so much in use, what others take is taken from the server
+_SPARE_CORES = 1  # idle cores beyond this take in other programs, and leave room for our client
+_PROXY_CORES = 0.2  # a listener that wants less may only pass requests on, to an engine that is among the others
 _HELD_UP_SHARE = 0.06  # of the server's time; well inside a margin of 10%
 _BLIP_ERRORS = 3  # the server may lose this many times the counters' error before the share applies
 _STRETCH_ERRORS = 60  # a stretch holds this many times that error: about a second, on two cores
@@ -34,6 +39,8 @@ class HostContention(Section, frozen=True):
     warm_busy: bool | None = Field(description="In the warm cases alone.")
     busy_cases: list[str] = Field(description="Warm cases that were timed in a busy stretch, even of a quiet run.")
     busy_load_phases: list[str]
+    warm_in_doubt: bool = Field(description="The cores were full in the warm cases, and who filled them is not known.")
+    load_phases_in_doubt: list[str]
     cores: float | None = Field(description="That the server may run on.")
     quota_cores: float | None = Field(description="Its cgroup's CPU quota, if that is less.")
     other_cores: float | None = Field(description="Taken by other programs, on the cores that the server may run on.")
@@ -68,6 +75,10 @@ class _Pool(NamedTuple):
         return self.idle_s <= (1 - _FULL_SHARE) * self.capacity_s
 
     @property
+    def spare_s(self) -> float:
+        return max(0, self.idle_s - _SPARE_CORES * self.wall_s)
+
+    @property
     def is_crowded(self) -> bool:
         has_room = self.idle_s >= max(_AMPLE_IDLE_CORES * self.wall_s, _AMPLE_IDLE_SHARE * self.capacity_s)
         return self.others_s + self.stolen_s - self.error_s >= _CROWDED_SHARE * self.capacity_s and not has_room
@@ -76,7 +87,7 @@ class _Pool(NamedTuple):
     def held_the_server_up(self) -> bool:
         """A server also waits for its own threads, so others answer for no more than they took."""
         others_s = max(0, self.others_s)
-        lost_s = others_s if self.is_full else min(others_s, self.waited_s)
+        lost_s = max(min(others_s, self.waited_s), others_s - self.spare_s if self.is_full else 0)
         if self.server_s:
             lost_s += self.stolen_s * self.server_s / (self.server_s + self.own_s + others_s)
         return lost_s - _BLIP_ERRORS * self.error_s >= _HELD_UP_SHARE * max(self.wall_s, self.server_s)
@@ -91,16 +102,48 @@ def was_busy(cpu: CpuUse | None) -> bool | None:
     return _were_busy([cpu] if cpu else [])
 
 
+def was_in_doubt(cpu: CpuUse | None) -> bool:
+    """Of one request or load phase."""
+    return _were_in_doubt([cpu] if cpu else [])
+
+
 def _were_busy(uses: Sequence[CpuUse]) -> bool | None:
     """Where the server was out of sight its time may be among the others', so the host can only be shown quiet."""
     counted = [use for use in uses if use.others_s is not None]
-    if _is_busy([use for use in counted if use.server_s is not None]):
+    if _is_busy(_in_sight(counted)):
         return True
-    if not counted or len(counted) < len(uses) or _is_busy(counted):
+    if not counted or len(counted) < len(uses):
         return None
     host = _host_pool(counted)
+    if _left_our_client_no_room(host) if _is_remote(counted) else _is_busy(counted):
+        return None
     is_long_enough = _CROWDED_SHARE * host.capacity_s > host.error_s
     return False if is_long_enough and host.adds_up else None
+
+
+def _were_in_doubt(uses: Sequence[CpuUse]) -> bool:
+    counted = [use for use in uses if use.others_s is not None]
+    if _were_busy(uses) is not None or not _is_busy(counted):
+        return False
+    host, quota = _host_pool(counted), _quota_pool(counted)
+    return host.is_full or bool(quota and quota.is_full)
+
+
+def _in_sight(uses: Sequence[CpuUse]) -> list[CpuUse]:
+    """Those in which the server's time is told from other programs'."""
+    seen = [use for use in uses if use.server_s is not None]
+    if seen and seen[0].server == "outside":
+        listener = _host_pool(seen)
+        return seen if listener.server_s + listener.waited_s >= _PROXY_CORES * listener.wall_s else []
+    return seen
+
+
+def _is_remote(uses: Sequence[CpuUse]) -> bool:
+    return any(use.server == "remote" for use in uses)
+
+
+def _left_our_client_no_room(host: _Pool) -> bool:
+    return host.is_full and not host.spare_s and host.is_crowded
 
 
 def _is_busy(uses: Sequence[CpuUse]) -> bool:
@@ -160,6 +203,7 @@ def _uses(rows: Sequence[CaseRow]) -> list[CpuUse]:
 class WarmContention(NamedTuple):
     busy: bool | None
     busy_cases: list[str]
+    in_doubt: bool
     cause: str  # in words
 
 
@@ -168,15 +212,20 @@ def warm_contention(evidence: Evidence) -> WarmContention:
     rows = _timed_rows(evidence)
     verdicts = [(stretch, _were_busy(_uses(stretch))) for stretch in _stretches(rows) if stretch]
     spoilt = [row for stretch, busy in verdicts if busy for row in stretch]
+    doubted = [row for stretch, _ in verdicts if _were_in_doubt(_uses(stretch)) for row in stretch]
     unclear = sum(len(stretch) for stretch, busy in verdicts if busy is None) + len(rows) - len(_uses(rows))
     overall, tolerated = _were_busy(_uses(rows)), _TOLERATED_SHARE * len(rows)
     if overall or len(spoilt) > tolerated:
         busy: bool | None = True
     else:
         busy = None if not rows or len(spoilt) + unclear > tolerated else False
-    in_part = 0 < len(spoilt) < len(rows)
-    cause = who_took_what(_uses(spoilt or rows)) + (f" during {len(spoilt)} of {len(rows)} cases" if in_part else "")
-    return WarmContention(busy, [row.case_id for row in spoilt if row.phase == "warm"], cause)
+    in_doubt = busy is None and len(spoilt) + len(doubted) > tolerated
+    if not (busy or in_doubt):  # too few to matter but to themselves
+        spoilt += doubted
+    named = doubted if in_doubt else spoilt
+    in_part = 0 < len(named) < len(rows)
+    cause = who_took_what(_uses(named or rows)) + (f" during {len(named)} of {len(rows)} cases" if in_part else "")
+    return WarmContention(busy, [row.case_id for row in spoilt if row.phase == "warm"], in_doubt, cause)
 
 
 def _timed_rows(evidence: Evidence) -> list[CaseRow]:
@@ -187,17 +236,26 @@ def judge_contention(evidence: Evidence) -> HostContention:
     warm, rows = warm_contention(evidence), _timed_rows(evidence)
     phases = [row for row in evidence.load if isinstance(row, LoadPhase)]
     busy_phases = [phase for phase in phases if was_busy(phase.cpu)]
+    doubted_phases = [phase for phase in phases if was_in_doubt(phase.cpu)]
     verdicts = {warm.busy, *(was_busy(phase.cpu) for phase in phases)}
     busy = True if True in verdicts else None if None in verdicts else False
     seen = [use for use in _uses(rows) if use.server_s is not None and use.wall_s]
     counted = [use for use in seen if use.others_s is not None]
     server, host, quota = seen and _host_pool(seen), counted and _host_pool(counted), _quota_pool(counted)
+    if busy:
+        summary = f"the host was busy: {_causes(warm.cause if warm.busy else None, busy_phases)}"
+    elif warm.in_doubt or doubted_phases:
+        summary = f"the host may have been busy: {_causes(warm.cause if warm.in_doubt else None, doubted_phases)}"
+    else:
+        summary = _other_summary(busy, warm, _uses(rows))
     return HostContention(
         busy=busy,
-        summary=_busy_summary(warm, busy_phases) if busy else _other_summary(busy, warm, _uses(rows)),
+        summary=summary,
         warm_busy=warm.busy,
         busy_cases=warm.busy_cases,
         busy_load_phases=[phase.phase for phase in busy_phases],
+        warm_in_doubt=warm.in_doubt,
+        load_phases_in_doubt=[phase.phase for phase in doubted_phases],
         cores=_cores(host.capacity_s, host) if host else None,
         quota_cores=_cores(quota.capacity_s, quota) if quota else None,
         other_cores=_cores(host.others_s, host) if host else None,
@@ -220,30 +278,34 @@ def who_took_what(uses: Sequence[CpuUse]) -> str:
         taken, cores = _cores(quota.others_s, quota), _cores(quota.capacity_s, quota)
         return f"other programs in its cgroup took {taken:g} of a quota of {cores:g} cores"
     cores = _cores(host.capacity_s, host)
-    words = f"other programs took {_cores(host.others_s, host):g} of {cores:g} core{'s' * (cores != 1)}"
+    is_told_apart = _is_remote(uses) or _in_sight(uses)
+    who = "other programs" if is_told_apart else "other programs, which may include the server's engine,"
+    words = f"{who} took {_cores(host.others_s, host):g} of {cores:g} core{'s' * (cores != 1)}"
     stolen = _cores(host.stolen_s, host)
     return f"{words}, and the hypervisor {stolen:g}" if stolen >= _HELD_UP_SHARE else words
 
 
-def _busy_summary(warm: WarmContention, phases: Sequence[LoadPhase]) -> str:
-    causes = [warm.cause] if warm.busy else []
+def _causes(warm_cause: str | None, phases: Sequence[LoadPhase]) -> str:
+    causes = [warm_cause] if warm_cause else []
     if phases:
         names = ", ".join(phase.phase for phase in phases)
         causes.append(f"{who_took_what([phase.cpu for phase in phases if phase.cpu])} in {names}")
-    return f"the host was busy: {'; '.join(causes)}"
+    return "; ".join(causes)
 
 
 def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUse]) -> str:
-    is_out_of_sight = any(use.server_s is None for use in uses)
+    is_out_of_sight = len(_in_sight(uses)) < len(uses)
     if busy is False and warm.busy_cases:
         return f"the host was quiet but for a moment: {warm.cause}"
-    if busy is False and is_out_of_sight:
+    if busy is False and _is_remote(uses):
+        return "this host had cores to spare; the server's host is not measured"
+    if busy is False and any(use.server_s is None for use in uses):
         return "this host was quiet; the server's own CPU time was not seen"
     if busy is False:
         return f"the host was quiet: {warm.cause}"
     if not uses or any(use.others_s is None for use in uses):
         return "the CPU that other programs took was not recorded"
-    if is_out_of_sight:
+    if is_out_of_sight and not _is_remote(uses):
         return "the server's CPU time is out of sight, so it cannot be told from other programs'"
     if not _host_pool(uses).adds_up:
         return "the system's CPU counters do not add up, so whether the host was busy is not known"

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from campaign.arms.streaming import Playout
-from campaign.assessment.contention import was_busy, who_took_what
+from campaign.assessment.contention import was_busy, was_in_doubt, who_took_what
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
 from campaign.assessment.playout import judge_spreads, undecided
 from campaign.assessment.streaming_model import LoadResults, PhaseResult, PlayoutLimits
@@ -39,8 +39,9 @@ def _phase(phase: LoadPhase, tally: PhaseTally, limits: Playout, *, rules: int) 
     playout = judge_spreads(limits, figures, tally.requests - failures.total())
     servers_faults = failures.keys() - _NOT_THE_SERVERS
     host_busy = was_busy(phase.cpu) if rules >= 3 else None
-    if host_busy and phase.cpu:
-        playout = undecided(playout, who_took_what([phase.cpu]))
+    in_doubt = rules >= 3 and was_in_doubt(phase.cpu)
+    if (host_busy or in_doubt) and phase.cpu:
+        playout = undecided(playout, who_took_what([phase.cpu]), only_misses=in_doubt)
         servers_faults -= {"timeout"}  # that is a timing too
     has_failed = bool(servers_faults) or playout.passed is False
     has_rate = tally.audio_in_window_s is not None and phase.finished

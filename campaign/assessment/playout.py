@@ -29,11 +29,13 @@ def judge_warm_playout(evidence: Evidence, successes: Sequence[CaseRow]) -> Play
     """
     limits, host = evidence.arm.parsed().playout, warm_contention(evidence)
     as_timed = judge_playout(limits, successes)
+    if host.busy or host.in_doubt:
+        return undecided(as_timed, host.cause, only_misses=host.in_doubt)
     spoilt = set(host.busy_cases)
     at_best = judge_playout(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
     return _together(
         [
-            _on_a_busy_host(timed, host.cause) if host.busy or timed.status != best.status else timed
+            timed if timed.status == best.status else _on_a_busy_host(timed, host.cause)
             for timed, best in zip(as_timed.limits, at_best.limits, strict=True)
         ]
     )
@@ -43,14 +45,14 @@ def _as_instant(row: CaseRow) -> CaseRow:
     return row.model_copy(update={figure: 0 for figure, *_ in _LIMITS.values() if getattr(row, figure) is not None})
 
 
-def _on_a_busy_host(result: LimitResult, cause: str) -> LimitResult:
+def _on_a_busy_host(result: LimitResult, cause: str, was: str = "was") -> LimitResult:
     """The same limit, undecided. What was observed stays on the record."""
     if result.observed is None:
         return result
     _, _, label, form = _LIMITS[result.name]
     message = (
         f"{label} was {form.format(result.observed)} against a limit of {form.format(result.limit)}, "
-        f"but the host was busy ({cause}); {RUN_AGAIN}"
+        f"but the host {was} busy ({cause}); {RUN_AGAIN}"
     )
     return result.model_copy(update={"status": "not_evaluated", "message": message})
 
@@ -65,9 +67,15 @@ def judge_spreads(limits: Playout, spreads: Mapping[str, SpreadWithTail], answer
     return _together([_judge(name, limit, spreads, answers) for name, limit in limits if limit is not None])
 
 
-def undecided(playout: PlayoutLimits, cause: str) -> PlayoutLimits:
-    """The same limits as timed on a busy host: neither passed nor missed."""
-    return _together([_on_a_busy_host(result, cause) for result in playout.limits])
+def undecided(playout: PlayoutLimits, cause: str, *, only_misses: bool) -> PlayoutLimits:
+    """The same limits as timed on a busy host: neither passed nor missed. `only_misses` is for a host in doubt."""
+    was = "may have been" if only_misses else "was"
+    return _together(
+        [
+            result if only_misses and result.status == "pass" else _on_a_busy_host(result, cause, was)
+            for result in playout.limits
+        ]
+    )
 
 
 def _together(results: list[LimitResult]) -> PlayoutLimits:

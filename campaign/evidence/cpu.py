@@ -1,8 +1,12 @@
 """Who used the processor while a request, or a load phase, was timed."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from campaign.evidence.base import Record
+
+ServerPlace = Literal["ours", "outside", "remote"]  # in our process tree, elsewhere on this host, or on another
 
 
 class QuotaUse(Record, frozen=True):
@@ -21,6 +25,7 @@ class CpuUse(Record, frozen=True):
 
     wall_s: float = Field(ge=0)
     cores: int = Field(gt=0)  # that the server may run on
+    server: ServerPlace = "ours"
     server_s: float | None  # its whole tree. Null where it is out of sight, and may then be part of `others_s`
     others_s: float | None  # on those cores
     own_s: float = 0  # the supervisor, the guard and the codec decoder, on those cores

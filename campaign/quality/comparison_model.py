@@ -12,6 +12,7 @@ Finding = Literal["better", "worse", "no_clear_difference", "no_interval", "not_
 class ComparedRun(Section, frozen=True):
     run_id: str
     assessment_sha256: str
+    rules_version: int
     outcome: str
     outcome_reason: str
     successful_warm_cases: int
@@ -36,6 +37,7 @@ class Difference(Section, frozen=True):
     ratio: float | None = Field(None, description="The candidate over the control.")
     ratio_interval: tuple[float, float] | None = None
     host_busy: bool = Field(False, description="It is not comparable because a side was timed on a busy host.")
+    host_in_doubt: bool = Field(False, description="The slower side may have been timed on a busy host.")
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 

@@ -32,7 +32,21 @@ def difference_in(measure: Measure, control: Sequence[VerifiedRun], candidate: S
         return on_a_busy_host(measure, before, after, who_is(not control, not candidate))
     found = paired_difference(measure, old, new)
     but = f", less {len(spoilt)} timed at a busy moment" if spoilt else ""
-    return found.model_copy(update={"basis": found.basis + but})
+    doubts = (any(measures.contention_of(run).get("warm_in_doubt") for run in side) for side in (control, candidate))
+    found = found.model_copy(update={"basis": found.basis + but})
+    return unless_in_doubt(found, *doubts) if measure.is_timing else found
+
+
+def unless_in_doubt(found: Difference, control_in_doubt: bool, candidate_in_doubt: bool) -> Difference:
+    """A side that may have been timed on a busy host can be shown to be quicker, and never to be slower."""
+    is_slower = (found.difference or 0) > 0
+    if not (candidate_in_doubt if is_slower else control_in_doubt):
+        return found
+    update: dict[str, object] = {"host_in_doubt": True}
+    if found.finding in ("better", "worse"):
+        basis = f"the host may have been busy for {who_is(not is_slower, is_slower)}"
+        update |= {"finding": "not_comparable", "basis": basis}
+    return found.model_copy(update=update)
 
 
 def who_is(control: bool, candidate: bool) -> str:

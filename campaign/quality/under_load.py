@@ -11,9 +11,19 @@ from campaign.assessment.streaming_model import PhaseResult
 from campaign.custody.amend import VerifiedRun
 from campaign.evidence.probes import LoadRequest
 from campaign.quality.comparison_model import Difference, Finding
-from campaign.quality.differences import finding_of, on_a_busy_host, paired_difference, who_is
+from campaign.quality.differences import finding_of, on_a_busy_host, paired_difference, unless_in_doubt, who_is
 from campaign.quality.intervals import Values, interval_of_shares
-from campaign.quality.measures import CAPACITIES, FAILURES, RTF, STALLS, START, START_TAIL, Measure, was_streamed
+from campaign.quality.measures import (
+    CAPACITIES,
+    FAILURES,
+    RTF,
+    STALLS,
+    START,
+    START_TAIL,
+    Measure,
+    contention_of,
+    was_streamed,
+)
 
 _TIMINGS = (START, START_TAIL, RTF, STALLS)
 _SOURCES = {measure.source for measure in _TIMINGS}
@@ -25,6 +35,7 @@ class RunPhase(NamedTuple):
 
     result: PhaseResult
     means: dict[str, dict[str, float]]  # by figure, then by case
+    in_doubt: bool  # the host may have been busy
 
 
 class Side(NamedTuple):
@@ -40,9 +51,11 @@ def side_of(runs: Sequence[VerifiedRun]) -> Side:
     for run in runs:
         results = [PhaseResult.model_validate(phase) for phase in (run.assessment.get("load") or {}).get("phases", ())]
         means = _case_means(run) if results else {}
+        doubted = contention_of(run).get("load_phases_in_doubt", ())
         for result in results:
             if result.finished:
-                phases[result.name, result.concurrency].append(RunPhase(result, means.get(result.name, {})))
+                phase = RunPhase(result, means.get(result.name, {}), in_doubt=result.name in doubted)
+                phases[result.name, result.concurrency].append(phase)
     return Side(dict(phases), runs[0].evidence.arm.parsed().playout, bool(was_streamed(runs)))
 
 
@@ -87,7 +100,7 @@ def _failures(control: Sequence[RunPhase], candidate: Sequence[RunPhase]) -> Dif
         basis = f"no request counts for {who_is(before is None, after is None)}"
         return Difference(figure=FAILURES.key, control=before, candidate=after, finding="unknown", basis=basis)
     interval = interval_of_shares(failed_before, sent_before, failed, sent)
-    return Difference(
+    found = Difference(
         figure=FAILURES.key,
         control=before,
         candidate=after,
@@ -96,12 +109,19 @@ def _failures(control: Sequence[RunPhase], candidate: Sequence[RunPhase]) -> Dif
         interval=interval,
         basis=f"{failed} of {sent} failed, against {failed_before} of {sent_before}",
     )
+    return unless_in_doubt(found, _only_timed_out_in_doubt(control), _only_timed_out_in_doubt(candidate))
+
+
+def _only_timed_out_in_doubt(phases: Sequence[RunPhase]) -> bool:
+    failing = [phase for phase in phases if phase.result.failures.keys() - _NOT_THE_SERVERS]
+    kinds = {kind for phase in failing for kind in phase.result.failures}.difference(_NOT_THE_SERVERS)
+    return kinds == {"timeout"} and all(phase.in_doubt for phase in failing)
 
 
 def _failed_of_sent(phases: Sequence[RunPhase]) -> tuple[int, int]:
     """A timeout is a timing, so on a busy host it counts neither way."""
     failed = sent = 0
-    for result, _ in phases:
+    for result, *_ in phases:
         excused = (*_NOT_THE_SERVERS, "timeout") if result.host_busy else _NOT_THE_SERVERS
         left_out = sum(result.failures.get(kind, 0) for kind in excused)
         failed += sum(result.failures.values()) - left_out
@@ -123,7 +143,7 @@ def _timing(measure: Measure, control: Sequence[RunPhase], candidate: Sequence[R
     flattered_by_us = any(phase.result.client_bottleneck for phase in quiet_before)
     if slowed_by_us if (found.difference or 0) > 0 else flattered_by_us:
         return found.model_copy(update={"finding": "not_comparable", "basis": "our client was the bottleneck"})
-    return found
+    return unless_in_doubt(found, *(any(phase.in_doubt for phase in side) for side in (quiet_before, quiet_after)))
 
 
 def _table(phases: Sequence[RunPhase], measure: Measure, cases: Sequence[str]) -> Values:
@@ -158,7 +178,7 @@ def _level(result: PhaseResult) -> float:
 
 def _held(phases: Sequence[RunPhase]) -> bool | None:
     """Whether every quiet run stayed within the limits. None where the arm sets none."""
-    verdicts = {result.within_limits for result, _ in _quiet(phases) if result.playout.limits}
+    verdicts = {result.within_limits for result, *_ in _quiet(phases) if result.playout.limits}
     return False if False in verdicts else True if verdicts == {True} else None
 
 

@@ -7,7 +7,9 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from campaign.evidence.cpu import CpuUse, QuotaUse
+from campaign.evidence.cpu import CpuUse, QuotaUse, ServerPlace
+from campaign.supervisor.address import Address
+from campaign.supervisor.fingerprint.processes import outside_server
 from monitors.link import Message
 from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table
 from monitors.probes.base import HostProbe, ProcessTable
@@ -28,11 +30,14 @@ class Reading(NamedTuple):
     quota: Quota | None
     own_cores: frozenset[int] = frozenset()  # that we may run on; empty where the system does not say
     shares_the_quota: bool = True  # we are in the cgroup that limits the server
+    server: ServerPlace = "ours"
 
 
 class CpuMeter:
-    def __init__(self, guard_pid: int, *, server_is_ours: bool) -> None:
-        self._guard_pid, self._server_is_ours = guard_pid, server_is_ours
+    def __init__(self, guard_pid: int, address: Address, *, server_is_ours: bool) -> None:
+        self._guard_pid, self._port = guard_pid, address.port
+        self._place: ServerPlace = "ours" if server_is_ours else "remote" if address.is_remote else "outside"
+        self._outside: list[int] | None = None
         self._counters: CpuCounters = cpu_counters()
         self._table: ProcessTable = process_table()
         self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
@@ -56,31 +61,43 @@ class CpuMeter:
     def _read(self, server_pids: Collection[int]) -> Reading:
         counters, guard_pid = self._counters, self._guard_pid
         helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *server_pids})})
-        try:
-            tree = self._settled_tree(server_pids)
-        except PermissionError:
-            tree = {}
+        tree = self._settled_tree({guard_pid, *server_pids})
         guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
-        is_in_sight = self._server_is_ours and tree and not any(times.loses_children for times in tree.values())
+        if self._place != "ours":
+            listening = self._outside_tree()
+            tree = listening and tree | listening
+        is_in_sight = tree and not any(times.loses_children for times in tree.values())
         tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
-        quota = counters.quota(min(tree)) if tree and self._server_is_ours else None
+        quota = counters.quota(min(tree)) if tree else None
         own_quota = quota and counters.quota(os.getpid())
         return Reading(
             at_s=time.monotonic(),
             cores=counters.cores(),
             own_s=guard.own_s + sum(times.own_s + times.reaped_s for times in helpers.values()),
             server_s=tree_s if is_in_sight else None,
-            threads=counters.threads(tree) if self._server_is_ours else {},
+            threads=counters.threads(tree),
             quota=quota,
             own_cores=counters.own_cores(),
             shares_the_quota=bool(quota and own_quota and own_quota.counter == quota.counter),
+            server=self._place,
         )
 
-    def _settled_tree(self, known: Collection[int]) -> dict[int, ProcessTime]:
-        """The guard and all below it. A child that is reaped in mid-reading would count twice or not at all."""
-        roots, reaped = {self._guard_pid, *known}, None
+    def _outside_tree(self) -> dict[int, ProcessTime]:
+        """Of this user's processes that listen on the port. We may be their child, and are no part of the server."""
+        if self._outside is None:
+            ours = {os.getpid(), *self._table.descendants([os.getpid()], ())}
+            found = outside_server(self._port) if self._place == "outside" else []
+            self._outside = [pid for pid in found if pid not in ours]
+        return self._settled_tree(set(self._outside)) if self._outside else {}
+
+    def _settled_tree(self, roots: set[int]) -> dict[int, ProcessTime]:
+        """The roots and all below them. A child that is reaped in mid-reading would count twice or not at all."""
+        reaped = None
         for _ in range(_MOST_TRIES):
-            tree = self._times(roots | self._table.descendants(roots, ()))
+            try:
+                tree = self._times(roots | self._table.descendants(roots, {os.getpid()}))
+            except PermissionError:
+                return {}
             before, reaped = reaped, {pid: times.reaped_s for pid, times in tree.items()}
             if before == reaped:
                 break
@@ -108,6 +125,7 @@ def use_between(before: Reading, after: Reading) -> CpuUse:
     return CpuUse(
         wall_s=round(wall_s, 4),
         cores=cores,
+        server=after.server,
         server_s=None if server_s is None else round(server_s, 4),
         others_s=round(used_s - own_s - (server_s or 0), 4) if is_counting else None,
         own_s=round(own_s, 4),
@@ -158,4 +176,4 @@ def _as_scripted(use: CpuUse, stand_in: HostProbe) -> CpuUse:
     if cpu_load := getattr(stand_in, "cpu_load", None):
         cores, taken = cpu_load()
         others_s = taken * use.wall_s
-    return CpuUse(wall_s=use.wall_s, cores=cores, server_s=use.server_s, others_s=others_s, own_s=use.own_s)
+    return CpuUse(**use.model_dump(include={"wall_s", "server", "server_s", "own_s"}), cores=cores, others_s=others_s)

@@ -29,7 +29,7 @@ _MOST_MEMORY_SAMPLES = 600
 
 async def bear_load(line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
     _allow_enough_sockets()
-    meter = CpuMeter(line.watch.guard_pid, server_is_ours=memory_is_the_servers)
+    meter = CpuMeter(line.watch.guard_pid, line.address, server_is_ours=memory_is_the_servers)
     for phase in phases_of(line.resolved.arm.load):
         await meter.lap(await line.watch.sync({"phase": "load", "case_id": phase.name}))
         if line.is_stopped:

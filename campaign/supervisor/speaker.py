@@ -21,7 +21,7 @@ class Speaker:
     def __init__(self, line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
         self._line, self._writer, self._memory_is_the_servers = line, writer, memory_is_the_servers
         self._request, self._cases = line.resolved.arm.request, line.resolved.cases
-        self._cpu = CpuMeter(line.watch.guard_pid, server_is_ours=memory_is_the_servers)
+        self._cpu = CpuMeter(line.watch.guard_pid, line.address, server_is_ours=memory_is_the_servers)
         self.last_request_sent: str | None = None
 
     async def speak_cold(self) -> None:

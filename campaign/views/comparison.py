@@ -139,7 +139,7 @@ def _notes(differences: list[Difference]) -> Iterator[str]:
     """What the intervals are across, and why a figure has none."""
     labels: dict[str, list[str]] = defaultdict(list)
     for found in differences:
-        if found.figure == START.key and found.interval:
+        if found.figure == START.key and found.basis.startswith("across"):
             yield f"Intervals are {found.basis}."
         if found.figure not in (GPU_MEMORY.key, STALLS.key) or (found.control, found.candidate) != (None, None):
             labels[found.basis].append(ALL_MEASURES[found.figure].label)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from campaign.assessment.caveats import caveats, not_judged, topic_of
-from campaign.assessment.contention import was_busy
+from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.core import pick, under
 from campaign.assessment.ending import died_in_service
 from campaign.assessment.listening import listening_blockers
@@ -25,6 +25,7 @@ CORE = (
     *("fingerprint_sha256", "host_contention.busy", "stops.cause", "resource_gate.breach.caused_by"),
     *under("earlier_attempts", "fingerprint_sha256", "differences"),
     "fingerprint.changed_during_run",
+    *under("host_contention", "warm_busy", "busy_cases", "warm_in_doubt", "load_phases_in_doubt"),
     *under("resource_gate.thrashing", "limit", "observed", "status"),
     *under("load.phases", "host_busy", "playout.limits.status"),
     *under("independent_quality.listening", "awaited", "excused"),
@@ -80,7 +81,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     if breach := judged.gate.breach:
         yield f"{breach.message}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
     elif late := _timed_out_on_a_busy_host(evidence):
-        yield f"{len(late)} request(s) timed out while other programs kept the host busy; {RUN_AGAIN} on a quiet host"
+        yield f"{len(late)} request(s) timed out while the cores were in heavy use; {RUN_AGAIN} on a quiet host"
     elif judged.outcome == "incomplete-server":
         yield f"the run is incomplete; mend what the outcome and server.log show, and {RUN_AGAIN}"
     elif judged.outcome != "complete":
@@ -96,7 +97,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
 def _timed_out_on_a_busy_host(evidence: Evidence) -> set[str]:
     """Request ids. A timeout is a timing like any other."""
     timeouts = (row for row in evidence.cases if row.failure and row.failure.kind == "timeout")
-    return {row.request_id for row in timeouts if was_busy(row.cpu)}
+    return {row.request_id for row in timeouts if was_busy(row.cpu) or was_in_doubt(row.cpu)}
 
 
 def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
