@@ -58,6 +58,8 @@ def test_an_unknown_encoding_is_named(tmp_path, name):
         ("utf-16-be", "utf-16", "UTF-16 in the other byte order"),
         ("utf-16-le", "cp1250", "a NUL character"),
         ("utf-32", "utf-8", "a NUL character"),
+        ("utf-8", "cp1250", "this is UTF-8 text, which cp1250 would garble; remove corpus_encoding"),
+        ("utf-8", "mac_roman", "this is UTF-8 text, which mac_roman would garble"),
     ],
 )
 def test_a_file_that_is_not_in_the_named_encoding_is_refused(tmp_path, saved_as, name, words):
@@ -73,6 +75,24 @@ def test_the_key_stays_with_the_corpus_that_it_was_written_for(tmp_path):
     both = {"corpus_encoding": "latin2", "corpus": str(other)}
     assert resolved(tmp_path, POLISH, "cp1250", key, overrides=both).cases[0].text == POLISH
     assert resolve_arm("piper-john", {}, {"corpus_encoding": "cp1250"}).cases == resolve_arm("piper-john", {}).cases
+
+
+def test_the_key_holds_when_the_same_file_is_named_again(tmp_path):
+    same = {"corpus": str(tmp_path / "c.csv")}
+    assert resolved(tmp_path, POLISH, "cp1250", 'corpus_encoding = "cp1250"', overrides=same).cases[1].text == POLISH
+    (child := tmp_path / "below" / "child.toml").parent.mkdir()
+    child.write_text('extend = "../arm.toml"\ncorpus = "../c.csv"')
+    assert resolve_arm(str(child), {}).cases[1].text == POLISH
+
+
+def test_a_key_beside_a_shipped_corpus_is_for_the_file_that_replaces_it(tmp_path):
+    (corpus := tmp_path / "c.txt").write_text(POLISH, "cp1250")
+    (arm := tmp_path / "arm.toml").write_text('extend = "piper-john"\ncorpus_encoding = "cp1250"')
+    assert resolve_arm(str(arm), {}, {"corpus": str(corpus)}).cases[0].text == POLISH
+
+
+def test_plain_ascii_is_read_under_any_key_that_keeps_it(tmp_path):
+    assert resolved(tmp_path, "Hello", "utf-8", 'corpus_encoding = "cp1250"').cases[1].text == "Hello"
 
 
 @pytest.mark.parametrize(

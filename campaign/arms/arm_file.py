@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from campaign.arms.catalog import find_base
+from campaign.arms.catalog import find_base, shipped_corpora
 from campaign.arms.fields import nested_too_deeply
 from campaign.arms.layers import Layer, Place, leaves, merged, split_key, writer_of
 from campaign.arms.model import Arm, table_at
@@ -112,8 +112,17 @@ def _replaces_its_corpus(layers: Sequence[Layer]) -> bool:
     """Whether `corpus_encoding` was written for one corpus, and a later file or an override names another."""
     sources = list(dict.fromkeys(layer.source for layer in layers))
     stated_at = sources.index(writer_of(("corpus_encoding",), layers).source)
-    named_at = [sources.index(layer.source) for layer in layers if "corpus" in layer.fields]
-    return bool(named_at) and named_at[0] <= stated_at < named_at[-1]
+    naming = [layer for layer in layers if "corpus" in layer.fields]
+    before = [layer for layer in naming if sources.index(layer.source) <= stated_at]
+    if not before or str(before[-1].fields["corpus"]) in shipped_corpora():
+        return False  # it waits for a corpus to be named
+    return _corpus_file(before[-1], layers) != _corpus_file(naming[-1], layers)
+
+
+def _corpus_file(layer: Layer, layers: Sequence[Layer]) -> str:
+    """An override's path is relative to the arm."""
+    writer = layer.path or [each.path for each in layers if each.path][-1]
+    return os.path.realpath(writer.parent / os.path.expanduser(str(layer.fields["corpus"]).replace("\0", "")))
 
 
 def _description(arm: Arm, layers: Sequence[Layer]) -> str | None:

@@ -19,8 +19,8 @@ Rows = Iterator[tuple[int, dict[str, Any]]]
 
 SHAPE = 'write one case a line, like {"id": "a", "text": "Hello."}'
 _ENCODING_ADVICE = (
-    "save the file as UTF-8, or set corpus_encoding in the arm to the encoding that it has, "
-    'like "cp1252", "cp1250", "mac_roman" or "utf-16le"'
+    "save the file as UTF-8, or set corpus_encoding to the encoding that it has, "
+    'like "cp1252", "cp1250", "mac_roman" or "utf-16le", in the arm or the --set that names this corpus'
 )
 _LARGEST_FILE_BYTES = 64 * MIB
 _MOST_LINES = 2_000_000  # a spreadsheet may save a million empty rows

@@ -72,10 +72,18 @@ def read_document(
         before, used = webencodings.decode(raw[: len(raw) - len(error.object) + error.start], unmarked)
         line = _with_plain_line_ends(before).count("\n") + 1
         raise CampaignError(f"{path}, line {line}: this is not {used.name.upper()} text; {advice}") from None
+    if encoding and used.name != "utf-8" and not raw.isascii() and _is_utf_8(raw):  # most encodings accept any bytes
+        raise CampaignError(
+            f"{path}: this is UTF-8 text, which {encoding} would garble; remove corpus_encoding, or set it to utf-8"
+        )
     text = _with_plain_line_ends(text)
     _require_text(text, path, first_line=1, advice=advice)
     # Files that were joined carry a mark each, and DOS ends a file with Ctrl-Z.
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a"), used.name.upper()
+
+
+def _is_utf_8(raw: bytes) -> bool:
+    return raw.decode(errors="ignore").encode() == raw
 
 
 def _with_plain_line_ends(text: str) -> str:
