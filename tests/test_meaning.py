@@ -6,6 +6,9 @@ import pytest
 from test_flags import kinds, scored
 
 from campaign.arms.languages import language_code
+from campaign.arms.resolve import resolve_arm
+from campaign.quality.meaning import unchecked_meaning
+from campaign.quality.words import Reading
 
 CHANGES = [
     ("1-2 tablets", "twelve tablets"),
@@ -63,6 +66,21 @@ CHANGES = [
     ("<a@b.io>", ""),
     ("[Enter]", ""),
     ("[see the note]", ""),
+    ("[Breathing problems and what to do]", ""),
+    ("(shortness of breath)", ""),
+    ("1-2 tablets", "one minus two tablets"),
+    ("1/2 tablet", "one, two tablet"),
+    ("Henry VIII", "Henry VII"),
+    ("half a teaspoon", "half a tablespoon"),
+    ("daily", "weekly"),
+    ("100 Mbps", "100 Gbps"),
+    ("5 kWh", "5 kilowatts"),
+    ("20 m\u00b2", "20 meters"),
+    ("500 BC", "500 AD"),
+    ("before 5", "after 5"),
+    ("Tue", "Thursday"),
+    ("at seven thirty", "at 7.13"),
+    ("2024-03-05", "March sixth twenty twenty-four"),
 ]
 SPELLINGS = [
     ("[Enter]", "Enter"),
@@ -126,6 +144,32 @@ SPELLINGS = [
     ("> 4", "greater than four"),
     ("No. 5", "number five"),
     ("U.S. R&D", "US R and D"),
+    ("2024-03-05", "March five twenty twenty-four"),
+    ("2024-03-05", "March 5th of 2024"),
+    ("2024-03-05", "two thousand twenty-four, zero three, zero five"),
+    ("Tue, Mar 5", "Tuesday, March 5th"),
+    ("Mon\u2013Fri, 9\u20135", "Monday through Friday, 9 to 5"),
+    ("Jan. or Dec.", "January or December"),
+    ("at seven thirty", "at 7.30"),
+    ("at one fifteen", "at 1:15"),
+    ("Henry VIII", "Henry the Eighth"),
+    ("World War Two", "World War II"),
+    ("Chapter IV", "chapter 4"),
+    ("10 - 3 = 7", "10 minus 3 equals 7"),
+    ("30s", "30 seconds"),
+    ("12 in. long", "12 inches long"),
+    ("20 m\u00b2", "20 square meters"),
+    ("100 Mbps", "100 megabits per second"),
+    ("10k users", "10,000 users"),
+    ("1.5 hours", "an hour and a half"),
+    ("$1.50", "a dollar fifty"),
+    ("$5/mo", "$5 a month"),
+    ("50 USD", "50 US dollars"),
+    ("4.5/5", "4.5 out of 5"),
+    ("3-0", "3-nil"),
+    ("w/o sugar, e.g. tea etc.", "without sugar, for example, tea, et cetera"),
+    ("the [Pause] button", "the pause button"),
+    ("a symptom (cough)", "a symptom, cough"),
 ]
 DIRECTIONS = [
     *("[laughs]", "[Laughter]", "[sighs softly]", "[clears throat]", "[long pause]", "[pause 2s]", "[excited]", "[S1]"),
@@ -148,6 +192,37 @@ def test_a_change_of_meaning_is_flagged_and_counted(text, heard):
 def test_a_change_of_spelling_costs_nothing(text, heard):
     transcript = scored(within(text), within(heard))
     assert (transcript.findings, transcript.normalised.errors) == ([], 0)
+
+
+@pytest.mark.parametrize(
+    "aside",
+    [
+        *("[nervous chuckle]", "(sighs)", "[awkward pause]", "[door slams]", "[strong French accent]", "[sheepishly]"),
+        *("(takes a deep breath)", "(angry)", "*laughs nervously*", "<evil laugh>", "[lacht]", "(seufzt)"),
+    ],
+)
+def test_a_direction_between_sentences_may_go_unspoken(aside):
+    transcript = scored(f"{aside} Who is there? {aside} Come in.", "Who is there? Come in.")
+    assert (transcript.findings, transcript.normalised.errors, transcript.normalised.length) == ([], 0, 5)
+
+
+def test_what_only_may_be_a_direction_may_be_spoken():
+    assert scored("[door slams] Who is there?", "Door slams. Who is there?").normalised.errors == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "heard"),
+    [
+        ("Take one. (twice daily)", "Take one."),
+        ("[customer name] will call you.", "will call you."),
+        ("[do not drive] Take one tablet.", "Take one tablet."),
+        ("(Optional) Add your name.", "Add your name."),
+        ("*Warning* The plate is hot.", "The plate is hot."),
+        ("You must *never* open it.", "You must open it."),
+    ],
+)
+def test_other_words_in_brackets_must_be_spoken(text, heard):
+    assert kinds(text, heard)
 
 
 def test_ssml_is_read_as_a_server_would_say_it():
@@ -202,6 +277,18 @@ def test_other_names(label, code):
         ("de", "2024-03-05", "5. März 2024", []),
         ("de", "2024-03-05", "6. März 2024", ["number"]),
         ("de", "6:45", "6.45", []),
+        ("de", "2", "drei", ["number"]),
+        ("de", "2", "eine", ["number"]),
+        ("de", "1-2", "zwölf", ["number"]),
+        ("de", "1-2", "ein bis zwei", []),
+        ("de", "1/2", "eine halbe", []),
+        ("de", "18:30", "halb sieben", []),
+        ("de", "18:30 Uhr", "18.13 Uhr", ["number"]),
+        ("de", "5 mg", "5 Gramm", ["number"]),
+        ("de", "50 \u20ac", "50 Prozent", ["number"]),
+        ("de", "2 Millionen", "2 Milliarden", ["number"]),
+        ("de", "05.03.2024", "3. Mai 2024", ["date"]),
+        ("de", "Montag", "Dienstag", ["date"]),
         ("zh", "1-2", "12", ["number"]),
         ("zh", "2024-03-05", "2024年3月5日", []),
         ("zh", "50%", "百分之50", []),
@@ -210,3 +297,34 @@ def test_other_names(label, code):
 def test_figures_are_checked_in_any_language(language, text, heard, found):
     frame = {"de": "Wir haben {} für die anderen notiert.", "zh": "我们今天早上写了{}在那个本子上。"}[language]
     assert kinds(frame.format(text), frame.format(heard), language=language) == found
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "heard"),
+    [
+        ("de", "um 18:30 Uhr", "um 18 Uhr 30"),
+        ("de", "um 18:00 Uhr", "um 18 Uhr"),
+        ("de", "um 08:05 Uhr", "um 8.05 Uhr"),
+        ("de", "am 05.03.24", "am 5.3.2024"),
+        ("de", "am 2024-03-05", "am fünften März zweitausendvierundzwanzig"),
+        ("de", "für 20,00 €", "für zwanzig Euro"),
+        ("de", "für 12,50 €", "für 12 Euro 50"),
+        ("de", "für 2,5 Mio. €", "für 2,5 Millionen Euro"),
+        ("de", "mit 50 km/h", "mit 50 Kilometer pro Stunde"),
+        ("fr", "à 18:00", "à 18h"),
+        ("fr", "le 01/03/2024", "le premier mars 2024"),
+        ("fr", "pour 2 000 000 €", "pour deux millions d'euros"),
+        ("fr", "97 %", "quatre-vingt-dix-sept pour cent"),
+        ("es", "el 05/03/2024", "el 5 de marzo del 2024"),
+        ("es", "a las 6:00", "a las seis"),
+        ("it", "con 2 amici", "con due amici"),
+        ("pt", "por 200 €", "por duzentos euros"),
+    ],
+)
+def test_a_change_of_spelling_costs_nothing_in_other_languages(language, text, heard):
+    transcript = scored(text, heard, language=language)
+    assert (transcript.findings, transcript.normalised.errors) == ([], 0)
+
+
+def test_the_shipped_corpus_has_all_of_its_meaning_checked():
+    assert not any(unchecked_meaning(case, Reading.of(case)) for case in resolve_arm("piper-john", {}).cases)

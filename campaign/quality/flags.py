@@ -97,13 +97,15 @@ def _change_of_meaning(alignment: Alignment, span: Span) -> str | None:
     if not alignment.reading.english:
         if meaning.changes_negation_in(alignment.reading.language, written, said):
             return "negation"
+        if meaning.changes_date_word_in(alignment.reading.language, written, said):
+            return "date"
         if not (written and said) and alignment.written[:a][-2:] != alignment.said[:c][-2:]:
             before = []  # the unit may have been said before its number, as Chinese says "percent"
         return "number" if meaning.changes_figure(written, said, before=before) else None
     if meaning.changes_negation(written, said):
         return "negation"
     around = alignment.written[max(0, a - 2) : b + 2]
-    if meaning.changes_number(written, said):
+    if meaning.changes_number(written, said, after=after):
         return "date" if meaning.names_a_date([*around, *said]) else "number"
     if meaning.changes_date_word(written, said, around=around):
         return "date"

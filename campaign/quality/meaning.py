@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from rapidfuzz.distance import Indel
 
 from campaign.arms.corpus import Case
 from campaign.arms.languages import language_name
-from campaign.quality.notation import MONTHS, is_notation, may_be_regrouped
+from campaign.quality import european
+from campaign.quality.notation import MONTHS, WEEKDAYS, is_notation, may_be_regrouped
 from campaign.quality.units import unit_names
 from campaign.quality.words import Reading
 
@@ -20,27 +21,28 @@ def _words(text: str) -> frozenset[str]:
 _NEGATIONS = _words("not no non never none nobody nothing nowhere neither nor without aint")
 _NEGATING_PREFIXES = ("un", "non", "dis", "im", "in", "il", "ir")
 _NEGATIONS_ELSEWHERE = {
-    "de": _words("nicht nichts nie niemals niemand kein keine keinen keinem keiner keines ohne"),
-    "es": _words("no ni nunca jamás nada nadie ningún ninguno ninguna sin"),
+    "de": _words("nicht nichts nie niemals niemand kein keine keinen keinem keiner keines ohne weder"),
+    "es": _words("no ni nunca jamás nada nadie ningún ninguno ninguna sin tampoco"),
     "fr": _words("pas non ni jamais rien aucun aucune sans"),
     "it": _words("non né mai niente nulla nessun nessuno nessuna senza"),
     "pt": _words("não nem nunca jamais nada ninguém nenhum nenhuma sem"),
     "zh": _words("不 没 沒 未 别 別 无 無 非 勿"),
 }
-_WEEKDAYS = _words("monday tuesday wednesday thursday friday saturday sunday")
-_PLURAL_DAYS = {f"{day}s": day for day in _WEEKDAYS}
+_PLURAL_DAYS = {f"{day}s": day for day in WEEKDAYS}
 _OTHER_DATE_WORDS = _words(
-    "spring summer autumn winter yesterday today tonight tomorrow morning afternoon evening noon midnight am pm"
+    "spring summer autumn winter yesterday today tonight tomorrow morning afternoon evening noon midnight am pm "
+    "hourly daily nightly weekly monthly yearly bc bce"
 )
-_DATE_WORDS = frozenset(MONTHS) | _WEEKDAYS | _OTHER_DATE_WORDS
+_DATE_WORDS = frozenset(MONTHS + WEEKDAYS) | _OTHER_DATE_WORDS
 _TIME_UNITS = _words("second minute hour day week weekend month year decade century")
 _TIME_DIRECTIONS = _words("last next ago earlier later past")
 _AMOUNTS = _words("half quarter minus twice dozen hundreds thousands millions billions")
 _OPERATORS = {  # the words in one set say the same of the number that follows
     _words("less fewer under below most"),
     _words("more greater over above least"),
-    *map(_words, ("plus", "times by x", "divided")),
+    *map(_words, ("plus", "times by x", "divided", "before", "after")),
 }
+_BEFORE_A_UNIT = _words("per square kilowatt")
 _MISHEARD_UNIT = 0.6  # how alike in letters, as "leaders" is to "liters"
 # No recogniser can tell these apart by sound.
 _HOMOPHONES = {
@@ -64,6 +66,8 @@ def unchecked_meaning(case: Case, reading: Reading) -> str | None:
     if reading.english:
         return None if case.language else "no language is given, so it was checked as English"
     unchecked = "dates, and numbers and units in words, are not checked"
+    if reading.language in european.LANGUAGES:
+        unchecked = "fractions and less common units in words are not checked"
     if reading.language not in _NEGATIONS_ELSEWHERE:
         unchecked = f"negations, {unchecked}"
     if reading.language:
@@ -100,8 +104,16 @@ def changes_negation(written: list[str], said: list[str]) -> bool:
 
 def changes_negation_in(language: str | None, written: list[str], said: list[str]) -> bool:
     """By count alone, as Chinese has two scripts for some of the words."""
+    if "".join(written) == "".join(said):  # like "sino" and "si no"
+        return False
     negations = _NEGATIONS_ELSEWHERE.get(language or "", frozenset())
     return sum(word in negations for word in written) != sum(word in negations for word in said)
+
+
+def changes_date_word_in(language: str | None, written: list[str], said: list[str]) -> bool:
+    """Whether one month or day became another, or came or went. One that became an ordinary word was misheard."""
+    dates = [european.date_words(language).intersection(words) for words in (written, said)]
+    return dates[0] != dates[1] and (all(dates) or not written or not said)
 
 
 def changes_date_word(written: list[str], said: list[str], *, around: list[str]) -> bool:
@@ -118,9 +130,11 @@ def names_a_date(words: list[str]) -> bool:
     return not _DATE_WORDS.isdisjoint(words)
 
 
-def changes_number(written: list[str], said: list[str]) -> bool:
+def changes_number(written: list[str], said: list[str], *, after: list[str]) -> bool:
     """Three digits or more may be regrouped, as in 6:05, 6.05 and 605, but a decimal point may not come or go."""
     written, said = (["1" if word == "one" else word for word in words] for words in (written, said))
+    if (written, said) in ((["1"], ["a"]), (["a"], ["1"])) and after and unit_names(after[0]):
+        return False  # "$1" is "a dollar"
     if _joins_a_range(written, said) or _joins_a_range(said, written):
         return True
     if any(is_notation(word) and not may_be_regrouped(word) for word in set(written) ^ set(said)):
@@ -133,6 +147,8 @@ def changes_number(written: list[str], said: list[str]) -> bool:
 
 def changes_unit(written: list[str], said: list[str], *, before: list[str]) -> bool:
     """Whether the unit of a number is another, or came or went. `before` is the word before both sides, if any."""
+    if before in (["a"], ["an"]) and written and said and unit_names(written[0]) and unit_names(said[0]):
+        return not unit_names(written[0]) & unit_names(said[0])  # like "half a teaspoon"
     for words, others in ((written, said), (said, written)):
         for unit in _units_in([*before, *words], start=len(before)):
             names = unit_names(unit)
@@ -149,10 +165,8 @@ def changes_unit(written: list[str], said: list[str], *, before: list[str]) -> b
 
 
 def _units_in(words: list[str], *, start: int) -> list[str]:
-    places = range(max(start, 1), len(words))
-    return [
-        words[at] for at in places if unit_names(words[at]) and (_is_number(words[at - 1]) or words[at - 1] == "per")
-    ]
+    pairs = pairwise(words[max(start - 1, 0) :])
+    return [word for before, word in pairs if unit_names(word) and (_is_number(before) or before in _BEFORE_A_UNIT)]
 
 
 def changes_operator(written: list[str], said: list[str], *, after: list[str]) -> bool:
@@ -174,6 +188,11 @@ def changes_figure(written: list[str], said: list[str], *, before: list[str]) ->
     figures = [[word for word in words if _is_number(word)] for words in (written, said)]
     if not written or not said:
         return any(figures) or any(units)
+    if not any(figures) or any(map(european.WORDS_FOR_A_PART.fullmatch, (*written, *said))):
+        return False
+    if sum(map(len, figures)) == 1 or any(map(is_notation, (*written, *said))):  # "2" as "eine", or "ein bis 2"
+        sides = (["1" if european.WORDS_FOR_ONE.fullmatch(word) else word for word in side] for side in (written, said))
+        figures = [list(filter(_is_number, side)) for side in sides]
     if not all(figures):
         return False
     has_words = any(word.isalpha() for word in (*written, *said))

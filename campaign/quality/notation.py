@@ -13,6 +13,11 @@ MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
 )
+WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+DIGITS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_ROMAN_ONES = ("", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix")
+# A single letter is more often a letter.
+ROMAN = {numeral: n for n in range(40) if len(numeral := "x" * (n // 10) + _ROMAN_ONES[n % 10]) > 1}
 _PARTS = {
     2: "half",
     3: "third",
@@ -45,12 +50,14 @@ def readings(word: str) -> Iterator[str]:
     """Texts that say the same as this notation."""
     if len(word) > _LONGEST:
         return
-    yield re.sub("[-/:]", " ", word)
+    if not re.fullmatch(r"(\d+-)?(1/[2348]|2/3|3/4|[357]/8)", word):  # "one two" is not a half
+        yield re.sub("[-/:]", " ", word)
     yield word.replace("-", " dash ").replace("/", " slash ").replace(":", " colon ")
     yield re.sub(r"(?<![\d.])0(?=\d)", "", word)
     for year, month, day in _dates(word):
         yield from (f"{MONTHS[month - 1]} {day}, {year}", f"{year}, {MONTHS[month - 1]} {day}")
         yield from (f"{month}/{day}/{year}", f"{month:02}/{day:02}/{year}")
+        yield f"{year}, {', '.join(f'zero {DIGITS[part - 1]}' if part < 10 else str(part) for part in (month, day))}"
         yield from (f"{MONTHS[month - 1]} {day}, {century}{year}" for century in ("19", "20") if len(year) == 2)
     if may_be_regrouped(word):
         yield re.sub("[-:]", "", word)
@@ -60,6 +67,8 @@ def readings(word: str) -> Iterator[str]:
         yield from _range_readings(*pair.groups())
     elif fraction := re.fullmatch(r"(?:(\d+)-)?(\d+)/(\d+)", word):
         yield from _fraction_readings(fraction[1], int(fraction[2]), int(fraction[3]))
+    elif re.fullmatch(r"\d+\.\d+/\d+", word):
+        yield word.replace("/", " out of ")
     elif duration := re.fullmatch(r"(\d+):(\d\d):(\d\d)", word):
         yield from (word.replace(":", "."), word.removesuffix(":00"))
         yield "{} hours {} minutes and {} seconds".format(*duration.groups())
@@ -99,7 +108,9 @@ def _range_readings(first: str, mark: str, last: str) -> Iterator[str]:
     """A range, a score or a ratio."""
     yield f"{first} to {last}"
     if mark == "-":
-        yield from (f"{first} {word} {last}" for word in ("through", "and", "or", "minus"))
+        yield from (f"{first} {word} {last}" for word in ("through", "and", "or"))
+        if last == "0":
+            yield f"{first} nil"
         if first.endswith("000") and last.endswith("000"):
             yield f"{first[:-3]} to {last}"  # "one to two thousand"
         if (len(first), len(last)) == (4, 2):

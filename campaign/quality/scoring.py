@@ -12,8 +12,9 @@ from campaign.evidence.transcripts import DiffPart, ErrorCount, Transcript
 from campaign.quality.english import other_spellings
 from campaign.quality.flags import Alignment, find_flags
 from campaign.quality.meaning import unchecked_meaning
+from campaign.quality.notation import is_notation
 from campaign.quality.words import Reading
-from campaign.speech.directions import without_directions
+from campaign.speech.directions import without_directions, without_unheard_asides
 
 Step = tuple[Literal["equal", "replace", "delete", "insert"], int, int, int, int]
 
@@ -21,6 +22,7 @@ Step = tuple[Literal["equal", "replace", "delete", "insert"], int, int, int, int
 def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Transcript:
     reading = Reading.of(case)
     speech = _without_remarks(heard, case.text)
+    case = case.model_copy(update={"text": without_unheard_asides(case.text, speech)})
     plain = _count(reading.plain(case.text), reading.plain(speech))
     written = reading.normalised(case.text)
     said = reading.normalised(_punctuated_as(case.text, speech, reading)) if plain.errors else written
@@ -69,6 +71,11 @@ def _punctuated_as(text: str, heard: str, reading: Reading) -> str:
 
 def _spelt_as(written: list[str], said: list[str]) -> list[str]:
     """What was heard, with the text's own words wherever they say the same: "1/2" for "a half", or the reverse."""
+    # Notation first and anywhere, or the "to" of "9 to 5" is lined up with another "to" nearby.
+    for word in filter(is_notation, dict.fromkeys(written)):
+        if word not in said:
+            ranges = [run for run in other_spellings(word) if "to" in run and _place_of(run, written) is None]
+            said = _with_one_run_replaced(said, ranges, word)
     respelt = []
     for op, a, b, c, d in _steps(written, said):
         words = said[c:d]

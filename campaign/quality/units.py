@@ -42,6 +42,7 @@ _SHORT_FORMS = {
     "feet": "ft foot",
     "yards": "yd yds",
     "miles": "mi",
+    "square": "",
     "acres": "",
     "hectares": "",
     "milliseconds": "ms",
@@ -50,7 +51,7 @@ _SHORT_FORMS = {
     "hours": "h hr hrs",
     "days": "",
     "weeks": "wk wks",
-    "months": "",
+    "months": "mo",
     "years": "yr yrs",
     "bits": "",
     "bytes": "",
@@ -82,7 +83,7 @@ def _names_by_spelling() -> dict[str, frozenset[str]]:
     for name, short_forms in _SHORT_FORMS.items():
         for spelling in (name, name.removesuffix("s"), *short_forms.split()):
             names[spelling] = names.get(spelling, frozenset()) | {name}
-    return names
+    return names | {"$": frozenset(["dollars", "pesos"])}
 
 
 _NAMES = _names_by_spelling()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from campaign.arms.corpus import Case
 from campaign.arms.languages import language_code
+from campaign.quality import european
 from campaign.quality.english import english_words
 from campaign.quality.notation import NOTATION
 from campaign.quality.units import CURRENCY_SIGNS
@@ -59,8 +60,10 @@ class Reading(NamedTuple):
     def normalised(self, text: str) -> list[str]:
         if self.english:
             return english_words(self._tidied(text))
-        text = re.sub(rf"(?<!\d )(?<!\d)([{_SIGNS}]) ?(\d+(?:\.\d+)?)", r"\2\1", self._tidied(text).casefold())
-        pieces = enumerate(_FIGURE.split(text))
+        text = re.sub(rf"(?<!\d )(?<!\d)([{_SIGNS}]) ?(\d+(?:\.\d+)?)", r"\2\1", self._tidied(text).lower())
+        if self.language in european.LANGUAGES:
+            text = european.in_one_spelling(text, self.language)
+        pieces = enumerate(_FIGURE.split(text.casefold()))
         return [unit for at, piece in pieces for unit in ([piece] if at % 2 else self._split(_without("PS", piece)))]
 
     def wholes(self, text: str) -> list[list[str]]:

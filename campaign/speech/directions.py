@@ -1,10 +1,12 @@
 """Directions in a text, like [laughs] and SSML, which a server acts on and does not say.
 
-Anything else in brackets, like [Enter] or <someone@example.com>, is there to be spoken.
+Anything else in brackets, like [Enter] or <someone@example.com>, is there to be spoken. No list holds every
+direction, so what may be one, like [door slams] between two sentences, is right whether it is spoken or not.
 """
 
 import html
 import re
+from collections import Counter
 
 
 def _words(text: str) -> frozenset[str]:
@@ -48,30 +50,79 @@ _ALIAS = re.compile(r"""<sub\s+alias\s*=\s*(["'])([^<>]*?)\1\s*>[^<>]*</sub>""")
 _PRONUNCIATION = re.compile(r"\[([^\[\]]{1,80})\]\((/[^()]{1,80}/|[-+][12])\)")  # Kokoro's [word](/phonemes/)
 _ENCLOSED = re.compile(
     r"(?P<verb>\b(press|click|tap|hit|hold|select|choose|type)(\son|\sthe)*\s)?"
-    r"(\[(?P<square>[^\[\]]{1,80})\]|</?(?P<angle>[^<>]{1,80}?)/?>|\((?P<round>[^()]{1,80})\))",
+    r"(\[(?P<square>[^\[\]]{1,80})\]|</?(?P<angle>[^<>]{1,80}?)/?>|\((?P<round>[^()]{1,80})\)"
+    r"|(?<![\w*])\*(?P<starred>\w[^*]{0,79})\*(?![\w*]))",
     re.IGNORECASE,
 )
+_FEW_WORDS = re.compile(r"[^\W\d_]+([\s,_-]+[^\W\d_]+){0,4}")
+_INSTRUCTING = _words("no not never without see")
+_SENTENCE_ENDED = re.compile(r"""(^|[.!?\u2026\u3002\uff01\uff1f\])>\n])["'\u201c\u201d\s]*$""")
+_SENTENCE_STARTS = re.compile(r"""\s*([\[(<"'\u201c\u00bf\u00a1]|\w)""")
 
 
 def without_directions(text: str) -> str:
-    """What is to be said aloud."""
+    """What may be said aloud."""
     text = _PRONUNCIATION.sub(r"\1", _ALIAS.sub(r"\2", text))
     text, tags = _SSML.subn(" ", text)
     text = _ENCLOSED.sub(lambda found: " " if _is_direction(found) else found[0], text)
     return html.unescape(text) if tags else text
 
 
+def without_unheard_asides(text: str, heard: str) -> str:
+    """Less what may be a direction and was not spoken."""
+    text = _PRONUNCIATION.sub(r"\1", text)
+    written, said = (Counter(re.findall(r"\w+", words.lower())) for words in (text, heard))
+
+    def is_unheard(found: re.Match[str]) -> bool:
+        longest = max(_words_in(found), key=len)
+        return said[longest] < written[longest]
+
+    return _ENCLOSED.sub(lambda found: " " if _may_be_a_direction(found) and is_unheard(found) else found[0], text)
+
+
+def _content(found: re.Match[str]) -> str:
+    return (found["square"] or found["angle"] or found["round"] or found["starred"]).strip()
+
+
+def _words_in(found: re.Match[str]) -> list[str]:
+    return re.split(r"[\s,_-]+", _content(found).lower())
+
+
 def _is_direction(found: re.Match[str]) -> bool:
-    if found["verb"]:  # as in "Press [Pause]"
+    if found["verb"] or found["starred"]:  # as in "Press [Pause]" and "do not *shout*"
         return False
-    content = (found["square"] or found["angle"] or found["round"]).strip().lower()
+    if _SET_PHRASE.fullmatch(_content(found).lower()):
+        return True
+    if (found["round"] or _content(found).istitle()) and not _follows_a_sentence(found):
+        return False  # like "a symptom (cough)" and "the [Pause] button"
     known = _SOUNDS if found["round"] else _SOUNDS | _MANNERS  # "(quiet)" is ordinary prose
-    first, *rest = re.split(r"[\s,_-]+", content)
-    if found["square"] and first not in _SOUNDS and _stems(first) & _SOUNDS:  # like [laughs quietly to herself]
+    first, *rest = _words_in(found)
+    if found["square"] and first.endswith("s") and _stems(first) & _SOUNDS:  # like [laughs quietly to herself]
         return True
     words = [_stems(word) for word in (first, *rest)]
-    is_made_of_them = all(stems & (known | _QUALIFIERS) for stems in words) and any(stems & known for stems in words)
-    return is_made_of_them or bool(_SET_PHRASE.fullmatch(content))
+    return all(stems & (known | _QUALIFIERS) for stems in words) and any(stems & known for stems in words)
+
+
+def _may_be_a_direction(found: re.Match[str]) -> bool:
+    content, words = _content(found), _words_in(found)
+    if found["verb"] or _SSML.fullmatch(found[0]):
+        return False
+    if not _FEW_WORDS.fullmatch(content) or _INSTRUCTING.intersection(words):
+        return False
+    is_known = [bool(_stems(word) & (_SOUNDS | _MANNERS)) for word in words]
+    if not _follows_a_sentence(found):
+        if found["round"] or found["starred"]:  # which prose uses too
+            return all(is_known) and any(_stems(word) & _SOUNDS for word in words)
+        return is_known[0] or is_known[-1]
+    following = _SENTENCE_STARTS.match(found.string, found.end())
+    stands_alone = not following[1].islower() if following else not found.string[found.end() :].strip()
+    is_last_words = not following and bool(found["round"] or found["starred"])  # like "Take one. (twice daily)"
+    return any(is_known) or (stands_alone and not content[0].isupper() and not is_last_words)
+
+
+def _follows_a_sentence(found: re.Match[str]) -> bool:
+    """Or starts the text."""
+    return bool(_SENTENCE_ENDED.search(found.string[max(0, found.start() - 20) : found.start()]))
 
 
 def _stems(word: str) -> set[str]:

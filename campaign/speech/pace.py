@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from functools import lru_cache
 
-from campaign.speech.directions import without_directions
+from campaign.speech.directions import without_directions, without_unheard_asides
 
 # Piper's voices say 12 to 17 letters a second.
 _QUICKEST_LETTERS_PER_S, _SLOWEST_LETTERS_PER_S = 24, 6
@@ -16,7 +16,8 @@ _SYLLABIC = {"CJK": (2.5, 3.5), "HIRAGANA": (1.5, 2), "KATAKANA": (1.5, 2), "HAN
 def plausible_duration(text: str) -> tuple[float, float]:
     """The least and the most seconds."""
     text = unicodedata.normalize("NFC", text)
-    said = re.sub(r"(.)\1{2,}", r"\1\1", without_directions(text))  # "1000000" and "sooooo" are quickly said
+    said = without_directions(without_unheard_asides(text, heard=""))
+    said = re.sub(r"(.)\1{2,}", r"\1\1", said)  # "1000000" and "sooooo" are quickly said
     fewest = sum(_in_letters(character)[0] * count for character, count in Counter(said).items())
     most = sum(_in_letters(character)[1] * count for character, count in Counter(text).items())
     return fewest / _QUICKEST_LETTERS_PER_S - _QUICK_SLACK_S, most / _SLOWEST_LETTERS_PER_S + _SLOW_SLACK_S
