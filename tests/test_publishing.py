@@ -11,6 +11,7 @@ import httpx
 import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import PATIENCE_S, Sim, step
+from simulator.fleet import Fleet
 from simulator.listeners import CASES, NEGATION, Listen, arm_and_control, copy_machine, flag
 
 import campaign
@@ -164,7 +165,8 @@ def test_a_secret_in_a_clips_tags_is_overwritten_and_the_clip_still_counts(sim):
 @pytest.mark.parametrize(
     ("arm", "cause"),
     [
-        ({"server": {"env": {"DB_PASSWORD": "hunter2"}}}, r"server\.env\.DB_PASSWORD is masked, but so short"),
+        ({"server": {"env": {"DB_PASSWORD": "hunter2"}}}, r"server\.env\.DB_PASSWORD is masked, but so easy"),
+        ({"server": {"env": {"DB": "postgres://me:Summer2024!@localhost/db"}}}, r"env\.DB is masked, but so easy"),
         ({"request": {"body": {"pin": 20261229}}}, r"arm\.json \(configuration\.request\.body\.pin\)"),
         ({"corpus": "keyed.jsonl"}, r"corpus\.jsonl \(request\.api_key\).*Move it"),
     ],
@@ -179,6 +181,32 @@ def test_a_secret_that_masking_cannot_protect_is_warned_of_and_never_published(s
     with pytest.raises(CampaignError, match=cause):
         collect_run(sim.latest, sim.folder / "public.zip", public=True)
     assert not (sim.folder / "public.zip").exists()
+
+
+def test_a_login_with_an_ordinary_password_is_hidden_whole_and_published(sim):
+    login = "alice:hunter22@proxy.example:3128"
+    sim.script(1, step("answer", status=502, text=f"cannot reach http://{login}"))
+    result = sim.run(cases=1, server={"command": [*sim.server_command(), f"--proxy=http://{login}"]})
+    collect_run(sim.latest, sim.folder / "public.zip", public=True)
+
+    published = unzipped((sim.folder / "public.zip").read_bytes())
+    assert (leaks(published, ["alice", "hunter22", "proxy.example"]), "refuse" in result.stderr) == ([], False)
+    assert b"--proxy=http://[secret]" in published["arm.json"]
+
+
+def test_a_fleet_sweep_shows_and_keeps_none(sim):
+    pytest.importorskip("distributed")
+    leaky_arm(sim)
+    (sim.folder / "s.toml").write_text('base = "arm"\n[matrix]\nrequest.body.voice = ["a", "b"]\n')
+    fleet = Fleet(sim)
+    fleet.worker("one")
+    fleet.joined("one")
+    swept = sim.cli("sweep", "s.toml", "--cluster", fleet.address, "--settle", "0", "--json", *FLAGS)
+
+    assert [[attempt["state"] for attempt in cell["attempts"]] for cell in swept.json["cells"]] == [["sealed"]] * 2
+    assert MARK not in swept.stdout + swept.stderr
+    kept = files_in(sim.runs) | files_in(sim.home / "verdicts") | files_in(sim.folder / "home-one/verdicts")
+    assert leaks(kept | {path.name: path.read_bytes() for path in sim.folder.glob("*.log")}) == []
 
 
 def test_a_short_secret_in_a_variable_and_a_text_about_passwords_can_be_published(sim):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import known_arms
 from campaign.arms.secrets import hashable_variables, masked_settings
+from campaign.arms.settings import Setting
 from campaign.support.privacy import KnownSecrets
 from campaign.support.secret_patterns import MASK, is_guessable, masked_text
 
@@ -47,6 +48,8 @@ def body(**fields):
         (command("--config", json.dumps({"api_key": WORDS})), WORDS),
         (command("--proxy", f"http://me:{WORDS}@proxy.example:3128"), WORDS),
         (command("--proxy", "http://me:p@ss/w0rd@proxy.example"), "w0rd"),
+        (command("--proxy", "http://me@corp.example:Summer2024@proxy.example"), "Summer"),
+        (command("--password", "Pa$$W0RD"), "W0RD"),
         (command(f"me:{WORDS}@db.example"), WORDS),
         (command("-u", f"me:{WORDS}"), WORDS),
         (command("--api-key", "first-of-two", "second-of-2x9"), "first-of-two"),
@@ -81,6 +84,11 @@ def test_a_secret_is_known_by_its_name_its_place_or_its_shape(tables, secret):
             max_tokens=1024, max_new_tokens="2048", tokenizer="bert-base-uncased", eos_token="<|end|>", seed=123456789
         ),
         body(voice="21m00Tcm4TlvDq8ikWAM", model="Qwen/Qwen3-TTS-12Hz-0.6B", speaker_id=COMMIT, low_pass=8000),
+        body(max_new_token=2048, start_of_human_token=128259, f0up_key=1200, voice_key="af_heart"),
+        body(ref_text="Your password is hunter22, and your pin: 1234."),
+        command("--from", "git+ssh://git@example.com:org/tts.git@main"),
+        command("--cpu-pin", "0-3", "--sig=0.667", "--checkpoint", "s2Gv2ProPlus", "npm:kokoro-js@1.2.0"),
+        env(OPENAI_API_KEY="ollama", API_KEY="test-key", MODEL_KEY="kokoro", NCCL_SOCKET_IFNAME="enp5s0f1np1"),
         body(voice="sk-SK-ViktoriaNeural", time_signature="3/4 waltz"),
         body(revision=COMMIT, model_hash=COMMIT, stop_token_id=151645, key="C minor", cache_key="voices"),
         body(instructions="Say the password slowly, like a secret.", ref_text="My key is under the mat."),
@@ -143,8 +151,13 @@ def test_the_time_to_search_a_text_grows_with_its_length_and_no_faster(piece):
     assert seconds(40_000) < 24 * seconds(5_000) + 0.1
 
 
-def test_a_short_secret_is_guessable_and_a_real_key_is_not():
-    assert list(map(is_guessable, ("hunter2", "123456789012", "Zx81kQp0Lm3v", COMMIT))) == [True, True, False, False]
+def test_a_short_or_chosen_secret_is_guessable_and_a_real_key_is_not():
+    assert all(map(is_guessable, ("hunter2", "123456789012", "Summer2024!", "P@ssw0rd123", "BlueHorse42")))
+    assert not any(map(is_guessable, ("Zx81kQp0Lm3v", "k7#Qp2xL", "token-abc123", COMMIT)))
+
+
+def test_a_short_password_that_is_masked_only_as_a_copy_is_still_guessable():
+    assert Setting(("server", "command", 2), "-p", "hunter22").is_guessable(KnownSecrets(["hunter22"]))
 
 
 def test_only_a_short_secret_is_kept_out_of_the_digest_of_a_sweeps_variables():

@@ -97,7 +97,9 @@ def freeze(
         public = setting.masked(known)
         public = without_names(public) if setting.place[:2] in _FREE_TEXT else public
         if public != text:
-            redactions.append(Redaction(place=setting.place, sha256=_digest(text), guessable=setting.is_guessable))
+            redactions.append(
+                Redaction(place=setting.place, sha256=_digest(text), guessable=setting.is_guessable(known))
+            )
         return public
 
     remarks = arm.model_dump(include={"description", "remedy", "parent_run"})

@@ -46,9 +46,9 @@ def secrets_in(settings: Iterable[Setting]) -> Iterator[str]:
         for start, end in setting.secret_spans():
             label = re.search(r"[\w.-]*[=:]$", text[max(0, start - 80) : start])
             login = label and label[0].endswith(":") and text[end : end + 1] == "@"
-            yield text[start:end]
             if label and (login or end - start < SHORTEST_SECRET):
                 yield label[0] + text[start:end]  # a login is also sent as one, in base64
+        yield from (text[start:end] for start, end in setting.hidden_spans(KnownSecrets()))
 
 
 def masked_settings(tables: Mapping[str, Any], known: KnownSecrets | None = None) -> dict[str, Any]:
@@ -102,8 +102,7 @@ def secrets_in_case(fields: Mapping[str, Any]) -> Iterator[tuple[Place, str]]:
     """The secrets in a case's own fields. Its words are there to be spoken, and its labels may look random."""
     unspoken = {key: value for key, value in fields.items() if key == "request" or not _is_about_speech(key)}
     for setting in settings_in(unspoken, ("case",)):
-        if not setting.name.endswith("text"):
-            yield from ((setting.place[1:], secret) for secret in setting.secrets(random_words=False))
+        yield from ((setting.place[1:], secret) for secret in setting.secrets(random_words=False))
 
 
 def secret_places(arm: Arm, variables: Mapping[str, str], overrides: Mapping[str, Any]) -> list[str]:
@@ -115,14 +114,15 @@ def secret_places(arm: Arm, variables: Mapping[str, str], overrides: Mapping[str
 
 def secret_warnings(arm: Arm, overrides: Mapping[str, Any], cases: Sequence[Case]) -> Iterator[str]:
     """Names the secrets that masking cannot protect, before a run is spent on them."""
+    known = typed_secrets(arm, overrides)
     for setting in _secret_settings(arm, overrides):
         place = dotted(setting.place)
         if setting.place[0] in REMARKS:
             continue
         if not isinstance(setting.value, str):
             yield f"{place} looks like a secret, and a number cannot be masked, {_no_public_copy(BETTER_HOME)}"
-        elif setting.is_guessable:
-            why = "is masked in the evidence, but is so short that the arm's hash gives it away"
+        elif setting.is_guessable(known):
+            why = "is masked in the evidence, but is so easy to guess that the arm's hash gives it away"
             yield f"the secret in {place} {why}, {_no_public_copy(BETTER_HOME)}"
     for place, _ in islice(_case_secrets(cases), 1):
         advice = "move it to the arm's request.body"

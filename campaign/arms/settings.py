@@ -22,6 +22,9 @@ _ROUTES = {
     ("attestation", "path"),
 }
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_SPOKEN = re.compile(r"(.*[_-])?text")  # as `ref_text`, which may well read "your password is abc123"
+_USER = re.compile(r"""[^\s/="':]*:$""")
+_OTHER_HOST = re.compile(r"@(?!localhost\b|127\.|0\.0\.0\.0)\w[\w.-]*(:\d+)?")
 _DESCRIBES_A_LOGIN = ("type", "kind", "scheme", "method", "mode", "user", "username", "name", "url", "host", "region")
 
 
@@ -32,7 +35,7 @@ class Setting(NamedTuple):
 
     def secret_spans(self, *, random_words: bool = True) -> list[Span]:
         """In `str(value)`, as a number can be a secret too."""
-        if self._is_exempt or type(self.value) not in (str, int):
+        if self._is_exempt or type(self.value) not in (str, int) or _SPOKEN.fullmatch(self.name):
             return []
         keys = tuple(step for step in self.place if isinstance(step, str))
         name = "model" if keys == ("attestation", "expect") else self.name
@@ -41,19 +44,30 @@ class Setting(NamedTuple):
     def secrets(self, *, random_words: bool = True) -> list[str]:
         return [str(self.value)[start:end] for start, end in self.secret_spans(random_words=random_words)]
 
-    @property
-    def is_guessable(self) -> bool:
+    def hidden_spans(self, known: KnownSecrets) -> list[Span]:
+        """Where it holds secrets, its own or copies of `known` ones.
+
+        Its digest is published, and would confirm a guess at a password. So a login's user and host are hidden too.
+        """
+        text, spans = str(self.value), self.secret_spans()
+        if self._is_exempt or self._must_stay_valid:
+            return spans
+        for start, end in [] if self.place[:1] == ("vars",) or self.place == ("server", "url") else spans.copy():
+            user, host = _USER.search(text, max(0, start - 200), start), _OTHER_HOST.match(text, end)
+            if user and host:
+                spans.append((user.start(), host.end()))
+        return [*spans, *known.spans(text)]
+
+    def is_guessable(self, known: KnownSecrets) -> bool:
         """Whether its masked form and its digest would together give its secrets away."""
-        hidden = {at for start, end in self.secret_spans() for at in range(start, end)}
+        spans = self.hidden_spans(KnownSecrets()) or self.hidden_spans(known)  # a copy may bring its name along
+        hidden = sorted({at for start, end in spans for at in range(start, end)})
         return bool(hidden) and is_guessable("".join(str(self.value)[at] for at in hidden))
 
     def masked(self, known: KnownSecrets) -> Any:
         if not isinstance(self.value, str):
             return MASK if self.secret_spans() else self.value
-        repeated = KnownSecrets() if self._is_exempt or self._must_stay_valid else known
-        return with_secrets_masked(
-            self.value, lambda text: [*self._replace(value=text).secret_spans(), *repeated.spans(text)]
-        )
+        return with_secrets_masked(self.value, lambda text: self._replace(value=text).hidden_spans(known))
 
     @property
     def _is_exempt(self) -> bool:

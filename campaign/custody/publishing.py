@@ -68,8 +68,8 @@ def require_unguessable(bundle: Bundle) -> None:
         redactions = _document(bundle, records.ARM)["redactions"]
         if places := [dotted(tuple(each["place"])) for each in redactions if each.get("guessable")]:
             raise CampaignError(
-                f"this run cannot be published: the secret in {_some(places)} is masked, but so short that it can be "
-                f"guessed from the arm's hash. Use a longer one, or {BETTER_HOME}; then run the arm again"
+                f"this run cannot be published: the secret in {_some(places)} is masked, but so easy to guess that "
+                f"the arm's hash gives it away. Use a random one, or {BETTER_HOME}; then run the arm again"
             )
 
 

@@ -29,7 +29,7 @@ _ABOUT_A_SECRET = _set(
 _OF_ANOTHER_KIND = {  # `eos_token`, `cache_key`, `low_pass`
     "token": _set(
         "bos eos pad unk sep cls mask stop start end special silence speaker style emotion lang language audio "
-        "speech text prompt max min per first last next"
+        "speech text prompt max min per first last next bpe"
     ),
     "key": _set("cache sort public input output field text prompt speaker style emotion lang language music pitch"),
     "pass": _set("low high band single two first second multi"),
@@ -39,22 +39,24 @@ _SWITCHES = _set("no use enable disable require skip allow with without")
 _IDENTIFIERS = _set(  # a value under one of these may well look random
     "revision rev commit ref sha sha1 sha256 md5 hash checksum digest version tag image model models voice voices "
     "speaker speakers speech id uuid device devices gpu gpus seed name run host file path dir snapshots resolve blob "
-    "audio embedding text prompt phonemes"
+    "audio embedding text prompt phonemes checkpoint ckpt lora adapter alias preset profile vocoder ifname"
 )
 
 # Values.
 _NO_SECRET = _set(
     "true false yes no on off none null nil empty dummy unused unset auto disabled enabled required optional missing "
-    "invalid basic bearer token not-needed not_needed not-required no-key sk-no-key-required"
+    "invalid basic bearer token not-needed not_needed not-required no-key sk-no-key-required "
+    "ollama lm-studio sk-local sk-dummy sk-test test test-key fake fake-key dummy-key placeholder anything"
 )
 _REFERENCE = re.compile(
-    r"\[secret\]|\{(?:port|python|arm_dir|(?:assets|vars)\.[\w-]+)\}|\$\{\w+\}|\$[A-Z_][A-Z0-9_]*\b"
+    r"\[secret\]|\{(?:port|python|arm_dir|(?:assets|vars)\.[\w-]+)\}|\$\{\w+\}|(?<![\w$])\$[A-Z_][A-Z0-9_]*\b"
 )
 _NO_VALUE = re.compile(r"<.*>$|\[[A-Z]+\]$|\*+$|-?[\d.]{1,3}$|--[a-z-]+(=|$)|\[(s|se|sec|secr|secre|secret)?\.*$")
 _CODE = re.compile(r"\$\(|`|\$[a-z_]+$|[a-z]+[._][a-z_.]+[(\[]")  # in a script, it stands for a value
 _FILE = re.compile(r"(?:~|\.\.?|\{[\w.-]+\}|\$\{?\w+\}?)/|(?:/[a-z0-9_.-]+){2,}$|[\w./-]+\.(?:pem|key|json|txt|crt)$")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|api-?key)\s+(?=\S)")
 _BLOB = re.compile(r"data:[\w/+.-]+;base64,\S*|[A-Za-z0-9+/]{1000,}=*")
+_WORD_AND_NUMBER = re.compile(r"[A-Za-z][a-z@$0134]{2,11}([A-Z][a-z]{2,11})?[\W_]?\d{0,6}[\W_]{0,2}")  # Summer2024!
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 
 _TOKEN = re.compile(
@@ -70,9 +72,12 @@ _TOKEN = re.compile(
 _IN_ITS_PLACE = [
     re.compile(pattern)
     for pattern in (
-        r"""://[^\s/:@"']{0,200}:(?!\d+[/?,])((?:(?!://)[^\s"']){1,500})@[\w\[{$<]""",  # scheme://user:password@host
+        # scheme://user:password@host, where the user may be a mail address
+        r"""://[^\s/:@"']{0,200}:(?!\d+[/?,])((?:(?!://)[^\s"']){1,500})@[\w\[{$<]""",
+        r"""://[\w.+-]{1,200}@[\w.-]{1,200}:([^\s/"']{1,500})@[\w\[{$<]""",
         r"""://([^\s/:@"']{16,500})@""",  # scheme://token@host
-        r"""(?<![^\s="'])(?!mailto:|sip:)[\w.-]{1,200}:([^\s/"']{1,500})@(?!sha\d+:)[\w\[{$<]""",  # user:password@host
+        # user:password@host
+        r"""(?<![^\s="'])(?!mailto:|sip:|npm:|pkg:)[\w.-]{1,200}:([^\s/"']{1,500})@(?!sha\d+:)[\w\[{$<]""",
         r"""(?<!\S)(?:-u|--(?:proxy-)?user)[ =]["']?[^\s:"']{1,200}:(?!\d+\b|\$)([^\s"']+)""",  # curl's
         r"""(?i:\bbearer)\s+(?![a-z]{1,15}\b(?!-))([\w.~+/={}$-]{6,})""",
         r"""(?i:\bcookie):\s*([^"'\n]+=[^"'\n]+)""",
@@ -108,7 +113,7 @@ def secret_spans(text: str, name: str = "", *, is_setting: bool = False, is_rout
         spans += _random_words(text, "" if is_route else name) if is_setting else ()
     spans = [(start, end) for start, end in spans if not _CODE.match(text[start:end])]
     is_phrase = re.fullmatch(r"[A-Za-z#]+( [A-Za-z]+)+", text) and not _SCHEME.match(text)
-    if is_secret_name(name) and not (is_phrase and name.lower() in ("key", "token")):  # `key = "C minor"`
+    if _names_a_secret(name, text) and not (is_phrase and name.lower() in ("key", "token")):  # `key = "C minor"`
         spans.append(_without_scheme(text, (0, len(text))))
     return sorted({(start, end) for start, end in spans if could_be_secret(text[start:end])})
 
@@ -150,10 +155,21 @@ def could_be_secret(value: str) -> bool:
 
 
 def is_guessable(secret: str) -> bool:
-    """Whether trying every text of this length, with these kinds of character, would soon find it."""
+    """Whether a dictionary, or trying every text of this length and these kinds of character, would soon find it."""
     alphabets = {"[a-z]": 26, "[A-Z]": 26, "[0-9]": 10, "[^A-Za-z0-9]": 33}
     size = sum(count for pattern, count in alphabets.items() if re.search(pattern, secret))
-    return len(secret) * math.log2(size or 1) < _GUESSABLE_BITS
+    return len(secret) * math.log2(size or 1) < _GUESSABLE_BITS or bool(_WORD_AND_NUMBER.fullmatch(secret))
+
+
+def _names_a_secret(name: str, value: str) -> bool:
+    """A weak name leaves it to the value: `max_new_token = 2048`, `--cpu-pin 0-3` and `voice_key = "amy"` are none."""
+    if _strength(name) != "weak":
+        return is_secret_name(name)
+    *before, last = _words_of(name)
+    is_range = re.fullmatch(r"-?\d{1,3}([.,-]\d{1,3})+", value)
+    is_count = before and last in ("token", "key") and re.fullmatch(r"-?\d{1,6}", value)
+    is_label = last == "key" and _IDENTIFIERS.intersection(before[-1:]) and re.fullmatch(r"[a-z][\w.-]{0,11}", value)
+    return not (is_range or is_count or is_label)
 
 
 def _words_of(name: str) -> list[str]:
@@ -194,7 +210,7 @@ def _named_values(text: str) -> Iterator[Span]:
         is_assigned = between == "=" or name.startswith("-") or (between == ":" and bool(pair["quoted"]))
         is_header = between == ":" and strength == "strong" and (start > pair.end("between") or "-" in name)
         is_unlike_prose = strength == "strong" and len(value) >= 6 and bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]", value))
-        if is_assigned or is_header or is_unlike_prose or _looks_random(value):
+        if (is_assigned or is_header or is_unlike_prose or _looks_random(value)) and _names_a_secret(name, value):
             found_until = end if could_be_secret(value) else found_until
             yield start, end
 
@@ -211,7 +227,7 @@ def _of_one_argument(text: str, flag: str) -> Iterator[Span]:
     """No shell splits an argument, so a value that ends one may hold spaces and quotes."""
     name, equals, value = text.partition("=")
     is_one_pair = (name.startswith("--") and " -" not in value) or flag in ("-e", "--env")
-    if equals and is_one_pair and re.fullmatch(r"[\w.-]+", name) and is_secret_name(name):
+    if equals and is_one_pair and re.fullmatch(r"[\w.-]+", name) and _names_a_secret(name, value):
         yield _without_scheme(text, (len(name) + 1, len(text)))
     if flag in ("-u", "--user", "--proxy-user") and (login := re.fullmatch(r"[^\s:]+:(?!\d+$)(.+)", text)):
         yield login.span(1)
