@@ -116,7 +116,7 @@ def test_a_language_that_the_checks_do_not_know_is_named(sim):
     assert [request["fields"].get("language") for request in endpoint.requests] == ["de", "pl", None, "en", "tl"]
     assert "negation" in flags(result.json)["a"]
     german, polish, unknown, _ = (entry for entry in result.json["promotion"]["not_judged"] if "meaning: " in entry)
-    assert german.startswith("meaning: in German (de), dates")
+    assert german.startswith("meaning: in German (de), fractions")
     assert polish.startswith("meaning: in Polish (pl), negations")
     assert unknown.startswith("meaning: 'Germna' is not a known language")
     assert [row["language"] for row in rows_of(sim.latest / "corpus.jsonl")] == list(labels.values())

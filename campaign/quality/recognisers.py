@@ -39,9 +39,8 @@ class Recogniser(Protocol):
 
 def require_extra(settings: Transcription) -> None:
     local = () if settings.endpoint else ("faster_whisper", "safetensors")
-    if not all(
-        map(find_spec, ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "whisper_normalizer", *local))
-    ):
+    scoring = ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "text_to_num", "whisper_normalizer")
+    if not all(map(find_spec, (*scoring, *local))):
         raise CampaignError(
             "transcribing needs the 'quality' extra; install campaign-runner[quality] the way that you installed "
             'campaign, as in: pipx install --force ".[quality]" or pip install ".[quality]"'
