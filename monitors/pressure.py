@@ -44,7 +44,7 @@ class PressureWatch:
         percent = 100 * stalled_s / max(WINDOW_S, now - recent[0].at)
         if percent < _QUIET_PERCENT:
             self._reread_when_quiet = latest.reread_bytes
-        elif self._may_be_one_load(stalled_s, latest.reread_bytes, strain.get("pool_bytes")):
+        elif self._may_be_one_load(stalled_s, latest.reread_bytes, strain.get("smallest_pool_bytes")):
             percent = 0.0
         self.stall_percent = round(min(100.0, percent), 1)
 

@@ -163,7 +163,12 @@ def test_a_breach_with_no_figure_for_other_programs_is_rejected(sim):
 
 
 FULL = {"free_percentage": 10}  # 8 GiB went
-THRASHING = {"memory_stall_percent": 30, "reread_bytes": 17 * GIB, "anonymous_bytes": 0}
+THRASHING = {
+    "memory_stall_percent": 30,
+    "reread_bytes": 17 * GIB,
+    "smallest_pool_bytes": 16 * GIB,
+    "anonymous_bytes": 0,
+}
 
 
 @pytest.mark.parametrize(

@@ -60,9 +60,9 @@ def _growth(baseline: TraceRow, row: TraceRow) -> tuple[float, int] | None:
 def _blame_for_rereading(server_bytes: int, row: TraceRow, summary: TraceSummary) -> Blame | None:
     """A program can thrash the file cache and hold no memory at all."""
     reread_bytes, read_bytes = summary.increase("reread_bytes"), summary.peaks.get("server_read_bytes")
-    if not reread_bytes or read_bytes is None or row.pool_bytes is None:
+    if not reread_bytes or read_bytes is None or row.smallest_pool_bytes is None:
         return None
-    if server_bytes >= _MATERIAL_SHARE * row.pool_bytes or read_bytes >= _MATERIAL_SHARE * reread_bytes:
+    if server_bytes >= _MATERIAL_SHARE * row.smallest_pool_bytes or read_bytes >= _MATERIAL_SHARE * reread_bytes:
         return Blame("server")
     shares = f"{round_size(reread_bytes)} had to be read back, and the server read {round_size(read_bytes)} in all"
     return Blame("others", f"other programs took the memory: {shares}")

@@ -26,6 +26,7 @@ class TraceRow(Record, frozen=True):
     memory_stall_percent: Annotated[int | float, Field(ge=0, le=100)] | None = None
     reread_bytes: Bytes | None = None
     server_read_bytes: Bytes | None = None
+    smallest_pool_bytes: Bytes | None = None
     pool_bytes: Bytes | None = None
     anonymous_bytes: Bytes | None = None
     pressure_some_us: int | None = None

@@ -23,8 +23,8 @@ class LinuxHost:
     def __init__(self, root: str = "") -> None:
         self._root = root
         self._meminfo = KernelFile(f"{root}/proc/meminfo")
-        memory_bytes, swap_bytes = self._figures(b"MemTotal:", b"SwapTotal:")
-        self._cgroups = Cgroups(root, host_bytes=memory_bytes)
+        self._memory_bytes, swap_bytes = self._figures(b"MemTotal:", b"SwapTotal:")
+        self._cgroups = Cgroups(root, host_bytes=self._memory_bytes)
         # Some containers are shown no swap, and are swapped all the same.
         self._hidden_swap = None if swap_bytes else self._cgroups.swap_counter()
         # Under a limit, the cgroup's stalls are the ones that reach the server, whatever causes them.
@@ -70,6 +70,7 @@ class LinuxHost:
             "pressure_full_us": number_after(full, b"total=") if full else None,
             "oom_kills": number_after(vmstat, b"\noom_kill ") if b"\noom_kill " in vmstat else None,
             "reread_bytes": self._reread_bytes(vmstat),
+            "smallest_pool_bytes": self._cgroups.limit_bytes or self._memory_bytes,
             "pool_bytes": self._fullest_pool_bytes(meminfo),
             "anonymous_bytes": self._anonymous_bytes(meminfo),
         }

@@ -68,7 +68,11 @@ def test_free_memory_is_what_is_available_and_each_reading_is_fresh(root):
 
 def test_optional_files_are_unknown_when_absent(root):
     host = root.probe()
-    assert {name for name, figure in host.strain().items() if figure is not None} == {"anonymous_bytes", "pool_bytes"}
+    assert {name for name, figure in host.strain().items() if figure is not None} == {
+        "anonymous_bytes",
+        "pool_bytes",
+        "smallest_pool_bytes",
+    }
     assert (host.facts()["zswap"], host.facts()["cgroup_version"]) == (None, None)
 
 
@@ -87,6 +91,7 @@ def test_pressure_oom_kills_and_swap_devices(root):
         "oom_kills": 3,
         "reread_bytes": 3 * PAGE_BYTES,
         "pool_bytes": 16 * GIB,
+        "smallest_pool_bytes": 16 * GIB,
         "anonymous_bytes": 3 * GIB - 5 * MIB,
     }
     assert (host.facts()["swap_devices"], host.facts()["zswap"]) == (["zram", "file"], True)
@@ -143,6 +148,10 @@ def test_under_a_limit_the_stalls_are_the_cgroups(root):
     root.v2("leaf", GIB, 768 * MIB, stat=stat, pressure="some total=30\nfull total=20")
     strain = root.probe().strain()
     assert (strain["pressure_full_us"], strain["reread_bytes"], strain["pool_bytes"]) == (20, 5 * PAGE_BYTES, GIB)
+
+    root.meminfo(available=GIB)  # the host is fuller, and what is read back must still fit the cgroup
+    strain = root.probe().strain()
+    assert (strain["pool_bytes"], strain["smallest_pool_bytes"]) == (16 * GIB, GIB)
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -12,7 +12,7 @@ def follow(*spells, counts_rereads=True):
     for seconds, share, reread_mib in spells:
         for _ in range(seconds):
             stalled_us, reread_bytes = stalled_us + int(share * 1e6), reread_bytes + reread_mib * MIB
-            counters = {"reread_bytes": reread_bytes, "pool_bytes": GIB} if counts_rereads else {}
+            counters = {"reread_bytes": reread_bytes, "smallest_pool_bytes": GIB} if counts_rereads else {}
             watch.note(len(figures), {"pressure_full_us": stalled_us} | counters)
             figures.append(watch.stall_percent)
     return figures
