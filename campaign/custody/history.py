@@ -205,6 +205,8 @@ class History:
 
     def listed_as(self, folder: Path, run_id: str, status: str, note: str) -> tuple[str, str]:
         """The status and the note for a list of runs, which shows no status that has been overturned."""
+        if run_id == folder.name and len(self._names_of(run_id)) == 1 and self.has(folder):
+            return status, note  # as with most runs, which then need not be opened
         try:
             later = self.superseding_run(folder, run_id)
         except CampaignError as error:
