@@ -5,7 +5,7 @@ from itertools import takewhile
 from campaign.arms.streaming import Playout
 from campaign.assessment.contention import was_busy, was_in_doubt, who_took_what
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
-from campaign.assessment.playout import judge_spreads, undecided
+from campaign.assessment.playout import ceilings_of, judge_spreads, undecided, unless_missed_when_quiet
 from campaign.assessment.streaming_model import LoadResults, PhaseResult, PlayoutLimits
 from campaign.evidence.probes import LoadPhase
 from campaign.evidence.records import Evidence
@@ -21,7 +21,8 @@ def judge_load(evidence: Evidence, *, rules: int) -> LoadResults | None:
     arm = evidence.arm.parsed()
     if not arm.load.has_phases:
         return None
-    phases = [_phase(phase, tally, arm.playout, rules=rules) for phase, tally in tally_phases(evidence.load)]
+    tallies = tally_phases(evidence.load, ceilings_of(arm.playout))
+    phases = [_phase(phase, tally, arm.playout, rules=rules) for phase, tally in tallies]
     concurrency = _highest({p.concurrency: p for p in phases if p.kind == "closed_loop" and p.concurrency})
     arrivals = _highest({p.arrivals_per_s: p for p in phases if p.arrivals_per_s})
     return LoadResults(
@@ -36,13 +37,18 @@ def judge_load(evidence: Evidence, *, rules: int) -> LoadResults | None:
 def _phase(phase: LoadPhase, tally: PhaseTally, limits: Playout, *, rules: int) -> PhaseResult:
     failures = tally.failures
     figures = {figure: tally.of_successes[figure].spread() for figure in FIGURES}
-    playout = judge_spreads(limits, figures, tally.requests - failures.total())
+    answers, quiet = tally.requests - failures.total(), tally.quiet_misses
+    playout = judge_spreads(limits, figures, answers)
     servers_faults = failures.keys() - _NOT_THE_SERVERS
     host_busy = was_busy(phase.cpu) if rules >= 3 else None
     in_doubt = rules >= 3 and was_in_doubt(phase.cpu)
     if (host_busy or in_doubt) and phase.cpu:
         playout = undecided(playout, who_took_what([phase.cpu]), only_misses=in_doubt)
         servers_faults -= {"timeout"}  # that is a timing too
+    elif rules >= 3 and quiet.last_busy:
+        cause = f"for {quiet.busy_s:.0f} s of this phase; at the last, {who_took_what([quiet.last_busy])}"
+        playout = unless_missed_when_quiet(playout, answers, quiet.count, cause)
+        servers_faults -= set() if quiet.count("timeout") else {"timeout"}
     has_failed = bool(servers_faults) or playout.passed is False
     has_rate = tally.audio_in_window_s is not None and phase.finished
     return PhaseResult(

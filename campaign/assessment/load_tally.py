@@ -1,18 +1,21 @@
 """Adds up the rows of each load phase, in memory that does not grow with their number."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
 from operator import attrgetter
 
+from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.percentiles import SpreadSearch
 from campaign.assessment.streaming_model import MemorySlope
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
+from campaign.evidence.cpu import CpuUse
+from campaign.evidence.probes import AnyLoadRow, LoadMemory, LoadPhase, LoadRequest, LoadStretch
 
 FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "longest_stall_ms", "rtf")
 _BATCH_ROWS = 128  # a column at a time is quicker, while the rows still fit the processor's cache
 
-LoadRows = Iterable[LoadRequest | LoadMemory | LoadPhase]
+LoadRows = Iterable[AnyLoadRow]
 
 
 class MemoryTrend:
@@ -51,14 +54,49 @@ class MemoryTrend:
         )
 
 
+class QuietMisses:
+    """Counts the timeouts, and the answers over a limit, among requests that were never open in a busy stretch."""
+
+    def __init__(self, ceilings: Mapping[str, float]) -> None:
+        self.busy_s = 0.0
+        self.last_busy: CpuUse | None = None
+        self._ceilings = ceilings
+        self._busy_until_s = -math.inf
+        self._sure: Counter[str] = Counter()
+        self._in_this_stretch: Counter[str] = Counter()  # whose own row is still to come
+
+    def count(self, what: str) -> int:
+        """`what` is a figure, or "timeout"."""
+        return self._sure[what] + self._in_this_stretch[what]
+
+    def add(self, request: LoadRequest) -> None:
+        if request.due_s < self._busy_until_s or not _is_measured(request):
+            return
+        if request.failure:
+            self._in_this_stretch[request.failure.kind] += 1
+            return
+        for figure, ceiling in self._ceilings.items():
+            if (getattr(request, figure) or 0) > ceiling:
+                self._in_this_stretch[figure] += 1
+
+    def end_stretch(self, row: LoadStretch) -> None:
+        if was_busy(row.cpu) or was_in_doubt(row.cpu):
+            self.busy_s += row.cpu.wall_s
+            self.last_busy, self._busy_until_s = row.cpu, row.until_s
+        else:
+            self._sure += self._in_this_stretch
+        self._in_this_stretch.clear()
+
+
 class PhaseTally:
     """One phase's totals come from the first pass over its rows. Its percentiles may take more."""
 
-    def __init__(self) -> None:
+    def __init__(self, ceilings: Mapping[str, float]) -> None:
         self.requests = 0  # those that were open in the measured time
         self.failures: Counter[str] = Counter()
         self.audio_in_window_s: float | None = None
         self.memory = MemoryTrend()
+        self.quiet_misses = QuietMisses(ceilings)
         self.of_successes = {figure: SpreadSearch() for figure in FIGURES}
         self.late_ms = SpreadSearch()
         self._is_first_pass = True
@@ -68,12 +106,18 @@ class PhaseTally:
     def is_done(self) -> bool:
         return all(search.is_done for search in self._searches())
 
-    def add(self, row: LoadRequest | LoadMemory) -> None:
+    def add(self, row: LoadRequest | LoadMemory | LoadStretch) -> None:
         if isinstance(row, LoadRequest):
             self._batch.append(row)
             if len(self._batch) == _BATCH_ROWS:
                 self._count_batch()
-        elif self._is_first_pass:
+        if not self._is_first_pass:
+            return
+        if isinstance(row, LoadRequest):
+            self.quiet_misses.add(row)
+        elif isinstance(row, LoadStretch):
+            self.quiet_misses.end_stretch(row)
+        else:
             self.memory.add(row)
 
     def end_pass(self) -> None:
@@ -87,8 +131,7 @@ class PhaseTally:
 
     def _count_batch(self) -> None:
         batch, self._batch = self._batch, []
-        # Also one from the warm-up that is still open: a starved client may never get to send another.
-        measured = [request for request in batch if request.due_s >= 0 or (request.ended_s or 0) > 0]
+        measured = list(filter(_is_measured, batch))
         successes = [request for request in measured if not request.failure]
         self.late_ms.add(_known(measured, "late_ms"))
         for figure, search in self.of_successes.items():
@@ -101,15 +144,24 @@ class PhaseTally:
                 self.audio_in_window_s = sum(received, self.audio_in_window_s or 0)
 
 
-def tally_phases(rows: LoadRows) -> list[tuple[LoadPhase, PhaseTally]]:
-    """Each phase that ended, in order. `rows` is gone through again while any percentile is still unknown."""
+def _is_measured(request: LoadRequest) -> bool:
+    """Also one from the warm-up that is still open: a starved client may never get to send another."""
+    return request.due_s >= 0 or (request.ended_s or 0) > 0
+
+
+def tally_phases(rows: LoadRows, ceilings: Mapping[str, float] | None = None) -> list[tuple[LoadPhase, PhaseTally]]:
+    """Each phase that ended, in order. `rows` is gone through again while any percentile is still unknown.
+
+    `ceilings` are the playout limits, by figure.
+    """
     if isinstance(rows, Iterator):
         raise TypeError("the load rows may be read several times, so they cannot be an iterator")
     ended = []
-    going: dict[str, PhaseTally] = defaultdict(PhaseTally)
+    going: dict[str, PhaseTally] = defaultdict(lambda: PhaseTally(ceilings or {}))
     for row in rows:
         if isinstance(row, LoadPhase):
-            tally = going.pop(row.phase, None) or PhaseTally()
+            tally = going[row.phase]
+            del going[row.phase]
             tally.end_pass()
             ended.append((row, tally))
         else:

@@ -1,6 +1,7 @@
 """What listeners would have heard, against the arm's `[playout]` limits."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 
 from campaign.arms.streaming import Playout
 from campaign.assessment.contention import RUN_AGAIN, warm_contention
@@ -76,6 +77,24 @@ def undecided(playout: PlayoutLimits, cause: str, *, only_misses: bool) -> Playo
             for result in playout.limits
         ]
     )
+
+
+def ceilings_of(limits: Playout) -> dict[str, float]:
+    """The limits that are set, by the figure that each is on."""
+    return {_LIMITS[name][0]: limit for name, limit in limits if limit is not None}
+
+
+def unless_missed_when_quiet(
+    playout: PlayoutLimits, answers: int, quiet_misses: Callable[[str], int], cause: str
+) -> PlayoutLimits:
+    """A miss must stand without the answers of the busy moments. `quiet_misses` counts the others over the limit."""
+
+    def stands(result: LimitResult) -> bool:
+        figure, statistic, *_ = _LIMITS[result.name]
+        allowed = answers - math.ceil(95 * answers / 100) if statistic == "p95" else 0
+        return result.status != "fail" or quiet_misses(figure) > allowed
+
+    return _together([result if stands(result) else _on_a_busy_host(result, cause) for result in playout.limits])
 
 
 def _together(results: list[LimitResult]) -> PlayoutLimits:

@@ -85,6 +85,15 @@ class LoadMemory(Record, frozen=True):
     server_memory_bytes: int
 
 
+class LoadStretch(Record, frozen=True):
+    """Who used the processor since the phase's last such row. Written every few seconds, and as the phase ends."""
+
+    event: Literal["stretch"] = "stretch"
+    phase: str
+    until_s: float
+    cpu: CpuUse
+
+
 class LoadPhase(Record, frozen=True):
     """Written as the phase ends."""
 
@@ -101,5 +110,8 @@ class LoadPhase(Record, frozen=True):
     cpu: CpuUse | None = None
 
 
-class LoadRow(RootModel[Annotated[LoadRequest | LoadMemory | LoadPhase, Field(discriminator="event")]]):
+AnyLoadRow = LoadRequest | LoadMemory | LoadStretch | LoadPhase
+
+
+class LoadRow(RootModel[Annotated[AnyLoadRow, Field(discriminator="event")]]):
     """A row of load.jsonl."""

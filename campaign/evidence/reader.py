@@ -15,7 +15,7 @@ from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableE
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.guard_rows import GuardEvent, TraceRow
 from campaign.evidence.listening import Listening
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadRow, ModelLists, StreamingProbe
+from campaign.evidence.probes import AnyLoadRow, LoadRow, ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, Runtime
 from campaign.evidence.steps import previous, steps_among
 from campaign.evidence.transcripts import Transcripts
@@ -83,7 +83,7 @@ class _StoredRows(Generic[Row]):
             raise UnreadableEvidence(f"{self._name} has changed since it was hashed")
 
 
-def _load_row(line: bytes) -> LoadRequest | LoadMemory | LoadPhase:
+def _load_row(line: bytes) -> AnyLoadRow:
     return LoadRow.model_validate_json(line).root
 
 

@@ -11,7 +11,7 @@ from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.guard_rows import GuardEvent, TraceRow
 from campaign.evidence.listening import Listening
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, ModelLists, SourceFile, StreamingProbe
+from campaign.evidence.probes import AnyLoadRow, ModelLists, SourceFile, StreamingProbe
 from campaign.evidence.transcripts import Transcripts
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
@@ -185,7 +185,7 @@ class Evidence:
     model_lists: ModelLists | None = None
     probe: StreamingProbe | None = None
     fingerprint: Fingerprint | None = None
-    load: Iterable[LoadRequest | LoadMemory | LoadPhase] = ()
+    load: Iterable[AnyLoadRow] = ()
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
 

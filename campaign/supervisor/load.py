@@ -1,6 +1,7 @@
 """The load phases. Their audio is judged and dropped; their figures go to load.jsonl."""
 
 import asyncio
+import copy
 import itertools
 import resource
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 from campaign.arms.corpus import Case
 from campaign.arms.streaming import MOST_IN_FLIGHT
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
+from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
 from campaign.speech.arrivals import Phase, phases_of, poisson_times, shuffled
 from campaign.speech.audio import Measured, measure
@@ -25,6 +26,7 @@ from campaign.supervisor.readiness import unless_stopped
 
 _LAG_TICK_S = 0.02
 _MOST_MEMORY_SAMPLES = 600
+_STRETCH_S = 2  # between readings of the CPU counters, so that a busy moment shows in a long phase
 
 
 async def bear_load(line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
@@ -66,13 +68,21 @@ class _PhaseRun:
         cpu_s, decoder_ms = time.process_time(), decoder.busy_ms if decoder else 0
         lag = asyncio.create_task(self._watch_our_lag())
         sending = asyncio.create_task(unless_stopped(self._send_all(), line.stops))
+        stretch_meter = copy.copy(meter)  # from the same first reading
         interval_s = max(0.25, self._phase.measured_s / _MOST_MEMORY_SAMPLES)
+        look_at_s, lap_at_s = self._now_s() + interval_s, self._now_s() + _STRETCH_S
         try:
-            while not (await asyncio.wait([sending], timeout=interval_s))[0]:
-                await self._look_in(reads_memory=reads_memory)
+            while not (await asyncio.wait([sending], timeout=min(look_at_s, lap_at_s) - self._now_s()))[0]:
+                if self._now_s() >= look_at_s:
+                    await self._look_in(reads_memory=reads_memory)
+                    look_at_s = self._now_s() + interval_s
+                if self._now_s() >= lap_at_s:
+                    await self._end_stretch(stretch_meter)
+                    lap_at_s = self._now_s() + _STRETCH_S
         finally:
             lag.cancel()
             sending.cancel()
+        await self._end_stretch(stretch_meter)
         cpu = await meter.lap(await line.watch.sync())
         await self._look_in(reads_memory=False)
         elapsed_s = time.perf_counter() - self._began
@@ -89,6 +99,10 @@ class _PhaseRun:
             cpu=cpu,
         )
         self._writer.add_load_row(row)
+
+    async def _end_stretch(self, meter: CpuMeter) -> None:
+        if cpu := await meter.lap(await self._line.watch.sync()):
+            self._writer.add_load_row(LoadStretch(phase=self._phase.name, until_s=self._now_s(), cpu=cpu))
 
     async def _look_in(self, *, reads_memory: bool) -> None:
         if self._suspects_the_server:
