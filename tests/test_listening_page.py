@@ -223,7 +223,7 @@ def test_a_tab_from_before_a_restart_is_refused_and_reloads(sim, run, page, phon
     enter(phone, "Ann", listen.url)
     answer(phone, 1)
     side_heard(phone, 2)
-    phone.route("**/here?*", lambda route: route.fulfill(status=204))  # or the tab would notice before the vote
+    phone.route("**/here?*", lambda route: route.fulfill(json={}))  # or the tab would notice before the vote
     listen.end(signal.SIGINT)
     listen = Listen(sim, run, "--http", port, "--restart")
     phone.context.new_page().goto(listen.url)  # which gives the old tab the new token
@@ -264,10 +264,13 @@ def test_a_listener_on_a_shared_browser_stays_blind_or_the_assessment_says_not(s
     enter(phone, "A", listen.url)
     finish_pairs(phone)
     arrive_at(phone, "Flag 1 of 1")
+    enter(other_tab := phone.context.new_page(), "A", listen.url)
+    arrive_at(other_tab, "Flag 1 of 1")
     button(phone, "change listener").click()
     button(phone, "B").click()
     answer(phone, 1)
     arrive_at(phone, "Pair 2 of 6")
+    see(other_tab, "These clips are not blind")
     labelled = []
     phone.on("request", lambda request: "clip.wav" in request.url and labelled.append(request))
     phone.go_back()
@@ -312,6 +315,22 @@ def test_notes_are_kept_on_next_on_closing_the_tab_and_while_the_server_is_away(
     listen.end(signal.SIGINT)
     notes = {case_id: text for (_, case_id), text in read_roster(run).notes.items()}
     assert notes == {"case-2": "first", "case-3": "second", "case-4": "third"}
+
+
+def test_a_note_that_is_begun_while_a_verdict_is_on_its_way_stays_with_its_clip(sim, run, phone):
+    flag(run, case2=[NEGATION], case3=[NUMBER])
+    listen, held = Listen(sim, run, "--flags-only"), []
+    phone.route("**/clip?*", lambda route: held.append(route))
+    enter(phone, "Ann", listen.url)
+    button(phone, "Play").click()
+    button(phone, "I hear a defect").click()
+    phone.get_by_label("Note").press_sequentially("a ")
+    wait_until(lambda: phone.title() and held, "the verdict's request")
+    held[0].continue_()
+    expect(button(phone, "I hear a defect")).to_have_attribute("aria-pressed", "true")
+    phone.keyboard.type("pop")
+    see(phone, "Flag 1 of 2")
+    expect(phone.get_by_label("Note")).to_have_value("a pop")
 
 
 def test_audio_that_fails_is_asked_for_again(sim, run, phone):

@@ -161,11 +161,12 @@ def _comings_and_goings(sitting: Sitting, turns: _Turns) -> APIRouter:
             sitting.join(name)
             return screen_for(sitting, name, browser=caller.browser)
 
-    @router.post("/here", status_code=204)
-    def here(caller: Caller) -> None:
+    @router.post("/here")
+    def here(caller: Caller) -> Json:
         with turns.of(caller) as name:
             if not sitting.is_voting(name):
                 sitting.is_hearing(name)
+            return {"within_earshot": sitting.review.voters_within_earshot(name, caller.browser)}
 
     @router.post("/leave", status_code=204)
     def leave(caller: Caller) -> None:

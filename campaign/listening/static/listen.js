@@ -93,6 +93,7 @@ function show(wanted, index) {
   // Focus never lands on something that a stray Space would set off.
   const again = focused.id && (!hasMoved || focused.id === "pick") && document.getElementById(focused.id);
   (document.getElementById("name") || again || screen.querySelector("h1")).focus({ preventScroll: true });
+  if (again?.id === "note") again.setSelectionRange(focused.selectionStart, focused.selectionEnd);
   load(wouldUnblind ? [] : sourcesOfItem());
   if (state.clips) sendNotes(state.run).catch(complain);
 }
@@ -141,10 +142,12 @@ function refresh() {
 }
 
 // After the last answer the page stays where it is, so a second tap meets the same button.
+// It also stays if a note was begun while the answer was on its way.
 function answer(value) {
-  const moveOn = () => show(view, view === "clips" ? at : nextUnanswered(itemsOf(state, view), at));
+  const item = current(), { note } = item;
+  const moveOn = () => show(view, view === "clips" || item.note !== note ? at : nextUnanswered(itemsOf(state, view), at));
   if (view === "pairs") return send("POST", `/pairs/${at}`, { answer: value }, moveOn);
-  const { case_id, reasons, answer: shown } = current();
+  const { case_id, reasons, answer: shown } = item;
   send("POST", "/clip", { case_id, answer: value, shown: shown ?? "none", reasons: reasons.length }, moveOn);
 }
 
@@ -218,7 +221,8 @@ document.addEventListener("keydown", (event) => {
 
 // A phone may end a hidden tab without another event.
 document.addEventListener("visibilitychange", () => {
-  if (document.hidden && state?.clips) sendNotes(state.run).catch(() => {});
+  if (!document.hidden) poll();
+  else if (state?.clips) sendNotes(state.run).catch(() => {});
 });
 
 addEventListener("pagehide", () => {
@@ -230,18 +234,30 @@ addEventListener("pagehide", () => {
 // A page that Back restores from memory may hold another listener's clips.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
+const differs = (one, other) => JSON.stringify(one) !== JSON.stringify(other);
+
+async function awaitResult(isNewest) {
+  const next = await ask("GET", "/screen");
+  if (!isNewest() || view !== "result" || !differs(next, state)) return;
+  take(next);
+  show(homeView());
+}
+
+// Someone may have begun to vote in another tab, who must not hear the clip that this one has loaded.
+async function sayHere(isNewest) {
+  const { within_earshot } = await ask("POST", "/here");
+  if (!isNewest() || !state.clips || !differs(within_earshot, state.within_earshot)) return;
+  state.within_earshot = within_earshot;
+  show(view, at);
+}
+
 // Tells the server that someone is still listening, and brings news to someone who waits.
 async function poll() {
   if (isBusy || isPolling || !state || ["welcome", "query"].includes(view) || (view === "result" && state.is_ending)) return;
   isPolling = true;
   const before = requests;
   try {
-    const next = view === "result" ? await ask("GET", "/screen") : await ask("POST", "/here");
-    const isNews = next && JSON.stringify(next) !== JSON.stringify(state);
-    if (isNews && view === "result" && requests === before) {
-      take(next);
-      show(homeView());
-    }
+    await (view === "result" ? awaitResult : sayHere)(() => requests === before);
   } catch (error) {
     if (error instanceof Stale) reload("This page was from an earlier test or another run");
   }

@@ -52,7 +52,7 @@ function heading(noun, items, at) {
 // `onward`, if given, leads out of the items.
 function stepper(items, at, onward) {
   const step = (label, key, to) => button(label, key, { "data-go": to, ...(!items[to] && { disabled: "" }) });
-  return row("loose apart", step("Previous", "ArrowLeft", at - 1), step("Next", "ArrowRight", at + 1), onward);
+  return row("loose apart steps", step("Previous", "ArrowLeft", at - 1), step("Next", "ArrowRight", at + 1), onward);
 }
 
 function attendance(panel) {
@@ -120,7 +120,7 @@ function earshot({ within_earshot }) {
   const names = together(within_earshot);
   return [card(title("These clips are not blind"),
     make("p", {}, `The blind test is unfinished here for ${names}. The next clips give the arm's voice away.`),
-    quiet(`Finish the pairs first, or go on: the assessment will then say that ${count(within_earshot.length, "listener")} may not have been blind.`),
+    quiet(`Finish the pairs first, or go on: the assessment will then count ${count(within_earshot.length, "listener")} as not blind.`),
     row("loose apart", button("Change listener", null, { "data-listener": "", class: "primary" }),
       final("Go on anyway", { "data-unblind": "", class: "" })))];
 }
@@ -134,7 +134,7 @@ function difference(diff) {
 function clip(item) {
   const reasons = item.reasons.map(({ kind, message }) =>
     make("div", {}, make("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message));
-  const note = { id: "note", "aria-label": "Note", placeholder: "A note for the run's owner (optional)", maxlength: 500 };
+  const note = { id: "note", "aria-label": "Note", placeholder: "A note (optional)", maxlength: 500 };
   const noDefect = reasons.length ? ["cleared", "It is spoken correctly", "1"] : ["none", "Nothing to report", "1"];
   return [
     make("p", { class: "script", dir: "auto" }, item.text),
