@@ -333,8 +333,8 @@ def test_a_side_whose_host_is_in_doubt_is_never_called_slower(run, side, start, 
     assert (found(*runs)["playback_start_ms"].finding, check_regression(compare(runs), 0.1).status) == (finding, status)
 
 
-@pytest.mark.parametrize(("start", "status"), [(100, "pass"), ([104] * 6 + [112] * 2, "fail"), (130, "fail")])
-def test_runs_from_before_the_cpu_was_recorded_compare_as_they_did(run, start, status):
+@pytest.mark.parametrize(("start", "status"), [(100, "pass"), (130, "fail")])
+def test_runs_from_before_the_cpu_was_recorded_are_judged_as_measured(run, start, status):
     runs = [run("a"), run("b", start=start)]
     for old in runs:
         old.assessment["rules_version"] = 2

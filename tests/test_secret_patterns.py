@@ -89,6 +89,7 @@ def test_a_secret_is_known_by_its_name_its_place_or_its_shape(tables, secret):
         command("--from", "git+ssh://git@example.com:org/tts.git@main"),
         command("--cpu-pin", "0-3", "--sig=0.667", "--checkpoint", "s2Gv2ProPlus", "npm:kokoro-js@1.2.0"),
         env(OPENAI_API_KEY="ollama", API_KEY="test-key", MODEL_KEY="kokoro", NCCL_SOCKET_IFNAME="enp5s0f1np1"),
+        command("run", "-u", "nobody:nogroup", "-e", "PWD=/app", "--pass", "final"),
         body(voice="sk-SK-ViktoriaNeural", time_signature="3/4 waltz"),
         body(revision=COMMIT, model_hash=COMMIT, stop_token_id=151645, key="C minor", cache_key="voices"),
         body(instructions="Say the password slowly, like a secret.", ref_text="My key is under the mat."),

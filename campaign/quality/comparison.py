@@ -156,7 +156,6 @@ def _summary(run: VerifiedRun) -> ComparedRun:
     return ComparedRun(
         run_id=_id(run),
         assessment_sha256=run.assessment_sha256,
-        rules_version=assessment["rules_version"],
         outcome=assessment["outcome"],
         outcome_reason=str(assessment.get("outcome_reason")),
         successful_warm_cases=assessment["tts"]["successful_warm_cases"],

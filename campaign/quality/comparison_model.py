@@ -12,7 +12,6 @@ Finding = Literal["better", "worse", "no_clear_difference", "no_interval", "not_
 class ComparedRun(Section, frozen=True):
     run_id: str
     assessment_sha256: str
-    rules_version: int
     outcome: str
     outcome_reason: str
     successful_warm_cases: int

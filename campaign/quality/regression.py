@@ -30,10 +30,9 @@ def check_regression(comparison: Comparison, margin: float) -> RegressionCheck:
 def _remarks(entry: Configuration, control: Configuration, margin: float) -> Iterator[Remark]:
     yield from _on_the_runs(entry)
     differences = [*(entry.against_control or ()), *(entry.under_load or ())]
-    is_old = all(run.rules_version < 3 for run in (*control.runs, *entry.runs))
     for found in differences:
         if not found.host_busy:
-            yield from _on_a_figure(entry.name, found, margin, clear_of=0 if is_old else margin)
+            yield from _on_a_figure(entry.name, found, margin)
     if any(found.host_busy for found in differences):
         causes = {side.name: run.host_summary for side in (control, entry) for run in side.runs if run.host_busy}
         for name, cause in (causes or {entry.name: "the host was busy for some of every case's timings"}).items():
@@ -54,8 +53,7 @@ def _on_the_runs(entry: Configuration) -> Iterator[Remark]:
             yield "not_judged", f"{entry.name}: whether the host was busy: {run.host_summary}"
 
 
-def _on_a_figure(name: str, found: Difference, margin: float, *, clear_of: float) -> Iterator[Remark]:
-    """A timing's whole interval must be beyond `clear_of`, a share of the control's figure."""
+def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:
     measure = ALL_MEASURES[found.figure]
     label = f"{measure.label} in {found.phase}" if found.phase else measure.label
     if found.control is None and found.candidate is None and measure is not START:
@@ -70,7 +68,7 @@ def _on_a_figure(name: str, found: Difference, margin: float, *, clear_of: float
                 yield "regression", f"{name}: {label} fell {shown}"
         elif found.candidate - found.control > max(margin * found.control, measure.resolution):
             rise = f"{name}: {label} rose {shown}" + (f" ({found.basis})" if measure is FAILURES else "")
-            if doubt := _doubt(found, measure, clear_of):
+            if doubt := _doubt(found, measure, margin):
                 yield "not_judged", f"{rise}, but {doubt}"
             elif found.host_in_doubt:
                 yield "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
@@ -78,7 +76,7 @@ def _on_a_figure(name: str, found: Difference, margin: float, *, clear_of: float
                 yield "regression", rise
 
 
-def _doubt(found: Difference, measure: Measure, clear_of: float) -> str | None:
+def _doubt(found: Difference, measure: Measure, margin: float) -> str | None:
     """Why a rise beyond the margin is no regression, if it is none."""
     if found.finding == "not_comparable" and not found.host_in_doubt:
         return found.basis
@@ -88,8 +86,8 @@ def _doubt(found: Difference, measure: Measure, clear_of: float) -> str | None:
         return None  # a peak is one reading a run, so it counts as read; more repeats must not make it easier to pass
     if not found.interval or found.interval[0] <= 0:
         return "the interval reaches zero"
-    if not (measure.is_timing and clear_of):
+    if not measure.is_timing:
         return None
     # Two runs of one arm drift apart in every case alike, which an interval across cases cannot see.
-    is_beyond = not found.ratio_interval or found.ratio_interval[0] > 1 + clear_of
+    is_beyond = not found.ratio_interval or found.ratio_interval[0] > 1 + margin
     return None if is_beyond and found.interval[0] > measure.resolution else "the interval reaches within the margin"

@@ -46,7 +46,8 @@ _IDENTIFIERS = _set(  # a value under one of these may well look random
 _NO_SECRET = _set(
     "true false yes no on off none null nil empty dummy unused unset auto disabled enabled required optional missing "
     "invalid basic bearer token not-needed not_needed not-required no-key sk-no-key-required "
-    "ollama lm-studio sk-local sk-dummy sk-test test test-key fake fake-key dummy-key placeholder anything"
+    "ollama lm-studio sk-local sk-dummy sk-test test test-key fake fake-key dummy-key placeholder anything "
+    "nobody nogroup"
 )
 _REFERENCE = re.compile(
     r"\[secret\]|\{(?:port|python|arm_dir|(?:assets|vars)\.[\w-]+)\}|\$\{\w+\}|(?<![\w$])\$[A-Z_][A-Z0-9_]*\b"
@@ -169,7 +170,9 @@ def _names_a_secret(name: str, value: str) -> bool:
     is_range = re.fullmatch(r"-?\d{1,3}([.,-]\d{1,3})+", value)
     is_count = before and last in ("token", "key") and re.fullmatch(r"-?\d{1,6}", value)
     is_label = last == "key" and _IDENTIFIERS.intersection(before[-1:]) and re.fullmatch(r"[a-z][\w.-]{0,11}", value)
-    return not (is_range or is_count or is_label)
+    is_folder = last == "pwd" and value.startswith("/") and not before
+    is_stage = last == "pass" and value in ("first", "second", "last", "final", "single")
+    return not (is_range or is_count or is_label or is_folder or is_stage)
 
 
 def _words_of(name: str) -> list[str]:
