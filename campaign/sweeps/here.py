@@ -4,11 +4,14 @@ import time
 from collections.abc import Sequence
 
 from campaign.daemon.order import Order
+from campaign.daemon.room import Room, expected_bytes
 from campaign.sweeps.foreground import Foreground
 from campaign.sweeps.journal import Entry, Journal
 from campaign.sweeps.plan import Cell
 from campaign.sweeps.ticket import News, Ticket, new_ticket_name
 from campaign.views.terminal import Screen
+
+_POLL_S = 0.1
 
 
 def announce(screen: Screen, cells: Sequence[Cell], cell: Cell, journal: Journal, where: str = "") -> None:
@@ -27,10 +30,11 @@ def run_here(
 ) -> None:
     with foreground.in_charge():
         for cell in cells:
-            if foreground.is_stopping:
-                raise KeyboardInterrupt
             if journal.is_finished(cell):
                 continue
+            _wait_for_room(Room(journal.runs_dir, expected_bytes(cell.configuration.resolved)), foreground, screen)
+            if foreground.is_stopping:
+                raise KeyboardInterrupt
             ticket = Ticket(new_ticket_name())
             entry = journal.add(cell, ticket=ticket.name)
             journal.save()
@@ -39,6 +43,14 @@ def run_here(
             tell_result(screen, entry)
     if foreground.is_stopping:
         raise KeyboardInterrupt
+
+
+def _wait_for_room(room: Room, foreground: Foreground, screen: Screen) -> None:
+    """As a queued job does, or a full disk would spoil every cell that is left."""
+    if why := room.why_not():
+        screen.line(f"waiting for room: {why}")
+    while room.why_not() and not foreground.is_stopping:
+        time.sleep(_POLL_S)
 
 
 def close_abandoned(journal: Journal, screen: Screen) -> None:

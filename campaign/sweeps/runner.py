@@ -16,6 +16,7 @@ from campaign.daemon.settle import Reading, Settling, kind_of_reason
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import run_lock_holder
 from campaign.supervisor.run import run_arm
+from campaign.support.disks import is_disk_fault
 from campaign.support.errors import CampaignError, HostBusy, UnsealedRun
 from campaign.sweeps.ticket import Pause, Ticket, is_alive
 from monitors.gates import Limits, Sample, find_breach
@@ -98,7 +99,12 @@ def _wait_for_the_host(pause: Pause, limits: Limits, say: Callable[[str], None])
 def main() -> None:
     ticket = Ticket(sys.argv[1])
     request = Request.model_validate_json(ticket.request.read_bytes())
-    perform(ticket, request.pause, lambda: request.order)
+    try:
+        perform(ticket, request.pause, lambda: request.order)
+    except OSError as error:
+        if not is_disk_fault(error):
+            raise
+        sys.exit(f"campaign: {error.filename or ticket.folder}: {error.strerror}")  # the ticket cannot take the news
 
 
 if __name__ == "__main__":
