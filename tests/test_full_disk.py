@@ -4,11 +4,13 @@ import errno
 import os
 import resource
 import shutil
+import signal
 from types import SimpleNamespace
 
 import pytest
 from simulator.daemon import start_daemon
-from simulator.mishaps import linux_only
+from simulator.driver import wait_until
+from simulator.mishaps import linux_only, recover, trapped
 
 from campaign.arms.resolve import resolve_arm
 from campaign.daemon.room import Room, expected_bytes
@@ -25,6 +27,33 @@ def spring(event, details):
 
 sys.addaudithook(spring)
 """
+
+# While the flag is there, no file with these words in its path can be made.
+NO_NEW_FILE = """
+import errno, os, sys
+
+def spring(event, details):
+    if event == "open" and details[2] & os.O_CREAT and {words!r} in str(details[0]) and os.path.exists({flag!r}):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+sys.addaudithook(spring)
+"""
+REJECTED = {"cases": 1, "playout": {"max_rtf": 0.000_001}}
+
+
+def fill(sim, hook, words=None):
+    """Returns the flag. Deleting it makes room."""
+    (trap := sim.folder / "trap").mkdir()
+    (full := trap / "full").touch()
+    (trap / "sitecustomize.py").write_text(hook.format(flag=str(full), words=words))
+    sim.env["PYTHONPATH"] += f"{os.pathsep}{trap}"
+    return full
+
+
+def sweep_of_two(sim):
+    sim.arm(cases=1)
+    (sim.folder / "s.toml").write_text('base = "arm.toml"\nrepeats = 1\n[matrix]\nrequest.body.voice = ["a", "b"]\n')
+    return "sweep", "s.toml", "--settle", "0", "--json"
 
 
 def waiting_with(daemon, words):
@@ -52,10 +81,7 @@ def test_jobs_wait_for_room_past_the_settle_limit(sim):
 
 
 def test_a_job_that_finds_the_disk_full_after_all_keeps_its_place(sim):
-    (trap := sim.folder / "trap").mkdir()
-    (full := trap / "full").touch()
-    (trap / "sitecustomize.py").write_text(FULL_AT_THE_LAST_MOMENT.format(flag=str(full)))
-    sim.env["PYTHONPATH"] += f"{os.pathsep}{trap}"
+    full = fill(sim, FULL_AT_THE_LAST_MOMENT)
     daemon = start_daemon(sim)
     assert sim.cli("submit", sim.arm("a", cases=1), sim.arm("b", cases=1)).code == 0
 
@@ -67,6 +93,49 @@ def test_a_job_that_finds_the_disk_full_after_all_keeps_its_place(sim):
         ("a", "complete", None),
         ("b", "complete", None),
     ]
+
+
+@linux_only
+@pytest.mark.parametrize("gives_up", [False, True], ids=["room is made", "Ctrl-C"])
+def test_a_foreground_sweep_waits_for_room(sim, gives_up):
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with (said := sim.folder / "said").open("w") as stderr:
+        sweep = sim.start(
+            *sweep_of_two(sim),
+            stderr=stderr,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200 * KIB, unlimited[1])),
+        )
+    wait_until(lambda: "waiting for room" in said.read_text(), "the sweep to wait")
+    assert sim.requests == []
+    if gives_up:
+        sweep.send_signal(signal.SIGINT)
+    else:
+        resource.prlimit(sweep.pid, resource.RLIMIT_FSIZE, unlimited)
+    result = sim.finish(sweep)
+    assert (result.code == 0, len(list(sim.runs.glob("*/assessment.json")))) == ((False, 0) if gives_up else (True, 2))
+
+
+def test_a_sweep_whose_home_fills_names_the_cause_and_resumes(sim):
+    full = fill(sim, NO_NEW_FILE, "news.json")
+    assert "No space left on device" in sim.cli(*sweep_of_two(sim)).stderr
+    full.unlink()
+    cells = sim.cli(*sweep_of_two(sim)).json["cells"]
+    assert [cell["attempts"][-1]["outcome"] for cell in cells] == ["complete"] * 2
+
+
+def test_a_rejection_that_a_full_home_could_not_take_is_remembered_later(sim):
+    full = fill(sim, NO_NEW_FILE, "/verdicts/")
+    assert sim.run(**REJECTED).json["promotion"]["status"] == "rejected"
+    assert recover(sim) == ["failed"]
+    full.unlink()
+    assert "was rejected before" in sim.cli("run", sim.arm(**REJECTED), "--runs-dir", "elsewhere").stderr
+    assert recover(sim) == []
+
+
+def test_so_is_one_whose_run_was_killed_just_after_its_seal(sim):
+    trapped(sim, "SIGKILL", "os.mkdir", "verdicts", "run", sim.arm(**REJECTED))
+    assert not list(sim.home.glob("verdicts/*.json"))
+    assert "was rejected before" in sim.cli("run", sim.arm(**REJECTED), "--runs-dir", "elsewhere").stderr
 
 
 def test_a_disk_with_too_little_free_space_is_named_with_both_figures(tmp_path, monkeypatch):

@@ -120,19 +120,25 @@ def _earlier_assessments(bundle: Bundle) -> list[str]:
     return [bundle.sha256(name) for name in names if name in bundle.names]
 
 
-def remember_run(folder: Path) -> None:
+def remember_run(folder: Path) -> bool:
     """Only a verdict that is validly signed, so that an edited copy overturns nothing.
 
-    A full disk does not undo the signing, and the next `run` of the arm tries again.
+    False if there is such a verdict and it could not be written down. That does not undo the signing.
     """
-    with suppress(OSError, CampaignError, BadSignature):
+    try:
         with open_bundle(folder) as bundle:
             signer_of(bundle.read(records.ASSESSMENT), bundle.read(records.SIGNATURE))
             verdict = _verdict_of(bundle, folder)
-        keys = (server_key(verdict.configuration), verdict.configuration_sha256, _run_key(verdict.run_id))
-        name = "-".join(key[:_KEY_LENGTH] for key in (*keys, verdict.assessment_sha256))
+    except (OSError, CampaignError, BadSignature):
+        return True
+    keys = (server_key(verdict.configuration), verdict.configuration_sha256, _run_key(verdict.run_id))
+    name = "-".join(key[:_KEY_LENGTH] for key in (*keys, verdict.assessment_sha256))
+    try:
         if not (path := make_home(_FOLDER) / f"{name}.json").exists():
             write_whole(path, verdict.model_dump_json().encode(), mode=0o600)
+    except (OSError, CampaignError):
+        return False
+    return True
 
 
 def _run_key(run_id: str) -> str:

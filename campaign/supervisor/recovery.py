@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from campaign.custody.history import remember_run
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import open_bundle
@@ -26,6 +27,7 @@ from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
 from campaign.supervisor.seal import clear_partial_files
 from campaign.supervisor.sealing import PATIENCE_S, BrokenSeal, HungSeal, seal_in_child
 from campaign.support.errors import CampaignError
+from campaign.support.home import home_folder
 from monitors.ledger import Ledger, add_to_ledger, leftovers, read_ledger
 from monitors.link import SILENCE_LIMIT_S, Launch
 from monitors.owner import is_stopped, run_stop_command_once
@@ -121,6 +123,9 @@ class _Recoverer:
             recovery = Recovery(name, "sealed", f"recovered and sealed {folder}{also}")
         else:
             recovery = Recovery(name, "cleaned", f"cleaned up after {name}, which has nothing to seal{also}")
+        if folder and not remember_run(folder):
+            why = f"its verdict cannot be written in {home_folder()}; make room there, and `campaign recover` does it"
+            return Recovery(name, "failed", f"{folder} is sealed, but {why}{also}")
         self._path.unlink()
         return recovery
 

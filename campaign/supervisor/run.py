@@ -18,6 +18,7 @@ from campaign._version import __version__
 from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
+from campaign.custody.history import remember_run
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Moment
 from campaign.evidence.keys import key_path, signing_key
@@ -42,6 +43,7 @@ from campaign.supervisor.speaker import Speaker
 from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
 from campaign.support.privacy import anonymous_text
+from monitors.ledger import add_to_ledger
 from monitors.link import Plan, json_line
 from monitors.owner import Stops, Watch, guarded
 from monitors.probes import STAND_IN_VARIABLE
@@ -157,7 +159,10 @@ class _Run:
             raise UnsealedRun(
                 f"{self.folder} could not be sealed: {reason}; mend that, then run `campaign recover`"
             ) from None
-        ledger.finish()
+        if remember_run(self.folder):
+            ledger.finish()
+        else:  # left for recovery, which has nothing else to do
+            add_to_ledger(ledger.descriptor, teardown={})
 
     def _plan(self) -> Plan:
         trace, events, log = (str(self.folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))

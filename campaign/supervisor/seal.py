@@ -6,7 +6,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign.arms.frozen import FrozenArm
 from campaign.assessment.rules import assess
-from campaign.custody.history import remember_run
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.fingerprint import Fingerprint
@@ -36,7 +35,6 @@ def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
     sync_path(folder)
     write_whole(folder / records.ASSESSMENT, content)  # last: this file's presence is what "sealed" means
     sync_path(folder)
-    remember_run(folder)
 
 
 def _compare_with_earlier_attempts(folder: Path) -> None:
