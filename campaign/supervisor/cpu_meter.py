@@ -1,4 +1,4 @@
-"""Divides the host's CPU time among the server, ourselves and other programs. Read between requests, never in one."""
+"""Divides the host's CPU time among the server, ourselves and other programs. Never read during a case."""
 
 import asyncio
 import math
