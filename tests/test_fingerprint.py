@@ -153,15 +153,107 @@ def test_a_repository_name_stands_for_its_snapshot_in_the_cache(sim):
     assert differences(assessment) == ["model.safetensors changed"]
 
 
-def test_settings_edited_during_a_run_are_said_to_be_unknown_and_count_again_in_the_next(sim):
+def test_state_written_during_a_run_is_said_to_be_unknown_and_counts_again_in_the_next(sim):
     put(sim.folder / "site.yaml", "speed: 1")
     sim.script(1, step("write", path="site.yaml", text="speed: 2"))
-    (note,) = run(sim, "--config", "site.yaml")["fingerprint"]["not_covered"]
+    (note,) = run(sim, "--state", "site.yaml")["fingerprint"]["not_covered"]
     assert note.endswith("site.yaml, which was written during a run")
 
     sim.script(1)
-    assert differences(run(sim, "--config", "site.yaml")) == ["site.yaml was written during one run"]
+    assert differences(run(sim, "--state", "site.yaml")) == ["site.yaml was written during one run"]
     assert names(record(sim)["files"]) == ["server.py", "site.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "moment", "blocks"),
+    [
+        ("--config", "site.yaml", 2, True),
+        ("--config", "site.yaml", "startup", False),
+        ("--model", "amy.onnx", "startup", True),
+        ("--optimized-model", "fast.onnx", "startup", False),
+        ("--speakers", "latents.pth", "startup", False),
+    ],
+)
+def test_only_a_change_that_no_sound_server_makes_blocks_promotion(sim, option, name, moment, blocks):
+    put(sim.folder / name)
+    sim.script(moment, step("write", path=name, text="another"))
+    blockers = run(sim, option, name)["promotion"]["blockers"]
+    assert any(f"{name} changed during the run" in words for words in blockers) == blocks
+
+
+def test_a_cases_clip_that_is_replaced_under_the_server_is_named(sim):
+    put(sim.folder / "anna.wav")
+    put(sim.folder / "clones.jsonl", json.dumps({"id": "a", "text": "Hello.", "request": {"ref_audio": "anna.wav"}}))
+    sim.script(1, step("write", path="anna.wav", text="another voice"))
+    result = sim.run("--set", "corpus=clones.jsonl")
+    assert result.json["fingerprint"]["changed_during_run"] == ["anna.wav"]
+
+
+@pytest.mark.parametrize("started_by", ["the arm", "a wrapper"])
+def test_what_a_script_imports_and_its_settings_name_is_covered(sim, started_by):
+    app = sim.folder / "app"
+    server = sim.server_command("$1")
+    put(app / "serve.py", f"import runpy, engine\nrunpy.run_path({server[2]!r}, run_name='__main__')\n")
+    put(app / "engine.py", "from text.rules import RULES")
+    put(app / "text/rules.py", "import numerals\nRULES = 1")
+    settings = (
+        "model:\n  path: ../voices/amy.onnx  # not old.onnx\nvocoder: 'hifi gan'\nlast_output: last.wav\nroot: /\n"
+    )
+    put(app / "conf/site.yaml", settings)
+    served = [app / "numerals.py", sim.folder / "voices/amy.onnx", app / "conf/hifi gan/g.pth", app / "anna.wav"]
+    for path in [*served, app / "plots.py", app / "old.onnx", app / "last.wav"]:
+        put(path, f"name = '{path.name}'")
+    words = [server[0], "-m", "serve", *server[3:], "--config=conf/site.yaml", "--reference", "anna.wav"]
+    if started_by == "the arm":
+        table = {"command": [word.replace("$1", "{port}") for word in words], "cwd": "app"}
+    else:
+        put(sim.folder / "start.sh", "cd app\n" + shlex.join(words).replace("'$1'", "$1"))
+        table = {"command": ["sh", "start.sh", "{port}"]}
+    first, second = run(sim, server=table), run(sim, server=table)
+    assert second["fingerprint_sha256"] == first["fingerprint_sha256"]
+
+    for path in [*served, app / "plots.py", app / "old.onnx", app / "last.wav"]:
+        before = path.stat()
+        put(path, path.read_text().upper())
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    third = run(sim, server=table)
+    assert third["fingerprint_sha256"] != first["fingerprint_sha256"]
+    assert sorted(differences(third)) == sorted(f"{path.name} changed" for path in served)
+
+
+def test_output_stays_out_after_a_cut_off_run_and_a_move(sim, voice):
+    folder = voice.parent
+
+    def arm():
+        return {"server": {"command": [*sim.server_command(), str(folder), "--keep", "kept"]}}
+
+    sim.script("every", step("write", path=f"{folder}/{{n}}.wav"), step("write", path="kept/{n}.wav"))
+    sim.script(2, step("mark", name="serving"), step("hang"))
+    running = sim.start("run", sim.arm(cases=2, **arm()))
+    sim.reached("serving")
+    running.kill()
+    running.wait()
+    assert sim.cli("recover").code == 0
+    cut_off = sim.assessment["fingerprint"]["files"]
+    assert list(folder.glob("*.wav"))
+
+    sim.script("every")
+    sim.script(2)
+    assert run(sim, **arm())["fingerprint"]["files"] == cut_off
+    folder = folder.rename(sim.folder / "moved")
+    assert run(sim, **arm())["fingerprint"]["files"] == cut_off
+
+
+def test_results_and_other_arms_beside_the_arm_move_nothing(sim, voice):
+    put(sim.folder / "first.json", "")
+    first = run(sim, "{arm_dir}")
+    put(sim.folder / "first.json", json.dumps(first))
+    put(sim.folder / "variant.toml", 'extend = "piper-ljspeech"')
+    for name in ("report.html", "report.md", "report.csv"):
+        assert sim.cli("report", "latest", "--output", sim.folder / name).code == 0
+    assert sim.cli("collect", "latest", "--output", sim.folder / "run.zip").code == 0
+    second = run(sim, "{arm_dir}")
+    assert (differences(second), second["fingerprint_sha256"]) == ([], first["fingerprint_sha256"])
 
 
 def test_places_named_for_output_and_caches_count_only_for_their_models(sim):

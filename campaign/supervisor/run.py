@@ -142,6 +142,7 @@ class _Run:
             raise
         self._held.callback(writer.release)
         try:
+            self._fingerprinter.begin(self.folder / records.TRACE)
             on_start(self.folder)
             locks = (lock, writer.lock)
             async with (

@@ -14,10 +14,11 @@ from typing import Any
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.fingerprint import ChangedFile, Fingerprint, Moment, NamedFile, SeenFile, Software
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.listing import Listed
+from campaign.supervisor.fingerprint.listing import Listed, results_in
 from campaign.supervisor.fingerprint.named import Contents, Findings, NamedFiles
 from campaign.supervisor.fingerprint.pointers import Pointer, is_written_as_a_path, pointers_of
 from campaign.supervisor.fingerprint.processes import outside_server, serving_processes
+from campaign.supervisor.fingerprint.references import with_references
 from campaign.supervisor.fingerprint.seen import Environment, Look, environment_of, look_at
 from campaign.supervisor.fingerprint.written import WrittenFiles
 from campaign.supervisor.interpreter import Interpreter, ask_interpreter, packages_in, python_of
@@ -43,10 +44,15 @@ class Fingerprinter:
         self._left_out = self._own | {
             os.path.realpath(pointer.path) for pointer in pointers if pointer.scope == "output"
         }
+        self._left_out.update(results_in(str(resolved.path.parent)))
+        self._memory.catch_up(self._left_out)
         self._named = NamedFiles(pointers, self._left_out, self._contents, self._memory)
         self._variables = {
             name: variables[name] for name, value in resolved.variables.items() if not is_written_as_a_path(value)
         }
+        is_sent_by_name = resolved.arm.request.send_files_as in ("path", "file-uri")
+        clips = resolved.case_files.items() if is_sent_by_name else ()
+        self._clips = [(str(path), stamp_of(str(path)), sha256) for sha256, path in clips]
         self._looks: dict[Moment, Look] = {}
         self._interpreters: dict[Environment, Interpreter | None] = {}
         self._last_stamps: dict[str, Stamp | None] = {}  # of the files seen before the last answer, as of then
@@ -69,6 +75,15 @@ class Fingerprinter:
     def package_folders(self) -> list[str]:
         return self._interpreter.folders if self._interpreter else []
 
+    def begin(self, trace: Path) -> None:
+        """Call it before the launch. Any word of the arm may be a path to come, but no secret is noted as one."""
+        pointers = [
+            pointer
+            for pointer in self._pointers(to_missing=True)
+            if os.path.exists(pointer.path) or (pointer.scope == "all" and not any(self._secrets.spans(pointer.path)))
+        ]
+        self._memory.begin(pointers, self._named.inputs, str(trace))
+
     def look(self, moment: Moment, pids: Collection[int] | None) -> None:
         """`pids` are the processes that we started, or None for a server on this machine that is outside them."""
         if moment == "cold":
@@ -87,6 +102,8 @@ class Fingerprinter:
 
     def finish(self) -> None:
         named = self._named.afterwards(self._pointers())
+        self._memory.end()
+        named.changed.update(self._replaced_clips())
         if not self._looks:
             self.fingerprint = self._record(named)
             return
@@ -97,8 +114,10 @@ class Fingerprinter:
         serving = self._serving(looks, named.not_covered)
         self.fingerprint = self._record(named, looks=list(self._looks), serving=serving, seen_files=seen)
 
-    def _pointers(self) -> list[Pointer]:
-        pointers = pointers_of(self._resolved, self._launch, self._port)
+    def _pointers(self, *, to_missing: bool = False) -> list[Pointer]:
+        named = pointers_of(self._resolved, self._launch, self._port, to_missing=to_missing)
+        cwd = None if self._resolved.runs_in_scratch else self._launch.cwd
+        pointers = with_references(named, cwd, self._launch.env)
         return [pointer for pointer in pointers if os.path.realpath(pointer.path) not in self._own]
 
     def _seen_files(self, looks: Sequence[Look], named: Findings) -> list[SeenFile]:
@@ -136,6 +155,12 @@ class Fingerprinter:
             return False
         stamp = self._last_stamps.get(file.path, file.stamp)
         return not stamp or stamp._replace(ctime_ns=0) != file.stamp._replace(ctime_ns=0)
+
+    def _replaced_clips(self) -> Iterator[tuple[str, str | None]]:
+        """The corpus's hash has the content of the files that cases name, but the server reads them for itself."""
+        for path, before, sha256 in self._clips:
+            if (stamp := stamp_of(path)) != before and (now := stamp and self._contents.of(path, stamp)) != sha256:
+                yield os.path.basename(path), now
 
     def _replaced_packages(self) -> Iterator[tuple[str, str | None]]:
         """Servers install packages as they start, and add some when a text needs them, so neither counts."""

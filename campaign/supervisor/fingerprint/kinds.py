@@ -7,6 +7,7 @@ import re
 _WEIGHTS = (".onnx", ".ort", ".safetensors", ".gguf", ".ggml", ".pth", ".ckpt", ".tflite", ".nemo", ".flitevox")
 MODEL_SUFFIXES = (*_WEIGHTS, ".pt", ".bin", ".npz", ".npy", ".pb", ".h5", ".engine", ".plan", ".model", ".htsvoice")
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".jar")
+_CLIPS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
 _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf")
 
 _LITTER = re.compile(
@@ -19,10 +20,14 @@ _CREDENTIALS = re.compile(
     r"|(.*[._-])?(token|secrets?|password|passwd|credentials|api[_-]?keys?)(\.(txt|json|ya?ml|toml))?",
     re.IGNORECASE,
 )
+_SECRET_FILE = re.compile(r"(key|token|secret|password|passwd|credentials?)[_-]?(file|path)?$", re.IGNORECASE)
+_OPTIMISED = re.compile(r"(\b|_)opt(\b|_|imi)", re.IGNORECASE)
 _LIBRARY = re.compile(r".*\.(so(\.[\w.]+)?|dylib)|locale-archive|dyld_shared_cache.*")
 
 _OUTPUT_WORDS = {"log", "logs", "logfile", "logdir", "pid", "pidfile", "tmp", "temp", "tmpdir", "socket", "uds"}
 _OUTPUT_WORDS |= {"out", "outdir", "output", "outputs"}
+_MODEL_WORDS = {"", "m", "model", "voice", "checkpoint", "ckpt", "weights"}
+_SETTINGS_WORDS = {"config", "configuration", "conf", "cfg", "settings"}
 _PLACE_WORDS = {"dir", "directory", "folder", "path", "file", "root", "home", "to"}
 
 
@@ -40,6 +45,17 @@ def is_script(path: str) -> bool:
 
 def is_settings(path: str) -> bool:
     return path.lower().endswith(_SETTINGS)
+
+
+def is_clip(path: str) -> bool:
+    return path.lower().endswith(_CLIPS)
+
+
+def is_fixed(option: str, path: str) -> bool:
+    """Whether it is given as the model or the configuration, and not as saved state or an optimised copy."""
+    if is_weights(path):
+        return _subject_of(option) in _MODEL_WORDS and not _OPTIMISED.search(f"{option} {stem_of(path)}")
+    return is_settings(path) and bool({_subject_of(option), _subject_of(stem_of(path))} & _SETTINGS_WORDS)
 
 
 def is_library(path: str) -> bool:
@@ -71,6 +87,10 @@ def is_settings_of(model: str, path: str) -> bool:
 def names_output(name: str) -> bool:
     """As --log-file, OUTPUT_DIR and a folder called tmp do, and --log-config does not."""
     return _subject_of(name) in _OUTPUT_WORDS
+
+
+def names_secret(name: str) -> bool:
+    return bool(_SECRET_FILE.search(name))
 
 
 def names_cache(name: str) -> bool:

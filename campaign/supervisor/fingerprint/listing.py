@@ -1,7 +1,9 @@
 """The files behind a pointer: a file with those that share its stem, or what a folder holds."""
 
 import os
+import re
 import tempfile
+import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +16,9 @@ from campaign.support.file_hashes import Stamp, stamp_of
 MOST_ENTRIES = 20_000
 _DEVICES = ("/dev", "/proc", "/sys")
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", ".gitignore", "bin", "etc", "include", "lib", "lib64", "man", "share"}
+_RESULTS = (".json", ".txt", ".out", ".md", ".csv", ".html", ".toml")
+_RESULT_BYTES = 256 * 1024  # a report's styles come before its first run
+_OUR_WORDS = re.compile(rb"\d{8}T\d{6}Z-[\w-]+-[0-9a-f]{4}\b|^extend *=|^command *=[^=]*\{port\}", re.MULTILINE)
 _SHARED = ("/tmp", "/var/tmp", "/var", "/usr", "/etc", "/run", "/opt")
 
 
@@ -43,7 +48,8 @@ def files_behind(pointer: Pointer, left_out: Collection[str]) -> list[Listed]:
         raise NotCovered("is not a regular file or folder")
     if kinds.is_litter(pointer.path) or (pointer.scope == "models" and not kinds.is_weights(pointer.path)):
         return []
-    named = Listed(pointer.key, pointer.path, stamp, pointer.is_program or kinds.is_weights(pointer.path))
+    is_read_only = pointer.is_program or pointer.is_fixed or kinds.is_weights(pointer.path)
+    named = Listed(pointer.key, pointer.path, stamp, is_read_only)
     return [named] if pointer.is_program else [named, *companions_of(named, left_out)]
 
 
@@ -77,6 +83,28 @@ def names_in(folder: str) -> list[str]:
     with suppress(OSError):
         return sorted(os.listdir(folder))
     return []
+
+
+def holds_a_model(names: Collection[str]) -> bool:
+    return any(map(kinds.is_weights, names)) or ("config.json" in names and any(map(kinds.is_model, names)))
+
+
+def results_in(folder: str) -> Iterator[str]:
+    """What gathers beside an arm: other arms, and saved output and reports, which name a run or are still empty."""
+    for name in names_in(folder):
+        with suppress(OSError, zipfile.BadZipFile):
+            if stamp_of(path := os.path.join(folder, name)) and _is_result(path):
+                yield os.path.realpath(path)
+
+
+def _is_result(path: str) -> bool:
+    if path.endswith(".zip"):
+        with zipfile.ZipFile(path) as archive:
+            return records.ASSESSMENT in map(os.path.basename, archive.namelist())
+    if not path.endswith(_RESULTS):
+        return False
+    with open(path, "rb") as file:
+        return not (start := file.read(_RESULT_BYTES)) or bool(_OUR_WORDS.search(start))
 
 
 class _Walk:
@@ -129,12 +157,12 @@ class _Walk:
 def _files_among(key: str, folder: str, names: Collection[str], scope: Scope) -> Iterator[Listed]:
     weights = [name for name in names if kinds.is_weights(name)]
     stems = {*weights, *map(kinds.stem_of, weights)}
-    holds_a_model = bool(weights) or ("config.json" in names and any(map(kinds.is_model, names)))
+    is_a_models = holds_a_model(names)
     for name in sorted(names):
         is_read_only = kinds.is_weights(name) or (kinds.is_settings(name) and kinds.stem_of(name) in stems)
         counts = {
             "all": True,
-            "models": holds_a_model,
+            "models": is_a_models,
             "code": is_read_only or kinds.is_script(name) or kinds.is_library(name),
         }
         path = os.path.join(folder, name)

@@ -77,8 +77,9 @@ class Contents:
 class NamedFiles:
     """Nothing says who wrote a file, so the time decides.
 
-    A server makes its logs, caches and optimised models by the end of its first request, or as it exits. A model or a
-    program that changes in between was replaced under it. Any other file that changes is taken for its output.
+    A server makes its logs, caches and optimised models by the end of its first request, or as it exits. A model, its
+    configuration or a program that changes in between was replaced under it. So was a program, or the model that it was
+    given by name, that changes earlier. Any other file that changes is taken for its output.
     """
 
     def __init__(
@@ -86,6 +87,7 @@ class NamedFiles:
     ) -> None:
         self._left_out, self._contents, self._memory = left_out, contents, memory
         self._named_paths = {pointer.path for pointer in pointers}
+        self._fixed = {p.path for p in pointers if p.is_program or (p.is_fixed and kinds.is_weights(p.path))}
         self._too_much: set[Pointer] = set()
         self.at_launch = Findings([], [], {}, [], set())
         for pointer in pointers:
@@ -94,7 +96,7 @@ class NamedFiles:
             except NotCovered as why:
                 self._too_much.add(pointer)
                 self.at_launch.not_covered.append(f"{pointer.path} ({pointer.key}), which {why}")
-        self._untouched: list[Listed] = []
+        self._watched: list[Listed] = []
         self._replaced: set[str] = set()
         self._first_answer_ns: int | None = None
 
@@ -104,13 +106,18 @@ class NamedFiles:
             (self.at_launch.written if self._memory.has(file.path, file.stamp) else inputs).append(file)
         self.at_launch.covered.extend(self._contents.of_all(inputs))
 
+    @property
+    def inputs(self) -> list[str]:
+        """The paths that are never taken for output for good."""
+        return [file.path for file, _ in self.at_launch.covered if self._is_meant_as_input(file)]
+
     def note_first_answer(self) -> None:
         self._first_answer_ns = time.time_ns()
         read_only = (file for file, _ in self.at_launch.covered if file.is_read_only)
-        self._untouched = [file for file in read_only if stamp_of(file.path) == file.stamp]
+        self._watched = [file for file in read_only if file.path in self._fixed or stamp_of(file.path) == file.stamp]
 
     def note_last_answer(self) -> None:
-        self._replaced = {file.path for file in self._untouched if stamp_of(file.path) != file.stamp}
+        self._replaced = {file.path for file in self._watched if stamp_of(file.path) != file.stamp}
 
     def afterwards(self, pointers: Iterable[Pointer]) -> Findings:
         """`pointers` are as of now, since the server may have made what they name. Remembers what it wrote."""

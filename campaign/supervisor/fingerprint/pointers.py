@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -21,7 +21,6 @@ _LONGEST_TEXT = 16_384  # a longer one is data, such as a clip in base64
 _MODULE = re.compile(r"([A-Za-z_]\w*)(\.\w+)*(:[\w.]+(\(\))?)?")
 _SWITCH = re.compile(r"--?(no|enable|disable|use|with|without)[_-]")  # takes no value
 _REPOSITORY = re.compile(r"(?:[\w-]+=)?([\w.-]+)/([\w.-]+)")
-_SECRET_FILE = re.compile(r"(key|token|secret|password|passwd|credentials?)[_-]?(file|path)?$", re.IGNORECASE)
 
 
 class Pointer(NamedTuple):
@@ -29,6 +28,7 @@ class Pointer(NamedTuple):
     path: str
     scope: Scope = "all"
     is_program: bool = False
+    is_fixed: bool = False  # given as the model or the configuration
 
 
 class Mention(NamedTuple):
@@ -39,14 +39,15 @@ class Mention(NamedTuple):
     text: str
 
 
-def pointers_of(resolved: ResolvedArm, launch: Launch, port: int) -> list[Pointer]:
-    """To what exists now, and to the places that are named for the server's output."""
+def pointers_of(resolved: ResolvedArm, launch: Launch, port: int, *, to_missing: bool = False) -> list[Pointer]:
+    """To what exists now, and to the places named for output. `to_missing` adds what the server may yet make."""
     cwd = None if resolved.runs_in_scratch else launch.cwd
     pointers = [*_programs(resolved, launch), *_assets(resolved)]
     for mention in _mentions(resolved, launch, port):
-        for key, option, path in paths_in(mention, cwd):
-            pointers.append(Pointer(key, path, _scope_of(option, path, resolved), is_program=kinds.is_script(path)))
-        pointers += _hub_snapshot(mention, launch.env)
+        for key, option, path in paths_in(mention, cwd, to_missing=to_missing):
+            scope = _scope_of(option, path, resolved)
+            pointers.append(Pointer(key, path, scope, kinds.is_script(path), kinds.is_fixed(option, path)))
+        pointers += hub_snapshot(mention, launch.env)
     outputs = {pointer.path for pointer in pointers if pointer.scope == "output"}
     # A repository's snapshot also holds what other arms fetched, so its files are listed one by one.
     snapshots = [str(resolved.assets[name].path) for name, asset in resolved.arm.assets.items() if asset.repo]
@@ -75,7 +76,7 @@ def arguments_in(key: str, words: Sequence[str]) -> Iterator[Mention]:
         yield Mention(f"{key}[{position}]", option, word)
 
 
-def paths_in(mention: Mention, cwd: str | None) -> Iterator[Mention]:
+def paths_in(mention: Mention, cwd: str | None, *, to_missing: bool = False) -> Iterator[Mention]:
     """The text as an absolute path. If there is no such file, also its parts, as of a list or a shell's line."""
     key, option, text = mention
     if not text or len(text) > _LONGEST_TEXT or "\0" in text:
@@ -84,13 +85,13 @@ def paths_in(mention: Mention, cwd: str | None) -> Iterator[Mention]:
         if os.path.lexists(path):
             yield Mention(key, option, path)
             return
-        if kinds.names_output(option):
+        if to_missing or kinds.names_output(option):
             yield Mention(key, option, path)
         for suffix in kinds.MODEL_SUFFIXES:  # a voice is often named without one
             if os.path.isfile(path + suffix):
                 yield Mention(key + suffix, option, path + suffix)
     for part in _parts(mention):
-        yield from paths_in(part, cwd)
+        yield from paths_in(part, cwd, to_missing=to_missing)
 
 
 def _absolute(text: str, cwd: str | None) -> str | None:
@@ -161,23 +162,29 @@ def _texts(key: str, field: str, value: Any) -> Iterator[Mention]:
 def _scope_of(option: str, path: str, resolved: ResolvedArm) -> Scope:
     if kinds.names_output(option) and not kinds.is_weights(path):
         return "output"
-    if kinds.names_cache(option) or _SECRET_FILE.search(option) or option in resolved.arm.server.pass_env:
+    if kinds.names_cache(option) or kinds.names_secret(option) or option in resolved.arm.server.pass_env:
         return "models"
     return "code" if option == "PYTHONPATH" else "all"
 
 
 def _programs(resolved: ResolvedArm, launch: Launch) -> Iterator[Pointer]:
-    """The command's program, and modules of the user's own that are named as in `-m server` and `app.main:app`."""
+    """The command's program, and the modules of the user's own that the arm names."""
     if launch.command and (program := find_program(launch.command[0], launch)):
         yield Pointer("server.command[0]", os.path.normpath(program), is_program=True)
-    for key, option, word in arguments_in("server.command", launch.command or []):
-        if (module := _MODULE.fullmatch(word)) and (option == "-m" or module[3]) and not resolved.runs_in_scratch:
-            yield from _module(f"{key}.module", launch.cwd, module[1])
+    if not resolved.runs_in_scratch:
+        yield from modules_named(arguments_in("server.command", launch.command or []), launch.cwd)
     if module := _MODULE.fullmatch(resolved.arm.codec.decoder or ""):
-        yield from _module("codec.decoder", str(resolved.folder_of("codec", "decoder")), module[1])
+        yield from module_in("codec.decoder", str(resolved.folder_of("codec", "decoder")), module[1])
 
 
-def _module(key: str, folder: str, name: str) -> Iterator[Pointer]:
+def modules_named(arguments: Iterable[Mention], cwd: str) -> Iterator[Pointer]:
+    """As in `-m server` and `app.main:app`."""
+    for key, option, word in arguments:
+        if (module := _MODULE.fullmatch(word)) and (option == "-m" or module[3]):
+            yield from module_in(f"{key}.module", cwd, module[1])
+
+
+def module_in(key: str, folder: str, name: str) -> Iterator[Pointer]:
     path = os.path.normpath(os.path.join(folder, name))
     if os.path.isfile(f"{path}.py"):
         yield Pointer(key, f"{path}.py", is_program=True)
@@ -185,7 +192,7 @@ def _module(key: str, folder: str, name: str) -> Iterator[Pointer]:
         yield Pointer(key, path, "code")
 
 
-def _hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
+def hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
     """What a name such as hexgrad/Kokoro-82M loads from the server's Hugging Face cache."""
     if name := _REPOSITORY.fullmatch(mention.text):
         caches = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", "~"), ".cache")
@@ -202,4 +209,5 @@ def _assets(resolved: ResolvedArm) -> Iterator[Pointer]:
         if resolved.arm.assets[name].repo:
             yield from (Pointer(f"assets.{name}/{file}", str(fetched.path / file)) for file in fetched.sha256)
         else:
-            yield Pointer(f"assets.{name}", str(fetched.path), is_program=kinds.is_script(fetched.path.name))
+            path = str(fetched.path)
+            yield Pointer(f"assets.{name}", path, is_program=kinds.is_script(path), is_fixed=kinds.is_fixed(name, path))

@@ -4,12 +4,22 @@ import glob
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.listing import Listed, companions_of, is_special, is_too_wide, names_in
-from campaign.supervisor.fingerprint.pointers import Mention, arguments_in, paths_in
+from campaign.supervisor.fingerprint.listing import (
+    Listed,
+    NotCovered,
+    companions_of,
+    files_behind,
+    is_special,
+    is_too_wide,
+    names_in,
+)
+from campaign.supervisor.fingerprint.pointers import Mention, Pointer, arguments_in, modules_named, paths_in
 from campaign.supervisor.fingerprint.processes import Process
+from campaign.supervisor.fingerprint.references import with_references
 from campaign.supervisor.interpreter import packages_in
 from campaign.support.file_hashes import stamp_of
 from monitors.sizes import MIB
@@ -75,14 +85,14 @@ def _is_left_out(path: str, left_out: Collection[str]) -> bool:
     return kinds.is_litter(path) or is_special(real) or real in left_out
 
 
-def _listed(path: str, *, is_program: bool = False) -> Iterator[Listed]:
+def _listed(path: str, *, is_read_only: bool = False) -> Iterator[Listed]:
     if stamp := stamp_of(path):
-        yield Listed(path, path, stamp, is_program or kinds.is_weights(path))
+        yield Listed(path, path, stamp, is_read_only or kinds.is_weights(path))
 
 
 def _held(process: Process) -> Iterator[Listed]:
     if process.listens and not process.python:
-        yield from _listed(process.program, is_program=True)
+        yield from _listed(process.program, is_read_only=True)
     for path in sorted(process.reads - {process.program}):
         if kinds.is_library(path):
             continue
@@ -104,15 +114,29 @@ def _started_with(process: Process, launch_env: Mapping[str, str], since_ns: int
     for name, value in process.env.items():
         if launch_env.get(name) != value and name not in ("PWD", "OLDPWD", "_", "PATH"):
             mentions.append(Mention("", name, value))
+    pointers = list(modules_named(mentions, process.cwd)) if process.python else []
     for _, option, path in (found for mention in mentions for found in paths_in(mention, process.cwd)):
-        if kinds.names_output(option) or kinds.names_cache(option):
+        if kinds.names_output(option) or kinds.names_cache(option) or kinds.names_secret(option):
             continue
-        for file in _listed(path, is_program=kinds.is_script(path)):
-            is_input = (kinds.is_script(path) or kinds.is_settings(path)) and file.stamp.ctime_ns < since_ns
-            if is_input or kinds.is_model(path):
+        is_input = kinds.is_script(path) or kinds.is_settings(path) or kinds.is_clip(path) or kinds.is_model(path)
+        if is_input or os.path.isdir(path):
+            pointers.append(Pointer("", path, is_program=kinds.is_script(path), is_fixed=kinds.is_fixed(option, path)))
+    for pointer in with_references(pointers, process.cwd, process.env):
+        for file in _inputs_behind(pointer):
+            is_of_a_model = kinds.is_model(file.path) or (pointer.scope != "code" and file.path != pointer.path)
+            if is_of_a_model or file.stamp.ctime_ns < since_ns:
                 yield file
-        if os.path.isdir(path) and not is_too_wide(os.path.realpath(path)):
-            yield from _model_in(path)
+
+
+def _inputs_behind(pointer: Pointer) -> Iterator[Listed]:
+    """Of a folder, only its code or its model: nothing tells what else in it an earlier run wrote."""
+    if not os.path.isdir(pointer.path):
+        yield from _listed(pointer.path, is_read_only=pointer.is_program or pointer.is_fixed)
+    elif pointer.scope == "code":
+        with suppress(NotCovered):
+            yield from (file._replace(key=file.path) for file in files_behind(pointer, ()))
+    elif not is_too_wide(os.path.realpath(pointer.path)):
+        yield from _model_in(pointer.path)
 
 
 def _model_in(folder: str) -> Iterator[Listed]:
