@@ -13,11 +13,13 @@ import schemas
 from simulator.daemon import start_daemon
 
 import campaign
+from campaign.custody.history import recall
 from campaign.listening.sitting import Options, open_sitting
 from campaign.support.outcomes import EXIT_CODES
 
 FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
 RULES_2 = FORMAT_1.with_name("rules-2")  # scripted test data
+RULES_3 = FORMAT_1.with_name("rules-3")
 STREAMING_1 = FORMAT_1.with_name("streaming-1")
 
 
@@ -96,3 +98,29 @@ def test_saved_votes_open_whole_and_their_test_goes_on(sim, monkeypatch):
         sitting.panel.hand_in("script")
     signed = json.loads((run / "steps/0003/listening.json").read_text())["poll"]
     assert [ballot["votes"] for ballot in signed["ballots"]] == [poll["ballots"][0]["votes"]]
+
+
+@pytest.mark.parametrize(
+    ("arm", "status"),
+    [("scripted-arm", "promotable"), ("missed-limit", "rejected"), ("busy-host", "pending"), ("neighbour", "pending")],
+)
+def test_a_run_under_rules_3_verifies_and_is_shown(sim, monkeypatch, arm, status):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    run = campaign.load(next(RULES_3.glob(f"runs/*-{arm}-*")))
+    result = campaign.verify(run, signers=RULES_3 / "signers")
+
+    assert (run.assessment["rules_version"], run.assessment["promotion"]["status"]) == (3, status)
+    assert result.ok, result
+    jsonschema.validate(run.assessment, schemas.published("assessment.schema.json"))
+    assert f"fingerprint {run.assessment['fingerprint_sha256'][:12]}" in sim.cli("show", run.path).stdout
+
+
+def test_remembered_verdicts_open_whole(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    stored = shutil.copytree(RULES_3 / "verdicts", sim.home / "verdicts")
+    recalled = sorted(recall(), key=lambda verdict: verdict.run_id)
+
+    assert [verdict.status for verdict in recalled] == ["promotable", "rejected"]
+    assert [verdict.model_dump(mode="json") for verdict in recalled] == sorted(
+        (json.loads(path.read_text()) for path in stored.iterdir()), key=lambda verdict: verdict["run_id"]
+    )
