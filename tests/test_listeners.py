@@ -109,7 +109,7 @@ def test_only_a_page_that_showed_a_defect_can_take_it_back_and_that_is_stated(si
 def test_a_listener_who_cleared_a_flag_and_signed_can_still_report_a_defect_in_it(won):
     with sit(won) as sitting:
         clear(sitting, "Ann")
-    with sit(won) as sitting:
+    with sit(won, all_clips=True) as sitting:
         assert (status_of(won), sitting.may_close) == ("promotable", False)
         sitting.review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
         assert status_of(won) == "pending"
@@ -163,7 +163,7 @@ def test_the_printed_command_has_the_path_and_every_option_and_does_not_restart_
     run = run.rename(sim.folder / "my copies" / run.name)
     (signers := sim.folder / "signers").write_text(sim.cli("key").stdout)
     options = ["--listener", "Ann", "--listener", "Bo O'Neil", "--signers", str(signers)]
-    options += ["--http", f"127.0.0.1:{free_port()}"]
+    options += ["--http", f"127.0.0.1:{free_port()}", "--all-clips"]
     stopped = Listen(sim, run.relative_to(sim.folder), *options, "--restart").end(signal.SIGINT)
 
     _, _, path, *printed = shlex.split(re.search("kept; `(.*)` goes on", stopped.stderr)[1])
@@ -172,6 +172,7 @@ def test_the_printed_command_has_the_path_and_every_option_and_does_not_restart_
     assert [each["votes"] for each in listen.screen("Ann")["panel"]["listeners"]] == [0, 0]
     for name in ("Ann", "Bo O'Neil"):
         listen.vote(name, ALL)
+        listen.post("/finish", name).raise_for_status()
     assert (listen.end().code, blind_test_of(run)["abandoned_tests"]) == (0, 1)
 
 

@@ -87,7 +87,9 @@ def test_a_test_survives_a_kill_and_a_stop_and_its_win_promotes(sim, runs):
     done = third.end()
     assert (done.code, done.json, done.json["promotion"]["winner"]) == (0, assessment_of(run), "challenger")
     assert (counts(run), blind_test_of(run)["control"]["run_id"]) == ([CASES, 0, 0], control.name)
-    assert "held only once" in " ".join(sim.cli("listen", run / "assessment.json", "--if-needed").stdout.split())
+    again = sim.cli("listen", run / "assessment.json")
+    said = " ".join(again.stdout.split())
+    assert (again.code, "held only once" in said, "add --all-clips" in said, "token=" in said) == (0, True, True, False)
 
 
 def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, run):

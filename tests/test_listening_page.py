@@ -204,7 +204,7 @@ def test_a_defect_can_be_reported_in_a_blind_pair_and_on_an_unflagged_clip_after
     see(phone, "promotable")
     assert listen.end().code == 0
 
-    listen = Listen(sim, run)
+    listen = Listen(sim, run, "--all-clips")
     enter(page, "ann", listen.url)
     see(page, "promotable")
     button(page, "Hear any clip").click()

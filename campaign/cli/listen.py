@@ -28,14 +28,16 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
         excused=arguments.excuse,
         dropped=arguments.drop,
         flags_only=arguments.flags_only,
+        all_clips=arguments.all_clips,
         restart=arguments.restart,
     )
     news = err if arguments.json else out
     with open_sitting(folder, options) as sitting:
         _tell_what_waits(sitting, news)
-        may_browse = sitting.is_for_browsing and sitting.store.recordings.playable and not arguments.if_needed
-        if may_browse or not sitting.is_done:
+        if sitting.is_for_browsing or not sitting.is_done:
             _serve(sitting, arguments.http, news)
+        elif sitting.store.recordings.playable:
+            news.field("Note", "nothing waits for a listener; to hear any clip and report a defect, add --all-clips")
     assessment = sitting.store.run.assessment
     if arguments.json:
         out.write(pretty_json(assessment))
@@ -61,7 +63,7 @@ def _resume_command(arguments: Namespace, folder: Path) -> str:
             words += [f"--{option.replace('_', '-')}", str(path.absolute())]
     if arguments.http != ("127.0.0.1", 0):
         words += ["--http", "{}:{}".format(*arguments.http)]
-    words += [f"--{flag.replace('_', '-')}" for flag in ("flags_only", "if_needed", "json") if getattr(arguments, flag)]
+    words += [f"--{flag.replace('_', '-')}" for flag in ("flags_only", "all_clips", "json") if getattr(arguments, flag)]
     return shlex.join(words)
 
 
@@ -110,7 +112,7 @@ def _serve(sitting: Sitting, address: tuple[str, int], news: Screen) -> None:
         if holder := run_lock_holder():
             news.field("Note", f"a run is going ({holder}), and a browser on this host counts against its gates")
         if sitting.is_for_browsing:
-            news.field("Note", "nothing waits for a listener; the page plays any clip, and takes a report of a defect")
+            news.field("Note", "the page plays any clip, and takes a report of a defect, until its listeners finish")
         news.field("Open", url, wrap=False)
         news.field("", "Ctrl-C stops, and keeps every answer")
 

@@ -28,6 +28,7 @@ class Options(NamedTuple):
     excused: Sequence[str] = ()
     dropped: Sequence[str] = ()
     flags_only: bool = False
+    all_clips: bool = False
     restart: bool = False
 
 
@@ -46,7 +47,6 @@ class Sitting:
         if options.restart and self.no_test_because:
             raise CampaignError(f"there is no blind test to restart: {self.no_test_because}")
         self._apply(options, store.progress.model_copy(deep=True))  # a wrong name is refused before anything changes
-        had_work = not self.no_test_because or bool(self.unsigned or store.awaited())
         self.panel: Panel | None = None
         if not self.no_test_because:
             runs_dirs = list(dict.fromkeys((options.runs_dir.resolve(), store.folder.parent)))
@@ -58,7 +58,7 @@ class Sitting:
         if self.panel:
             self.panel.conclude()
         store.update_record()
-        self.is_for_browsing = self.is_done and not had_work  # then it lasts until its listeners say so
+        self.is_for_browsing = options.all_clips and bool(store.recordings.playable)  # until its listeners finish
         self._finished: set[str] = set()
         self._hearing_until: dict[str, float] = {}  # by listener, as are the pages that wait for the result
         self._waiting_until: dict[str, float] = {}

@@ -15,7 +15,7 @@ def add_commands(command: AddCommand) -> None:
         option("--drop", **names, help="leave this name's votes out, which the assessment states; never its defects"),
         option("--flags-only", action="store_true", help="leave the blind test for later"),
         option("--restart", action="store_true", help="abandon an unfinished blind test, which the assessment states"),
-        option("--if-needed", action="store_true", help="exit at once if nothing waits for a listener"),
+        option("--all-clips", action="store_true", help="serve every clip, even if nothing waits for a listener"),
         option("--http", default="0", type=address, metavar="[HOST:]PORT", help="(default: 127.0.0.1, a free port)"),
         SIGNERS,
         KEY,

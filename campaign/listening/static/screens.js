@@ -194,7 +194,7 @@ function summary(state) {
 }
 
 function afterwards({ waiting_for, is_ending, may_finish }) {
-  if (is_ending) return [quiet("You can close this page. To report a defect later, start campaign listen again.")];
+  if (is_ending) return [quiet(withCommands("You can close this page. To report a defect later, run `campaign listen` with `--all-clips`."))];
   return [
     waiting_for.length && quiet(`Still waiting for ${together(waiting_for)}.`),
     row("loose apart", link("Hear any clip", "clips"), may_finish && final("Finish", { "data-post": "/finish", class: "" })),
