@@ -194,13 +194,19 @@ def test_what_a_script_imports_and_its_settings_name_is_covered(sim, started_by)
     app = sim.folder / "app"
     server = sim.server_command("$1")
     put(app / "serve.py", f"import runpy, engine\nrunpy.run_path({server[2]!r}, run_name='__main__')\n")
-    put(app / "engine.py", "from text.rules import RULES")
+    put(app / "engine.py", "from text.rules import RULES\nSPEAKER = 'encoder.pt'  # 'old.onnx'")
     put(app / "text/rules.py", "import numerals\nRULES = 1")
     settings = (
         "model:\n  path: ../voices/amy.onnx  # not old.onnx\nvocoder: 'hifi gan'\nlast_output: last.wav\nroot: /\n"
     )
     put(app / "conf/site.yaml", settings)
-    served = [app / "numerals.py", sim.folder / "voices/amy.onnx", app / "conf/hifi gan/g.pth", app / "anna.wav"]
+    served = [
+        app / "encoder.pt",
+        app / "numerals.py",
+        sim.folder / "voices/amy.onnx",
+        app / "conf/hifi gan/g.pth",
+        app / "anna.wav",
+    ]
     for path in [*served, app / "plots.py", app / "old.onnx", app / "last.wav"]:
         put(path, f"name = '{path.name}'")
     words = [server[0], "-m", "serve", *server[3:], "--config=conf/site.yaml", "--reference", "anna.wav"]
@@ -299,7 +305,7 @@ def engine(sim, voice):
     venv.create(sim.folder / "env", symlinks=True)
     (packages,) = (sim.folder / "env/lib").glob("python*/site-packages")
     (packages / "engine-1.0.dist-info").mkdir()
-    words = [str(sim.folder / "env/bin/python"), *sim.server_command("PORT")[1:], "--model", str(voice)]
+    words = [str(sim.folder / "env/bin/python"), *sim.server_command("PORT")[1:], f"--model={voice}"]
     source = f"import subprocess, sys\nsubprocess.run([sys.argv[1] if w == 'PORT' else w for w in {words!r}])\n"
     return packages, [sys.executable, str(put(sim.folder / "wrapper.py", source)), "{port}"]
 

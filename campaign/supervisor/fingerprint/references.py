@@ -1,4 +1,4 @@
-"""What a server's own files lead to: the modules that its script imports, and the models that its settings name."""
+"""What a server's own files lead to: the modules that its script imports, and the models that they name."""
 
 import os
 import re
@@ -12,8 +12,9 @@ from campaign.supervisor.fingerprint.pointers import Mention, Pointer, hub_snaps
 from campaign.support.file_hashes import stamp_of
 from monitors.sizes import MIB
 
-_SETTINGS_BYTES = MIB // 16  # a longer file is data, such as a vocabulary
+_MOST_BYTES = MIB // 16  # a longer file is data, such as a vocabulary
 _IMPORT = re.compile(r"(?:^|[:;])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_LITERAL = re.compile(r"""#.*|["']([\w~./@+-]+)["']""")
 # A comment, or a quoted or bare word that may be a field's name. JSON, YAML, TOML and INI are alike in these.
 _TOKEN = re.compile(r"""#.*|(?:"([^"\n]*)"|'([^'\n]*)'|([\w~./][\w~./+@-]*))([ \t]*[:=])?""")
 
@@ -23,9 +24,13 @@ def with_references(pointers: Iterable[Pointer], cwd: str | None, env: Mapping[s
     for pointer in pointers:
         yield pointer
         if pointer.scope == "all" and kinds.is_settings(pointer.path):
-            yield from _named_in(pointer, cwd, env)
-        elif pointer.path.endswith(".py") or pointer.key.endswith(".module"):
-            yield from _imported_by(pointer)
+            yield from _named_in(pointer, _settings_in(pointer.path), cwd, env)
+        elif (pointer.is_program and pointer.path.endswith(".py")) or pointer.key.endswith(".module"):
+            modules = list(_imported_by(pointer))
+            yield from modules
+            for module in (pointer, *modules):
+                named = _named_in(module, _literals_in(module.path), cwd, env)
+                yield from (found for found in named if not kinds.is_clip(found.path))  # in code, most are output
 
 
 def _imported_by(program: Pointer) -> Iterator[Pointer]:
@@ -48,19 +53,28 @@ def _imports(module: Pointer) -> Iterator[str]:
                 yield from [package] if package else re.findall(r"(?:^|,)\s*(\w+)", modules)
 
 
-def _named_in(settings: Pointer, cwd: str | None, env: Mapping[str, str]) -> Iterator[Pointer]:
-    """Models, their folders and reference clips, by a path from `cwd` or else from the file's own folder."""
-    field, uses = "", Counter[str]()
-    for *spellings, ends_a_name in _TOKEN.findall(_text_of(settings.path, _SETTINGS_BYTES)):
-        text = "".join(spellings)
+def _settings_in(path: str) -> Iterator[Mention]:
+    field = ""
+    for *spellings, ends_a_name in _TOKEN.findall(_text_of(path, _MOST_BYTES)):
         if ends_a_name:
-            field = text
-        elif re.search(r"[^\W\d]", text) and not kinds.names_output(field) and not kinds.names_cache(field):
-            mention = Mention("", field, text)
-            paths = list(paths_in(mention, cwd)) or list(paths_in(mention, os.path.dirname(settings.path)))
-            for pointer in (*_inputs_among(paths), *hub_snapshot(mention, env)):
-                uses[field] += 1
-                yield pointer._replace(key=f"{settings.key} > {field}[{uses[field] - 1}]")
+            field = "".join(spellings)
+        elif not kinds.names_output(field) and not kinds.names_cache(field):
+            yield Mention("", field, "".join(spellings))
+
+
+def _literals_in(path: str) -> Iterator[Mention]:
+    return (Mention("", "literal", text) for text in dict.fromkeys(_LITERAL.findall(_text_of(path, _MOST_BYTES))))
+
+
+def _named_in(file: Pointer, texts: Iterable[Mention], cwd: str | None, env: Mapping[str, str]) -> Iterator[Pointer]:
+    """Models, their folders and reference clips, by a path from `cwd` or else from the file's own folder."""
+    uses = Counter[str]()
+    for mention in (mention for mention in texts if re.search(r"[^\W\d]", mention.text)):
+        paths = list(paths_in(mention, cwd)) or list(paths_in(mention, os.path.dirname(file.path)))
+        for pointer in (*_inputs_among(paths), *hub_snapshot(mention, env)):
+            name = f"{mention.option} {os.path.basename(mention.text)}"  # so that no other's coming or going moves it
+            uses[name] += 1
+            yield pointer._replace(key=f"{file.key} > {name} {uses[name]}")
 
 
 def _inputs_among(paths: Iterable[Mention]) -> Iterator[Pointer]:
