@@ -299,6 +299,14 @@ def test_models_that_the_server_holds_are_covered_with_their_settings(sim, voice
     assert differences(second) == ["model.safetensors changed"]
 
 
+def test_a_held_file_that_had_a_twin_is_said_to_have_changed(sim, voice):
+    twin = put(voice.with_name("bob.onnx"), voice.read_text())
+    sim.script("startup", step("hold", path=str(voice)), step("hold", path=str(twin)))
+    run(sim)
+    put(twin, "another voice")
+    assert differences(run(sim)) == ["bob.onnx changed"]
+
+
 @pytest.fixture
 def engine(sim, voice):
     """The packages folder of another environment, and the command of a Python wrapper that starts a server in it."""

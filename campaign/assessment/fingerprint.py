@@ -110,8 +110,9 @@ def _named_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
 
 def _seen_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
     gone, new = _only_in(earlier, later), _only_in(later, earlier)
+    in_both = {file.path for file in earlier.seen_files} & {file.path for file in later.seen_files}
     for name in sorted(gone.keys() | new.keys()):
-        if name in gone and name in new:
+        if (name in gone and name in new) or (gone | new)[name].path in in_both:
             yield f"{name} changed"
         elif name in new and _would_have_seen(earlier, new[name]):
             yield f"{name} was added"
