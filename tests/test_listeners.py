@@ -23,6 +23,7 @@ from simulator.listeners import (
     sit,
     vote,
 )
+from simulator.transcriber import Transcriber
 
 from campaign.listening.screens import screen_for
 from campaign.support.errors import CampaignError
@@ -66,7 +67,9 @@ def test_a_saved_defect_blocks_promotion_through_a_kill_and_on_a_machine_without
     listen = Listen(sim, won)
     listen.judge("Bo", "case-2", "confirmed")
     listen.judge("Ann", "case-2", "cleared")
-    assert listen.sign("Ann")["waiting_for"] == ["Bo"]
+    screen = listen.sign("Ann")
+    assert screen["waiting_for"] == ["Bo"]
+    assert "`--excuse Bo`; that signs their defect, which rejects" in screen["advice"][0]
     listen.end(signal.SIGKILL)
     promotion = assessment_of(won)["promotion"]
     assert (promotion["status"], promotion["winner"]) == ("pending", None)
@@ -117,6 +120,35 @@ def test_a_listener_who_cleared_a_flag_and_signed_can_still_report_a_defect_in_i
         with pytest.raises(CampaignError, match="cannot change"):
             sitting.review.judge("Ann", "case-2", "cleared", reasons_shown=1)
     assert status_of(won) == "rejected"
+
+
+def test_a_defect_saved_after_promotion_overturns_it_for_every_command_and_every_copy(sim, won):
+    with sit(won) as sitting:
+        clear(sitting, "Ann")
+    backup = shutil.copytree(won, sim.folder / "backup" / won.name)
+    with sit(won, all_clips=True) as sitting:
+        sitting.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
+    with Transcriber(won) as endpoint:
+        promotion = sim.cli("transcribe", won, "--endpoint", endpoint.url, "--json").json["promotion"]
+    assert (promotion["status"], promotion["winner"], "--excuse" in promotion["blockers"][0]) == ("pending", None, True)
+
+    readers = [["show"], ["verify"], ["collect", "--public", "--output", "public.zip"]]
+    results = [sim.cli(*command, backup) for command in readers]
+    assert [(each.code, "superseded" in each.stdout + each.stderr) for each in results] == [(n, True) for n in range(3)]
+
+
+@pytest.mark.parametrize("option", ["excused", "dropped"])
+def test_a_defect_marked_by_someone_who_never_hands_in_holds_the_test_up_and_then_rejects(run, option):
+    flag(run)
+    with sit(run) as sitting:
+        case_id, arm_side = sitting.panel.trials_of("Bo")[0]
+        sitting.panel.mark_defect("Bo", 0, arm_side, is_heard=True)
+        vote(sitting, "Ann", ALL)
+        (advice,) = screen_for(sitting, "Ann")["advice"]
+    assert (status_of(run), "`--excuse Bo`; they marked a defect in a pair" in advice) == ("pending", True)
+    with sit(run, **{option: ["Bo"]}) as sitting:
+        assert sitting.is_done
+    assert assessment_of(run)["promotion"]["blockers"] == [f"a listener confirmed a defect in {case_id}"]
 
 
 def test_a_defect_in_a_pair_outlasts_its_test_and_one_on_the_controls_side_is_only_stated(run):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 from simulator.listeners import sit
+from simulator.transcriber import Transcriber
 
 import campaign
 from campaign.custody.amend import amend
 from campaign.evidence.listeners import ListenerDetails, read_roster
 from campaign.evidence.listening import Listening
-from campaign.listening.store import record_saved_defects
 
 FIXTURES = Path(__file__).parent / "fixtures"
 FORMAT_1, FORMAT_2 = FIXTURES / "listening/format-1", FIXTURES / "listening/format-2"
@@ -53,10 +53,15 @@ def test_votes_verdicts_and_notes_saved_in_format_1_go_on_under_one_name(sim, ru
     assert {path.name for path in run.rglob("*.json") if seed in path.read_text()} == {"listeners.json"}
 
 
-def test_a_defect_saved_in_format_1_counts_before_another_command_signs(sim, run):
+def test_a_defect_saved_in_format_1_is_told_by_every_reader_and_counts_when_transcribe_signs(sim, run):
     shutil.copytree(FORMAT_1 / "saved", sim.home / "listening")
     assert verified(run)["promotion"]["status"] == "promotable"
-    record_saved_defects(run, signers=SIGNERS, key=None)
+    collect = ["collect", "--output", "copy.zip"]
+    readers = [[*collect, "--public"], collect, ["show"], ["verify", "--signers", SIGNERS]]
+    results = [sim.cli(*command, run) for command in readers]
+    assert [(each.code, "saved a defect" in each.stderr) for each in results] == [(2, True), *[(0, True)] * 3]
+    with Transcriber(run) as endpoint:
+        assert sim.cli("transcribe", run, "--endpoint", endpoint.url, "--signers", SIGNERS).code == 0
 
     assessment = verified(run)
     (review,) = assessment["independent_quality"]["flagged_cases"][0]["reviews"]

@@ -33,9 +33,15 @@ def listening_blockers(evidence: Evidence, quality: IndependentQuality) -> Itera
         return
     command = f"`campaign listen {evidence.runtime.run_id}`"
     if state.unsigned_defects:
-        yield f"a listener reported a defect in {_cases(state.unsigned_defects)}; sign or take it back in {command}"
+        yield (
+            f"a listener reported a defect in {_cases(state.unsigned_defects)}; "
+            f"they sign it or take it back in {command}, or `--excuse NAME` signs it for them"
+        )
     if state.awaited and evidence.arm.parsed().promotion.require_cleared_flags:
-        yield f"{len(state.awaited)} named listener(s) have yet to review the flags; run {command}"
+        yield (
+            f"{len(state.awaited)} named listener(s) have yet to review the flags; "
+            f"run {command}, with `--excuse NAME` for one who will not come"
+        )
 
 
 def listening_caveats(quality: IndependentQuality) -> Iterator[str]:

@@ -10,11 +10,13 @@ from campaign.evidence.records import ASSESSMENT
 from campaign.evidence.runs import find_run, is_zip
 from campaign.evidence.signers import signers_line
 from campaign.evidence.sshsig import fingerprint
+from campaign.listening.progress import unrecorded_defect_notice
+from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal import Screen
 
 
-def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
+def verify(arguments: Namespace, out: Screen, err: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
     result = verify_run(
         path,
@@ -38,11 +40,17 @@ def verify(arguments: Namespace, out: Screen, _: Screen) -> int:
         if result.signature_only:
             passed = "is signed by a trusted key, and its verdict was not checked"
         out.line(f"{path} {passed if result.ok else 'does not verify'}", style="green" if result.ok else "red")
+    if result.ok and (notice := unrecorded_defect_notice(path)):
+        err.line(f"campaign: {notice}")
     return 0 if result.ok else 1
 
 
 def collect(arguments: Namespace, out: Screen, err: Screen) -> int:
     path = find_run(arguments.run, arguments.runs_dir)
+    if notice := unrecorded_defect_notice(path):
+        if arguments.public:  # no reader on another machine could tell
+            raise CampaignError(notice)
+        err.line(f"campaign: {notice}")
     collected = collect_run(path, arguments.output, public=arguments.public)
     copy = arguments.output if is_zip(arguments.output) else arguments.output / ASSESSMENT
     checked = verify_run(copy, signers=None, key=None, allow_withheld=True, signature_only=not is_zip(copy))

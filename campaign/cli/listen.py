@@ -9,7 +9,7 @@ from pathlib import Path
 from campaign.assessment.caveats import spelled
 from campaign.evidence.runs import find_run, whole_run
 from campaign.listening.panel import Panel
-from campaign.listening.sitting import Options, Sitting, open_sitting
+from campaign.listening.sitting import Options, Sitting, open_sitting, option_for
 from campaign.listening.web import serve
 from campaign.supervisor.registry import run_lock_holder
 from campaign.support.files import pretty_json
@@ -46,7 +46,7 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
         show_verdict(out, assessment, folder)
     if sitting.is_done:
         return 0
-    for words in _unfinished(sitting):
+    for words in (*_unfinished(sitting), *map(sitting.how_to_excuse, sitting.waited_for)):
         err.line(f"campaign: {words}")
     err.line(f"campaign: stopped, with every answer kept; `{_resume_command(arguments, folder)}` goes on from here")
     return EXIT_CODES["interrupted"]
@@ -55,16 +55,16 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
 def _resume_command(arguments: Namespace, folder: Path) -> str:
     """It works from any folder. It lacks --restart, which has done its work and would abandon the new test too."""
     words = ["campaign", "listen", str(folder.absolute())]
-    for option in ("listener", "excuse", "drop"):
-        for name in getattr(arguments, option):
-            words += [f"--{option}={name}"] if name.startswith("-") else [f"--{option}", name]
     for option in ("runs_dir", "signers", "key"):
         if path := getattr(arguments, option):
             words += [f"--{option.replace('_', '-')}", str(path.absolute())]
     if arguments.http != ("127.0.0.1", 0):
         words += ["--http", "{}:{}".format(*arguments.http)]
     words += [f"--{flag.replace('_', '-')}" for flag in ("flags_only", "all_clips", "json") if getattr(arguments, flag)]
-    return shlex.join(words)
+    names = (
+        option_for(option, name) for option in ("listener", "excuse", "drop") for name in getattr(arguments, option)
+    )
+    return " ".join((shlex.join(words), *names))
 
 
 def _unfinished(sitting: Sitting) -> Iterator[str]:

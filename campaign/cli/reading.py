@@ -14,6 +14,7 @@ from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_rows
 from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
+from campaign.listening.progress import unrecorded_defect_notice
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
@@ -91,6 +92,8 @@ def show(arguments: Namespace, out: Screen, err: Screen) -> int:
         show_verdict(out, assessment, path)
         if later:
             out.field("Superseded", later.notice, status=later.status)
+    if notice := unrecorded_defect_notice(path):
+        err.line(f"campaign: {notice}")
     return 0
 
 

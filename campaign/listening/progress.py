@@ -13,9 +13,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.listening import Control, Review, Side, name_key
 from campaign.evidence.records import Evidence
+from campaign.evidence.runs import load_assessment
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, sha256_of_content, sync_path, write_whole
@@ -158,6 +160,22 @@ def has_saved_defect(run_id: object) -> bool:
             if progress.run_id == run_id and any(each.verdict == "confirmed" for each in progress.reviews):
                 return True
     return False
+
+
+def unrecorded_defect_notice(run: Path) -> str | None:
+    """For a run that says `promotable` beside a saved defect: an earlier release saved it, or its step failed."""
+    try:
+        assessment = load_assessment(run)
+    except CampaignError:  # `verify` says what is wrong with it
+        return None
+    run_id = str(assessment.get("run_id"))
+    is_contradicted = assessment["promotion"].get("status") == "promotable" and has_saved_defect(run_id)
+    if not is_contradicted or History().superseding_run(run, run_id):  # a superseded copy has a notice of its own
+        return None
+    return (
+        "do not promote this run: a listener saved a defect on this machine, which its assessment lacks; "
+        f"`campaign listen {run_id}` adds it"
+    )
 
 
 class AlreadyServed(CampaignError):

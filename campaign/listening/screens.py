@@ -80,6 +80,7 @@ def _result(sitting: Sitting, listener: str) -> Json:
     progress = {
         "screen": "result",
         "waiting_for": [name for name in dict.fromkeys(others) if name != listener],
+        "advice": [sitting.how_to_excuse(name) for name in sitting.waited_for if name != listener],
         "is_ending": sitting.is_ending,
         "may_finish": sitting.may_finish(listener),
     }

@@ -1,5 +1,6 @@
 """One `campaign listen`: who takes part, what there is to listen to, and when it is over."""
 
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -130,6 +131,31 @@ class Sitting:
         return {name: len(verdicts) for name in listeners if (verdicts := self.store.unsigned(name))}
 
     @property
+    def yet_to_hand_in(self) -> list[str]:
+        if not (self.panel and self.awaits_votes):
+            return []
+        voters = [name for name in self.panel.listeners if not self.panel.has_finished(name)]
+        return [name for name in voters if not self.store.progress.is_let_go(name)]
+
+    @property
+    def waited_for(self) -> list[str]:
+        """Those who hold the verdict up until they come back or are excused."""
+        return list(dict.fromkeys((*self.yet_to_hand_in, *self.store.awaited(), *self.unsigned)))
+
+    def how_to_excuse(self, listener: str) -> str:
+        """The option, and what it would do. It never tells whose side of a pair was marked."""
+        words = (
+            f"if {listener} will not come back, start `campaign listen` again with `{option_for('excuse', listener)}`"
+        )
+        if any(review.verdict == "confirmed" for review in self.store.unsigned(listener).values()):
+            return f"{words}; that signs their defect, which rejects the configuration"
+        if listener in self.yet_to_hand_in and any(
+            each.listener == listener for each in self.blind_test().test.defects
+        ):
+            return f"{words}; they marked a defect in a pair, which then rejects the configuration if it was the arm's"
+        return words
+
+    @property
     def is_done(self) -> bool:
         return not (self.awaits_votes or self.review.open_flags() or self.unsigned or self.store.awaited())
 
@@ -172,6 +198,11 @@ class Sitting:
     @property
     def may_close(self) -> bool:
         return self.is_ending and all(until <= time.monotonic() for until in self._waiting_until.values())
+
+
+def option_for(option: str, listener: str) -> str:
+    """As it is typed in a shell."""
+    return f"--{option}{'=' if listener.startswith('-') else ' '}{shlex.quote(listener)}"
 
 
 def _with_room_for(listener: str, progress: Progress) -> str:

@@ -193,10 +193,11 @@ function summary(state) {
   ];
 }
 
-function afterwards({ waiting_for, is_ending, may_finish }) {
+function afterwards({ waiting_for, advice, is_ending, may_finish }) {
   if (is_ending) return [quiet(withCommands("You can close this page. To report a defect later, run `campaign listen` with `--all-clips`."))];
   return [
     waiting_for.length && quiet(`Still waiting for ${together(waiting_for)}.`),
+    ...advice.map((words) => quiet(withCommands(sentence(words)))),
     row("loose apart", link("Hear any clip", "clips"), may_finish && final("Finish", { "data-post": "/finish", class: "" })),
   ];
 }
