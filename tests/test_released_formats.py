@@ -13,7 +13,7 @@ import schemas
 from simulator.daemon import start_daemon
 
 import campaign
-from campaign.custody.history import recall
+from campaign.custody.history import History
 from campaign.listening.sitting import Options, open_sitting
 from campaign.support.outcomes import EXIT_CODES
 
@@ -118,9 +118,8 @@ def test_a_run_under_rules_3_verifies_and_is_shown(sim, monkeypatch, arm, status
 def test_remembered_verdicts_open_whole(sim, monkeypatch):
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
     stored = shutil.copytree(RULES_3 / "verdicts", sim.home / "verdicts")
-    recalled = sorted(recall(), key=lambda verdict: verdict.run_id)
+    documents = [json.loads(path.read_text()) for path in stored.iterdir()]
 
-    assert [verdict.status for verdict in recalled] == ["promotable", "rejected"]
-    assert [verdict.model_dump(mode="json") for verdict in recalled] == sorted(
-        (json.loads(path.read_text()) for path in stored.iterdir()), key=lambda verdict: verdict["run_id"]
-    )
+    assert sorted(document["status"] for document in documents) == ["promotable", "rejected"]
+    for document in documents:
+        assert History().of_run(document["run_id"]).model_dump(mode="json") == document
