@@ -136,7 +136,7 @@ class Guard:
                 self._synced_at = now
             self._recorder.write(self._trace, rows, durable=durable)
         self._child_exited, self._server_memory_bytes = False, sample.server_memory_bytes
-        self._server.tend(now, self._sampler.server_safe_s)
+        self._server.tend(now, self._sampler.scan_within_s)
         self._ticked_at = now
         return row
 

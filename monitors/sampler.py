@@ -54,7 +54,7 @@ class Sampler:
         self.calm_s = 0.0  # for this long, glances will do
         self._lowest_free, self._longest_gap_s = 100.0, 0.0
         self._last_swap: int | None = None
-        self.server_safe_s = float("inf")  # how long the fastest new worker would need to reach the server's limit
+        self.scan_within_s = float("inf")  # how long a new worker may stay unseen
 
     def sources(self) -> dict[str, str]:
         return self._host.sources() | {SERVER.figure: self._table.memory_source}
@@ -67,7 +67,9 @@ class Sampler:
         """Reads the host's slower figures. The stall that they show is in the samples that follow."""
         strain = self._host.strain()
         self._pressure.note(time.monotonic(), strain)
-        return {**strain, "server_read_bytes": self._table.bytes_read(pids)} if self._pressure.stall_percent else strain
+        if self._pressure.stall_percent or self.shortage():
+            return {**strain, "server_read_bytes": self._table.bytes_read(pids)}
+        return strain
 
     def shortage(self) -> str | None:
         return self._pressure.shortage(self._last_free)
@@ -102,6 +104,7 @@ class Sampler:
             rise = swap - self._lowest_swap
             growth = None if self._baseline_swap is None else swap - self._baseline_swap
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
+        is_draining = (free is not None and free < self._lowest_free) or (swap or 0) > (self._last_swap or 0)
         self._longest_gap_s, self._last_swap, self._last_free = 0.0, swap, free
         self._lowest_free = min(self._lowest_free, 100 if free is None else free)
         rss, memory, own_swap, ceiling, _ = server
@@ -119,14 +122,15 @@ class Sampler:
         nearest_swap = max(growth or 0, own_swap) if own_swap else growth
         at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling, gpu_memory_bytes=gpu)
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
-        if SERVER.name in self._limits:
-            self.server_safe_s = (self._limits[SERVER.name] - (ceiling or 0)) / FASTEST_GROWTH_BYTES_PER_S
+        server_safe_s = (self._limits.get(SERVER.name, float("inf")) - (ceiling or 0)) / FASTEST_GROWTH_BYTES_PER_S
+        # What an unseen worker takes from the host would be put down to other programs.
+        self.scan_within_s = min(server_safe_s, self.pause_s) if is_draining else server_safe_s
         # A glance passes anything down to the lowest reading so far.
         floor, lowest = self._live_limits.get(FREE.name), self._lowest_free
         is_far = self.pause_s >= LONGEST_PAUSE_S and (
             floor is None or seconds_to_reach(FREE, lowest, floor, pool_bytes) >= LONGEST_PAUSE_S
         )
-        self.calm_s = self.server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
+        self.calm_s = server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
         return sample
 
     def _read_host(self) -> HostReading:

@@ -97,7 +97,7 @@ class Server:
         self._note({"stop_command_exit_code": code})
 
     def tend(self, now: float, safe_s: float) -> None:
-        """Reap, look for workers, and carry a teardown forward. No worker can reach the limit within `safe_s`."""
+        """Reap, look for workers, and carry a teardown forward. A new worker may stay unseen for `safe_s`."""
         reaped = self._reap()
         if self.stopping_since is not None:
             self._press_on(now, self.stopping_since)
