@@ -1,5 +1,6 @@
 """Verdicts on the server's own swap, thrashing, starved watchers and neighbours. test_swap.py has a real kernel's."""
 
+import dataclasses
 import json
 import signal
 import sys
@@ -10,8 +11,11 @@ from simulator.driver import rows_of, step, wait_until
 from simulator.mishaps import causes, freeze, guard_of, is_gone, start_held
 
 from campaign.assessment.breach_cause import blame
+from campaign.assessment.resources import judge_resources
 from campaign.assessment.trace_summary import TraceSummary
+from campaign.evidence.bundle import open_bundle
 from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.reader import read_evidence
 from monitors.gates import DEFAULT_LIMITS
 from monitors.sizes import GIB, MIB
 
@@ -162,7 +166,12 @@ def test_a_breach_with_no_figure_for_other_programs_is_rejected(sim):
     assert assessment["bounded_remedy_observation"]["possible_lower_explicit_value"] == 512
 
 
+CALM = {"free_percentage": 60, "pool_bytes": 16 * GIB, "anonymous_bytes": 0, "reread_bytes": 0}
+BASELINE = TraceRow(**CALM, cgroup_anonymous_bytes=0, phase="baseline")
 FULL = {"free_percentage": 10}  # 8 GiB went
+SWAPPED_OUT = {"swap_growth_bytes": GIB, "server_swap_bytes": 600 * MIB}
+CONFINED = {"smallest_pool_bytes": 16 * GIB, "anonymous_bytes": 30 * GIB}  # on a larger host, with other tenants
+SQUEEZED = {"free_percentage": 16}
 THRASHING = {
     "memory_stall_percent": 30,
     "reread_bytes": 17 * GIB,
@@ -174,20 +183,41 @@ THRASHING = {
 @pytest.mark.parametrize(
     ("server_mib", "figures", "caused_by"),
     [
-        pytest.param(800, FULL | {"anonymous_bytes": 8 * GIB}, "others", id="under a tenth"),
-        pytest.param(820, FULL | {"anonymous_bytes": 8 * GIB}, "server", id="a material share"),
+        pytest.param(4000, FULL | {"anonymous_bytes": 8 * GIB}, "others", id="others took more than half"),
+        pytest.param(4200, FULL | {"anonymous_bytes": 8 * GIB}, "server", id="the server took more than half"),
+        pytest.param(2000, FULL | {"anonymous_bytes": 5 * GIB}, "server", id="with unseen memory it may have"),
+        pytest.param(2000, FULL | SWAPPED_OUT | {"anonymous_bytes": 9 * GIB}, "others", id="an idle server is swapped"),
+        pytest.param(14, FULL | CONFINED | {"cgroup_anonymous_bytes": 0}, None, id="growth outside a full cgroup"),
+        pytest.param(14, FULL | CONFINED | {"cgroup_anonymous_bytes": 8 * GIB}, "others", id="growth inside it"),
         pytest.param(14, FULL | {"anonymous_bytes": GIB}, None, id="memory that no process shows"),
         pytest.param(None, FULL | {"anonymous_bytes": 8 * GIB}, None, id="a server that was not measured"),
         pytest.param(14, {"swap_growth_bytes": GIB, "anonymous_bytes": GIB}, "others", id="a neighbour's swap"),
         pytest.param(14, {"server_swap_bytes": GIB, "anonymous_bytes": GIB}, "server", id="the server's swap"),
         pytest.param(14, THRASHING | {"server_read_bytes": 20 * MIB}, "others", id="a neighbour rereads"),
         pytest.param(14, THRASHING | {"server_read_bytes": 17 * GIB}, "server", id="the server rereads"),
+        pytest.param(3000, THRASHING | {"server_read_bytes": 3 * GIB}, "others", id="a model was loaded once"),
+        pytest.param(14, THRASHING | SQUEEZED | {"server_read_bytes": MIB}, None, id="unseen memory left no cache"),
         pytest.param(14, THRASHING, None, id="nothing shows who rereads"),
         pytest.param(9000, THRASHING | {"server_read_bytes": 20 * MIB}, "server", id="the server maps"),
     ],
 )
 def test_who_took_the_memory(server_mib, figures, caused_by):
-    calm = {"free_percentage": 60, "pool_bytes": 16 * GIB, "anonymous_bytes": 0, "reread_bytes": 0}
-    row = TraceRow(**calm | figures, server_memory_bytes=server_mib and server_mib * MIB)
-    summary = TraceSummary([TraceRow(**calm, phase="baseline"), row], DEFAULT_LIMITS)
+    row = TraceRow(**CALM | figures, server_memory_bytes=server_mib and server_mib * MIB)
+    summary = TraceSummary([BASELINE, row], DEFAULT_LIMITS)
     assert blame(summary.first_breach[0].gate, row, summary).caused_by == caused_by
+
+
+@pytest.mark.parametrize(("read_bytes", "caused_by"), [(20 * MIB, "others"), (4 * GIB, None)])
+def test_who_starved_a_watcher_with_memory_to_spare(read_bytes, caused_by):
+    row = TraceRow(**CALM | {"reread_bytes": 4 * GIB}, server_memory_bytes=14 * MIB, server_read_bytes=read_bytes)
+    assert blame(None, row, TraceSummary([BASELINE, row], DEFAULT_LIMITS)).caused_by == caused_by
+
+
+@pytest.mark.parametrize(("listener", "caused_by"), [("remote", "others"), ("outside", None)])
+def test_a_server_on_another_host_is_not_blamed_for_this_ones_memory(listener, caused_by):
+    with open_bundle(Path(__file__).with_name("fixtures") / "format-1" / "complete") as bundle:
+        evidence = read_evidence(bundle, {})
+    readiness = evidence.ending.readiness.model_copy(update={"listener": listener})
+    ending = evidence.ending.model_copy(update={"readiness": readiness})
+    evidence = dataclasses.replace(evidence, ending=ending, trace=[TraceRow(**FULL)])
+    assert judge_resources(evidence, {"breach"}, rules=3).breach.caused_by == caused_by

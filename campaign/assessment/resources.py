@@ -51,13 +51,13 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     if sources.get("swap_used_bytes") == CGROUP_SWAP and SWAP in summary.worst and summary.worst[SWAP].reading > 0:
         cannot_fire.pop(SWAP.name, None)  # there was swap after all
     is_ours = server_is_ours(evidence)
-    breach = _stop_record(evidence, summary, is_attributable=is_ours and rules >= 3)
+    breach = _stop_record(evidence, summary, rules=rules)
     if not is_ours:
         cannot_fire[SERVER.name] = "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
             summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
-    if evidence.ending.readiness and evidence.ending.readiness.listener == "remote":
+    if _is_remote(evidence):
         cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}
     unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
@@ -97,6 +97,10 @@ def server_is_ours(evidence: Evidence) -> bool:
     if readiness:
         return readiness.listener in ("ours", "unverified")
     return server.command is not None and server.stop_command is None
+
+
+def _is_remote(evidence: Evidence) -> bool:
+    return evidence.ending.readiness is not None and evidence.ending.readiness.listener == "remote"
 
 
 def _managed_down(evidence: Evidence) -> int | None:
@@ -212,7 +216,7 @@ def _resource_gate(
     )
 
 
-def _stop_record(evidence: Evidence, summary: TraceSummary, *, is_attributable: bool) -> BreachRecord | None:
+def _stop_record(evidence: Evidence, summary: TraceSummary, *, rules: int) -> BreachRecord | None:
     """What a run was stopped for, and who caused it."""
     gate: Gate | None = None
     if summary.first_breach:
@@ -222,7 +226,9 @@ def _stop_record(evidence: Evidence, summary: TraceSummary, *, is_attributable: 
         record, row = starved
     else:
         return None
-    caused_by, words = blame(gate, row, summary) if is_attributable else Blame()
+    caused_by, words = blame(gate, row, summary) if rules >= 3 and server_is_ours(evidence) else Blame()
+    if rules >= 3 and _is_remote(evidence):
+        caused_by, words = Blame("others", "other programs took the memory: the server is on another host")
     message = f"{record.message} ({words})" if words else record.message
     return record.model_copy(update={"caused_by": caused_by, "message": message})
 

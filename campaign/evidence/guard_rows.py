@@ -29,6 +29,7 @@ class TraceRow(Record, frozen=True):
     smallest_pool_bytes: Bytes | None = None
     pool_bytes: Bytes | None = None
     anonymous_bytes: Bytes | None = None
+    cgroup_anonymous_bytes: Bytes | None = None
     pressure_some_us: int | None = None
     pressure_full_us: int | None = None
     pressure_level: int | None = None

@@ -15,6 +15,7 @@ _MEMORY = re.compile(rb"MemTotal: *(\d+).*?MemAvailable: *(\d+)", re.DOTALL)
 _SWAP = re.compile(rb"SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
 _REREAD_PAGES = re.compile(rb"\nworkingset_refault(?:_anon|_file)? (\d+)")  # in vmstat, and in a cgroup's memory.stat
 _REREAD_PAGES_V1 = re.compile(rb"\ntotal_workingset_refault(?:_anon|_file)? (\d+)")
+_ANONYMOUS = re.compile(rb"^(?:anon|total_rss) (\d+)", re.MULTILINE)  # in a cgroup's memory.stat, v2 or v1
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-checked on a Mac too
 
@@ -65,21 +66,17 @@ class LinuxHost:
     def strain(self) -> dict[str, int | None]:
         some, _, full = self._pressure().partition(b"\n")
         vmstat, meminfo = _optional(f"{self._root}/proc/vmstat"), self._meminfo.read()
+        stat = _optional(f"{self._cgroups.tightest}/memory.stat") if self._cgroups.tightest else b""
         return {
             "pressure_some_us": number_after(some, b"total=") if some else None,
             "pressure_full_us": number_after(full, b"total=") if full else None,
             "oom_kills": number_after(vmstat, b"\noom_kill ") if b"\noom_kill " in vmstat else None,
-            "reread_bytes": self._reread_bytes(vmstat),
+            "reread_bytes": _reread_bytes(stat, vmstat),
             "smallest_pool_bytes": self._cgroups.limit_bytes or self._memory_bytes,
             "pool_bytes": self._fullest_pool_bytes(meminfo),
             "anonymous_bytes": self._anonymous_bytes(meminfo),
+            "cgroup_anonymous_bytes": int(found[1]) if (found := _ANONYMOUS.search(stat)) else None,
         }
-
-    def _reread_bytes(self, vmstat: bytes) -> int | None:
-        """Evicted pages that had to be read back: the limited cgroup's where it counts them, or else the host's."""
-        stat = _optional(f"{self._cgroups.tightest}/memory.stat") if self._cgroups.tightest else b""
-        counts = _REREAD_PAGES_V1.findall(stat) or _REREAD_PAGES.findall(stat) or _REREAD_PAGES.findall(vmstat)
-        return sum(map(int, counts)) * _PAGE_BYTES if counts else None
 
     def _fullest_pool_bytes(self, meminfo: bytes) -> int | None:
         """The memory that the free percentage is a share of."""
@@ -112,6 +109,12 @@ class LinuxHost:
             "cgroup_version": self._cgroups.version,
             "cgroup_limit_bytes": self._cgroups.limit_bytes,
         }
+
+
+def _reread_bytes(stat: bytes, vmstat: bytes) -> int | None:
+    """Evicted pages that had to be read back: the limited cgroup's where it counts them, or else the host's."""
+    counts = _REREAD_PAGES_V1.findall(stat) or _REREAD_PAGES.findall(stat) or _REREAD_PAGES.findall(vmstat)
+    return sum(map(int, counts)) * _PAGE_BYTES if counts else None
 
 
 def _sizes(meminfo: bytes, *keys: bytes) -> list[int]:

@@ -83,7 +83,7 @@ class LinuxProcesses:
         except OSError:
             return None
         # The first figure leaves out mapped files, and the second anything that does not come from a disk.
-        return sum(number_after(text, key) for text in counters for key in (b"rchar:", b"read_bytes:")) or None
+        return sum(max(number_after(text, b"rchar:"), number_after(text, b"read_bytes:")) for text in counters) or None
 
     def sharpen(self, since: float) -> bool:
         return not self._followed or self._meter.sharpen(since)

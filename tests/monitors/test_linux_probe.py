@@ -93,6 +93,7 @@ def test_pressure_oom_kills_and_swap_devices(root):
         "pool_bytes": 16 * GIB,
         "smallest_pool_bytes": 16 * GIB,
         "anonymous_bytes": 3 * GIB - 5 * MIB,
+        "cgroup_anonymous_bytes": None,
     }
     assert (host.facts()["swap_devices"], host.facts()["zswap"]) == (["zram", "file"], True)
 
@@ -224,3 +225,25 @@ def test_a_limit_that_cannot_bind_leaves_the_hosts_figure(root, mounts):
     root.v2("", 64 * GIB, 63 * GIB)
     host = root.probe()
     assert (host.read().free_percentage, host.facts()["cgroup_limit_bytes"]) == (75, None)
+
+
+def test_a_limited_cgroup_tells_what_its_own_programs_hold(root):
+    root.join("0::/box\n", V2_MOUNT)
+    root.v2("box", 2 * GIB, GIB, stat=f"anon {300 * MIB}\nanon_thp 5\ninactive_anon 7")
+    assert root.probe().strain()["cgroup_anonymous_bytes"] == 300 * MIB
+
+    root.join("5:memory:/box\n", HYBRID_MOUNTS.format(top="/"))
+    root.v1("box", 2 * GIB, GIB)
+    root.write("sys/fs/cgroup/memory/box/memory.stat", f"rss 1\ntotal_rss {200 * MIB}\ntotal_rss_huge 5\n")
+    assert root.probe().strain()["cgroup_anonymous_bytes"] == 200 * MIB
+
+
+@pytest.mark.parametrize("drained", [{"available": 11 * GIB}, {"swap_free": 6 * GIB - MIB}])
+def test_new_workers_are_looked_for_at_once_only_while_memory_drains(root, drained):
+    sampler = Sampler(root.probe(), process_table(), DEFAULT_LIMITS)
+    sampler.take(())
+    root.meminfo(**drained)
+    sampler.take(())
+    assert sampler.scan_within_s == sampler.pause_s
+    sampler.take(())
+    assert sampler.scan_within_s == float("inf")
