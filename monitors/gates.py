@@ -61,7 +61,7 @@ OWN_SWAP = Gate(SWAP.name, "server_swap_bytes", "the server's own swap")
 CHECKS = (SWAP, OWN_SWAP, FREE, SERVER, GPU, STALL)  # of several breached at once, the first is named
 
 Limits = Mapping[str, float]  # by gate name; a gate that is off is absent
-DEFAULT_LIMITS: Limits = {SWAP.name: 512 * MIB, FREE.name: 15.0, STALL.name: 5.0}
+DEFAULT_LIMITS: Limits = {SWAP.name: 512 * MIB, FREE.name: 15.0, STALL.name: 2.0}
 
 
 class Breach(NamedTuple):

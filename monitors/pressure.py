@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 WINDOW_S = 10.0
-_QUIET_PERCENT = 1.0  # a stall is over once the window has less than this
+_QUIET_PERCENT = 0.5  # a stall is over once the window has less than this
 _BRIEF_STALL_S = 3.0  # in the window; where nothing counts the pages read back, a longer one is thrashing
 _STARVING_STALL_S = 1.5  # in the window: half of the silence after which a watcher counts as held up
 _EXHAUSTED_PERCENT = 5.0

@@ -67,7 +67,7 @@ def test_a_cgroup_counter_that_moves_shows_that_there_is_swap(sim, swapped_mib, 
 
 def test_a_thrashing_host_is_a_resource_stop_by_default(sim):
     sim.script(2, STALL_FOR_8_S, step("hang"))
-    assessment = stopped(sim, sim.run(), "memory_stall_above_5_percent")
+    assessment = stopped(sim, sim.run(), "memory_stall_above_2_percent")
 
     assert (assessment["resource_gate"]["thrashing"]["status"], assessment["promotion"]["status"]) == (
         "fail",

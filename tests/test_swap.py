@@ -133,7 +133,7 @@ def test_a_model_that_does_not_fit_thrashes_and_is_stopped(sim, run_in_guest, li
     sim.script("every", step("read_model", path=DISK, mib=560 if not limit else 320))
     gate = resource_stop(sim, run_in_guest(sim.arm(request=PATIENT), prelude=f"{NO_SWAP}\n{limit}"))
 
-    assert (gate["stop_reason"], gate["breach"]["caused_by"]) == ("memory_stall_above_5_percent", "server")
+    assert (gate["stop_reason"], gate["breach"]["caused_by"]) == ("memory_stall_above_2_percent", "server")
     assert (gate["breach"]["phase"], "cgroup" in gate["thrashing"]["source"]) == ("warm", bool(limit))
     assert gate["minimum_observed_free_percentage"] > 15
 
