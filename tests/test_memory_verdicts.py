@@ -75,7 +75,14 @@ def test_a_thrashing_host_is_a_resource_stop_by_default(sim):
     )
     assert "max_memory_stall" not in json.loads((sim.latest / "arm.json").read_text())["configuration"]["gates"]
     assert sim.cli("report", "latest", "--output", sim.folder / "report.html").code == 0
+    assert "Memory stall" in (sim.folder / "report.html").read_text()
     assert (sim.cli("replay", "latest").code, sim.cli("replay", "latest", "--max-memory-stall", "off").code) == (3, 0)
+
+
+def test_check_and_doctor_name_the_stall_gate_and_its_default_is_outside_the_hash(sim):
+    unset, spelled = (sim.cli("check", sim.arm(gates=gates)).stdout for gates in ({}, {"max_memory_stall": "5%"}))
+    assert ("max_memory_stall: 5%" in unset, spelled) == (True, unset)
+    assert "max_memory_stall\n  can fire yes" in sim.cli("doctor").stdout
 
 
 def test_with_the_stall_gate_off_the_verdict_says_so(sim):

@@ -17,7 +17,7 @@ from campaign.arms.streaming import Load
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal import Screen
-from monitors.gates import ALL_GATES
+from monitors.gates import ALL_GATES, STALL
 
 _QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
@@ -45,6 +45,7 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
 def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:
     arm, server, assets = resolved.arm, resolved.arm.server, frozen.configuration["assets"]
     changes = masked_overrides(resolved.overrides).items()
+    gates = frozen.configuration["gates"] | {STALL.name: arm.gates.max_memory_stall}  # its default is not stored
     return {
         "Arm": [f"{frozen.arm} is valid"],
         "File": [resolved.path],
@@ -58,7 +59,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         ]
         or ["none, so another model or server code would give the same hash; name their files under [assets]"],
         "Corpus": _corpus(resolved, frozen),
-        "Gates": (_gate(name, limit) for name, limit in frozen.configuration["gates"].items()),
+        "Gates": (_gate(name, limit) for name, limit in gates.items()),
         "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),
         "Probe": _probes(arm),
         "Load": _load(arm.load),

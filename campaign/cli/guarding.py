@@ -16,7 +16,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal import Screen
-from monitors.gates import DEFAULT_LIMITS, GATES, OWN_SWAP, SWAP
+from monitors.gates import ALL_GATES, DEFAULT_LIMITS, OWN_SWAP, SWAP
 from monitors.owner import Stop, Watch
 from monitors.sizes import round_size
 
@@ -69,7 +69,7 @@ def _troubles(watch: Watch) -> Iterator[str]:
 
 def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:
     survey = HostSurvey(DEFAULT_LIMITS)
-    host, gates = survey.facts(), survey.gates()
+    host, gates = survey.facts(), [*survey.gates(), survey.stall_gate()]
     missing = list(_missing(survey, host))
     if arguments.json:
         out.write(pretty_json({"host": host, "gates": gates, "missing": missing}))
@@ -79,7 +79,7 @@ def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:
     if limit := host.get("cgroup_limit_bytes"):
         out.field("", f"limited to {round_size(limit)} by a v{host['cgroup_version']} cgroup")
     for found in gates:
-        gate = GATES[found["name"]]
+        gate = ALL_GATES[found["name"]]
         out.line()
         out.line(gate.name, style="bold")
         out.field("  can fire", found["reason"] or "", status="yes" if found["can_fire"] else "no")
@@ -97,7 +97,7 @@ def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:
         survey.require_room()
     except CampaignError as error:
         yield f"room for a run with the default gates: {error}"
-    if not survey.can_see_thrashing():
+    if not survey.stall_gate()["can_fire"]:
         yield "pressure stall information (on Linux, psi=1 at boot), without which max_memory_stall cannot fire"
     if not (find_spec("piper") and find_spec("flask")):
         yield "the 'piper' extra, which the shipped Piper arms need"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.support.errors import CampaignError, HostBusy
-from monitors.gates import GATES, SERVER, SWAP, Limits, find_breach
+from monitors.gates import GATES, SERVER, STALL, SWAP, Limits, find_breach
 from monitors.probes import host_probe, process_table
 from monitors.sampler import Sampler
 
@@ -30,9 +30,13 @@ class HostSurvey:
                 f"the host is already beyond a gate: {breach}; close other programs, or change {breach.gate.name}"
             )
 
-    def can_see_thrashing(self) -> bool:
+    def stall_gate(self) -> dict[str, Any]:
+        """As `gates` describes the others. A stall takes seconds to measure, so it has no reading."""
         self._sampler.read_strain(())
-        return self._sampler.take(()).memory_stall_percent is not None
+        can_fire = self._sampler.take(()).memory_stall_percent is not None
+        reason = None if can_fire else "the host gives no figure for memory stalls"
+        source = self._sampler.sources().get("pressure")
+        return {"name": STALL.name, "can_fire": can_fire, "reason": reason, "now": None, "source": source}
 
     def facts(self) -> dict[str, Any]:
         """Nothing that names the machine or its user."""

@@ -9,7 +9,7 @@ from campaign.views.report_facts import RunFacts
 from campaign.views.report_gates import GateLine, gates_of
 from campaign.views.series import Point, Span
 from campaign.views.terminal import clock
-from monitors.gates import Gate
+from monitors.gates import GATES, Gate
 from monitors.sizes import GIB, MIB
 
 _LEAD_HEIGHT, _HEIGHT = 170, 84
@@ -63,7 +63,8 @@ class _Scale(NamedTuple):
 
 def chart_of(run: RunFacts) -> Chart:
     end_s = max(run.series.end_s, 1) * 1.01  # room for a mark on the last row
-    panels = [_panel(run, line, end_s, _HEIGHT if place else _LEAD_HEIGHT) for place, line in enumerate(gates_of(run))]
+    lines = [line for line in gates_of(run) if line.gate.name in GATES]
+    panels = [_panel(run, line, end_s, _HEIGHT if place else _LEAD_HEIGHT) for place, line in enumerate(lines)]
     across = _Scale(end_s, 0, 1, 0)
     spans = run.series.spans
     stride = len(spans) // _MOST_BANDS + 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from campaign.views.loose import Loose
 from campaign.views.phrases import UNKNOWN, sentence
 from campaign.views.report_facts import RunFacts
-from monitors.gates import FREE, GPU, SERVER, SWAP, Gate
+from monitors.gates import FREE, GPU, SERVER, STALL, SWAP, Gate
 
 _WORST_KEYS = {
     SERVER: "max_observed_server_memory_bytes",
@@ -42,6 +42,8 @@ def gates_of(run: RunFacts) -> list[GateLine]:
     make = _gate_so_far if run.assessment.value is None else _signed_gate
     lines = [make(run, gate) for gate in _WORST_KEYS]
     shown = [line for line in lines if line.gate is not GPU or (line.worst, line.limit) != (None, None)]
+    if (stall := run.assessment["resource_gate"]["thrashing"])["status"].text == "fail":
+        shown.append(GateLine(STALL, stall["observed"].number, stall["limit"].number, "fail", None))
     return sorted(shown, key=lambda line: line.status != "fail")
 
 
