@@ -80,8 +80,8 @@ def test_a_thrashing_host_is_a_resource_stop_by_default(sim):
 
 
 def test_check_and_doctor_name_the_stall_gate_and_its_default_is_outside_the_hash(sim):
-    unset, spelled = (sim.cli("check", sim.arm(gates=gates)).stdout for gates in ({}, {"max_memory_stall": "5%"}))
-    assert ("max_memory_stall: 5%" in unset, spelled) == (True, unset)
+    unset, spelled = (sim.cli("check", sim.arm(gates=gates)).stdout for gates in ({}, {"max_memory_stall": "2%"}))
+    assert ("max_memory_stall: 2%" in unset, spelled) == (True, unset)
     assert "max_memory_stall\n  can fire yes" in sim.cli("doctor").stdout
 
 
