@@ -23,7 +23,7 @@ def sim(tmp_path):
     simulator.close()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def program():
     """Finds a system program. Without it a test skips, except in CI, which must install it."""
 

@@ -11,19 +11,25 @@ OFFLINE = ["--disable-background-networking", "--disable-component-update", "--d
 expect.set_options(timeout=PATIENCE_S * 1000 / 2)
 
 
-@pytest.fixture
-def page(program):
-    """Fails the test if a script breaks, or the content security policy has to block something."""
-    faults = []
+@pytest.fixture(scope="module")
+def browser(program):
     with sync_playwright() as playwright:
         flags = [*OFFLINE, "--autoplay-policy=no-user-gesture-required"]
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE_S * 1000 / 2)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-        browser.close()
+        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as launched:
+            yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """In a context of its own. Fails the test if a script breaks, or the content security policy blocks something."""
+    faults = []
+    page = browser.new_page()
+    page.set_default_timeout(PATIENCE_S * 1000 / 2)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    yield page
+    for context in browser.contexts:
+        context.close()
     assert faults == []
 
 

@@ -25,7 +25,7 @@ from simulator.listeners import (
     side_of_arm,
     transcripts,
 )
-from test_browser import page  # noqa: F401
+from test_browser import browser, page  # noqa: F401
 
 from campaign.evidence.listeners import read_roster
 from campaign.speech.findings import Finding
@@ -51,9 +51,9 @@ def run(machine, sim, monkeypatch):
 
 
 @pytest.fixture
-def phone(page):
+def phone(browser, page):
     """A second browser, which shares no cookie or storage with `page`."""
-    context = page.context.browser.new_context(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
+    context = browser.new_context(viewport={"width": 360, "height": 640}, has_touch=True, is_mobile=True)
     context.set_default_timeout(PATIENCE_S * 1000 / 2)
     faults = []
     context.on("weberror", lambda fault: faults.append(fault.error))
@@ -179,6 +179,7 @@ def test_a_listener_at_the_first_flag_can_report_a_defect_after_another_has_sign
         judge(page, f"Flag {number} of 2", "It is spoken correctly")
     sign(page)
     expect(page.locator("main")).to_contain_text("Still waiting for B.")
+    expect(page.locator("main code", has_text="--excuse B")).to_have_count(1 if names else 0)
 
     judge(phone, "Flag 1 of 2", "I hear a defect")
     judge(phone, "Flag 2 of 2", "It is spoken correctly")
