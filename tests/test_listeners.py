@@ -178,6 +178,15 @@ def test_a_named_listener_is_waited_for_without_being_named_again_until_excused(
     assert (status_of(won), "1 listener(s) were excused" in caveats_of(won)) == ("promotable", True)
 
 
+def test_naming_a_listener_reopens_a_finished_run_only_with_all_clips(won):
+    with sit(won) as sitting:
+        clear(sitting, "Ann")
+    with sit(won, listeners=["Ann", "Bo"]) as sitting:
+        assert (sitting.is_done, status_of(won)) == (True, "promotable")
+    with sit(won, listeners=["Ann", "Bo"], all_clips=True) as sitting:
+        assert (sitting.waited_for, status_of(won)) == (["Bo"], "pending")
+
+
 def test_the_plan_survives_a_stop_before_any_vote(run):
     with sit(run, listeners=["Ann", "Bo"]):
         pass

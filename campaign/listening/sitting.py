@@ -47,6 +47,9 @@ class Sitting:
         self.no_test_because = "--flags-only was given" if options.flags_only else _why_no_test(store)
         if options.restart and self.no_test_because:
             raise CampaignError(f"there is no blind test to restart: {self.no_test_because}")
+        flags_are_settled = store.flags() and not (self.review.open_flags() or self.unsigned or store.awaited())
+        # Naming a listener does not by itself reopen a finished run, so a command that is repeated exits.
+        self._waits_for_names = options.all_clips or not (flags_are_settled and _why_no_test(store))
         self._apply(options, store.progress.model_copy(deep=True))  # a wrong name is refused before anything changes
         self.panel: Panel | None = None
         if not self.no_test_because:
@@ -71,7 +74,11 @@ class Sitting:
             return name
 
         for typed in options.listeners:
-            progress.expect(_with_room_for(progress.spelling_of(typed), progress))
+            name = _with_room_for(progress.spelling_of(typed), progress)
+            if self._waits_for_names:
+                progress.expect(name)
+            else:
+                progress.enrol(name)
         for typed in options.excused:
             add_once(progress.excused, known("--excuse", typed))
         for typed in options.dropped:
