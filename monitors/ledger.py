@@ -5,14 +5,18 @@ The file is JSON Lines, appended to by the owner and the guard. Both hold its lo
 
 import json
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from monitors.link import json_line
 from monitors.marks import marked_processes
+from monitors.probes import process_table
 from monitors.probes.base import ProcessTable
 from monitors.recorder import append_whole
 from monitors.tree import Tree
+
+_BLOCK_BYTES = 64 * 1024
 
 
 class Ledger(NamedTuple):
@@ -37,13 +41,24 @@ def add_to_ledger(descriptor: int, **facts: Any) -> None:
 
 
 def read_ledger(descriptor: int) -> Ledger:
-    ledger = Ledger({}, {})
-    for line in os.pread(descriptor, os.fstat(descriptor).st_size, 0).splitlines():
+    """Only members that still run are kept, as a server may start a process for each request of a long soak."""
+    ledger, table = Ledger({}, {}), process_table()
+    for line in _lines(descriptor):
         with suppress(ValueError, TypeError, AttributeError):  # a power cut tears the last line
             entry = json.loads(line)
-            ledger.members.update(entry.pop("members", []))
+            ledger.members.update((pid, at) for pid, at in entry.pop("members", []) if table.started(pid) == at)
             ledger.facts.update(entry)
     return ledger
+
+
+def _lines(descriptor: int) -> Iterator[bytes]:
+    """Read by position, because the guard shares the descriptor's offset."""
+    offset, unfinished = 0, b""
+    while block := os.pread(descriptor, _BLOCK_BYTES, offset):
+        offset += len(block)
+        *lines, unfinished = (unfinished + block).split(b"\n")
+        yield from lines
+    yield unfinished
 
 
 def leftovers(ledger: Ledger, table: ProcessTable, *, parent: int | None = None) -> Tree:
