@@ -154,15 +154,18 @@ def test_a_breach_that_the_guard_cannot_write_still_reaches_the_assessment(sim):
 
 
 @linux_only
-def test_a_run_with_no_room_for_its_seal_is_sealed_later(sim):
+@pytest.mark.parametrize(
+    ("room", "outcome"), [(64 * KIB, "complete"), (KIB, "interrupted")], ids=["assessment", "fingerprint too"]
+)
+def test_a_run_with_no_room_for_its_seal_is_sealed_later(sim, room, outcome):
     sim.script("term", step("mark", name="held"), step("wait_for", name="go"), step("exit"))
-    run = sim.start("run", sim.arm())
+    run = sim.start("run", sim.arm(description="long " * 16 * KIB))  # the assessment repeats it
     sim.reached("held")
-    resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (2 * KIB, 2 * KIB))
+    resource.prlimit(run.pid, resource.RLIMIT_FSIZE, (room, room))
     release(sim)
     result = sim.finish(run)
 
     assert (result.code, "then run `campaign recover`" in result.stderr) == (5, True)
     assert sim.cli("recover", preexec_fn=files_up_to(2 * KIB)).code == 1
     assert recover(sim) == ["sealed"]
-    aftermath(sim, "complete", kept=3, recovered=True)
+    aftermath(sim, outcome, kept=3, recovered=True)

@@ -22,6 +22,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
+      - if: runner.os == 'macOS'
+        run: brew install ffmpeg
       - run: bash .ci/run
       # The tests script the host's figures, so this is where each system's own probe meets a real server.
       - run: .venv/bin/campaign doctor
