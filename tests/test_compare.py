@@ -294,7 +294,7 @@ def test_an_interval_is_of_the_ratio(run):
 
 def test_a_timing_regresses_only_where_its_whole_interval_is_beyond_the_margin(run):
     check = check_regression(compare([run("a"), run("b", start=[104] * 6 + [112] * 2)]), 0.1)
-    assert (check.status, any("reaches within the margin" in words for words in check.not_judged)) == ("pass", True)
+    assert (check.status, "reaches within the margin" in check.unknown[0]) == ("not_evaluated", True)
 
 
 def busy(run, *, only_cases=()):

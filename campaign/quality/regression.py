@@ -68,15 +68,18 @@ def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark
                 yield "regression", f"{name}: {label} fell {shown}"
         elif found.candidate - found.control > max(margin * found.control, measure.resolution):
             rise = f"{name}: {label} rose {shown}" + (f" ({found.basis})" if measure is FAILURES else "")
-            if doubt := _doubt(found, measure, margin):
+            if doubt := _doubt(found, measure):
                 yield "not_judged", f"{rise}, but {doubt}"
             elif found.host_in_doubt:
                 yield "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
+            elif measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
+                # Two runs of one arm drift apart in every case alike, which an interval across cases cannot see.
+                yield "unknown", f"{rise}, but the interval reaches within the margin; run both again, in turns"
             else:
                 yield "regression", rise
 
 
-def _doubt(found: Difference, measure: Measure, margin: float) -> str | None:
+def _doubt(found: Difference, measure: Measure) -> str | None:
     """Why a rise beyond the margin is no regression, if it is none."""
     if found.finding == "not_comparable" and not found.host_in_doubt:
         return found.basis
@@ -86,8 +89,6 @@ def _doubt(found: Difference, measure: Measure, margin: float) -> str | None:
         return None  # a peak is one reading a run, so it counts as read; more repeats must not make it easier to pass
     if not found.interval or found.interval[0] <= 0:
         return "the interval reaches zero"
-    if not measure.is_timing:
-        return None
-    # Two runs of one arm drift apart in every case alike, which an interval across cases cannot see.
-    is_beyond = not found.ratio_interval or found.ratio_interval[0] > 1 + margin
-    return None if is_beyond and found.interval[0] > measure.resolution else "the interval reaches within the margin"
+    if measure.is_timing and found.interval[0] <= measure.resolution:
+        return "the interval reaches within the clock's error"
+    return None
