@@ -13,7 +13,7 @@ import shutil
 import sys
 import time
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -79,9 +79,9 @@ def _run(folder: Path, arm: str, hogs: Hogs | None = None) -> Path:
     return run
 
 
-def _compare(folder: Path, name: str, control: Path, candidate: Path) -> Pair:
-    options = ("--control", control, "--fail-on-regression", MARGIN, "--json")
-    with campaign(folder, "compare", candidate, *options) as process:
+def _compare(folder: Path, name: str, controls: Sequence[Path], candidates: Sequence[Path], *more: object) -> Pair:
+    options = (*(f"--control={control}" for control in controls), "--fail-on-regression", MARGIN, "--json", *more)
+    with campaign(folder, "compare", *candidates, *options) as process:
         output, _ = process.communicate()
     if process.returncode not in (0, 1):
         raise RuntimeError(f"compare exited with {process.returncode}:\n{output}")
@@ -105,11 +105,8 @@ def _is_caught(pair: Pair) -> bool:
     return any(timing in words for words in pair.regressions for timing in TIMINGS)
 
 
-def _round(folder: Path, number: int, cases: int) -> list[Pair]:
-    """A round that was cut off starts afresh, so that no pair straddles the stop."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    _write_arms(folder, cases)
+def _plans(number: int) -> list[tuple[str, str, Hogs | None]]:
+    """A round's runs in their order: each one's name, arm and hogs."""
     hogs = HOGS[number % len(HOGS)]
     plans = [
         ("control", "piper", None),
@@ -118,8 +115,34 @@ def _round(folder: Path, number: int, cases: int) -> list[Pair]:
         ("slower", "slower", None),
     ]
     random.Random(number).shuffle(plans)
-    runs = {name: _run(folder, arm, beside) for name, arm, beside in plans}
-    return [_compare(folder, name, runs["control"], runs[name]) for name in ("again", hogs.name, "slower")]
+    return plans
+
+
+def _round(folder: Path, number: int, cases: int) -> list[Pair]:
+    """A round that was cut off starts afresh, so that no pair straddles the stop."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    _write_arms(folder, cases)
+    runs = {name: _run(folder, arm, beside) for name, arm, beside in _plans(number)}
+    names = ("again", HOGS[number % len(HOGS)].name, "slower")
+    return [_compare(folder, name, [runs["control"]], [runs[name]]) for name in names]
+
+
+def _with_repeats(home: Path, rounds: int) -> list[Pair]:
+    """The runs without hogs again, pooled over two rounds in a row."""
+    runs: dict[str, list[Path]] = defaultdict(list)
+    with (signers := home / "signers").open("w") as keys:
+        for number in range(rounds):
+            folder = home / f"round-{number}"
+            for (name, _, _), run in zip(_plans(number), sorted(folder.glob("runs/[!.]*")), strict=True):
+                runs[name].append(run)
+            with campaign(folder, "key") as process:
+                keys.write(process.communicate()[0])
+    return [
+        _compare(home, name, runs["control"][first : first + 2], runs[name][first : first + 2], "--signers", signers)
+        for first in range(0, rounds - 1, 2)
+        for name in ("again", "slower")
+    ]
 
 
 def _row(label: str, pairs: Sequence[Pair]) -> list[object]:
@@ -134,11 +157,13 @@ def _row(label: str, pairs: Sequence[Pair]) -> list[object]:
     ]
 
 
-def _report(pairs: Sequence[Pair], cases: int) -> tuple[str, bool]:
+def _report(pairs: Sequence[Pair], repeated: Sequence[Pair], cases: int) -> tuple[str, bool]:
     """Also whether both targets were met."""
     labels = {"again": "Identical, no hogs", **{hogs.name: f"Identical, hogs {hogs.name}" for hogs in HOGS}}
     labels["slower"] = f"{SLOWDOWN:.0%} slower, no hogs"
     groups = {label: [pair for pair in pairs if pair.candidate == name] for name, label in labels.items()}
+    for name in ("again", "slower"):
+        groups[f"{labels[name]}, two runs a side"] = [pair for pair in repeated if pair.candidate == name]
     identical, slower = [pair for pair in pairs if pair.candidate != "slower"], groups[labels["slower"]]
     false = [pair for pair in identical if pair.status == "fail"]
     caught = sum(map(_is_caught, slower))
@@ -190,7 +215,8 @@ def main() -> int:
             statuses = "; ".join(f"{pair.candidate}: {pair.status}" for pair in fresh)
             print(f"[round {number + 1}, {time.monotonic() - began:.0f} s] {statuses}", file=sys.stderr)
         pairs += [Pair(*fields) for fields in json.loads(result.read_text())]
-    report, is_met = _report(pairs, arguments.cases) if pairs else ("No round has ended.", False)
+    repeated = [] if stop else _with_repeats(home, arguments.rounds)
+    report, is_met = _report(pairs, repeated, arguments.cases) if pairs else ("No round has ended.", False)
     print(f"System: {describe_system()}.\n\n{report}")
     if stop:
         print(stop)

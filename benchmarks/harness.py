@@ -39,7 +39,7 @@ def running(command: Sequence[object]) -> Iterator[Process]:
 def campaign(folder: Path, command: str, *arguments: object) -> AbstractContextManager[Process]:
     """With its key, lock and runs in `folder`. Its output is short enough to wait in the pipe."""
     script = Path(sys.executable).with_name("campaign")
-    place = () if command == "--help" else ("--runs-dir", folder / "runs")
+    place = () if command in ("--help", "key") else ("--runs-dir", folder / "runs")
     return running(["env", f"CAMPAIGN_HOME={folder / 'home'}", script, command, *place, *arguments])
 
 
