@@ -9,7 +9,7 @@ from typing import Any
 
 from harness import HERE
 
-from campaign.arms.corpus import Case, read_corpus
+from campaign.corpora.corpus import Case, read_corpus
 
 DATA = HERE / "data"
 CASES = {case.id: case for case in read_corpus(HERE.parent / "configs" / "corpora" / "warm-60.jsonl")}

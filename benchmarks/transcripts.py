@@ -15,10 +15,10 @@ from harness import HERE, WrongExit
 from report import against, describe_system, table
 from spoken_errors import DATA, Clip, clips_of, hear, read_rows, speak, written_case
 
-from campaign.arms.corpus import Case
 from campaign.assessment.blind_test import wilson_interval
+from campaign.corpora.corpus import Case
 from campaign.evidence.transcripts import Transcript
-from campaign.quality.scoring import score
+from campaign.quality.words.scoring import score
 from campaign.speech.checks import Levels, check_audio
 from campaign.speech.findings import Finding
 from campaign.speech.pace import plausible_duration

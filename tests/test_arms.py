@@ -11,10 +11,10 @@ import schemas
 
 from campaign import CampaignError
 from campaign.arms.catalog import SHIPPED
-from campaign.arms.corpus import corpus_sha256, read_corpus
 from campaign.arms.doubts import all_doubts
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import resolve_arm
+from campaign.corpora.corpus import corpus_sha256, read_corpus
 from monitors.server_log import Masker
 
 SERVER = '[server]\ncommand = ["sh", "{port}"]\n'

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from simulator.driver import rows_of, step
 from simulator.sound import RATE, wav
 
-from campaign.arms.corpus import Case, read_corpus
+from campaign.corpora.corpus import Case, read_corpus
 from campaign.speech.audio import decode
 from campaign.speech.checks import LevelMeter, check_audio
 from campaign.speech.containers import wav_layout

@@ -8,7 +8,7 @@ from simulator.driver import rows_of, step
 
 from campaign.assessment.contention import judge_contention
 from campaign.assessment.playout import judge_warm_playout
-from campaign.custody.amend import read_verified
+from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse
 
 BUSY = step("host", other_cores=1.8)

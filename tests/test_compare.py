@@ -12,17 +12,17 @@ from simulator.driver import Sim, step
 
 from campaign.assessment.contention import judge_contention
 from campaign.assessment.load import judge_load
-from campaign.custody.amend import read_verified
+from campaign.comparison.compare import compare
+from campaign.comparison.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
+from campaign.comparison.regression import check_regression
+from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadPhase, LoadRequest
 from campaign.evidence.transcripts import Transcripts
-from campaign.quality.comparison import compare
-from campaign.quality.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
-from campaign.quality.regression import check_regression
 from campaign.speech.failure import Failure
 from campaign.support.errors import CampaignError
-from campaign.views.comparison import comparison_view
-from campaign.views.comparison_chart import trade_off
+from campaign.views.html.comparison_chart import trade_off
+from campaign.views.model.comparison import comparison_view
 
 RELEASED = Path(__file__).parent / "fixtures" / "format-1"
 MIB = 2**20

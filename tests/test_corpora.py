@@ -17,9 +17,9 @@ from simulator.driver import step
 
 from campaign import CampaignError
 from campaign.arms.arm_file import read_arm
-from campaign.arms.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
 from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import resolve_arm
+from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
 from campaign.daemon.order import Order, place_order
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.signers import allowed_signers

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from campaign.arms.arm_file import read_arm, tables_in
-from campaign.arms.corpus import parse_corpus, read_corpus
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES
+from campaign.corpora.corpus import parse_corpus, read_corpus
 
 REPOSITORY = Path(__file__).parent.parent
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

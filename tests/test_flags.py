@@ -9,8 +9,8 @@ from conftest import REPOSITORY
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign.arms.corpus import Case
-from campaign.quality.scoring import score
+from campaign.corpora.corpus import Case
+from campaign.quality.words.scoring import score
 
 STORY = "The ferry left the harbour at dawn. Stop. The island appeared ahead of them, green and steep."
 

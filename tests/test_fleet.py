@@ -19,12 +19,12 @@ from simulator.fleet import Fleet
 from campaign.arms.resolve import resolve_arm
 from campaign.custody.collect import collect_run
 from campaign.evidence.signers import allowed_signers
+from campaign.studies.fleet import cluster
+from campaign.studies.fleet.agent import answer
+from campaign.studies.fleet.parcel import pack, unpack
+from campaign.studies.fleet.receipt import receive
+from campaign.studies.ticket import Pause, Ticket
 from campaign.support.errors import CampaignError
-from campaign.sweeps.fleet import cluster
-from campaign.sweeps.fleet.agent import answer
-from campaign.sweeps.fleet.parcel import pack, unpack
-from campaign.sweeps.fleet.receipt import receive
-from campaign.sweeps.ticket import Pause, Ticket
 
 pytest.importorskip("distributed")
 HOLD = [step("mark", name="busy"), step("wait_for", name="go")]

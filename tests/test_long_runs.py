@@ -20,8 +20,8 @@ from campaign.assessment.section import spread_of
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
-from campaign.views import series
-from campaign.views.report_facts import load_facts
+from campaign.views.model import series
+from campaign.views.model.report_facts import load_facts
 
 WITH_LOAD = Path(__file__).parent / "fixtures" / "streaming-1" / "complete"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)

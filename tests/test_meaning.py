@@ -5,10 +5,10 @@ import random
 import pytest
 from test_flags import kinds, scored
 
-from campaign.arms.languages import language_code
 from campaign.arms.resolve import resolve_arm
-from campaign.quality.meaning import unchecked_meaning
-from campaign.quality.words import Reading
+from campaign.corpora.languages import language_code
+from campaign.quality.words.meaning import unchecked_meaning
+from campaign.quality.words.tokens import Reading
 
 CHANGES = [
     ("1-2 tablets", "twelve tablets"),

@@ -4,13 +4,13 @@ import pytest
 from simulator.driver import step, toml
 
 from campaign.arms.arm_file import read_arm
-from campaign.arms.corpus import Case
 from campaign.arms.frozen import freeze
 from campaign.arms.model import Arm
 from campaign.arms.resolve import resolve_arm
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resource_model import BreachRecord
-from campaign.sweeps.remedy import changes_for, write_arm
+from campaign.corpora.corpus import Case
+from campaign.studies.remedy import changes_for, write_arm
 
 
 @pytest.mark.parametrize(

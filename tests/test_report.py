@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from simulator.driver import Sim, step
 from simulator.hostile import FORMULAS, MARKDOWN, MARKUP, hostile_run
 
-from campaign.views.report_facts import load_facts
-from campaign.views.report_html import html_report
-from campaign.views.report_summary import Custody
+from campaign.views.html.report_html import html_report
+from campaign.views.model.report_facts import load_facts
+from campaign.views.model.report_summary import Custody
 from campaign.views.report_text import csv_report, markdown_report
 
 

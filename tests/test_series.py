@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign.views.series import Point, Series, parse_rows
+from campaign.views.model.series import Point, Series, parse_rows
 
 FIGURE = "server_memory_bytes"
 

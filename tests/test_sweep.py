@@ -9,11 +9,11 @@ import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import step, wait_until
 
+from campaign.studies.sweep.journal import Journal, held_journal
+from campaign.studies.sweep.plan import interleaved, plan
+from campaign.studies.sweep.sweep_file import find_sweep, read_sweep
 from campaign.supervisor.sources import source_of
 from campaign.support.errors import CampaignError
-from campaign.sweeps.journal import Journal, held_journal
-from campaign.sweeps.plan import interleaved, plan
-from campaign.sweeps.sweep_file import find_sweep, read_sweep
 
 QUICK = ("--settle", "0", "--json")
 HOLD = [step("mark", name="busy"), step("wait_for", name="go")]

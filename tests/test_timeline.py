@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from campaign.speech.clock import Chunk, play
-from campaign.views.loose import Loose
-from campaign.views.timeline import timeline_of
-from campaign.views.timeline_cells import chunk_rows, lanes
-from campaign.views.timeline_chart import timeline_chart
+from campaign.views.html.timeline_chart import timeline_chart
+from campaign.views.model.loose import Loose
+from campaign.views.model.timeline import timeline_of
+from campaign.views.terminal.timeline_cells import chunk_rows, lanes
 
 
 def timeline(*chunks, **row):

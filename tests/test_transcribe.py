@@ -15,9 +15,9 @@ from simulator.driver import Sim, free_port, rows_of, step, wait_until
 from simulator.transcriber import Transcriber
 
 from campaign.arms.transcription import Transcription
-from campaign.quality.choice import Overrides, is_as_frozen, settings_for
-from campaign.quality.recognisers import Endpoint, transcription_url
-from campaign.quality.whisper_files import find_model
+from campaign.quality.transcription.choice import Overrides, is_as_frozen, settings_for
+from campaign.quality.transcription.recognisers import Endpoint, transcription_url
+from campaign.quality.transcription.whisper_files import find_model
 from campaign.support.errors import CampaignError
 
 FORMAT_1 = REPOSITORY / "tests" / "fixtures" / "format-1"

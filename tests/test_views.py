@@ -22,18 +22,18 @@ from test_report import Document, places
 from campaign.evidence.listening import Listening, Review
 from campaign.evidence.transcripts import DiffPart
 from campaign.speech.findings import Finding
-from campaign.views.case import find_case, show_case
-from campaign.views.follow import RunState
-from campaign.views.loose import Loose
-from campaign.views.progress import lines_about
-from campaign.views.report_facts import load_facts
-from campaign.views.report_html import html_report
-from campaign.views.report_summary import Custody, verdict_of
+from campaign.views.html.report_html import html_report
+from campaign.views.model.follow import RunState
+from campaign.views.model.loose import Loose
+from campaign.views.model.report_facts import load_facts
+from campaign.views.model.report_summary import Custody, verdict_of
+from campaign.views.model.series import Series
 from campaign.views.report_text import csv_report, markdown_report
-from campaign.views.series import Series
-from campaign.views.terminal import Screen
-from campaign.views.verdict import show_verdict
-from campaign.views.watch_frame import Scene, frame
+from campaign.views.terminal.case import find_case, show_case
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.progress import lines_about
+from campaign.views.terminal.verdict import show_verdict
+from campaign.views.terminal.watch_frame import Scene, frame
 
 RELEASED = Path(__file__).parent / "fixtures" / "format-1"
 RELEASED_COLUMNS = (

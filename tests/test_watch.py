@@ -17,8 +17,8 @@ import pytest
 from rich.cells import cell_len
 from simulator.driver import Sim, rows_of, step, wait_until
 
-from campaign.views.follow import RunState
-from campaign.views.watch_frame import seconds_left
+from campaign.views.model.follow import RunState
+from campaign.views.terminal.watch_frame import seconds_left
 
 MIB = 2**20
 TRACE = "resource-trace.jsonl"

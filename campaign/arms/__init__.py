@@ -1,1 +1,1 @@
-"""Arm files and corpora: find, validate, resolve and freeze them."""
+"""Arm files: find, validate, resolve and freeze them."""

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from campaign.arms.catalog import find_base, shipped_corpora
-from campaign.arms.fields import nested_too_deeply
 from campaign.arms.layers import Layer, Place, leaves, merged, split_key, writer_of
 from campaign.arms.model import Arm, table_at
 from campaign.arms.model import tables_in as tables_in
@@ -18,7 +17,7 @@ from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
 from campaign.support.validation import did_you_mean as did_you_mean
-from campaign.support.validation import dotted, first_fault, typing_slip
+from campaign.support.validation import dotted, first_fault, nested_too_deeply, typing_slip
 from monitors.sizes import MIB
 
 LONGEST_CHAIN = 16

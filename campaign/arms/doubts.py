@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from urllib.parse import urlsplit
 
-from campaign.arms.corpus import Case
-from campaign.arms.languages import LANGUAGE_ADVICE, knows_languages, language_code
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import secret_warnings
+from campaign.corpora.corpus import Case
+from campaign.corpora.languages import LANGUAGE_ADVICE, knows_languages, language_code
 from campaign.support.validation import did_you_mean
 
 _USUAL_FIELDS = ("voice", "speaker", "speed", "instructions", "ref_audio", "ref_text", "reference_audio")

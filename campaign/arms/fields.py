@@ -16,9 +16,8 @@ from pydantic import (
     field_validator,
 )
 
+from campaign.support.validation import nested_too_deeply
 from monitors.gates import FREE, SERVER
-
-_DEEPEST_NESTING = 32
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
@@ -32,16 +31,6 @@ def matching(pattern: str, advice: str) -> AfterValidator:
 
 def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
-
-
-def nested_too_deeply(value: Any, *, spare: int = 0) -> str | None:
-    """Level by level, so that no depth can exhaust the stack."""
-    level = [value]
-    for _ in range(_DEEPEST_NESTING + spare + 1):
-        holders = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
-        if not (level := [item for holder in holders for item in holder]):
-            return None
-    return f"is nested over {_DEEPEST_NESTING} deep"
 
 
 def _sendable(value: Any, depth: int = 0) -> Any:

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from campaign.arms.case_files import Sending
 from campaign.arms.fields import (
     Command,
     Json,
@@ -26,6 +25,7 @@ from campaign.arms.fields import (
 from campaign.arms.policy import Policy
 from campaign.arms.streaming import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
+from campaign.corpora.case_files import Sending
 from campaign.support.files import encoding_named
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, FREE, STALL, SWAP
 from monitors.sizes import MIB, parse_size, spell_size

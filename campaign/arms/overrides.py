@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from campaign.arms.catalog import shipped_corpora
-from campaign.arms.fields import nested_too_deeply
 from campaign.arms.layers import Keys, Layer, split_key
 from campaign.arms.model import table_at
 from campaign.support.errors import CampaignError
+from campaign.support.validation import nested_too_deeply
 
 
 def typed_overrides(settings: Iterable[tuple[str, str | None]]) -> dict[str, Any]:

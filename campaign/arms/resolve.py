@@ -13,9 +13,7 @@ from typing import Any
 
 from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
-from campaign.arms.case_files import as_sent, require_unchanged, with_files
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped, shipped_corpora
-from campaign.arms.corpus import Case, load_corpus
 from campaign.arms.frozen import FrozenArm, freeze
 from campaign.arms.layers import Keys, leaves, merged, overlaid, writer_of
 from campaign.arms.model import Arm
@@ -23,6 +21,8 @@ from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import lacking, this_machine
 from campaign.arms.secrets import secrets_of
+from campaign.corpora.case_files import as_sent, require_unchanged, with_files
+from campaign.corpora.corpus import Case, load_corpus
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import KnownSecrets, spellings_of
 from campaign.support.validation import did_you_mean
@@ -229,7 +229,7 @@ def resolve_arm(
     except CampaignError as error:
         raise writer_of(("corpus",), layers).fault(("corpus",), str(error)) from None
     encoding = None if corpus_path in shipped_corpora().values() else arm.corpus_encoding
-    corpus = load_corpus(corpus_path, arm.request, encoding=encoding)
+    corpus = load_corpus(corpus_path, arm.request.kept_of, encoding=encoding)
     resolved = ResolvedArm(
         path, arm, corpus.cases, variables_for(arm) | dict(variables), {}, inherited=inherited, overrides=overrides
     )

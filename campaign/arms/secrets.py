@@ -7,11 +7,11 @@ from functools import reduce
 from itertools import islice
 from typing import Any
 
-from campaign.arms.corpus import Case
 from campaign.arms.layers import split_key
 from campaign.arms.model import Arm
 from campaign.arms.placeholders import expand
 from campaign.arms.settings import Place, Setting, map_settings, settings_in
+from campaign.corpora.corpus import Case
 from campaign.support.privacy import SHORTEST_SECRET, KnownSecrets, without_names
 from campaign.support.secret_patterns import MASK, could_be_secret, is_guessable, is_secret_name
 from campaign.support.validation import dotted

@@ -11,7 +11,7 @@ from campaign.arms.catalog import is_shipped, known_arms
 from campaign.arms.obstacles import obstacles
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.views.terminal import Screen, printable
+from campaign.views.terminal.output import Screen, printable
 
 
 def list_arms(arguments: Namespace, out: Screen, _: Screen) -> int:

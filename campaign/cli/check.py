@@ -16,7 +16,7 @@ from campaign.arms.secrets import masked_overrides, secret_places
 from campaign.arms.streaming import Load
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, STALL
 
 _QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")

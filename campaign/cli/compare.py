@@ -3,14 +3,14 @@
 from argparse import Namespace
 from pathlib import Path
 
-from campaign.custody.amend import VerifiedRun, read_verified
+from campaign.comparison import compare as comparing
+from campaign.comparison.regression import check_regression
+from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import find_run, is_zip, whole_run
-from campaign.quality import comparison as comparing
-from campaign.quality.regression import check_regression
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.views.comparison import show_comparison
-from campaign.views.terminal import Screen
+from campaign.views.model.comparison import show_comparison
+from campaign.views.terminal.output import Screen
 
 _DID_NOT_PASS = 1
 

@@ -13,7 +13,7 @@ from campaign.evidence.sshsig import fingerprint
 from campaign.listening.progress import unrecorded_defect_notice
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 
 
 def verify(arguments: Namespace, out: Screen, err: Screen) -> int:

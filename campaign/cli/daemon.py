@@ -14,7 +14,7 @@ from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.home import home_folder
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 
 _PATIENCE_S = 120
 

@@ -9,18 +9,18 @@ from typing import Any
 from campaign.arms.layers import join_key
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
-from campaign.custody.amend import read_verified
+from campaign.custody.verified import read_verified
 from campaign.evidence.runs import find_run
+from campaign.studies import remedy as remedies
+from campaign.studies.changes import as_toml, shown
+from campaign.studies.fit import STOPPED, Fitter, Fitting, headroom, summary, what_happened
+from campaign.studies.foreground import Foreground
+from campaign.studies.ticket import Pause
 from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.sweeps import remedy as remedies
-from campaign.sweeps.changes import as_toml, shown
-from campaign.sweeps.fit import STOPPED, Fitter, Fitting, headroom, summary, what_happened
-from campaign.sweeps.foreground import Foreground
-from campaign.sweeps.ticket import Pause
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 from monitors.gates import GATES
 
 _UNPROVEN = "a proposal, not run or proven; a lower setting can cut speech short"

@@ -15,7 +15,7 @@ from campaign.supervisor.host import HostSurvey
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, OWN_SWAP, SWAP
 from monitors.owner import Stop, Watch
 from monitors.sizes import round_size

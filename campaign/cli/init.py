@@ -11,7 +11,7 @@ from campaign.arms.starter import SERVERS, starter
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, write_new
 from campaign.support.validation import did_you_mean
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 
 _OTHER_NAMES = {"kokoro-fastapi": "kokoro", "mlx": "mlx-audio", "vllm": "vllm-omni", "cosyvoice": "faster-cosyvoice"}
 _TO_EDIT = {"openai": ["server.command", "request.body"], "running": ["server.url", "request.body"]}

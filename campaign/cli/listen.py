@@ -14,8 +14,8 @@ from campaign.listening.web import serve
 from campaign.supervisor.registry import run_lock_holder
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.terminal import Screen
-from campaign.views.verdict import show_verdict
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.verdict import show_verdict
 
 
 def listen(arguments: Namespace, out: Screen, err: Screen) -> int:

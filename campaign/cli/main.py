@@ -30,7 +30,7 @@ def _carry_out(argv: Sequence[str] | None, *, imported: Callable[[], object]) ->
         parser.print_help(sys.stderr)
         return REFUSED
     arguments = parser.parse_args(argv)
-    from campaign.views.terminal import Screen
+    from campaign.views.terminal.output import Screen
 
     out, err = Screen(sys.stdout), Screen(sys.stderr)
     module, _, function = arguments.handler.partition(".")

@@ -16,8 +16,8 @@ from campaign.speech.chunk_record import ChunkRecord
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, read_text
 from campaign.support.validation import describe, json_slip_at
-from campaign.views.report_facts import rows_in
-from campaign.views.terminal import Screen
+from campaign.views.model.report_facts import rows_in
+from campaign.views.terminal.output import Screen
 
 _VALUE = re.compile(r"\S")
 _COLUMNS = {  # in a table of several records

@@ -8,8 +8,8 @@ from campaign.daemon.client import Daemon
 from campaign.daemon.models import Job, Status
 from campaign.evidence import records
 from campaign.support.files import pretty_json
-from campaign.views.follow import Tail
-from campaign.views.terminal import Screen
+from campaign.views.model.follow import Tail
+from campaign.views.terminal.output import Screen
 
 _MOST_FINISHED = 10
 

@@ -18,10 +18,10 @@ from campaign.listening.progress import unrecorded_defect_notice
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.loose import Loose
-from campaign.views.standing import briefly
-from campaign.views.terminal import Screen
-from campaign.views.verdict import cases_of, outcome_of, promotion_of, show_replay, show_verdict
+from campaign.views.model.loose import Loose
+from campaign.views.model.standing import briefly
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.verdict import cases_of, outcome_of, promotion_of, show_replay, show_verdict
 
 
 def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
@@ -98,7 +98,7 @@ def show(arguments: Namespace, out: Screen, err: Screen) -> int:
 
 
 def _show_case(path: Path, arguments: Namespace, out: Screen) -> None:
-    from campaign.views.case import find_case, show_case
+    from campaign.views.terminal.case import find_case, show_case
 
     row, text = find_case(path, arguments.case)
     if arguments.json:

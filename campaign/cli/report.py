@@ -7,7 +7,7 @@ from campaign.evidence.runs import find_run, require_outside_runs, whole_run
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.report_file import comparisons_of, read_and_verify, render, save
-from campaign.views.terminal import Screen
+from campaign.views.terminal.output import Screen
 
 _FORMATS = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 

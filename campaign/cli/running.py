@@ -12,9 +12,9 @@ from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.run import run_arm
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.progress import Progress
-from campaign.views.terminal import Screen
-from campaign.views.verdict import show_verdict
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.progress import Progress
+from campaign.views.terminal.verdict import show_verdict
 
 
 def run(arguments: Namespace, out: Screen, err: Screen) -> int:

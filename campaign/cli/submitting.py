@@ -25,9 +25,9 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.support.validation import describe
-from campaign.views.progress import Progress
-from campaign.views.terminal import Screen
-from campaign.views.verdict import show_verdict
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.progress import Progress
+from campaign.views.terminal.verdict import show_verdict
 
 _POLL_S = 0.25
 _WORST_FIRST = (REFUSED, 3, 5, 4, 1, 0)  # the order in which outcomes apply

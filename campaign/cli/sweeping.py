@@ -10,20 +10,20 @@ from campaign.daemon.client import Daemon
 from campaign.daemon.order import Order, order_for
 from campaign.evidence.keys import signing_key
 from campaign.evidence.runs import require_outside_runs
+from campaign.studies.foreground import Foreground
+from campaign.studies.sweep import queued
+from campaign.studies.sweep.conclusion import Conclusion, conclude
+from campaign.studies.sweep.here import close_abandoned, run_here
+from campaign.studies.sweep.journal import Journal, held_journal
+from campaign.studies.sweep.overview import Overview
+from campaign.studies.sweep.plan import Cell, interleaved, on_every_kind, plan
+from campaign.studies.sweep.sweep_file import Sweep, find_sweep, read_sweep
+from campaign.studies.ticket import Pause
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES, REFUSED
-from campaign.sweeps import queued
-from campaign.sweeps.conclusion import Conclusion, conclude
-from campaign.sweeps.foreground import Foreground
-from campaign.sweeps.here import close_abandoned, run_here
-from campaign.sweeps.journal import Journal, held_journal
-from campaign.sweeps.overview import Overview
-from campaign.sweeps.plan import Cell, interleaved, on_every_kind, plan
-from campaign.sweeps.sweep_file import Sweep, find_sweep, read_sweep
-from campaign.sweeps.ticket import Pause
-from campaign.views.comparison import show_comparison
-from campaign.views.terminal import Screen
+from campaign.views.model.comparison import show_comparison
+from campaign.views.terminal.output import Screen
 
 _INTERRUPTED = EXIT_CODES["interrupted"]
 
@@ -153,8 +153,8 @@ def _on_a_fleet(
     err: Screen,
 ) -> int | None:
     """Leaves in `placed` the cells for every kind of host that it met."""
-    from campaign.sweeps.fleet.cluster import Tls
-    from campaign.sweeps.fleet.coordinator import Coordinator, FleetOptions
+    from campaign.studies.fleet.cluster import Tls
+    from campaign.studies.fleet.coordinator import Coordinator, FleetOptions
 
     options = FleetOptions(
         address=arguments.cluster.strip(),

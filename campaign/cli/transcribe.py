@@ -9,15 +9,15 @@ from contextlib import contextmanager
 from campaign.evidence.runs import find_run, whole_run
 from campaign.evidence.transcripts import Transcript
 from campaign.listening.store import record_saved_defects
-from campaign.quality.choice import Overrides
-from campaign.quality.transcribe import OnClip, clip_line, transcribe_run
+from campaign.quality.transcription.choice import Overrides
+from campaign.quality.transcription.transcribe import OnClip, clip_line, transcribe_run
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import run_lock
 from campaign.support.errors import HostBusy
 from campaign.support.files import pretty_json
-from campaign.views.progress import bar
-from campaign.views.terminal import Screen, clock
-from campaign.views.verdict import show_verdict
+from campaign.views.terminal.output import Screen, clock
+from campaign.views.terminal.progress import bar
+from campaign.views.terminal.verdict import show_verdict
 
 _BAR_CELLS = 24
 

@@ -12,10 +12,10 @@ from campaign.evidence.runs import load_assessment, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.terminal import Screen
-from campaign.views.verdict import show_verdict
-from campaign.views.watch import Left, Watch, stream_rows
-from campaign.views.watch_source import POLL_S, choose_run, is_running, require_sealed
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.verdict import show_verdict
+from campaign.views.terminal.watch import Left, Watch, stream_rows
+from campaign.views.terminal.watch_source import POLL_S, choose_run, is_running, require_sealed
 
 if TYPE_CHECKING:
     from campaign.daemon.models import Job, Status

@@ -6,56 +6,26 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign.assessment.rules import assess
 from campaign.custody.history import remember_run
-from campaign.custody.verify import trusted_keys, verify_bundle
+from campaign.custody.verified import VerifiedRun, require_verified, verified_run
+from campaign.custody.verify import trusted_keys
 from campaign.evidence import records
-from campaign.evidence.base import FileRecord, Record
-from campaign.evidence.bundle import Bundle, folder_lock, list_folder, open_bundle
+from campaign.evidence.base import Record
+from campaign.evidence.bundle import folder_lock, list_folder, open_bundle
 from campaign.evidence.keys import signing_key
 from campaign.evidence.listening import Listening
-from campaign.evidence.reader import parse_assessment, read_evidence
-from campaign.evidence.records import Evidence
-from campaign.evidence.runs import open_run, why_unsealed
+from campaign.evidence.reader import read_evidence
+from campaign.evidence.runs import why_unsealed
 from campaign.evidence.sshsig import sign
 from campaign.evidence.steps import PAIR, arriving, previous, step_numbered, steps_among
 from campaign.evidence.transcripts import Transcripts
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
-
-
-class VerifiedRun(NamedTuple):
-    """The evidence's trace and load rows are read when asked for, and refused if they have changed since."""
-
-    assessment: dict[str, Any]
-    assessment_sha256: str
-    evidence: Evidence
-
-
-def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool = False) -> VerifiedRun:
-    """A run's folder or zip, unless any part of `verify` fails or its verdict cannot be recomputed."""
-    with open_run(path) as bundle:
-        return _verified(bundle, path, trusted_keys(signers, key), allow_withheld=allow_withheld)
-
-
-def _require_sound(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> None:
-    result = verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
-    for check in (result.signature, result.trust, result.evidence, result.verdict):
-        if check.status != "pass" and not (check is result.evidence and check.status == "withheld"):
-            raise CampaignError(f"{path} does not verify: {' '.join(check.detail.splitlines())}")
-
-
-def _verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> VerifiedRun:
-    _require_sound(bundle, path, trusted, allow_withheld=allow_withheld)
-    assessment = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
-    hashes = {record.file: record.sha256 for record in map(FileRecord.model_validate, assessment["source_records"])}
-    evidence = read_evidence(bundle, hashes)
-    evidence.sha256.update({record.file: record.sha256 for row in evidence.cases for record in row.audio_files})
-    return VerifiedRun(assessment, bundle.sha256(records.ASSESSMENT), evidence)
 
 
 def amend(
@@ -79,7 +49,7 @@ def amend(
     with _one_at_a_time(folder):
         _finish_last_step(folder)
         with open_bundle(folder) as bundle:
-            require(run := _verified(bundle, folder, trusted, allow_withheld=False))
+            require(run := verified_run(bundle, folder, trusted, allow_withheld=False))
             step = step_numbered(len(steps_among(bundle.names)) + 1)
             kind = records.TRANSCRIPTS if isinstance(record, Transcripts) else records.LISTENING
             added = {previous(step, name): bundle.read(name) for name in PAIR}
@@ -93,7 +63,7 @@ def amend(
             content = pretty_json(assessment).encode()
             added[arriving(step, records.ASSESSMENT)] = content
             added[arriving(step, records.SIGNATURE)] = sign(content, private_key)
-            _require_sound(bundle.with_files(added).with_step_completed(), folder, trusted, allow_withheld=False)
+            require_verified(bundle.with_files(added).with_step_completed(), folder, trusted, allow_withheld=False)
         _commit(folder, step, added)
         remember_run(folder)
     return assessment

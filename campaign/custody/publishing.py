@@ -10,8 +10,8 @@ from typing import Any
 
 from campaign.arms.secrets import BETTER_HOME, secrets_in_case
 from campaign.arms.settings import Place
-from campaign.custody.amend import VerifiedRun
 from campaign.custody.history import History
+from campaign.custody.verified import VerifiedRun
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
 from campaign.evidence.reader import parse_assessment

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from campaign.arms.corpus import corpus_sha256
 from campaign.assessment.rules import RULES, RULES_VERSION, assess
+from campaign.corpora.corpus import corpus_sha256
 from campaign.custody.history import History
 from campaign.custody.results import Check, Verification
 from campaign.evidence import records

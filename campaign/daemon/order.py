@@ -11,9 +11,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from campaign.arms.assets import Fetched
-from campaign.arms.corpus import Case
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, resolve_arm
+from campaign.corpora.corpus import Case
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import SHORTEST_SECRET

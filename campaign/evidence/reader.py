@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from campaign.arms.corpus import parse_corpus
 from campaign.arms.frozen import FrozenArm
+from campaign.corpora.corpus import parse_corpus
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence

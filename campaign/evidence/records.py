@@ -4,8 +4,8 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
+from campaign.corpora.corpus import Case
 from campaign.evidence.base import Bytes, FileRecord, Record
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint

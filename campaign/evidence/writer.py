@@ -12,8 +12,8 @@ from typing import Any
 
 from structlog import processors, wrap_logger
 
-from campaign.arms.corpus import Case
 from campaign.arms.frozen import FrozenArm
+from campaign.corpora.corpus import Case
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.fingerprint import Fingerprint

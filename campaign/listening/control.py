@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from campaign.arms.secrets import masked_overrides
-from campaign.custody.amend import VerifiedRun
+from campaign.custody.verified import VerifiedRun
 from campaign.evidence.listening import Control
 from campaign.evidence.runs import load_assessment, runs_in
 from campaign.listening.clips import Recordings

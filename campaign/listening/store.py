@@ -16,7 +16,8 @@ from campaign.assessment.cases import Requests
 from campaign.assessment.quality import HEARD_BY_A_LISTENER, judge_quality
 from campaign.assessment.quality_model import FlaggedCase, ListeningState
 from campaign.assessment.rules import RULES_VERSION
-from campaign.custody.amend import VerifiedRun, amend, read_verified, require_amendable
+from campaign.custody.amend import amend, require_amendable
+from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.keys import signing_key
 from campaign.evidence.listeners import ListenerDetails, Note, read_roster
 from campaign.evidence.listening import DefectReport, Listening, Plan, Poll, Review

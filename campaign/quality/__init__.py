@@ -1,1 +1,1 @@
-"""Did it say the words, and how do runs compare?"""
+"""Checks on the speech of a sealed run."""

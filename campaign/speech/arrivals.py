@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from campaign.arms.corpus import Case
 from campaign.arms.streaming import Load
+from campaign.corpora.corpus import Case
 
 PhaseKind = Literal["closed_loop", "poisson", "soak"]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from campaign.arms.corpus import Case
+from campaign.corpora.corpus import Case
 from campaign.speech.findings import AudioChecks, Finding
 from campaign.speech.pace import plausible_duration
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from campaign.arms.corpus import Case
 from campaign.arms.resolve import ResolvedArm
+from campaign.corpora.corpus import Case
 from campaign.speech.exchange import Exchange, fetch, open_client
 from campaign.speech.sockets import stamps_kept_on
 from campaign.support.errors import CampaignError

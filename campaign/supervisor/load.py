@@ -9,8 +9,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from campaign.arms.corpus import Case
 from campaign.arms.streaming import MOST_IN_FLIGHT
+from campaign.corpora.corpus import Case
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
 from campaign.speech.arrivals import Phase, phases_of, poisson_times, shuffled

@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from campaign.arms.corpus import Case
 from campaign.arms.streaming import Attestation
 from campaign.assessment.compatibility import attest
+from campaign.corpora.corpus import Case
 from campaign.evidence import records
 from campaign.evidence.probes import ModelLists, ProbeAnswer, StreamingProbe
 from campaign.evidence.writer import RunWriter

@@ -64,7 +64,7 @@ def run_arm(
     resolved.require_programs()
     resolved.secrets()
     if resolved.arm.transcription.automatic:
-        from campaign.quality import automatic
+        from campaign.quality.transcription import automatic
 
         automatic.require_recogniser(resolved)
     for doubt in all_doubts(resolved):

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from campaign.arms.corpus import Case
+from campaign.corpora.corpus import Case
 from campaign.evidence.records import CANONICAL_SUFFIX, NOT_AUDIO_SUFFIX, CaseRow, request_id
 from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import decode

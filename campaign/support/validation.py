@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from campaign.support.errors import LineFault
 
+_DEEPEST_NESTING = 32
 FENCE_ADVICE = "remove the Markdown fence (```)"
 _SPACE, _COMMA = re.compile(r"\s*"), re.compile(r"\s*,")
 _PLAIN_WORDS = {
@@ -146,3 +147,13 @@ def json_values(text: str, *, holder: str) -> Iterator[tuple[int, Any]]:
 
 def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
     return found.end() if (found := pattern.match(text, at)) else at
+
+
+def nested_too_deeply(value: Any, *, spare: int = 0) -> str | None:
+    """The complaint, if `value` is nested too deeply. It goes level by level, so no depth can exhaust the stack."""
+    level = [value]
+    for _ in range(_DEEPEST_NESTING + spare + 1):
+        holders = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
+        if not (level := [item for holder in holders for item in holder]):
+            return None
+    return f"is nested over {_DEEPEST_NESTING} deep"

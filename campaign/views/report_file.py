@@ -8,15 +8,15 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
-from campaign.custody.amend import VerifiedRun, read_verified
+from campaign.comparison.model import Comparison
+from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.custody.verify import verify_run
 from campaign.evidence import records
 from campaign.evidence.runs import is_zip, open_run, require_outside_runs
-from campaign.quality.comparison_model import Comparison
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
-from campaign.views.report_facts import RunFacts, load_facts
-from campaign.views.report_summary import CUSTODY_CHECKS, Custody
+from campaign.views.model.report_facts import RunFacts, load_facts
+from campaign.views.model.report_summary import CUSTODY_CHECKS, Custody
 from monitors.sizes import MIB
 
 Reported = tuple[RunFacts, Custody]
@@ -48,7 +48,7 @@ def read_and_verify(path: Path, signers: Path | None, key: Path | None, form: st
         custody = pool.apply_async(_custody, (path, signers, key))
         facts = load_facts(path)
         if form == "html":  # verifying takes the longer
-            from campaign.views.report_html import compiled_templates
+            from campaign.views.html.report_html import compiled_templates
 
             compiled_templates()
         return facts, custody.get()
@@ -73,7 +73,7 @@ def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None
     """One for each corpus that several of the runs that verify have in common."""
     if len(paths) < 2:
         return []
-    from campaign.quality.comparison import compare
+    from campaign.comparison.compare import compare
 
     by_corpus: dict[str, list[VerifiedRun]] = defaultdict(list)
     for path in paths:
@@ -86,7 +86,7 @@ def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None
 def render(form: str, runs: Sequence[Reported], comparisons: Sequence[Comparison]) -> str:
     written_at = datetime.now(UTC).isoformat()
     if form == "html":
-        from campaign.views.report_html import html_report
+        from campaign.views.html.report_html import html_report
 
         return html_report(runs, written_at=written_at, comparisons=comparisons)
     from campaign.views.report_text import csv_report, markdown_report

@@ -5,18 +5,18 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from campaign.quality.comparison_model import Comparison
-from campaign.views import playout_words, speech_words, standing
-from campaign.views import report_summary as summary
-from campaign.views.case_line import CASE_FIGURES, STREAM_FIGURES, CaseLine
-from campaign.views.comparison import CHANGE_HEADER, ComparisonView, comparison_view
-from campaign.views.loose import Loose
-from campaign.views.phrases import Fact, Table
-from campaign.views.report_cases import SPEED, categories_of, failures_of
-from campaign.views.report_facts import RunFacts
-from campaign.views.report_gates import gates_of
-from campaign.views.report_summary import Custody
-from campaign.views.terminal import COMMAND, printable
+from campaign.comparison.model import Comparison
+from campaign.views.model import playout_words, speech_words, standing
+from campaign.views.model import report_summary as summary
+from campaign.views.model.case_line import CASE_FIGURES, STREAM_FIGURES, CaseLine
+from campaign.views.model.comparison import CHANGE_HEADER, ComparisonView, comparison_view
+from campaign.views.model.loose import Loose
+from campaign.views.model.phrases import Fact, Table
+from campaign.views.model.report_cases import SPEED, categories_of, failures_of
+from campaign.views.model.report_facts import RunFacts
+from campaign.views.model.report_gates import gates_of
+from campaign.views.model.report_summary import Custody
+from campaign.views.terminal.output import COMMAND, printable
 
 # No markup, link, mention, issue reference or emoji code can be made of these.
 _PLAIN_PROSE = re.compile(

@@ -9,7 +9,8 @@ import httpx
 
 import campaign
 from campaign.assessment.blind_test import trials
-from campaign.custody.amend import amend, read_verified
+from campaign.custody.amend import amend
+from campaign.custody.verified import read_verified
 from campaign.evidence.listening import Ballot, Control, Listening, Plan, Poll, Review, Vote, seed_sha256
 from campaign.evidence.transcripts import Transcripts
 from campaign.listening.sitting import Options, open_sitting

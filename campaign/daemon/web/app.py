@@ -20,9 +20,9 @@ from campaign.daemon.web.streams import EventStream, changes
 from campaign.evidence import records
 from campaign.support.errors import CampaignError, NotFound
 from campaign.support.secret_patterns import masked_text
-from campaign.views.report_html import stylesheet
-from campaign.views.report_summary import CUSTODY_CHECKS, Custody
-from campaign.views.terminal import printable
+from campaign.views.html.report_html import stylesheet
+from campaign.views.model.report_summary import CUSTODY_CHECKS, Custody
+from campaign.views.terminal.output import printable
 
 Page = Annotated[int, Query(ge=1, le=10**6)]
 _STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}

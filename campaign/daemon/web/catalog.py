@@ -12,10 +12,10 @@ from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.runs import state_of
 from campaign.evidence.steps import arriving
-from campaign.views.loose import Loose
-from campaign.views.report_facts import open_plain, read_loosely
-from campaign.views.standing import briefly, overrides_of
-from campaign.views.verdict import cases_of, outcome_of, promotion_of
+from campaign.views.model.loose import Loose
+from campaign.views.model.report_facts import open_plain, read_loosely
+from campaign.views.model.standing import briefly, overrides_of
+from campaign.views.terminal.verdict import cases_of, outcome_of, promotion_of
 from monitors.gates import SERVER
 
 Stamp = tuple[int, ...]

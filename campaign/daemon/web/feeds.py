@@ -16,9 +16,9 @@ from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence
 from campaign.evidence.runs import state_of
 from campaign.evidence.secrets import RunSecrets
-from campaign.views.report_facts import RunFacts, open_plain
-from campaign.views.report_html import environment
-from campaign.views.verdict import outcome_of
+from campaign.views.html.report_html import environment
+from campaign.views.model.report_facts import RunFacts, open_plain
+from campaign.views.terminal.verdict import outcome_of
 
 CASES_PER_PAGE = 200
 RUNS_PER_PAGE = 1000

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 from campaign.daemon.models import Status
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.case_line import CaseLine
-from campaign.views.loose import Loose
-from campaign.views.report_facts import RunFacts
+from campaign.views.model.case_line import CaseLine
+from campaign.views.model.loose import Loose
+from campaign.views.model.report_facts import RunFacts
 from monitors.gates import GATES
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

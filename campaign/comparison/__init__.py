@@ -1,0 +1,1 @@
+"""Runs side by side: differences, their intervals, and regressions. Pure."""

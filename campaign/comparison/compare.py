@@ -1,0 +1,199 @@
+"""Runs side by side. Pure."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from campaign.arms.frozen import FrozenArm
+from campaign.assessment.fingerprint import differences
+from campaign.comparison.conditions import differing_conditions, kind_of_host
+from campaign.comparison.differences import difference_in
+from campaign.comparison.intervals import RESAMPLES, SEED
+from campaign.comparison.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
+from campaign.comparison.model import ComparedRun, Comparison, Configuration
+from campaign.comparison.under_load import Side, differences_under_load, side_of, unshared_phases
+from campaign.custody.publishing import without_secrets
+from campaign.custody.verified import VerifiedRun
+from campaign.support.errors import CampaignError
+
+Group = list[VerifiedRun]
+
+_LONGEST_VALUE = 24
+
+
+def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_skip: bool = True) -> Comparison:
+    """`control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete."""
+    _require_one_corpus(runs)
+    distinct = list({_id(run): without_secrets(run) for run in runs}.values())  # a folder and its zip are one run
+    groups, chosen = _groups(distinct, control)
+    chosen = chosen or (next(filter(_complete, groups), None) if may_skip else groups[0])
+    names = _names(groups)
+    baseline = _complete(chosen or [])
+    baseline_load = side_of(baseline) if baseline and len(groups) > 1 else None
+    entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
+    named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
+    warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected(entries), *_busy(entries)]
+    if len(distinct) < len(runs):
+        warnings.append("a run was given more than once, and counts once")
+    return Comparison(
+        corpus_sha256=runs[0].evidence.arm.corpus_sha256,
+        control=next((entry.name for entry in entries if entry.is_control), None),
+        configurations=sorted(entries, key=lambda entry: not entry.is_control),
+        warnings=warnings,
+        resamples=RESAMPLES,
+        seed=SEED,
+    )
+
+
+def _id(run: VerifiedRun) -> str:
+    return run.evidence.runtime.run_id
+
+
+def _hash(run: VerifiedRun) -> str:
+    return run.evidence.arm.resolved_tts_configuration_sha256
+
+
+def _fingerprint(run: VerifiedRun) -> str | None:
+    return run.assessment.get("fingerprint_sha256")
+
+
+def _complete(group: Group) -> Group:
+    return [run for run in group if run.assessment["outcome"] == "complete"]
+
+
+def _require_one_corpus(runs: Sequence[VerifiedRun]) -> None:
+    if not runs:
+        raise CampaignError("there are no runs to compare")
+    first = runs[0].evidence.arm
+    for run in runs:
+        if (arm := run.evidence.arm).corpus_sha256 != first.corpus_sha256:
+            raise CampaignError(
+                f"{_id(runs[0])} and {_id(run)} spoke different corpora (corpus_sha256 {first.corpus_sha256[:12]} and "
+                f"{arm.corpus_sha256[:12]}), so their cases cannot be paired; run both arms on one corpus"
+            )
+
+
+def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Group], Group | None]:
+    """Each configuration's repeats, and the group that `control` names."""
+    repeats: dict[tuple[str, str | None, str, bool], Group] = defaultdict(list)
+    for run in runs:
+        repeats[_hash(run), _what_served(run, runs), kind_of_host(run), _id(run) in control].append(run)
+    groups = list(repeats.values())
+    if control:
+        chosen, *others = (group for group in groups if _id(group[0]) in control)
+        others = [group for group in others if _frozen_on(group[0]) != _frozen_on(chosen[0])]
+        if others:
+            raise CampaignError(
+                f"the control must be one configuration on one kind of host, and {_id(chosen[0])} and "
+                f"{_id(others[0][0])} are not; name its runs by id"
+            )
+        return groups, chosen
+    if len(groups) == 1 and len(runs) > 1:  # before and after a change that no fingerprint covers
+        groups = [runs[:1], runs[1:]]
+    return groups, None
+
+
+def _frozen_on(run: VerifiedRun) -> tuple[str, str]:
+    return _hash(run), kind_of_host(run)
+
+
+def _what_served(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
+    """Its fingerprint. A run that is old, or stopped early, goes with the only whole fingerprint that it fits."""
+    fitting = {_fingerprint(other) for other in runs if _frozen_on(other) == _frozen_on(run) and _fits(run, other)}
+    fitting.discard(None)
+    return fitting.pop() if len(fitting) == 1 else _fingerprint(run)
+
+
+def _fits(run: VerifiedRun, other: VerifiedRun) -> bool:
+    own, theirs = run.evidence.fingerprint, other.evidence.fingerprint
+    if own and theirs and _fingerprint(run):
+        return theirs.is_whole and not own.is_whole and not differences(own, theirs)
+    return _fingerprint(run) is None
+
+
+def _names(groups: list[Group]) -> list[str]:
+    """The arm's, and as much more as tells two apart: what was overridden, else the hash, else a number."""
+    arms = {_hash(group[0]): group[0].evidence.arm for group in groups}
+    stems = {sha256: " ".join((arm.arm, *_telling_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
+    uses = Counter(stems.values())
+    stems = {sha256: f"{stem} {sha256[:6]}" if uses[stem] > 1 else stem for sha256, stem in stems.items()}
+    names = [stems[_hash(group[0])] for group in groups]
+    return [f"{name} #{names[: n + 1].count(name)}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+
+
+def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterator[str]:
+    for key, value in arm.overrides.items():
+        if any(other.arm == arm.arm and (key, value) not in other.overrides.items() for other in others):
+            words = value if isinstance(value, str) else json.dumps(value)
+            words = words if len(words) <= _LONGEST_VALUE else f"...{words[-_LONGEST_VALUE:]}"
+            yield f"{key.rpartition('.')[2]}={words}"
+
+
+def _entry(name: str, group: Group, control: Group | None, control_load: Side | None) -> Configuration:
+    complete, baseline = _complete(group), _complete(control or [])
+    measured = complete or [max(group, key=lambda run: len(successes(run)))]
+    is_compared = complete and baseline and group is not control
+    loads = (control_load, side_of(complete)) if is_compared and control_load else None
+    return Configuration(
+        name=name,
+        arm=group[0].evidence.arm.arm,
+        resolved_tts_configuration_sha256=_hash(group[0]),
+        fingerprint_sha256=next(filter(None, map(_fingerprint, group)), None),
+        is_control=group is control,
+        runs=[_summary(run) for run in group],
+        complete_runs=len(complete),
+        timed_on_busy_host=not quiet(measured),
+        streamed=was_streamed(measured),
+        figures={key: figure_of(measured, measure) for key, measure in MEASURES.items()},
+        against_control=[difference_in(m, baseline, complete) for m in MEASURES.values()] if is_compared else None,
+        under_load=differences_under_load(*loads) if loads else None,
+        unshared_load_phases=unshared_phases(*loads) if loads else [],
+    )
+
+
+def _summary(run: VerifiedRun) -> ComparedRun:
+    assessment = run.assessment
+    return ComparedRun(
+        run_id=_id(run),
+        assessment_sha256=run.assessment_sha256,
+        outcome=assessment["outcome"],
+        outcome_reason=str(assessment.get("outcome_reason")),
+        successful_warm_cases=assessment["tts"]["successful_warm_cases"],
+        expected_warm_cases=assessment["tts"]["expected_warm_cases"],
+        promotion=assessment["promotion"]["status"],
+        rejection=_rejection(run),
+        caveats=[str(words) for words in assessment["promotion"].get("caveats") or ()],
+        host_busy=contention_of(run).get("busy"),
+        host_summary=contention_of(run).get("summary", "the CPU that other programs took was not recorded"),
+    )
+
+
+def _rejection(run: VerifiedRun) -> str | None:
+    promotion = run.assessment["promotion"]
+    if promotion["status"] != "rejected":
+        return None
+    if run.assessment["rules_version"] < 3 and run.assessment["outcome"] == "complete":  # nothing else could
+        return "rejected by listening"
+    return f"rejected ({'; '.join(promotion['blockers'])})"
+
+
+def _incomplete(entries: list[Configuration]) -> Iterator[str]:
+    for entry in entries:
+        if 0 < entry.complete_runs < len(entry.runs):
+            counted = f"{entry.complete_runs} of {len(entry.runs)} runs"
+            yield f"{entry.name} completed {counted}; its figures leave out the rest, which flatters it"
+        elif entry.is_control and not entry.complete_runs:
+            yield f"the control, {entry.name}, has no complete run, so nothing is set against it"
+
+
+def _rejected(entries: list[Configuration]) -> Iterator[str]:
+    for entry in entries:
+        if run := next((run for run in entry.runs if run.outcome == "complete" and run.rejection), None):
+            yield f"{entry.name} was {run.rejection}, whatever these figures show"
+
+
+def _busy(entries: list[Configuration]) -> Iterator[str]:
+    for entry in entries:
+        if busy := [run for run in entry.runs if run.outcome == "complete" and run.host_busy]:
+            which = f"in {len(busy)} of {entry.complete_runs} runs, " if entry.complete_runs > 1 else ""
+            yield f"{entry.name}: {which}{busy[-1].host_summary}; those timings are not compared"

@@ -1,0 +1,94 @@
+"""Whether a comparison shows a regression, for `--fail-on-regression`. Pure."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from campaign.assessment.contention import RUN_AGAIN
+from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
+from campaign.comparison.model import Comparison, Configuration, Difference, RegressionCheck
+
+Remark = tuple[Literal["regression", "unknown", "not_judged"], str]
+
+
+def check_regression(comparison: Comparison, margin: float) -> RegressionCheck:
+    entries = comparison.configurations
+    remarks = list(dict.fromkeys(remark for entry in entries for remark in _remarks(entry, entries[0], margin)))
+    regressions, unknown, not_judged = (
+        [words for kind, words in remarks if kind == wanted] for wanted in ("regression", "unknown", "not_judged")
+    )
+    if not (regressions or unknown or any(entry.against_control for entry in entries)):
+        unknown.append("there is no candidate to set against the control")
+    return RegressionCheck(
+        margin=margin,
+        status="fail" if regressions else "not_evaluated" if unknown else "pass",
+        regressions=regressions,
+        unknown=unknown,
+        not_judged=not_judged,
+    )
+
+
+def _remarks(entry: Configuration, control: Configuration, margin: float) -> Iterator[Remark]:
+    yield from _on_the_runs(entry)
+    differences = [*(entry.against_control or ()), *(entry.under_load or ())]
+    for found in differences:
+        if not found.host_busy:
+            yield from _on_a_figure(entry.name, found, margin)
+    if any(found.host_busy for found in differences):
+        causes = {side.name: run.host_summary for side in (control, entry) for run in side.runs if run.host_busy}
+        for name, cause in (causes or {entry.name: "the host was busy for some of every case's timings"}).items():
+            yield "unknown", f"{name}: {cause}, so its timings decide nothing; {RUN_AGAIN}"
+    if entry.unshared_load_phases:
+        yield "not_judged", f"{entry.name}: load phases that only one side has: {', '.join(entry.unshared_load_phases)}"
+
+
+def _on_the_runs(entry: Configuration) -> Iterator[Remark]:
+    for run in entry.runs:
+        name, is_its_fault = f"{entry.name}: run {run.run_id}", run.promotion == "rejected" and not entry.is_control
+        if run.outcome != "complete":
+            on_a_busy_host = f", and {run.host_summary}" if run.host_busy and not is_its_fault else ""
+            yield "regression" if is_its_fault else "unknown", f"{name} is {run.outcome}{on_a_busy_host}"
+        elif is_its_fault:
+            yield "regression", f"{name} was {run.rejection}"
+        if run.outcome == "complete" and run.host_busy is None:
+            yield "not_judged", f"{entry.name}: whether the host was busy: {run.host_summary}"
+
+
+def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:
+    measure = ALL_MEASURES[found.figure]
+    label = f"{measure.label} in {found.phase}" if found.phase else measure.label
+    if found.control is None and found.candidate is None and measure is not START:
+        if measure not in (GPU_MEMORY, STALLS):
+            yield "not_judged", f"{label}: {found.basis}"
+    elif found.finding == "unknown" or (found.finding == "no_interval" and measure.statistic):
+        yield "unknown", f"{name}: {label}: {found.basis}"
+    elif found.control is not None and found.candidate is not None:
+        shown = f"from {measure.show(found.control)} to {measure.show(found.candidate)}"
+        if measure in CAPACITIES.values():
+            if found.candidate < found.control:
+                yield "regression", f"{name}: {label} fell {shown}"
+        elif found.candidate - found.control > max(margin * found.control, measure.resolution):
+            rise = f"{name}: {label} rose {shown}" + (f" ({found.basis})" if measure is FAILURES else "")
+            if doubt := _doubt(found, measure):
+                yield "not_judged", f"{rise}, but {doubt}"
+            elif found.host_in_doubt:
+                yield "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
+            elif measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
+                # Two runs of one arm drift apart in every case alike, which an interval across cases cannot see.
+                yield "unknown", f"{rise}, but the interval reaches within the margin; run both again, in turns"
+            else:
+                yield "regression", rise
+
+
+def _doubt(found: Difference, measure: Measure) -> str | None:
+    """Why a rise beyond the margin is no regression, if it is none."""
+    if found.finding == "not_comparable" and not found.host_in_doubt:
+        return found.basis
+    if measure is FAILURES and not found.control:  # the control shows that none need fail
+        return None
+    if measure.statistic is None and measure is not FAILURES:
+        return None  # a peak is one reading a run, so it counts as read; more repeats must not make it easier to pass
+    if not found.interval or found.interval[0] <= 0:
+        return "the interval reaches zero"
+    if measure.is_timing and found.interval[0] <= measure.resolution:
+        return "the interval reaches within the clock's error"
+    return None

@@ -1,0 +1,1 @@
+"""Cases, and the files that people keep them in."""

@@ -1,0 +1,1 @@
+"""Turn a run's clips into text, and add the transcripts to its evidence."""

@@ -1,0 +1,58 @@
+"""Which recogniser hears a run: the one that its arm froze, unless the command names another."""
+
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from campaign.arms.transcription import Transcription
+from campaign.quality.transcription.recognisers import ENDPOINT_MODEL, transcription_url
+from campaign.quality.transcription.whisper_files import DEFAULT_MODEL
+from campaign.support.errors import CampaignError
+from campaign.support.privacy import anonymous_text
+from campaign.support.secret_patterns import MASK
+from campaign.support.validation import describe
+
+
+class Overrides(NamedTuple):
+    model: str | None = None
+    endpoint: str | None = None
+    api_key_env: str | None = None
+    local: bool = False
+
+
+def settings_for(frozen: Transcription, overrides: Overrides, *, is_own_run: bool) -> Transcription:
+    """An arm's model and key belong to its endpoint, so neither follows the audio to another."""
+    endpoint = None if overrides.local else overrides.endpoint or frozen.endpoint
+    if endpoint and not overrides.endpoint and (not is_own_run or "<" in endpoint or MASK in endpoint):
+        why = "which hides a name or key" if is_own_run else "and a run that others signed cannot choose where to send"
+        raise CampaignError(f"the arm names the endpoint {endpoint}, {why}; pass --endpoint, or --local")
+    inherited = frozen if _place(_checked(endpoint=endpoint)) == _place(frozen) else Transcription()
+    return _checked(
+        endpoint=endpoint,
+        model=overrides.model or inherited.model,
+        api_key_env=overrides.api_key_env or (inherited.api_key_env if is_own_run else None),
+    )
+
+
+def is_as_frozen(settings: Transcription, frozen: Transcription) -> bool:
+    return (_place(settings), _model(settings)) == (_place(frozen), _model(frozen))
+
+
+def _place(settings: Transcription) -> str | None:
+    """As `arm.json` spells it, without this machine's names."""
+    return settings.endpoint and _as_stored(transcription_url(settings.endpoint))
+
+
+def _model(settings: Transcription) -> str:
+    return _as_stored(settings.model or (ENDPOINT_MODEL if settings.endpoint else DEFAULT_MODEL))
+
+
+def _as_stored(text: str) -> str:
+    return text if "<host>" in text or "<user>" in text else anonymous_text(text)
+
+
+def _checked(**keys: str | None) -> Transcription:
+    try:
+        return Transcription.model_validate(keys)
+    except ValidationError as error:
+        raise CampaignError(describe(error)) from None

@@ -1,0 +1,135 @@
+"""Transcribing a sealed run. The caller holds the run lock, so that no run's resource figures are touched."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from campaign._version import __version__
+from campaign.arms.doubts import language_doubts
+from campaign.corpora.corpus import Case
+from campaign.custody.amend import amend, require_amendable
+from campaign.custody.verified import VerifiedRun, read_verified
+from campaign.evidence.base import FileRecord
+from campaign.evidence.keys import signing_key
+from campaign.evidence.records import CaseRow, Evidence
+from campaign.evidence.transcripts import Transcript, Transcripts
+from campaign.quality.transcription.choice import Overrides, is_as_frozen, settings_for
+from campaign.quality.transcription.recognisers import choose_recogniser
+from campaign.quality.transcription.unfinished import Unfinished
+from campaign.speech.audio import decode
+from campaign.speech.checks import check_audio
+from campaign.speech.containers import raw_layout, wav_layout
+from campaign.speech.failure import InvalidAudio
+from campaign.speech.findings import Finding
+from campaign.support.errors import CampaignError
+from monitors.trace import timestamp
+
+OnClip = Callable[[int, int, Transcript], None]  # how many are done, of how many, and the latest
+
+
+class _Clip(NamedTuple):
+    case: Case
+    row: CaseRow
+    audio: FileRecord
+
+
+def transcribe_run(
+    folder: Path,
+    overrides: Overrides,
+    *,
+    signers: Path | None,
+    key: Path | None,
+    tell: Callable[[str], None],
+    on_clip: OnClip,
+) -> dict[str, Any]:
+    """Returns the newest assessment, which is the present one where this recogniser has already heard the run."""
+    require_amendable(folder)
+    run = read_verified(folder, signers=signers, key=key)
+    signing_key(key)  # a key that cannot sign is refused now, and not after the work
+    clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription
+    settings = settings_for(frozen, overrides, is_own_run=signers is None)
+    recogniser = choose_recogniser(settings, tell)
+    from campaign.quality.words.flags import FLAG_RULES_VERSION  # these need the extra, which is now known to be there
+    from campaign.quality.words.scoring import score
+    from campaign.quality.words.tokens import language_of
+
+    identity = recogniser.identity | {"as_frozen": is_as_frozen(settings, frozen), "flag_rules": FLAG_RULES_VERSION}
+    earlier = [step.recogniser for step in run.evidence.steps if isinstance(step, Transcripts)]
+    if identity in earlier:
+        tell(f"{_name(identity)} has already transcribed this run, so nothing was added")
+        return run.assessment
+    if not identity["as_frozen"]:
+        tell("this is not the recogniser that the arm was frozen with, and the assessment will say so")
+    if earlier:
+        tell("this run already has transcripts: their flags still stand, and the worst error rate counts")
+    for doubt in language_doubts(run.evidence.corpus):
+        tell(doubt)
+    unfinished = Unfinished(run.evidence.runtime.run_id, recogniser.identity)
+    kept = sum((row.request_id, audio.sha256) in unfinished.heard for _, row, audio in clips)
+    tell(f"transcribing {len(clips)} cases with {_name(identity)}" + (f"; {kept} were heard before" if kept else ""))
+    transcripts = []
+    for case, row, audio in clips:
+        if (heard := unfinished.heard.get((row.request_id, audio.sha256))) is None:
+            heard = recogniser.hear(_read(folder, audio), name=row.request_id, language=language_of(case))
+            unfinished.add(row.request_id, audio.sha256, heard)
+        scored = score(case, heard, request_id=row.request_id, audio_sha256=audio.sha256)
+        findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
+        transcripts.append(scored.model_copy(update={"findings": findings}))
+        on_clip(len(transcripts), len(clips), transcripts[-1])
+
+    def require_same_audio(now: VerifiedRun) -> None:
+        if _clips(now.evidence) != clips:
+            raise CampaignError(f"{folder} was replaced while it was being transcribed; transcribe it again")
+
+    record = Transcripts(
+        recorded_at=timestamp(time.time()), campaign_version=__version__, recogniser=identity, cases=transcripts
+    )
+    assessment = amend(folder, record, signers=signers, key=key, require=require_same_audio)
+    unfinished.discard()
+    return assessment
+
+
+def clip_line(done: int, total: int, transcript: Transcript) -> str:
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in transcript.findings))
+    return f"{done}/{total} {transcript.case_id}: " + (f"needs listening ({kinds})" if kinds else "no flag")
+
+
+def _clips(evidence: Evidence) -> list[_Clip]:
+    cases, run_id = {case.id: case for case in evidence.corpus}, evidence.runtime.run_id
+    successes = [row for row in evidence.cases if row.phase == "warm" and not row.failure]
+    if not successes:
+        raise CampaignError(
+            f"no case of {run_id} succeeded, so there is nothing to transcribe; `campaign show` says why"
+        )
+    if not (clips := [_Clip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]):
+        raise CampaignError(f"{run_id} holds codec tokens and no audio; give the arm a codec.decoder, and run it again")
+    return clips
+
+
+def _name(identity: dict[str, Any]) -> str:
+    return f"{identity['model']} at {identity['endpoint']}" if "endpoint" in identity else str(identity["model"])
+
+
+def _read(folder: Path, record: FileRecord) -> bytes:
+    try:
+        content = (folder / record.file).read_bytes()
+    except OSError as error:
+        raise CampaignError(f"{folder / record.file}: {error.strerror}") from None
+    if hashlib.sha256(content).hexdigest() != record.sha256:
+        raise CampaignError(f"{folder / record.file} has changed since the run was verified; restore it")
+    return content
+
+
+def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Finding]:
+    """The first release made none. They need the source, as resampling rounds off what was clipped."""
+    if row.audio_checks or not row.source_audio or not row.sample_rate:
+        return []
+    body, container = _read(folder, row.source_audio), row.source_audio.file.rpartition(".")[2]
+    try:
+        layout = wav_layout(body) if container == "wav" else None
+        audio = decode(body, raw_layout(body, row.sample_rate) if container == "pcm" else layout)
+    except InvalidAudio as fault:
+        return [Finding(kind="unchecked_audio", message=f"the audio could not be checked: {fault}")]
+    return check_audio(audio.levels, audio.samples / audio.sample_rate, case).findings

@@ -1,0 +1,119 @@
+"""Finding a Whisper model, in a folder or on Hugging Face, in the form that faster-whisper loads."""
+
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from campaign.arms.assets import fetch_asset
+from campaign.arms.model import Asset
+from campaign.arms.transcription import is_folder
+from campaign.support.errors import CampaignError
+from campaign.support.files import PARTIAL_SUFFIX, sha256_of, sha256_of_content, sync_path
+from campaign.support.home import make_home
+from campaign.support.privacy import anonymous_text
+
+# An arm that names no model is frozen with this one, so it cannot change.
+DEFAULT_MODEL = "openai/whisper-base"
+_DEFAULT_REVISION = "e37978b90ca9030d5170a5c07aadb050351a65bb"
+_DEFAULT_SHA256 = "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b"
+
+_CONVERSION_VERSION = 1
+_ORIGINAL, _CONVERTED = "model.safetensors", "model.bin"
+_BESIDE_ORIGINAL = ("config.json", "generation_config.json", "preprocessor_config.json", "tokenizer.json")
+
+
+class WhisperFiles(NamedTuple):
+    name: str
+    revision: str | None
+    folder: Path
+    weights: str  # the file's name
+    sha256: dict[str, str]
+
+
+def find_model(reference: str | None) -> WhisperFiles:
+    """`reference` is a folder, `owner/name` or `owner/name@revision`. Downloads and hashes, and loads nothing."""
+    reference = reference or DEFAULT_MODEL
+    try:
+        files = _in_folder(reference) if is_folder(reference) else _on_hub(reference)
+    except CampaignError as error:
+        raise CampaignError(f"the recogniser {reference}: {error}") from None
+    needed = _BESIDE_ORIGINAL if files.weights == _ORIGINAL else ("config.json", "tokenizer.json")
+    if missing := [name for name in (files.weights, *needed) if name not in files.sha256]:
+        raise CampaignError(
+            f"the recogniser {reference} has no {missing[0]}; name a Whisper model in safetensors or CTranslate2 form"
+        )
+    if files.revision == _DEFAULT_REVISION and files.sha256[files.weights] != _DEFAULT_SHA256:
+        raise CampaignError(f"{(files.folder / files.weights).resolve()} is damaged; delete it to fetch it again")
+    return files
+
+
+def _in_folder(reference: str) -> WhisperFiles:
+    folder = Path(os.path.abspath(os.path.expanduser(reference)))
+    if not folder.is_dir():
+        raise CampaignError(f"there is no folder {folder}")
+    weights = _CONVERTED if (folder / _CONVERTED).exists() else _ORIGINAL
+    present = [name for name in (weights, *_BESIDE_ORIGINAL) if (folder / name).is_file()]
+    hashes = {name: fetch_asset(Asset(path=name), folder).sha256["."] for name in present}
+    return WhisperFiles(anonymous_text(str(folder)), None, folder, weights, hashes)
+
+
+def _on_hub(reference: str) -> WhisperFiles:
+    repo, _, revision = reference.partition("@")
+    revision = revision or (_DEFAULT_REVISION if repo == DEFAULT_MODEL else "main")
+    # A pattern, so that whichever form the repo has comes, and neither torch's pickle nor a half-precision twin.
+    wanted = [_ORIGINAL, *_BESIDE_ORIGINAL] if repo == DEFAULT_MODEL else ["*.json", "model.[bs][ia][nf]*"]
+    fetched = fetch_asset(Asset(repo=repo, revision=revision, files=wanted), Path())
+    weights = _CONVERTED if _CONVERTED in fetched.sha256 else _ORIGINAL
+    if weights == _CONVERTED and "vocabulary.json" not in fetched.sha256:
+        fetch_asset(Asset(repo=repo, revision=fetched.path.name, files=["vocabulary.txt"]), Path())
+    return WhisperFiles(repo, fetched.path.name, fetched.path, weights, fetched.sha256)
+
+
+def loadable(files: WhisperFiles, tell: Callable[[str], None]) -> Path:
+    """Converts once. The caller holds the run lock, so no other process is converting into this home."""
+    if files.weights == _CONVERTED:
+        return files.folder
+    source = [_CONVERSION_VERSION, *(files.sha256[name] for name in (_ORIGINAL, *_BESIDE_ORIGINAL))]
+    folder = make_home("models") / sha256_of_content(source)[:32]
+    try:
+        if not _is_intact(folder):
+            tell(f"converting {files.name} for faster-whisper, once")
+            _convert(files, folder)
+    except OSError as error:
+        raise CampaignError(f"{folder}: {error.strerror}; free some space, or set CAMPAIGN_HOME") from None
+    return folder
+
+
+def _convert(files: WhisperFiles, folder: Path) -> None:
+    from safetensors import SafetensorError
+
+    from campaign.quality.transcription.whisper_conversion import convert
+
+    partial = folder.with_suffix(PARTIAL_SUFFIX)
+    for leftover in (partial, folder):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir()
+    try:
+        convert(files.folder, partial)
+        (partial / ".sha256").write_text(_digest(partial))
+        partial.rename(folder)
+        sync_path(folder.parent)
+    except (KeyError, TypeError, ValueError, SafetensorError) as error:
+        raise CampaignError(f"the recogniser {files.name} is not a Whisper model that converts ({error!r})") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_intact(folder: Path) -> bool:
+    """The record names the published weights, so the copy that is loaded must still be what they converted to."""
+    return (folder / ".sha256").is_file() and (folder / ".sha256").read_bytes() == _digest(folder).encode()
+
+
+def _digest(folder: Path) -> str:
+    hashes = {}
+    for path in folder.glob("[!.]*"):
+        with path.open("rb") as file:
+            hashes[path.name] = sha256_of(file)
+    return sha256_of_content(hashes)

@@ -1,0 +1,195 @@
+"""From a stopped run to a new arm file: the arm that ran, proved by its hash, with one value changed."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomlkit
+
+from campaign.arms.arm_file import read_toml
+from campaign.arms.catalog import find_arm, is_shipped, known_arms
+from campaign.arms.frozen import FrozenArm
+from campaign.arms.layers import Keys, join_key, split_key
+from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
+from campaign.evidence.runs import require_outside_runs
+from campaign.studies.changes import as_toml, name_with, remedy_keys
+from campaign.supervisor.sources import Source, recall_source, source_of
+from campaign.support.errors import CampaignError
+from campaign.support.files import write_whole
+
+ADD_A_REMEDY = 'add one, like [remedy] field = "max_tokens", values = [1024, 512, 256]'
+
+
+class NoRemedy(CampaignError):
+    """The run was stopped, and there is nothing left to propose."""
+
+
+class Change(NamedTuple):
+    keys: Keys
+    before: Any
+    after: Any
+
+    def applied_to(self, overrides: dict[str, Any], parent_run: str) -> dict[str, Any]:
+        """The overrides that give the changed arm."""
+        ours = {join_key(self.keys): self.after, "parent_run": parent_run}
+        return {key: value for key, value in overrides.items() if key not in ours} | ours
+
+
+def require_a_stop(assessment: dict[str, Any]) -> None:
+    if (outcome := assessment["outcome"]) != "incomplete-resource":
+        raise CampaignError(f"{assessment['run_id']} is {outcome}, and a remedy follows only a resource stop")
+    if reason := why_no_remedy(assessment):
+        raise NoRemedy(reason)
+
+
+def why_no_remedy(assessment: dict[str, Any]) -> str | None:
+    """For a resource stop that no request field can mend, the reason."""
+    breach = assessment["resource_gate"]["breach"]
+    return why_no_field_can_help(breach.get("caused_by"), breach["phase"])
+
+
+def changes_for(resolved: ResolvedArm) -> list[Change]:
+    """To each value of [remedy] that is still to be tried, in order."""
+    if (remedy := resolved.arm.remedy) is None:
+        raise CampaignError(f"{resolved.path} has no [remedy]; {ADD_A_REMEDY}, which leaves the hash as it is")
+    current = look_up(resolved.arm.request.body, remedy.field)
+    later = values_after(current, remedy.values)
+    distinct = [value for number, value in enumerate(later) if value not in later[:number]]
+    return [Change(remedy_keys(resolved.arm), current, value) for value in distinct]
+
+
+def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> ResolvedArm:
+    """The arm that has the run's hash. [remedy] is outside the hash, so it may have been added since."""
+    misses = []
+    for source in _candidates(frozen, named, overrides, runs_dir):
+        try:
+            resolved = resolve_arm(str(source.path), {}, source.overrides).with_assets(trust_declared_hashes=True)
+        except CampaignError as error:
+            misses.append(str(error))
+            continue
+        if (now := resolved.frozen()).resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
+            return resolved
+        differing = ", ".join(list(_differences(frozen.configuration, now.configuration))[:3]) or "a private path"
+        misses.append(f"{source.path} differs from it in {differing}")
+    found = f"{misses[0]}. Undo that, or name" if misses else "name"
+    raise CampaignError(
+        f"the arm that ran as {frozen.arm!r} was not found: {found} its file with --arm FILE, and any --set that it had"
+    )
+
+
+def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[Source]:
+    remembered = recall_source(frozen)
+    if named:
+        paths = [find_arm(named)]
+    else:
+        nearby = [folder / f"{Path(frozen.arm).name}.toml" for folder in (Path(), runs_dir.parent)]
+        paths = [*([remembered.path] if remembered else []), *filter(os.path.isfile, nearby)]
+        paths += filter(None, [known_arms().get(frozen.arm)])
+    for path in dict.fromkeys(path.absolute() for path in paths):
+        if remembered and remembered.overrides and not overrides:
+            yield Source(path=path, overrides=remembered.overrides)
+        if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
+            yield Source(path=path, overrides=frozen.overrides)
+        yield Source(path=path, overrides=overrides)
+
+
+def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
+    if isinstance(ran, dict) and isinstance(now, dict):
+        for key in sorted(ran.keys() | now.keys()):
+            yield from _differences(ran.get(key), now.get(key), (*keys, key))
+    elif ran != now:
+        yield "the corpus" if keys == ("corpus_sha256",) else join_key(keys)
+
+
+def default_output(resolved: ResolvedArm, change: Change) -> Path:
+    folder = Path() if is_shipped(resolved.path) else resolved.path.parent
+    return folder / f"{name_with(resolved.path.stem, change.keys[-1], change.after)}.toml"
+
+
+def require_room_for(output: Path) -> None:
+    if output.suffix.lower() != ".toml":
+        raise CampaignError(f"{output}: the name of an arm file ends in .toml")
+    if os.path.lexists(output):
+        raise CampaignError(f"{output} exists, and is never written over; remove it, or name another with --output")
+    require_outside_runs(output)
+
+
+def write_arm(resolved: ResolvedArm, change: Change, parent_run: str, output: Path) -> str:
+    """Returns the new arm's hash. The file is read back first, and must be the same arm but for the change."""
+    source = source_of(resolved)
+    wanted = resolve_arm(str(source.path), {}, change.applied_to(source.overrides, parent_run))
+    sha256 = _hash(wanted, like=resolved)
+    is_copy = not source.overrides and output.absolute().parent.resolve() == source.path.parent.resolve()
+    try:
+        content = (_edited_copy if is_copy else _extension)(source, change, parent_run, output).encode()
+        if output.is_file() and output.read_bytes() == content:
+            return sha256
+        require_room_for(output)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(draft := output.with_name(f".{os.getpid()}{output.name}"), content)
+        try:
+            if _hash(resolve_arm(str(draft.absolute()), {}), like=resolved) != sha256:
+                raise CampaignError(
+                    f"{output} would not be the arm that ran; put it beside {source.path}, or run that with "
+                    f"--set {join_key(change.keys)}={as_toml(change.after)}"
+                )
+            draft.replace(output)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CampaignError(f"{output}: {error.strerror}; name another place with --output") from None
+    return sha256
+
+
+def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
+    """Without reading the models again, unless a path now leads elsewhere."""
+
+    def places(arm: ResolvedArm) -> dict[str, object]:
+        return {
+            name: (arm.folder_of("assets", name, "path") / asset.path).resolve() if asset.path else asset
+            for name, asset in arm.arm.assets.items()
+        }
+
+    if places(resolved) == places(like):
+        return replace(resolved, assets=like.assets).frozen().resolved_tts_configuration_sha256
+    return resolved.with_assets(trust_declared_hashes=True).frozen().resolved_tts_configuration_sha256
+
+
+def _edited_copy(source: Source, change: Change, parent_run: str, _: Path) -> str:
+    """Beside the source, where its relative paths hold. Comments, layout and line ends are kept."""
+    document, heading = tomlkit.parse(read_toml(source.path).text), ""
+    _put(document, change.keys, change.after)
+    if "parent_run" in document:
+        document["parent_run"] = parent_run
+    else:
+        heading = tomlkit.dumps({"parent_run": parent_run})
+    return (heading + tomlkit.dumps(document)).replace("\n", "\r\n" if b"\r\n" in source.path.read_bytes() else "\n")
+
+
+def _extension(source: Source, change: Change, parent_run: str, output: Path) -> str:
+    base = os.path.relpath(source.path.parent.resolve() / source.path.name, output.absolute().parent.resolve())
+    is_named = is_shipped(source.path) and known_arms().get(source.path.stem) == source.path
+    fields: dict[str, Any] = {"extend": source.path.stem if is_named else base}
+    for key, value in change.applied_to(source.overrides, parent_run).items():
+        if value is None:
+            fields.setdefault("unset", []).append(key)
+            continue
+        *above, last = split_key(key)
+        table = fields
+        for step in above:
+            table = table.setdefault(step, {})
+        table[last] = value
+    return tomlkit.dumps(fields)
+
+
+def _put(table: Any, keys: Keys, value: Any) -> None:
+    first, *rest = keys
+    if rest and isinstance(table.get(first), dict):
+        _put(table[first], tuple(rest), value)
+        return
+    for step in reversed(rest):
+        value = {step: value}
+    table[first] = tomlkit.value(as_toml(value))

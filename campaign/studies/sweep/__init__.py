@@ -1,0 +1,1 @@
+"""A matrix of settings: its plan, its runs and its report."""

@@ -1,0 +1,126 @@
+"""Where a sweep stands: each cell with every attempt at it, in words and as JSON."""
+
+from collections import Counter
+from typing import Any
+
+from campaign.arms.layers import join_key
+from campaign.studies.changes import shown
+from campaign.studies.sweep.journal import Entry, Journal
+from campaign.studies.sweep.plan import Cell
+from campaign.studies.sweep.sweep_file import Sweep
+from campaign.support.outcomes import EXIT_CODES, REFUSED
+from campaign.views.terminal.output import Screen
+
+_WIDEST_VALUE = 40
+
+
+class Overview:
+    def __init__(self, sweep: Sweep, cells: list[Cell], journal: Journal) -> None:
+        self.sweep, self.cells, self.journal = sweep, cells, journal
+        self.unfinished = [cell for cell in cells if not journal.is_finished(cell)]
+        keys = {cell.key for cell in cells}
+        self.superseded = [entry for entry in journal.entries if entry.key not in keys]
+
+    def _result(self, entry: Entry) -> str:
+        if entry.state == "open":
+            return "queued" if entry.job else "started"
+        is_gone = entry.state == "sealed" and not self.journal.folder_of(entry)
+        return f"{entry.result} (folder gone)" if is_gone else entry.result
+
+    def exit_status(self) -> int:
+        """0 once every cell has a verdict, whichever it is: finding the arms that stop is what a sweep is for."""
+        states = {attempts[-1].state for cell in self.unfinished if (attempts := self.journal.attempts_at(cell))}
+        if "refused" in states or "unverified" in states:
+            return REFUSED if "refused" in states else 1
+        return EXIT_CODES["interrupted"] if self.unfinished else 0
+
+    def show_plan(self, out: Screen) -> None:
+        axes = [keys for keys, values in self.sweep.axes.items() if len(values) > 1]
+        is_placed = any(cell.kind or cell.configuration.label for cell in self.cells)
+        rows = [
+            (
+                number,
+                cell.configuration.name,
+                cell.repeat,
+                *(_clipped(shown(cell.configuration.values[keys])) for keys in axes if keys != ("base",)),
+                *([cell.kind or cell.configuration.label or "any"] if is_placed else []),
+                cell.configuration.sha256[:12],
+                ", ".join(map(self._result, self.journal.attempts_at(cell))) or "-",
+            )
+            for number, cell in enumerate(self.cells, 1)
+        ]
+        names = [keys[-1] for keys in axes if keys != ("base",)]
+        out.table(("cell", "arm", "repeat", *names, *(["host"] if is_placed else []), "hash", "so far"), rows)
+        spread = ", each on every kind of host that joins" if self.sweep.fleet.every_kind else ""
+        out.line(f"{len(self.cells)} cell(s){spread}; {len(self.unfinished)} to run")
+        self._show_changes(out)
+
+    def show_resumption(self, out: Screen) -> None:
+        if self.journal.entries:
+            done = len(self.cells) - len(self.unfinished)
+            out.line(f"resuming from {self.journal.path}: {done} of {len(self.cells)} cell(s) are finished")
+            self._show_changes(out)
+
+    def _show_changes(self, out: Screen) -> None:
+        hashes = {cell.configuration.name: cell.configuration.sha256 for cell in self.cells}
+        fillings = {cell.configuration.sha256: cell.configuration.variables_sha256 for cell in self.cells}
+
+        def why(entry: Entry) -> str:
+            if entry.key[0] not in fillings and entry.name in hashes:
+                return "its arm, corpus or an asset has changed"
+            is_refilled = fillings.get(entry.key[0], entry.variables_sha256) != entry.variables_sha256
+            return "its variables have changed" if is_refilled else "the sweep no longer has that cell"
+
+        for (name, reason), count in Counter((entry.name, why(entry)) for entry in self.superseded).items():
+            out.line(f"{name}: {reason}, so {count} earlier attempt(s) no longer count")
+
+    def show_attempts(self, out: Screen) -> None:
+        has_hosts = any(entry.worker for entry in self.journal.entries)
+        rows: list[tuple[object, ...]] = []
+
+        def row(number: object, name: str, entry: Entry) -> tuple[object, ...]:
+            host = [entry.worker or "-"] if has_hosts else []
+            run = entry.run_id or entry.job or "-"
+            return number, name, entry.repeat, entry.attempt, *host, self._result(entry), run
+
+        for number, cell in enumerate(self.cells, 1):
+            name = cell.configuration.name
+            rows += [row(number, name, entry) for entry in self.journal.attempts_at(cell)] or [
+                (number, name, cell.repeat, "-", *(["-"] if has_hosts else []), "not run", "-")
+            ]
+        rows += [row("old", entry.name, entry) for entry in self.superseded]
+        out.line()
+        out.table(("cell", "arm", "repeat", "attempt", *(["worker"] if has_hosts else []), "outcome", "run"), rows)
+        for index, entry in enumerate(entry for entry in self.journal.entries if entry.note):
+            out.field("" if index else "Notes", f"{entry}: {entry.note}")
+        out.field("Cells", f"{len(self.cells) - len(self.unfinished)} of {len(self.cells)} finished")
+
+    def document(self) -> dict[str, Any]:
+        unfinished = {cell.key for cell in self.unfinished}
+        return {
+            "schema": "campaign.sweep/v1",
+            "sweep": self.sweep.name,
+            "finished": not unfinished,
+            "cells": [
+                {
+                    "arm": cell.configuration.name,
+                    "repeat": cell.repeat,
+                    "values": {join_key(keys): value for keys, value in cell.configuration.values.items()},
+                    "label": cell.configuration.label,
+                    "kind": cell.kind,
+                    "resolved_tts_configuration_sha256": cell.configuration.sha256,
+                    "finished": cell.key not in unfinished,
+                    "attempts": list(map(self._attempt, self.journal.attempts_at(cell))),
+                }
+                for cell in self.cells
+            ],
+            "superseded": [{"arm": entry.name} | self._attempt(entry) for entry in self.superseded],
+        }
+
+    def _attempt(self, entry: Entry) -> dict[str, Any]:
+        public = entry.model_dump(include={"attempt", "state", "outcome", "run_id", "job", "worker", "note"})
+        return public | {"path": str(folder) if (folder := self.journal.folder_of(entry)) else None}
+
+
+def _clipped(text: str) -> str:
+    return text if len(text) <= _WIDEST_VALUE else "..." + text[3 - _WIDEST_VALUE :]

@@ -1,0 +1,163 @@
+"""From a sweep file to its cells, in the order in which they run."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from campaign.arms.assets import Fetched
+from campaign.arms.layers import Keys, join_key
+from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.secrets import hashable_variables, masked_value
+from campaign.corpora.corpus import Case
+from campaign.studies.changes import word_for
+from campaign.studies.sweep.sweep_file import BASE, Sweep
+from campaign.supervisor.sources import source_of
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of_content
+from campaign.support.validation import did_you_mean, dotted
+
+
+@dataclass(frozen=True, eq=False)
+class Configuration:
+    """One point of the matrix."""
+
+    values: dict[Keys, Any]  # as they are shown, without secrets
+    resolved: ResolvedArm
+    sha256: str
+    variables_sha256: str  # variables are outside the hash, and still change what runs
+    label: str | None
+
+    @property
+    def name(self) -> str:
+        return self.resolved.name
+
+
+class Cell(NamedTuple):
+    configuration: Configuration
+    repeat: int
+    kind: str | None = None  # of host, where a fleet sends the cell to every kind
+
+    @property
+    def key(self) -> tuple[str, str, int, str | None]:
+        return self.configuration.sha256, self.configuration.variables_sha256, self.repeat, self.kind
+
+    def __str__(self) -> str:
+        return f"{self.configuration.name}, repeat {self.repeat}" + (f", for {self.kind}" if self.kind else "")
+
+
+def interleaved(configurations: Sequence[Configuration], repeats: int) -> list[Cell]:
+    """A B C, then C B A: over each two rounds all have the same mean place, so a steady drift favours none."""
+    return [
+        Cell(configuration, repeat)
+        for repeat in range(1, repeats + 1)
+        for configuration in (configurations if repeat % 2 else reversed(configurations))
+    ]
+
+
+def on_every_kind(cells: Sequence[Cell], kinds: Mapping[str, Collection[str]]) -> list[Cell]:
+    """`kinds` gives each kind's labels. A cell that no kind can take stays as it is, and is reported as not run."""
+    spread = []
+    for cell in cells:
+        label = cell.configuration.label
+        suited = [cell._replace(kind=kind) for kind in sorted(kinds) if label is None or label in kinds[kind]]
+        spread += suited or [cell]
+    return spread
+
+
+def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], *, fetch: bool) -> list[Configuration]:
+    """Every arm is read before any asset is fetched. Without `fetch`, an asset that declares its hashes is left."""
+    for key in overrides.keys() & set(map(join_key, sweep.axes)):
+        raise CampaignError(f"--set {key}: {sweep.path} varies it; change the matrix")
+    points = [dict(zip(sweep.axes, values, strict=True)) for values in itertools.product(*sweep.axes.values())]
+    arms, hashed = _resolved(sweep, points, variables, overrides), _Assets(fetch)
+    seen: dict[str, str] = {}
+    configurations = []
+    shown = [_without_secrets(values, arm) for values, arm in zip(points, arms, strict=True)]
+    for values, public, name, arm in zip(points, shown, _names(sweep, shown), arms, strict=True):
+        arm = replace(hashed.filled_in(arm), label=name)
+        sha256 = arm.frozen().resolved_tts_configuration_sha256
+        if sha256 in seen:
+            words = f"{seen[sha256]} and {name} are the same configuration; remove one, or use repeats"
+            raise sweep.layer.fault(("matrix",) if len(sweep.axes) > 1 else BASE, words)
+        seen[sha256] = name
+        filling = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
+        configurations.append(Configuration(public, arm, sha256, filling, sweep.label_for(values)))
+    return configurations
+
+
+def _without_secrets(values: dict[Keys, Any], arm: ResolvedArm) -> dict[Keys, Any]:
+    return {
+        keys: each if keys == BASE else masked_value(keys, each, arm.known_secrets) for keys, each in values.items()
+    }
+
+
+def _resolved(
+    sweep: Sweep, points: list[dict[Keys, Any]], variables: Mapping[str, str], overrides: dict[str, Any]
+) -> list[ResolvedArm]:
+    bases = {name: resolve_arm(str(path.absolute()), {}, overrides) for name, path in sweep.bases.items()}
+    declared = {name for base in bases.values() for name in base.arm.vars}
+    declared |= {keys[1] for keys in sweep.fixed if keys[0] == "vars" and len(keys) > 1}
+    for name in variables.keys() - declared:
+        advice = did_you_mean(name, declared) or "declare it under [vars] in the arm"
+        raise CampaignError(f"{sweep.path}: no base arm has a variable {name!r}; {advice}")
+    arms: list[ResolvedArm] = []
+    cases: list[Case] = []
+    for values in points:
+        base = bases[values[BASE]]
+        fixed = {join_key(keys): value for keys, value in sweep.fixed.items() if join_key(keys) not in overrides}
+        varied = {join_key(keys): value for keys, value in values.items() if keys != BASE}
+        try:
+            arm = resolve_arm(str(base.path), {}, fixed | source_of(base).overrides | varied, written_in=sweep.path)
+        except CampaignError as error:
+            raise _with_its_line(sweep, error) from None
+        if (cases := cases or arm.cases) != arm.cases:
+            words = "these arms speak different corpora, and could not be compared; name one corpus under [set]"
+            raise sweep.layer.fault(BASE, words)
+        own = {name: value for name, value in variables.items() if name in arm.variables}
+        as_typed = fixed | overrides | varied  # a run publishes these, so no path in them is made absolute
+        arms.append(replace(arm, cases=cases, variables=arm.variables | own, overrides=as_typed))
+    return arms
+
+
+def _with_its_line(sweep: Sweep, error: CampaignError) -> CampaignError:
+    place, _, words = str(error).removeprefix(f"{sweep.path}: ").partition(": ")
+    for table, entries in (("matrix", sweep.axes), ("set", sweep.fixed)):
+        for keys in entries:
+            if f"{dotted(keys)}.".startswith(f"{place}.") or place.startswith((f"{dotted(keys)}.", f"{dotted(keys)}[")):
+                return sweep.layer.fault((table, *keys), words if place == dotted(keys) else f"{place}: {words}")
+    return error
+
+
+class _Assets:
+    """Hashes each model once, however many cells use it."""
+
+    def __init__(self, fetch: bool) -> None:
+        self._fetch = fetch
+        self._known: dict[tuple[str, str], Fetched | None] = {}
+
+    def filled_in(self, resolved: ResolvedArm) -> ResolvedArm:
+        assets = {}
+        for name, asset in resolved.arm.assets.items():
+            identity = asset.model_dump_json(), str(resolved.folder_of("assets", name, "path")) if asset.path else ""
+            if identity not in self._known:
+                alone = replace(resolved, arm=resolved.arm.model_copy(update={"assets": {name: asset}}))
+                self._known[identity] = alone.with_assets(trust_declared_hashes=not self._fetch).assets.get(name)
+            if fetched := self._known[identity]:
+                assets[name] = fetched
+        return replace(resolved, assets=assets)
+
+
+def _names(sweep: Sweep, points: list[dict[Keys, Any]]) -> list[str]:
+    """Like `fish-max_tokens-512`. With several axes their keys are left out, to keep it short."""
+    varied = {keys: values for keys, values in sweep.axes.items() if keys != BASE and len(values) > 1}
+
+    def name(values: dict[Keys, Any]) -> str:
+        words = [word_for(values[keys]) for keys in varied]
+        axis = [word_for(keys[1] if keys[0] == "assets" and keys[1:] else keys[-1]) for keys in varied]
+        return "-".join([sweep.bases[values[BASE]].stem, *(axis if len(varied) == 1 else ()), *words])
+
+    names = list(map(name, points))
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1)]

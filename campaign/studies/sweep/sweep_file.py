@@ -1,0 +1,179 @@
+"""A sweep file. A fault is reported once, with its file, line and key."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from campaign.arms.arm_file import read_toml
+from campaign.arms.catalog import SHIPPED, find_base
+from campaign.arms.fields import Table, Text
+from campaign.arms.layers import Keys, Layer, join_key, split_key
+from campaign.studies.changes import shown
+from campaign.support.errors import CampaignError
+from campaign.support.validation import did_you_mean, first_fault, nested_too_deeply
+
+MOST_CELLS = 2000
+BASE = ("base",)
+_NOT_AN_AXIS = {
+    "corpus": "a sweep ends in one comparison, which needs one corpus; put it under [set], or write a sweep for each",
+    "vars": "variables are outside the hash, so the cells could not be told apart; vary what the variable fills",
+}
+
+Label = Annotated[str, Field(min_length=1, max_length=200)]
+
+
+class Placement(Table):
+    when: dict[str, Any] = Field(min_length=1)
+    label: Label
+
+
+class Fleet(Table):
+    label: Label | None = None
+    every_kind: bool = False
+    place: list[Placement] = []
+
+
+class _Fields(Table):
+    format_version: Literal[1] = 1
+    description: str | None = None
+    base: Annotated[list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+    repeats: int = Field(1, ge=1)
+    set: dict[str, Any] = {}
+    matrix: dict[str, Any] = {}
+    fleet: Fleet = Fleet()
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    layer: Layer
+    bases: dict[str, Path]
+    repeats: int
+    fixed: dict[Keys, Any]
+    axes: dict[Keys, list[Any]]  # the base arms first
+    fleet: Fleet
+    placements: list[tuple[dict[Keys, Any], str]]
+
+    @property
+    def name(self) -> str:
+        return os.fsencode(self.path.stem).decode(errors="replace")
+
+    def label_for(self, values: dict[Keys, Any]) -> str | None:
+        matching = (label for when, label in self.placements if all(_same(values[k], v) for k, v in when.items()))
+        return next(matching, self.fleet.label)
+
+
+def find_sweep(reference: str) -> Path:
+    if reference.lower().endswith(".toml") or "/" in reference:
+        return Path(os.path.expanduser(reference))
+    folders = (SHIPPED / "sweeps", Path("configs/sweeps"))
+    known = {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
+    if reference not in known:
+        advice = did_you_mean(reference, [*known, *(path.name for path in Path().glob("*.toml"))])
+        raise CampaignError(
+            f"no sweep is named {reference!r}; {advice or 'give a path to a .toml, or one of: ' + ', '.join(known)}"
+        )
+    return known[reference]
+
+
+def read_sweep(path: Path) -> Sweep:
+    layer = read_toml(path)
+    fields = _validated(layer)
+    axes: dict[Keys, list[Any]] = {BASE: fields.base}
+    for keys, values in _flattened(layer, ("matrix",), fields.matrix).items():
+        axes[keys] = _axis(layer, keys, values)
+    fixed = _flattened(layer, ("set",), fields.set)
+    _refuse_overlaps(layer, list(axes)[1:], fixed)
+    if (count := math.prod(map(len, axes.values())) * fields.repeats) > MOST_CELLS:
+        size = f"{count:,} cells" if count < 10**12 else "too many cells"
+        words = f"this makes {size}, over the limit of {MOST_CELLS:,}; split the sweep"
+        raise layer.fault(("repeats",) if fields.repeats > MOST_CELLS or not fields.matrix else ("matrix",), words)
+    for keys, values in axes.items():
+        for number, value in enumerate(values):
+            if any(_same(value, earlier) for earlier in values[:number]):
+                words = f"{shown(value)} is listed twice; remove one, and use repeats to run it again"
+                raise layer.fault(BASE if keys == BASE else ("matrix", *keys), words)
+    try:
+        bases = {reference: find_base(reference.strip(), path) for reference in fields.base}
+    except CampaignError as error:
+        raise layer.fault(BASE, str(error)) from None
+    placements = [(_condition(layer, rule, axes), rule.label) for rule in fields.fleet.place]
+    return Sweep(path, layer, bases, fields.repeats, fixed, axes, fields.fleet, placements)
+
+
+def _validated(layer: Layer) -> _Fields:
+    if isinstance(version := layer.fields.get("format_version"), int) and version > 1:
+        raise layer.fault(("format_version",), f"{version} is newer than this release knows; upgrade campaign")
+    if "base" not in layer.fields and layer.fields.keys() & {"server", "extend"}:
+        raise layer.fault((), 'this is an arm, not a sweep; name it in a sweep file, as base = "FILE.toml"')
+    for key, value in layer.fields.items():
+        if words := nested_too_deeply(value, spare=8):
+            raise layer.fault((key,), words)
+        if isinstance(value, dict) and (stray := sorted(value.keys() & {"base", "repeats"})):
+            raise layer.fault((key, stray[0]), "it belongs at the top of the file, before the first [table]")
+    try:
+        return _Fields.model_validate(layer.fields)
+    except ValidationError as error:
+        for place in (fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"):
+            known = (_Fields if len(place) == 1 else Fleet if len(place) == 2 else Placement).model_fields
+            advice = did_you_mean(str(place[-1]), known) or f"use {', '.join(known)}"
+            raise layer.fault(place, f"unknown key; {advice}") from None
+        raise layer.fault(*first_fault(error)) from None
+
+
+def _flattened(layer: Layer, place: Keys, table: dict[str, Any]) -> dict[Keys, Any]:
+    """`a.b = 1`, `"a.b" = 1` and `b = 1` under [....a] are one key. A quoted key's table is a value, set whole."""
+
+    def entries(above: Keys, inner: dict[str, Any]) -> Iterator[tuple[Keys, Any]]:
+        for key, value in inner.items():
+            try:
+                keys = (*above, key) if above else split_key(key)
+            except ValueError as error:
+                raise layer.fault((*place, key), str(error)) from None
+            if isinstance(value, dict) and value and (above or len(keys) == 1):
+                yield from entries(keys, value)
+            else:
+                yield keys, value
+
+    found: dict[Keys, Any] = {}
+    for keys, value in entries((), table):
+        if keys in found:
+            raise layer.fault((*place, *keys), "is given twice; remove one")
+        found[keys] = value
+    return found
+
+
+def _axis(layer: Layer, keys: Keys, values: Any) -> list[Any]:
+    if keys[0] in _NOT_AN_AXIS:
+        raise layer.fault(("matrix", *keys), _NOT_AN_AXIS[keys[0]])
+    if not isinstance(values, list) or not values:
+        raise layer.fault(("matrix", *keys), "should list the values to try, like [1024, 512]; one value goes in [set]")
+    return values
+
+
+def _refuse_overlaps(layer: Layer, axes: list[Keys], fixed: dict[Keys, Any]) -> None:
+    known = set(axes)
+    for table, keys in [*(("matrix", keys) for keys in axes), *(("set", keys) for keys in fixed)]:
+        for length in range(1, len(keys) + (table == "set")):
+            if keys[:length] in known:
+                raise layer.fault((table, *keys), f"[matrix] already varies {join_key(keys[:length])}; remove one")
+
+
+def _condition(layer: Layer, rule: Placement, axes: dict[Keys, list[Any]]) -> dict[Keys, Any]:
+    place = ("fleet", "place", "when")
+    when = _flattened(layer, place, rule.when)
+    for keys, value in when.items():
+        if keys not in axes:
+            raise layer.fault((*place, *keys), f"is not varied here; use {', '.join(map(join_key, axes))}")
+        if not any(_same(value, other) for other in axes[keys]):
+            raise layer.fault((*place, *keys), f"no cell has {shown(value)}; use {', '.join(map(shown, axes[keys]))}")
+    return when
+
+
+def _same(one: Any, other: Any) -> bool:
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

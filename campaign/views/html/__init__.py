@@ -1,0 +1,1 @@
+"""Views for a browser: the report, and the parts that it shares with the web page."""

@@ -1,0 +1,161 @@
+"""Where the marks of a trace chart go. Across is a percentage, so that a chart fits any width; down is in pixels."""
+
+import math
+from itertools import groupby
+from typing import NamedTuple
+
+from campaign.views.model.loose import Loose
+from campaign.views.model.report_facts import RunFacts
+from campaign.views.model.report_gates import GateLine, gates_of
+from campaign.views.model.series import Point, Span
+from campaign.views.terminal.output import clock
+from monitors.gates import GATES, Gate
+from monitors.sizes import GIB, MIB
+
+_LEAD_HEIGHT, _HEIGHT = 170, 84
+_MOST_BANDS = 150
+_TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
+_PHASES = {"startup": "start-up", "cold": "cold", "warm": "cases", "setup": "setup", "probe": "probe"}
+_PERCENT_PER_LETTER = 0.7  # at the width of a laptop's window
+
+
+class Mark(NamedTuple):
+    x: float = 0
+    y: float = 0
+    label: str = ""
+
+
+class Band(NamedTuple):
+    x: float
+    width: float
+    label: str
+
+
+class Panel(NamedTuple):
+    line: GateLine
+    height: int
+    strokes: list[str]  # SVG paths; none if the figure was never read
+    fills: list[str]
+    levels: list[Mark]
+    limit_y: float | None
+    breach: Mark | None
+
+
+class Chart(NamedTuple):
+    panels: list[Panel]
+    cases: list[Band]
+    stages: list[Band]  # start-up, the cold request, then each category
+    times: list[Mark]
+
+
+class _Scale(NamedTuple):
+    end_s: float
+    low: float
+    high: float
+    height: int
+
+    def x(self, elapsed_s: float) -> float:
+        return round(100 * min(1, max(0, elapsed_s / self.end_s)), 2)
+
+    def y(self, value: float) -> float:
+        return round(self.height * (self.high - value) / (self.high - self.low), 1)
+
+
+def chart_of(run: RunFacts) -> Chart:
+    end_s = max(run.series.end_s, 1) * 1.01  # room for a mark on the last row
+    lines = [line for line in gates_of(run) if line.gate.name in GATES]
+    panels = [_panel(run, line, end_s, _HEIGHT if place else _LEAD_HEIGHT) for place, line in enumerate(lines)]
+    across = _Scale(end_s, 0, 1, 0)
+    spans = run.series.spans
+    stride = len(spans) // _MOST_BANDS + 1
+    names = [
+        (span.start_s, f"from {_name(span)}" if stride > 1 and span.phase == "warm" else _name(span))
+        for place, span in enumerate(spans)
+        if place % stride == 0 or span.phase in ("load", "probe")
+    ]
+    stages = [(next(group).start_s, stage) for stage, group in groupby(spans, lambda span: _stage(run, span))]
+    labelled = [_fitted(band) for band in _bands(stages, run, across) if band.label and band.width >= 1]
+    return Chart(panels, _bands(names, run, across), labelled, _times(across))
+
+
+def _fitted(band: Band) -> Band:
+    room = int(band.width / _PERCENT_PER_LETTER) - 1
+    if len(band.label) <= room:
+        return band
+    return band._replace(label=band.label[: room - 1] + "\u2026" if room > 3 else "")
+
+
+def _name(span: Span) -> str:
+    return span.case_id if span.phase in ("warm", "load") and span.case_id else str(span.phase)
+
+
+def _stage(run: RunFacts, span: Span) -> str:
+    if span.phase == "load":
+        return span.case_id or "load"
+    return (span.phase == "warm" and run.category_of(span.case_id)) or _PHASES.get(span.phase or "", "")
+
+
+def _bands(starts: list[tuple[float, str]], run: RunFacts, scale: _Scale) -> list[Band]:
+    edges = [scale.x(start_s) for start_s, _ in starts] + [scale.x(run.series.end_s)]
+    return [Band(edges[n], round(max(0, edges[n + 1] - edges[n]), 2), label) for n, (_, label) in enumerate(starts)]
+
+
+def _times(scale: _Scale) -> list[Mark]:
+    step_s = next((s for s in _TIME_STEPS_S if scale.end_s / s <= 7), math.ceil(scale.end_s / 6 / 3600) * 3600)
+    return [Mark(x=scale.x(at_s), label=clock(at_s)) for at_s in range(0, int(scale.end_s * 0.97) + 1, step_s)]
+
+
+def _panel(run: RunFacts, line: GateLine, end_s: float, height: int) -> Panel:
+    # Where the assessment has no figure, the trace's is not the server's: it is a launcher's, say.
+    lines = [] if line.worst is None else run.series.lines(line.gate.figure)
+    if not lines:
+        return Panel(line, 0, [], [], [], None, None)
+    breach = _breach(run, line)
+    values = [point.value for points in lines for point in points]
+    values += [value for value in (line.limit, breach and breach.value) if value is not None]
+    high, levels = levels_of(line.gate, max(values), count=4 if height == _LEAD_HEIGHT else 2)
+    scale = _Scale(end_s, min(0, *values), high, height)
+    strokes = ["M" + "L".join(f"{scale.x(at_s):g} {scale.y(value):g}" for at_s, value in points) for points in lines]
+    return Panel(
+        line,
+        height,
+        strokes=[f"{stroke}h0" for stroke in strokes],  # so that a lone reading shows as a dot
+        fills=[
+            f"{stroke}V{scale.y(0):g}H{scale.x(points[0].elapsed_s):g}Z"
+            for stroke, points in zip(strokes, lines, strict=True)
+        ],
+        levels=[Mark(y=scale.y(v), label=label) for v, label in levels if v in (0, high) or scale.low > -high],
+        limit_y=None if line.limit is None else scale.y(line.limit),
+        breach=breach
+        and Mark(scale.x(breach.elapsed_s), scale.y(breach.value), f"breach at {clock(breach.elapsed_s)}"),
+    )
+
+
+def _breach(run: RunFacts, line: GateLine) -> Point | None:
+    if line.status != "fail":
+        return None
+    if run.assessment.value is None:
+        row = run.guard.get("breach", Loose(None))["row"]
+        at_s, value = row["elapsed_seconds"].number, row[line.gate.figure].number
+    else:
+        breach = run.assessment["resource_gate"]["breach"]
+        at_s, value = breach["elapsed_seconds"].number, breach["observed"].number
+        if breach["gate"].text != line.gate.name:
+            return None
+    return None if at_s is None or value is None else Point(at_s, value)
+
+
+def levels_of(gate: Gate, highest: float, *, count: int) -> tuple[float, list[tuple[float, str]]]:
+    """The top of the axis, and round values to rule across it."""
+    if gate.is_floor:
+        return max(100, highest), [(percent, f"{percent}%") for percent in range(0, 101, 100 // count)]
+    unit, name = (GIB, "GiB") if highest >= 4 * GIB else (MIB, "MiB")
+    top = max(highest * 1.14, MIB) / unit
+    return top * unit, [(step * unit, f"{step:g} {name}" if step else "0") for step in round_steps(top, count=count)]
+
+
+def round_steps(top: float, *, count: int) -> list[float]:
+    """Zero, and at most `count` round values up to `top`."""
+    decade = 10 ** math.floor(math.log10(top / (count + 1)))
+    step = next(decade * factor for factor in (1, 2, 5, 10, 20) if top / (decade * factor) < count + 1)
+    return [n * step for n in range(int(top / step) + 1)]

@@ -1,0 +1,1 @@
+"""What the views show, and its wording, apart from any layout."""

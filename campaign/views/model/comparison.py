@@ -1,0 +1,202 @@
+"""A comparison in a reader's terms, for the terminal, the page and Markdown alike."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from campaign.comparison.differences import SMALLEST_SHARE
+from campaign.comparison.measures import (
+    ALL_MEASURES,
+    CAPACITIES,
+    ERRORS,
+    FAILURES,
+    GPU_MEMORY,
+    MEMORY,
+    RTF,
+    STALLS,
+    START,
+    Measure,
+)
+from campaign.comparison.model import Comparison, Configuration, Difference, RegressionCheck
+from campaign.views.model.phrases import Fact, sentence
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.verdict import show_facts
+
+CHANGE_HEADER = ("Figure", "control", "this", "change", "95% interval", "finding")
+_COLUMNS = {MEMORY: "memory", GPU_MEMORY: "GPU", START: "start", RTF: "RTF", STALLS: "stalls", ERRORS: "errors"}
+_TONES = {"better": "good", "worse": "bad", "unknown": "warn"}
+_LEGEND = {
+    MEMORY: "Memory is the server's peak.",
+    START: "Start is the earliest playback with no gap; it and RTF are medians.",
+    STALLS: "Stalls are the mean time a case.",
+    ERRORS: "Errors are the normalised rate.",
+}
+
+
+class Change(NamedTuple):
+    cells: tuple[str, ...]  # under CHANGE_HEADER
+    tone: str
+    whisker: tuple[float, float, float] | None  # low, estimate and high, in percent across
+
+
+class Row(NamedTuple):
+    entry: Configuration
+    cells: list[str]
+    stops: list[str]
+    changes: list[Change]
+    notes: list[str]
+
+
+class ComparisonView(NamedTuple):
+    comparison: Comparison
+    header: list[str]
+    rows: list[Row]
+    caveats: list[str]
+    legend: str
+
+
+def comparison_view(comparison: Comparison) -> ComparisonView:
+    entries = comparison.configurations
+    shown = [m for m in _COLUMNS if m in (MEMORY, START) or any(e.figures[m.key] is not None for e in entries)]
+    holders: dict[str, list[str]] = defaultdict(list)
+    for entry in entries:
+        for words in dict.fromkeys(words for run in entry.runs for words in run.caveats):
+            holders[words].append(entry.name)
+    caveats = [words if len(who) == len(entries) else f"{', '.join(who)}: {words}" for words, who in holders.items()]
+    header = ["Arm", "complete", *(_COLUMNS[measure] for measure in shown)]
+    legend = " ".join(_LEGEND[measure] for measure in shown if measure in _LEGEND)
+    if not all(entry.complete_runs for entry in entries):
+        legend += " Figures in brackets are as far as an incomplete run got, and are not compared."
+    if any(entry.timed_on_busy_host for entry in entries):
+        legend += " Timings in brackets are from a busy host, and are not compared."
+    return ComparisonView(comparison, header, [_row(entry, shown) for entry in entries], caveats, legend)
+
+
+def _row(entry: Configuration, shown: list[Measure]) -> Row:
+    name = entry.name + (" (control)" if entry.is_control else "")
+    stops = [
+        ("one run, " if len(entry.runs) > 1 else "")
+        + f"{run.outcome} after {run.successful_warm_cases} of {run.expected_warm_cases} cases: {run.outcome_reason}"
+        for run in entry.runs
+        if run.outcome != "complete"
+    ]
+    differences, under_load = entry.against_control or [], entry.under_load or []
+    shown_changes = [found for found in differences if found.control is not None or found.candidate is not None]
+    return Row(
+        entry,
+        [name, f"{entry.complete_runs} of {len(entry.runs)}", *(_cell(entry, measure) for measure in shown)],
+        stops,
+        [_change(found) for found in (*shown_changes, *under_load)],
+        [*_notes(differences), *_load_notes(under_load)],
+    )
+
+
+def _cell(entry: Configuration, measure: Measure) -> str:
+    if (figure := entry.figures[measure.key]) is None:
+        return "buffered" if measure is STALLS and entry.streamed is False else "-"
+    is_ranked = entry.complete_runs and not (measure.is_timing and entry.timed_on_busy_host)
+    return measure.show(figure) if is_ranked else f"({measure.show(figure)})"
+
+
+def _change(found: Difference) -> Change:
+    measure, whisker = ALL_MEASURES[found.figure], None
+    if found.ratio is not None:
+        low, high = found.ratio_interval or (found.ratio, found.ratio)
+        whisker = (_across(low), _across(found.ratio), _across(high))
+    cells = (
+        f"{found.phase}: {measure.label}" if found.phase else measure.label,
+        *("-" if figure is None else measure.show(figure) for figure in (found.control, found.candidate)),
+        *_change_and_interval(found, measure),
+        "busy host" if found.host_busy else found.finding.replace("_", " "),
+    )
+    return Change(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
+
+
+def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]:
+    """A share of the control's figure goes with an interval of the ratio. A rate's change is in points."""
+    if found.difference is None:
+        return "-", "-"
+    if measure in (ERRORS, FAILURES):
+        words = [f"{100 * amount:+.1f} pt" for amount in (found.difference, *(found.interval or ()))]
+    elif found.ratio is not None and bool(found.interval) == bool(found.ratio_interval):
+        words = [_percent(ratio - 1) for ratio in (found.ratio, *(found.ratio_interval or ()))]
+    else:
+        words = ["+" * (amount >= 0) + measure.show(amount) for amount in (found.difference, *(found.interval or ()))]
+    return words[0], " to ".join(words[1:]) or "-"
+
+
+def _percent(change: float) -> str:
+    return f"{change:+.{0 if abs(change) >= 0.1 else 1}%}"
+
+
+def _across(ratio: float) -> float:
+    """A ratio's place on a scale that runs from half the control's figure to twice it."""
+    return round(50 + 50 * math.log2(min(2, max(0.5, ratio))), 1)
+
+
+def _notes(differences: list[Difference]) -> Iterator[str]:
+    """What the intervals are across, and why a figure has none."""
+    labels: dict[str, list[str]] = defaultdict(list)
+    for found in differences:
+        if found.figure == START.key and found.basis.startswith("across"):
+            yield f"Intervals are {found.basis}."
+        if found.figure not in (GPU_MEMORY.key, STALLS.key) or (found.control, found.candidate) != (None, None):
+            labels[found.basis].append(ALL_MEASURES[found.figure].label)
+    for basis, figures in labels.items():
+        if not (START.label in figures and basis.startswith("across")):
+            yield f"{sentence(', '.join(figures))}: {basis}."
+    if any(found.finding == "no_clear_difference" and _leaves_out_zero(found) for found in differences):
+        yield f"A change of {SMALLEST_SHARE:.0%} or less, or too small to measure, is never called clear."
+
+
+def _load_notes(differences: list[Difference]) -> Iterator[str]:
+    phases: dict[str, dict[str, None]] = defaultdict(dict)
+    for found in differences:
+        if found.phase and (found.difference if found.figure == FAILURES.key else _was_not_judged(found)):
+            phases[found.basis][found.phase] = None
+    yield from (f"In {', '.join(names)}: {basis}." for basis, names in phases.items())
+    if any(found.phase for found in differences):
+        yield "Under load, a case counts with its mean over the phase."
+    if any(ALL_MEASURES[found.figure] in CAPACITIES.values() for found in differences):
+        yield "Capacity is the highest level, of those that both ran, within the playout limits."
+
+
+def _was_not_judged(found: Difference) -> bool:
+    return found.finding in ("no_interval", "not_comparable", "unknown")
+
+
+def _leaves_out_zero(found: Difference) -> bool:
+    return found.interval is not None and (found.interval[0] > 0 or found.interval[1] < 0)
+
+
+def show_comparison(screen: Screen, comparison: Comparison) -> None:
+    view = comparison_view(comparison)
+    screen.table(view.header, [row.cells for row in view.rows])
+    screen.paragraph(view.legend, style="dim")
+    for row in view.rows:
+        if row.changes:
+            screen.line()
+            screen.line(f"{row.entry.name} against {comparison.control}", style="bold")
+            screen.table(CHANGE_HEADER, [change.cells for change in row.changes], spare=1)
+            screen.paragraph(" ".join(row.notes), style="dim")
+    remarks = [("Not ranked", f"{row.entry.name}: {words}") for row in view.rows for words in row.stops]
+    remarks += [*(("Warning", words) for words in comparison.warnings), *(("Note", words) for words in view.caveats)]
+    if remarks:
+        screen.line()
+    show_facts(screen, (Fact(*remark) for remark in remarks))
+    if comparison.regression_check:
+        _show_check(screen, comparison.regression_check)
+
+
+def _show_check(screen: Screen, check: RegressionCheck) -> None:
+    margin = f"{100 * check.margin:g}%"
+    meaning = {
+        "pass": f"no figure is clearly worse than the control's by more than {margin}",
+        "fail": f"worse than the control, at a margin of {margin}",
+        "not_evaluated": "what cannot be judged does not pass",
+    }
+    screen.line()
+    screen.field("Regression", meaning[check.status], status=check.status)
+    for words in (*check.regressions, *check.unknown, *(f"not judged: {words}" for words in check.not_judged)):
+        screen.field("", words, mark="- ")
