@@ -1,13 +1,13 @@
 import os
 import shutil
 import signal
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from simulator.driver import Sim
+from simulator.driver import PATIENCE_S, Sim
+from simulator.paths import REPOSITORY
 
-REPOSITORY = Path(__file__).parent.parent
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 ALSO_KNOWN_AS = {"chromium": ("google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -42,3 +42,28 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip("the reference data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE_S * 1000 / 2)
+    with sync_playwright() as playwright:
+        flags = [*OFFLINE, "--autoplay-policy=no-user-gesture-required"]
+        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as launched:
+            yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """In a context of its own. Fails the test if a script breaks, or the content security policy blocks something."""
+    faults = []
+    page = browser.new_page()
+    page.set_default_timeout(PATIENCE_S * 1000 / 2)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    yield page
+    for context in browser.contexts:
+        context.close()
+    assert faults == []

@@ -7,13 +7,13 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from simulator.paths import REPOSITORY
 
 from campaign.arms.arm_file import read_arm, tables_in
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES
 from campaign.corpora.corpus import parse_corpus, read_corpus
 
-REPOSITORY = Path(__file__).parent.parent
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 

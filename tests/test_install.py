@@ -5,13 +5,11 @@ import shutil
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
+from simulator.paths import REPOSITORY
 
 pytestmark = [pytest.mark.install, pytest.mark.piper, pytest.mark.timeout(1500)]
-
-REPOSITORY = Path(__file__).parent.parent
 
 
 def call(*command, **options):

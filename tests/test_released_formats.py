@@ -5,19 +5,19 @@ import shlex
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import jsonschema
 import pytest
 import schemas
 from simulator.daemon import start_daemon
+from simulator.paths import FIXTURES
 
 import campaign
 from campaign.custody.history import History
 from campaign.listening.sitting import Options, open_sitting
 from campaign.support.outcomes import EXIT_CODES
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = FIXTURES / "format-1"
 RULES_2 = FORMAT_1.with_name("rules-2")  # scripted test data
 RULES_3 = FORMAT_1.with_name("rules-3")
 STREAMING_1 = FORMAT_1.with_name("streaming-1")

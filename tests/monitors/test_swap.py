@@ -1,0 +1,199 @@
+"""Real runs on a real kernel that runs short of memory, inside a throwaway guest: `make test-swap`."""
+
+import platform
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from simulator.driver import HERE, rows_of, step
+from simulator.host import MIB
+from simulator.paths import REPOSITORY
+
+pytestmark = [
+    pytest.mark.swap,
+    pytest.mark.timeout(1000),
+    pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="swapbox needs x86-64 Linux"),
+]
+
+SWAPBOX = REPOSITORY / "tests" / "swapbox"
+RAM_MIB = 512
+WITH_A_USERS_LOCK_ALLOWANCE = f"prlimit --memlock={8 * MIB} setpriv --bounding-set -ipc_lock"  # the guest runs as root
+# The guest rereads evicted code over 9p, far more slowly than from any disk, so it is told to swap instead.
+SPARE_CODE_PAGES = "echo 200 >/proc/sys/vm/swappiness"
+DISK = "/dev/vda"  # the guest's swap, or with swap off a disk to keep a model on
+NO_SWAP = f"busybox swapoff {DISK}"
+PATIENT = {"timeout_s": 280, "cold_timeout_s": 280}
+REMEDY = {"field": "max_tokens", "values": [512]}
+LIST_PROGRAMS = "for p in /proc/[0-9]*; do readlink $p/exe; done"  # kernel threads have none
+
+
+@pytest.fixture
+def run_in_guest(sim, program):
+    """Runs an arm with the real probe. Returns the exit status, and the Python processes that outlived it."""
+    for name in ("qemu-system-x86_64", "busybox", "cpio"):
+        program(name)
+
+    def run(arm, *, prelude=""):
+        campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign", "run", str(arm)])
+        campaign = f"{WITH_A_USERS_LOCK_ALLOWANCE} {campaign}"
+        # The guest's console is a terminal; a pipe gets plain lines.
+        command = f"{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}"
+        ending = ["for job in $(jobs -p); do kill -9 $job; wait $job; done 2>/dev/null", f"{LIST_PROGRAMS} >programs"]
+        script = "\n".join([SPARE_CODE_PAGES, prelude, command, *ending, "exit $status"])
+        options = ["--ram", str(RAM_MIB), "--timeout", "900", "--rw", str(sim.folder)]
+        status = subprocess.call([SWAPBOX, *options, "--", "bash", "-c", script], cwd=sim.folder)
+        (sim.stage / "pids").unlink(missing_ok=True)  # the guest's numbers name strangers here
+        programs = [Path(path).name for path in (sim.folder / "programs").read_text().splitlines()]
+        assert "bash" in programs
+        return status, [name for name in programs if name.startswith("python")]
+
+    yield run
+    (sim.stage / "pids").unlink(missing_ok=True)
+
+
+def in_a_cgroup(limit_mib, *, swap="0"):
+    return f"""
+        cd /sys/fs/cgroup && echo +memory >cgroup.subtree_control && mkdir -p tight/leaf &&
+        echo {limit_mib * MIB} >tight/memory.max && echo {swap} >tight/memory.swap.max &&
+        echo $$ >tight/leaf/cgroup.procs && cd - >/dev/null || exit 99
+    """
+
+
+def beside_a_neighbour(sim, habit, mib):
+    command = shlex.join([sys.executable, "-S", str(HERE / "neighbour.py"), habit, str(mib), str(sim.stage)])
+    return f"{command} &\nuntil [ -e {sim.stage}/neighbour-ready ]; do sleep 1; done"
+
+
+def resource_stop(sim, ended):
+    """The `resource_gate` of a run that must have been stopped, cleanly and verifiably."""
+    assessment = sim.assessment
+    gate = assessment["resource_gate"]
+    print(f"\n{assessment['outcome_reason']}; {gate['pressure']}")
+    assert (*ended, assessment["outcome"], gate["pass"]) == (3, [], "incomplete-resource", False)
+    assert sim.cli("verify", "latest").code == 0
+    return gate
+
+
+def test_a_server_that_pushes_the_host_into_swap_is_stopped(sim, run_in_guest):
+    sim.script(2, step("worker"), step("allocate", mib=2048), step("hang"))
+    status, survivors = run_in_guest(sim.arm(gates={"min_free_percent": "off"}))  # on Linux that gate fires first
+    assessment = sim.assessment
+    gate = assessment["resource_gate"]
+    print(
+        f"\nswap growth peaked at {gate['max_observed_host_swap_growth_bytes'] / MIB:.1f} MiB;"
+        f" SIGKILL after {gate['breach'] and gate['breach']['reaction_ms']} ms; down in {gate['down_s']} s;"
+        f" longest gap {gate['longest_sample_gap_ms']} ms"
+    )
+
+    assert (status, survivors) == (3, [])
+    assert (assessment["outcome"], gate["stop_reason"]) == ("incomplete-resource", "swap_growth_above_512MiB")
+    assert (gate["breach"]["phase"], gate["breach"]["case_id"]) == ("warm", "case-2")
+    assert [case["failure"]["kind"] for case in assessment["tts"]["failed_warm_cases"]] == ["aborted", "not_run"]
+    assert (gate["server_exit_code"], gate["managed_down_exit_code"], gate["pressure"]["oom_kills"]) == (-9, 0, 0)
+    assert gate["sources"]["swap_used_bytes"].startswith("/proc/meminfo")
+    assert gate["max_observed_server_swap_bytes"] > 256 * MIB
+    assert sim.cli("verify", "latest").code == 0
+
+
+def test_a_cgroup_limit_is_felt_before_the_kernel_enforces_it(sim, run_in_guest):
+    sim.script(2, step("allocate", mib=2048), step("hang"))
+    status, survivors = run_in_guest(sim.arm(), prelude=in_a_cgroup(320))
+    host, gate = sim.assessment["host"], sim.assessment["resource_gate"]
+
+    assert (status, survivors, gate["stop_reason"]) == (3, [], "free_memory_below_15_percent")
+    assert (host["cgroup_version"], host["cgroup_limit_bytes"]) == (2, 320 * MIB)
+    assert (gate["breach"]["case_id"], gate["pressure"]["oom_kills"]) == ("case-2", 0)
+    assert {found["name"]: found["status"] for found in gate["gates"]}["max_swap_growth"] == "not_applicable"
+    assert rows_of(sim.latest / "resource-trace.jsonl")[0]["swap_room_bytes"] == 0
+    assert sim.cli("verify", "latest").code == 0
+
+
+def test_a_neighbour_that_frees_swap_does_not_hide_the_servers_own(sim, run_in_guest):
+    sim.script(2, step("mark", name="go"), step("allocate", mib=2048), step("hang"))
+    arm = sim.arm(gates={"min_free_percent": "off", "max_swap_growth": "192MiB"}, request=PATIENT)
+    gate = resource_stop(sim, run_in_guest(arm, prelude=beside_a_neighbour(sim, "hide_swap", 400)))
+
+    assert (gate["stop_reason"], gate["breach"]["caused_by"]) == ("swap_growth_above_192MiB", "server")
+    assert gate["max_observed_host_swap_growth_bytes"] < 192 * MIB < gate["max_observed_server_swap_bytes"]
+    assert sim.assessment["promotion"]["status"] == "rejected"
+
+
+def test_swapped_pages_count_in_the_servers_size(sim, run_in_guest):
+    sim.script(2, step("allocate", mib=640))
+    gates = {"min_free_percent": "off", "max_swap_growth": "off", "max_server_memory": "560MiB"}
+    gate = resource_stop(sim, run_in_guest(sim.arm(gates=gates, request=PATIENT)))
+
+    assert gate["stop_reason"] == "server_memory_above_560MiB"
+    assert RAM_MIB * MIB < gate["max_observed_server_memory_bytes"] < 660 * MIB
+
+
+@pytest.mark.parametrize("limit", ["", in_a_cgroup(256)], ids=["host", "cgroup"])
+def test_a_model_that_does_not_fit_thrashes_and_is_stopped(sim, run_in_guest, limit):
+    sim.script("every", step("read_model", path=DISK, mib=560 if not limit else 320))
+    gate = resource_stop(sim, run_in_guest(sim.arm(request=PATIENT), prelude=f"{NO_SWAP}\n{limit}"))
+
+    assert (gate["stop_reason"], gate["breach"]["caused_by"]) == ("memory_stall_above_2_percent", "server")
+    assert (gate["breach"]["phase"], "cgroup" in gate["thrashing"]["source"]) == ("warm", bool(limit))
+    assert gate["minimum_observed_free_percentage"] > 15
+
+
+def test_a_model_that_fits_its_cgroup_loads_from_a_cold_disk_and_is_not_stopped(sim, run_in_guest):
+    """The cgroup starts full of other cache, so the load stalls; and the model, read again and again, is active."""
+    sim.script("every", step("read_model", path=DISK, mib=250))
+    fill_the_cache = f"exec 8<{DISK}; dd if={DISK} of=/dev/null bs=1M skip=1024 count=400 status=none"
+    ended = run_in_guest(sim.arm(request=PATIENT), prelude="\n".join([NO_SWAP, in_a_cgroup(380), fill_the_cache]))
+    gate = sim.assessment["resource_gate"]
+    print(f"\n{gate['minimum_observed_free_percentage']}% free at least; {gate['pressure']}")
+
+    assert (*ended, gate["pass"], gate["thrashing"]["status"]) == (0, [], True, "pass")
+    assert gate["pressure"]["full_stalled_s"] > 0
+    assert gate["max_observed_server_memory_bytes"] > 250 * MIB
+
+
+@pytest.mark.parametrize(
+    ("habit", "mib", "reason"), [("take", 380, "free_memory_below_15_percent"), ("reread", 600, "memory_stall")]
+)
+def test_a_stop_that_a_neighbour_caused_rejects_nothing(sim, run_in_guest, habit, mib, reason):
+    sim.script(2, step("mark", name="go"), step("hang"))
+    arm = sim.arm(request=PATIENT | {"body": {"max_tokens": 1024}}, remedy=REMEDY)
+    prelude = f"{NO_SWAP if habit == 'reread' else ''}\n{beside_a_neighbour(sim, habit, mib)}"
+    gate = resource_stop(sim, run_in_guest(arm, prelude=prelude))
+
+    assert gate["stop_reason"].startswith(reason)
+    assert (gate["breach"]["caused_by"], sim.assessment["promotion"]["status"]) == ("others", "pending")
+    assert sim.assessment["bounded_remedy_observation"]["status"] == "no_proposal"
+
+
+def test_a_supervisor_that_gets_no_memory_is_a_resource_stop(sim, run_in_guest):
+    """Once the server is at work, the supervisor is left alone in a cgroup, which the kernel then throttles."""
+    starve = f"""
+        cd /sys/fs/cgroup && echo +memory >cgroup.subtree_control && mkdir lean && echo 0 >lean/memory.swap.max
+        (
+            until [ -e {sim.stage}/go ]; do sleep 1; done
+            for pid in $(cat lean/cgroup.procs); do
+                grep -qzx campaign /proc/$pid/cmdline || echo $pid >cgroup.procs
+            done
+            echo 4M >lean/memory.high
+            until grep -qs '"stop"' {sim.runs}/*/guard.jsonl; do sleep 1; done
+            echo max >lean/memory.high
+        ) &
+        echo $$ >lean/cgroup.procs && cd - >/dev/null
+    """
+    sim.script(2, step("mark", name="go"), step("hang"))
+    gate = resource_stop(sim, run_in_guest(sim.arm(request=PATIENT), prelude=starve))
+
+    assert (gate["stop_reason"], gate["breach"]["case_id"]) == ("starved_of_memory", "case-2")
+
+
+def test_swap_that_the_host_does_not_show_is_read_from_the_cgroup(sim, run_in_guest):
+    hide_swap = (
+        "sed -E 's/^(Swap(Total|Free):).*/\\1 0 kB/' /proc/meminfo >/meminfo; mount --bind /meminfo /proc/meminfo"
+    )
+    sim.script(2, step("allocate", mib=2048), step("hang"))
+    arm = sim.arm(gates={"min_free_percent": "off", "max_swap_growth": "128MiB"}, request=PATIENT)
+    gate = resource_stop(sim, run_in_guest(arm, prelude=f"{in_a_cgroup(256, swap='max')}\n{hide_swap}"))
+
+    assert (gate["stop_reason"], sim.assessment["host"]["swap_total_bytes"]) == ("swap_growth_above_128MiB", 0)
+    assert gate["max_observed_host_swap_growth_bytes"] > 100 * MIB
