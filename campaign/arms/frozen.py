@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from campaign.arms.measurement import Compatibility, Load, Playout
 from campaign.arms.model import Arm, Remedy
 from campaign.arms.policy import Policy
 from campaign.arms.secrets import masked_overrides, masked_settings, typed_secrets
 from campaign.arms.settings import Place, Setting, map_settings
-from campaign.arms.streaming import Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
 from campaign.corpora.corpus import Case, corpus_sha256
 from campaign.support.files import sha256_of_content

@@ -22,8 +22,8 @@ from campaign.arms.fields import (
     plain_http,
     schema_of,
 )
+from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.policy import Policy
-from campaign.arms.streaming import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.transcription import Transcription
 from campaign.corpora.case_files import Sending
 from campaign.support.files import encoding_named

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from campaign.arms.streaming import Playout
+from campaign.arms.measurement import Playout
 from campaign.assessment.contention import RUN_AGAIN, warm_contention
 from campaign.assessment.section import SpreadWithTail, spread_of
 from campaign.assessment.streaming_model import CostTrend, LimitResult, PlayoutLimits, Stalls

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from campaign.assessment.section import Section, SpreadWithTail, later
 from campaign.evidence.probes import HashedLines, ModelStatus, ProbeAnswer
-from campaign.speech.arrivals import PhaseKind
+from campaign.speech.load_plan import PhaseKind
 
 ProbeResult = Literal["streamed", "accepted_in_one_piece", "unsupported", "inconclusive"]
 

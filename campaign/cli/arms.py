@@ -8,7 +8,7 @@ from typing import Any
 
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import is_shipped, known_arms
-from campaign.arms.obstacles import obstacles
+from campaign.arms.preflight import why_it_cannot_run
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal.output import Screen, printable
@@ -41,7 +41,7 @@ def _entry(name: str, path: Path) -> dict[str, Any]:
         description, error = read_arm(path).description, None
     except CampaignError as fault:
         description, error = None, str(fault)
-    found = [error] if error else obstacles(path)
+    found = [error] if error else why_it_cannot_run(path)
     return {
         "name": name,
         "path": str(path),

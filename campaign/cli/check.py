@@ -7,13 +7,13 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from campaign.arms.doubts import all_doubts
 from campaign.arms.frozen import FrozenArm
+from campaign.arms.measurement import Load
 from campaign.arms.model import Arm
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.arms.secrets import masked_overrides, secret_places
-from campaign.arms.streaming import Load
+from campaign.arms.warnings import config_warnings
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.views.terminal.output import Screen
@@ -29,8 +29,8 @@ def check(arguments: Namespace, out: Screen, err: Screen) -> int:
         resolved.api_key()
     except CampaignError as error:  # often set only where the arm really runs
         err.line(f"campaign: before you run it: {error}")
-    for doubt in all_doubts(resolved):
-        err.line(f"campaign: {resolved.path}: {doubt}")
+    for warning in config_warnings(resolved):
+        err.line(f"campaign: {resolved.path}: {warning}")
     frozen = resolved.frozen()
     if arguments.json:
         out.write(pretty_json(frozen.model_dump(mode="json")))

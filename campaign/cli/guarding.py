@@ -10,7 +10,7 @@ from typing import Any
 
 from campaign.cli.last_words import last_words
 from campaign.cli.parser import limits_from
-from campaign.supervisor.command import guard_command
+from campaign.supervisor.guard_command import guard_command
 from campaign.supervisor.host import HostSurvey
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import ValidationError
 from tzlocal import get_localzone_name
 
-from campaign.arms.doubts import all_doubts
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
+from campaign.arms.warnings import config_warnings
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
@@ -42,8 +42,8 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     arms = [resolve_arm(arm, variables, overrides) for arm in arguments.arms]
     orders = [order_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
     for arm in arms:
-        for doubt in all_doubts(arm):
-            err.line(f"campaign: {arm.path}: {doubt}")
+        for warning in config_warnings(arm):
+            err.line(f"campaign: {arm.path}: {warning}")
     names_by_hash = {order.resolved_tts_configuration_sha256: order.name for order in orders}
     for warning in warnings_ahead(arguments.runs_dir, names_by_hash):
         err.line(warning)

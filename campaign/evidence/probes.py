@@ -6,8 +6,8 @@ from pydantic import Field, RootModel
 
 from campaign.evidence.base import Record
 from campaign.evidence.cpu import CpuUse
-from campaign.speech.arrivals import PhaseKind
 from campaign.speech.failure import Failure
+from campaign.speech.load_plan import PhaseKind
 
 ModelStatus = Literal["confirmed", "mismatch", "not_attested"]
 

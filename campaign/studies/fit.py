@@ -17,7 +17,7 @@ from campaign.studies.cut_short import CutCase, Heard, cut_short, heard_in
 from campaign.studies.foreground import Foreground
 from campaign.studies.remedy import Change, changes_for, why_no_remedy
 from campaign.studies.ticket import Ticket, new_ticket_name
-from campaign.supervisor.sources import source_of
+from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from monitors.gates import GATES
@@ -68,7 +68,7 @@ class Fitter:
         self._heard: list[Heard] = []
 
     def fit(self, resolved: ResolvedArm, confirmations: int) -> Fitting:
-        changes, source = changes_for(resolved), source_of(resolved)
+        changes, source = changes_for(resolved), origin_of(resolved)
         assert resolved.arm.remedy is not None
         setting = resolved.arm.remedy.field
         # All are read now, so that a bad value is refused at once and an edit in the meantime changes nothing.

@@ -16,7 +16,7 @@ from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
 from campaign.evidence.runs import require_outside_runs
 from campaign.studies.changes import as_toml, name_with, remedy_keys
-from campaign.supervisor.sources import Source, recall_source, source_of
+from campaign.supervisor.arm_origins import ArmOrigin, origin_of, recall_origin
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -80,8 +80,8 @@ def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
     )
 
 
-def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[Source]:
-    remembered = recall_source(frozen)
+def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[ArmOrigin]:
+    remembered = recall_origin(frozen)
     if named:
         paths = [find_arm(named)]
     else:
@@ -90,10 +90,10 @@ def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
         paths += filter(None, [known_arms().get(frozen.arm)])
     for path in dict.fromkeys(path.absolute() for path in paths):
         if remembered and remembered.overrides and not overrides:
-            yield Source(path=path, overrides=remembered.overrides)
+            yield ArmOrigin(path=path, overrides=remembered.overrides)
         if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
-            yield Source(path=path, overrides=frozen.overrides)
-        yield Source(path=path, overrides=overrides)
+            yield ArmOrigin(path=path, overrides=frozen.overrides)
+        yield ArmOrigin(path=path, overrides=overrides)
 
 
 def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
@@ -119,7 +119,7 @@ def require_room_for(output: Path) -> None:
 
 def write_arm(resolved: ResolvedArm, change: Change, parent_run: str, output: Path) -> str:
     """Returns the new arm's hash. The file is read back first, and must be the same arm but for the change."""
-    source = source_of(resolved)
+    source = origin_of(resolved)
     wanted = resolve_arm(str(source.path), {}, change.applied_to(source.overrides, parent_run))
     sha256 = _hash(wanted, like=resolved)
     is_copy = not source.overrides and output.absolute().parent.resolve() == source.path.parent.resolve()
@@ -158,7 +158,7 @@ def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
     return resolved.with_assets(trust_declared_hashes=True).frozen().resolved_tts_configuration_sha256
 
 
-def _edited_copy(source: Source, change: Change, parent_run: str, _: Path) -> str:
+def _edited_copy(source: ArmOrigin, change: Change, parent_run: str, _: Path) -> str:
     """Beside the source, where its relative paths hold. Comments, layout and line ends are kept."""
     document, heading = tomlkit.parse(read_toml(source.path).text), ""
     _put(document, change.keys, change.after)
@@ -169,7 +169,7 @@ def _edited_copy(source: Source, change: Change, parent_run: str, _: Path) -> st
     return (heading + tomlkit.dumps(document)).replace("\n", "\r\n" if b"\r\n" in source.path.read_bytes() else "\n")
 
 
-def _extension(source: Source, change: Change, parent_run: str, output: Path) -> str:
+def _extension(source: ArmOrigin, change: Change, parent_run: str, output: Path) -> str:
     base = os.path.relpath(source.path.parent.resolve() / source.path.name, output.absolute().parent.resolve())
     is_named = is_shipped(source.path) and known_arms().get(source.path.stem) == source.path
     fields: dict[str, Any] = {"extend": source.path.stem if is_named else base}

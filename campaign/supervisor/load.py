@@ -9,19 +9,19 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from campaign.arms.streaming import MOST_IN_FLIGHT
+from campaign.arms.measurement import MOST_IN_FLIGHT
 from campaign.corpora.corpus import Case
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
-from campaign.speech.arrivals import Phase, phases_of, poisson_times, shuffled
 from campaign.speech.audio import Measured, measure
 from campaign.speech.clock import Chunk
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement, judge
+from campaign.speech.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.supervisor.cpu_meter import CpuMeter
-from campaign.supervisor.line import NEWS_PATIENCE_S, Line
+from campaign.supervisor.guarded_server import NEWS_PATIENCE_S, Line
 from campaign.supervisor.readiness import unless_stopped
 
 _LAG_TICK_S = 0.02

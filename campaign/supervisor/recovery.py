@@ -25,7 +25,7 @@ from campaign.evidence.writer import staging_folder
 from campaign.supervisor.address import Address
 from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
 from campaign.supervisor.seal import clear_partial_files
-from campaign.supervisor.sealing import PATIENCE_S, BrokenSeal, HungSeal, seal_in_child
+from campaign.supervisor.seal_watchdog import PATIENCE_S, BrokenSeal, HungSeal, seal_in_child
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
 from monitors.ledger import Ledger, add_to_ledger, leftovers, read_ledger

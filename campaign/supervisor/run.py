@@ -15,9 +15,9 @@ from typing import Any
 import anyio
 
 from campaign._version import __version__
-from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
+from campaign.arms.warnings import config_warnings
 from campaign.custody.history import remember_run
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Moment
@@ -26,20 +26,20 @@ from campaign.evidence.records import Ending, Readiness, Runtime, Stop
 from campaign.evidence.writer import RunWriter, new_run_id
 from campaign.speech.client import SpeechClient
 from campaign.supervisor.address import choose_address
+from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before, with_other_files
+from campaign.supervisor.cases import Speaker
 from campaign.supervisor.fingerprint.collector import Fingerprinter
+from campaign.supervisor.guarded_server import Line
 from campaign.supervisor.host import HostSurvey
-from campaign.supervisor.line import Line
 from campaign.supervisor.load import bear_load
-from campaign.supervisor.questions import attest_model, loaded_models, probe_streaming, set_up
+from campaign.supervisor.probes import attest_model, loaded_models, probe_streaming, set_up
 from campaign.supervisor.readiness import ReadinessProbe
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import OpenLedger, run_lock
 from campaign.supervisor.seal import clear_partial_files
-from campaign.supervisor.sealing import seal_or_give_up
+from campaign.supervisor.seal_watchdog import seal_or_give_up
 from campaign.supervisor.source_files import hash_sources
-from campaign.supervisor.sources import remember_source
-from campaign.supervisor.speaker import Speaker
 from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
 from campaign.support.privacy import anonymous_text
@@ -67,8 +67,8 @@ def run_arm(
         from campaign.quality.transcription import automatic
 
         automatic.require_recogniser(resolved)
-    for doubt in all_doubts(resolved):
-        tell(f"campaign: {resolved.path}: {doubt}")
+    for warning in config_warnings(resolved):
+        tell(f"campaign: {resolved.path}: {warning}")
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
             tell(recovery.message)
@@ -89,7 +89,7 @@ class _Run:
         self._key_path, self._key = key_path(key), signing_key(key)
         self._resolved = resolved = resolved.prepared()
         self._frozen, self._held = resolved.frozen(), held
-        remember_source(resolved, self._frozen)
+        remember_origin(resolved, self._frozen)
         attempts = earlier_attempts(runs_dir, self._frozen)
         self._address = choose_address(resolved)
         self._launch = resolved.launch(self._address.port)

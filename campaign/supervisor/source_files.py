@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+from campaign.arms.measurement import Source
 from campaign.arms.resolve import ResolvedArm
-from campaign.arms.streaming import Source
 from campaign.evidence.probes import HashedLines, SourceFile
 from campaign.support.files import sha256_of
 from campaign.support.privacy import anonymous_text

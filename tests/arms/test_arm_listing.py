@@ -6,7 +6,7 @@ import sys
 import pytest
 from simulator.driver import toml
 
-from campaign.arms.obstacles import obstacles
+from campaign.arms.preflight import why_it_cannot_run
 from campaign.arms.requirements import Machine, lacking
 
 M4 = Machine("Darwin", "Darwin Kernel Version 24.4.0: root:xnu-11417.101.15~1/RELEASE_ARM64_T6041", False)
@@ -77,8 +77,8 @@ def test_a_missing_extra_is_an_obstacle(tmp_path, monkeypatch):
     write_arms(tmp_path, piper=piper, heard={"transcription": {"automatic": True}})
     monkeypatch.setitem(sys.modules, "flask", None)
     monkeypatch.setitem(sys.modules, "faster_whisper", None)
-    assert obstacles(tmp_path / "piper.toml")[0].startswith("needs the 'piper' extra")
-    assert "needs the 'quality' extra" in obstacles(tmp_path / "heard.toml")[0]
+    assert why_it_cannot_run(tmp_path / "piper.toml")[0].startswith("needs the 'piper' extra")
+    assert "needs the 'quality' extra" in why_it_cannot_run(tmp_path / "heard.toml")[0]
 
 
 def test_the_wrong_host_is_refused_before_any_download(sim):

@@ -11,9 +11,9 @@ import schemas
 
 from campaign import CampaignError
 from campaign.arms.catalog import SHIPPED
-from campaign.arms.doubts import all_doubts
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import resolve_arm
+from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, read_corpus
 from monitors.server_log import Masker
 
@@ -248,9 +248,9 @@ def test_what_is_probably_a_slip_is_pointed_out(sim):
         ({"request.case_fields.voice": "speaker"}, "no case has 'voice'"),
     ],
 )
-def test_a_likely_slip_in_a_later_table_is_one_doubt(overrides, words):
-    (doubt,) = all_doubts(resolve_arm("piper-john", {}, overrides))
-    assert words in doubt
+def test_a_likely_slip_in_a_later_table_is_one_warning(overrides, words):
+    (warning,) = config_warnings(resolve_arm("piper-john", {}, overrides))
+    assert words in warning
 
 
 def test_check_shows_what_a_run_would_do(sim):

@@ -6,9 +6,9 @@ import tomllib
 import pytest
 
 from campaign.arms.arm_file import read_arm
-from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.starter import SERVERS, starter
+from campaign.arms.warnings import config_warnings
 
 
 @pytest.mark.parametrize("server", SERVERS)
@@ -27,7 +27,7 @@ def test_a_template_is_its_servers_arm_and_passes_once_filled_in(sim, server):
     variables = {name: str(sim.folder if name.endswith("_dir") else program) for name in mine.vars}
     unfetched = {f"assets.{name}.path": str(program) for name, asset in mine.assets.items() if asset.repo}
     resolved = resolve_arm(str(path), variables, unfetched | {"requires": []}).prepared()
-    assert [doubt for doubt in all_doubts(resolved) if "template's" not in doubt] == []
+    assert [warning for warning in config_warnings(resolved) if "template's" not in warning] == []
 
 
 @pytest.mark.parametrize("server", SERVERS)

@@ -16,9 +16,9 @@ from simulator.driver import rows_of, step
 
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import SHIPPED
-from campaign.arms.doubts import doubts
 from campaign.arms.frozen import freeze
 from campaign.arms.resolve import resolve_arm
+from campaign.arms.warnings import arm_warnings
 
 FROZEN = {"kokoro": "898103ae95aad69b", "speaches-piper": "b94b8b08842e5b1a"}
 # These arms' own hashes need their models' files. So these pin all else, and no run shows them.
@@ -102,7 +102,7 @@ def test_every_shipped_arm_is_frozen():
         hashes = {key: asset.sha256 or (fetched[key].sha256 if asset.path else {}) for key, asset in arm.assets.items()}
         found = whole if all(hashes.values()) else partial
         found[name] = freeze(name, arm, resolved.cases, hashes, {}).resolved_tts_configuration_sha256[:16]
-        assert list(doubts(arm)) == []
+        assert list(arm_warnings(arm)) == []
     assert (whole, partial) == (FROZEN, FROZEN_BUT_FOR_THE_MODELS)
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from simulator.driver import rows_of, step
 
-from campaign.arms.streaming import Load, Playout
+from campaign.arms.measurement import Load, Playout
 from campaign.assessment.load import judge_load
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadPhase, LoadRequest, LoadStretch

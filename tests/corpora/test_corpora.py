@@ -17,8 +17,8 @@ from simulator.paths import FIXTURES
 
 from campaign import CampaignError
 from campaign.arms.arm_file import read_arm
-from campaign.arms.doubts import all_doubts
 from campaign.arms.resolve import resolve_arm
+from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
 from campaign.daemon.order import Order, place_order
 from campaign.evidence.bundle import open_bundle
@@ -313,12 +313,12 @@ def test_a_number_in_full_width_digits_is_a_number(tmp_path):
 
 def test_a_column_that_is_not_sent_is_pointed_out(sim):
     saved(sim.folder, "c.csv", "id,text,voice,catgory\na,The caf\u00e9.,anna,x")
-    slip, unsent = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
+    slip, unsent = config_warnings(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
     assert ("did you mean 'category'?" in slip, "head its column request.voice" in unsent) == (True, True)
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt"),
+    ("content", "warning"),
     [
         ("id,text,category\na,Hello, world.", "seems to run on"),
         ("id,text,category\na,It costs 1,250", "seems to run on"),
@@ -327,10 +327,10 @@ def test_a_column_that_is_not_sent_is_pointed_out(sim):
         ("id,text\na,\x1b[32mHello", "a control character"),
     ],
 )
-def test_a_text_that_was_probably_misread_is_pointed_out(sim, content, doubt):
+def test_a_text_that_was_probably_misread_is_pointed_out(sim, content, warning):
     saved(sim.folder, "c.csv", content)
-    (found,) = all_doubts(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
-    assert ("the text of 'a'" in found, doubt in found) == (True, True)
+    (found,) = config_warnings(resolve_arm(str(sim.arm(corpus="c.csv")), {}))
+    assert ("the text of 'a'" in found, warning in found) == (True, True)
 
 
 def test_an_endless_key_is_refused_before_it_is_parsed(tmp_path):

@@ -13,7 +13,7 @@ from simulator.paths import FIXTURES, REPOSITORY
 from campaign.studies.sweep.journal import Journal, held_journal
 from campaign.studies.sweep.plan import interleaved, plan
 from campaign.studies.sweep.sweep_file import find_sweep, read_sweep
-from campaign.supervisor.sources import source_of
+from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 
 QUICK = ("--settle", "0", "--json")
@@ -130,7 +130,7 @@ def test_a_path_on_the_command_line_starts_from_there_and_is_published_as_typed(
     resolved = plan(read_sweep(find_sweep("piper-voices")), {}, {"corpus": "short.txt"}, fetch=False)[0].resolved
     assert [case.text for case in resolved.cases] == ["Hello."]
     assert resolved.overrides == {"corpus": "short.txt", "request.body.length_scale": 1.0}
-    assert source_of(resolved).overrides["corpus"] == str(tmp_path / "short.txt")  # for `remedy`, from any folder
+    assert origin_of(resolved).overrides["corpus"] == str(tmp_path / "short.txt")  # for `remedy`, from any folder
 
 
 def test_over_two_rounds_every_arm_has_the_same_mean_place():

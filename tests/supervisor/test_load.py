@@ -13,7 +13,7 @@ from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
-from campaign.speech.arrivals import poisson_times
+from campaign.speech.load_plan import poisson_times
 
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}
 BUSY, QUIET = (CpuUse(wall_s=10, cores=2, server_s=4, others_s=others_s) for others_s in (16, 0))

@@ -9,8 +9,8 @@ import pytest
 from simulator.daemon import start_daemon
 from simulator.mishaps import amend_ledger, kill_both, recover, release, start_held
 
-from campaign.supervisor import sealing
-from campaign.supervisor.sealing import BrokenSeal, HungSeal, seal_or_give_up
+from campaign.supervisor import seal_watchdog
+from campaign.supervisor.seal_watchdog import BrokenSeal, HungSeal, seal_or_give_up
 
 # Every Python process of the test loads this. It springs as the assessment of a run of the arm "doomed" is written.
 TRAP = """
@@ -101,7 +101,7 @@ def test_the_queue_goes_on_and_learns_of_a_later_seal(sim):
 
 def test_a_runs_own_seal_gives_up_on_a_hang(tmp_path, monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr(sealing, "seal", lambda *_: over.wait())
+    monkeypatch.setattr(seal_watchdog, "seal", lambda *_: over.wait())
     with pytest.raises(HungSeal, match="no progress"):
         seal_or_give_up(tmp_path, None, None, patience_s=0.5)
     over.set()
@@ -109,8 +109,8 @@ def test_a_runs_own_seal_gives_up_on_a_hang(tmp_path, monkeypatch):
 
 def test_a_runs_own_seal_gives_up_on_an_endless_loop(tmp_path, monkeypatch):
     over = threading.Event()
-    monkeypatch.setattr(sealing, "seal", lambda *_: any(iter(over.is_set, True)))
-    monkeypatch.setattr(sealing, "_LEAST_CPU_BUDGET_S", 0.2)
+    monkeypatch.setattr(seal_watchdog, "seal", lambda *_: any(iter(over.is_set, True)))
+    monkeypatch.setattr(seal_watchdog, "_LEAST_CPU_BUDGET_S", 0.2)
     try:
         with pytest.raises(HungSeal, match="processor time"):
             seal_or_give_up(tmp_path, None, None)
@@ -119,6 +119,6 @@ def test_a_runs_own_seal_gives_up_on_an_endless_loop(tmp_path, monkeypatch):
 
 
 def test_a_runs_own_seal_says_that_memory_ran_out(monkeypatch):
-    monkeypatch.setattr(sealing, "seal", lambda *_: bytes(2**62))
+    monkeypatch.setattr(seal_watchdog, "seal", lambda *_: bytes(2**62))
     with pytest.raises(BrokenSeal, match="ran out of memory"):
         seal_or_give_up(Path("nowhere"), None, None)

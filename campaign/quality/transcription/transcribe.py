@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from campaign._version import __version__
-from campaign.arms.doubts import language_doubts
+from campaign.arms.warnings import language_warnings
 from campaign.corpora.corpus import Case
 from campaign.custody.amend import amend, require_amendable
 from campaign.custody.verified import VerifiedRun, read_verified
@@ -64,8 +64,8 @@ def transcribe_run(
         tell("this is not the recogniser that the arm was frozen with, and the assessment will say so")
     if earlier:
         tell("this run already has transcripts: their flags still stand, and the worst error rate counts")
-    for doubt in language_doubts(run.evidence.corpus):
-        tell(doubt)
+    for warning in language_warnings(run.evidence.corpus):
+        tell(warning)
     unfinished = Unfinished(run.evidence.runtime.run_id, recogniser.identity)
     kept = sum((row.request_id, audio.sha256) in unfinished.heard for _, row, audio in clips)
     tell(f"transcribing {len(clips)} cases with {_name(identity)}" + (f"; {kept} were heard before" if kept else ""))

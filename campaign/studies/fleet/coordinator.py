@@ -20,8 +20,8 @@ from campaign.studies.sweep.here import announce, tell_result
 from campaign.studies.sweep.journal import Journal
 from campaign.studies.sweep.plan import Cell, on_every_kind
 from campaign.studies.ticket import Pause, new_ticket_name
+from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts
-from campaign.supervisor.sources import remember_source
 from campaign.support.errors import CampaignError
 from campaign.views.terminal.output import Screen
 
@@ -163,7 +163,7 @@ class Coordinator:
         configuration, journal = cell.configuration, self._journal
         pause = self._pauses.get(worker.facts.machine, self._options.pause)
         parcel = pack(configuration.resolved, configuration.sha256, self._options.variables, self._earlier(cell), pause)
-        remember_source(configuration.resolved, configuration.resolved.frozen())  # `remedy` is asked here, not there
+        remember_origin(configuration.resolved, configuration.resolved.frozen())  # `remedy` is asked here, not there
         where = {"worker": worker.name, "labels": sorted(worker.labels), "home": worker.facts.home}
         entry = journal.add(cell, ticket=new_ticket_name(), **where)
         journal.save()

@@ -13,7 +13,7 @@ from campaign.arms.secrets import hashable_variables, masked_value
 from campaign.corpora.corpus import Case
 from campaign.studies.changes import word_for
 from campaign.studies.sweep.sweep_file import BASE, Sweep
-from campaign.supervisor.sources import source_of
+from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content
 from campaign.support.validation import did_you_mean, dotted
@@ -109,7 +109,7 @@ def _resolved(
         fixed = {join_key(keys): value for keys, value in sweep.fixed.items() if join_key(keys) not in overrides}
         varied = {join_key(keys): value for keys, value in values.items() if keys != BASE}
         try:
-            arm = resolve_arm(str(base.path), {}, fixed | source_of(base).overrides | varied, written_in=sweep.path)
+            arm = resolve_arm(str(base.path), {}, fixed | origin_of(base).overrides | varied, written_in=sweep.path)
         except CampaignError as error:
             raise _with_its_line(sweep, error) from None
         if (cases := cases or arm.cases) != arm.cases:

@@ -14,6 +14,7 @@ from typing import Any
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.fingerprint import ChangedFile, Fingerprint, Moment, NamedFile, SeenFile, Software
 from campaign.supervisor.fingerprint import kinds
+from campaign.supervisor.fingerprint.interpreter import Interpreter, ask_interpreter, packages_in, python_of
 from campaign.supervisor.fingerprint.listing import Listed, results_in
 from campaign.supervisor.fingerprint.named import Contents, Findings, NamedFiles
 from campaign.supervisor.fingerprint.pointers import Pointer, is_written_as_a_path, pointers_of
@@ -21,7 +22,6 @@ from campaign.supervisor.fingerprint.processes import outside_server, serving_pr
 from campaign.supervisor.fingerprint.references import with_references
 from campaign.supervisor.fingerprint.seen import Environment, Look, environment_of, look_at
 from campaign.supervisor.fingerprint.written import WrittenFiles
-from campaign.supervisor.interpreter import Interpreter, ask_interpreter, packages_in, python_of
 from campaign.support.file_hashes import Stamp, stamp_of
 from campaign.support.home import home_folder
 from campaign.support.privacy import KnownSecrets, without_names

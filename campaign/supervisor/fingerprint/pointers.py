@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from campaign.arms.resolve import ResolvedArm, find_program
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.interpreter import is_python
+from campaign.supervisor.fingerprint.interpreter import is_python
 from monitors.link import Launch
 
 # What counts of a folder: all of it, its models with the files beside them, its code and models, or nothing.

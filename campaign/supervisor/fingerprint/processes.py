@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-from campaign.supervisor.interpreter import is_python
+from campaign.supervisor.fingerprint.interpreter import is_python
 
 _LSOF_PATIENCE_S = 10
 

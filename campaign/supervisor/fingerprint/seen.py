@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from campaign.supervisor.fingerprint import kinds
+from campaign.supervisor.fingerprint.interpreter import packages_in
 from campaign.supervisor.fingerprint.listing import (
     Listed,
     NotCovered,
@@ -20,7 +21,6 @@ from campaign.supervisor.fingerprint.listing import (
 from campaign.supervisor.fingerprint.pointers import Mention, Pointer, arguments_in, modules_named, paths_in
 from campaign.supervisor.fingerprint.processes import Process
 from campaign.supervisor.fingerprint.references import with_references
-from campaign.supervisor.interpreter import packages_in
 from campaign.support.file_hashes import stamp_of
 from monitors.sizes import MIB
 

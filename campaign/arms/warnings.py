@@ -21,7 +21,7 @@ _GARBLED = re.compile(
 _CASE_KEYS = ("category", "language", "critical_words", "request")
 
 
-def doubts(arm: Arm) -> Iterator[str]:
+def arm_warnings(arm: Arm) -> Iterator[str]:
     known = ["port", "python", "arm_dir", *(f"assets.{n}" for n in arm.assets), *(f"vars.{n}" for n in arm.vars)]
     filled = repr((arm.server, arm.request.body, arm.codec.python, arm.compatibility.probe_body, arm.attestation))
     for name in sorted(set(re.findall(r"(?<!\$)\{([\w.-]+)\}", filled)) - set(known)):
@@ -39,10 +39,10 @@ def doubts(arm: Arm) -> Iterator[str]:
             yield f"request.body.{key} is sent as the text {value!r}; for a switch, write {value.lower()} unquoted"
     if 0 < (percent := arm.gates.min_free_percent or 0) < 1:
         yield f"gates.min_free_percent is {percent:g}%; for {percent:.0%}, write {percent * 100:g}"
-    yield from _measuring_doubts(arm)
+    yield from _measurement_warnings(arm)
 
 
-def _measuring_doubts(arm: Arm) -> Iterator[str]:
+def _measurement_warnings(arm: Arm) -> Iterator[str]:
     request, load, probe = arm.request, arm.load, arm.compatibility
     for key in ("max_p95_audible_ttfa_ms", "max_stall_ms"):
         if 0 < (limit := getattr(arm.playout, key) or 0) < 10:
@@ -66,7 +66,7 @@ def _measuring_doubts(arm: Arm) -> Iterator[str]:
         yield f"promotion.max_error_percent is {errors:g}%; for {errors:.0%}, write {errors * 100:g}"
 
 
-def _text_doubts(cases: Sequence[Case]) -> Iterator[str]:
+def _text_warnings(cases: Sequence[Case]) -> Iterator[str]:
     """A text is sent as it was typed, so these are pointed out and not mended."""
     slips: dict[str, Callable[[Case], object]] = {
         "holds a control character, such as a terminal's colour code": lambda case: _CONTROL.search(case.text),
@@ -83,7 +83,7 @@ def _text_doubts(cases: Sequence[Case]) -> Iterator[str]:
             yield f"corpus: the text of {ids[0]!r}{f' (and {len(ids) - 1} more)' if ids[1:] else ''} {words}"
 
 
-def language_doubts(cases: Sequence[Case]) -> Iterator[str]:
+def language_warnings(cases: Sequence[Case]) -> Iterator[str]:
     labels = dict.fromkeys(case.language for case in cases if case.language)
     unknown = (label for label in labels if knows_languages() and not language_code(label))
     for label in islice(unknown, 10):
@@ -96,13 +96,13 @@ def _runs_on(case: Case) -> bool:
     return bool(splits_a_number) or (case.text[-1].isalnum() and label.endswith((".", "!", "?")))
 
 
-def all_doubts(resolved: ResolvedArm) -> Iterator[str]:
+def config_warnings(resolved: ResolvedArm) -> Iterator[str]:
     """Those of the arm, and those that take its corpus to see."""
     arm, cases = resolved.arm, resolved.cases
-    yield from doubts(arm)
+    yield from arm_warnings(arm)
     yield from secret_warnings(arm, resolved.overrides, cases)
-    yield from _text_doubts(cases)
-    yield from language_doubts(cases)
+    yield from _text_warnings(cases)
+    yield from language_warnings(cases)
     for key in sorted({key for case in cases for key in case.model_extra or ()})[:100]:
         if key in _USUAL_FIELDS or key in arm.request.body or key.startswith("request."):
             name = key.removeprefix("request.")

@@ -13,8 +13,8 @@ from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of, timeline_of
 from campaign.speech.judge import CODES_SUFFIX, judge
 from campaign.supervisor.cpu_meter import CpuMeter
-from campaign.supervisor.line import Line
-from campaign.supervisor.questions import allocator_peak
+from campaign.supervisor.guarded_server import Line
+from campaign.supervisor.probes import allocator_peak
 
 
 class Speaker:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from campaign.arms.streaming import Attestation
+from campaign.arms.measurement import Attestation
 from campaign.assessment.compatibility import attest
 from campaign.corpora.corpus import Case
 from campaign.evidence import records
@@ -17,7 +17,7 @@ from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import measure
 from campaign.speech.clock import Chunk, pieces_of
 from campaign.speech.judge import HEADER_BYTES, judge
-from campaign.supervisor.line import NEWS_PATIENCE_S, Line
+from campaign.supervisor.guarded_server import NEWS_PATIENCE_S, Line
 
 _ALLOCATOR_PATIENCE_S = 5.0
 _MOST_NAMES = 1000

@@ -17,31 +17,31 @@ from campaign.support.home import home_folder, make_home
 _FOLDER = "sources"
 
 
-class Source(BaseModel, frozen=True):
+class ArmOrigin(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     path: Path
     overrides: dict[str, Any] = {}
 
 
-def source_of(resolved: ResolvedArm) -> Source:
+def origin_of(resolved: ResolvedArm) -> ArmOrigin:
     """An override that names a corpus or an asset is kept as it was found, so that it holds from any folder."""
     typed, overrides = resolved.arm.as_typed(), dict(resolved.overrides)
     for key, value in overrides.items():
         if value is not None and (keys := split_key(key))[0] in ("corpus", "assets"):
             with suppress(KeyError):  # a later override removed it
                 overrides[key] = reduce(lambda table, step: table[step], keys, typed)
-    return Source(path=resolved.path.absolute(), overrides=overrides)
+    return ArmOrigin(path=resolved.path.absolute(), overrides=overrides)
 
 
-def remember_source(resolved: ResolvedArm, frozen: FrozenArm) -> None:
+def remember_origin(resolved: ResolvedArm, frozen: FrozenArm) -> None:
     """Only a convenience for `remedy`, so a failure does not stop the run."""
     with suppress(OSError, ValueError, CampaignError):
-        write_whole(make_home(_FOLDER) / _name(frozen), source_of(resolved).model_dump_json().encode(), mode=0o600)
+        write_whole(make_home(_FOLDER) / _name(frozen), origin_of(resolved).model_dump_json().encode(), mode=0o600)
 
 
-def recall_source(frozen: FrozenArm) -> Source | None:
+def recall_origin(frozen: FrozenArm) -> ArmOrigin | None:
     with suppress(OSError, ValueError):
-        return Source.model_validate_json((home_folder() / _FOLDER / _name(frozen)).read_bytes())
+        return ArmOrigin.model_validate_json((home_folder() / _FOLDER / _name(frozen)).read_bytes())
     return None
 
 

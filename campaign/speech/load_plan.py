@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from campaign.arms.streaming import Load
+from campaign.arms.measurement import Load
 from campaign.corpora.corpus import Case
 
 PhaseKind = Literal["closed_loop", "poisson", "soak"]

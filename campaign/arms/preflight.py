@@ -10,7 +10,7 @@ from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.support.errors import CampaignError
 
 
-def obstacles(path: Path) -> list[str]:
+def why_it_cannot_run(path: Path) -> list[str]:
     """Each in the words of its refusal. On the wrong kind of host, that alone: no other is worth mending."""
     try:
         resolved = resolve_arm(str(path), {})
