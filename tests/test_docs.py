@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import schemas
 from simulator.paths import REPOSITORY
 
 from campaign.arms.arm_file import read_arm, tables_in
@@ -14,7 +15,7 @@ from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES
 from campaign.corpora.corpus import parse_corpus, read_corpus
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -71,6 +72,11 @@ def test_every_key_and_inherited_variable_is_documented():
 
     page, names = "".join(page.read_text() for page in PAGES), keys_of(Arm)
     assert [name for name in (*names, *INHERITED_VARIABLES) if not re.search(rf"`\[*(\w+\.)?{name}\b", page)] == []
+
+
+def test_the_generated_reference_is_current():
+    for name, text in schemas.pages().items():
+        assert (schemas.REFERENCE / name).read_text() == text, "run `make schemas`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -16,25 +16,42 @@ LineNumber = Annotated[StrictInt, Field(ge=1, le=10_000_000)]
 class Playout(Table):
     """Limits on what a listener hears. They block promotion, and stop nothing."""
 
-    max_p95_audible_ttfa_ms: Positive | None = None
-    max_stall_ms: float | None = Field(None, ge=0, allow_inf_nan=False, description="The longest single stall.")
-    max_rtf: Positive | None = Field(None, description="For the slowest case.")
+    max_p95_audible_ttfa_ms: Positive | None = Field(
+        None, description="The 95th percentile of the time to first sound."
+    )
+    max_stall_ms: float | None = Field(
+        None, ge=0, allow_inf_nan=False, description="The longest single stall of any case. 0 allows none."
+    )
+    max_rtf: Positive | None = Field(None, description="The slowest case's real-time factor.")
 
 
 class Codec(Table):
-    decoder: Callable | None = Field(None, description="Takes codec.start, and gives a function from codes to samples.")
-    python: Text = Field("{python}", min_length=1, description="The interpreter that runs the decoder.")
+    decoder: Callable | None = Field(
+        None, description="`module:callable`, imported from the arm's folder or the interpreter's packages."
+    )
+    python: Text = Field(
+        "{python}",
+        min_length=1,
+        description="The interpreter that runs the decoder. It needs numpy, and nothing of ours.",
+    )
     schedule: list[Annotated[StrictInt, Field(ge=1, le=10_000)]] = Field(
-        [2, 4, 8, 16, 25], min_length=1, description="Frames in each decode. The last number repeats."
+        [2, 4, 8, 16, 25],
+        min_length=1,
+        description="Frames in each decode. The last number repeats, and takes over at the end of a sentence.",
     )
 
 
 class Source(Table):
     path: Text | None = Field(None, min_length=1, description="A file, relative to the arm file.")
     package_file: Text | None = Field(None, min_length=1, description="Or one among the server's Python packages.")
-    lines: list[tuple[LineNumber, LineNumber]] = Field([], max_length=100, description="Like [[168, 187]].")
-    sha256: Sha256 | None = Field(None, description="Of the file that the lines and the note are about.")
-    note: str | None = None
+    lines: list[tuple[LineNumber, LineNumber]] = Field(
+        [], max_length=100, description="Ranges that are hashed too, like `[[168, 187]]`."
+    )
+    sha256: Sha256 | None = Field(
+        None,
+        description="The file's hash when the note was written. `matches_declared_sha256` says whether it still is.",
+    )
+    note: str | None = Field(None, description="What those lines show.")
 
     @model_validator(mode="after")
     def _one_file(self) -> Self:
@@ -46,9 +63,18 @@ class Source(Table):
 
 
 class Compatibility(Table):
-    streaming_probe: bool = Field(False, description="Try one streamed request, after everything else.")
+    streaming_probe: bool = Field(
+        False, description="Send the longest text once more, as a stream, after everything else."
+    )
     probe_body: dict[str, Json] = Field({"stream": True}, description="What the probe changes in request.body.")
-    sources: list[Source] = Field([], max_length=100)
+    sources: list[Source] = Field(
+        [],
+        max_length=100,
+        description=(
+            "Files of the server to hash before the launch; a missing one gets a null hash. They configure "
+            "nothing, so they stay out of the frozen hash."
+        ),
+    )
 
     @model_validator(mode="after")
     def _is_used(self) -> Self:
@@ -58,19 +84,31 @@ class Compatibility(Table):
 
 
 class Attestation(Table):
-    path: Route = Field(description="Lists the models that are loaded, as JSON.")
+    path: Route = Field(description="A route that lists the loaded models, as JSON.")
     field: str = Field("data.id", min_length=1, description="Where the names are. Dots reach into objects and lists.")
-    expect: Text | None = Field(None, min_length=1, description="Default: request.body.model.")
+    expect: Text | None = Field(
+        None, min_length=1, description="The name that should be there. Default: `request.body.model`."
+    )
 
 
 class Load(Table):
-    concurrency: list[Concurrency] = Field([], max_length=50, description="A closed-loop phase for each.")
-    arrivals_per_s: list[Annotated[Positive, Field(le=1000)]] = Field([], max_length=50, description="Poisson phases.")
-    duration_s: Seconds = Field(30.0, description="Measured, in each of those phases.")
-    warmup_s: float = Field(10.0, ge=0, le=3600, description="Before the measured time of each phase.")
-    seed: StrictInt = 0
-    soak_s: Seconds | None = None
-    soak_concurrency: Concurrency = 1
+    concurrency: list[Concurrency] = Field(
+        [],
+        max_length=50,
+        description="A phase for each number: so many clients, each sending again when its answer ends.",
+    )
+    arrivals_per_s: list[Annotated[Positive, Field(le=1000)]] = Field(
+        [],
+        max_length=50,
+        description="A phase for each rate, with Poisson arrivals. Requests go out when due, whatever is open.",
+    )
+    duration_s: Seconds = Field(30.0, description="Measured time in each of those phases.")
+    warmup_s: float = Field(10.0, ge=0, le=3600, description="Unmeasured time before each phase.")
+    seed: StrictInt = Field(0, description="Fixes the arrivals and the order of the texts, on any host.")
+    soak_s: Seconds | None = Field(
+        None, description="The length of a last phase, which also gives the slope of the server's memory."
+    )
+    soak_concurrency: Concurrency = Field(1, description="The clients in that phase.")
 
     @property
     def has_phases(self) -> bool:

@@ -36,23 +36,37 @@ _OF_THE_WHOLE_ARM = ("response_format", "sample_rate", "stream", "stream_format"
 
 
 class Setup(Table):
-    path: Route
+    path: Route = Field(description="The route to POST to.")
     body: dict[str, Json] = Field({}, description="Sent as JSON.")
-    timeout_s: Seconds = 900.0
+    timeout_s: Seconds = Field(900.0, description="The longest wait for its answer.")
 
 
 class Server(Table):
-    command: Command | None = Field(None, description="The program and its arguments. No shell is used.")
+    command: Command | None = Field(
+        None, description="The program and its arguments. No shell is used. It must listen on 127.0.0.1."
+    )
     url: str | None = Field(None, description="Instead of command: a server that is already running.")
-    cwd: Text = "{arm_dir}"
-    env: dict[Variable, Word] = {}
-    pass_env: list[Variable] = Field([], description="Variables handed on to the server, and treated as secrets.")
-    port: int | None = Field(None, ge=1, le=65535, description="Only for a server that cannot take {port}.")
-    ready_path: Route | None = None
-    ready_timeout_s: Seconds = 120.0
-    stop_command: Command | None = Field(None, description="Stops a server that is outside our process tree.")
-    setup: list[Setup] = Field([], max_length=100, description="Requests to POST once it is ready, in order.")
-    allocator_path: Route | None = Field(None, description='Answers {"peak_bytes": N}. Read after each request.')
+    cwd: Text = Field("{arm_dir}", description="The folder that it starts in. A shipped arm runs in a scratch folder.")
+    env: dict[Variable, Word] = Field({}, description="Environment variables to set.")
+    pass_env: list[Variable] = Field(
+        [], description="Names of variables to hand on to the server. Their values are secrets."
+    )
+    port: int | None = Field(
+        None, ge=1, le=65535, description="Only for a server that cannot take `{port}`. Default: a free one."
+    )
+    ready_path: Route | None = Field(
+        None, description="Ready once GET gives 2xx here. Without it, once the port accepts connections."
+    )
+    ready_timeout_s: Seconds = Field(120.0, description="The longest wait for it to be ready.")
+    stop_command: Command | None = Field(
+        None, description="Stops a server outside our process tree, such as a container. Runs at every end of a run."
+    )
+    setup: list[Setup] = Field(
+        [], max_length=100, description="Requests to POST once it is ready, in order. A failure ends the run."
+    )
+    allocator_path: Route | None = Field(
+        None, description='A route that answers `{"peak_bytes": N}`. Read after each request.'
+    )
 
     @field_validator("url")
     @classmethod
@@ -71,19 +85,43 @@ class Server(Table):
 
 
 class Request(Table):
-    protocol: Annotated[Literal["openai", "json", "openai-ws", "codec-ws"], Keyword] = "openai"
-    path: Route | None = Field(None, description="Required by json. The others have their usual route.")
-    text_field: str | None = Field(None, min_length=1, description="Default: input for openai, text for json.")
-    body: dict[str, Json] = Field({}, description="Sent as JSON, with the case's text added.")
-    timeout_s: Seconds = 120.0
-    cold_timeout_s: Seconds = 900.0
-    sample_rate: int | None = Field(None, ge=1000, le=768_000, description="Required for raw PCM.")
-    api_key_env: Variable | None = None
-    max_response_size: Annotated[int, BeforeValidator(parse_size), schema_of("string", "integer")] = 64 * MIB
-    send_files_as: Annotated[Sending, Keyword] = Field(
-        "path", description="How a file that a case names goes into its request."
+    protocol: Annotated[Literal["openai", "json", "openai-ws", "codec-ws"], Keyword] = Field(
+        "openai", description="`openai` and `json` POST the body. `openai-ws` and `codec-ws` use a WebSocket."
     )
-    case_fields: dict[Text, Text] = Field({}, description='The server\'s names for fields of the cases; "" for none.')
+    path: Route | None = Field(
+        None, description="Required for `json`. Default: `/v1/audio/speech`, with `/stream` added for a WebSocket."
+    )
+    text_field: str | None = Field(
+        None,
+        min_length=1,
+        description="The key that takes the case's text. Default: `input` for `openai`, else `text`.",
+    )
+    body: dict[str, Json] = Field(
+        {}, description="The other fields, sent as JSON. Set `response_format`: many servers default to MP3."
+    )
+    timeout_s: Seconds = Field(120.0, description="For a whole request, connecting included.")
+    cold_timeout_s: Seconds = Field(900.0, description="For the first request, which may load the model.")
+    sample_rate: int | None = Field(
+        None, ge=1000, le=768_000, description="Required for raw PCM. Audio that declares another rate fails."
+    )
+    api_key_env: Variable | None = Field(None, description="The environment variable that holds a bearer key.")
+    max_response_size: Annotated[int, BeforeValidator(parse_size), schema_of("string", "integer")] = Field(
+        64 * MIB, description="A longer answer fails its case."
+    )
+    send_files_as: Annotated[Sending, Keyword] = Field(
+        "path",
+        description=(
+            "How a file that a case names is sent: as an absolute `path`, a `file-uri`, a `data-uri` or "
+            "`base64`. The last two reach a container or another host."
+        ),
+    )
+    case_fields: dict[Text, Text] = Field(
+        {},
+        description=(
+            'The server\'s names for the cases\' own fields, like `{ ref_audio = "speaker_wav" }`. `""` '
+            "leaves a field out, of the corpus's hash too, and its file need not exist."
+        ),
+    )
 
     @property
     def is_websocket(self) -> bool:
@@ -133,10 +171,18 @@ class Request(Table):
 
 class Asset(Table):
     path: Text | None = Field(None, min_length=1, description="A file or folder, relative to the arm file.")
-    repo: str | None = Field(None, description="owner/name on Hugging Face.")
-    revision: str | None = None
-    files: list[Text] | None = Field(None, min_length=1, description="Names or patterns; default: the whole repo.")
-    sha256: dict[Text, Sha256] | None = Field(None, min_length=1, description="Instead of files: each with its hash.")
+    repo: str | None = Field(
+        None, description="Instead of path: `owner/name` on Hugging Face. `{assets.NAME}` is then its folder."
+    )
+    revision: str | None = Field(None, description="Required with repo. A commit keeps the arm exact.")
+    files: list[Text] | None = Field(None, min_length=1, description="Names or patterns to fetch. Default: all.")
+    sha256: dict[Text, Sha256] | None = Field(
+        None,
+        min_length=1,
+        description=(
+            "Instead of files: a table of names and hashes. `check` then fetches nothing, and `run` checks them."
+        ),
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -155,11 +201,22 @@ class Asset(Table):
 
 
 class Gates(Table):
-    max_swap_growth: SizeLimit = int(DEFAULT_LIMITS[SWAP.name])
-    min_free_percent: PercentLimit = DEFAULT_LIMITS[FREE.name]
-    max_server_memory: SizeLimit = None
-    max_gpu_memory: SizeLimit = None
-    max_memory_stall: PercentLimit = DEFAULT_LIMITS[STALL.name]
+    max_swap_growth: SizeLimit = Field(
+        int(DEFAULT_LIMITS[SWAP.name]), description="How far swap may grow from just before the launch."
+    )
+    min_free_percent: PercentLimit = Field(
+        DEFAULT_LIMITS[FREE.name], description="The least share of memory that must stay free."
+    )
+    max_server_memory: SizeLimit = Field(
+        None, description="The most memory that the server's processes may hold together."
+    )
+    max_gpu_memory: SizeLimit = Field(
+        None, description="The most NVIDIA memory that they may hold. Needs the `gpu` extra."
+    )
+    max_memory_stall: PercentLimit = Field(
+        DEFAULT_LIMITS[STALL.name],
+        description="The percentage of the last 10 s that may be lost to thrashing. Hashed only if changed.",
+    )
 
     @property
     def limits(self) -> dict[str, float]:
@@ -180,27 +237,54 @@ class Arm(Table):
 
     model_config = ConfigDict(json_schema_extra=_server_may_be_inherited)
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1] = Field(1, description="The version of this format.")
     extend: Text | None = Field(None, min_length=1, description="The arm to start from: a name, or a relative path.")
     unset: list[Text] = Field([], description="Dotted keys of that arm to leave out.")
-    description: str | None = None
+    description: str | None = Field(
+        None, description="Shown by `campaign arms`, and kept in the assessment under `declared`."
+    )
     parent_run: Text | None = Field(None, max_length=200, description="The run whose stop this arm is to remedy.")
-    requires: list[Requirement] = Field([], description="What a host needs, to run this arm.")
+    requires: list[Requirement] = Field(
+        [],
+        description=(
+            "What a host needs: `linux`, `macos`, `apple-silicon` (also under Rosetta) or `nvidia-gpu` (a "
+            "device file, or WSL's CUDA library). Any other host refuses the arm before any download. Not "
+            "hashed."
+        ),
+    )
     corpus: Text = Field("warm-60", min_length=1, description="A shipped name, or a path relative to the arm file.")
-    corpus_encoding: Text | None = Field(None, description='For a corpus that is not UTF-8, like "cp1250".')
-    server: Server
-    request: Request = Request()
-    assets: dict[Name, Asset] = {}
-    vars: dict[Name, Word] = Field({}, description='What differs between machines, with its default; "" for none.')
-    gates: Gates = Gates()
-    remedy: Remedy | None = None
-    playout: Playout = Playout()
-    codec: Codec = Codec()
-    compatibility: Compatibility = Compatibility()
-    attestation: Attestation | None = None
-    load: Load = Load()
-    transcription: Transcription = Transcription()
-    promotion: Policy = Policy()
+    corpus_encoding: Text | None = Field(
+        None, description='For a corpus that is neither UTF-8 nor marked UTF-16, like `"cp1250"`. Not hashed.'
+    )
+    server: Server = Field(description="The server to launch, or to reach. Give either `command` or `url`.")
+    request: Request = Field(Request(), description="How each case is sent.")
+    assets: dict[Name, Asset] = Field(
+        {}, description="Files to fetch or to pin. Their content is hashed, whether or not a placeholder names them."
+    )
+    vars: dict[Name, Word] = Field(
+        {}, description='What differs between machines, each with its default, or `""` for none. Not hashed.'
+    )
+    gates: Gates = Field(Gates(), description='The guard\'s limits. `"off"` switches one off.')
+    remedy: Remedy | None = Field(None, description="What to try after a resource stop. Not hashed.")
+    playout: Playout = Field(
+        Playout(),
+        description=(
+            "Limits on what a listener hears, judged on the successful warm cases. A miss rejects a "
+            "complete run, and stops nothing."
+        ),
+    )
+    codec: Codec = Field(Codec(), description="How a `codec-ws` stream's tokens become audio.")
+    compatibility: Compatibility = Field(
+        Compatibility(), description="A test of whether the server streams, and source files to hash."
+    )
+    attestation: Attestation | None = Field(
+        None, description="Proof of which model is loaded, read before and after the cold request."
+    )
+    load: Load = Field(Load(), description="Phases with many requests at once, after the warm cases.")
+    transcription: Transcription = Field(
+        Transcription(), description="Whether a run ends by transcribing its speech, and with which recogniser."
+    )
+    promotion: Policy = Field(Policy(), description="The policy: what a run must show to be promotable.")
 
     @field_validator("corpus_encoding")
     @classmethod

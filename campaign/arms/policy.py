@@ -38,17 +38,30 @@ ErrorLimit = Annotated[float | None, BeforeValidator(_percent_or_off), schema_of
 
 
 class Policy(Table):
-    name: Label | None = Field(None, description="Stated beside the status.")
-    min_cases: StrictInt = Field(60, ge=1)
-    max_error_percent: ErrorLimit = Field(15.0, description='Of the normalised transcripts; "off" needs none.')
-    require_cleared_flags: bool = True
+    name: Label | None = Field(
+        None,
+        description=(
+            "Stated beside the status. Without one it is `default`, or `custom` if it changes more than "
+            "`control`; such a policy cannot be named `default`."
+        ),
+    )
+    min_cases: StrictInt = Field(60, ge=1, description="The fewest cases that the corpus may have.")
+    max_error_percent: ErrorLimit = Field(
+        15.0,
+        description='The highest normalised error rate, with every case transcribed. `"off"` needs no transcripts.',
+    )
+    require_cleared_flags: bool = Field(
+        True, description="Every flag must be cleared by a listener, and reviewed by each who was named."
+    )
     required_gates: Annotated[list[GateName], AfterValidator(lambda names: sorted(set(names)))] = Field(
         [], description="Gates that must have applied: one that was off, or could not fire, blocks promotion."
     )
     control: Annotated[Label, AfterValidator(_arm_name)] | None = Field(
-        None, description="The arm that listeners must find worse."
+        None, description="The arm to beat in a blind test. A `.toml` file stands for its stem."
     )
-    min_listeners: StrictInt = Field(1, ge=1, le=MOST_LISTENERS, description="Votes on each case of that test.")
+    min_listeners: StrictInt = Field(
+        1, ge=1, le=MOST_LISTENERS, description="Votes needed on each case of that test, up to 50."
+    )
 
     @field_serializer("max_error_percent")
     def _as_typed(self, limit: float | None) -> float | str:

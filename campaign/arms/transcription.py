@@ -16,9 +16,21 @@ def is_folder(model: str) -> bool:
 
 
 class Transcription(Table):
-    automatic: bool = Field(False, description="Transcribe once the server is down.")
-    model: Text | None = Field(None, min_length=1, description="owner/name[@revision], a folder, or an endpoint's.")
-    endpoint: Text | None = Field(None, description="An OpenAI-compatible server, instead of faster-whisper.")
+    automatic: bool = Field(
+        False, description="Transcribe once the run is sealed and the server is down, before the run lock is released."
+    )
+    model: Text | None = Field(
+        None,
+        min_length=1,
+        description=(
+            "`owner/name[@revision]` on Hugging Face, a folder that starts with `/` or `~`, or the "
+            "endpoint's name for a model. Default: `openai/whisper-base`, or `whisper-1` at an endpoint."
+        ),
+    )
+    endpoint: Text | None = Field(
+        None,
+        description="An OpenAI-compatible server, instead of faster-whisper: its address, base URL or whole route.",
+    )
     api_key_env: Variable | None = Field(None, description="The variable that holds the endpoint's key.")
 
     @field_validator("endpoint")

@@ -57,7 +57,7 @@ class ServerFacts(Section, frozen=True):
     launched: bool
     ready_s: float | None
     listener: Listener | None
-    log_cut_bytes: int | None
+    log_cut_bytes: int | None = Field(description="How much was left out of the middle of `server.log`.")
 
 
 class RemedyObservation(Section, frozen=True):
@@ -90,8 +90,14 @@ class Promotion(Section, frozen=True):
     promotable: bool
     policy: str | None = later("The policy's name; without one, default, or custom if it changes anything.")
     policy_changes: dict[str, Any] | None = later("The keys in which it differs from the default.")
-    blockers: list[str]
-    caveats: list[str] = Field(description="What must be read with the status, such as a gate that was off.")
+    blockers: list[str] = Field(description="What to run next, or why it was rejected.")
+    caveats: list[str] = Field(
+        description=(
+            "What must be read with the status: gates that were off or could not apply, a policy's changes,"
+            " repeated transcriptions, and anything irregular in the listening. Beside `promotable`, also "
+            "speech that the frozen recogniser did not hear, unheard flags and earlier attempts."
+        )
+    )
     not_judged: list[str] | None = later('What the verdict does not cover, each like "topic: why".', since=3)
     rejected_configuration: str | None
     model_family_permanently_rejected: bool = False
@@ -103,36 +109,58 @@ class Assessment(Section, frozen=True):
     """The signed verdict on one run. Null means unknown."""
 
     schema_name: Literal["campaign.tts-assessment/v1", "campaign.tts-incomplete-resource-assessment/v1"] = Field(
-        alias="schema"
+        alias="schema",
+        description=(
+            "`campaign.tts-incomplete-resource-assessment/v1` after a breach, else "
+            "`campaign.tts-assessment/v1`. Both have the same fields."
+        ),
     )
-    rules_version: int
+    rules_version: int = Field(description="The rules that judged the run, and that `verify` judges it by.")
     campaign_version: str
     run_id: str
     arm: str
-    outcome: Outcome
+    outcome: Outcome = Field(description="How the run ended.")
     outcome_reason: str
-    stops: list[Stop]
-    recovered: bool
+    stops: list[Stop] = Field(description="Every reason to stop, oldest first.")
+    recovered: bool = Field(description="Whether the run was cut off, and sealed afterwards.")
     started_at_utc: str
     assessed_at_utc: str
-    resolved_tts_configuration_sha256: str
-    corpus_sha256: str
+    resolved_tts_configuration_sha256: str = Field(description="The frozen hash: what the arm asks for.")
+    corpus_sha256: str = Field(description="Of the parsed cases in order, so the same in every format and encoding.")
     fingerprint_sha256: str | None = later("The frozen hash, with the files and packages that served.", since=3)
-    fingerprint: FingerprintSummary | None = later(since=3)
-    host: dict[str, Any]
-    host_contention: HostContention | None = later(since=3)
-    server: ServerFacts
-    resource_gate: ResourceGate
-    tts: Tts
-    performance: Performance
-    playout: PlayoutLimits | None = later()
-    load: LoadResults | None = later()
-    compatibility: Compatibility
-    independent_quality: IndependentQuality
-    promotion: Promotion
-    bounded_remedy_observation: RemedyObservation | None
+    fingerprint: FingerprintSummary | None = later(
+        "What the fingerprint left out, and what changed during the run.", since=3
+    )
+    host: dict[str, Any] = Field(description="The machine, without its name.")
+    host_contention: HostContention | None = later(
+        "Whether other programs kept the host busy. Cores are averages over the warm cases.", since=3
+    )
+    server: ServerFacts = Field(description="Start-up time, and whether the process on the port was proved `ours`.")
+    resource_gate: ResourceGate = Field(description="Each gate's result, the breach, and the extremes.")
+    tts: Tts = Field(description="Case counts. Failed and successful warm cases add up to the expected ones.")
+    performance: Performance = Field(
+        description=(
+            "Timings of the successful warm cases, and the server's memory after each. Percentiles are "
+            "nearest-rank. There is no p99, which from 60 cases would be the maximum again."
+        )
+    )
+    playout: PlayoutLimits | None = later("The arm's playout limits.")
+    load: LoadResults | None = later("The load phases.")
+    compatibility: Compatibility = Field(
+        description="The streaming probe, the loaded model and the hashes of declared sources."
+    )
+    independent_quality: IndependentQuality = Field(description="Error rates, flagged cases and what listeners said.")
+    promotion: Promotion = Field(description="Whether this configuration has met its policy.")
+    bounded_remedy_observation: RemedyObservation | None = Field(
+        description=(
+            "After a breach, the next value of `[remedy]`, as a proposal only, or `no_proposal` with the "
+            "reason. Otherwise null."
+        )
+    )
     limitations: list[str] = Field(description="What this run could not observe, or should make a reader careful.")
-    declared: Declared
-    earlier_attempts: list[Attempt] | None = later("Runs of the same hash that the runs folder held at the launch.")
-    previous_assessment: FileRecord | None = later("The one that this supersedes.")
-    source_records: list[FileRecord]
+    declared: Declared = Field(description="What the arm's author wrote. Nothing here was measured.")
+    earlier_attempts: list[Attempt] | None = later("Earlier runs of the same configuration, as known at the launch.")
+    previous_assessment: FileRecord | None = later("The assessment of this run that this one supersedes.")
+    source_records: list[FileRecord] = Field(
+        description="The SHA-256 of every evidence file. Audio is bound through `cases.jsonl`."
+    )

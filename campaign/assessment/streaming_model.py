@@ -93,17 +93,30 @@ class PhaseResult(Section, frozen=True):
     requests: int = Field(description="Those that were open in the measured time.")
     failures: dict[str, int] = Field(description="By kind.")
     rtfx: float | None = Field(description="Seconds of audio received in the measured time, per second of it.")
-    figures: dict[str, SpreadWithTail]
+    figures: dict[str, SpreadWithTail] = Field(description="The playback clock's figures for those requests.")
     playout: PlayoutLimits
-    within_limits: bool | None
-    client_bottleneck: str | None = Field(description="Why this phase says more of our client than of the server.")
-    memory_slope: MemorySlope | None
+    within_limits: bool | None = Field(
+        description=(
+            "False if a request failed or a limit was broken. Null with no limits, if the phase was cut "
+            "off, or if the host was busy."
+        )
+    )
+    client_bottleneck: str | None = Field(
+        description=(
+            "Why the phase says more of our client than of the server: it ran over 10 ms late at p95, and "
+            "that was a tenth of the median TTFA or broke a limit; it or the codec decoder was over 85% "
+            "busy; or it reached 512 open requests."
+        )
+    )
+    memory_slope: MemorySlope | None = Field(description="For the soak. Null for a server outside our process tree.")
     host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
 
 
 class LoadResults(Section, frozen=True):
     phases: list[PhaseResult]
     phases_not_run: int
-    highest_concurrency_within_limits: int | None
-    highest_arrivals_per_s_within_limits: float | None
+    highest_concurrency_within_limits: int | None = Field(
+        description="The highest level that held, with every lower one holding too."
+    )
+    highest_arrivals_per_s_within_limits: float | None = Field(description="The same, for arrival rates.")
     summary: str

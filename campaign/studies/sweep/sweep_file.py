@@ -28,24 +28,35 @@ Label = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class Placement(Table):
-    when: dict[str, Any] = Field(min_length=1)
-    label: Label
+    when: dict[str, Any] = Field(min_length=1, description="Values of the matrix that a cell must have.")
+    label: Label = Field(description="The label of the workers that get such cells.")
 
 
 class Fleet(Table):
-    label: Label | None = None
-    every_kind: bool = False
-    place: list[Placement] = []
+    label: Label | None = Field(
+        None,
+        description="For cells that no rule places. A label is the name of a Dask resource. Default: any free host.",
+    )
+    every_kind: bool = Field(False, description="Run each cell on every kind of host that has its label.")
+    place: list[Placement] = Field([], description="Rules that place cells. The first that matches applies.")
 
 
-class _Fields(Table):
-    format_version: Literal[1] = 1
-    description: str | None = None
-    base: Annotated[list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-    repeats: int = Field(1, ge=1)
-    set: dict[str, Any] = {}
-    matrix: dict[str, Any] = {}
-    fleet: Fleet = Fleet()
+class SweepFields(Table):
+    format_version: Literal[1] = Field(1, description="The version of this format.")
+    description: str | None = Field(None, description="What the sweep is for.")
+    base: Annotated[list[Text], Field(min_length=1), BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = (
+        Field(description="The arm to vary, or a list of arms. A path is relative to this file.")
+    )
+    repeats: int = Field(1, ge=1, description="Runs of each combination.")
+    set: dict[str, Any] = Field({}, description="Keys of the arm, with their value in every cell.")
+    matrix: dict[str, Any] = Field(
+        {},
+        description=(
+            "Keys of the arm, each with a list of values. Every combination runs. A table in a list "
+            "replaces the arm's table whole."
+        ),
+    )
+    fleet: Fleet = Field(Fleet(), description="Which hosts get which cells, with `--cluster`.")
 
 
 @dataclass(frozen=True)
@@ -106,7 +117,7 @@ def read_sweep(path: Path) -> Sweep:
     return Sweep(path, layer, bases, fields.repeats, fixed, axes, fields.fleet, placements)
 
 
-def _validated(layer: Layer) -> _Fields:
+def _validated(layer: Layer) -> SweepFields:
     if isinstance(version := layer.fields.get("format_version"), int) and version > 1:
         raise layer.fault(("format_version",), f"{version} is newer than this release knows; upgrade campaign")
     if "base" not in layer.fields and layer.fields.keys() & {"server", "extend"}:
@@ -117,10 +128,10 @@ def _validated(layer: Layer) -> _Fields:
         if isinstance(value, dict) and (stray := sorted(value.keys() & {"base", "repeats"})):
             raise layer.fault((key, stray[0]), "it belongs at the top of the file, before the first [table]")
     try:
-        return _Fields.model_validate(layer.fields)
+        return SweepFields.model_validate(layer.fields)
     except ValidationError as error:
         for place in (fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"):
-            known = (_Fields if len(place) == 1 else Fleet if len(place) == 2 else Placement).model_fields
+            known = (SweepFields if len(place) == 1 else Fleet if len(place) == 2 else Placement).model_fields
             advice = did_you_mean(str(place[-1]), known) or f"use {', '.join(known)}"
             raise layer.fault(place, f"unknown key; {advice}") from None
         raise layer.fault(*first_fault(error)) from None
