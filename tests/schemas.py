@@ -103,9 +103,11 @@ def field_page(schema):
     for name, field in schema["properties"].items():
         model = model_in(field, schema)
         rows = list(described_fields(model, schema)) if model else []
+        if "description" not in field:
+            continue
         if rows:
             sections += ["", f"## `{name}`", "", field["description"], *heads, *rows]
-        elif "description" in field:
+        else:
             top.append(f"| `{name}` | {field['description']} |")
     return "\n".join([NOTICE, "# The fields of an assessment", "", introduction, *heads, *top, *sections]) + "\n"
 
