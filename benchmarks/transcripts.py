@@ -17,7 +17,7 @@ from spoken_errors import DATA, Clip, clips_of, hear, read_rows, speak, written_
 
 from campaign.assessment.blind_test import wilson_interval
 from campaign.corpora.corpus import Case
-from campaign.evidence.transcripts import Transcript
+from campaign.evidence.steps import Transcript
 from campaign.quality.words.scoring import score
 from campaign.speech.checks import Levels, check_audio
 from campaign.speech.findings import Finding

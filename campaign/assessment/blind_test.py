@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from campaign.assessment.quality_model import BlindTest, DroppedVotes, Tally
-from campaign.evidence.listening import Ballot, Listening, Plan, Poll, Preference, Side, seed_sha256
 from campaign.evidence.records import Evidence
+from campaign.evidence.steps import Ballot, Listening, Plan, Poll, Preference, Side, seed_sha256
 
 _Z_95 = 1.959963984540054
 

@@ -7,7 +7,7 @@ no process shows, such as a driver's or a tmpfs file's, may be the server's, and
 from typing import Literal, NamedTuple
 
 from campaign.assessment.trace_summary import TraceSummary
-from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.records import TraceRow
 from monitors.gates import GPU, OWN_SWAP, SERVER, STALL, Gate
 from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import round_size

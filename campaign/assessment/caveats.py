@@ -11,7 +11,7 @@ from campaign.assessment.quality_model import BlindTest, IndependentQuality
 from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Attempt, Evidence
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Transcripts
 from monitors.gates import ALL_GATES
 
 _NOT_TRANSCRIBED = "the speech was not transcribed"

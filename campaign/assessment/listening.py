@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from campaign.assessment.quality_model import IndependentQuality, ListeningState
-from campaign.evidence.listening import DefectReport, Listening
 from campaign.evidence.records import Evidence
+from campaign.evidence.steps import DefectReport, Listening
 
 
 def judge_listening(evidence: Evidence) -> ListeningState | None:

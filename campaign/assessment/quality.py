@@ -15,9 +15,17 @@ from campaign.assessment.quality_model import (
 )
 from campaign.assessment.requirements import faults_heard, unmet_by_the_speech
 from campaign.assessment.section import Outcome
-from campaign.evidence.listening import Ballot, Listening, Review, name_key, pseudonyms_for_format_1
 from campaign.evidence.records import CaseRow, Evidence
-from campaign.evidence.transcripts import ErrorCount, Transcript, Transcripts
+from campaign.evidence.steps import (
+    Ballot,
+    ErrorCount,
+    Listening,
+    Review,
+    Transcript,
+    Transcripts,
+    name_key,
+    pseudonyms_for_format_1,
+)
 from campaign.speech.findings import Finding
 
 Heard = dict[str, Transcript]  # by case

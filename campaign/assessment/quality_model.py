@@ -5,8 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from campaign.assessment.section import Section, later
-from campaign.evidence.listening import Control, DefectReport, Review
-from campaign.evidence.transcripts import DiffPart
+from campaign.evidence.steps import Control, DefectReport, DiffPart, Review
 from campaign.speech.findings import Finding
 
 

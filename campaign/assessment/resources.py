@@ -7,8 +7,7 @@ from typing import Any
 from campaign.assessment.breach_cause import Blame, blame
 from campaign.assessment.resource_model import BreachRecord, GateResult, Pressure, ResourceGate
 from campaign.assessment.trace_summary import TraceSummary, Worst
-from campaign.evidence.guard_rows import TraceRow
-from campaign.evidence.records import Evidence
+from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
 from monitors.gates import (
     ALL_GATES,

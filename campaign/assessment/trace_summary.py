@@ -5,7 +5,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.records import TraceRow
 from monitors.gates import (
     BLIND_LIMIT_S,
     CHECKS,

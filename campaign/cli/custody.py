@@ -8,8 +8,7 @@ from campaign.custody.verify import verify_run
 from campaign.evidence.keys import public_key
 from campaign.evidence.records import ASSESSMENT
 from campaign.evidence.runs import find_run, is_zip
-from campaign.evidence.signers import signers_line
-from campaign.evidence.sshsig import fingerprint
+from campaign.evidence.signatures import fingerprint, signers_line
 from campaign.listening.progress import unrecorded_defect_notice
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json

@@ -10,8 +10,8 @@ from campaign.cli.parser import limits_from
 from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
-from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_rows
+from campaign.evidence.records import TraceRow
 from campaign.evidence.runs import Listed, find_run, is_zip, load_assessment, runs_in, state_of
 from campaign.evidence.trace_file import read_trace
 from campaign.listening.progress import unrecorded_defect_notice

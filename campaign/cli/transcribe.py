@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from campaign.evidence.runs import find_run, whole_run
-from campaign.evidence.transcripts import Transcript
+from campaign.evidence.steps import Transcript
 from campaign.listening.store import record_saved_defects
 from campaign.quality.transcription.choice import Overrides
 from campaign.quality.transcription.transcribe import OnClip, clip_line, transcribe_run

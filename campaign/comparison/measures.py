@@ -8,7 +8,7 @@ import numpy as np
 from campaign.comparison.intervals import Statistic, Values, estimate, mean, percentile, pooled_rate
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.records import CaseRow
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Transcripts
 from monitors.sizes import MIB, round_size
 
 ByCase = dict[str, tuple[float, ...]]

@@ -18,12 +18,11 @@ from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import folder_lock, list_folder, open_bundle
 from campaign.evidence.keys import signing_key
-from campaign.evidence.listening import Listening
 from campaign.evidence.reader import read_evidence
+from campaign.evidence.records import PAIR, arriving, previous, step_numbered, steps_among
 from campaign.evidence.runs import why_unsealed
-from campaign.evidence.sshsig import sign
-from campaign.evidence.steps import PAIR, arriving, previous, step_numbered, steps_among
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.signatures import sign
+from campaign.evidence.steps import Listening, Transcripts
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 

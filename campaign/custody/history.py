@@ -23,9 +23,9 @@ from campaign.evidence.base import Record
 from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.reader import parse_assessment, read_document
+from campaign.evidence.records import previous, steps_among
 from campaign.evidence.runs import can_be_signed, open_run
-from campaign.evidence.sshsig import BadSignature, signer_of
-from campaign.evidence.steps import previous, steps_among
+from campaign.evidence.signatures import BadSignature, signer_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home

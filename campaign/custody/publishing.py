@@ -15,8 +15,8 @@ from campaign.custody.verified import VerifiedRun
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
 from campaign.evidence.reader import parse_assessment
+from campaign.evidence.records import PAIR
 from campaign.evidence.secrets import RunSecrets, without_listeners
-from campaign.evidence.steps import PAIR
 from campaign.support.errors import CampaignError
 from campaign.support.validation import dotted
 

@@ -19,11 +19,9 @@ from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import Bundle
 from campaign.evidence.keys import own_public_keys
 from campaign.evidence.reader import parse_assessment, read_evidence, read_rows
-from campaign.evidence.records import CaseRow
+from campaign.evidence.records import CaseRow, previous, step_numbered, steps_among
 from campaign.evidence.runs import can_be_signed, open_run
-from campaign.evidence.signers import allowed_signers, signers_line
-from campaign.evidence.sshsig import BadSignature, fingerprint, signer_of
-from campaign.evidence.steps import previous, step_numbered, steps_among
+from campaign.evidence.signatures import BadSignature, allowed_signers, fingerprint, signer_of, signers_line
 from campaign.support.errors import CampaignError
 from campaign.support.validation import json_object
 

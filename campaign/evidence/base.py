@@ -1,6 +1,6 @@
 """What every stored record shares."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, Field
 
@@ -14,11 +14,3 @@ class Record(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
 class FileRecord(Record, frozen=True):
     file: str
     sha256: str
-
-
-class StepRecord(Record, frozen=True):
-    """Evidence that is added to a sealed run."""
-
-    format_version: Literal[1] = 1
-    recorded_at: str
-    campaign_version: str

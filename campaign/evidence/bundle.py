@@ -13,8 +13,7 @@ from itertools import product
 from pathlib import Path
 from typing import IO
 
-from campaign.evidence.records import ASSESSMENT, SIGNATURE
-from campaign.evidence.steps import PAIR, arriving, previous, steps_among
+from campaign.evidence.records import ASSESSMENT, PAIR, SIGNATURE, arriving, previous, steps_among
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of
 from monitors.sizes import GIB, MIB, round_size

@@ -11,7 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from campaign.evidence.sshsig import KEY_TYPE, unpack
+from campaign.evidence.signatures import KEY_TYPE, unpack
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text, write_whole
 from campaign.support.home import home_folder, make_home

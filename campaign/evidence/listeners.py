@@ -7,9 +7,9 @@ from typing import Literal
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import open_bundle
-from campaign.evidence.listening import Listening, name_key, pseudonym, pseudonyms_for_format_1
 from campaign.evidence.reader import read_document
-from campaign.evidence.steps import steps_among
+from campaign.evidence.records import steps_among
+from campaign.evidence.steps import Listening, name_key, pseudonym, pseudonyms_for_format_1
 
 
 class Note(Record, frozen=True):

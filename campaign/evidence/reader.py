@@ -13,12 +13,9 @@ from campaign.evidence import records
 from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, UnreadableEvidence
 from campaign.evidence.fingerprint import Fingerprint
-from campaign.evidence.guard_rows import GuardEvent, TraceRow
-from campaign.evidence.listening import Listening
 from campaign.evidence.probes import AnyLoadRow, LoadRow, ModelLists, StreamingProbe
-from campaign.evidence.records import CaseRow, Ending, Evidence, Runtime
-from campaign.evidence.steps import previous, steps_among
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow, previous, steps_among
+from campaign.evidence.steps import Listening, Transcripts
 from campaign.support.validation import describe, json_object
 
 Model = TypeVar("Model", bound=BaseModel)

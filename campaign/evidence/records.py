@@ -1,18 +1,24 @@
-"""The files of a run folder, format 1. Readers ignore keys that they do not know."""
+"""The files of a run folder: their names, and the records that every run has.
 
+Later evidence lies in `steps/0001/` and so on, each with the signed pair that it superseded. A step's folder arrives
+by one rename, and brings the new pair along as `next-*`. The two files then move to the top. Until they have, readers
+take them from the step, so no moment in between shows a run that does not verify.
+"""
+
+import re
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from campaign.arms.frozen import FrozenArm
 from campaign.corpora.corpus import Case
 from campaign.evidence.base import Bytes, FileRecord, Record
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint
-from campaign.evidence.guard_rows import GuardEvent, TraceRow
-from campaign.evidence.listening import Listening
 from campaign.evidence.probes import AnyLoadRow, ModelLists, SourceFile, StreamingProbe
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Listening, Transcripts
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
 from monitors.causes import Cause
@@ -43,6 +49,9 @@ NOT_AUDIO_SUFFIX = "bin"
 CANONICAL_SUFFIX = "16k.wav"
 
 VERDICT_INPUTS = (ARM, CORPUS, RUNTIME, TRACE, GUARD, CASES, ENDING)  # no log is one, so logs can be withheld
+PAIR = (SIGNATURE, ASSESSMENT)
+
+_STEP = re.compile(rf"({STEPS}/\d{{4}})/")
 
 Listener = Literal["ours", "outside", "remote", "unverified"]
 
@@ -67,6 +76,72 @@ def is_private(name: str, names: Container[str]) -> bool:
 def request_id(position: int) -> str:
     """The cold request has position 0, so case 57 is request-0058."""
     return f"request-{position + 1:04d}"
+
+
+def steps_among(names: Iterable[str]) -> list[str]:
+    """The step folders that these file names lie in, oldest first."""
+    return sorted({found[1] for name in names if (found := _STEP.match(name))})
+
+
+def step_numbered(number: int) -> str:
+    return f"{STEPS}/{number:04d}"
+
+
+def previous(step: str, name: str) -> str:
+    """Where a step keeps the file of the signed pair that it superseded."""
+    return f"{step}/previous-{name}"
+
+
+def arriving(step: str, name: str) -> str:
+    """Where a file of a step's new pair waits until it moves to the top."""
+    return f"{step}/next-{name}"
+
+
+class TraceRow(Record, frozen=True):
+    format_version: int | None = None  # in the first row
+    at: str | None = None
+    elapsed_seconds: float | None = None
+    free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = None
+    swap_used_bytes: Bytes | None = None
+    swap_growth_bytes: int | None = None
+    swap_rise_bytes: Bytes | None = None
+    swap_room_bytes: Bytes | None = None
+    rss_bytes: Bytes | None = None
+    server_memory_bytes: Bytes | None = None
+    server_swap_bytes: Bytes | None = None
+    gpu_memory_bytes: Bytes | None = None
+    gpu_memory_source: str | None = None
+    gap_ms: float | None = None
+    memory_stall_percent: Annotated[int | float, Field(ge=0, le=100)] | None = None
+    reread_bytes: Bytes | None = None
+    server_read_bytes: Bytes | None = None
+    smallest_pool_bytes: Bytes | None = None
+    pool_bytes: Bytes | None = None
+    anonymous_bytes: Bytes | None = None
+    cgroup_anonymous_bytes: Bytes | None = None
+    pressure_some_us: int | None = None
+    pressure_full_us: int | None = None
+    pressure_level: int | None = None
+    oom_kills: int | None = None
+    phase: str | None = None
+    request_id: str | None = None
+    case_id: str | None = None
+
+
+class GuardEvent(Record, frozen=True):
+    event: str  # baseline, launched, breach, stop or down
+    at: str
+    row: TraceRow | None = None
+    sources: dict[str, str] = {}
+    cannot_fire: dict[str, str] = {}
+    cause: Cause | None = None
+    message: str | None = None
+    reaction_ms: float | None = None
+    server_exit_code: int | None = None
+    down_s: float | None = None
+    samples: int | None = None
+    failed_readings: int | None = None
+    log_cut_bytes: int | None = None
 
 
 class CaseRow(Record, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, open_bundle, signed_pair
 from campaign.evidence.reader import parse_assessment
-from campaign.evidence.steps import PAIR, arriving
+from campaign.evidence.records import PAIR, arriving
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
 from campaign.support.validation import json_object

@@ -14,7 +14,7 @@ from campaign.arms.secrets import (
     variables_used_as_secrets,
 )
 from campaign.arms.settings import Setting, settings_in
-from campaign.evidence.listening import name_key, pseudonym
+from campaign.evidence.steps import name_key, pseudonym
 from campaign.support.privacy import KnownSecrets
 from campaign.support.secret_patterns import MASK
 

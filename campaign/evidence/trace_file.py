@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.records import TraceRow
 from campaign.support.errors import CampaignError, faults_of
 from campaign.support.files import numbered_lines, opening_of, read_text
 from campaign.support.validation import describe, json_lines_slip, json_values

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from campaign.arms.secrets import masked_overrides
 from campaign.custody.verified import VerifiedRun
-from campaign.evidence.listening import Control
 from campaign.evidence.runs import load_assessment, runs_in
+from campaign.evidence.steps import Control
 from campaign.listening.clips import Recordings
 from campaign.support.errors import CampaignError
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from campaign.assessment.blind_test import trials
-from campaign.evidence.listening import Ballot, Plan, Poll, Side, Vote, seed_sha256
+from campaign.evidence.steps import Ballot, Plan, Poll, Side, Vote, seed_sha256
 from campaign.listening.clips import blinded
 from campaign.listening.control import newest_control, same_control
 from campaign.listening.progress import Choice, PairDefect, Test, add_once

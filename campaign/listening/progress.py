@@ -15,9 +15,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from campaign.custody.history import History
 from campaign.evidence import records
-from campaign.evidence.listening import Control, Review, Side, name_key
 from campaign.evidence.records import Evidence
 from campaign.evidence.runs import load_assessment
+from campaign.evidence.steps import Control, Review, Side, name_key
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, sha256_of_content, sync_path, write_whole

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from campaign.assessment.quality import HEARD_BY_A_LISTENER
-from campaign.evidence.listening import Review, Verdict
+from campaign.evidence.steps import Review, Verdict
 from campaign.listening.clips import as_wav
 from campaign.listening.progress import add_once
 from campaign.listening.store import Store

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from campaign.arms.policy import MOST_LISTENERS
-from campaign.evidence.listening import name_key
+from campaign.evidence.steps import name_key
 from campaign.listening.panel import Panel
 from campaign.listening.progress import Progress, add_once
 from campaign.listening.review import ClipReview

@@ -20,8 +20,8 @@ from campaign.custody.amend import amend, require_amendable
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.keys import signing_key
 from campaign.evidence.listeners import ListenerDetails, Note, read_roster
-from campaign.evidence.listening import DefectReport, Listening, Plan, Poll, Review
 from campaign.evidence.runs import load_assessment
+from campaign.evidence.steps import DefectReport, Listening, Plan, Poll, Review
 from campaign.listening.clips import Recordings
 from campaign.listening.progress import (
     AlreadyServed,

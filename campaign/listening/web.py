@@ -16,7 +16,7 @@ from fastapi import APIRouter, Cookie, Depends, FastAPI, HTTPException, Query, R
 from fastapi.responses import JSONResponse, Response
 
 from campaign.daemon.web.access import Gatekeeper, address_with_token, bind
-from campaign.evidence.listening import Side, Verdict
+from campaign.evidence.steps import Side, Verdict
 from campaign.listening.progress import Choice
 from campaign.listening.screens import Json, screen_for
 from campaign.listening.sitting import Sitting

@@ -7,7 +7,7 @@ from statistics import StatisticsError, correlation, median
 from typing import Any, NamedTuple
 
 from campaign.evidence.records import CaseRow, Evidence
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Transcripts
 
 _CLEARLY_SHORTER = 0.75  # of the same case's earlier length
 _SHORTER = 0.9  # enough where another sign agrees

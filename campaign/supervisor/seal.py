@@ -11,7 +11,7 @@ from campaign.evidence.bundle import open_bundle
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.reader import read_document, read_evidence
 from campaign.evidence.records import Ending, Runtime
-from campaign.evidence.sshsig import sign
+from campaign.evidence.signatures import sign
 from campaign.supervisor.attempts import with_other_files
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 

@@ -14,8 +14,8 @@ from campaign.assessment.breach_cause import blame
 from campaign.assessment.resources import judge_resources
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.bundle import open_bundle
-from campaign.evidence.guard_rows import TraceRow
 from campaign.evidence.reader import read_evidence
+from campaign.evidence.records import TraceRow
 from monitors.gates import DEFAULT_LIMITS
 from monitors.sizes import GIB, MIB
 

@@ -18,7 +18,7 @@ from campaign.comparison.regression import check_regression
 from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadPhase, LoadRequest
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Transcripts
 from campaign.speech.failure import Failure
 from campaign.support.errors import CampaignError
 from campaign.views.html.comparison_chart import trade_off

@@ -22,7 +22,7 @@ from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
 from campaign.daemon.order import Order, place_order
 from campaign.evidence.bundle import open_bundle
-from campaign.evidence.signers import allowed_signers
+from campaign.evidence.signatures import allowed_signers
 from campaign.evidence.trace_file import read_trace
 
 CASES = [{"id": "007", "text": "1,250.75"}, {"id": "b", "text": '"No," said Zo\u00eb; 007.'}]

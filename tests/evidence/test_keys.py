@@ -8,8 +8,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign import CampaignError
 from campaign.evidence.keys import signing_key
-from campaign.evidence.signers import allowed_signers, signers_line
-from campaign.evidence.sshsig import BadSignature, public_blob, sign, signer_of
+from campaign.evidence.signatures import BadSignature, allowed_signers, public_blob, sign, signer_of, signers_line
 
 
 @pytest.fixture

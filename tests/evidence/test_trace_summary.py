@@ -5,7 +5,7 @@ import random
 import pytest
 
 from campaign.assessment.trace_summary import TraceSummary
-from campaign.evidence.guard_rows import TraceRow
+from campaign.evidence.records import TraceRow
 from monitors.gates import FREE, SWAP
 
 

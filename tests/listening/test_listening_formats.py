@@ -11,7 +11,7 @@ from simulator.transcriber import Transcriber
 import campaign
 from campaign.custody.amend import amend
 from campaign.evidence.listeners import ListenerDetails, read_roster
-from campaign.evidence.listening import Listening
+from campaign.evidence.steps import Listening
 
 FORMAT_1, FORMAT_2 = FIXTURES / "listening/format-1", FIXTURES / "listening/format-2"
 SIGNERS = FIXTURES / "rules-2/signers"

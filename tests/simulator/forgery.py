@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from campaign.evidence.keys import signing_key
-from campaign.evidence.sshsig import sign
+from campaign.evidence.signatures import sign
 
 
 def sign_again(run, edit=lambda assessment: None):

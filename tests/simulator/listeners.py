@@ -11,8 +11,7 @@ import campaign
 from campaign.assessment.blind_test import trials
 from campaign.custody.amend import amend
 from campaign.custody.verified import read_verified
-from campaign.evidence.listening import Ballot, Control, Listening, Plan, Poll, Review, Vote, seed_sha256
-from campaign.evidence.transcripts import Transcripts
+from campaign.evidence.steps import Ballot, Control, Listening, Plan, Poll, Review, Transcripts, Vote, seed_sha256
 from campaign.listening.sitting import Options, open_sitting
 from campaign.speech.findings import Finding
 from simulator.driver import Sim, step

@@ -19,7 +19,7 @@ from simulator.paths import FIXTURES
 
 from campaign.arms.resolve import resolve_arm
 from campaign.custody.collect import collect_run
-from campaign.evidence.signers import allowed_signers
+from campaign.evidence.signatures import allowed_signers
 from campaign.studies.fleet import cluster
 from campaign.studies.fleet.agent import answer
 from campaign.studies.fleet.parcel import pack, unpack

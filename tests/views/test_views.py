@@ -19,8 +19,7 @@ from simulator.driver import PATIENCE_S, Sim, rows_of, step, wait_until
 from simulator.hostile import MARKDOWN, MARKUP
 from simulator.paths import FIXTURES
 
-from campaign.evidence.listening import Listening, Review
-from campaign.evidence.transcripts import DiffPart
+from campaign.evidence.steps import DiffPart, Listening, Review
 from campaign.speech.findings import Finding
 from campaign.views.html.report_html import html_report
 from campaign.views.model.follow import RunState

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
+from campaign.evidence.records import arriving
 from campaign.evidence.runs import state_of
-from campaign.evidence.steps import arriving
 from campaign.views.model.loose import Loose
 from campaign.views.model.report_facts import open_plain, read_loosely
 from campaign.views.model.standing import briefly, overrides_of

@@ -15,7 +15,7 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.records import Ending
 from campaign.evidence.runs import load_assessment
-from campaign.evidence.transcripts import Transcript
+from campaign.evidence.steps import Transcript
 from campaign.quality.transcription.choice import Overrides
 from campaign.quality.transcription.recognisers import choose_recogniser
 from campaign.support.errors import CampaignError

@@ -14,7 +14,7 @@ from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.base import FileRecord
 from campaign.evidence.keys import signing_key
 from campaign.evidence.records import CaseRow, Evidence
-from campaign.evidence.transcripts import Transcript, Transcripts
+from campaign.evidence.steps import Transcript, Transcripts
 from campaign.quality.transcription.choice import Overrides, is_as_frozen, settings_for
 from campaign.quality.transcription.recognisers import choose_recogniser
 from campaign.quality.transcription.unfinished import Unfinished

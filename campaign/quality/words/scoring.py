@@ -8,7 +8,7 @@ from typing import Literal
 import jiwer
 
 from campaign.corpora.corpus import Case
-from campaign.evidence.transcripts import DiffPart, ErrorCount, Transcript
+from campaign.evidence.steps import DiffPart, ErrorCount, Transcript
 from campaign.quality.words.english import other_spellings
 from campaign.quality.words.flags import Alignment, find_flags
 from campaign.quality.words.meaning import unchecked_meaning

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from campaign.evidence.records import Attempt
-from campaign.evidence.signers import signers_line
-from campaign.evidence.sshsig import fingerprint
+from campaign.evidence.signatures import fingerprint, signers_line
 from campaign.studies.fleet.agent import Greeting
 from campaign.studies.fleet.cluster import Cluster, Tls, Worker, WorkerLost, connected
 from campaign.studies.fleet.errand import Errand

@@ -10,7 +10,7 @@ from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle, open_bundle
 from campaign.evidence.reader import parse_assessment
-from campaign.evidence.signers import allowed_signers, signers_line
+from campaign.evidence.signatures import allowed_signers, signers_line
 from campaign.evidence.writer import staging_folder
 from campaign.support.errors import CampaignError
 from campaign.support.files import sync_path, whole_file, write_whole

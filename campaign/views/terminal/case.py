@@ -6,8 +6,8 @@ from pathlib import Path
 
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
+from campaign.evidence.records import steps_among
 from campaign.evidence.runs import is_zip, load_assessment
-from campaign.evidence.steps import steps_among
 from campaign.support.errors import CampaignError
 from campaign.views.model.listener_names import with_names
 from campaign.views.model.loose import Loose
