@@ -177,6 +177,10 @@ class History:
     def _names_of(self, run_id: str) -> list[_Name]:
         return self._by_run.get(_run_key(run_id), [])
 
+    def stamp_of(self, run_id: str) -> frozenset[str]:
+        """A value that changes whenever another verdict on this run is remembered."""
+        return frozenset(name.assessment for name in self._names_of(run_id))
+
     def has(self, folder: Path) -> bool:
         """Whether the assessment in this run's folder is remembered."""
         with suppress(CampaignError):
