@@ -8,8 +8,8 @@ from argparse import Namespace
 
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Status
-from campaign.daemon.places import LOCK, LOG, open_private, socket_path
-from campaign.daemon.units import launchd_plist, systemd_unit
+from campaign.daemon.paths import LOCK, LOG, open_private, socket_path
+from campaign.daemon.service_files import launchd_plist, systemd_unit
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -39,10 +39,10 @@ def daemon(arguments: Namespace, out: Screen, _: Screen) -> int:
     elif arguments.detach:
         announce(_detach(arguments))
     else:
-        from campaign.daemon.serve import Options, serve
+        from campaign.daemon.serve import DaemonOptions, serve
 
         serve(
-            Options(arguments.runs_dir, arguments.key, arguments.http, arguments.settle, arguments.settle_limit),
+            DaemonOptions(arguments.runs_dir, arguments.key, arguments.http, arguments.settle, arguments.settle_limit),
             announce,
         )
     return 0

@@ -13,7 +13,7 @@ from campaign.custody.verified import read_verified
 from campaign.evidence.runs import find_run
 from campaign.studies import remedy as remedies
 from campaign.studies.changes import as_toml, shown
-from campaign.studies.fit import STOPPED, Fitter, Fitting, headroom, summary, what_happened
+from campaign.studies.fit import STOPPED, FitResult, Fitter, headroom, summary, what_happened
 from campaign.studies.foreground import Foreground
 from campaign.studies.ticket import Pause
 from campaign.supervisor.attempts import warnings_ahead
@@ -89,7 +89,7 @@ def fit(arguments: Namespace, out: Screen, err: Screen) -> int:
     return fitting.status
 
 
-def _show(fitting: Fitting, arguments: Namespace, written: Path | None, out: Screen) -> None:
+def _show(fitting: FitResult, arguments: Namespace, written: Path | None, out: Screen) -> None:
     if fitting.trials:
         rows = [
             (n, shown(trial.value), trial.outcome, _peak(trial.assessment), len(trial.cut) or "-", trial.folder.name)
@@ -126,7 +126,7 @@ def _show(fitting: Fitting, arguments: Namespace, written: Path | None, out: Scr
         out.field("To rerun", shlex.join(words), wrap=False)
 
 
-def _stops_before(fitting: Fitting) -> int:
+def _stops_before(fitting: FitResult) -> int:
     attempts = fitting.trials[-1].assessment["earlier_attempts"] or ()
     return sum(attempt["promotion"] == "rejected" and not attempt.get("differences") for attempt in attempts)
 
@@ -144,7 +144,7 @@ def _room_in_words(room: dict[str, Any]) -> str:
     return f"{gate.label}: {spare} to spare ({gate.show(room['observed'])} at worst; limit {gate.show(room['limit'])})"
 
 
-def _document(fitting: Fitting, written: Path | None) -> dict[str, Any]:
+def _document(fitting: FitResult, written: Path | None) -> dict[str, Any]:
     fits = not fitting.status
     return {
         "schema": "campaign.fit/v1",

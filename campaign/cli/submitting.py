@@ -17,9 +17,9 @@ from campaign.arms.warnings import config_warnings
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
-from campaign.daemon.order import order_for, secret_proofs
-from campaign.daemon.timing import Timing, parse_moment, parse_span, parse_zone
+from campaign.daemon.timetable import Timetable, parse_moment, parse_span, parse_zone
 from campaign.evidence.runs import load_assessment, state_of
+from campaign.execution.request import request_for, secret_proofs
 from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -40,7 +40,7 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     daemon.status()  # before any download
     variables, overrides = dict(arguments.var), typed_overrides(arguments.set)
     arms = [resolve_arm(arm, variables, overrides) for arm in arguments.arms]
-    orders = [order_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
+    orders = [request_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
     for arm in arms:
         for warning in config_warnings(arm):
             err.line(f"campaign: {arm.path}: {warning}")
@@ -79,7 +79,7 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     return min((code for code, _ in results), key=_WORST_FIRST.index)
 
 
-def _timing(arguments: Namespace) -> Timing | None:
+def _timing(arguments: Namespace) -> Timetable | None:
     if arguments.at is None and arguments.every is None and arguments.cron is None:
         if arguments.timezone:
             raise CampaignError("--timezone goes with --at or --cron")
@@ -90,14 +90,14 @@ def _timing(arguments: Namespace) -> Timing | None:
     try:
         zone = arguments.timezone or _local_zone()
         if arguments.cron is not None:
-            return Timing(cron=arguments.cron, zone=zone)
+            return Timetable(cron=arguments.cron, zone=zone)
         every_s = None if arguments.every is None else parse_span(arguments.every)
         at = (
             now + timedelta(seconds=every_s or 0)
             if arguments.at is None
             else parse_moment(arguments.at, parse_zone(zone), now)
         )
-        return Timing(at=at, every_s=every_s, zone=zone)
+        return Timetable(at=at, every_s=every_s, zone=zone)
     except ValueError as error:
         raise CampaignError(describe(error) if isinstance(error, ValidationError) else str(error)) from None
 

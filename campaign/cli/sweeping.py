@@ -7,12 +7,12 @@ from pathlib import Path
 
 from campaign.arms.overrides import typed_overrides
 from campaign.daemon.client import Daemon
-from campaign.daemon.order import Order, order_for
 from campaign.evidence.keys import signing_key
 from campaign.evidence.runs import require_outside_runs
+from campaign.execution.request import RunRequest, request_for
 from campaign.studies.foreground import Foreground
 from campaign.studies.sweep import queued
-from campaign.studies.sweep.conclusion import Conclusion, conclude
+from campaign.studies.sweep.final_report import FinalReport, write_final_report
 from campaign.studies.sweep.here import close_abandoned, run_here
 from campaign.studies.sweep.journal import Journal, held_journal
 from campaign.studies.sweep.overview import Overview
@@ -100,12 +100,12 @@ def _carry_out(
     overview = Overview(found, placed, journal)
     words = err if arguments.json else out
     overview.show_attempts(words)
-    conclusion = Conclusion()
+    conclusion = FinalReport()
     if status == _INTERRUPTED or (arguments.no_wait and overview.unfinished):
         goes_on = "the jobs go on, unless you pass --cancel; " if arguments.daemon else ""
         words.field("Next", f"{goes_on}the same command takes the sweep up where it is, and ends in its report")
     else:
-        conclusion = conclude(overview, signers=arguments.signers, key=arguments.key, output=arguments.output)
+        conclusion = write_final_report(overview, signers=arguments.signers, key=arguments.key, output=arguments.output)
         _show_conclusion(conclusion, overview, words)
     if arguments.json:
         out.write(pretty_json(overview.document() | conclusion.document()))
@@ -130,12 +130,14 @@ def _on_this_host(
         run_here(cells, orders, journal, Foreground(pause, err), err)
 
 
-def _orders(cells: Sequence[Cell], arguments: Namespace) -> dict[str, Order]:
+def _orders(cells: Sequence[Cell], arguments: Namespace) -> dict[str, RunRequest]:
     """By hash. What would refuse a cell is found now, and not in the night."""
     orders = {}
     for configuration in dict.fromkeys(cell.configuration for cell in cells):
         configuration.resolved.require_programs()
-        orders[configuration.sha256] = order_for(configuration.resolved, runs_dir=arguments.runs_dir, key=arguments.key)
+        orders[configuration.sha256] = request_for(
+            configuration.resolved, runs_dir=arguments.runs_dir, key=arguments.key
+        )
         if not arguments.daemon:
             configuration.resolved.secrets()
     if orders and not arguments.daemon:
@@ -178,7 +180,7 @@ def _on_a_fleet(
     return REFUSED if any(not journal.attempts_at(cell) for cell in placed) else None
 
 
-def _show_conclusion(conclusion: Conclusion, overview: Overview, out: Screen) -> None:
+def _show_conclusion(conclusion: FinalReport, overview: Overview, out: Screen) -> None:
     if conclusion.comparison:
         out.line()
         show_comparison(out, conclusion.comparison)

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from campaign.daemon.places import has_had_a_daemon
+from campaign.daemon.paths import has_had_a_daemon
 from campaign.evidence.runs import load_assessment, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json

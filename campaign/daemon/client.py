@@ -7,7 +7,7 @@ import httpx
 from pydantic import TypeAdapter
 
 from campaign.daemon.models import Job, Schedule, Status, Submitted
-from campaign.daemon.places import socket_path
+from campaign.daemon.paths import socket_path
 from campaign.support.errors import CampaignError
 
 _PATIENCE_S = 60

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from structlog.typing import FilteringBoundLogger
 
-from campaign.daemon.order import Order
-from campaign.daemon.places import LOG, open_private
+from campaign.daemon.paths import LOG, open_private
 from campaign.daemon.room import Room, expected_bytes
 from campaign.daemon.schedules import fire_due, has_one_off
-from campaign.daemon.settle import Reading, Settling
 from campaign.daemon.store import stamp, transaction
 from campaign.evidence import records
 from campaign.evidence.runs import load_assessment
+from campaign.execution.host_wait import MemoryReading, Settling
+from campaign.execution.request import RunRequest
 from campaign.supervisor.recovery import Recovery, recover_all
 from campaign.supervisor.registry import ledger_paths, run_lock_holder, try_lock
 from campaign.support.errors import CampaignError
@@ -35,7 +35,7 @@ _NO_ROOM = "there is no room for its run"
 
 class _NextJob(NamedTuple):
     number: int
-    order: Order
+    order: RunRequest
     limits: Limits
     room: Room
 
@@ -71,7 +71,7 @@ class Dispatcher:
                 self._recover()
             self._note_late_seals()
             sample = self._sampler.take(())
-            self._settling.note(Reading(time.monotonic(), sample.free_percentage, sample.swap_used_bytes))
+            self._settling.note(MemoryReading(time.monotonic(), sample.free_percentage, sample.swap_used_bytes))
             if time.monotonic() - self._idle_since > self._settle_limit_s:
                 self._settling.forget_last_run()
             if queued and not paused:
@@ -143,7 +143,7 @@ class Dispatcher:
             queue.end_job(number, "refused", reason=reason)
         self._log.warning("job_refused", job=f"job-{number}", reason=reason)
 
-    def _start(self, number: int, order: Order, note: str | None) -> None:
+    def _start(self, number: int, order: RunRequest, note: str | None) -> None:
         with open_private(_JOB_LOCK) as lock, open_private(LOG) as log:
             if not try_lock(lock.fileno()):  # the last job is still exiting
                 return

@@ -58,7 +58,7 @@ class Status(BaseModel, frozen=True):
     totals: dict[str, int] = Field(description="All ended jobs, by outcome, or by state where no run was made.")
 
 
-class Desk(Protocol):
+class DaemonControls(Protocol):
     """What the web page may ask of the daemon. Each call can block, and raises CampaignError to refuse."""
 
     def status(self) -> Status: ...

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from campaign.daemon.models import Missed, Schedule
 from campaign.daemon.store import Queue, stamp
-from campaign.daemon.timing import Timing
+from campaign.daemon.timetable import Timetable
 from campaign.support.errors import NotFound
 
 GRACE = timedelta(hours=1)  # past this, a run meant for the night would start in the working day
@@ -13,7 +13,7 @@ _MOST_TIMES_AT_ONCE = 500  # the rest wait for the next look, so that the queue 
 _SCHEDULES = "SELECT schedules.*, arm FROM schedules JOIN orders ON orders.id = order_id"
 
 
-def add_schedule(queue: Queue, order_id: int, timing: Timing, now: datetime) -> Schedule:
+def add_schedule(queue: Queue, order_id: int, timing: Timetable, now: datetime) -> Schedule:
     first = timing.first(now)
     return find_schedule(
         queue,
@@ -31,9 +31,9 @@ def live_schedules(queue: Queue) -> list[Schedule]:
     return [_as_schedule(row) for row in queue.execute(f"{_SCHEDULES} WHERE next_at IS NOT NULL ORDER BY next_at")]
 
 
-def _timing(row: sqlite3.Row) -> Timing | None:
+def _timing(row: sqlite3.Row) -> Timetable | None:
     try:
-        return Timing.model_validate_json(row["timing"])
+        return Timetable.model_validate_json(row["timing"])
     except ValueError:
         return None
 

@@ -18,7 +18,7 @@ from fastapi import FastAPI
 
 from campaign.daemon.dispatcher import Dispatcher
 from campaign.daemon.models import Status
-from campaign.daemon.places import LOCK, open_private, socket_path
+from campaign.daemon.paths import LOCK, open_private, socket_path
 from campaign.daemon.service import Service
 from campaign.daemon.socket_api import build_socket_app
 from campaign.daemon.store import prepare_queue
@@ -29,7 +29,7 @@ _TICK_S = 0.25
 _RETRY_S = 5.0
 
 
-class Options(NamedTuple):
+class DaemonOptions(NamedTuple):
     runs_dir: Path
     key: Path | None
     http: tuple[str, int] | None
@@ -37,7 +37,7 @@ class Options(NamedTuple):
     settle_limit_s: float
 
 
-def serve(options: Options, announce: Callable[[Status], None]) -> None:
+def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
     log = structlog.wrap_logger(
         _Stderr(),
         [

@@ -12,9 +12,9 @@ from campaign.arms.catalog import known_arms
 from campaign.daemon import schedules
 from campaign.daemon.dispatcher import Dispatcher, lacks
 from campaign.daemon.models import Job, Schedule, Status, Submitted
-from campaign.daemon.order import Order, place_order
 from campaign.daemon.store import Queue, as_job, transaction
-from campaign.daemon.timing import ONCE, Timing
+from campaign.daemon.timetable import ONCE, Timetable
+from campaign.execution.request import RunRequest, place_order
 from campaign.support.errors import CampaignError, NotFound
 from monitors.probes import process_table
 from monitors.tree import Tree
@@ -28,7 +28,7 @@ class Service:
         self._dispatcher, self._runs_dir, self._key = dispatcher, runs_dir, key
         self.web_url: str | None = None
 
-    def submit(self, orders: list[Order], timing: Timing | None) -> Submitted:
+    def submit(self, orders: list[RunRequest], timing: Timetable | None) -> Submitted:
         """All of them or none."""
         for order in orders:
             order.check()

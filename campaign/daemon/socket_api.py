@@ -8,15 +8,15 @@ from pydantic import BaseModel, Field
 
 from campaign._version import __version__
 from campaign.daemon.models import Job, Schedule, Status, Submitted
-from campaign.daemon.order import Order, secret_proofs
 from campaign.daemon.service import Service
-from campaign.daemon.timing import Timing
+from campaign.daemon.timetable import Timetable
+from campaign.execution.request import RunRequest, secret_proofs
 from campaign.support.errors import CampaignError, NotFound
 
 
 class Submission(BaseModel, frozen=True, extra="forbid"):
-    orders: list[Order] = Field(min_length=1, description="Frozen arms, as `campaign submit` makes them.")
-    timing: Timing | None = None
+    orders: list[RunRequest] = Field(min_length=1, description="Frozen arms, as `campaign submit` makes them.")
+    timing: Timetable | None = None
     nonce: str = ""
     secret_proofs: dict[str, str] = Field({}, description="By name, an HMAC of the caller's value. Not stored.")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.daemon.models import Job
-from campaign.daemon.order import UNREADABLE, Order
+from campaign.execution.request import UNREADABLE, RunRequest
 from campaign.support.errors import CampaignError, NotFound
 from campaign.support.home import make_home
 
@@ -59,13 +59,13 @@ class Queue:
         changes = ", ".join(f"{name} = ?" for name in fields)
         self.execute(f"UPDATE {table} SET {changes} WHERE id = ?", [*fields.values(), number])
 
-    def add_order(self, order: Order) -> int:
+    def add_order(self, order: RunRequest) -> int:
         sha256, runs_dir = order.resolved_tts_configuration_sha256, str(order.runs_dir)
         return self.insert("orders", arm=order.name, sha256=sha256, runs_dir=runs_dir, content=order.model_dump_json())
 
-    def order(self, number: int) -> Order:
+    def order(self, number: int) -> RunRequest:
         try:
-            return Order.model_validate_json(
+            return RunRequest.model_validate_json(
                 self.execute("SELECT content FROM orders WHERE id = ?", [number]).fetchone()[0]
             )
         except ValueError:

@@ -33,7 +33,7 @@ class Shortfall(NamedTuple):
     doubted: list[CutCase]  # they look short, and the evidence does not lay that to the setting
 
 
-class Heard(NamedTuple):
+class SpokenRun(NamedTuple):
     """One attempt: the setting's value, its requests and texts, and for each transcribed case the words lost."""
 
     value: Any
@@ -68,15 +68,15 @@ class Heard(NamedTuple):
         }
 
 
-def heard_in(evidence: Evidence, value: Any) -> Heard:
+def spoken_in(evidence: Evidence, value: Any) -> SpokenRun:
     lost_words: dict[str, str | None] = {}
     for transcript in (case for step in evidence.steps if isinstance(step, Transcripts) for case in step.cases):
         losses = (finding.message for finding in transcript.findings if finding.kind in _LOST_WORDS)
         lost_words[transcript.case_id] = lost_words.get(transcript.case_id) or next(losses, None)
-    return Heard(value, evidence.cases, {case.id: case.text for case in evidence.corpus}, lost_words)
+    return SpokenRun(value, evidence.cases, {case.id: case.text for case in evidence.corpus}, lost_words)
 
 
-def cut_short(field: str, attempt: Heard, earlier: Sequence[Heard], *, is_lowered: bool) -> Shortfall:
+def cut_short(field: str, attempt: SpokenRun, earlier: Sequence[SpokenRun], *, is_lowered: bool) -> Shortfall:
     """In the corpus's order. Until a value is lowered, only a top that some cases stay under shows a cap's work."""
     higher = [other for other in earlier if _may_say_more(other.value, attempt.value)]
     seconds, ceiling = attempt.seconds(), _at_one_ceiling(attempt)
@@ -109,7 +109,7 @@ def _may_say_more(earlier: Any, now: Any) -> bool:
     return type(now) in (int, float) and (earlier is None or (type(earlier) in (int, float) and earlier > now))
 
 
-def _shorter_than_before(field: str, attempt: Heard, earlier: Heard) -> Iterator[CutCase]:
+def _shorter_than_before(field: str, attempt: SpokenRun, earlier: SpokenRun) -> Iterator[CutCase]:
     now, before = attempt.seconds(), earlier.seconds(without="too_long")  # a cap that ends a runaway has cut no words
     longest, shared = max(now.values(), default=0), [case for case in now if case in before]
     # A setting such as the speed shortens every case alike, which no cap does.
@@ -126,7 +126,7 @@ def _shorter_than_before(field: str, attempt: Heard, earlier: Heard) -> Iterator
             yield CutCase(case, f"{now[case]:.1f} s of audio, against {before[case]:.1f} s with {field} {setting}")
 
 
-def _as_short_as_before(attempt: Heard, earlier: Heard) -> set[str]:
+def _as_short_as_before(attempt: SpokenRun, earlier: SpokenRun) -> set[str]:
     """The earlier run stopped part way, so what it shows of the server stands for the cases that it did not reach."""
     now, before = attempt.seconds(), earlier.seconds()
     kept = {case for case in now if case in before and now[case] >= before[case] * _SHORTER}
@@ -148,7 +148,7 @@ def _at_the_top(seconds: dict[str, float]) -> list[str]:
     return [case for case, length in seconds.items() if length >= longest * (1 - _CEILING_BAND)]
 
 
-def _at_one_ceiling(attempt: Heard) -> dict[str, str]:
+def _at_one_ceiling(attempt: SpokenRun) -> dict[str, str]:
     """The stop often came at the first long case, so these may have no earlier length to compare with."""
     seconds = attempt.seconds()
     top = _at_the_top(seconds)
@@ -163,14 +163,14 @@ def _at_one_ceiling(attempt: Heard) -> dict[str, str]:
     return {case: f"one of {len(top)} texts of different lengths that all end at {seconds[case]:.1f} s" for case in top}
 
 
-def _under_the_top(attempt: Heard) -> dict[str, float]:
+def _under_the_top(attempt: SpokenRun) -> dict[str, float]:
     """What a cap cannot have ended, as other cases ran on for longer."""
     seconds = attempt.seconds()
     top = set(_at_the_top(seconds))
     return {case: length for case, length in seconds.items() if case not in top}
 
 
-def _out_of_pace(attempt: Heard) -> dict[str, str]:
+def _out_of_pace(attempt: SpokenRun) -> dict[str, str]:
     """The longest audio, where the run's own other cases show that its text needs clearly more."""
     free = _under_the_top(attempt)
     if len(free) < _FEWEST_FOR_A_PACE:
@@ -184,7 +184,7 @@ def _out_of_pace(attempt: Heard) -> dict[str, str]:
     }
 
 
-def _quickest_pace(attempt: Heard, free: dict[str, float]) -> tuple[dict[str, int], float]:
+def _quickest_pace(attempt: SpokenRun, free: dict[str, float]) -> tuple[dict[str, int], float]:
     """The texts' sizes, in whichever unit the pace is even in or else in characters, and the seconds for one unit."""
     for sizes in (attempt.sizes(in_words=True), attempt.sizes()):
         paces = [length / sizes[case] for case, length in free.items()]
@@ -195,7 +195,7 @@ def _quickest_pace(attempt: Heard, free: dict[str, float]) -> tuple[dict[str, in
     return sizes, quickest * _PACE_MARGIN * evenness ** (1 / len(free))  # few cases that differ say little
 
 
-def _speaks_quickly(attempt: Heard) -> bool:
+def _speaks_quickly(attempt: SpokenRun) -> bool:
     """Most cases under the top are too short, and yet a longer text lasts longer, which a cap would not allow."""
     free = _under_the_top(attempt)
     if 2 * len(free.keys() & attempt.found("too_short").keys()) <= len(free):

@@ -11,11 +11,11 @@ from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up
 from campaign.custody.verified import read_verified
-from campaign.daemon.order import order_for
+from campaign.execution.request import request_for
 from campaign.studies.changes import name_with, remedy_keys, shown
-from campaign.studies.cut_short import CutCase, Heard, cut_short, heard_in
+from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
 from campaign.studies.foreground import Foreground
-from campaign.studies.remedy import Change, changes_for, why_no_remedy
+from campaign.studies.remedy import RemedyStep, changes_for, why_no_remedy
 from campaign.studies.ticket import Ticket, new_ticket_name
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
@@ -27,7 +27,7 @@ _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 
 @dataclass(frozen=True)
-class Trial:
+class FitAttempt:
     value: Any
     folder: Path
     assessment: dict[str, Any]
@@ -47,17 +47,17 @@ class Trial:
 
 
 @dataclass
-class Fitting:
+class FitResult:
     field: str
     source: FrozenArm
-    trials: list[Trial]
+    trials: list[FitAttempt]
     status: int = EXIT_CODES[STOPPED]
     ending: str = "the values of [remedy] ran out"
-    change: Change | None = None  # what fitted, unless the arm did as it was
+    change: RemedyStep | None = None  # what fitted, unless the arm did as it was
     parent_run: str | None = None
 
     @property
-    def last_value_trials(self) -> list[Trial]:
+    def last_value_trials(self) -> list[FitAttempt]:
         first = max((n for n, trial in enumerate(self.trials) if not trial.is_confirmation), default=0)
         return self.trials[first:]
 
@@ -65,16 +65,16 @@ class Fitting:
 class Fitter:
     def __init__(self, foreground: Foreground, runs_dir: Path, key: Path | None, tell: Callable[[str], None]) -> None:
         self._foreground, self._runs_dir, self._key, self._tell = foreground, runs_dir, key, tell
-        self._heard: list[Heard] = []
+        self._heard: list[SpokenRun] = []
 
-    def fit(self, resolved: ResolvedArm, confirmations: int) -> Fitting:
+    def fit(self, resolved: ResolvedArm, confirmations: int) -> FitResult:
         changes, source = changes_for(resolved), origin_of(resolved)
         assert resolved.arm.remedy is not None
         setting = resolved.arm.remedy.field
         # All are read now, so that a bad value is refused at once and an edit in the meantime changes nothing.
         arms = [resolve_arm(str(source.path), resolved.variables, c.applied_to(source.overrides, "-")) for c in changes]
         resolved = resolved.prepared()
-        fitting = Fitting(setting, resolved.frozen(), [])
+        fitting = FitResult(setting, resolved.frozen(), [])
         self._heard = self._parent_of(resolved, setting)
         with self._foreground.in_charge():
             for change, arm in [(None, resolved), *zip(changes, arms, strict=True)]:
@@ -91,16 +91,16 @@ class Fitter:
                     break
         return fitting
 
-    def _parent_of(self, arm: ResolvedArm, setting: str) -> list[Heard]:
+    def _parent_of(self, arm: ResolvedArm, setting: str) -> list[SpokenRun]:
         """An arm that `remedy` wrote is held against the run that it came from, if that is at hand."""
         if parent := arm.arm.parent_run:
             with suppress(CampaignError):
                 evidence = read_verified(self._runs_dir / Path(parent).name, signers=None, key=self._key).evidence
                 if evidence.corpus == arm.cases:
-                    return [heard_in(evidence, look_up(evidence.arm.parsed().request.body, setting))]
+                    return [spoken_in(evidence, look_up(evidence.arm.parsed().request.body, setting))]
         return []
 
-    def _is_the_last(self, fitting: Fitting, arm: ResolvedArm, confirmations: int) -> bool:
+    def _is_the_last(self, fitting: FitResult, arm: ResolvedArm, confirmations: int) -> bool:
         for repeat in range(1 + confirmations):
             if not (trial := self._try(fitting, arm, is_confirmation=repeat > 0)):
                 return True
@@ -117,22 +117,22 @@ class Fitter:
         fitting.status, fitting.ending = 0, ""
         return True
 
-    def _try(self, fitting: Fitting, arm: ResolvedArm, *, is_confirmation: bool) -> Trial | None:
+    def _try(self, fitting: FitResult, arm: ResolvedArm, *, is_confirmation: bool) -> FitAttempt | None:
         value, trial, refusal = look_up(arm.arm.request.body, fitting.field), None, None
         if not self._foreground.is_stopping:
             again = ", again to confirm" if is_confirmation else ""
             self._tell(f"attempt {len(fitting.trials) + 1}: {fitting.field} = {shown(value)}{again}")
             ticket = Ticket(new_ticket_name())
-            news = self._foreground.run(ticket, order_for(arm, runs_dir=self._runs_dir, key=self._key))
+            news = self._foreground.run(ticket, request_for(arm, runs_dir=self._runs_dir, key=self._key))
             ticket.discard()
             refusal = news.refusal
             if folder := news.sealed:
                 run = read_verified(folder, signers=None, key=self._key)
-                heard = heard_in(run.evidence, value)
+                heard = spoken_in(run.evidence, value)
                 is_lowered = _is_past_the_first(value, arm) or any(earlier.value != value for earlier in self._heard)
                 cut, doubted = cut_short(fitting.field, heard, self._heard, is_lowered=is_lowered)
                 self._heard.append(heard)
-                trial = Trial(
+                trial = FitAttempt(
                     value,
                     self._runs_dir / folder.name,
                     run.assessment,
@@ -158,13 +158,13 @@ def _is_past_the_first(value: Any, arm: ResolvedArm) -> bool:
     return value in later or (all(type(number) in (int, float) for number in (value, first)) and value < first)
 
 
-def what_happened(trial: Trial) -> str:
+def what_happened(trial: FitAttempt) -> str:
     if trial.outcome != "complete":
         return f"{trial.outcome}: {trial.assessment['outcome_reason']}"
     return f"complete, but {len(trial.cut)} case(s) were cut short" if trial.cut else "complete"
 
 
-def summary(fitting: Fitting) -> str:
+def summary(fitting: FitResult) -> str:
     """What was seen, and no cause."""
     last = fitting.last_value_trials
     if fitting.status:
@@ -177,8 +177,8 @@ def summary(fitting: Fitting) -> str:
     )
 
 
-def _tally(trials: list[Trial]) -> str:
-    def kind(trial: Trial) -> tuple[str, str]:
+def _tally(trials: list[FitAttempt]) -> str:
+    def kind(trial: FitAttempt) -> tuple[str, str]:
         if trial.outcome == "complete":
             return "run", " that cut speech short" if trial.cut else " that completed"
         return ("stop", "") if trial.outcome == STOPPED else ("run", f" that ended {trial.outcome}")
@@ -190,7 +190,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{_NUMBERS[count] if count < len(_NUMBERS) else count} {noun}{'' if count == 1 else 's'}"
 
 
-def headroom(trials: list[Trial]) -> list[dict[str, Any]]:
+def headroom(trials: list[FitAttempt]) -> list[dict[str, Any]]:
     """For each gate that is on, the least room that any of these runs left. Null where it could not apply."""
     rooms = []
     for results in zip(*(trial.assessment["resource_gate"]["gates"] for trial in trials), strict=True):

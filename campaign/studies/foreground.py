@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from campaign.daemon.order import Order
+from campaign.execution.request import RunRequest
 from campaign.studies.runner import Request
 from campaign.studies.ticket import News, Pause, Ticket
 from campaign.views.terminal.output import Screen
@@ -56,7 +56,7 @@ class Foreground:
                 caffeinate.kill()
                 caffeinate.wait()
 
-    def run(self, ticket: Ticket, order: Order) -> News:
+    def run(self, ticket: Ticket, order: RunRequest) -> News:
         child = ticket.start("campaign.studies.runner", Request(order=order, pause=self._pause).model_dump_json())
         with child:  # on an error of ours, closes its input and waits for the seal
             heard = self._follow(ticket, child)

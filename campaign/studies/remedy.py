@@ -27,7 +27,7 @@ class NoRemedy(CampaignError):
     """The run was stopped, and there is nothing left to propose."""
 
 
-class Change(NamedTuple):
+class RemedyStep(NamedTuple):
     keys: Keys
     before: Any
     after: Any
@@ -51,14 +51,14 @@ def why_no_remedy(assessment: dict[str, Any]) -> str | None:
     return why_no_field_can_help(breach.get("caused_by"), breach["phase"])
 
 
-def changes_for(resolved: ResolvedArm) -> list[Change]:
+def changes_for(resolved: ResolvedArm) -> list[RemedyStep]:
     """To each value of [remedy] that is still to be tried, in order."""
     if (remedy := resolved.arm.remedy) is None:
         raise CampaignError(f"{resolved.path} has no [remedy]; {ADD_A_REMEDY}, which leaves the hash as it is")
     current = look_up(resolved.arm.request.body, remedy.field)
     later = values_after(current, remedy.values)
     distinct = [value for number, value in enumerate(later) if value not in later[:number]]
-    return [Change(remedy_keys(resolved.arm), current, value) for value in distinct]
+    return [RemedyStep(remedy_keys(resolved.arm), current, value) for value in distinct]
 
 
 def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> ResolvedArm:
@@ -104,7 +104,7 @@ def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
         yield "the corpus" if keys == ("corpus_sha256",) else join_key(keys)
 
 
-def default_output(resolved: ResolvedArm, change: Change) -> Path:
+def default_output(resolved: ResolvedArm, change: RemedyStep) -> Path:
     folder = Path() if is_shipped(resolved.path) else resolved.path.parent
     return folder / f"{name_with(resolved.path.stem, change.keys[-1], change.after)}.toml"
 
@@ -117,7 +117,7 @@ def require_room_for(output: Path) -> None:
     require_outside_runs(output)
 
 
-def write_arm(resolved: ResolvedArm, change: Change, parent_run: str, output: Path) -> str:
+def write_arm(resolved: ResolvedArm, change: RemedyStep, parent_run: str, output: Path) -> str:
     """Returns the new arm's hash. The file is read back first, and must be the same arm but for the change."""
     source = origin_of(resolved)
     wanted = resolve_arm(str(source.path), {}, change.applied_to(source.overrides, parent_run))
@@ -158,7 +158,7 @@ def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
     return resolved.with_assets(trust_declared_hashes=True).frozen().resolved_tts_configuration_sha256
 
 
-def _edited_copy(source: ArmOrigin, change: Change, parent_run: str, _: Path) -> str:
+def _edited_copy(source: ArmOrigin, change: RemedyStep, parent_run: str, _: Path) -> str:
     """Beside the source, where its relative paths hold. Comments, layout and line ends are kept."""
     document, heading = tomlkit.parse(read_toml(source.path).text), ""
     _put(document, change.keys, change.after)
@@ -169,7 +169,7 @@ def _edited_copy(source: ArmOrigin, change: Change, parent_run: str, _: Path) ->
     return (heading + tomlkit.dumps(document)).replace("\n", "\r\n" if b"\r\n" in source.path.read_bytes() else "\n")
 
 
-def _extension(source: ArmOrigin, change: Change, parent_run: str, output: Path) -> str:
+def _extension(source: ArmOrigin, change: RemedyStep, parent_run: str, output: Path) -> str:
     base = os.path.relpath(source.path.parent.resolve() / source.path.name, output.absolute().parent.resolve())
     is_named = is_shipped(source.path) and known_arms().get(source.path.stem) == source.path
     fields: dict[str, Any] = {"extend": source.path.stem if is_named else base}

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from campaign.arms.resolve import ResolvedArm
-from campaign.daemon.order import Order
-from campaign.daemon.settle import Reading, Settling, kind_of_reason
+from campaign.execution.host_wait import MemoryReading, Settling, kind_of_reason
+from campaign.execution.request import RunRequest
 from campaign.studies.ticket import Pause, Ticket, is_alive
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import run_lock_holder
@@ -27,11 +27,11 @@ _TICK_S = 0.25
 
 
 class Request(BaseModel, frozen=True):
-    order: Order
+    order: RunRequest
     pause: Pause
 
 
-def perform(ticket: Ticket, pause: Pause, make_order: Callable[[], Order]) -> None:
+def perform(ticket: Ticket, pause: Pause, make_order: Callable[[], RunRequest]) -> None:
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
 
     def say(line: str) -> None:
@@ -57,7 +57,7 @@ def _end_with_the_parent() -> None:
 
 
 def _run_when_settled(
-    ticket: Ticket, order: Order, resolved: ResolvedArm, pause: Pause, say: Callable[[str], None]
+    ticket: Ticket, order: RunRequest, resolved: ResolvedArm, pause: Pause, say: Callable[[str], None]
 ) -> bool:
     """False if another run took the host at the last moment."""
     free, unsettled = _wait_for_the_host(pause, resolved.arm.gates.limits, say)
@@ -84,7 +84,7 @@ def _wait_for_the_host(pause: Pause, limits: Limits, say: Callable[[str], None])
             idle_since, why = now, f"another run is going ({holder})"
         else:
             sample = sampler.take(())
-            settling.note(Reading(now, sample.free_percentage, sample.swap_used_bytes))
+            settling.note(MemoryReading(now, sample.free_percentage, sample.swap_used_bytes))
             breach, unsettled = find_breach(Sample(free_percentage=sample.free_percentage), limits), settling.why_not()
             if not (breach or unsettled) or now - idle_since > pause.settle_limit_s:
                 return sample.free_percentage, unsettled

@@ -8,7 +8,7 @@ import pytest
 from campaign import CampaignError
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
-from campaign.daemon.order import Order, order_for
+from campaign.execution.request import RunRequest, request_for
 
 BASE = """description = "The base"
 parent_run = "an-earlier-run"
@@ -69,9 +69,9 @@ def test_a_shipped_base_keeps_its_hash_and_its_scratch_folder(write):
 
 def test_tables_merge_and_each_path_starts_at_its_own_file(write, tmp_path):
     text = 'unset = ["server.env.B"]\nserver.env.C = "{arm_dir}"\nrequest.body.style.pitch = 2'
-    order = order_for(child(write, text), runs_dir=tmp_path / "runs", key=None)
+    order = request_for(child(write, text), runs_dir=tmp_path / "runs", key=None)
 
-    for resolved in (child(write, text), Order.model_validate_json(order.model_dump_json()).resolved()):
+    for resolved in (child(write, text), RunRequest.model_validate_json(order.model_dump_json()).resolved()):
         env, body = resolved.launch(1).env, resolved.body_for(resolved.cases[0], 1)
         assert (Path(env["A"]).resolve().name, Path(env["C"]).name, "B" in env) == ("base", "mine", False)
         assert (body["voice"], body["style"]["pitch"]) == ("a", 2)

@@ -20,10 +20,10 @@ from campaign.arms.arm_file import read_arm
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
-from campaign.daemon.order import Order, place_order
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.signatures import allowed_signers
 from campaign.evidence.trace_file import read_trace
+from campaign.execution.request import RunRequest, place_order
 
 CASES = [{"id": "007", "text": "1,250.75"}, {"id": "b", "text": '"No," said Zo\u00eb; 007.'}]
 LINES = "".join(json.dumps(case) + "\n" for case in CASES)
@@ -298,7 +298,7 @@ def test_a_field_that_is_left_out_needs_no_file(sim):
 
 def test_a_queued_job_notices_a_changed_reference(sim):
     stored = place_order(str(cloning_arm(sim)), variables={}, runs_dir=sim.runs, key=None).model_dump_json()
-    order = Order.model_validate_json(stored)
+    order = RunRequest.model_validate_json(stored)
     order.check()
     order.resolved().prepared()
     saved(sim.folder, "private clips/anna.wav", WAV + b"!")

@@ -42,7 +42,7 @@ def test_with_no_daemon_the_message_says_how_to_start_one(sim, command):
 
 
 def test_the_socket_is_private_and_describes_itself_and_a_second_daemon_refuses(sim, monkeypatch):
-    from campaign.daemon.places import socket_path
+    from campaign.daemon.paths import socket_path
 
     sim.env["CAMPAIGN_HOME"] = home = str(sim.folder / ("too long for a socket " * 6))
     monkeypatch.setenv("CAMPAIGN_HOME", home)

@@ -8,11 +8,11 @@ import structlog
 from simulator.driver import wait_until
 
 from campaign.daemon import dispatcher
-from campaign.daemon.order import place_order
 from campaign.daemon.schedules import add_schedule, fire_due, latest_missed, live_schedules
-from campaign.daemon.settle import Reading, Settling
 from campaign.daemon.store import prepare_queue, transaction
-from campaign.daemon.timing import Timing, parse_moment, parse_span
+from campaign.daemon.timetable import Timetable, parse_moment, parse_span
+from campaign.execution.host_wait import MemoryReading, Settling
+from campaign.execution.request import place_order
 from monitors.owner import keep_awake
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -20,7 +20,7 @@ START = datetime(2031, 1, 1, tzinfo=UTC)  # a Wednesday
 
 
 def times(cron, count, after=START, zone="UTC"):
-    timing, found = Timing(cron=cron, zone=zone), []
+    timing, found = Timetable(cron=cron, zone=zone), []
     for _ in range(count):
         after = timing.after(after)
         found.append(f"{after.astimezone(ZoneInfo(zone)):%a %m-%d %H:%M}")
@@ -52,7 +52,7 @@ def test_daylight_saving_neither_doubles_nor_drops_a_night():
     assert times("15,45 2 * * *", 2, spring, NEW_YORK.key) == ["Sun 03-09 03:15", "Sun 03-09 03:45"]
     for start in (autumn, spring):
         half_hours = [start + timedelta(minutes=30 * n) for n in range(49)]
-        assert [Timing(cron="*/30 * * * *", zone=NEW_YORK.key).after(at) for at in half_hours[:-1]] == half_hours[1:]
+        assert [Timetable(cron="*/30 * * * *", zone=NEW_YORK.key).after(at) for at in half_hours[:-1]] == half_hours[1:]
     second_one_fifteen = datetime(2031, 11, 2, 1, 15, fold=1, tzinfo=NEW_YORK)
     assert times("30 1 * * *", 1, second_one_fifteen.astimezone(UTC), NEW_YORK.key) == ["Mon 11-03 01:30"]
 
@@ -69,7 +69,7 @@ def test_daylight_saving_neither_doubles_nor_drops_a_night():
 )
 def test_a_bad_cron_line_is_named(cron, words):
     with pytest.raises(ValueError, match=words):
-        Timing(cron=cron)
+        Timetable(cron=cron)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def order_id(sim, monkeypatch):
 @pytest.mark.parametrize(("woke", "jobs", "missed"), [("2031-01-04 03:40", 1, 3), ("2031-01-04 09:00", 0, 4)])
 def test_a_laptop_that_slept_through_three_nights(order_id, woke, jobs, missed):
     with transaction() as queue:
-        add_schedule(queue, order_id, Timing(cron="0 3 * * *"), START)
+        add_schedule(queue, order_id, Timetable(cron="0 3 * * *"), START)
         for _ in range(2):
             fire_due(queue, datetime.fromisoformat(woke).replace(tzinfo=UTC))
         (record,) = latest_missed(queue, 10)
@@ -118,8 +118,8 @@ def test_a_laptop_that_slept_through_three_nights(order_id, woke, jobs, missed):
 
 def test_an_interval_keeps_its_beat_and_a_one_off_fires_once(order_id):
     with transaction() as queue:
-        add_schedule(queue, order_id, Timing(at=START, every_s=3600), START)
-        add_schedule(queue, order_id, Timing(at=START), START)
+        add_schedule(queue, order_id, Timetable(at=START, every_s=3600), START)
+        add_schedule(queue, order_id, Timetable(at=START), START)
         for minutes in (7, 67):
             fire_due(queue, START + timedelta(minutes=minutes))
 
@@ -142,7 +142,7 @@ def test_an_interval_keeps_its_beat_and_a_one_off_fires_once(order_id):
 def test_settling(readings, words):
     settling = Settling(5)
     for at_s, free, swap_mib in readings:
-        settling.note(Reading(at_s, free, swap_mib * 2**20))
+        settling.note(MemoryReading(at_s, free, swap_mib * 2**20))
     assert settling.why_not() is None if words is None else words in settling.why_not()
 
 

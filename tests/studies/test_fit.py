@@ -13,7 +13,7 @@ from campaign.arms.resolve import resolve_arm
 from campaign.corpora.corpus import read_corpus
 from campaign.evidence.records import CaseRow
 from campaign.speech.checks import Levels, check_audio
-from campaign.studies.cut_short import Heard, cut_short
+from campaign.studies.cut_short import SpokenRun, cut_short
 from campaign.studies.fit import _is_past_the_first
 
 STOP = [step("host", grow_swap_mib=600), step("hang")]
@@ -146,7 +146,9 @@ def heard(value, seconds, *, short="", long="", lost=None, sizes=None, phase="wa
 
     rows = [row(str(number), length) for number, length in enumerate(seconds, 1)]
     texts = {str(n): ("word " * 99)[: sizes[n - 1] if sizes else 20 * n] for n in range(1, len(rows) + 1)}
-    return Heard(value, rows, texts, {} if lost is None else {case: "lost" if case in lost else None for case in texts})
+    return SpokenRun(
+        value, rows, texts, {} if lost is None else {case: "lost" if case in lost else None for case in texts}
+    )
 
 
 def judged(*arguments, is_lowered=True):
@@ -222,7 +224,7 @@ def test_on_the_shipped_corpus_a_cap_is_found_at_any_pace_and_wherever_the_stop_
             for case in cases
             for length in [min(cap, lasts(case.text))]
         ]
-        return Heard(value, rows, {case.id: case.text for case in cases}, {})
+        return SpokenRun(value, rows, {case.id: case.text for case in cases}, {})
 
     found = cut_short("max_tokens", spoken(512, cases), [spoken(1024, cases[:reached])], is_lowered=True)
     assert [case.case_id for case in found.cut] == [case.id for case in cases if lasts(case.text) > cap]

@@ -11,7 +11,7 @@ from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, Response
 
 from campaign.custody.verify import verify_run
-from campaign.daemon.models import Desk, Job, Schedule
+from campaign.daemon.models import DaemonControls, Job, Schedule
 from campaign.daemon.web import downloads, metrics
 from campaign.daemon.web.access import Gatekeeper
 from campaign.daemon.web.catalog import find_folder
@@ -28,7 +28,7 @@ Page = Annotated[int, Query(ge=1, le=10**6)]
 _STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def build_web_app(desk: Desk, *, token: str, host: str, port: int, closing: asyncio.Event) -> FastAPI:
+def build_web_app(desk: DaemonControls, *, token: str, host: str, port: int, closing: asyncio.Event) -> FastAPI:
     """`host` and `port` are what it is bound to. Its streams end once `closing` is set."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(Gatekeeper, token=token, host=host, port=port)
@@ -64,7 +64,7 @@ async def _page(template: str, **values: object) -> Response:
     return HTMLResponse(await asyncio.to_thread(templates.get_template(template).render, **values))
 
 
-def _overview(desk: Desk, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
+def _overview(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
     router, feed = APIRouter(), OverviewFeed(desk)
 
     @router.get("/")
@@ -94,7 +94,7 @@ def _overview(desk: Desk, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter
     return router
 
 
-def _controls(desk: Desk) -> APIRouter:
+def _controls(desk: DaemonControls) -> APIRouter:
     router = APIRouter(prefix="/queue")
 
     @router.post("/submit")
@@ -116,7 +116,7 @@ def _controls(desk: Desk) -> APIRouter:
     return router
 
 
-def _run(desk: Desk, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
+def _run(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
     router, one_check_at_a_time = APIRouter(prefix="/runs/{run_id}"), asyncio.Lock()
 
     def folder_of(run_id: str) -> Path:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from campaign.daemon.models import Desk
+from campaign.daemon.models import DaemonControls
 from campaign.daemon.web.catalog import Catalog, RunLine, Stamp, current_assessment, seal_stamp
 from campaign.evidence import records
 from campaign.evidence.bundle import UnreadableEvidence
@@ -64,7 +64,7 @@ class Feed:
 class OverviewFeed(Feed):
     period_s = 1.0
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, desk: DaemonControls) -> None:
         super().__init__()
         self._desk, self._catalog = desk, Catalog()
         self.runs: list[RunLine] = []

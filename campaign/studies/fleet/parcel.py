@@ -18,8 +18,8 @@ from campaign.arms.model import Arm
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, variables_for
 from campaign.corpora.corpus import Case
-from campaign.daemon.order import Order, order_for
 from campaign.evidence.records import Attempt
+from campaign.execution.request import RunRequest, request_for
 from campaign.studies.runner import perform
 from campaign.studies.ticket import Pause, Ticket
 from campaign.supervisor.attempts import note_attempts_elsewhere
@@ -94,7 +94,7 @@ def _script_hash(path: Path) -> str | None:
     return None
 
 
-def unpack(parcel: Parcel, ticket: Ticket) -> Order:
+def unpack(parcel: Parcel, ticket: Ticket) -> RunRequest:
     def places(path: Path) -> tuple[Path, Path]:
         """The same path, or the same path from the worker's folder as from the sweep's."""
         return path, Path(os.path.abspath(os.path.relpath(path, parcel.origin)))
@@ -134,7 +134,7 @@ def unpack(parcel: Parcel, ticket: Ticket) -> Order:
     )
     if missing := [name for name in parcel.secrets if not os.environ.get(name)]:
         raise CampaignError(f"the worker's environment lacks {', '.join(missing)}; secrets are never sent, so set them")
-    order = order_for(resolved.prepared(), runs_dir=ticket.folder / "runs", key=None)
+    order = request_for(resolved.prepared(), runs_dir=ticket.folder / "runs", key=None)
     if order.resolved_tts_configuration_sha256 != parcel.sha256:
         raise CampaignError(
             f"this host's copy of the assets ({', '.join(arm.assets)}) is not the sweep's; copy them again, "

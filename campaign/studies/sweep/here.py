@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from campaign.daemon.order import Order
 from campaign.daemon.room import Room, expected_bytes
+from campaign.execution.request import RunRequest
 from campaign.studies.foreground import Foreground
 from campaign.studies.sweep.journal import Entry, Journal
 from campaign.studies.sweep.plan import Cell
@@ -26,7 +26,7 @@ def tell_result(screen: Screen, entry: Entry) -> None:
 
 
 def run_here(
-    cells: Sequence[Cell], orders: dict[str, Order], journal: Journal, foreground: Foreground, screen: Screen
+    cells: Sequence[Cell], orders: dict[str, RunRequest], journal: Journal, foreground: Foreground, screen: Screen
 ) -> None:
     with foreground.in_charge():
         for cell in cells:

@@ -53,7 +53,7 @@ class Entry(BaseModel):
         return f"{self.name}, repeat {self.repeat}{where}, attempt {self.attempt}"
 
 
-class _Stored(BaseModel):
+class _JournalFile(BaseModel):
     format_version: Literal[1] = 1
     attempts: list[Entry] = []
 
@@ -75,7 +75,7 @@ class Journal:
             stored = json_object(self.path.read_bytes())
             if isinstance(version := stored.get("format_version"), int) and version > FORMAT_VERSION:
                 raise CampaignError(f"{self.path} has format {version}, newer than this release; upgrade campaign")
-            return _Stored.model_validate(stored).attempts
+            return _JournalFile.model_validate(stored).attempts
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
@@ -86,7 +86,7 @@ class Journal:
 
     def save(self) -> None:
         try:
-            write_whole(self.path, pretty_json(_Stored(attempts=self.entries).model_dump(mode="json")).encode())
+            write_whole(self.path, pretty_json(_JournalFile(attempts=self.entries).model_dump(mode="json")).encode())
         except OSError as error:
             raise CampaignError(f"{self.path}: {error.strerror}; mend that, and run the sweep again") from None
         sync_path(self.runs_dir)

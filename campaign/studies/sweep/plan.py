@@ -20,7 +20,7 @@ from campaign.support.validation import did_you_mean, dotted
 
 
 @dataclass(frozen=True, eq=False)
-class Configuration:
+class MatrixPoint:
     """One point of the matrix."""
 
     values: dict[Keys, Any]  # as they are shown, without secrets
@@ -35,7 +35,7 @@ class Configuration:
 
 
 class Cell(NamedTuple):
-    configuration: Configuration
+    configuration: MatrixPoint
     repeat: int
     kind: str | None = None  # of host, where a fleet sends the cell to every kind
 
@@ -47,7 +47,7 @@ class Cell(NamedTuple):
         return f"{self.configuration.name}, repeat {self.repeat}" + (f", for {self.kind}" if self.kind else "")
 
 
-def interleaved(configurations: Sequence[Configuration], repeats: int) -> list[Cell]:
+def interleaved(configurations: Sequence[MatrixPoint], repeats: int) -> list[Cell]:
     """A B C, then C B A: over each two rounds all have the same mean place, so a steady drift favours none."""
     return [
         Cell(configuration, repeat)
@@ -66,7 +66,7 @@ def on_every_kind(cells: Sequence[Cell], kinds: Mapping[str, Collection[str]]) -
     return spread
 
 
-def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], *, fetch: bool) -> list[Configuration]:
+def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], *, fetch: bool) -> list[MatrixPoint]:
     """Every arm is read before any asset is fetched. Without `fetch`, an asset that declares its hashes is left."""
     for key in overrides.keys() & set(map(join_key, sweep.axes)):
         raise CampaignError(f"--set {key}: {sweep.path} varies it; change the matrix")
@@ -83,7 +83,7 @@ def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], 
             raise sweep.layer.fault(("matrix",) if len(sweep.axes) > 1 else BASE, words)
         seen[sha256] = name
         filling = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
-        configurations.append(Configuration(public, arm, sha256, filling, sweep.label_for(values)))
+        configurations.append(MatrixPoint(public, arm, sha256, filling, sweep.label_for(values)))
     return configurations
 
 

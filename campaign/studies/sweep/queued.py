@@ -8,10 +8,10 @@ from pathlib import Path
 
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job
-from campaign.daemon.order import Order, secret_proofs
-from campaign.daemon.settle import kind_of_reason
 from campaign.daemon.store import as_job, prepare_queue, transaction
 from campaign.evidence.runs import state_of
+from campaign.execution.host_wait import kind_of_reason
+from campaign.execution.request import RunRequest, secret_proofs
 from campaign.studies.sweep.here import tell_result
 from campaign.studies.sweep.journal import Entry, Journal
 from campaign.studies.sweep.plan import Cell
@@ -69,7 +69,7 @@ def cancel_jobs(journal: Journal, entries: Iterable[Entry]) -> None:
     close_ended_jobs(journal)
 
 
-def submit_cells(cells: Sequence[Cell], orders: dict[str, Order], journal: Journal, screen: Screen) -> None:
+def submit_cells(cells: Sequence[Cell], orders: dict[str, RunRequest], journal: Journal, screen: Screen) -> None:
     keys = {cell.key for cell in cells}
     if stale := [entry for entry in waiting_jobs(journal) if entry.key not in keys]:
         screen.line(f"cancelling {len(stale)} job(s) for cells that the sweep no longer has")

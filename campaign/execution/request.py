@@ -21,7 +21,7 @@ from campaign.support.privacy import SHORTEST_SECRET
 UNREADABLE = "this release cannot read the frozen arm; after an upgrade, restart the daemon and submit it again"
 
 
-class Order(BaseModel, frozen=True, extra="forbid"):
+class RunRequest(BaseModel, frozen=True, extra="forbid"):
     """Only `campaign submit` makes these, and their fields may change between releases."""
 
     format_version: Literal[1] = 1
@@ -74,11 +74,11 @@ def secret_proofs(names: Iterable[str], nonce: str) -> dict[str, str]:
     return {name: hmac.new(nonce.encode(), value, "sha256").hexdigest() for name, value in values.items()}
 
 
-def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path, key: Path | None) -> Order:
-    return order_for(resolve_arm(reference, variables).prepared(), runs_dir=runs_dir, key=key)
+def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path, key: Path | None) -> RunRequest:
+    return request_for(resolve_arm(reference, variables).prepared(), runs_dir=runs_dir, key=key)
 
 
-def order_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> Order:
+def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> RunRequest:
     """For an arm that is prepared."""
     arm = resolved.arm
     secrets = [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
@@ -89,7 +89,7 @@ def order_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> Ord
         if any(len(secret := os.environ.get(n, "")) >= SHORTEST_SECRET and secret in value for n in secrets):
             raise resolved.fault(f"vars.{name}", "holds a secret, which the queue would store; use pass_env alone")
     _require_writable(runs_dir.absolute())
-    order = Order(
+    order = RunRequest(
         name=resolved.name,
         resolved_tts_configuration_sha256=resolved.frozen().resolved_tts_configuration_sha256,
         path=resolved.path.absolute(),

@@ -14,7 +14,7 @@ from campaign.views.report_file import write_report
 
 
 @dataclass
-class Conclusion:
+class FinalReport:
     comparison: Comparison | None = None
     report: Path | None = None
     presented: Path | None = None  # the workers' own keys, where they are what was trusted
@@ -29,9 +29,11 @@ class Conclusion:
         }
 
 
-def conclude(overview: Overview, *, signers: Path | None, key: Path | None, output: Path | None) -> Conclusion:
+def write_final_report(
+    overview: Overview, *, signers: Path | None, key: Path | None, output: Path | None
+) -> FinalReport:
     """Stopped and interrupted runs are in it too. One that does not verify is named, and left out."""
-    journal, conclusion, runs = overview.journal, Conclusion(), {}
+    journal, conclusion, runs = overview.journal, FinalReport(), {}
     if not signers and journal.beside("signers").exists():
         signers = conclusion.presented = journal.beside("signers")
     entries = [entry for cell in overview.cells for entry in journal.attempts_at(cell)]

@@ -40,7 +40,7 @@ _MACROS = {
 }
 
 
-class Timing(BaseModel, frozen=True, extra="forbid"):
+class Timetable(BaseModel, frozen=True, extra="forbid"):
     at: AwareDatetime | None = Field(None, description="The only time, or with every_s the first.")
     every_s: float | None = Field(None, ge=1, le=_LONGEST_S)
     cron: str | None = Field(None, max_length=1000)

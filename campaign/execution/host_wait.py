@@ -15,7 +15,7 @@ def kind_of_reason(why: str) -> str:
     return "".join(filter(str.isalpha, why))
 
 
-class Reading(NamedTuple):
+class MemoryReading(NamedTuple):
     at_s: float
     free_percentage: float | None
     swap_used_bytes: int | None
@@ -24,7 +24,7 @@ class Reading(NamedTuple):
 class Settling:
     def __init__(self, window_s: float, free_before: float | None = None) -> None:
         self._window_s = window_s
-        self._readings: deque[Reading] = deque()
+        self._readings: deque[MemoryReading] = deque()
         self._free_before = free_before
 
     def note_busy(self) -> None:
@@ -36,7 +36,7 @@ class Settling:
     def forget_last_run(self) -> None:
         self._free_before = None
 
-    def note(self, reading: Reading) -> None:
+    def note(self, reading: MemoryReading) -> None:
         self._readings.append(reading)
         while len(self._readings) > 1 and reading.at_s - self._readings[1].at_s >= self._window_s:
             self._readings.popleft()

@@ -1,0 +1,1 @@
+"""A sweep on many hosts, reached through Dask."""
