@@ -122,6 +122,17 @@ class Actor(Streams):
                 held.append(bytearray(b"\1") * (step_mib * MIB))
                 time.sleep(pause_s)
 
+    def allocate_on_gpu(self, mib, step_mib=64, pause_s=0):
+        """On a real NVIDIA GPU, through its driver."""
+        import ctypes
+
+        cuda, context, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+        assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+        assert cuda.cuCtxSetCurrent(context) == 0
+        for _ in range(min(mib, MOST_MIB) // step_mib):
+            assert cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(step_mib * MIB)) == 0
+            time.sleep(pause_s)
+
     def read_model(self, path, mib):
         """Touches every page of a file, which stays mapped."""
         if path not in models:
