@@ -16,6 +16,13 @@ class QuotaUse(Record, frozen=True):
     others_s: float
 
 
+class ReferenceWork(Record, frozen=True):
+    """How long a fixed piece of work took just after a case. Only times of one method can be compared."""
+
+    method: str
+    cpu_ms: float = Field(ge=0)
+
+
 class CpuUse(Record, frozen=True):
     """Seconds of CPU since the reading before, so a run's rows follow one another with no gap. Null was not read.
 
@@ -33,3 +40,4 @@ class CpuUse(Record, frozen=True):
     server_waited_s: float | None = None  # its threads were ready, and had no core
     quota: QuotaUse | None = None
     error_s: float = Field(0, ge=0)  # how far off `others_s` may be, here or summed over neighbouring rows
+    reference_work: ReferenceWork | None = None  # after some cases, unless the server is remote

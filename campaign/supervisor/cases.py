@@ -51,7 +51,7 @@ class Speaker:
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack and self._memory_is_the_servers else None,
-            "cpu": await self._cpu.lap(ack),
+            "cpu": await self._cpu.lap_with_speed(ack),
             "allocator_peak_bytes": await allocator_peak(line),
         }
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):

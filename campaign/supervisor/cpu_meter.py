@@ -7,9 +7,10 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from campaign.evidence.cpu import CpuUse, QuotaUse, ServerPlace
+from campaign.evidence.cpu import CpuUse, QuotaUse, ReferenceWork, ServerPlace
 from campaign.supervisor.address import Address
 from campaign.supervisor.fingerprint.processes import outside_server
+from campaign.supervisor.host_speed import time_reference_work
 from monitors.link import Message
 from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table
 from monitors.probes.base import HostProbe, ProcessTable
@@ -17,6 +18,7 @@ from monitors.probes.cpu import TICK_S, CoreTime, CpuCounters, ProcessTime, Quot
 
 _MOST_TRIES = 4
 _SURELY_TICKS_S = 0.1
+_SPEED_INTERVAL_S = 0.4  # so timing the reference work adds under 3% to a run
 
 
 class Reading(NamedTuple):
@@ -42,6 +44,7 @@ class CpuMeter:
         self._table: ProcessTable = process_table()
         self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
         self._last: Reading | None = None
+        self._speed_timed_at_s = time.monotonic()
 
     async def lap(self, ack: Message | None) -> CpuUse | None:
         """What was used since the last call; None at the first, or where the system would not say.
@@ -57,6 +60,17 @@ class CpuMeter:
             return None
         use = use_between(before, self._last)
         return _as_scripted(use, self._stand_in) if self._stand_in else use
+
+    async def lap_with_speed(self, ack: Message | None) -> CpuUse | None:
+        """A lap, with the host's speed if it is time to measure that again."""
+        use = await self.lap(ack)
+        if use is None or self._stand_in or self._place == "remote":
+            return use
+        if time.monotonic() - self._speed_timed_at_s < _SPEED_INTERVAL_S:
+            return use
+        work = await asyncio.to_thread(time_reference_work, use.cores)
+        self._speed_timed_at_s = time.monotonic()
+        return use.model_copy(update={"reference_work": work})
 
     def _read(self, server_pids: Collection[int]) -> Reading:
         counters, guard_pid = self._counters, self._guard_pid
@@ -171,9 +185,15 @@ def _earlier(threads: dict[int, ThreadTime], thread: int) -> ThreadTime:
 
 
 def _as_scripted(use: CpuUse, stand_in: HostProbe) -> CpuUse:
-    """A stand-in is the whole host. Its optional `cpu_load()` gives its cores, and how many others keep busy."""
-    cores, others_s = use.cores, None
+    """The same lap on a stand-in, which is the whole host.
+
+    Its optional `cpu_load()` gives its cores and how many others keep busy, and `reference_work_ms()` its speed.
+    """
+    cores, others_s, work = use.cores, None, None
     if cpu_load := getattr(stand_in, "cpu_load", None):
         cores, taken = cpu_load()
         others_s = taken * use.wall_s
-    return CpuUse(**use.model_dump(include={"wall_s", "server", "server_s", "own_s"}), cores=cores, others_s=others_s)
+    if reference_work_ms := getattr(stand_in, "reference_work_ms", None):
+        work = ReferenceWork(method="a stand-in", cpu_ms=reference_work_ms())
+    measured = use.model_dump(include={"wall_s", "server", "server_s", "own_s"})
+    return CpuUse(**measured, cores=cores, others_s=others_s, reference_work=work)

@@ -11,6 +11,7 @@ CALM = {
     "swap_room_mib": 20_480,  # None: only the disk bounds it, as on a Mac
     "cores": 2,
     "other_cores": 0,  # that other programs keep busy
+    "reference_work_ms": 10,  # more is a slower host
     "asleep_s": 0,
     "oom_kills": 0,
     "strain": {"pressure_full_us": 0},  # more of the slower figures, by their names in the trace
@@ -58,6 +59,9 @@ class SimulatedHost:
     def cpu_load(self):
         state = self._state()
         return state["cores"], state["other_cores"]
+
+    def reference_work_ms(self):
+        return self._state()["reference_work_ms"]
 
     def asleep_s(self):
         return self._state()["asleep_s"]
