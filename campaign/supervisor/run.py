@@ -67,8 +67,8 @@ def run_arm(
         from campaign.quality.transcription import automatic
 
         automatic.require_recogniser(resolved)
-    for warning in config_warnings(resolved):
-        tell(f"campaign: {resolved.path}: {warning}")
+    for config_warning in config_warnings(resolved):
+        tell(f"campaign: {resolved.path}: {config_warning}")
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
             tell(recovery.message)
