@@ -26,6 +26,7 @@ from report import against, describe_system, spread, table
 CONFIGS = HERE.parent / "configs"
 MARGIN, SLOWDOWN, CAUGHT_SHARE = "10%", 0.3, 0.9
 IDLE_CORES, IDLE_PATIENCE_S = 0.1, 60
+STATUSES = ("pass", "not_evaluated", "fail")
 TIMINGS = ("playback start", "first sound", "real-time factor")
 
 
@@ -54,6 +55,7 @@ class Pair(NamedTuple):
     candidate_busy: bool | None
     rtf_ratio: float
     memory_ratio: float
+    host_slowdown: float | None
 
 
 def _write_arms(folder: Path, cases: int) -> None:
@@ -89,8 +91,9 @@ def _compare(folder: Path, name: str, controls: Sequence[Path], candidates: Sequ
     check, (before, after) = comparison["regression_check"], comparison["configurations"]
     busy = (side["runs"][0]["host_busy"] for side in (before, after))
     ratios = (after["figures"][key] / before["figures"][key] for key in ("rtf", "peak_server_memory_bytes"))
+    (slowdown,) = (found["host_slowdown"] for found in after["against_control"] if found["figure"] == "rtf")
     doubts = [*check["unknown"], *(words for words in check["not_judged"] if " rose " in words)]
-    return Pair(name, check["status"], check["regressions"], doubts, *busy, *ratios)
+    return Pair(name, check["status"], check["regressions"], doubts, *busy, *ratios, slowdown)
 
 
 def _host_goes_idle() -> bool:
@@ -147,13 +150,15 @@ def _with_repeats(home: Path, rounds: int) -> list[Pair]:
 
 def _row(label: str, pairs: Sequence[Pair]) -> list[object]:
     statuses = Counter(pair.status for pair in pairs)
+    slowdowns = [pair.host_slowdown for pair in pairs if pair.host_slowdown]
     return [
         label,
         len(pairs),
         sum(bool(pair.control_busy or pair.candidate_busy) for pair in pairs),
         spread([pair.rtf_ratio for pair in pairs], 2),
         spread([pair.memory_ratio for pair in pairs], 2),
-        *(statuses[status] for status in ("pass", "not_evaluated", "fail")),
+        spread(slowdowns, 2) if slowdowns else "",
+        *(statuses[status] for status in STATUSES),
     ]
 
 
@@ -171,7 +176,7 @@ def _report(pairs: Sequence[Pair], repeated: Sequence[Pair], cases: int) -> tupl
     unpassed = [pair for pair in identical if pair.candidate == "again" and pair.status == "not_evaluated"]
     report = table(
         f"Piper on {cases} cases; `compare --fail-on-regression {MARGIN}`; a round's three pairs share its control",
-        ("Candidate", "Pairs", "Called busy", "RTF ratio", "Memory ratio", "`pass`", "`not_evaluated`", "`fail`"),
+        ("Candidate", "Pairs", "Called busy", "RTF ratio", "Memory ratio", "Host slowdown", *STATUSES),
         [_row(label, group) for label, group in groups.items() if group],
         f"False regressions: {len(false)} of {len(identical)}. {against('none', met=not false)}"
         f" Slowdowns caught: {caught} of {len(slower)}. {against('9 in 10', met=catches_enough)}",

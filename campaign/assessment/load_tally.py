@@ -70,7 +70,7 @@ class QuietMisses:
         return self._sure[what] + self._in_this_stretch[what]
 
     def add(self, request: LoadRequest) -> None:
-        if request.due_s < self._busy_until_s or not _is_measured(request):
+        if request.due_s < self._busy_until_s or not request.is_measured:
             return
         if request.failure:
             self._in_this_stretch[request.failure.kind] += 1
@@ -131,7 +131,7 @@ class PhaseTally:
 
     def _count_batch(self) -> None:
         batch, self._batch = self._batch, []
-        measured = list(filter(_is_measured, batch))
+        measured = [request for request in batch if request.is_measured]
         successes = [request for request in measured if not request.failure]
         self.late_ms.add(_known(measured, "late_ms"))
         for figure, search in self.of_successes.items():
@@ -142,11 +142,6 @@ class PhaseTally:
             self.failures.update(request.failure.kind for request in measured if request.failure)
             if received := _known(batch, "audio_in_window_s"):
                 self.audio_in_window_s = sum(received, self.audio_in_window_s or 0)
-
-
-def _is_measured(request: LoadRequest) -> bool:
-    """Also one from the warm-up that is still open: a starved client may never get to send another."""
-    return request.due_s >= 0 or (request.ended_s or 0) > 0
 
 
 def tally_phases(rows: LoadRows, ceilings: Mapping[str, float] | None = None) -> list[tuple[LoadPhase, PhaseTally]]:

@@ -11,7 +11,7 @@ from campaign.comparison.differences import difference_in
 from campaign.comparison.intervals import RESAMPLES, SEED
 from campaign.comparison.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
 from campaign.comparison.model import ComparedRun, Comparison, Configuration
-from campaign.comparison.under_load import Side, differences_under_load, side_of, unshared_phases
+from campaign.comparison.under_load import LoadSide, differences_under_load, load_side, unshared_phases
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
 from campaign.support.errors import CampaignError
@@ -29,7 +29,7 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     chosen = chosen or (next(filter(_complete, groups), None) if may_skip else groups[0])
     names = _names(groups)
     baseline = _complete(chosen or [])
-    baseline_load = side_of(baseline) if baseline and len(groups) > 1 else None
+    baseline_load = load_side(baseline) if baseline and len(groups) > 1 else None
     entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
     warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected(entries), *_busy(entries)]
@@ -129,11 +129,11 @@ def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterato
             yield f"{key.rpartition('.')[2]}={words}"
 
 
-def _entry(name: str, group: Group, control: Group | None, control_load: Side | None) -> Configuration:
+def _entry(name: str, group: Group, control: Group | None, control_load: LoadSide | None) -> Configuration:
     complete, baseline = _complete(group), _complete(control or [])
     measured = complete or [max(group, key=lambda run: len(successes(run)))]
     is_compared = complete and baseline and group is not control
-    loads = (control_load, side_of(complete)) if is_compared and control_load else None
+    loads = (control_load, load_side(complete)) if is_compared and control_load else None
     return Configuration(
         name=name,
         arm=group[0].evidence.arm.arm,

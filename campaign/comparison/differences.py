@@ -1,56 +1,75 @@
 """How one figure of a configuration differs from the control's. Pure."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from campaign.comparison import measures
+from campaign.comparison.host_speed import host_slowdown, with_host_slowdown
 from campaign.comparison.intervals import FEWEST_CASES, Interval, Intervals, Values, estimate, from_repeats, paired
-from campaign.comparison.measures import STALLS, Measure
+from campaign.comparison.measures import SMALLEST_SHARE, STALLS, Measure
 from campaign.comparison.model import Difference, Finding
 from campaign.custody.verified import VerifiedRun
 
-SMALLEST_SHARE = 0.05  # of the control's figure: two runs of one arm often differ by less, in every case alike
-
 
 def difference_in(measure: Measure, control: Sequence[VerifiedRun], candidate: Sequence[VerifiedRun]) -> Difference:
-    """Both sides hold complete runs of one corpus."""
-    before, after = (measures.figure_of(runs, measure) for runs in (control, candidate))
+    """Compare one figure. Both sides hold complete runs of one corpus."""
+    before = measures.figure_of(control, measure)
+    after = measures.figure_of(candidate, measure)
     if before is None or after is None:
         finding: Finding = "not_comparable" if measure is STALLS else "unknown"
-        basis = _why_unknown(measure, who_is(before is None, after is None))
+        basis = _why_unknown(measure, name_sides(before is None, after is None))
         return Difference(figure=measure.key, control=before, candidate=after, finding=finding, basis=basis)
     if measure.statistic is None:
-        first, second = (measures.peaks(runs, measure) for runs in (control, candidate))
-        intervals = from_repeats(first, second)
-        basis = f"across runs, {len(second)} against {len(first)}" if intervals else "an interval needs repeats of both"
-        return _difference(measure, before, after, intervals, basis)
-    spoilt: set[str] = set()
+        return _peak_difference(measure, measures.peaks(control, measure), measures.peaks(candidate, measure))
     if measure.is_timing:
-        control, candidate = measures.quiet(control), measures.quiet(candidate)
-        spoilt = measures.busy_cases([*control, *candidate])
-    old, new = (measures.by_case(runs, measure, leave_out=spoilt) for runs in (control, candidate))
+        return _timing_difference(measure, measures.quiet(control), measures.quiet(candidate), before, after)
+    old, new = measures.by_case(control, measure), measures.by_case(candidate, measure)
+    assert old is not None
+    assert new is not None
+    return paired_difference(measure, old, new)
+
+
+def _peak_difference(measure: Measure, control: list[float], candidate: list[float]) -> Difference:
+    intervals = from_repeats(control, candidate)
+    basis = (
+        f"across runs, {len(candidate)} against {len(control)}" if intervals else "an interval needs repeats of both"
+    )
+    return _difference(measure, fmean(control), fmean(candidate), intervals, basis)
+
+
+def _timing_difference(
+    measure: Measure, control: list[VerifiedRun], candidate: list[VerifiedRun], before: float, after: float
+) -> Difference:
+    """Compare the quiet runs of each side, without the cases that any of them timed at a busy moment."""
+    busy_cases = measures.busy_cases([*control, *candidate])
+    old = measures.by_case(control, measure, leave_out=busy_cases)
+    new = measures.by_case(candidate, measure, leave_out=busy_cases)
     if old is None or new is None:
-        return on_a_busy_host(measure, before, after, who_is(not control, not candidate))
+        return on_a_busy_host(measure, before, after, name_sides(not control, not candidate))
     found = paired_difference(measure, old, new)
-    but = f", less {len(spoilt)} timed at a busy moment" if spoilt else ""
-    doubts = (any(measures.contention_of(run).get("warm_in_doubt") for run in side) for side in (control, candidate))
-    found = found.model_copy(update={"basis": found.basis + but})
-    return unless_in_doubt(found, *doubts) if measure.is_timing else found
+    if busy_cases:
+        found = found.model_copy(update={"basis": f"{found.basis}, less {len(busy_cases)} timed at a busy moment"})
+    found = unless_in_doubt(found, measures.is_in_doubt(control), measures.is_in_doubt(candidate))
+    return with_host_slowdown(found, host_slowdown(control, candidate))
 
 
 def unless_in_doubt(found: Difference, control_in_doubt: bool, candidate_in_doubt: bool) -> Difference:
-    """A side that may have been timed on a busy host can be shown to be quicker, and never to be slower."""
+    """Withdraw a finding against a side whose host may have been busy: it can be shown quicker, and never slower."""
     is_slower = (found.difference or 0) > 0
     if not (candidate_in_doubt if is_slower else control_in_doubt):
         return found
     update: dict[str, object] = {"host_in_doubt": True}
     if found.finding in ("better", "worse"):
-        basis = f"the host may have been busy for {who_is(not is_slower, is_slower)}"
+        basis = f"the host may have been busy for {name_sides(not is_slower, is_slower)}"
         update |= {"finding": "not_comparable", "basis": basis}
     return found.model_copy(update=update)
 
 
-def who_is(control: bool, candidate: bool) -> str:
-    return "both" if control == candidate else "the control" if control else "this one"
+def name_sides(control: bool, candidate: bool) -> str:
+    """The side, or sides, of which something is true."""
+    if control == candidate:
+        return "both"
+    return "the control" if control else "this one"
 
 
 def _why_unknown(measure: Measure, who: str) -> str:
@@ -68,7 +87,7 @@ def on_a_busy_host(measure: Measure, before: float | None, after: float | None, 
 
 
 def paired_difference(measure: Measure, control: Values, candidate: Values) -> Difference:
-    """Each side is (runs, cases, parts), over the same cases."""
+    """Compare case by case. Each side is (runs, cases, parts), over the same cases."""
     assert measure.statistic
     if (intervals := paired(control, candidate, measure.statistic)) is None:
         basis = f"an interval needs {FEWEST_CASES} cases"

@@ -14,6 +14,7 @@ from monitors.sizes import MIB, round_size
 ByCase = dict[str, tuple[float, ...]]
 
 CLOCK_ERROR_MS = 2.0  # what benchmarks/clock.py allows the playback clock
+SMALLEST_SHARE = 0.05  # of the control's figure: two runs of one arm often differ by less, in every case alike
 
 
 class Measure(NamedTuple):
@@ -58,13 +59,18 @@ ALL_MEASURES = MEASURES | {m.key: m for m in (FAILURES, *CAPACITIES.values())}
 
 
 def contention_of(run: VerifiedRun) -> dict[str, Any]:
-    """Empty for a run from before it was recorded."""
+    """Its `host_contention` section; empty for a run from before it was recorded."""
     return run.assessment.get("host_contention") or {}
 
 
 def quiet(runs: Sequence[VerifiedRun]) -> list[VerifiedRun]:
-    """Those whose warm cases are not known to have been timed on a busy host."""
+    """The runs whose warm cases are not known to have been timed on a busy host."""
     return [run for run in runs if not contention_of(run).get("warm_busy")]
+
+
+def is_in_doubt(runs: Sequence[VerifiedRun]) -> bool:
+    """Whether the host may have been busy in the warm cases of any of them."""
+    return any(contention_of(run).get("warm_in_doubt") for run in runs)
 
 
 def busy_cases(runs: Sequence[VerifiedRun]) -> set[str]:
@@ -91,12 +97,13 @@ def peaks(runs: Sequence[VerifiedRun], measure: Measure) -> list[float]:
 
 
 def by_case(runs: Sequence[VerifiedRun], measure: Measure, *, leave_out: Collection[str] = ()) -> Values | None:
-    """(runs, cases, parts), from the runs that have the figure for every case that succeeded in them."""
+    """A figure as an array of (runs, cases, parts), from the runs that have it for every successful case."""
     if measure is STALLS and not was_streamed(runs):  # an answer in one piece cannot stall
         return None
     tables = []
     for run in runs:
-        cases, known = sorted({row.case_id for row in successes(run)}.difference(leave_out)), _known(run, measure)
+        cases = sorted({row.case_id for row in successes(run)}.difference(leave_out))
+        known = _known(run, measure)
         if cases and known.keys() >= set(cases):
             tables.append([known[case] for case in cases])
     return np.array(tables, dtype=float) if tables else None
@@ -114,7 +121,7 @@ def _known(run: VerifiedRun, measure: Measure) -> ByCase:
 
 
 def figure_of(runs: Sequence[VerifiedRun], measure: Measure) -> float | None:
-    """`runs` succeeded in the same cases. A timing is of the quiet ones, if there are any."""
+    """One figure for runs that succeeded in the same cases. A timing is of the quiet ones, if there are any."""
     if measure.is_timing:
         runs = quiet(runs) or runs
     if measure.statistic is None:

@@ -37,6 +37,9 @@ class Difference(Section, frozen=True):
     ratio_interval: tuple[float, float] | None = None
     host_busy: bool = Field(False, description="It is not comparable because a side was timed on a busy host.")
     host_in_doubt: bool = Field(False, description="The slower side may have been timed on a busy host.")
+    host_slowdown: float | None = Field(
+        None, description="The ratio that the host's own change of speed would give. Null where it was not measured."
+    )
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 

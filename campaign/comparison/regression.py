@@ -4,13 +4,17 @@ from collections.abc import Iterator
 from typing import Literal
 
 from campaign.assessment.contention import RUN_AGAIN
+from campaign.comparison.host_speed import describe_slowdown
 from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
 from campaign.comparison.model import Comparison, Configuration, Difference, RegressionCheck
+
+_RUN_BOTH_AGAIN = "run both again, in turns"
 
 Remark = tuple[Literal["regression", "unknown", "not_judged"], str]
 
 
 def check_regression(comparison: Comparison, margin: float) -> RegressionCheck:
+    """Judge every candidate against the control. `margin` is the rise that is allowed, as a fraction."""
     entries = comparison.configurations
     remarks = list(dict.fromkeys(remark for entry in entries for remark in _remarks(entry, entries[0], margin)))
     regressions, unknown, not_judged = (
@@ -20,11 +24,17 @@ def check_regression(comparison: Comparison, margin: float) -> RegressionCheck:
         unknown.append("there is no candidate to set against the control")
     return RegressionCheck(
         margin=margin,
-        status="fail" if regressions else "not_evaluated" if unknown else "pass",
+        status=_status(regressions, unknown),
         regressions=regressions,
         unknown=unknown,
         not_judged=not_judged,
     )
+
+
+def _status(regressions: list[str], unknown: list[str]) -> Literal["pass", "fail", "not_evaluated"]:
+    if regressions:
+        return "fail"
+    return "not_evaluated" if unknown else "pass"
 
 
 def _remarks(entry: Configuration, control: Configuration, margin: float) -> Iterator[Remark]:
@@ -67,21 +77,47 @@ def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark
             if found.candidate < found.control:
                 yield "regression", f"{name}: {label} fell {shown}"
         elif found.candidate - found.control > max(margin * found.control, measure.resolution):
-            rise = f"{name}: {label} rose {shown}" + (f" ({found.basis})" if measure is FAILURES else "")
-            if doubt := _doubt(found, measure):
-                yield "not_judged", f"{rise}, but {doubt}"
-            elif found.host_in_doubt:
-                yield "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
-            elif measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
-                # Two runs of one arm drift apart in every case alike, which an interval across cases cannot see.
-                yield "unknown", f"{rise}, but the interval reaches within the margin; run both again, in turns"
-            else:
-                yield "regression", rise
+            counts = f" ({found.basis})" if measure is FAILURES else ""
+            yield _on_a_rise(f"{name}: {label} rose {shown}{counts}", found, measure, margin)
+        elif slowdown := _speedup_that_hides_a_rise(found, measure, margin):
+            yield "unknown", f"{name}: {label} went {shown}, but {describe_slowdown(slowdown)}; {_RUN_BOTH_AGAIN}"
+
+
+def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) -> Remark:
+    """Judge a figure that rose by more than the margin."""
+    if slowdown := _slowdown_that_explains(found, margin) or _speedup_that_hides_a_rise(found, measure, margin):
+        return "unknown", f"{rise}, but {describe_slowdown(slowdown)}; {_RUN_BOTH_AGAIN}"
+    if doubt := _doubt(found, measure):
+        return "not_judged", f"{rise}, but {doubt}"
+    if found.host_in_doubt:
+        return "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
+    if measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
+        return "unknown", f"{rise}, but the interval reaches within the margin; {_RUN_BOTH_AGAIN}"
+    return "regression", rise
+
+
+def _slowdown_that_explains(found: Difference, margin: float) -> float | None:
+    """The host's slowdown, if a clear rise is not clearly beyond the margin once that is allowed for."""
+    if not (found.host_slowdown and found.ratio_interval):
+        return None
+    low = found.ratio_interval[0]
+    is_explained = found.host_slowdown > 1 and 1 < low <= (1 + margin) * found.host_slowdown
+    return found.host_slowdown if is_explained else None
+
+
+def _speedup_that_hides_a_rise(found: Difference, measure: Measure, margin: float) -> float | None:
+    """The host's slowdown, below 1, if a timing is clearly beyond the margin only once that is allowed for."""
+    if not (found.host_slowdown and found.ratio_interval and found.control):
+        return None
+    low = found.ratio_interval[0]
+    smallest_rise = low / found.host_slowdown - 1
+    is_hidden = low <= 1 + margin and smallest_rise > max(margin, measure.resolution / found.control)
+    return found.host_slowdown if is_hidden else None
 
 
 def _doubt(found: Difference, measure: Measure) -> str | None:
     """Why a rise beyond the margin is no regression, if it is none."""
-    if found.finding == "not_comparable" and not found.host_in_doubt:
+    if found.finding == "not_comparable" and not (found.host_in_doubt or found.host_slowdown):
         return found.basis
     if measure is FAILURES and not found.control:  # the control shows that none need fail
         return None

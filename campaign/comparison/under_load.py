@@ -1,14 +1,16 @@
 """Load results against the control's: failures and latency at each level that both ran, and capacity. Pure."""
 
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
+from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.streaming_model import PhaseResult
-from campaign.comparison.differences import finding_of, on_a_busy_host, paired_difference, unless_in_doubt, who_is
+from campaign.comparison.differences import finding_of, name_sides, on_a_busy_host, paired_difference, unless_in_doubt
 from campaign.comparison.intervals import Values, interval_of_shares
 from campaign.comparison.measures import (
     CAPACITIES,
@@ -23,11 +25,13 @@ from campaign.comparison.measures import (
 )
 from campaign.comparison.model import Difference, Finding
 from campaign.custody.verified import VerifiedRun
-from campaign.evidence.probes import LoadRequest
+from campaign.evidence.probes import LoadRequest, LoadStretch
 
 _TIMINGS = (START, START_TAIL, RTF, STALLS)
 _SOURCES = {measure.source for measure in _TIMINGS}
 _NOT_THE_SERVERS = ("aborted", "not_run")
+
+_Totals = dict[tuple[str, str], Values]  # a sum and a count, by figure and case
 
 
 class RunPhase(NamedTuple):
@@ -35,10 +39,11 @@ class RunPhase(NamedTuple):
 
     result: PhaseResult
     means: dict[str, dict[str, float]]  # by figure, then by case
+    excused_timeouts: int  # those that a busy host may have caused
     in_doubt: bool  # the host may have been busy
 
 
-class Side(NamedTuple):
+class LoadSide(NamedTuple):
     """One configuration's complete runs under load."""
 
     phases: dict[tuple[str, int | None], list[RunPhase]]  # by name and concurrency; one for each run
@@ -46,40 +51,81 @@ class Side(NamedTuple):
     streamed: bool
 
 
-def side_of(runs: Sequence[VerifiedRun]) -> Side:
+class _QuietTimings:
+    """Sums one phase's timings, leaving out requests that were open in a busy stretch. A soak has millions of rows."""
+
+    def __init__(self, *, keeps_doubtful: bool) -> None:
+        self.busy_timeouts = 0
+        self._keeps_doubtful = keeps_doubtful
+        self._busy_until_s = -math.inf
+        self._quiet: _Totals = defaultdict(lambda: np.zeros(2))
+        self._this_stretch: _Totals = defaultdict(lambda: np.zeros(2))  # whose own row is still to come
+        self._timeouts_in_this_stretch = 0
+
+    def add(self, request: LoadRequest) -> None:
+        timed_out = bool(request.failure and request.failure.kind == "timeout")
+        if request.due_s < self._busy_until_s:
+            self.busy_timeouts += timed_out
+        elif request.failure:
+            self._timeouts_in_this_stretch += timed_out
+        else:
+            for source in _SOURCES:
+                if (value := getattr(request, source)) is not None:
+                    self._this_stretch[source, request.case_id] += (value, 1)
+
+    def end_stretch(self, row: LoadStretch) -> None:
+        if was_busy(row.cpu) or (was_in_doubt(row.cpu) and not self._keeps_doubtful):
+            self._busy_until_s = row.until_s
+            self.busy_timeouts += self._timeouts_in_this_stretch
+            self._this_stretch.clear()
+        self._timeouts_in_this_stretch = 0
+        self._keep_this_stretch()
+
+    def _keep_this_stretch(self) -> None:
+        for key, totals in self._this_stretch.items():
+            self._quiet[key] += totals
+        self._this_stretch.clear()
+
+    def means(self) -> dict[str, dict[str, float]]:
+        """By figure, then by case."""
+        self._keep_this_stretch()
+        means: dict[str, dict[str, float]] = defaultdict(dict)
+        for (source, case), (total, count) in self._quiet.items():
+            means[source][case] = total / count
+        return means
+
+
+def load_side(runs: Sequence[VerifiedRun]) -> LoadSide:
     phases = defaultdict(list)
     for run in runs:
-        results = [PhaseResult.model_validate(phase) for phase in (run.assessment.get("load") or {}).get("phases", ())]
-        means = _case_means(run) if results else {}
-        doubted = contention_of(run).get("load_phases_in_doubt", ())
-        for result in results:
-            if result.finished:
-                phase = RunPhase(result, means.get(result.name, {}), in_doubt=result.name in doubted)
-                phases[result.name, result.concurrency].append(phase)
-    return Side(dict(phases), runs[0].evidence.arm.parsed().playout, bool(was_streamed(runs)))
+        for phase in _finished_phases(run):
+            phases[phase.result.name, phase.result.concurrency].append(phase)
+    return LoadSide(dict(phases), runs[0].evidence.arm.parsed().playout, bool(was_streamed(runs)))
 
 
-def _case_means(run: VerifiedRun) -> dict[str, dict[str, dict[str, float]]]:
-    """By phase, figure and case. Only sums are kept, as a soak has millions of rows."""
-    sums: dict[tuple[str, str, str], float] = defaultdict(float)
-    counts: Counter[tuple[str, str, str]] = Counter()
+def _finished_phases(run: VerifiedRun) -> Iterator[RunPhase]:
+    load = run.assessment.get("load") or {}
+    results = [PhaseResult.model_validate(phase) for phase in load.get("phases", ()) if phase["finished"]]
+    doubted = contention_of(run).get("load_phases_in_doubt", ())
+    timings = {result.name: _QuietTimings(keeps_doubtful=result.name in doubted) for result in results}
     for row in run.evidence.load:
-        if isinstance(row, LoadRequest) and not row.failure and (row.due_s >= 0 or (row.ended_s or 0) > 0):
-            for source in _SOURCES:
-                if (value := getattr(row, source)) is not None:
-                    sums[row.phase, source, row.case_id] += value
-                    counts[row.phase, source, row.case_id] += 1
-    means: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    for (phase, source, case), total in sums.items():
-        means[phase][source][case] = total / counts[phase, source, case]
-    return means
+        if row.phase not in timings:
+            continue
+        if isinstance(row, LoadStretch):
+            timings[row.phase].end_stretch(row)
+        elif isinstance(row, LoadRequest) and row.is_measured:
+            timings[row.phase].add(row)
+    for result in results:
+        quiet = timings[result.name]
+        excused = result.failures.get("timeout", 0) if result.host_busy else quiet.busy_timeouts
+        yield RunPhase(result, quiet.means(), excused, in_doubt=result.name in doubted)
 
 
-def unshared_phases(control: Side, candidate: Side) -> list[str]:
+def unshared_phases(control: LoadSide, candidate: LoadSide) -> list[str]:
     return sorted({name for name, _ in control.phases.keys() ^ candidate.phases.keys()})
 
 
-def differences_under_load(control: Side, candidate: Side) -> list[Difference]:
+def differences_under_load(control: LoadSide, candidate: LoadSide) -> list[Difference]:
     shared = [(before, candidate.phases[key]) for key, before in control.phases.items() if key in candidate.phases]
     timings = [m for m in _TIMINGS if m is not STALLS or (control.streamed and candidate.streamed)]
     found = list(_capacities(shared)) if control.limits == candidate.limits else []
@@ -97,7 +143,7 @@ def _failures(control: Sequence[RunPhase], candidate: Sequence[RunPhase]) -> Dif
     (failed_before, sent_before), (failed, sent) = _failed_of_sent(control), _failed_of_sent(candidate)
     before, after = failed_before / sent_before if sent_before else None, failed / sent if sent else None
     if before is None or after is None:
-        basis = f"no request counts for {who_is(before is None, after is None)}"
+        basis = f"no request counts for {name_sides(before is None, after is None)}"
         return Difference(figure=FAILURES.key, control=before, candidate=after, finding="unknown", basis=basis)
     interval = interval_of_shares(failed_before, sent_before, failed, sent)
     found = Difference(
@@ -119,21 +165,21 @@ def _only_timed_out_in_doubt(phases: Sequence[RunPhase]) -> bool:
 
 
 def _failed_of_sent(phases: Sequence[RunPhase]) -> tuple[int, int]:
-    """A timeout is a timing, so on a busy host it counts neither way."""
+    """How many requests failed, and how many count. A timeout is a timing, so on a busy host it counts neither way."""
     failed = sent = 0
-    for result, *_ in phases:
-        excused = (*_NOT_THE_SERVERS, "timeout") if result.host_busy else _NOT_THE_SERVERS
-        left_out = sum(result.failures.get(kind, 0) for kind in excused)
-        failed += sum(result.failures.values()) - left_out
-        sent += result.requests - left_out
+    for phase in phases:
+        failures = phase.result.failures
+        left_out = phase.excused_timeouts + sum(failures.get(kind, 0) for kind in _NOT_THE_SERVERS)
+        failed += sum(failures.values()) - left_out
+        sent += phase.result.requests - left_out
     return failed, sent
 
 
 def _timing(measure: Measure, control: Sequence[RunPhase], candidate: Sequence[RunPhase]) -> Difference:
-    """Requests are paired by their case, which counts with its mean over the phase."""
+    """Compare one timing of a phase. Requests are paired by their case, which counts with its mean over the phase."""
     quiet_before, quiet_after = _quiet(control), _quiet(candidate)
     if not (quiet_before and quiet_after):
-        return on_a_busy_host(measure, None, None, who_is(not quiet_before, not quiet_after))
+        return on_a_busy_host(measure, None, None, name_sides(not quiet_before, not quiet_after))
     answered = [set(phase.means.get(measure.source, ())) for phase in (*quiet_before, *quiet_after)]
     if not (cases := sorted(set.intersection(*answered))):
         basis = "no case was timed on both sides"
@@ -159,9 +205,9 @@ def _capacities(shared: Sequence[tuple[list[RunPhase], list[RunPhase]]]) -> Iter
             continue
         control = _highest([(level, held) for level, held, _ in decided])
         candidate = _highest([(level, held) for level, _, held in decided])
-        finding: Finding = (
-            "worse" if candidate < control else "better" if candidate > control else "no_clear_difference"
-        )
+        finding: Finding = "no_clear_difference"
+        if candidate != control:
+            finding = "worse" if candidate < control else "better"
         yield Difference(
             figure=measure.key,
             control=control,
@@ -179,7 +225,9 @@ def _level(result: PhaseResult) -> float:
 def _held(phases: Sequence[RunPhase]) -> bool | None:
     """Whether every quiet run stayed within the limits. None where the arm sets none."""
     verdicts = {result.within_limits for result, *_ in _quiet(phases) if result.playout.limits}
-    return False if False in verdicts else True if verdicts == {True} else None
+    if False in verdicts:
+        return False
+    return True if verdicts == {True} else None
 
 
 def _highest(levels: Sequence[tuple[float, bool | None]]) -> float:

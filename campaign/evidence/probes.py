@@ -77,6 +77,11 @@ class LoadRequest(Record, frozen=True):
     rtf: float | None = None
     audio_in_window_s: float | None = None
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether it was open after the warm-up. A starved client may never get to send another."""
+        return self.due_s >= 0 or (self.ended_s or 0) > 0
+
 
 class LoadMemory(Record, frozen=True):
     event: Literal["memory"] = "memory"

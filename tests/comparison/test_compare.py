@@ -16,8 +16,8 @@ from campaign.comparison.compare import compare
 from campaign.comparison.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
 from campaign.comparison.regression import check_regression
 from campaign.custody.verified import read_verified
-from campaign.evidence.cpu import CpuUse
-from campaign.evidence.probes import LoadPhase, LoadRequest
+from campaign.evidence.cpu import CpuUse, ReferenceWork
+from campaign.evidence.probes import LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.steps import Transcripts
 from campaign.speech.failure import Failure
 from campaign.support.errors import CampaignError
@@ -342,6 +342,48 @@ def test_runs_from_before_the_cpu_was_recorded_are_judged_as_measured(run, start
     assert check_regression(compare(runs), 0.1).status == status
 
 
+def at_speed(run, cpu_ms, *, server_cores=2, method="one", readings=CASES):
+    """The same run, with all its timings in step, on a host where the reference work took so long."""
+    work = ReferenceWork(method=method, cpu_ms=cpu_ms)
+    for n, row in enumerate(run.evidence.cases):
+        cpu = row.cpu.model_copy(update={"reference_work": work if n < readings else None})
+        timings = {"audible_ttfa_ms": row.playback_start_ms, "rtf": row.playback_start_ms / 1000}
+        run.evidence.cases[n] = row.model_copy(update={"cpu": cpu} | timings)
+    run.assessment["host_contention"]["server_cores"] = server_cores
+    return run
+
+
+@pytest.mark.parametrize(
+    ("start", "host", "finding", "status"),
+    [
+        (128, {"cpu_ms": 12.8}, "not_comparable", "not_evaluated"),  # the host explains it all
+        (128, {"cpu_ms": 12}, "worse", "not_evaluated"),  # what is left is within the margin
+        (150, {"cpu_ms": 12}, "worse", "fail"),
+        (130, {"cpu_ms": 10.2}, "worse", "fail"),
+        (130, {"cpu_ms": 8}, "worse", "fail"),
+        (104, {"cpu_ms": 8}, "no_clear_difference", "not_evaluated"),  # 30% slower, on a quicker host
+        (80, {"cpu_ms": 8}, "not_comparable", "pass"),
+        (50, {"cpu_ms": 8}, "better", "pass"),
+        (100, {"cpu_ms": 13}, "no_clear_difference", "pass"),
+        (128, {"cpu_ms": 12.8, "server_cores": 0.1}, "worse", "fail"),
+        (128, {"cpu_ms": 12.8, "method": "another"}, "worse", "fail"),
+        (128, {"cpu_ms": 12.8, "readings": 7}, "worse", "fail"),
+    ],
+)
+def test_a_change_in_the_hosts_own_speed_is_not_put_down_to_the_server(run, start, host, finding, status):
+    control = at_speed(run("a"), 10, server_cores=host.get("server_cores", 2))
+    runs = [control, at_speed(run("b", start=start), **host)]
+    check = check_regression(compare(runs), 0.1)
+    assert (found(*runs)["playback_start_ms"].finding, check.status) == (finding, status)
+    assert all("the host itself ran" in words for words in check.unknown)
+
+
+def test_unlike_hosts_are_compared_with_their_speeds(run):
+    runs = [at_speed(run("a"), 10), at_speed(run("a", start=200, host={"cores": 1}), 20)]
+    difference = found(*runs)["playback_start_ms"]
+    assert (difference.finding, difference.host_slowdown) == ("worse", None)
+
+
 def test_a_busy_host_excuses_no_memory(run):
     assert check_regression(compare([run("a"), busy(run("b", mib=600))]), 0.1).status == "fail"
 
@@ -420,6 +462,23 @@ def test_load_results_are_judged(run, control, candidate, status, words):
     check = check_regression(comparison, 0.1)
     assert (check.status, words in " ".join([*check.regressions, *check.unknown])) == (status, True), check
     assert "closed-loop-4: failure rate" in [change.cells[0] for change in comparison_view(comparison).rows[1].changes]
+
+
+@pytest.mark.parametrize(
+    "harm", [{"playback_start_ms": 9000}, {"failure": Failure(kind="timeout", message="no")}], ids=["slow", "timed out"]
+)
+@pytest.mark.parametrize(("others_s", "status"), [(3.6, "pass"), (0, "fail")])
+def test_a_busy_moment_in_a_quiet_load_phase_is_left_out(run, harm, others_s, status):
+    candidate = loaded(run, "b")
+    *requests, phase = candidate.evidence.load
+    cpu = CpuUse(wall_s=2, cores=2, server_s=0.2, others_s=others_s)
+    harmed = [request.model_copy(update=harm) for request in requests[:CASES]]
+    moment = LoadStretch(phase=phase.phase, until_s=CASES - 2.5, cpu=cpu)  # the last two began in it
+    harmed[-2:] = [request.model_copy(update={"due_s": 0}) for request in harmed[-2:]]
+    rows = [*harmed[:-2], moment, *harmed[-2:], *requests[CASES:], phase]
+    candidate = candidate._replace(evidence=dataclasses.replace(candidate.evidence, load=rows))
+    candidate.assessment["load"] = judge_load(candidate.evidence, rules=3).document()
+    assert check_regression(compare([loaded(run, "a"), candidate]), 0.1).status == status
 
 
 def test_a_load_phase_that_one_side_lacks_is_named(run):

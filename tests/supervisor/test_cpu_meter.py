@@ -1,15 +1,19 @@
 """The CPU counters, and how two readings of them are divided among the server, ourselves and other programs."""
 
+import asyncio
 import ctypes
 import errno
 import os
 import struct
 import sys
+from types import SimpleNamespace
 
 import pytest
+from simulator.driver import free_port
 
 from campaign.assessment.contention import was_busy, was_in_doubt
-from campaign.supervisor.cpu_meter import Reading, use_between
+from campaign.supervisor import cpu_meter
+from campaign.supervisor.cpu_meter import CpuMeter, Reading, use_between
 from monitors.probes.cpu import CoreTime, LinuxCounters, MacCounters, ProcessTime, Quota, ThreadTime
 
 WALL_S = 10
@@ -168,6 +172,18 @@ def test_a_quota_is_the_tightest_above_the_server(tmp_path, files):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says where a thread may run")
 def test_real_threads_give_their_affinity():
     assert LinuxCounters().threads([os.getpid()])[os.getpid()].cores == os.sched_getaffinity(0)
+
+
+@pytest.mark.parametrize("is_timed", [True, False])
+def test_the_hosts_speed_is_timed_between_cases_unless_the_server_is_remote(monkeypatch, is_timed):
+    async def two_laps():
+        meter = CpuMeter(os.getpid(), SimpleNamespace(port=free_port(), is_remote=not is_timed), server_is_ours=False)
+        await meter.lap(None)
+        return await meter.lap_with_speed(None)
+
+    monkeypatch.setattr(cpu_meter, "_SPEED_INTERVAL_S", 0)
+    work = asyncio.run(two_laps()).reference_work
+    assert (work is not None and work.cpu_ms > 0) is is_timed
 
 
 class AppleSilicon:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from campaign.comparison.differences import SMALLEST_SHARE
 from campaign.comparison.measures import (
     ALL_MEASURES,
     CAPACITIES,
@@ -14,6 +13,7 @@ from campaign.comparison.measures import (
     GPU_MEMORY,
     MEMORY,
     RTF,
+    SMALLEST_SHARE,
     STALLS,
     START,
     Measure,
