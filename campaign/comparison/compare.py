@@ -1,4 +1,4 @@
-"""Runs side by side. Pure."""
+"""Group runs into configurations, and set each against the control. Pure."""
 
 import json
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from campaign.comparison.conditions import differing_conditions, kind_of_host
 from campaign.comparison.differences import difference_in
 from campaign.comparison.intervals import RESAMPLES, SEED
 from campaign.comparison.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
-from campaign.comparison.model import ComparedRun, Comparison, Configuration
+from campaign.comparison.model import ComparedRun, Comparison, ComparedConfiguration
 from campaign.comparison.under_load import LoadSide, differences_under_load, load_side, unshared_phases
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
@@ -22,17 +22,26 @@ _LONGEST_VALUE = 24
 
 
 def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_skip: bool = True) -> Comparison:
-    """`control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete."""
+    """Compare runs of one corpus.
+
+    `control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete.
+    """
     _require_one_corpus(runs)
     distinct = list({_id(run): without_secrets(run) for run in runs}.values())  # a folder and its zip are one run
     groups, chosen = _groups(distinct, control)
-    chosen = chosen or (next(filter(_complete, groups), None) if may_skip else groups[0])
+    if chosen is None:
+        chosen = next(filter(_complete, groups), None) if may_skip else groups[0]
     names = _names(groups)
     baseline = _complete(chosen or [])
     baseline_load = load_side(baseline) if baseline and len(groups) > 1 else None
     entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
-    warnings = [*differing_conditions(named), *_incomplete(entries), *_rejected(entries), *_busy(entries)]
+    warnings = [
+        *differing_conditions(named),
+        *_incomplete_warnings(entries),
+        *_rejected_warnings(entries),
+        *_busy_warnings(entries),
+    ]
     if len(distinct) < len(runs):
         warnings.append("a run was given more than once, and counts once")
     return Comparison(
@@ -77,11 +86,11 @@ def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Gro
     """Each configuration's repeats, and the group that `control` names."""
     repeats: dict[tuple[str, str | None, str, bool], Group] = defaultdict(list)
     for run in runs:
-        repeats[_hash(run), _what_served(run, runs), kind_of_host(run), _id(run) in control].append(run)
+        repeats[_hash(run), _grouping_fingerprint(run, runs), kind_of_host(run), _id(run) in control].append(run)
     groups = list(repeats.values())
     if control:
         chosen, *others = (group for group in groups if _id(group[0]) in control)
-        others = [group for group in others if _frozen_on(group[0]) != _frozen_on(chosen[0])]
+        others = [group for group in others if _arm_and_host(group[0]) != _arm_and_host(chosen[0])]
         if others:
             raise CampaignError(
                 f"the control must be one configuration on one kind of host, and {_id(chosen[0])} and "
@@ -93,13 +102,15 @@ def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Gro
     return groups, None
 
 
-def _frozen_on(run: VerifiedRun) -> tuple[str, str]:
+def _arm_and_host(run: VerifiedRun) -> tuple[str, str]:
     return _hash(run), kind_of_host(run)
 
 
-def _what_served(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
-    """Its fingerprint. A run that is old, or stopped early, goes with the only whole fingerprint that it fits."""
-    fitting = {_fingerprint(other) for other in runs if _frozen_on(other) == _frozen_on(run) and _fits(run, other)}
+def _grouping_fingerprint(run: VerifiedRun, runs: Sequence[VerifiedRun]) -> str | None:
+    """The fingerprint to group a run by. An old or stopped run goes with the only whole one that it fits."""
+    fitting = {
+        _fingerprint(other) for other in runs if _arm_and_host(other) == _arm_and_host(run) and _fits(run, other)
+    }
     fitting.discard(None)
     return fitting.pop() if len(fitting) == 1 else _fingerprint(run)
 
@@ -112,16 +123,25 @@ def _fits(run: VerifiedRun, other: VerifiedRun) -> bool:
 
 
 def _names(groups: list[Group]) -> list[str]:
-    """The arm's, and as much more as tells two apart: what was overridden, else the hash, else a number."""
+    """Name each group for its arm. Two that would share a name add what was overridden, or the hash, or a number."""
     arms = {_hash(group[0]): group[0].evidence.arm for group in groups}
-    stems = {sha256: " ".join((arm.arm, *_telling_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
-    uses = Counter(stems.values())
-    stems = {sha256: f"{stem} {sha256[:6]}" if uses[stem] > 1 else stem for sha256, stem in stems.items()}
-    names = [stems[_hash(group[0])] for group in groups]
-    return [f"{name} #{names[: n + 1].count(name)}" if names.count(name) > 1 else name for n, name in enumerate(names)]
+    by_hash = {sha256: " ".join((arm.arm, *_differing_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
+    uses = Counter(by_hash.values())
+    for sha256, name in by_hash.items():
+        if uses[name] > 1:
+            by_hash[sha256] = f"{name} {sha256[:6]}"
+    return list(_numbered([by_hash[_hash(group[0])] for group in groups]))
 
 
-def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterator[str]:
+def _numbered(names: list[str]) -> Iterator[str]:
+    """Number the names that occur more than once."""
+    seen: Counter[str] = Counter()
+    for name in names:
+        seen[name] += 1
+        yield f"{name} #{seen[name]}" if names.count(name) > 1 else name
+
+
+def _differing_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterator[str]:
     for key, value in arm.overrides.items():
         if any(other.arm == arm.arm and (key, value) not in other.overrides.items() for other in others):
             words = value if isinstance(value, str) else json.dumps(value)
@@ -129,12 +149,12 @@ def _telling_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Iterato
             yield f"{key.rpartition('.')[2]}={words}"
 
 
-def _entry(name: str, group: Group, control: Group | None, control_load: LoadSide | None) -> Configuration:
+def _entry(name: str, group: Group, control: Group | None, control_load: LoadSide | None) -> ComparedConfiguration:
     complete, baseline = _complete(group), _complete(control or [])
     measured = complete or [max(group, key=lambda run: len(successes(run)))]
     is_compared = complete and baseline and group is not control
     loads = (control_load, load_side(complete)) if is_compared and control_load else None
-    return Configuration(
+    return ComparedConfiguration(
         name=name,
         arm=group[0].evidence.arm.arm,
         resolved_tts_configuration_sha256=_hash(group[0]),
@@ -177,7 +197,7 @@ def _rejection(run: VerifiedRun) -> str | None:
     return f"rejected ({'; '.join(promotion['blockers'])})"
 
 
-def _incomplete(entries: list[Configuration]) -> Iterator[str]:
+def _incomplete_warnings(entries: list[ComparedConfiguration]) -> Iterator[str]:
     for entry in entries:
         if 0 < entry.complete_runs < len(entry.runs):
             counted = f"{entry.complete_runs} of {len(entry.runs)} runs"
@@ -186,13 +206,13 @@ def _incomplete(entries: list[Configuration]) -> Iterator[str]:
             yield f"the control, {entry.name}, has no complete run, so nothing is set against it"
 
 
-def _rejected(entries: list[Configuration]) -> Iterator[str]:
+def _rejected_warnings(entries: list[ComparedConfiguration]) -> Iterator[str]:
     for entry in entries:
         if run := next((run for run in entry.runs if run.outcome == "complete" and run.rejection), None):
             yield f"{entry.name} was {run.rejection}, whatever these figures show"
 
 
-def _busy(entries: list[Configuration]) -> Iterator[str]:
+def _busy_warnings(entries: list[ComparedConfiguration]) -> Iterator[str]:
     for entry in entries:
         if busy := [run for run in entry.runs if run.outcome == "complete" and run.host_busy]:
             which = f"in {len(busy)} of {entry.complete_runs} runs, " if entry.complete_runs > 1 else ""

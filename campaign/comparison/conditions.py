@@ -20,12 +20,13 @@ _NOT_IN_AN_ERROR_RATE = ("as_frozen", "flag_rules")
 
 
 def kind_of_host(run: VerifiedRun) -> str:
-    """Two machines of one model differ a little in the memory that they report."""
+    """A key that like machines share. Memory is rounded, as two of one model report a little more or less."""
     host = _host(run)
     return json.dumps([host.get(key) for key in ("system", "machine", "processor", "cores", "gpus", "memory")])
 
 
 def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:
+    """Warnings about the hosts, runtimes, gates, load, recognisers and files that differ between named runs."""
     aspects: dict[str, Callable[[VerifiedRun], Facts | None]] = {
         "hosts": _host,
         "runtimes": _runtime,
@@ -36,40 +37,41 @@ def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[s
     for aspect, facts_of in aspects.items():
         known = [(name, facts) for name, run in named if (facts := facts_of(run)) is not None]
         if found := list(_differences(known)):
-            yield f"the {aspect} differ: {_some(found, '; ')}"
+            yield f"the {aspect} differ: {_first_few(found, '; ')}"
     yield from _differing_files(named)
 
 
 def _differing_files(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:
-    """Between runs of one frozen arm, each against the first. Other arms are expected to serve other files."""
+    """Name the files that differ between runs of one frozen arm. Other arms are expected to serve other files."""
     first: dict[str, tuple[str, Fingerprint]] = {}
     found: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for name, run in named:
         if fingerprint := run.evidence.fingerprint:
-            base, base_fingerprint = first.setdefault(
-                run.evidence.arm.resolved_tts_configuration_sha256, (name, fingerprint)
-            )
+            arm_hash = run.evidence.arm.resolved_tts_configuration_sha256
+            base, base_fingerprint = first.setdefault(arm_hash, (name, fingerprint))
             found[base, name] |= dict.fromkeys(differences(base_fingerprint, fingerprint))
     for (base, name), phrases in found.items():
         sides = f"between the runs of {name}" if name == base else f"from {base} to {name}"
         if phrases:
-            yield f"the fingerprints differ {sides}: {_some(list(phrases), '; ')}"
+            yield f"the fingerprints differ {sides}: {_first_few(list(phrases), '; ')}"
 
 
 def _differences(known: Sequence[tuple[str, Facts]]) -> Iterator[str]:
-    """What all sides have comes first. The sides are named again only when they divide in another way."""
+    """Describe each fact that differs, the most shared first. Sides are named again only if they divide anew."""
     sides = None
     for key, _ in Counter(key for _, facts in known for key in facts).most_common():
         holders: dict[str, dict[str, None]] = defaultdict(dict)
         for name, facts in known:
             holders["none" if facts.get(key) is None else str(facts[key])][name] = None
         if len(holders) > 1:
-            named = [f"{value} ({_some(list(names), ', ')})" for value, names in holders.items()]
-            yield f"{key} {_some(list(holders) if sides == list(holders.values()) else named, ' against ')}"
+            values = list(holders)
+            if sides != list(holders.values()):
+                values = [f"{value} ({_first_few(list(names), ', ')})" for value, names in holders.items()]
+            yield f"{key} {_first_few(values, ' against ')}"
             sides = list(holders.values())
 
 
-def _some(words: list[str], between: str) -> str:
+def _first_few(words: list[str], between: str) -> str:
     more = f" and {len(words) - _MOST_NAMED} more" if len(words) > _MOST_NAMED else ""
     return between.join(words[:_MOST_NAMED]) + more
 
@@ -85,7 +87,9 @@ def _host(run: VerifiedRun) -> Facts:
 def _runtime(run: VerifiedRun) -> Facts:
     runtime = run.evidence.runtime
     server = runtime.server or {}
-    packages = found if isinstance(found := server.get("packages"), dict) else {}
+    packages = server.get("packages")
+    if not isinstance(packages, dict):
+        packages = {}
     return {"campaign": runtime.campaign_version, "Python": server.get("python")} | packages
 
 

@@ -31,7 +31,7 @@ class Intervals(NamedTuple):
 
 
 def percentile(percent: int) -> Statistic:
-    """Nearest-rank, as in the assessment."""
+    """The nearest-rank percentile across cases, as in the assessment."""
 
     def statistic(values: Values) -> Values:
         place = math.ceil(percent * values.shape[-2] / 100) - 1
@@ -45,17 +45,17 @@ def mean(values: Values) -> Values:
 
 
 def pooled_rate(values: Values) -> Values:
-    """The parts are errors and length."""
+    """All errors over all the length, which are a case's two parts."""
     return np.asarray(values[..., 0].sum(axis=-1) / np.maximum(values[..., 1].sum(axis=-1), 1))
 
 
 def estimate(runs: Values, statistic: Statistic) -> float:
-    """`runs` is (runs, cases, parts). Each case counts with its mean over the runs."""
+    """The statistic of an array of (runs, cases, parts). Each case counts with its mean over the runs."""
     return float(statistic(runs.mean(axis=0)))
 
 
 def paired(control: Values, candidate: Values, statistic: Statistic) -> Intervals | None:
-    """A percentile bootstrap. Both sides get the same draw of cases, and each its own draw of its runs."""
+    """Intervals by a percentile bootstrap. Both sides get the same draw of cases, and each its own draw of its runs."""
     cases = control.shape[1]
     if cases < FEWEST_CASES:
         return None
@@ -82,7 +82,7 @@ def _resampled(runs: Values, picks: NDArray[np.int_], random: np.random.RandomSt
 
 
 def from_repeats(control: Sequence[float], candidate: Sequence[float]) -> Intervals | None:
-    """For a figure that a run has only one of: too few values to bootstrap. The ratio's is from their logarithms."""
+    """Welch's intervals, for a figure that a run has only one of. The ratio's is from their logarithms."""
     if min(len(control), len(candidate)) < 2:
         return None
     ratio = None
@@ -94,7 +94,8 @@ def from_repeats(control: Sequence[float], candidate: Sequence[float]) -> Interv
 
 def _welch(control: Sequence[float], candidate: Sequence[float]) -> Interval:
     sides = [(statistics.variance(values) / len(values), len(values)) for values in (control, candidate)]
-    variance, difference = sum(part for part, _ in sides), statistics.fmean(candidate) - statistics.fmean(control)
+    variance = sum(part for part, _ in sides)
+    difference = statistics.fmean(candidate) - statistics.fmean(control)
     if not variance:
         return Interval(difference, difference)
     freedom = variance**2 / sum(part**2 / (count - 1) for part, count in sides)
@@ -103,7 +104,7 @@ def _welch(control: Sequence[float], candidate: Sequence[float]) -> Interval:
 
 
 def interval_of_shares(count_before: int, total_before: int, count: int, total: int) -> Interval:
-    """Newcombe's, for the later share less the earlier. It holds where a count is zero."""
+    """Newcombe's interval for the later share less the earlier. It holds where a count is zero."""
     before, after = count_before / total_before, count / total
     old, new = _wilson(before, total_before), _wilson(after, total)
     return Interval(

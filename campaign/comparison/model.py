@@ -43,7 +43,7 @@ class Difference(Section, frozen=True):
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 
-class Configuration(Section, frozen=True):
+class ComparedConfiguration(Section, frozen=True):
     """One configuration on one kind of host, with its repeats."""
 
     name: str
@@ -73,7 +73,7 @@ class Comparison(Section, frozen=True):
     schema_name: Literal["campaign.comparison/v1"] = Field("campaign.comparison/v1", alias="schema")
     corpus_sha256: str
     control: str | None = Field(description="Its name. Null when no run is complete.")
-    configurations: list[Configuration]
+    configurations: list[ComparedConfiguration]
     warnings: list[str]
     confidence: float = 0.95
     resamples: int

@@ -6,7 +6,7 @@ from typing import Literal
 from campaign.assessment.contention import RUN_AGAIN
 from campaign.comparison.host_speed import describe_slowdown
 from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
-from campaign.comparison.model import Comparison, Configuration, Difference, RegressionCheck
+from campaign.comparison.model import Comparison, ComparedConfiguration, Difference, RegressionCheck
 
 _RUN_BOTH_AGAIN = "run both again, in turns"
 
@@ -37,7 +37,7 @@ def _status(regressions: list[str], unknown: list[str]) -> Literal["pass", "fail
     return "not_evaluated" if unknown else "pass"
 
 
-def _remarks(entry: Configuration, control: Configuration, margin: float) -> Iterator[Remark]:
+def _remarks(entry: ComparedConfiguration, control: ComparedConfiguration, margin: float) -> Iterator[Remark]:
     yield from _on_the_runs(entry)
     differences = [*(entry.against_control or ()), *(entry.under_load or ())]
     for found in differences:
@@ -51,7 +51,7 @@ def _remarks(entry: Configuration, control: Configuration, margin: float) -> Ite
         yield "not_judged", f"{entry.name}: load phases that only one side has: {', '.join(entry.unshared_load_phases)}"
 
 
-def _on_the_runs(entry: Configuration) -> Iterator[Remark]:
+def _on_the_runs(entry: ComparedConfiguration) -> Iterator[Remark]:
     for run in entry.runs:
         name, is_its_fault = f"{entry.name}: run {run.run_id}", run.promotion == "rejected" and not entry.is_control
         if run.outcome != "complete":

@@ -21,7 +21,7 @@ _SURELY_TICKS_S = 0.1
 _SPEED_INTERVAL_S = 0.4  # so timing the reference work adds under 3% to a run
 
 
-class Reading(NamedTuple):
+class CpuReading(NamedTuple):
     """Every counter at one moment."""
 
     at_s: float
@@ -38,12 +38,13 @@ class Reading(NamedTuple):
 class CpuMeter:
     def __init__(self, guard_pid: int, address: Address, *, server_is_ours: bool) -> None:
         self._guard_pid, self._port = guard_pid, address.port
-        self._place: ServerPlace = "ours" if server_is_ours else "remote" if address.is_remote else "outside"
+        elsewhere: ServerPlace = "remote" if address.is_remote else "outside"
+        self._place: ServerPlace = "ours" if server_is_ours else elsewhere
         self._outside: list[int] | None = None
         self._counters: CpuCounters = cpu_counters()
         self._table: ProcessTable = process_table()
         self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
-        self._last: Reading | None = None
+        self._last: CpuReading | None = None
         self._speed_timed_at_s = time.monotonic()
 
     async def lap(self, ack: Message | None) -> CpuUse | None:
@@ -72,7 +73,7 @@ class CpuMeter:
         self._speed_timed_at_s = time.monotonic()
         return use.model_copy(update={"reference_work": work})
 
-    def _read(self, server_pids: Collection[int]) -> Reading:
+    def _read(self, server_pids: Collection[int]) -> CpuReading:
         counters, guard_pid = self._counters, self._guard_pid
         helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *server_pids})})
         tree = self._settled_tree({guard_pid, *server_pids})
@@ -84,7 +85,7 @@ class CpuMeter:
         tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
         quota = counters.quota(min(tree)) if tree else None
         own_quota = quota and counters.quota(os.getpid())
-        return Reading(
+        return CpuReading(
             at_s=time.monotonic(),
             cores=counters.cores(),
             own_s=guard.own_s + sum(times.own_s + times.reaped_s for times in helpers.values()),
@@ -97,7 +98,7 @@ class CpuMeter:
         )
 
     def _outside_tree(self) -> dict[int, ProcessTime]:
-        """Of this user's processes that listen on the port. We may be their child, and are no part of the server."""
+        """The times of this user's processes that listen on the port, and of their children but for ourselves."""
         if self._outside is None:
             ours = {os.getpid(), *self._table.descendants([os.getpid()], ())}
             found = outside_server(self._port) if self._place == "outside" else []
@@ -121,8 +122,10 @@ class CpuMeter:
         return {pid: times for pid in pids if (times := self._counters.process(pid))}
 
 
-def use_between(before: Reading, after: Reading) -> CpuUse:
-    wall_s, all_own_s = after.at_s - before.at_s, max(0, after.own_s - before.own_s)
+def use_between(before: CpuReading, after: CpuReading) -> CpuUse:
+    """Divide the CPU time between two readings."""
+    wall_s = after.at_s - before.at_s
+    all_own_s = max(0, after.own_s - before.own_s)
     server_s = _growth(before.server_s, after.server_s)
     usable = _usable_cores(before, after)
     own_s = all_own_s - _own_time_elsewhere(before, after, usable, all_own_s)
@@ -151,21 +154,21 @@ def use_between(before: Reading, after: Reading) -> CpuUse:
 
 
 def _growth(before_s: float | None, after_s: float | None) -> float | None:
-    """None also where the sum fell: a process ended, and nobody whom we see was given its time."""
+    """How far a counter rose. None if it fell: a process ended, and nobody whom we see was given its time."""
     if before_s is None or after_s is None or after_s < before_s - 2 * TICK_S:
         return None
     return max(0, after_s - before_s)
 
 
-def _usable_cores(before: Reading, after: Reading) -> set[int]:
-    """Those open to the server's threads that ran. An idle wrapper may be free to run where the engine is not."""
+def _usable_cores(before: CpuReading, after: CpuReading) -> set[int]:
+    """The cores open to the server's threads that ran. An idle wrapper may be free to run where the engine is not."""
     online = before.cores.keys() & after.cores.keys()
     ran = [now for thread, now in after.threads.items() if now.ran_s > _earlier(before.threads, thread).ran_s]
     allowed = {core for thread in ran or after.threads.values() for core in thread.cores}
     return allowed & online or online
 
 
-def _own_time_elsewhere(before: Reading, after: Reading, usable: set[int], own_s: float) -> float:
+def _own_time_elsewhere(before: CpuReading, after: CpuReading, usable: set[int], own_s: float) -> float:
     """An estimate of what we ran on cores closed to the server, as no counter says where a process ran."""
     if not (elsewhere := (after.own_cores - usable) & before.cores.keys() & after.cores.keys()):
         return 0
@@ -174,7 +177,7 @@ def _own_time_elsewhere(before: Reading, after: Reading, usable: set[int], own_s
 
 
 def _waited_s(before: dict[int, ThreadTime], after: dict[int, ThreadTime]) -> float | None:
-    """A floor, as a thread that has ended takes its count with it."""
+    """How long the threads waited for a core, at least: one that has ended takes its count with it."""
     if not any(now.ran_s for now in after.values()):
         return None
     return round(sum(max(0, now.waited_s - _earlier(before, thread).waited_s) for thread, now in after.items()), 4)

@@ -17,7 +17,7 @@ class GpuUnavailable(Exception):
     pass
 
 
-class _Answer(NamedTuple):
+class _DeviceReading(NamedTuple):
     at: float
     used_bytes: int
     process_bytes: Mapping[int, int]  # by pid
@@ -27,7 +27,7 @@ class _Answer(NamedTuple):
 class _Device:
     """A whole GPU, or one MIG instance."""
 
-    def __init__(self, index: int, handle: Any, baseline: _Answer) -> None:
+    def __init__(self, index: int, handle: Any, baseline: _DeviceReading) -> None:
         self.index, self.handle = index, handle  # the index is the whole GPU's
         self.baseline = self.latest = baseline
         self.is_visible = True
@@ -129,7 +129,7 @@ class Nvidia:
             with suppress(self._nvml.NVMLError):  # its answer goes stale, and so unknown
                 device.latest = self._ask(device.handle)
 
-    def _ask(self, handle: Any) -> _Answer:
+    def _ask(self, handle: Any) -> _DeviceReading:
         used = self._nvml.nvmlDeviceGetMemoryInfo(handle).used
         held: dict[int, int] = {}
         with suppress(self._nvml.NVMLError):
@@ -138,7 +138,7 @@ class Nvidia:
                     held[process.pid] = held.get(process.pid, 0) + process.usedGpuMemory
         # Asked before and after the list, so that a neighbour that grows or goes in between is not left unexplained.
         used = min(used, self._nvml.nvmlDeviceGetMemoryInfo(handle).used)
-        return _Answer(time.monotonic(), used, held, {pid for pid in held if os.path.exists(f"/proc/{pid}")})
+        return _DeviceReading(time.monotonic(), used, held, {pid for pid in held if os.path.exists(f"/proc/{pid}")})
 
     def read(self, pids: Collection[int]) -> tuple[int | None, str | None]:
         """The server's bytes, and their source. Unknown if a device that it may be using has stopped answering."""
@@ -160,7 +160,7 @@ class Nvidia:
         left_out = WITHOUT + ", ".join(f"GPU {index}" for index in sorted(silent)) if silent else ""
         return total, (BY_PROCESS if any(held) else BY_DEVICE) + left_out
 
-    def _unexplained(self, baseline: _Answer, answer: _Answer) -> int:
+    def _unexplained(self, baseline: _DeviceReading, answer: _DeviceReading) -> int:
         """Growth that may be the server's, when NVML lists none of its processes."""
         growth = answer.used_bytes - baseline.used_bytes
         if self._server_is_ours:

@@ -13,7 +13,7 @@ from simulator.driver import free_port
 
 from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.supervisor import cpu_meter
-from campaign.supervisor.cpu_meter import CpuMeter, Reading, use_between
+from campaign.supervisor.cpu_meter import CpuMeter, CpuReading, use_between
 from monitors.probes.cpu import CoreTime, LinuxCounters, MacCounters, ProcessTime, Quota, ThreadTime
 
 WALL_S = 10
@@ -23,7 +23,7 @@ def lap(used, *, server_s, own_s=0, pinned_to=None, waited_s=0, stolen_s=0, quot
     """Ten seconds, in which each core was `used` for so many. `quota` is its cores, and the seconds used of it."""
     allowed = frozenset(pinned_to or range(len(used)))
     idle_wrapper = ThreadTime(1, 0, frozenset(range(len(used))))
-    before = Reading(
+    before = CpuReading(
         at_s=0,
         cores={core: CoreTime(0, 0, 0) for core in range(len(used))},
         own_s=0,
@@ -31,7 +31,7 @@ def lap(used, *, server_s, own_s=0, pinned_to=None, waited_s=0, stolen_s=0, quot
         threads={1: idle_wrapper},
         quota=quota and Quota(quota[0], 0, "cpu.stat"),
     )
-    after = Reading(
+    after = CpuReading(
         at_s=WALL_S,
         cores={core: CoreTime(used_s, stolen_s, total_s) for core, used_s in enumerate(used)},
         own_s=own_s,

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from campaign.comparison.measures import MEMORY, START
-from campaign.comparison.model import Comparison, Configuration
+from campaign.comparison.model import Comparison, ComparedConfiguration
 from campaign.views.html.report_chart import Mark, levels_of, round_steps
 from monitors.gates import SERVER
 
@@ -17,7 +17,7 @@ _MOST_NAMED, _LONGEST_NAME = 8, 44
 
 class Dot(NamedTuple):
     number: int  # its row in the table
-    entry: Configuration
+    entry: ComparedConfiguration
     x: float | None  # None: it has no playback start, or only one from a busy host
     y: float
     label_y: float
@@ -57,7 +57,7 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     )
 
 
-def _start_ms(entry: Configuration) -> float | None:
+def _start_ms(entry: ComparedConfiguration) -> float | None:
     return None if entry.timed_on_busy_host else entry.figures[START.key]
 
 
@@ -79,7 +79,7 @@ def _spaced(dots: list[Dot]) -> list[Dot]:
     return spaced
 
 
-def _name(entry: Configuration) -> str:
+def _name(entry: ComparedConfiguration) -> str:
     """A sweep's cells differ at the end."""
     name = entry.name if len(entry.name) <= _LONGEST_NAME else f"...{entry.name[-_LONGEST_NAME:]}"
     return name if entry.complete_runs else f"{name}, incomplete"

@@ -18,7 +18,7 @@ from campaign.comparison.measures import (
     START,
     Measure,
 )
-from campaign.comparison.model import Comparison, Configuration, Difference, RegressionCheck
+from campaign.comparison.model import Comparison, ComparedConfiguration, Difference, RegressionCheck
 from campaign.views.model.phrases import Fact, sentence
 from campaign.views.terminal.output import Screen
 from campaign.views.terminal.verdict import show_facts
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 
 
 class Row(NamedTuple):
-    entry: Configuration
+    entry: ComparedConfiguration
     cells: list[str]
     stops: list[str]
     changes: list[Change]
@@ -73,7 +73,7 @@ def comparison_view(comparison: Comparison) -> ComparisonView:
     return ComparisonView(comparison, header, [_row(entry, shown) for entry in entries], caveats, legend)
 
 
-def _row(entry: Configuration, shown: list[Measure]) -> Row:
+def _row(entry: ComparedConfiguration, shown: list[Measure]) -> Row:
     name = entry.name + (" (control)" if entry.is_control else "")
     stops = [
         ("one run, " if len(entry.runs) > 1 else "")
@@ -92,7 +92,7 @@ def _row(entry: Configuration, shown: list[Measure]) -> Row:
     )
 
 
-def _cell(entry: Configuration, measure: Measure) -> str:
+def _cell(entry: ComparedConfiguration, measure: Measure) -> str:
     if (figure := entry.figures[measure.key]) is None:
         return "buffered" if measure is STALLS and entry.streamed is False else "-"
     is_ranked = entry.complete_runs and not (measure.is_timing and entry.timed_on_busy_host)
