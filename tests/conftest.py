@@ -1,10 +1,13 @@
+import itertools
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
-from simulator.driver import PATIENCE_S, Sim
+from simulator.driver import PATIENCE_S, Sim, plain_environment
+from simulator.fork_server import ForkServer
 from simulator.paths import REPOSITORY
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -14,6 +17,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell has its background jobs ignore Ctrl-C, and every command that a test starts would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start every command in a new interpreter")
+
+
+def pytest_configure(config):
+    if sys.platform == "linux" and not config.getoption("--no-fork"):  # macOS's libraries do not survive a fork
+        # Two take turns. Forks of one share its hash seed, which would hide a result that depends on a set's order.
+        servers = [ForkServer(plain_environment()) for _ in range(2)]
+        Sim.fork_servers = itertools.cycle(servers)
+        for server in servers:
+            config.add_cleanup(server.close)
 
 
 @pytest.fixture

@@ -4,22 +4,27 @@ import json
 import os
 import signal
 from contextlib import suppress
+from unittest import mock
 
 import psutil
 
+from campaign.daemon.client import Daemon
 from simulator.driver import wait_until
 
 
 class RunningDaemon:
     def __init__(self, sim, process, web_url):
-        self._sim, self.process, self.web_url = sim, process, web_url
+        self.process, self.web_url = process, web_url
+        with mock.patch.dict(os.environ, sim.env, clear=True):  # which says where the socket is
+            self._client = Daemon()
 
     def status(self):
-        return self._sim.cli("status", "--json").json
+        """What `campaign status --json` prints."""
+        return self._client.status().model_dump(mode="json")
 
     def until(self, condition, what):
         """Returns the first status that meets the condition."""
-        return wait_until(lambda: condition(status := self.status()) and status, what)
+        return wait_until(lambda: condition(status := self.status()) and status, what, pause_s=0.1)
 
     def drained(self, jobs):
         """The ended jobs, oldest first, once there are that many."""

@@ -22,11 +22,11 @@ def step(name, /, **arguments):
     return [name, arguments]
 
 
-def wait_until(condition, what="the condition"):
+def wait_until(condition, what="the condition", pause_s=0.01):
     deadline = time.monotonic() + PATIENCE_S
     while not (answer := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        time.sleep(pause_s)
     return answer
 
 
@@ -59,7 +59,18 @@ class Result:
         return f"exit {self.code}\n{self.stdout}\n{self.stderr}"
 
 
+def plain_environment():
+    """Ours, without the user's own settings for `campaign`."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("CAMPAIGN_")}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project, a third of its work
+    return env | {"PYTHONPATH": str(HERE.parent), "OPENBLAS_NUM_THREADS": "1"}  # numpy's idle threads spin
+
+
 class Sim:
+    """A user's machine in a folder: a home, runs, a scripted host and a scripted server."""
+
+    fork_servers = None  # an endless supply, which conftest.py sets
+
     def __init__(self, folder):
         self.folder = Path(folder)
         self.runs, self.home, self.stage = (self.folder / name for name in ("runs", "home", "scratch"))
@@ -67,13 +78,11 @@ class Sim:
         # The server's command names this folder. Tagged as a cache, its script is no part of the fingerprint.
         (self.stage / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
         self._script, self._started = {}, []
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith("CAMPAIGN_")} | {
+        self.env = plain_environment() | {
             "CAMPAIGN_HOME": str(self.home),
             "CAMPAIGN_HOST_PROBE": "simulator.host:SimulatedHost",
             FILE_VARIABLE: str(self.stage / "host.json"),
-            "PYTHONPATH": str(HERE.parent),
         }
-        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project, a third of its work
         self.host()
         self.script("startup")
 
@@ -100,16 +109,20 @@ class Sim:
         path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in tables.items()))
         return path
 
-    def spawn(self, command, **options):
+    def spawn(self, command, *, may_fork=False, **options):
         """Any process that the test starts; `close` kills it."""
         defaults = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL, "start_new_session": True}
-        self._started.append(subprocess.Popen([str(word) for word in command], **(defaults | options)))
+        options, start = defaults | options, subprocess.Popen
+        if may_fork and self.fork_servers and (server := next(self.fork_servers)).can_start(options):
+            start = server.start
+        self._started.append(start([str(word) for word in command], **options))
         return self._started[-1]
 
     def start(self, *arguments, **options):
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        """Starts `campaign`. With `may_fork=False` it is a new interpreter, for a test of how that starts or ends."""
+        defaults = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "may_fork": True}
         module = "campaign" if "CAMPAIGN_HOST_PROBE" in self.env else "simulator.quiet_cores"
-        return self.spawn([sys.executable, "-m", module, *arguments], **(pipes | options))
+        return self.spawn([sys.executable, "-m", module, *arguments], **(defaults | options))
 
     def finish(self, process):
         stdout, stderr = process.communicate(timeout=PATIENCE_S)
