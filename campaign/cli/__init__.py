@@ -1,1 +1,1 @@
-"""Parse, call, print. Imports are late, so that a command loads only what it uses."""
+"""The command line: it parses, calls the packages below it, and prints."""

@@ -2,23 +2,24 @@
 
 import shutil
 import textwrap
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import is_shipped, known_arms
 from campaign.arms.preflight import why_it_cannot_run
+from campaign.cli.output import Output
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
-from campaign.views.terminal.output import Screen, printable
+from campaign.views.terminal.output import printable
 
 
-def list_arms(arguments: Namespace, out: Screen, _: Screen) -> int:
+def list_arms(output: Output) -> None:
+    out = output.out
     arms = [_entry(name, path) for name, path in sorted(known_arms().items())]
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json(arms))
-        return 0
+        return
     out.table(("Arm", "from", "can run", "description"), map(_row, arms))
     names_by_obstacle: dict[str, list[str]] = {}
     for arm in arms:
@@ -33,7 +34,6 @@ def list_arms(arguments: Namespace, out: Screen, _: Screen) -> int:
         wrapped = textwrap.wrap(printable(obstacle), width, break_long_words=False, break_on_hyphens=False)
         for line in wrapped if out.is_terminal else [obstacle]:
             out.line(f"  {line}")
-    return 0
 
 
 def _entry(name: str, path: Path) -> dict[str, Any]:

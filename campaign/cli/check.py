@@ -3,43 +3,25 @@
 import json
 import os
 import shlex
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.measurement import Load
 from campaign.arms.model import Arm
-from campaign.arms.overrides import typed_overrides
-from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import masked_overrides, secret_places
-from campaign.arms.warnings import config_warnings
-from campaign.support.errors import CampaignError
-from campaign.support.files import pretty_json
 from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, STALL
 
 _QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
 
-def check(arguments: Namespace, out: Screen, err: Screen) -> int:
-    resolved = resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set))
-    resolved = resolved.prepared(trust_declared_hashes=True)
-    try:
-        resolved.api_key()
-    except CampaignError as error:  # often set only where the arm really runs
-        err.line(f"campaign: before you run it: {error}")
-    for warning in config_warnings(resolved):
-        err.line(f"campaign: {resolved.path}: {warning}")
-    frozen = resolved.frozen()
-    if arguments.json:
-        out.write(pretty_json(frozen.model_dump(mode="json")))
-        return 0
+def show_arm(out: Screen, resolved: ResolvedArm, frozen: FrozenArm) -> None:
     for label, lines in _sections(resolved, frozen).items():
         for number, line in enumerate(lines):
             shown = resolved.known_secrets.masked(str(line)) if label in _QUOTES_THE_ARM else line
             out.field("" if number else label, shown, wrap=label not in ("File", "Inherits"))
-    return 0
 
 
 def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:

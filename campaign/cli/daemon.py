@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 import time
-from argparse import Namespace
+from pathlib import Path
+from typing import NamedTuple
 
+from campaign.cli.options import Address
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Status
 from campaign.daemon.paths import LOCK, LOG, open_private, socket_path
@@ -19,7 +21,19 @@ from campaign.views.terminal.output import Screen
 _PATIENCE_S = 120
 
 
-def daemon(arguments: Namespace, out: Screen, _: Screen) -> int:
+class DaemonArguments(NamedTuple):
+    detach: bool
+    stop: bool
+    print_unit: str | None
+    http: Address | None
+    settle: float
+    settle_limit: float
+    key: Path | None
+    runs_dir: Path
+    json: bool
+
+
+def daemon(arguments: DaemonArguments, out: Screen) -> int:
     def announce(status: Status) -> None:
         if arguments.json:
             out.write(pretty_json(status.model_dump(mode="json")))
@@ -48,14 +62,14 @@ def daemon(arguments: Namespace, out: Screen, _: Screen) -> int:
     return 0
 
 
-def _foreground_command(arguments: Namespace) -> list[str]:
+def _foreground_command(arguments: DaemonArguments) -> list[str]:
     command = [sys.executable, "-P", "-m", "campaign", "daemon", "--runs-dir", str(arguments.runs_dir.absolute())]
     command += ["--settle", f"{arguments.settle:g}", "--settle-limit", f"{arguments.settle_limit:g}"]
     command += ["--key", str(arguments.key.absolute())] if arguments.key else []
     return command + (["--http", "{}:{}".format(*arguments.http)] if arguments.http else [])
 
 
-def _detach(arguments: Namespace) -> Status:
+def _detach(arguments: DaemonArguments) -> Status:
     client, deadline = Daemon(), time.monotonic() + _PATIENCE_S
     with open_private(LOG) as log:
         start = log.seek(0, os.SEEK_END)
@@ -78,7 +92,7 @@ def _detach(arguments: Namespace) -> Status:
     )
 
 
-def _stop(arguments: Namespace, out: Screen) -> None:
+def _stop(arguments: DaemonArguments, out: Screen) -> None:
     status = Daemon().tell("stop")
     with open_private(LOCK) as lock:
         if not try_lock(lock.fileno(), patience_s=_PATIENCE_S):
@@ -93,7 +107,7 @@ def _stop(arguments: Namespace, out: Screen) -> None:
         out.line(f"{len(status.queued)} queued job(s) and {len(status.schedules)} schedule(s) wait for the next daemon")
 
 
-def _unit(arguments: Namespace) -> str:
+def _unit(arguments: DaemonArguments) -> str:
     env = {"PATH": os.environ.get("PATH", os.defpath), "CAMPAIGN_HOME": str(home_folder())}
     env |= {name: os.environ[name] for name in ("CAMPAIGN_SIGNING_KEY",) if name in os.environ}
     open_private(LOG).close()  # a service manager makes no folders, and would make the log readable to all

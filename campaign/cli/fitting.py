@@ -2,15 +2,15 @@
 
 import os
 import shlex
-from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from campaign.arms.layers import join_key
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
-from campaign.custody.verified import read_verified
-from campaign.evidence.runs import find_run
+from campaign.cli.options import Assignment, Variable
+from campaign.cli.output import Output
+from campaign.custody.verified import VerifiedRun
 from campaign.studies import remedy as remedies
 from campaign.studies.changes import as_toml, shown
 from campaign.studies.fit import STOPPED, FitResult, Fitter, headroom, summary, what_happened
@@ -29,27 +29,28 @@ _MOST_DOUBTS = 5
 _NO_CAUSE = "this is what was seen; it does not show that the setting caused the stops, or that the next run will fit"
 
 
-def remedy(arguments: Namespace, out: Screen, err: Screen) -> int:
-    path = find_run(arguments.run, arguments.runs_dir)
-    run = read_verified(path, signers=arguments.signers, key=arguments.key, allow_withheld=True)
+def propose_remedy(
+    run: VerifiedRun, arm: str | None, settings: list[Assignment], file: Path | None, runs_dir: Path, printer: Output
+) -> int:
+    out, err = printer.out, printer.err
     parent = run.assessment["run_id"]
     try:
         remedies.require_a_stop(run.assessment)
-        overrides = typed_overrides(arguments.set)
-        source = remedies.find_source(run.evidence.arm, arguments.arm, overrides, arguments.runs_dir)
+        overrides = typed_overrides(settings)
+        source = remedies.find_source(run.evidence.arm, arm, overrides, runs_dir)
         if not (changes := remedies.changes_for(source)):
             raise remedies.NoRemedy(f"{source.path}: [remedy] has no value left to try; add one to its values")
     except remedies.NoRemedy as error:
         err.line(f"campaign: {error}")
-        if arguments.json:
+        if printer.as_json:
             out.write(pretty_json({"status": "no_proposal", "parent_run": parent, "reason": str(error)}))
         return EXIT_CODES[STOPPED]
     change = changes[0]
-    output = arguments.output or _near(remedies.default_output(source, change))
+    output = file or _near(remedies.default_output(source, change))
     sha256 = remedies.write_arm(source, change, parent, output)
-    for warning in warnings_ahead(arguments.runs_dir, {sha256: str(output)}):
+    for warning in warnings_ahead(runs_dir, {sha256: str(output)}):
         err.line(warning)
-    if arguments.json:
+    if printer.as_json:
         proposal = {"status": "proposal_only_not_run_or_proven", "parent_run": parent, "key": join_key(change.keys)}
         proposal |= {"before": change.before, "after": change.after, "resolved_tts_configuration_sha256": sha256}
         out.write(pretty_json(proposal | {"source": str(source.path), "output": str(output)}))
@@ -66,7 +67,20 @@ def _near(path: Path) -> Path:
     return Path(os.path.relpath(path)) if path.absolute().is_relative_to(Path.cwd()) else path
 
 
-def fit(arguments: Namespace, out: Screen, err: Screen) -> int:
+class FitArguments(NamedTuple):
+    arm: str
+    set: list[Assignment]
+    var: list[Variable]
+    confirm: int
+    output: Path | None
+    settle: float
+    settle_limit: float
+    key: Path | None
+    runs_dir: Path
+
+
+def fit_arm(arguments: FitArguments, printer: Output) -> int:
+    out, err = printer.out, printer.err
     resolved = resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set))
     if arguments.output:
         remedies.require_room_for(arguments.output)
@@ -83,13 +97,13 @@ def fit(arguments: Namespace, out: Screen, err: Screen) -> int:
             err.line(f"campaign: {arguments.output} was not written: {error}")
     elif arguments.output and not fitting.status:
         err.line(f"campaign: {arguments.output} was not written: the arm fits as it stands")
-    _show(fitting, arguments, written, err if arguments.json else out)
-    if arguments.json:
+    _show(fitting, arguments, written, err if printer.as_json else out)
+    if printer.as_json:
         out.write(pretty_json(_document(fitting, written)))
     return fitting.status
 
 
-def _show(fitting: FitResult, arguments: Namespace, written: Path | None, out: Screen) -> None:
+def _show(fitting: FitResult, arguments: FitArguments, written: Path | None, out: Screen) -> None:
     if fitting.trials:
         rows = [
             (n, shown(trial.value), trial.outcome, _peak(trial.assessment), len(trial.cut) or "-", trial.folder.name)

@@ -1,21 +1,15 @@
 """`guard` and `doctor`."""
 
-import os
 import shutil
-import time
-from argparse import Namespace
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
-from campaign.cli.last_words import last_words
-from campaign.cli.parser import limits_from
-from campaign.supervisor.guard_command import guard_command
+from campaign.cli.output import Output
 from campaign.supervisor.host import HostSurvey
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
-from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, OWN_SWAP, SWAP
 from monitors.owner import Stop, Watch
 from monitors.sizes import round_size
@@ -23,31 +17,11 @@ from monitors.sizes import round_size
 _COULD_NOT_START = 126  # as a shell says it
 
 
-def guard(arguments: Namespace, _: Screen, err: Screen) -> int:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    if not command:
-        raise CampaignError("guard needs a command, like: campaign guard -- python load_model.py")
-    trace = (
-        arguments.trace
-        or arguments.runs_dir / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-guard-{os.getpid()}.jsonl"
-    )
-
-    def tell(words: str) -> None:
-        err.line(f"campaign: {words}")
-
-    watch = guard_command(command, limits_from(arguments), trace, tell)
-    status = _exit_status(watch)
-    with last_words(status):
-        for words in (*_troubles(watch), f"the trace is in {trace}"):
-            tell(words)
-    return status
-
-
 def _our_stops(watch: Watch) -> list[Stop]:
     return [stop for stop in watch.stops.all if stop.cause != "server_exit"]
 
 
-def _exit_status(watch: Watch) -> int:
+def exit_status(watch: Watch) -> int:
     if watch.stops.has("breach", "starved"):
         return EXIT_CODES["incomplete-resource"]
     if _our_stops(watch) or not (down := watch.event("down")):
@@ -56,7 +30,7 @@ def _exit_status(watch: Watch) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _troubles(watch: Watch) -> Iterator[str]:
+def troubles(watch: Watch) -> Iterator[str]:
     if breach := watch.event("breach"):
         yield f"stopped ({breach['stop_reason']}): {breach['message']}"
         if breach["stop_reason"].startswith("swap") and not breach["message"].startswith(OWN_SWAP.label):
@@ -67,13 +41,14 @@ def _troubles(watch: Watch) -> Iterator[str]:
         yield f"{watch.teardown.processes_left} process(es) would not die; look for them by hand"
 
 
-def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:
+def show_host(output: Output) -> None:
+    out = output.out
     survey = HostSurvey(DEFAULT_LIMITS)
     host, gates = survey.facts(), [*survey.gates(), survey.stall_gate()]
     missing = list(_missing(survey, host))
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json({"host": host, "gates": gates, "missing": missing}))
-        return 0
+        return
     memory = f"{round_size(host['memory_bytes'])} of memory" if host.get("memory_bytes") else "unknown memory"
     out.field("Host", f"{host['system']} {host['release']} on {host['machine']}, {host['cores']} cores, {memory}")
     if limit := host.get("cgroup_limit_bytes"):
@@ -89,7 +64,6 @@ def doctor(arguments: Namespace, out: Screen, _: Screen) -> int:
     out.line()
     for words in missing or ["nothing"]:
         out.field("Missing", words)
-    return 0
 
 
 def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:

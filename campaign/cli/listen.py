@@ -2,12 +2,12 @@
 
 import shlex
 import signal
-from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 from campaign.assessment.caveats import spelled
-from campaign.evidence.runs import find_run, whole_run
+from campaign.cli.options import Address
+from campaign.cli.output import Output
 from campaign.listening.panel import Panel
 from campaign.listening.sitting import Options, Sitting, open_sitting, option_for
 from campaign.listening.web import serve
@@ -18,28 +18,16 @@ from campaign.views.terminal.output import Screen
 from campaign.views.terminal.verdict import show_verdict
 
 
-def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
-    folder = whole_run(find_run(arguments.run, arguments.runs_dir))
-    options = Options(
-        runs_dir=arguments.runs_dir,
-        signers=arguments.signers,
-        key=arguments.key,
-        listeners=arguments.listener,
-        excused=arguments.excuse,
-        dropped=arguments.drop,
-        flags_only=arguments.flags_only,
-        all_clips=arguments.all_clips,
-        restart=arguments.restart,
-    )
-    news = err if arguments.json else out
+def hold_listening(folder: Path, options: Options, http: Address | None, output: Output) -> int:
+    out, err, news = output.out, output.err, output.text
     with open_sitting(folder, options) as sitting:
         _tell_what_waits(sitting, news)
         if sitting.is_for_browsing or not sitting.is_done:
-            _serve(sitting, arguments.http, news)
+            _serve(sitting, http or ("127.0.0.1", 0), news)
         elif sitting.store.recordings.playable:
             news.field("Note", "nothing waits for a listener; to hear any clip and report a defect, add --all-clips")
     assessment = sitting.store.run.assessment
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json(assessment))
     elif sitting.is_done:
         out.line()
@@ -48,23 +36,24 @@ def listen(arguments: Namespace, out: Screen, err: Screen) -> int:
         return 0
     for words in (*_unfinished(sitting), *map(sitting.how_to_excuse, sitting.waited_for)):
         err.line(f"campaign: {words}")
-    err.line(f"campaign: stopped, with every answer kept; `{_resume_command(arguments, folder)}` goes on from here")
+    command = _resume_command(folder, options, http, as_json=output.as_json)
+    err.line(f"campaign: stopped, with every answer kept; `{command}` goes on from here")
     return EXIT_CODES["interrupted"]
 
 
-def _resume_command(arguments: Namespace, folder: Path) -> str:
-    """It works from any folder. It lacks --restart, which has done its work and would abandon the new test too."""
+def _resume_command(folder: Path, options: Options, http: Address | None, *, as_json: bool) -> str:
+    """The command that goes on from here, in any folder. It lacks --restart, which would abandon the new test too."""
     words = ["campaign", "listen", str(folder.absolute())]
-    for option in ("runs_dir", "signers", "key"):
-        if path := getattr(arguments, option):
-            words += [f"--{option.replace('_', '-')}", str(path.absolute())]
-    if arguments.http != ("127.0.0.1", 0):
-        words += ["--http", "{}:{}".format(*arguments.http)]
-    words += [f"--{flag.replace('_', '-')}" for flag in ("flags_only", "all_clips", "json") if getattr(arguments, flag)]
-    names = (
-        option_for(option, name) for option in ("listener", "excuse", "drop") for name in getattr(arguments, option)
-    )
-    return " ".join((shlex.join(words), *names))
+    for option, path in {"--runs-dir": options.runs_dir, "--signers": options.signers, "--key": options.key}.items():
+        if path:
+            words += [option, str(path.absolute())]
+    if http:
+        words += ["--http", str(http)]
+    flags = {"--flags-only": options.flags_only, "--all-clips": options.all_clips, "--json": as_json}
+    words += [flag for flag, is_set in flags.items() if is_set]
+    people = {"listener": options.listeners, "excuse": options.excused, "drop": options.dropped}
+    named = [option_for(option, name) for option, names in people.items() for name in names]
+    return " ".join((shlex.join(words), *named))
 
 
 def _unfinished(sitting: Sitting) -> Iterator[str]:

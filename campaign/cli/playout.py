@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from campaign.cli.output import Output
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
 from campaign.evidence.records import CASES
 from campaign.evidence.runs import find_run, is_zip
@@ -29,20 +29,17 @@ _COLUMNS = {  # in a table of several records
 }
 
 
-def playout(arguments: Namespace, out: Screen, _: Screen) -> int:
-    path = _find(arguments.file, arguments.runs_dir)
-    if arguments.sample_rate is not None and arguments.sample_rate < 1:
-        raise CampaignError("--sample-rate should be above 0")
+def show_playout(file: Path, runs_dir: Path, sample_rate: int | None, output: Output) -> None:
+    out, path = output.out, _find(file, runs_dir)
     stored = _read(path)
     if isinstance(stored, list):
-        _show_several(out, _figures_of_each(stored, path, arguments.sample_rate), as_json=arguments.json)
-        return 0
-    figures = _figures(stored, str(path), arguments.sample_rate)
-    if arguments.json:
+        _show_several(out, _figures_of_each(stored, path, sample_rate), as_json=output.as_json)
+        return
+    figures = _figures(stored, str(path), sample_rate)
+    if output.as_json:
         out.write(pretty_json(figures))
     else:
         out.table(("Figure", "value"), [(key, _shown(value)) for key, value in figures.items() if value is not None])
-    return 0
 
 
 def _find(path: Path, runs_dir: Path) -> Path:

@@ -1,13 +1,10 @@
 """`status`, `cancel`, `pause` and `resume`."""
 
-from argparse import Namespace
 from datetime import datetime
 from pathlib import Path
 
-from campaign.daemon.client import Daemon
 from campaign.daemon.models import Job, Status
 from campaign.evidence import records
-from campaign.support.files import pretty_json
 from campaign.views.model.follow import Tail
 from campaign.views.terminal.output import Screen
 
@@ -18,16 +15,7 @@ def local_time(stamp: str | None) -> str:
     return f"{datetime.fromisoformat(stamp).astimezone():%Y-%m-%d %H:%M:%S %Z}" if stamp else "never"
 
 
-def status(arguments: Namespace, out: Screen, _: Screen) -> int:
-    found = Daemon().status()
-    if arguments.json:
-        out.write(pretty_json(found.model_dump(mode="json")))
-    else:
-        _show(found, out)
-    return 0
-
-
-def _show(found: Status, out: Screen) -> None:
+def show_status(found: Status, out: Screen) -> None:
     out.field("Daemon", f"process {found.pid}" + ("; paused, until `campaign resume`" if found.paused else ""))
     if found.web_url:
         out.field("Web page", found.web_url, wrap=False)
@@ -58,28 +46,3 @@ def _how_far(job: Job) -> str:
 def _ending(job: Job) -> str:
     facts = (job.outcome if job.state == "done" else job.state, job.run_id, job.reason)
     return f"{job.id} {job.arm}: {', '.join(filter(None, facts))}"
-
-
-def cancel(arguments: Namespace, out: Screen, _: Screen) -> int:
-    entry = Daemon().cancel(arguments.id)
-    if arguments.json:
-        out.write(pretty_json(entry.model_dump(mode="json")))
-    elif isinstance(entry, Job) and entry.state == "running":
-        out.line(f"{entry.id} is stopping; its run will be sealed as interrupted")
-    else:
-        out.line(f"{entry.id} is cancelled")
-    return 0
-
-
-def pause(arguments: Namespace, out: Screen, _: Screen) -> int:
-    found = Daemon().tell("pause")
-    words = "the queue is paused" + (f"; {found.running.id} goes on to its end" if found.running else "")
-    out.write(pretty_json(found.model_dump(mode="json")) if arguments.json else words + "\n")
-    return 0
-
-
-def resume(arguments: Namespace, out: Screen, _: Screen) -> int:
-    found = Daemon().tell("resume")
-    words = f"the queue goes on, with {len(found.queued)} job(s) waiting"
-    out.write(pretty_json(found.model_dump(mode="json")) if arguments.json else words + "\n")
-    return 0

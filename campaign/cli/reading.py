@@ -1,12 +1,11 @@
 """`list`, `show` and `replay`. None of them writes, signs or signals."""
 
 import os
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 from campaign.assessment import resources
-from campaign.cli.parser import limits_from
+from campaign.cli.output import Output
 from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle
@@ -24,18 +23,18 @@ from campaign.views.terminal.output import Screen
 from campaign.views.terminal.verdict import cases_of, outcome_of, promotion_of, show_replay, show_verdict
 
 
-def list_runs(arguments: Namespace, out: Screen, _: Screen) -> int:
+def show_runs(runs_dir: Path, output: Output) -> None:
+    out = output.out
     history = History()
-    runs = [_summary(run, history) for run in runs_in(arguments.runs_dir)]
-    if arguments.json:
+    runs = [_summary(run, history) for run in runs_in(runs_dir)]
+    if output.as_json:
         out.write(pretty_json(runs))
     elif runs:
         _show_list(out, runs)
         if any(run["state"] == "cut-off" for run in runs):
             out.line("`campaign recover` seals the runs that were cut off on this host.")
     else:
-        out.line(f"There are no runs in {arguments.runs_dir}. Start one with `campaign run ARM`.")
-    return 0
+        out.line(f"There are no runs in {runs_dir}. Start one with `campaign run ARM`.")
 
 
 def _show_list(out: Screen, runs: list[dict[str, Any]]) -> None:
@@ -77,14 +76,11 @@ def _summary(run: Listed, history: History) -> dict[str, Any]:
     }
 
 
-def show(arguments: Namespace, out: Screen, err: Screen) -> int:
-    path = find_run(arguments.run, arguments.runs_dir)
-    if arguments.case is not None:
-        _show_case(path, arguments, out)
-        return 0
+def show_run(path: Path, output: Output) -> None:
+    out, err = output.out, output.err
     assessment = load_assessment(path)
     later = History().superseding_run(path, str(assessment.get("run_id")))
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json(assessment))
         if later:
             err.line(f"campaign: {later.notice}")
@@ -94,30 +90,30 @@ def show(arguments: Namespace, out: Screen, err: Screen) -> int:
             out.field("Superseded", later.notice, status=later.status)
     if notice := unrecorded_defect_notice(path):
         err.line(f"campaign: {notice}")
-    return 0
 
 
-def _show_case(path: Path, arguments: Namespace, out: Screen) -> None:
+def show_one_case(path: Path, case: str, output: Output) -> None:
     from campaign.views.terminal.case import find_case, show_case
 
-    row, text = find_case(path, arguments.case)
-    if arguments.json:
+    out = output.out
+    row, text = find_case(path, case)
+    if output.as_json:
         out.write(pretty_json(row.value))
     else:
         show_case(out, path, row, text)
 
 
-def replay(arguments: Namespace, out: Screen, err: Screen) -> int:
-    path, limits = Path(arguments.trace), limits_from(arguments)
-    if path.suffix.lower() != ".jsonl" and not (os.path.exists(path) and "/" in arguments.trace):
-        path = find_run(arguments.trace, arguments.runs_dir)
+def replay_trace(trace: str, limits: dict[str, float], runs_dir: Path, output: Output) -> int:
+    out, err, path = output.out, output.err, Path(trace)
+    if path.suffix.lower() != ".jsonl" and not (os.path.exists(path) and "/" in trace):
+        path = find_run(trace, runs_dir)
     if is_zip(path):
         with open_bundle(path) as bundle:
             gate = resources.replay(read_rows(bundle, records.TRACE, TraceRow, {}), limits)
     else:
         path = path / records.TRACE if os.path.isdir(path) else path
         gate = resources.replay(read_trace(path, warn=lambda words: err.line(f"campaign: {words}")), limits)
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json(gate.document()))
     else:
         show_replay(out, gate.document())

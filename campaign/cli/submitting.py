@@ -2,11 +2,10 @@
 
 import os
 import time
-from argparse import Namespace
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from tzlocal import get_localzone_name
@@ -14,6 +13,7 @@ from tzlocal import get_localzone_name
 from campaign.arms.overrides import typed_overrides
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.warnings import config_warnings
+from campaign.cli.options import Assignment, Variable
 from campaign.cli.queueing import local_time
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
@@ -33,7 +33,21 @@ _POLL_S = 0.25
 _WORST_FIRST = (REFUSED, 3, 5, 4, 1, 0)  # the order in which outcomes apply
 
 
-def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
+class SubmitArguments(NamedTuple):
+    arms: list[str]
+    at: str | None
+    every: str | None
+    cron: str | None
+    timezone: str | None
+    wait: bool
+    set: list[Assignment]
+    var: list[Variable]
+    key: Path | None
+    runs_dir: Path
+    json: bool
+
+
+def submit(arguments: SubmitArguments, out: Screen, err: Screen) -> int:
     timing, daemon = _timing(arguments), Daemon()
     if arguments.wait and timing and timing.repeats:
         raise CampaignError("--wait would never return for --every or --cron; leave one of them out")
@@ -79,7 +93,7 @@ def submit(arguments: Namespace, out: Screen, err: Screen) -> int:
     return min((code for code, _ in results), key=_WORST_FIRST.index)
 
 
-def _timing(arguments: Namespace) -> Timetable | None:
+def _timing(arguments: SubmitArguments) -> Timetable | None:
     if arguments.at is None and arguments.every is None and arguments.cron is None:
         if arguments.timezone:
             raise CampaignError("--timezone goes with --at or --cron")

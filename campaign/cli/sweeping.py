@@ -1,11 +1,12 @@
 """`sweep`."""
 
 import signal
-from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from campaign.arms.overrides import typed_overrides
+from campaign.cli.options import Assignment, Variable
 from campaign.daemon.client import Daemon
 from campaign.evidence.keys import signing_key
 from campaign.evidence.runs import require_outside_runs
@@ -28,7 +29,29 @@ from campaign.views.terminal.output import Screen
 _INTERRUPTED = EXIT_CODES["interrupted"]
 
 
-def sweep(arguments: Namespace, out: Screen, err: Screen) -> int:
+class SweepArguments(NamedTuple):
+    file: str
+    dry_run: bool
+    daemon: bool
+    no_wait: bool
+    cancel: bool
+    cluster: str | None
+    worker_wait: float
+    tls_ca_file: Path | None
+    tls_cert: Path | None
+    tls_key: Path | None
+    output: Path | None
+    settle: float
+    settle_limit: float
+    set: list[Assignment]
+    var: list[Variable]
+    signers: Path | None
+    key: Path | None
+    runs_dir: Path
+    json: bool
+
+
+def sweep(arguments: SweepArguments, out: Screen, err: Screen) -> int:
     _require_options_that_agree(arguments)
     path = find_sweep(arguments.file)
     if arguments.cancel:
@@ -50,7 +73,7 @@ def sweep(arguments: Namespace, out: Screen, err: Screen) -> int:
         return _carry_out(found, cells, journal, arguments, out, err)
 
 
-def _require_options_that_agree(arguments: Namespace) -> None:
+def _require_options_that_agree(arguments: SweepArguments) -> None:
     if arguments.no_wait and not arguments.daemon:
         raise CampaignError("--no-wait goes with --daemon")
     if not arguments.cluster and (arguments.tls_ca_file or arguments.tls_cert or arguments.tls_key):
@@ -71,7 +94,7 @@ def _as_placed(found: Sweep, cells: list[Cell], journal: Journal) -> list[Cell]:
     return on_every_kind(cells, journal.kinds()) if found.fleet.every_kind else cells
 
 
-def _cancel(name: str, arguments: Namespace, out: Screen) -> int:
+def _cancel(name: str, arguments: SweepArguments, out: Screen) -> int:
     with held_journal(arguments.runs_dir, name) as journal:
         queued.close_ended_jobs(journal)
         queued.cancel_jobs(journal, waiting := queued.waiting_jobs(journal))
@@ -81,7 +104,7 @@ def _cancel(name: str, arguments: Namespace, out: Screen) -> int:
 
 
 def _carry_out(
-    found: Sweep, cells: list[Cell], journal: Journal, arguments: Namespace, out: Screen, err: Screen
+    found: Sweep, cells: list[Cell], journal: Journal, arguments: SweepArguments, out: Screen, err: Screen
 ) -> int:
     close_abandoned(journal, err)
     queued.close_ended_jobs(journal)
@@ -115,7 +138,7 @@ def _carry_out(
 
 
 def _on_this_host(
-    found: Sweep, cells: list[Cell], journal: Journal, pause: Pause, arguments: Namespace, err: Screen
+    found: Sweep, cells: list[Cell], journal: Journal, pause: Pause, arguments: SweepArguments, err: Screen
 ) -> None:
     due = [cell for cell in cells if not journal.is_finished(cell)]
     if any(cell.kind or cell.configuration.label or found.fleet.every_kind for cell in due):
@@ -130,7 +153,7 @@ def _on_this_host(
         run_here(cells, orders, journal, Foreground(pause, err), err)
 
 
-def _orders(cells: Sequence[Cell], arguments: Namespace) -> dict[str, RunRequest]:
+def _orders(cells: Sequence[Cell], arguments: SweepArguments) -> dict[str, RunRequest]:
     """By hash. What would refuse a cell is found now, and not in the night."""
     orders = {}
     for configuration in dict.fromkeys(cell.configuration for cell in cells):
@@ -151,7 +174,7 @@ def _on_a_fleet(
     placed: list[Cell],
     journal: Journal,
     pause: Pause,
-    arguments: Namespace,
+    arguments: SweepArguments,
     err: Screen,
 ) -> int | None:
     """Leaves in `placed` the cells for every kind of host that it met."""
@@ -159,7 +182,7 @@ def _on_a_fleet(
     from campaign.studies.fleet.coordinator import Coordinator, FleetOptions
 
     options = FleetOptions(
-        address=arguments.cluster.strip(),
+        address=(arguments.cluster or "").strip(),
         tls=Tls(arguments.tls_ca_file, arguments.tls_cert, arguments.tls_key),
         signers=arguments.signers,
         variables=dict(arguments.var),

@@ -3,10 +3,10 @@
 import re
 import signal
 import time
-from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from campaign.cli.output import Output
 from campaign.daemon.paths import has_had_a_daemon
 from campaign.evidence.runs import load_assessment, runs_in
 from campaign.support.errors import CampaignError
@@ -21,25 +21,24 @@ if TYPE_CHECKING:
     from campaign.daemon.models import Job, Status
 
 
-def watch(arguments: Namespace, out: Screen, err: Screen) -> int:
-    if arguments.json and arguments.jsonl:
-        raise CampaignError("--json prints the assessment and --jsonl the trace; choose one")
-    folder = choose_run(_job_folder(arguments.run, arguments.runs_dir, err) or arguments.run, arguments.runs_dir)
+def watch_run(run: str | None, runs_dir: Path, output: Output, *, jsonl: bool) -> int:
+    out, err = output.out, output.err
+    folder = choose_run(_job_folder(run, runs_dir, err) or run, runs_dir)
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
             signal.signal(number, signal.default_int_handler)
     try:
-        damaged_rows = stream_rows(folder, out) if arguments.jsonl else _follow(folder, err if arguments.json else out)
+        damaged_rows = stream_rows(folder, out) if jsonl else _follow(folder, err if output.as_json else out)
     except (Left, KeyboardInterrupt):
         if is_running(folder):
             err.line(f"The run goes on. To come back: campaign watch {folder}")
-        return EXIT_CODES["interrupted"] if arguments.json else 0
+        return EXIT_CODES["interrupted"] if output.as_json else 0
     if damaged_rows:
         err.line(f"campaign: left out {damaged_rows} damaged {'row' if damaged_rows == 1 else 'rows'} of {folder}")
     require_sealed(folder)
-    if arguments.json:
+    if output.as_json:
         out.write(pretty_json(load_assessment(folder)))
-    elif not arguments.jsonl:
+    elif not jsonl:
         show_verdict(out, load_assessment(folder), folder)
     return 0
 

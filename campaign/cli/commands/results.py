@@ -1,0 +1,226 @@
+"""Read results: `list`, `show`, `report`, `compare` and `playout`. None of them changes a run."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, BadParameter, Option
+
+from campaign.cli.options import (
+    RUNS_DIR,
+    JsonOption,
+    KeyOption,
+    RunArgument,
+    RunArguments,
+    RunsDirOption,
+    SignersOption,
+    complete_runs,
+    parse_path,
+)
+from campaign.cli.output import Output
+from campaign.cli.process import importing
+from campaign.support.errors import CampaignError
+
+_FORMATS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
+
+
+def list_runs(*, runs_dir: RunsDirOption = RUNS_DIR, as_json: JsonOption = False) -> int:
+    """List the runs, with those still running or cut off."""
+    with importing():
+        from campaign.cli.reading import show_runs
+
+    show_runs(runs_dir, Output(as_json))
+    return 0
+
+
+def show(
+    run: RunArgument,
+    *,
+    case: Annotated[
+        str | None,
+        Option(metavar="ID", help="Show one case: its chunks against the playback clock, its transcript and flags."),
+    ] = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Show a run's verdict.
+
+    It verifies nothing, and also takes an assessment file. --json prints the assessment, or the case's row.
+
+    Exit status: 0, whatever the verdict.
+    """
+    with importing():
+        from campaign.cli.reading import show_one_case, show_run
+        from campaign.evidence.runs import find_run
+
+    path = find_run(run, runs_dir)
+    if case is None:
+        show_run(path, Output(as_json))
+    else:
+        show_one_case(path, case, Output(as_json))
+    return 0
+
+
+def report(
+    runs: RunArguments,
+    *,
+    file: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            parser=parse_path,
+            metavar="FILE",
+            help="A .html, .md or .csv outside any run, which is replaced if it exists. "
+            "Without it, Markdown and CSV go to stdout.",
+        ),
+    ] = None,
+    form: Annotated[
+        Literal["html", "markdown", "csv"] | None,
+        Option("--format", metavar="FORMAT", help="html, markdown or csv. Default: by the file's suffix."),
+    ] = None,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Write runs up as a page, Markdown or CSV.
+
+    It verifies each run, and the report says how that went. It also takes assessment files. --json needs --output, and
+    prints `output` and `format`.
+
+    Exit status: 0, whatever the verdict and whether or not the runs verify; 2 if a run has no assessment, or the file
+    cannot be written.
+    """
+    with importing():
+        from campaign.evidence.runs import find_run, require_outside_runs, whole_run
+        from campaign.views.report_file import comparisons_of, read_and_verify, render, save
+
+    output = Output(as_json)
+    if file is None and (as_json or form in (None, "html")):
+        raise CampaignError("name a file, like --output report.html; only --format markdown or csv can go to stdout")
+    chosen = form or _format_of(file)
+    paths = [whole_run(find_run(run, runs_dir)) for run in runs]
+    if file:
+        for path in paths:
+            if file.resolve().is_relative_to(path.resolve()):
+                raise CampaignError(f"{file} would change the evidence in {path}; choose another place")
+        require_outside_runs(file)
+    checked = [read_and_verify(path, signers, key, chosen) for path in paths]
+    for path, (_, custody) in zip(paths, checked, strict=True):
+        if custody.status != "verified":
+            output.warn(f"{path}: {custody.status}; the report says so")
+    content = render(chosen, checked, [] if chosen == "csv" else comparisons_of(paths, signers, key))
+    if file is None:
+        output.out.write(content)
+        return 0
+    save(file, content)
+    if as_json:
+        output.json({"output": str(file), "format": chosen})
+    else:
+        output.err.line(f"wrote {file}")
+    return 0
+
+
+def _format_of(file: Path | None) -> str:
+    if file is None or file.suffix.lower() not in _FORMATS_BY_SUFFIX:
+        raise CampaignError(f"{file}: end the name in .html, .md or .csv, or pass --format")
+    return _FORMATS_BY_SUFFIX[file.suffix.lower()]
+
+
+def _parse_margin(typed: str) -> float:
+    """A share, from `10%`, `10` or `0.1`. A bare 1 could mean either, so it is refused."""
+    text = typed.strip().replace(",", ".")
+    is_percent = text.endswith("%")
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf or (number == 1 and not is_percent):
+        raise BadParameter(f"{typed!r} should be a share of the control's figure, like 10%")
+    return number / 100 if is_percent or number > 1 else number
+
+
+def compare(
+    runs: RunArguments,
+    *,
+    controls: Annotated[
+        list[str] | None,
+        Option(
+            "--control",
+            metavar="RUN",
+            autocompletion=complete_runs,
+            help="An arm's name, for all its runs among those given; or one run, which is added if need be. "
+            "May be repeated. Default: the first configuration that completed.",
+        ),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        Option(
+            "--fail-on-regression",
+            parser=_parse_margin,
+            metavar="MARGIN",
+            help="Exit 1 if a figure is worse than the control's by more than this, like 10% or 0.1, or cannot be "
+            "judged.",
+        ),
+    ] = None,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Verify runs, and set them side by side against a control.
+
+    Exit status: 0; 1 if --fail-on-regression does not pass; 2 for a run that does not verify, an assessment without its
+    evidence, or runs of different corpora.
+    """
+    with importing():
+        from campaign.comparison import compare as comparing
+        from campaign.comparison.regression import check_regression
+        from campaign.custody.verified import VerifiedRun, read_verified
+        from campaign.evidence.runs import find_run, is_zip, whole_run
+        from campaign.views.model.comparison import show_comparison
+
+    def read(reference: str) -> VerifiedRun:
+        path = whole_run(find_run(reference, runs_dir))
+        if not (path.is_dir() or is_zip(path)):
+            raise CampaignError(f"{path}: an assessment alone has no cases to pair; give the run's folder or zip")
+        return read_verified(path, signers=signers, key=key, allow_withheld=True)
+
+    output = Output(as_json)
+    compared = [read(reference) for reference in runs]
+    control: list[VerifiedRun] = []
+    for reference in controls or ():
+        control += [run for run in compared if run.evidence.arm.arm == reference] or [read(reference)]
+    given = {run.evidence.runtime.run_id for run in compared}
+    compared += [run for run in control if run.evidence.runtime.run_id not in given]
+    control_ids = {run.evidence.runtime.run_id for run in control}
+    # With a margin, no other run may stand in for the control: in CI it is the baseline.
+    comparison = comparing.compare(compared, control=control_ids, may_skip=margin is None)
+    check = None if margin is None else check_regression(comparison, margin)
+    comparison = comparison.model_copy(update={"regression_check": check})
+    if as_json:
+        output.json(comparison.document())
+        for warning in comparison.warnings:
+            output.warn(f"warning: {warning}")
+    else:
+        show_comparison(output.out, comparison)
+    return 1 if check and check.status != "pass" else 0
+
+
+def playout(
+    file: Annotated[
+        Path, Argument(parser=parse_path, metavar="FILE", help="A JSON record with chunks, a list of them, or a run.")
+    ],
+    *,
+    sample_rate: Annotated[int | None, Option(metavar="HZ", help="For a record that states none.")] = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Recompute the timing figures of a chunk record."""
+    with importing():
+        from campaign.cli.playout import show_playout
+
+    if sample_rate is not None and sample_rate < 1:
+        raise CampaignError("--sample-rate should be above 0")
+    show_playout(file, runs_dir, sample_rate, Output(as_json))
+    return 0

@@ -1,0 +1,171 @@
+"""Check the speech: `transcribe` and `listen`."""
+
+import os
+from typing import Annotated
+
+from typer import Argument, Option
+
+from campaign.cli.options import (
+    RUNS_DIR,
+    Address,
+    JsonOption,
+    KeyOption,
+    RunArgument,
+    RunsDirOption,
+    SignersOption,
+    complete_runs,
+    parse_address,
+    require_at_most_one,
+)
+from campaign.cli.output import Output
+from campaign.cli.process import importing
+from campaign.support.errors import HostBusy
+
+
+def transcribe(
+    run: Annotated[
+        str,
+        Argument(metavar="RUN", help="A run's folder or id; an arm's name; or latest.", autocompletion=complete_runs),
+    ],
+    *,
+    model: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="owner/name[@revision] on Hugging Face, a folder, or an endpoint's name for a model. "
+            "Default: the arm's, or openai/whisper-base.",
+        ),
+    ] = None,
+    endpoint: Annotated[
+        str | None, Option(metavar="URL", help="An OpenAI-compatible server, like http://127.0.0.1:8000/v1.")
+    ] = None,
+    local: Annotated[
+        bool, Option("--local", help="Use faster-whisper here, though the arm names an endpoint.")
+    ] = False,
+    api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds the endpoint's key.")
+    ] = None,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Check that a run said the words, and sign the result.
+
+    --json prints the new assessment.
+
+    Exit status: 0, whatever it flagged; 5 if interrupted.
+    """
+    with importing():
+        from campaign.cli.transcribe import show_progress
+        from campaign.evidence.runs import find_run, whole_run
+        from campaign.listening.store import record_saved_defects
+        from campaign.quality.transcription.choice import Overrides
+        from campaign.quality.transcription.transcribe import transcribe_run
+        from campaign.supervisor.recovery import recover_all
+        from campaign.supervisor.registry import run_lock
+        from campaign.views.terminal.verdict import show_verdict
+
+    require_at_most_one({"--endpoint": endpoint, "--local": local})
+    output = Output(as_json)
+    for recovery in recover_all(runs_dir):
+        if recovery.status != "running":
+            output.err.line(recovery.message)
+    folder = whole_run(find_run(run, runs_dir))
+    record_saved_defects(folder, signers=signers, key=key)
+    if model and not endpoint and (model.startswith(".") or os.path.isdir(model)):
+        model = os.path.abspath(model)
+    recogniser = Overrides(model, endpoint, api_key_env, local)
+    try:
+        with run_lock(f"{folder.name}, being transcribed"), show_progress(output.err) as on_clip:
+            assessment = transcribe_run(
+                folder, recogniser, signers=signers, key=key, tell=output.err.line, on_clip=on_clip
+            )
+    except HostBusy as busy:
+        fact, _, _advice = str(busy).rpartition("; ")
+        raise HostBusy(f"{fact}; transcribe when it has ended") from None
+    if as_json:
+        output.json(assessment)
+    else:
+        show_verdict(output.out, assessment, folder)
+    return 0
+
+
+def listen(
+    run: RunArgument,
+    *,
+    listeners: Annotated[
+        list[str] | None,
+        Option(
+            "--listener",
+            metavar="NAME",
+            help="Wait for this listener's votes, and for their verdict on every flag. May be repeated, and is "
+            "remembered. Once the test is over and every flag is settled, it needs --all-clips.",
+        ),
+    ] = None,
+    excused: Annotated[
+        list[str] | None,
+        Option(
+            "--excuse",
+            metavar="NAME",
+            help="Stop waiting for this listener. Their votes still count, and their saved defects are signed.",
+        ),
+    ] = None,
+    dropped: Annotated[
+        list[str] | None,
+        Option(
+            "--drop",
+            metavar="NAME",
+            help="The same, but leave the name's votes out, which the assessment states. For a mistyped name.",
+        ),
+    ] = None,
+    flags_only: Annotated[bool, Option("--flags-only", help="Leave the blind test for later.")] = False,
+    restart: Annotated[
+        bool,
+        Option(
+            "--restart",
+            help="Abandon an unfinished blind test, which the assessment states. Defects heard in it still count.",
+        ),
+    ] = False,
+    all_clips: Annotated[
+        bool,
+        Option("--all-clips", help="Serve the page even if nothing waits, to hear any clip and report a defect in it."),
+    ] = False,
+    http: Annotated[
+        Address | None,
+        Option(
+            parser=parse_address,
+            metavar="[HOST:]PORT",
+            help="Where to serve the page. Default: a free port on 127.0.0.1.",
+        ),
+    ] = None,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Review a run's clips by ear, and hold its blind test against the control.
+
+    --json prints the newest assessment at the end, and the page's address goes to stderr.
+
+    Exit status: 0 once nothing waits for a listener, whatever the verdict; 2 if the run or its control does not verify,
+    a later verdict has overturned this copy, or another `listen` is serving the run; 5 if it was stopped earlier, when
+    it prints the command that goes on from there.
+    """
+    with importing():
+        from campaign.cli.listen import hold_listening
+        from campaign.evidence.runs import find_run, whole_run
+        from campaign.listening.sitting import Options
+
+    options = Options(
+        runs_dir=runs_dir,
+        signers=signers,
+        key=key,
+        listeners=listeners or (),
+        excused=excused or (),
+        dropped=dropped or (),
+        flags_only=flags_only,
+        all_clips=all_clips,
+        restart=restart,
+    )
+    return hold_listening(whole_run(find_run(run, runs_dir)), options, http, Output(as_json))
