@@ -5,12 +5,23 @@ from pathlib import Path
 
 from campaign.arms.model import Arm
 from campaign.assessment.model import Assessment
+from campaign.evidence.listeners import ListenerDetails
+from campaign.evidence.records import CaseRow, TraceRow
+from campaign.evidence.steps import Listening, Transcripts
 from campaign.studies.sweep.sweep_file import SweepFields
 from monitors.sizes import spell_size
 
 FOLDER = Path(__file__).parent.parent / "docs" / "schemas"
 REFERENCE = FOLDER.parent / "reference"
 NOTICE = "<!-- Generated from the models' descriptions by `make schemas`. -->"
+FIELD_HEADINGS = ["", "| Field | Meaning |", "| --- | --- |"]
+RECORDS = {
+    "resource-trace.jsonl": TraceRow,
+    "cases.jsonl": CaseRow,
+    "transcripts.json": Transcripts,
+    "listening.json": Listening,
+    "listeners.json": ListenerDetails,
+}
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 
 
@@ -38,6 +49,7 @@ def pages():
             "The keys of a sweep", "[Sweeps](../sweeps.md) explains the file.", SweepFields.model_json_schema()
         ),
         "assessment.md": field_page(assessment),
+        "records.md": records_page(),
     }
 
 
@@ -98,7 +110,6 @@ def field_page(schema):
         "What was not measured is null or `not_evaluated`, never zero or a pass. This page has the fields whose names "
         "do not say it all, and [assessment.schema.json](../schemas/assessment.schema.json) has every one."
     )
-    heads = ["", "| Field | Meaning |", "| --- | --- |"]
     top, sections = [], []
     for name, field in schema["properties"].items():
         model = model_in(field, schema)
@@ -106,10 +117,25 @@ def field_page(schema):
         if "description" not in field:
             continue
         if rows:
-            sections += ["", f"## `{name}`", "", field["description"], *heads, *rows]
+            sections += ["", f"## `{name}`", "", field["description"], *FIELD_HEADINGS, *rows]
         else:
             top.append(f"| `{name}` | {field['description']} |")
-    return "\n".join([NOTICE, "# The fields of an assessment", "", introduction, *heads, *top, *sections]) + "\n"
+    return (
+        "\n".join([NOTICE, "# The fields of an assessment", "", introduction, *FIELD_HEADINGS, *top, *sections]) + "\n"
+    )
+
+
+def records_page():
+    """A page with a section for each record of a run's folder that scripts may want to read."""
+    introduction = (
+        "These are the fields whose names do not say it all. [Evidence](../evidence.md) lists the files, and "
+        "[Timing](../streaming.md#the-playback-clock) defines a case's timings."
+    )
+    lines = [NOTICE, "# The records of a run", "", introduction]
+    for file, model in RECORDS.items():
+        schema = model.model_json_schema()
+        lines += ["", f"## `{file}`", *FIELD_HEADINGS, *described_fields(schema, schema)]
+    return "\n".join(lines) + "\n"
 
 
 def described_fields(model, schema, path="", seen=None):

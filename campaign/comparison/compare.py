@@ -10,7 +10,7 @@ from campaign.comparison.conditions import differing_conditions, kind_of_host
 from campaign.comparison.differences import difference_in
 from campaign.comparison.intervals import RESAMPLES, SEED
 from campaign.comparison.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
-from campaign.comparison.model import ComparedRun, Comparison, ComparedConfiguration
+from campaign.comparison.model import ComparedConfiguration, ComparedRun, Comparison
 from campaign.comparison.under_load import LoadSide, differences_under_load, load_side, unshared_phases
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun

@@ -6,7 +6,7 @@ from typing import Literal
 from campaign.assessment.contention import RUN_AGAIN
 from campaign.comparison.host_speed import describe_slowdown
 from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
-from campaign.comparison.model import Comparison, ComparedConfiguration, Difference, RegressionCheck
+from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
 
 _RUN_BOTH_AGAIN = "run both again, in turns"
 

@@ -30,14 +30,20 @@ class CpuUse(Record, frozen=True):
     the errors cancel in a sum.
     """
 
-    wall_s: float = Field(ge=0)
-    cores: int = Field(gt=0)  # that the server may run on
-    server: ServerPlace = "ours"
-    server_s: float | None  # its whole tree. Null where it is out of sight, and may then be part of `others_s`
-    others_s: float | None  # on those cores
-    own_s: float = 0  # the supervisor, the guard and the codec decoder, on those cores
-    stolen_s: float = 0  # from those cores, by a hypervisor
-    server_waited_s: float | None = None  # its threads were ready, and had no core
-    quota: QuotaUse | None = None
-    error_s: float = Field(0, ge=0)  # how far off `others_s` may be, here or summed over neighbouring rows
+    wall_s: float = Field(ge=0, description="The time since the reading before.")
+    cores: int = Field(gt=0, description="Those that the server may run on.")
+    server: ServerPlace = Field("ours", description="`ours`, `outside` our process tree on this host, or `remote`.")
+    server_s: float | None = Field(
+        description=(
+            "CPU seconds of its processes. Null where they are out of sight, and may then be part of `others_s`."
+        )
+    )
+    others_s: float | None = Field(
+        description="Of other programs, on those cores. It is a remainder, so it can be a little below zero."
+    )
+    own_s: float = Field(0, description="Of the supervisor, the guard and the codec decoder, on those cores.")
+    stolen_s: float = Field(0, description="Taken from those cores by a hypervisor.")
+    server_waited_s: float | None = Field(None, description="How long the server's threads were ready and had no core.")
+    quota: QuotaUse | None = Field(None, description="The `cores` of a cgroup's quota, and the `others_s` inside it.")
+    error_s: float = Field(0, ge=0, description="How far off `others_s` may be, here or summed over neighbouring rows.")
     reference_work: ReferenceWork | None = None  # after some cases, unless the server is remote

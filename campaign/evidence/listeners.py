@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import open_bundle
@@ -20,9 +22,9 @@ class Note(Record, frozen=True):
 
 class ListenerDetails(Record, frozen=True):
     format_version: Literal[1] = 1
-    salt: str  # the file's hash is published, and would otherwise confirm a guess at a name
-    names: dict[str, str]  # by pseudonym
-    notes: list[Note] = []
+    salt: str = Field(description="The file's hash is published, and would otherwise confirm a guess at a name.")
+    names: dict[str, str] = Field(description="The name behind each pseudonym.")
+    notes: list[Note] = Field([], description="Each new note's `listener`, `case_id` and `text`.")
     seed: str | None = None  # of a poll that withholds it
 
 

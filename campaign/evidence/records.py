@@ -98,34 +98,64 @@ def arriving(step: str, name: str) -> str:
 
 
 class TraceRow(Record, frozen=True):
-    format_version: int | None = None  # in the first row
-    at: str | None = None
+    format_version: int | None = Field(
+        None, description="2, in the first row. Under 1, the server's own swap was not gated, nor part of its memory."
+    )
+    at: str | None = Field(None, description="When. `elapsed_seconds` says the same from the start.")
     elapsed_seconds: float | None = None
-    free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = None
-    swap_used_bytes: Bytes | None = None
-    swap_growth_bytes: int | None = None
-    swap_rise_bytes: Bytes | None = None
+    free_percentage: Annotated[int | float, Field(ge=0, le=100)] | None = Field(
+        None, description="The host's free memory."
+    )
+    swap_used_bytes: Bytes | None = Field(None, description="The host's swap.")
+    swap_growth_bytes: int | None = Field(None, description="That, less its value just before the launch.")
+    swap_rise_bytes: Bytes | None = Field(None, description="Swap above its lowest earlier reading.")
     swap_room_bytes: Bytes | None = None
     rss_bytes: Bytes | None = None
-    server_memory_bytes: Bytes | None = None
+    server_memory_bytes: Bytes | None = Field(
+        None,
+        description=(
+            "Of the server's processes, `server_swap_bytes` included. Null while none has been measured. "
+            "`rss_bytes` never stands in for it."
+        ),
+    )
     server_swap_bytes: Bytes | None = None
-    gpu_memory_bytes: Bytes | None = None
+    gpu_memory_bytes: Bytes | None = Field(
+        None, description="With an NVIDIA driver and the `gpu` extra. `gpu_memory_source` says how it was read."
+    )
     gpu_memory_source: str | None = None
-    gap_ms: float | None = None
-    memory_stall_percent: Annotated[int | float, Field(ge=0, le=100)] | None = None
-    reread_bytes: Bytes | None = None
-    server_read_bytes: Bytes | None = None
-    smallest_pool_bytes: Bytes | None = None
-    pool_bytes: Bytes | None = None
-    anonymous_bytes: Bytes | None = None
-    cgroup_anonymous_bytes: Bytes | None = None
-    pressure_some_us: int | None = None
+    gap_ms: float | None = Field(
+        None, description="The longest time between two readings of the host, since the last whole sample."
+    )
+    memory_stall_percent: Annotated[int | float, Field(ge=0, le=100)] | None = Field(
+        None, description="The figure that `max_memory_stall` limits."
+    )
+    reread_bytes: Bytes | None = Field(None, description="Linux, on some rows: evicted pages that were read back.")
+    server_read_bytes: Bytes | None = Field(
+        None, description="On those rows, during a stall: all that the server has read."
+    )
+    smallest_pool_bytes: Bytes | None = Field(
+        None, description="On those rows: the tightest cgroup limit, or else the host's memory."
+    )
+    pool_bytes: Bytes | None = Field(
+        None, description="On those rows: the memory that `free_percentage` is a share of."
+    )
+    anonymous_bytes: Bytes | None = Field(None, description="On those rows: what all programs hold of their own.")
+    cgroup_anonymous_bytes: Bytes | None = Field(
+        None, description="On those rows: what the programs under the tightest cgroup limit hold in RAM."
+    )
+    pressure_some_us: int | None = Field(
+        None, description="On those rows: Linux's counter, as are `pressure_full_us` and `oom_kills`."
+    )
     pressure_full_us: int | None = None
-    pressure_level: int | None = None
+    pressure_level: int | None = Field(None, description="macOS, on some rows: 1 normal, 2 warning, 4 critical.")
     oom_kills: int | None = None
-    phase: str | None = None
+    phase: str | None = Field(
+        None, description="`baseline`, `startup`, `setup`, `cold`, `warm`, `load`, `probe` or `teardown`."
+    )
     request_id: str | None = None
-    case_id: str | None = None
+    case_id: str | None = Field(
+        None, description="The case in flight, with its `request_id`. Under load, the load phase's name."
+    )
 
 
 class GuardEvent(Record, frozen=True):
@@ -147,10 +177,10 @@ class GuardEvent(Record, frozen=True):
 class CaseRow(Record, frozen=True):
     """A row of cases.jsonl, without its `chunks`: no verdict needs them, and they grow with the audio."""
 
-    request_id: str
+    request_id: str = Field(description="The cold request is `request-0001`.")
     case_id: str
     phase: Literal["cold", "warm"]
-    failure: Failure | None
+    failure: Failure | None = Field(description="Null for a success. Otherwise its `kind` and `message`.")
     http_status: int | None = None
     framing: str | None = None
     ttfa_ms: float | None = None
@@ -161,18 +191,40 @@ class CaseRow(Record, frozen=True):
     audio_s: float | None = None
     rtf: float | None = None
     leading_silence_ms: float | None = None
-    pieces: int | None = None  # chunks, counting those that came together as one
+    pieces: int | None = Field(
+        None,
+        description=(
+            "Chunks, counting as one those within 10 ms of the first, or that follow at network speed (4 MB/s)."
+        ),
+    )
     stall_count: int | None = None
     longest_stall_ms: float | None = None
-    cost_growth: float | None = None
-    cost_rises: bool | None = None
-    first_arrival_ms: float | None = None  # this and the next four are for codec streams
+    cost_growth: float | None = Field(
+        None,
+        description=(
+            "The wait for a second of audio, later half over earlier, without the first and last piece. It "
+            "needs six pieces."
+        ),
+    )
+    cost_rises: bool | None = Field(
+        None,
+        description=(
+            "True from 1.25, if each quarter also costs 5% more than the one before. A vocoder that redoes "
+            "earlier work would do this, but it does not show the cause."
+        ),
+    )
+    first_arrival_ms: float | None = Field(
+        None,
+        description="For a codec stream, as are `decode_ms_total`, `total_frames`, `token_audio_s` and `token_rtf`.",
+    )
     decode_ms_total: float | None = None
     total_frames: int | None = None
     token_audio_s: float | None = None
     token_rtf: float | None = None
     sample_rate: int | None = None
-    sample_rate_source: Literal["declared", "assumed"] | None = None
+    sample_rate_source: Literal["declared", "assumed"] | None = Field(
+        None, description="`declared` by the server, or `assumed` from the arm."
+    )
     audio_checks: AudioChecks | None = None
     allocator_peak_bytes: Bytes | None = None
     text_characters: int | None = None

@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any, Literal
 
+from pydantic import Field
+
 from campaign.evidence.base import Record
 from campaign.speech.findings import Finding
 
@@ -40,26 +42,33 @@ class DiffPart(Record, frozen=True):
 class Transcript(Record, frozen=True):
     case_id: str
     request_id: str
-    audio_sha256: str  # of the canonical WAV
+    audio_sha256: str = Field(description="Of the 16 kHz WAV that was heard.")
     heard: str
     unit: Literal["word", "character"]
-    plain: ErrorCount
+    plain: ErrorCount = Field(description="`errors` and `length`, in the case's `unit`. `normalised` has the same.")
     normalised: ErrorCount
     findings: list[Finding]
     diff: list[DiffPart]
-    unchecked_meaning: str | None = None  # what the flags could not see in this case's language
+    unchecked_meaning: str | None = Field(None, description="What the flags could not see in this case's language.")
 
 
 class Transcripts(StepRecord, frozen=True):
-    recogniser: dict[str, Any]
-    cases: list[Transcript]
+    recogniser: dict[str, Any] = Field(
+        description=(
+            "The model, its revision and SHA-256, library versions and decoding settings. For an endpoint, "
+            "its URL and model name, and a null `sha256`, as nothing proves what a server loaded."
+        )
+    )
+    cases: list[Transcript] = Field(
+        description="Each with its `case_id`, `request_id`, what was `heard`, its `findings` and a word `diff`."
+    )
 
 
 class Review(Record, frozen=True):
     case_id: str
     listener: str
     verdict: Verdict
-    reasons: list[Finding]  # those that the listener was shown: the review answers no other
+    reasons: list[Finding] = Field(description="Those that the listener was shown: the review answers no other.")
     note: str | None = None  # format 1 only
 
 
@@ -100,32 +109,56 @@ class Vote(Record, frozen=True):
 
 class Ballot(Record, frozen=True):
     listener: str
-    votes: list[Vote]  # in the order in which the cases were offered
-    reviewed_first: bool = False  # labelled clips give the arm's voice away
-    order_key: str | None = None  # with the seed, gives the sides and order; in format 1 the name does
-    off_list: bool = False  # listeners were named beforehand, and this one was not
+    votes: list[Vote] = Field(
+        description="In the order offered: `case_id`, `arm_side`, and `chose` (`a`, `b` or `tie`)."
+    )
+    reviewed_first: bool = Field(
+        False, description="The listener had heard labelled clips, which give the arm's voice away."
+    )
+    order_key: str | None = Field(
+        None, description="With the seed, gives this listener's sides and order. In format 1 the name does."
+    )
+    off_list: bool = Field(False, description="Listeners were named beforehand, and this one was not.")
 
 
 class Poll(Record, frozen=True):
     """Every vote of a blind test, and the seed that gave its sides and order."""
 
-    seed: str | None  # withheld if the test began in format 1, where it would confirm a guess at a name
+    seed: str | None = Field(
+        description=(
+            "Gives the sides and the order. If the test began in format 1, where it would confirm a guess "
+            "at a name, it is in `listeners.json`, and the sides are not recomputed."
+        )
+    )
     ballots: list[Ballot]
     seed_sha256: str | None = None  # in place of a seed that is withheld
-    dropped: list[Ballot] = []  # left out of the count, by `--drop`
-    control_defects: list[str] = []  # cases in which someone heard a defect on the control's side
+    dropped: list[Ballot] = Field([], description="Ballots that `--drop` left out of the count.")
+    control_defects: list[str] = Field([], description="Cases in which someone heard a defect on the control's side.")
 
 
 class Listening(StepRecord, frozen=True):
-    format_version: Literal[1, 2] = 1  # type: ignore[assignment]
-    reviews: list[Review] = []
-    plan: Plan | None = None
-    poll: Poll | None = None
+    format_version: Literal[1, 2] = Field(  # type: ignore[assignment]
+        1, description="2. Format 1 holds names in place of pseudonyms, and a `note` in each review."
+    )
+    reviews: list[Review] = Field(
+        [], description="Each with a `case_id`, a `listener` and a `verdict`: `cleared` or `confirmed`."
+    )
+    plan: Plan | None = Field(
+        None,
+        description=(
+            "The `control` (its arm, run, hashes and overrides) and `seed_sha256`. Signed at the first "
+            "vote, so that a test cannot be dropped unseen."
+        ),
+    )
+    poll: Poll | None = Field(
+        None,
+        description=("Signed when the last votes are handed in. `verify` recomputes the sides and the result from it."),
+    )
     # The rest is format 2.
-    reported: list[DefectReport] = []
-    withdrawn: list[DefectReport] = []
-    awaited: list[str] = []  # named listeners who have yet to review the flags, as of this step
-    excused: list[str] = []  # those who are no longer waited for, as of this step
+    reported: list[DefectReport] = Field([], description="Defects that were saved, each a `case_id` and a `listener`.")
+    withdrawn: list[DefectReport] = Field([], description="Those that were taken back.")
+    awaited: list[str] = Field([], description="Named listeners who have yet to review the flags, as of this step.")
+    excused: list[str] = Field([], description="Those who are no longer waited for, as of this step.")
 
     @property
     def listeners(self) -> list[str]:

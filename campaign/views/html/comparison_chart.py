@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from campaign.comparison.measures import MEMORY, START
-from campaign.comparison.model import Comparison, ComparedConfiguration
+from campaign.comparison.model import ComparedConfiguration, Comparison
 from campaign.views.html.report_chart import Mark, levels_of, round_steps
 from monitors.gates import SERVER
 

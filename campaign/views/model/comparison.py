@@ -18,7 +18,7 @@ from campaign.comparison.measures import (
     START,
     Measure,
 )
-from campaign.comparison.model import Comparison, ComparedConfiguration, Difference, RegressionCheck
+from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
 from campaign.views.model.phrases import Fact, sentence
 from campaign.views.terminal.output import Screen
 from campaign.views.terminal.verdict import show_facts
