@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from simulator.driver import step
+from simulator.driver import HERE, step
 from simulator.host import FILE_VARIABLE
 
 from monitors.probes import nvidia
@@ -34,7 +34,7 @@ def clock(sim, fake, monkeypatch):
     """Puts the fake in place, here and in `campaign`, and gives this process's probe a clock that the test moves."""
     monkeypatch.setitem(sys.modules, "pynvml", fake)
     monkeypatch.setenv(FILE_VARIABLE, sim.env[FILE_VARIABLE])
-    sim.env["PYTHONPATH"] += f"{os.pathsep}{FAKE}"
+    sim.env["PYTHONPATH"] = f"{FAKE}{os.pathsep}{HERE.parent}"
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(nvidia, "time", clock)
     return clock

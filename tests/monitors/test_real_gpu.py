@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from simulator.driver import free_port, rows_of, step
+from simulator.driver import HERE, free_port, rows_of, step
 
 from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import GIB, MIB
@@ -13,6 +13,11 @@ from monitors.sizes import GIB, MIB
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")]
 
 CONTEXT_BYTES = GIB  # at most; the driver's own share in each process
+
+
+@pytest.fixture(autouse=True)
+def real_nvml(sim):
+    sim.env["PYTHONPATH"] = str(HERE.parent)  # without simulator/no_gpu
 
 
 def nvidia_smi(query):

@@ -63,7 +63,9 @@ def plain_environment():
     """Ours, without the user's own settings for `campaign`."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("CAMPAIGN_")}
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project, a third of its work
-    return env | {"PYTHONPATH": str(HERE.parent), "OPENBLAS_NUM_THREADS": "1"}  # numpy's idle threads spin
+    env.pop("PYTHONUNBUFFERED", None)  # a buffer brings a lock to be stuck on, and a flush that can fail at exit
+    env["OPENBLAS_NUM_THREADS"] = "1"  # numpy's idle threads spin
+    return env | {"PYTHONPATH": f"{HERE.parent}{os.pathsep}{HERE / 'no_gpu'}"}
 
 
 class Sim:
@@ -96,7 +98,7 @@ class Sim:
         (self.stage / "script.json").write_text(json.dumps(self._script))
 
     def server_command(self, port="{port}"):
-        return [sys.executable, "-S", str(HERE / "server.py"), str(port), str(self.stage)]
+        return [sys.executable, "-S", str(HERE / "start" / "server.py"), str(port), str(self.stage)]
 
     def arm(self, name="arm", *, cases=3, server=None, **tables):
         """Writes an arm. `cases=None` takes the shipped corpus; a None in `server` drops that key."""

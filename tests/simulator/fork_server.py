@@ -7,7 +7,6 @@ it starts is started afresh. `pytest --no-fork` starts every command afresh, as 
 import atexit
 import gc
 import importlib
-import io
 import json
 import os
 import pkgutil
@@ -21,9 +20,14 @@ import time
 _LONGEST_MESSAGE_BYTES = 2**18
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "TZ", "LD_")  # variables that a running interpreter has already acted on
 _OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "text", "start_new_session"}
-_LIBRARIES = ("anyio._backends._asyncio", "pynvml", "sniffio")  # that a run loads late
+_LIBRARIES = (
+    "anyio._backends._asyncio",
+    "monitors.probes.procfs",
+    "simulator.host",
+    "sniffio",
+)  # that a run loads late
 # Left to the few commands that need them: they are large, or read the environment as they load.
-_NOT_PRELOADED = ("campaign.__main__", "campaign.quality", "campaign.studies.fleet", "campaign._configs")
+_NOT_PRELOADED = {"__main__", "quality", "fleet"}
 
 
 class ForkServer:
@@ -106,7 +110,7 @@ def _preload():
     import campaign
 
     for module in pkgutil.walk_packages(campaign.__path__, "campaign."):
-        if not module.name.startswith(_NOT_PRELOADED):
+        if _NOT_PRELOADED.isdisjoint(module.name.split(".")):
             importlib.import_module(module.name)
     for library in _LIBRARIES:
         importlib.import_module(library)
@@ -143,14 +147,12 @@ def _serve(link):
 
 def _take_streams(streams):
     """Buffers each one as a new interpreter would."""
-    is_unbuffered = bool(os.environ.get("PYTHONUNBUFFERED"))
     for number, (name, descriptor) in enumerate(zip(("stdin", "stdout", "stderr"), streams, strict=True)):
         os.dup2(descriptor, number)
         os.close(descriptor)
-        old, is_raw = getattr(sys, name), is_unbuffered and name != "stdin"
-        binary = os.fdopen(number, "wb" if number else "rb", 0 if is_raw else -1, closefd=False)
-        by_line = not is_raw and (name == "stderr" or binary.isatty())
-        new = io.TextIOWrapper(binary, old.encoding, old.errors, "\n", line_buffering=by_line, write_through=is_raw)
+        old = getattr(sys, name)
+        new = os.fdopen(number, "w" if number else "r", encoding=old.encoding, errors=old.errors, closefd=False)
+        new.reconfigure(line_buffering=name == "stderr" or new.isatty(), newline="\n")
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
 

@@ -1,4 +1,4 @@
-"""A TTS server that follows a script: `server.py PORT FOLDER`.
+"""A TTS server that follows a script: `start/server.py PORT FOLDER`.
 
 FOLDER/script.json maps a moment to its steps, each `[name, arguments]`, where a name is a method of Actor. Moments are
 `startup`, `term` (on SIGTERM), a request's number (the cold one is 1), and `every` for the other requests. A request
@@ -17,8 +17,6 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parent.parent))  # it runs as a script, in an environment of the arm's choosing
 
 from simulator.dialects import Streams
 from simulator.host import MIB, change_host

@@ -15,12 +15,6 @@ from simulator.mishaps import HOLD, aftermath, causes, guard_of, kinds, release,
 STUBBORN = [step("mark", name="termed"), step("hang")]
 
 
-@pytest.fixture(autouse=True)
-def buffered_streams(sim):
-    """As users have them: a buffer brings a lock to be stuck on, and a flush that can fail at exit."""
-    sim.env.pop("PYTHONUNBUFFERED", None)
-
-
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_to_the_group_ends_the_run_in_good_order(sim, name):
     run = start_held(sim, options={"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)})
@@ -62,7 +56,7 @@ def test_a_second_ctrl_c_skips_the_grace_period(sim):
 
 
 def test_ctrl_c_held_down_cuts_neither_the_seal_nor_the_verdict(sim):
-    run = start_held(sim)
+    run = start_held(sim, options={"may_fork": False})
     wait_until(lambda: run.send_signal(signal.SIGINT) or run.poll() is not None, "the run to end")
     result = sim.finish(run)
     assert (result.code, "interrupted" in result.stdout) == (5, True)
@@ -123,7 +117,7 @@ def test_a_terminal_that_closes(sim):
 
 
 def test_readers_who_leave_do_not_end_the_run(sim):
-    run = start_held(sim)
+    run = start_held(sim, options={"may_fork": False})
     run.stdout.close()
     run.stderr.close()
     release(sim)
@@ -153,12 +147,12 @@ def full_pipe():
 
 
 def test_progress_that_nobody_reads_holds_nothing_up(sim, full_pipe):
-    result = sim.cli("run", sim.arm(), stderr=full_pipe[1])
+    result = sim.cli("run", sim.arm(), stderr=full_pipe[1], may_fork=False)
     assert (result.code, "complete" in result.stdout) == (0, True)
 
 
 def test_a_verdict_waits_for_a_slow_reader_with_the_run_sealed(sim, full_pipe):
-    run = sim.start("run", sim.arm(), "--json", stdout=full_pipe[1], stderr=subprocess.DEVNULL)
+    run = sim.start("run", sim.arm(), "--json", stdout=full_pipe[1], stderr=subprocess.DEVNULL, may_fork=False)
     wait_until(lambda: any(sim.runs.glob("*/assessment.json")), "the seal")
     received = b""
     while not received.endswith(b"\n}\n"):
@@ -167,14 +161,14 @@ def test_a_verdict_waits_for_a_slow_reader_with_the_run_sealed(sim, full_pipe):
 
 
 def test_one_sigterm_ends_a_run_that_nobody_reads(sim, full_pipe):
-    run = start_held(sim, options={"stdout": full_pipe[1], "stderr": full_pipe[1]})
+    run = start_held(sim, options={"stdout": full_pipe[1], "stderr": full_pipe[1], "may_fork": False})
     run.terminate()
     assert run.wait(PATIENCE_S) == 5
     aftermath(sim)
 
 
 def test_sigterm_ends_a_sealed_run_that_nobody_reads(sim, full_pipe):
-    run = sim.start("run", sim.arm(), stdout=full_pipe[1], stderr=full_pipe[1])
+    run = sim.start("run", sim.arm(), stdout=full_pipe[1], stderr=full_pipe[1], may_fork=False)
     wait_until(lambda: any(sim.runs.glob("*/assessment.json")), "the seal")
     run.terminate()
     assert run.wait(PATIENCE_S) == 0
