@@ -12,7 +12,7 @@ from monitors import signals
 from monitors.causes import Cause
 from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
-from monitors.pressure import describe_starving
+from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
 from monitors.recorder import Recorder, open_for_rows
@@ -20,6 +20,7 @@ from monitors.sampler import Sampler
 from monitors.server import Server
 from monitors.server_log import ServerLog
 from monitors.trace import FORMAT_VERSION, ROW_INTERVAL_S, Moment, Thinner, timestamp
+from monitors.tree import OutsideServer
 
 _SLEEP_LIMIT_S = 1.0
 _TEARDOWN_PAUSE_S = 0.005
@@ -37,6 +38,7 @@ class Guard:
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
         self._server = Server(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
+        self._outside = OutsideServer(self._table, plan.outside_pids)
         is_in_our_tree = plan.launch.command and not plan.launch.stop_command
         self._sampler = Sampler(self._host, self._table, plan.limits, plan.launch.env if is_in_our_tree else None)
         self._mark: Message = {"phase": "baseline"}
@@ -116,6 +118,8 @@ class Guard:
         now, wall_s = time.monotonic(), time.time()
         sample = self._sampler.take(self._server.tree.members)
         breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
+        # A stop_command would take an outside server's memory out of sight before it was counted.
+        strain = self._read_strain(now, with_census=True) if breach and self._outside.is_followed else None
         killed_at = self._server.kill() if breach else now
 
         moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
@@ -124,9 +128,7 @@ class Guard:
             rows = [kept.row() for kept in chosen]
             row = rows[-1]
             if keep or breach or now >= self._strain_due_at:
-                self._strain_due_at = now + _STRAIN_INTERVAL_S
-                row.update(self._sampler.read_strain(self._server.tree.members), **(extra or {}))
-                self._tell_of_shortage()
+                row.update(strain or self._read_strain(now, with_census=keep or breach is not None), **(extra or {}))
             if breach:
                 self._causes.add("breach")
                 reason, reaction_ms = breach.stop_reason, round((killed_at - now) * 1000, 3)
@@ -139,6 +141,12 @@ class Guard:
         self._server.tend(now, self._sampler.scan_within_s)
         self._ticked_at = now
         return row
+
+    def _read_strain(self, now: float, *, with_census: bool) -> Strain:
+        self._strain_due_at = now + _STRAIN_INTERVAL_S
+        strain = self._sampler.read_strain(self._server.tree.members, self._outside, with_census=with_census)
+        self._tell_of_shortage()
+        return strain
 
     def _tell_of_shortage(self) -> None:
         """So that the owner knows why, should this process freeze or be killed."""
@@ -181,6 +189,8 @@ class Guard:
         match message["event"]:
             case "sync":
                 self._syncs.append(message | {"heard_at": self._ticked_at})
+            case "follow":
+                self._outside.follow(message["pids"])
             case "paused":
                 self._lose_watcher("supervisor_paused", message["message"])
             case "stop":
@@ -226,7 +236,7 @@ class Guard:
     def _finish(self) -> None:
         server = self._server
         down_s = time.monotonic() - (server.stopping_since or 0)
-        self._tick(keep=True)
+        self._tick(keep=True, extra={"server_filled_bytes": self._table.bytes_filled_by_children()})
         log_cut_bytes = self._log.close() if self._log else 0
         self._recorder.write(self._trace, [], durable=True)
         self._wait_for_disk()

@@ -1,7 +1,7 @@
 """What the guard and its owner say to each other: JSON lines on a socket pair.
 
-The owner sends the Plan, then `beat`, `sync`, `stop` and `kill`. The guard sends `beat`, `ack`, and each event that it
-also writes down. Neither ever blocks on the other.
+The owner sends the Plan, then `beat`, `sync`, `follow`, `paused`, `stop` and `kill`. The guard sends `beat`, `ack`,
+`shortage`, and each event that it also writes down. Neither ever blocks on the other.
 """
 
 import json
@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     log_path: str | None = None  # None leaves the command our own standard streams
     secrets: tuple[str, ...] = ()  # masked in the log
     may_detach: bool = False  # a command that exits 0 has not ended while its workers run
+    outside_pids: tuple[int, ...] = ()  # of a server that is already running; they are measured, never signalled
 
 
 def json_line(message: Message) -> bytes:

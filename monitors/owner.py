@@ -20,7 +20,7 @@ from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Messag
 from monitors.marks import MARKER_VARIABLE
 from monitors.pauses import PauseWatch
 from monitors.pressure import PressureWatch, describe_starving
-from monitors.probes import host_probe, process_table
+from monitors.probes import census_of, host_probe, process_table
 from monitors.server import STOP_COMMAND_LIMIT_S
 from monitors.signals import on_ending_signal
 from monitors.trace import timestamp
@@ -81,7 +81,8 @@ class Watch:
         self.teardown: Teardown | None = None
         self._ledger, self._table = ledger, process_table()
         marker = {MARKER_VARIABLE: read_ledger(ledger).facts["marker"]}
-        self._plan = plan._replace(launch=plan.launch._replace(env=plan.launch.env | marker))
+        launch = plan.launch._replace(env=plan.launch.env | marker)
+        self._plan = plan._replace(launch=launch, outside_pids=self._without_our_own(plan.outside_pids))
         # Earlier children, such as a shell's process substitution, would bring us orphans that are not the server's.
         self._adopts_orphans = not psutil.Process().children() and self._table.adopt_orphans()
         self._acks: asyncio.Queue[Message | None] = asyncio.Queue()
@@ -128,6 +129,15 @@ class Watch:
             return None
         self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact})
         return await self._acks.get()
+
+    def follow_outside_server(self, pids: Sequence[int]) -> None:
+        """Have the guard measure a server that our command started outside its tree."""
+        self._link.send({"event": "follow", "pids": self._without_our_own(pids)})
+
+    def _without_our_own(self, pids: Sequence[int]) -> tuple[int, ...]:
+        """We may be the server's child, and are no part of it."""
+        ours = {os.getpid(), *self._table.descendants([os.getpid()], ())} if pids else set()
+        return tuple(pid for pid in pids if pid not in ours)
 
     async def close(self) -> None:
         self._closing = True
@@ -192,10 +202,18 @@ class Watch:
                 self.stops.add("starved", describe_starving(f"the guard {how}", shortage))
             self.stops.add("guard_lost", f"the guard {how}")
             self.teardown = await asyncio.to_thread(self._take_over)
+            self._note_what_others_hold()
         os.close(self._link.descriptor)
         if self._caffeinate:
             self._caffeinate.kill()
             self._caffeinate.wait()
+
+    def _note_what_others_hold(self) -> None:
+        """Takes the last reading, with the server down, that a lost guard could not."""
+        with suppress(OSError, ValueError):
+            figures = self._host.strain() | census_of(self._host)
+            row = {name: figures.get(name) for name in ("anonymous_bytes", "cgroup_anonymous_bytes")}
+            self.events.append({"event": "taken_over", "at": timestamp(time.time()), "row": row})
 
     def _reap_guard(self) -> None:
         self._guard.kill()

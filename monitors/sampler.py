@@ -18,8 +18,10 @@ from monitors.gates import (
     why_swap_cannot_fire,
 )
 from monitors.pressure import PressureWatch, Strain
+from monitors.probes import census_of
 from monitors.probes.base import HostProbe, HostReading, ProcessTable, ServerReading
 from monitors.probes.nvidia import GpuUnavailable, Nvidia
+from monitors.tree import OutsideServer
 
 _PROBE_ERRORS = (OSError, ValueError, ArithmeticError)
 _MOST_SWAP_BYTES = 2**50
@@ -63,12 +65,19 @@ class Sampler:
         if self.gpu:
             self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
 
-    def read_strain(self, pids: Collection[int]) -> Strain:
+    def read_strain(
+        self, pids: Collection[int], outside: OutsideServer | None = None, *, with_census: bool = False
+    ) -> Strain:
         """Reads the host's slower figures. The stall that they show is in the samples that follow."""
-        strain = self._host.strain()
+        strain = dict(self._host.strain())
         self._pressure.note(time.monotonic(), strain)
+        outside = outside if outside and outside.is_followed else None
+        if outside:
+            strain["outside_server_bytes"] = outside.private_bytes()
         if self._pressure.stall_percent or self.shortage():
-            return {**strain, "server_read_bytes": self._table.bytes_read(pids)}
+            strain["server_read_bytes"] = outside.bytes_read() if outside else self._table.bytes_read(pids)
+        if with_census:
+            strain |= census_of(self._host)
         return strain
 
     def shortage(self) -> str | None:

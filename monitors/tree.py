@@ -1,4 +1,4 @@
-"""The processes that we started, each known by pid and start time, as pids are reused."""
+"""The server's processes, each known by pid and start time, as pids are reused."""
 
 import os
 import signal
@@ -50,3 +50,27 @@ class Tree:
                 self.scan()
         self.send(signal.SIGKILL)
         return len(self.members)
+
+
+class OutsideServer:
+    """A server on this host that is not our descendant. It is measured, to tell its memory from other programs'."""
+
+    def __init__(self, table: ProcessTable, running: Iterable[int]) -> None:
+        """`running` are its processes from before the run, whose earlier reads do not count."""
+        self._table, self._tree = table, Tree(table)
+        self._tree.spared.add(os.getppid())  # the supervisor may be the server's child
+        self.is_followed = False
+        self.follow(running)
+        self._read_before = table.bytes_read(self._tree.members) or 0
+
+    def follow(self, pids: Iterable[int]) -> None:
+        if self._tree.adopt(pids):
+            self.is_followed = True
+
+    def private_bytes(self) -> int | None:
+        self._tree.scan()
+        return self._table.private_bytes(self._tree.members)
+
+    def bytes_read(self) -> int | None:
+        total = self._table.bytes_read(self._tree.members)
+        return None if total is None else max(0, total - self._read_before)

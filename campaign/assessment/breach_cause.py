@@ -1,18 +1,22 @@
-"""Who took the memory that a run was stopped for: the server, or other programs.
+"""Who took the memory that ended a run: the server, or other programs.
 
-A breach that others caused rejects nothing, so it takes proof: they are measured to hold most of what went. Memory that
-no process shows, such as a driver's or a tmpfs file's, may be the server's, and never counts as theirs.
+A rejection says that the server does not fit, so it takes evidence, and so does clearing the server. What other
+programs hold is measured before the launch and again at the stop. If they took over half of what went, they are the
+cause. If they took at most a quarter, the server is, even where no process shows the memory, as with a driver's.
+Otherwise it is unknown.
 """
 
 from typing import Literal, NamedTuple
 
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.records import TraceRow
-from monitors.gates import GPU, OWN_SWAP, SERVER, STALL, Gate
+from monitors.gates import GPU, SERVER, STALL, Gate
 from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import round_size
 
-_MATERIAL_SHARE = 0.1
+_OTHERS_CAUSED_IT = 1 / 2  # of what went
+_OTHERS_HAD_A_PART = 1 / 4
+_MATERIAL_SHARE = 0.1  # of the pool; less than this going does not explain a stall
 _ONE_LOAD_SHARE = 1 / 3  # of what was read back; a server that read less did no more than load its model
 
 
@@ -22,61 +26,145 @@ class Blame(NamedTuple):
 
 
 class _Shares(NamedTuple):
-    """In bytes, since the baseline."""
+    """Who took how many bytes since the baseline."""
 
     gone: float  # memory and swap
-    server: int  # at most
-    others: int  # at least
+    server: int  # at most, of what its processes show
+    others_at_least: int
+    others_at_most: int
+    pool: int
     left: float  # free at the stop, the file cache included
 
+    @property
+    def total(self) -> float:
+        """More than `gone` on a Mac, whose free percentage does not fall for memory in active use."""
+        return max(self.gone, self.server + self.others_at_most)
 
-def blame(gate: Gate | None, row: TraceRow, summary: TraceSummary) -> Blame:
-    """For a server in our process tree, stopped at `row`. `gate` is None where a watcher was starved."""
-    if gate is GPU:
-        return Blame("server" if (row.gpu_memory_source or "").startswith(BY_PROCESS) else None)
-    if gate is SERVER:
-        return Blame("server")
-    if row.phase == "baseline" and row.anonymous_bytes is not None:
-        return Blame("others", "other programs took the memory before the server was launched")
-    if not (shares := _shares(row, summary)):
-        return Blame("server" if gate is OWN_SWAP else None)
-    is_stall = gate in (None, STALL)
-    is_explained = not is_stall or shares.gone >= _MATERIAL_SHARE * (row.pool_bytes or 0)
-    if is_explained and shares.server < shares.gone / 2 < shares.others:
-        return _others(
-            f"they grew by {round_size(shares.others)}, and the server held at most {round_size(shares.server)}"
-        )
-    if is_stall and (found := _blame_for_rereading(shares, summary)) and (gate or found.caused_by == "others"):
-        return found
-    return Blame("server" if is_explained and shares.server >= _MATERIAL_SHARE * shares.gone else None)
+    @property
+    def shows_others(self) -> bool:
+        return self.others_at_least > _OTHERS_CAUSED_IT * self.total
+
+    @property
+    def clears_others(self) -> bool:
+        return self.others_at_most <= _OTHERS_HAD_A_PART * self.total
+
+    def blame_others(self) -> Blame:
+        others, server = round_size(self.others_at_least), round_size(self.server)
+        return _others(f"they grew by {others}, and the server by at most {server}")
+
+
+class MemoryAccount:
+    """What the guard saw of the memory that the server and other programs held, on the server's own host."""
+
+    def __init__(self, summary: TraceSummary, final: TraceRow | None = None, *, is_ours: bool = True) -> None:
+        """`final` was read once our process tree was gone. `is_ours` says that the server was in that tree."""
+        self._summary, self._is_ours = summary, is_ours
+        self._baseline = summary.baseline or TraceRow()
+        self._final = final if is_ours else None
+
+    @property
+    def counts_other_programs(self) -> bool:
+        return self._baseline.anonymous_bytes is not None
+
+    def blame_for_stop(self, gate: Gate | None, row: TraceRow) -> Blame:
+        """For a stop at `row`. `gate` is None where the guard or the supervisor was starved."""
+        if gate is SERVER:
+            return Blame("server")
+        if gate is GPU:  # the figure for a server in our tree already leaves out other programs
+            return Blame("server" if self._is_ours or (row.gpu_memory_source or "").startswith(BY_PROCESS) else None)
+        if row.phase == "baseline":
+            return _others("the server had not been launched") if self._is_ours else Blame()
+        if not (shares := self._shares(row)):
+            return Blame()
+        is_stall = gate in (None, STALL)
+        is_explained = not is_stall or shares.total >= _MATERIAL_SHARE * shares.pool
+        if is_explained and shares.shows_others:
+            return shares.blame_others()
+        rereading = self._blame_for_rereading(shares) if is_stall else Blame()
+        if rereading.caused_by == "others":
+            return rereading
+        if is_explained:
+            return Blame("server" if shares.clears_others else None)
+        return rereading if gate is STALL else Blame()
+
+    def blame_for_kill(self, *rows: TraceRow) -> Blame:
+        """For a process that was killed between these rows, as it is when all of the memory has gone."""
+        found = [shares for row in rows if (shares := self._shares(row))]
+        if not found:
+            return Blame()
+        shares = max(found, key=lambda each: (each.others_at_least, each.others_at_most))
+        shares = shares._replace(gone=shares.gone + shares.left)
+        if shares.shows_others:
+            return shares.blame_others()
+        # Of several victims, one may be a neighbour that came and went between two readings.
+        may_hide_a_neighbour = (self._summary.increase("oom_kills") or 0) > 1
+        if may_hide_a_neighbour and shares.server <= _OTHERS_HAD_A_PART * shares.total:
+            return Blame()
+        return Blame("server" if shares.clears_others else None)
+
+    def _shares(self, row: TraceRow) -> _Shares | None:
+        baseline = self._baseline
+        sized = row if row.pool_bytes else baseline
+        if not sized.pool_bytes or baseline.free_percentage is None or row.free_percentage is None:
+            return None
+        # Where a cgroup ran short, what programs outside it took is beside the point.
+        in_cgroup = sized.cgroup_anonymous_bytes is not None and sized.pool_bytes == sized.smallest_pool_bytes
+        if not (others := self._growth_of_others(row, in_cgroup=in_cgroup)):
+            return None
+        at_least, at_most = others
+        left = row.free_percentage / 100 * sized.pool_bytes
+        gone = baseline.free_percentage / 100 * sized.pool_bytes - left + (row.swap_growth_bytes or 0)
+        at_most += self._shared_by_others()
+        return _Shares(gone, self._growth_of_server(), at_least, at_most, sized.pool_bytes, left)
+
+    def _growth_of_server(self) -> int:
+        before = self._baseline.outside_server_bytes or 0
+        outside = self._summary.peaks.get("outside_server_bytes", before) - before
+        return int(outside) + (self._summary.largest_server_bytes or 0)
+
+    def _growth_of_others(self, row: TraceRow, *, in_cgroup: bool) -> tuple[int, int] | None:
+        """At least and at most. None if nothing was read at the stop or after it."""
+
+        def growth(later: TraceRow) -> int | None:
+            figure = "cgroup_anonymous_bytes" if in_cgroup else "anonymous_bytes"
+            before, after = getattr(self._baseline, figure), getattr(later, figure)
+            return None if before is None or after is None else int(after - before)
+
+        at_the_stop, afterwards = growth(row), growth(self._final) if self._final else None
+        in_our_tree = self._summary.largest_server_bytes
+        beside_our_tree = max(0, (at_the_stop or 0) - (in_our_tree or 0))
+        if afterwards is not None:  # with the server gone, all that is left is theirs
+            theirs = max(afterwards, beside_our_tree)
+            return theirs, theirs
+        if at_the_stop is None:
+            return None
+        if row.outside_server_bytes is not None:
+            outside = row.outside_server_bytes - (self._baseline.outside_server_bytes or 0)
+            return max(0, beside_our_tree - max(0, outside)), max(0, beside_our_tree - outside)
+        was_measured = self._is_ours and in_our_tree is not None
+        return beside_our_tree if was_measured else 0, beside_our_tree
+
+    def _shared_by_others(self) -> int:
+        """Shared memory and tmpfs files that outlasted the server, beyond all that it can have filled."""
+        before, final = self._baseline.shared_bytes, self._final
+        if before is None or final is None or final.shared_bytes is None or final.server_filled_bytes is None:
+            return 0
+        return max(0, final.shared_bytes - before - final.server_filled_bytes)
+
+    def _blame_for_rereading(self, shares: _Shares) -> Blame:
+        """Who made the kernel read evicted pages back. A program can thrash the file cache and hold no memory."""
+        reread_bytes, read_bytes = self._summary.increase("reread_bytes"), self._summary.peaks.get("server_read_bytes")
+        if not reread_bytes or read_bytes is None:
+            return Blame()
+        # Not every file system counts the reads of a mapped file, but a server that thrashes one fills the cache.
+        if read_bytes >= _ONE_LOAD_SHARE * reread_bytes or shares.server >= shares.left / 2:
+            return Blame("server")
+        if shares.gone - shares.others_at_least >= shares.left / 2:  # memory that no process shows squeezed the cache
+            return Blame()
+        if not self._is_ours:  # the pages that it maps are not counted
+            return Blame()
+        return _others(f"{round_size(reread_bytes)} had to be read back, and the server read {round_size(read_bytes)}")
 
 
 def _others(proof: str) -> Blame:
     return Blame("others", f"other programs took the memory: {proof}")
-
-
-def _shares(row: TraceRow, summary: TraceSummary) -> _Shares | None:
-    baseline, server_bytes = summary.baseline, summary.largest_server_bytes
-    if baseline is None or server_bytes is None or row.pool_bytes is None:
-        return None
-    # Where a cgroup ran short, what programs outside it took is beside the point.
-    in_cgroup = row.cgroup_anonymous_bytes is not None and row.pool_bytes == row.smallest_pool_bytes
-    before, after = (each.cgroup_anonymous_bytes if in_cgroup else each.anonymous_bytes for each in (baseline, row))
-    if before is None or after is None or baseline.free_percentage is None or row.free_percentage is None:
-        return None
-    left = row.free_percentage / 100 * row.pool_bytes
-    gone = baseline.free_percentage / 100 * row.pool_bytes - left + (row.swap_growth_bytes or 0)
-    return _Shares(gone, server_bytes, max(0, after - before - server_bytes), left)
-
-
-def _blame_for_rereading(shares: _Shares, summary: TraceSummary) -> Blame | None:
-    """A program can thrash the file cache and hold no memory at all."""
-    reread_bytes, read_bytes = summary.increase("reread_bytes"), summary.peaks.get("server_read_bytes")
-    if not reread_bytes or read_bytes is None:
-        return None
-    # Not every file system counts the reads of a mapped file, but a server that thrashes one holds most of the cache.
-    if read_bytes >= _ONE_LOAD_SHARE * reread_bytes or shares.server >= shares.left / 2:
-        return Blame("server")
-    if shares.gone - shares.others >= shares.left / 2:  # memory that no process shows squeezed the cache
-        return None
-    return _others(f"{round_size(reread_bytes)} had to be read back, and the server read {round_size(read_bytes)}")

@@ -37,7 +37,7 @@ class BreachRecord(Section, frozen=True):
     case_id: str | None
     reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
     caused_by: Literal["server", "others"] | None = later(
-        "others: programs beside the server took the memory. Null if unknown.", since=3
+        "Who took the memory. Null if unknown. Only `server` rejects.", since=3
     )
 
 

@@ -1,10 +1,11 @@
 """The `resource_gate` section, for a run and for a bare trace."""
 
+import signal
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from campaign.assessment.breach_cause import Blame, blame
+from campaign.assessment.breach_cause import Blame, MemoryAccount
 from campaign.assessment.resource_model import BreachRecord, GateResult, Pressure, ResourceGate
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
@@ -26,6 +27,22 @@ from monitors.gates import (
 from monitors.probes.base import CGROUP_SWAP
 
 STARVED_REASON = "starved_of_memory"
+UNKNOWN_CAUSE = "nothing shows whether the server or other programs took the memory"
+_AFTER_THE_CASES = ("load", "probe", "teardown")
+_KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}  # a shell adds 128
+
+
+class MemoryKill(NamedTuple):
+    """A process was killed, and the server is not shown to have used up the memory."""
+
+    message: str
+    request_ids: set[str]  # of the cases that may have failed for that reason
+
+
+class Resources(NamedTuple):
+    gate: ResourceGate
+    breach_rejects: bool
+    kill: MemoryKill | None
 
 
 def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
@@ -38,11 +55,12 @@ def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
     return _resource_gate(summary, breach, _cannot_fire(summary), unwatched, sources={})
 
 
-def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> ResourceGate:
+def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Resources:
     baseline, down = evidence.guard_event("baseline"), evidence.guard_event("down")
     # The guard's events repeat the baseline and the breach, which a full disk may have kept from the trace.
     rows: Iterable[TraceRow] = chain((event.row for event in evidence.guard if event.row), evidence.trace)
-    if rules >= 3 and baseline and baseline.row and baseline.row.format_version is None:
+    is_format_1 = bool(baseline and baseline.row and baseline.row.format_version is None)
+    if rules >= 3 and is_format_1:
         rows = _with_swapped_pages(rows)
     summary = TraceSummary(rows, evidence.arm.parsed().limits, gates_own_swap=rules >= 3)
     sources = baseline.sources if baseline else {}
@@ -50,7 +68,9 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     if sources.get("swap_used_bytes") == CGROUP_SWAP and SWAP in summary.worst and summary.worst[SWAP].reading > 0:
         cannot_fire.pop(SWAP.name, None)  # there was swap after all
     is_ours = server_is_ours(evidence)
-    breach = _stop_record(evidence, summary, rules=rules)
+    account = MemoryAccount(summary, _final_row(evidence, summary), is_ours=is_ours)
+    breach = _stop_record(evidence, summary, account if rules >= 3 else None)
+    kill = _memory_kill(evidence, causes, summary, account) if rules >= 3 else None
     if not is_ours:
         cannot_fire[SERVER.name] = "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
@@ -61,7 +81,7 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     watched = down is not None and not causes & {"blind", "guard_stalled"}
     unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
     launched = evidence.guard_event("launched") and evidence.arm.parsed().server.command
-    return _resource_gate(
+    gate = _resource_gate(
         summary,
         breach,
         cannot_fire,
@@ -74,6 +94,9 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         managed_down_exit_code=_managed_down(evidence),
         **(down.model_dump(include={"samples", "failed_readings", "down_s", "server_exit_code"}) if down else {}),
     )
+    # The release that wrote format 1 rejected for every breach, and a later step undoes no rejection.
+    rejects = breach is not None and (breach.caused_by == "server" or (is_format_1 and breach.caused_by is None))
+    return Resources(gate, rejects, kill)
 
 
 def _with_swapped_pages(rows: Iterable[TraceRow]) -> Iterator[TraceRow]:
@@ -215,8 +238,42 @@ def _resource_gate(
     )
 
 
-def _stop_record(evidence: Evidence, summary: TraceSummary, *, rules: int) -> BreachRecord | None:
-    """What a run was stopped for, and who caused it."""
+def _final_row(evidence: Evidence, summary: TraceSummary) -> TraceRow | None:
+    """The reading that was taken once our process tree was gone."""
+    if evidence.ending.processes_left:
+        return None
+    if taken_over := evidence.guard_event("taken_over"):
+        return taken_over.row
+    last = summary.last
+    return last if last and last.phase == "teardown" and last.rss_bytes is None else None
+
+
+def _memory_kill(
+    evidence: Evidence, causes: set[Cause], summary: TraceSummary, account: MemoryAccount
+) -> MemoryKill | None:
+    """A kill that no gate saw coming: by the kernel, or by a program such as earlyoom, which leaves no count."""
+    if _is_remote(evidence) or not account.counts_other_programs:
+        return None
+    down = evidence.guard_event("down")
+    exit_code = down.server_exit_code if down and server_is_ours(evidence) else None
+    has_died = bool(causes & {"server_exit", "server_lost"})
+    may_be_a_victim = has_died and (exit_code is None or exit_code in _KILLED)
+    sent = [row.request_id for row in evidence.cases]
+    for before, after, last_request_id in summary.oom_kills:
+        caused_by, words = account.blame_for_kill(before, after)
+        if caused_by == "others" or (may_be_a_victim and caused_by is None):
+            message = f"the kernel killed a process for lack of memory ({words or UNKNOWN_CAUSE})"
+            later = sent[sent.index(last_request_id) :] if last_request_id in sent else sent
+            return MemoryKill(message, set() if before.phase in _AFTER_THE_CASES else set(later))
+    if may_be_a_victim and summary.last:
+        caused_by, words = account.blame_for_kill(summary.last)
+        if caused_by == "others":
+            return MemoryKill(f"the server was killed ({words})", set(sent[-1:]))
+    return None
+
+
+def _stop_record(evidence: Evidence, summary: TraceSummary, account: MemoryAccount | None) -> BreachRecord | None:
+    """What a run was stopped for; and given an `account`, who caused it."""
     gate: Gate | None = None
     if summary.first_breach:
         (breach, row), event = summary.first_breach, evidence.guard_event("breach")
@@ -225,9 +282,16 @@ def _stop_record(evidence: Evidence, summary: TraceSummary, *, rules: int) -> Br
         record, row = starved
     else:
         return None
-    caused_by, words = blame(gate, row, summary) if rules >= 3 and server_is_ours(evidence) else Blame()
-    if rules >= 3 and _is_remote(evidence):
+    if account is None:
+        return record
+    if _is_remote(evidence):
         caused_by, words = Blame("others", "other programs took the memory: the server is on another host")
+    elif evidence.runtime.stand_in_probe and not account.counts_other_programs:
+        caused_by, words = Blame("server")  # a stand-in is the whole host, and this one has no other programs
+    elif gate is None and evidence.guard_event("taken_over") and not server_is_ours(evidence):
+        caused_by, words = Blame()  # nobody measured it after the guard was lost
+    else:
+        caused_by, words = account.blame_for_stop(gate, row)
     message = f"{record.message} ({words})" if words else record.message
     return record.model_copy(update={"caused_by": caused_by, "message": message})
 

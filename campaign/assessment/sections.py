@@ -15,7 +15,7 @@ from campaign.assessment.quality import judge_quality
 from campaign.assessment.quality_model import IndependentQuality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resource_model import ResourceGate
-from campaign.assessment.resources import judge_resources
+from campaign.assessment.resources import MemoryKill, judge_resources
 from campaign.assessment.section import Outcome
 from campaign.assessment.streaming_model import LoadResults, PlayoutLimits
 from campaign.evidence.base import FileRecord
@@ -30,6 +30,8 @@ class Sections(NamedTuple):
     outcome: Outcome
     outcome_reason: str
     gate: ResourceGate
+    breach_rejects: bool
+    memory_kill: MemoryKill | None
     requests: Requests
     tts: Tts
     playout: PlayoutLimits
@@ -41,7 +43,7 @@ class Sections(NamedTuple):
 def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
     """A section that is judged differently from one version to the next is told which `rules` apply."""
     stops, requests = stops_of(evidence), Requests(evidence)
-    gate = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
+    gate, breach_rejects, memory_kill = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
     tts = requests.tts()
     outcome, reason = outcome_of(evidence, stops, gate, tts)
     if rules >= 3:
@@ -53,6 +55,8 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         outcome=outcome,
         outcome_reason=reason,
         gate=gate,
+        breach_rejects=breach_rejects,
+        memory_kill=memory_kill,
         requests=requests,
         tts=tts,
         playout=playout,

@@ -21,7 +21,16 @@ from monitors.gates import (
 )
 
 _COUNTERS = ("pressure_some_us", "pressure_full_us", "oom_kills", "reread_bytes")
-_PEAKS = ("rss_bytes", "swap_rise_bytes", "server_swap_bytes", "gap_ms", "pressure_level", "server_read_bytes")
+_PEAKS = (
+    "rss_bytes",
+    "swap_rise_bytes",
+    "server_swap_bytes",
+    "gap_ms",
+    "pressure_level",
+    "server_read_bytes",
+    "outside_server_bytes",
+)
+_MOST_OOM_KILLS = 100
 _BATCH_ROWS = 256  # a night's trace is too long to look at figure by figure, so `max` takes a column at a time
 
 Column = Sequence[float | None]
@@ -30,6 +39,14 @@ Column = Sequence[float | None]
 class Worst(NamedTuple):
     reading: float
     row: TraceRow
+
+
+class OomKill(NamedTuple):
+    """The rows on either side of a process's being killed by the kernel for lack of memory."""
+
+    before: TraceRow
+    after: TraceRow
+    last_request_id: str | None  # the last that was seen in flight, by `before`
 
 
 class TraceSummary:
@@ -45,6 +62,9 @@ class TraceSummary:
         self.baseline_swap_bytes: int | None = None
         self.swap_room_bytes: int | None = None
         self.peaks: dict[str, float] = {}
+        self.oom_kills: list[OomKill] = []
+        self._last_request_id: str | None = None
+        self._last_oom_count: tuple[TraceRow, str | None] | None = None
         self._counters: dict[str, list[int]] = {}  # the lowest and the highest
         self._lowest_growth = 0
         self._missing_since: dict[str, float] = {}
@@ -81,6 +101,7 @@ class TraceSummary:
         for counter in _COUNTERS:
             if counts := _known(rows, counter) + self._counters.get(counter, []):
                 self._counters[counter] = [min(counts), max(counts)]
+        self._note_oom_kills(rows)
         if rooms := _known(rows, "swap_room_bytes"):
             self.swap_room_bytes = rooms[-1]
         if self.last is None:
@@ -110,6 +131,19 @@ class TraceSummary:
 
     def _breach(self, readings: Mapping[Gate, Any]) -> Breach | None:
         return find_breach(Sample(**{gate.figure: reading for gate, reading in readings.items()}), self.limits)
+
+    def _note_oom_kills(self, rows: list[TraceRow]) -> None:
+        for row in rows:
+            if self._last_oom_count and (row.elapsed_seconds or 0) < (self._last_oom_count[0].elapsed_seconds or 0):
+                self._last_oom_count = self._last_request_id = None  # the guard's events came first; start again
+                self.oom_kills.clear()
+            self._last_request_id = row.request_id or self._last_request_id
+            if row.oom_kills is None:
+                continue
+            before, request_id = self._last_oom_count or (row, None)
+            if row.oom_kills > (before.oom_kills or 0) and len(self.oom_kills) < _MOST_OOM_KILLS:
+                self.oom_kills.append(OomKill(before, row, request_id))
+            self._last_oom_count = row, self._last_request_id
 
     def _note_peak(self, figure: str, readings: Sequence[float]) -> None:
         if readings:

@@ -139,9 +139,20 @@ class TraceRow(Record, frozen=True):
     pool_bytes: Bytes | None = Field(
         None, description="On those rows: the memory that `free_percentage` is a share of."
     )
-    anonymous_bytes: Bytes | None = Field(None, description="On those rows: what all programs hold of their own.")
+    anonymous_bytes: Bytes | None = Field(
+        None, description="On those rows: what all programs hold of their own. On a Mac, this user's programs."
+    )
     cgroup_anonymous_bytes: Bytes | None = Field(
         None, description="On those rows: what the programs under the tightest cgroup limit hold in RAM."
+    )
+    outside_server_bytes: Bytes | None = Field(
+        None, description="On those rows: what a local server outside our process tree holds of its own."
+    )
+    shared_bytes: Bytes | None = Field(
+        None, description="At the baseline, a stop and the end, on Linux: shared memory and files in a tmpfs."
+    )
+    server_filled_bytes: Bytes | None = Field(
+        None, description="In the last row, on Linux: the most memory that the server can have filled."
     )
     pressure_some_us: int | None = Field(
         None, description="On those rows: Linux's counter, as are `pressure_full_us` and `oom_kills`."
@@ -159,7 +170,7 @@ class TraceRow(Record, frozen=True):
 
 
 class GuardEvent(Record, frozen=True):
-    event: str  # baseline, launched, breach, stop or down
+    event: str  # baseline, launched, breach, stop, down, or taken_over where the guard was lost
     at: str
     row: TraceRow | None = None
     sources: dict[str, str] = {}

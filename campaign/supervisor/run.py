@@ -30,6 +30,7 @@ from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before, with_other_files
 from campaign.supervisor.cases import Speaker
 from campaign.supervisor.fingerprint.collector import Fingerprinter
+from campaign.supervisor.fingerprint.processes import outside_server
 from campaign.supervisor.guarded_server import Line
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import bear_load
@@ -168,13 +169,17 @@ class _Run:
     def _plan(self) -> Plan:
         trace, events, log = (str(self.folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))
         limits, secrets = self._resolved.arm.gates.limits, self._resolved.secrets()
-        return Plan(self._launch, limits, trace, events, log, secrets, may_detach=True)
+        is_running_here = not self._launch.command and not self._address.is_remote
+        outside = tuple(outside_server(self._address.port)) if is_running_here else ()
+        return Plan(self._launch, limits, trace, events, log, secrets, may_detach=True, outside_pids=outside)
 
     async def _campaign(self, watch: Watch, writer: RunWriter) -> None:
         try:
             self._readiness = await ReadinessProbe(self._resolved, self._address, self._client.http, watch).wait()
             if self._readiness:
                 writer.log.info("server_ready", **self._readiness.model_dump())
+                if self._launch.command and self._readiness.listener == "outside":
+                    watch.follow_outside_server(await asyncio.to_thread(outside_server, self._address.port))
                 line = Line(self._resolved, self._address, self._client, watch)
                 await self._exercise(line, writer, is_ours=self._readiness.listener in ("ours", "unverified"))
         except Exception as error:  # noted before the teardown, whose own troubles come second

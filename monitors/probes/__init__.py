@@ -24,6 +24,11 @@ def host_probe() -> HostProbe:
     return LinuxHost()
 
 
+def census_of(host: HostProbe) -> dict[str, int | None]:
+    """The host's census, which a stand-in need not take."""
+    return host.census() if hasattr(host, "census") else {}
+
+
 def process_table() -> ProcessTable:
     if _system() == "darwin":
         from monitors.probes.macos import MacProcesses

@@ -33,6 +33,9 @@ class HostProbe(Protocol):
     def strain(self) -> dict[str, int | None]:
         """Figures that are read about once a second, by their names in the trace. Any may be left out."""
 
+    def census(self) -> dict[str, int | None]:
+        """Figures too dear for `strain`, read only at the baseline, a stop and the end. A stand-in may lack it."""
+
     def asleep_s(self) -> float:
         """A clock that advances only while the host sleeps."""
 
@@ -64,6 +67,12 @@ class ProcessTable(Protocol):
         self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
     ) -> ServerReading:
         """Near either limit, the figure is made exact sooner."""
+
+    def private_bytes(self, pids: Collection[int]) -> int | None:
+        """These processes' part of the host's `anonymous_bytes`, at most; None if any of them will not say."""
+
+    def bytes_filled_by_children(self) -> int | None:
+        """The most memory that this process's reaped descendants can have filled, by writes or by page faults."""
 
     def bytes_read(self, pids: Collection[int]) -> int | None:
         """All that these processes have read, from files or otherwise; None if any of them will not say."""

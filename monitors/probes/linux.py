@@ -16,6 +16,7 @@ _SWAP = re.compile(rb"SwapTotal: *(\d+).*?SwapFree: *(\d+)", re.DOTALL)
 _REREAD_PAGES = re.compile(rb"\nworkingset_refault(?:_anon|_file)? (\d+)")  # in vmstat, and in a cgroup's memory.stat
 _REREAD_PAGES_V1 = re.compile(rb"\ntotal_workingset_refault(?:_anon|_file)? (\d+)")
 _ANONYMOUS = re.compile(rb"^(?:anon|total_rss) (\d+)", re.MULTILINE)  # in a cgroup's memory.stat, v2 or v1
+_SHARED = re.compile(rb"^(?:total_)?shmem (\d+)", re.MULTILINE)  # likewise; v1's total comes last
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-checked on a Mac too
 
@@ -77,6 +78,15 @@ class LinuxHost:
             "anonymous_bytes": self._anonymous_bytes(meminfo),
             "cgroup_anonymous_bytes": int(found[1]) if (found := _ANONYMOUS.search(stat)) else None,
         }
+
+    def census(self) -> dict[str, int | None]:
+        """Shared memory and files in a tmpfs: under a limit the cgroup's, or else the host's."""
+        if self._cgroups.tightest:
+            counts = _SHARED.findall(_optional(f"{self._cgroups.tightest}/memory.stat"))
+            return {"shared_bytes": int(counts[-1]) if counts else None}
+        with suppress(OSError, ValueError):
+            return {"shared_bytes": self._figures(b"\nShmem:")[0]}
+        return {}
 
     def _fullest_pool_bytes(self, meminfo: bytes) -> int | None:
         """The memory that the free percentage is a share of."""

@@ -13,6 +13,7 @@ from monitors.probes.base import HostReading, ServerReading
 
 _SWAP_USAGE = "=QQQIi"  # total, available, used, page size, encrypted
 _MOST_LISTED = 4096
+_MOST_ON_THE_HOST = 32_768  # processes
 _RUSAGE_INFO_V4 = 4
 _RUSAGE_BYTES = 296  # the call takes no length, so a shorter buffer corrupts memory
 _RUSAGE_FIGURES_AT = 64
@@ -23,6 +24,7 @@ def load_libsystem() -> Any:
     size_pointer = ctypes.POINTER(ctypes.c_size_t)
     library.sysctlbyname.argtypes = [ctypes.c_char_p, ctypes.c_void_p, size_pointer, ctypes.c_void_p, ctypes.c_size_t]
     library.proc_pid_rusage.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_void_p]
+    library.proc_listallpids.argtypes = [ctypes.c_void_p, ctypes.c_int]
     library.gethostuuid.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
     for listing in (library.proc_listchildpids, library.proc_listpgrppids):  # each returns a count of pids
         listing.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int]
@@ -38,6 +40,24 @@ def _sysctl(library: Any, name: str, room: int) -> bytes | None:
 def _sysctl_text(library: Any, name: str) -> str | None:
     answer = _sysctl(library, name, 256)
     return answer.rstrip(b"\0").decode(errors="replace") if answer else None
+
+
+class _Usage(NamedTuple):
+    resident: int
+    footprint: int
+    started: int
+    exited: int
+
+
+def _usage(library: Any, pid: int) -> _Usage | None:
+    """None once the process has exited. Raises PermissionError for another user's."""
+    buffer = ctypes.create_string_buffer(_RUSAGE_BYTES)
+    if library.proc_pid_rusage(pid, _RUSAGE_INFO_V4, buffer):
+        if (code := ctypes.get_errno()) == errno.ESRCH:
+            return None
+        raise OSError(code, os.strerror(code))
+    usage = _Usage(*struct.unpack_from("=4Q", buffer.raw, _RUSAGE_FIGURES_AT))
+    return None if usage.exited else usage  # a zombie still answers
 
 
 class MacHost:
@@ -68,6 +88,17 @@ class MacHost:
     def strain(self) -> dict[str, int | None]:
         return {"pressure_level": self._number("kern.memorystatus_vm_pressure_level")}
 
+    def census(self) -> dict[str, int | None]:
+        """Adds up the footprints of this user's processes. The kernel will not tell those of other users."""
+        pids = (ctypes.c_int * _MOST_ON_THE_HOST)()
+        count = self._library.proc_listallpids(pids, ctypes.sizeof(pids))
+        footprints = 0
+        for pid in pids[: max(0, count)]:
+            with suppress(OSError):
+                if usage := _usage(self._library, pid):
+                    footprints += usage.footprint
+        return {"anonymous_bytes": footprints or None, "pool_bytes": self._memory_bytes}
+
     def asleep_s(self) -> float:
         return time.clock_gettime(time.CLOCK_MONOTONIC_RAW) - time.monotonic()
 
@@ -79,27 +110,11 @@ class MacHost:
         }
 
 
-class _Usage(NamedTuple):
-    resident: int
-    footprint: int
-    started: int
-    exited: int
-
-
 class MacProcesses:
     memory_source = "phys_footprint (proc_pid_rusage)"
 
     def __init__(self, library: Any = None) -> None:
         self._library = library or load_libsystem()
-
-    def _usage(self, pid: int) -> _Usage | None:
-        buffer = ctypes.create_string_buffer(_RUSAGE_BYTES)
-        if self._library.proc_pid_rusage(pid, _RUSAGE_INFO_V4, buffer):
-            if (code := ctypes.get_errno()) == errno.ESRCH:
-                return None
-            raise OSError(code, os.strerror(code))
-        usage = _Usage(*struct.unpack_from("=4Q", buffer.raw, _RUSAGE_FIGURES_AT))
-        return None if usage.exited else usage  # a zombie still answers
 
     def host_id(self) -> str:
         identity, patience = ctypes.create_string_buffer(16), struct.pack("=qq", 5, 0)
@@ -113,7 +128,7 @@ class MacProcesses:
 
     def started(self, pid: int) -> int | None:
         try:
-            usage = self._usage(pid)
+            usage = _usage(self._library, pid)
         except PermissionError:  # another user's, which we could not signal either
             return None
         return usage.started if usage else None
@@ -135,6 +150,15 @@ class MacProcesses:
         pids = (ctypes.c_int * _MOST_LISTED)()
         return {pid for pid in pids[: max(0, call(number, pids, ctypes.sizeof(pids)))] if pid > 1}
 
+    def private_bytes(self, pids: Collection[int]) -> int | None:
+        try:
+            return self.measure(pids, None).memory_bytes or 0
+        except OSError:
+            return None
+
+    def bytes_filled_by_children(self) -> int | None:
+        return None
+
     def bytes_read(self, pids: Collection[int]) -> int | None:
         return None
 
@@ -150,7 +174,7 @@ class MacProcesses:
     def measure(
         self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
     ) -> ServerReading:
-        usages = [usage for pid in pids if (usage := self._usage(pid))]
+        usages = [usage for pid in pids if (usage := _usage(self._library, pid))]
         if not usages:
             return ServerReading()
         footprint = sum(usage.footprint for usage in usages)

@@ -2,12 +2,13 @@
 
 import os
 import re
+import resource
 from collections.abc import Collection
 from contextlib import suppress
 
 from monitors.probes.base import ServerReading
 from monitors.probes.kernel_files import KernelFile, number_after, read_file
-from monitors.probes.pss import Counters, Exact, PssMeter
+from monitors.probes.pss import PAGE_BYTES, Counters, Exact, PssMeter
 from monitors.probes.relatives import relatives
 
 _GONE = (FileNotFoundError, ProcessLookupError)
@@ -76,6 +77,20 @@ class LinuxProcesses:
                 continue
         self._followed = followed
         return self._meter.measure(counters, limit_bytes, swap_limit_bytes) if counters else ServerReading()
+
+    def private_bytes(self, pids: Collection[int]) -> int | None:
+        try:
+            counters = [found for pid in pids if (found := _read_counters(pid, _stat(pid)))]
+        except (OSError, ValueError):
+            return None
+        return sum(found.anonymous + found.swapped for found in counters)
+
+    def bytes_filled_by_children(self) -> int | None:
+        try:
+            written = number_after(read_file("/proc/self/io"), b"wchar:")  # reaping adds a child's count to ours
+        except (OSError, ValueError):
+            return None
+        return written + resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt * PAGE_BYTES
 
     def bytes_read(self, pids: Collection[int]) -> int | None:
         try:

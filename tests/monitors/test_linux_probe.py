@@ -29,7 +29,7 @@ class FakeRoot:
 
     def meminfo(self, *, available=12 * GIB, swap_total=8 * GIB, swap_free=6 * GIB):
         figures = {"MemTotal": 16 * GIB, "MemFree": MIB, "MemAvailable": available, "SwapCached": 5 * MIB}
-        figures |= {"SwapTotal": swap_total, "SwapFree": swap_free, "AnonPages": GIB}
+        figures |= {"SwapTotal": swap_total, "SwapFree": swap_free, "AnonPages": GIB, "Shmem": 3 * MIB}
         lines = (f"{name + ':':<16}{size // 1024:>8} kB\n" for name, size in figures.items() if size is not None)
         self.write("proc/meminfo", "".join(lines))
 
@@ -74,6 +74,13 @@ def test_optional_files_are_unknown_when_absent(root):
         "smallest_pool_bytes",
     }
     assert (host.facts()["zswap"], host.facts()["cgroup_version"]) == (None, None)
+
+
+def test_shared_memory_is_the_limited_cgroups_or_else_the_hosts(root):
+    assert root.probe().census() == {"shared_bytes": 3 * MIB}
+    root.join("0::/box\n", V2_MOUNT)
+    root.v2("box", GIB, MIB, stat="anon 1\nshmem 4096\nshmem_thp 0")
+    assert root.probe().census() == {"shared_bytes": 4096}
 
 
 def test_pressure_oom_kills_and_swap_devices(root):

@@ -70,6 +70,9 @@ class FakeLibSystem:
     def proc_listpgrppids(self, group, buffer, size):
         return self._fill(self.groups.get(group, []), buffer, size)
 
+    def proc_listallpids(self, buffer, size):
+        return self._fill(list(self.processes), buffer, size)
+
     def _fill(self, pids, buffer, size):
         assert size == ctypes.sizeof(buffer)
         ctypes.memmove(buffer, struct.pack(f"<{len(pids)}i", *pids), 4 * len(pids))
@@ -112,6 +115,13 @@ def test_memory_is_the_footprint_of_the_living(mac):
 
     assert table.measure([1, 2, 3, 4], None) == ServerReading(2 * MIB, 6 * GIB, None, 6 * GIB)
     assert table.measure([3, 4], None) == ServerReading()
+
+
+def test_the_census_adds_up_the_footprints_that_this_user_may_read(mac):
+    assert MacHost(mac).census()["anonymous_bytes"] is None
+    mac.processes = {1: errno.EPERM, 2: rusage(footprint=5 * GIB), 3: rusage(footprint=GIB), 4: rusage(exited=99)}
+    assert MacHost(mac).census() == {"anonymous_bytes": 6 * GIB, "pool_bytes": 16 * GIB}
+    assert (MacProcesses(mac).private_bytes([3, 4]), MacProcesses(mac).private_bytes([1, 3])) == (GIB, None)
 
 
 def test_zombies_the_reaped_and_other_users_processes_have_no_start(mac):

@@ -3,9 +3,10 @@
 import os
 import resource
 import sys
+import threading
 
 import pytest
-from simulator.driver import step, wait_until
+from simulator.driver import rows_of, step, wait_until
 
 from monitors.probes import process_table
 from monitors.probes.pss import PAGE_BYTES, Counters, Exact, PssMeter, bound
@@ -200,12 +201,21 @@ def test_a_real_guard_locks_itself_in_memory(sim):
 
 
 @linux_only
+def test_the_last_row_has_the_most_memory_that_the_server_can_have_filled(sim):
+    trace = sim.folder / "trace.jsonl"
+    sim.cli("guard", "--trace", trace, "--", "sh", "-c", "dd if=/dev/zero of=/dev/null bs=1M count=300; true")
+    assert 300 * MIB <= rows_of(trace)[-1]["server_filled_bytes"] < 350 * MIB
+
+
+@linux_only
 def test_following_processes_holds_few_descriptors_and_none_once_they_exit(sim, monkeypatch):
     monkeypatch.setattr("monitors.probes.procfs._MOST_KEPT_OPEN", 2)
     table, sleepers = process_table(), [sim.spawn(["sleep", "200"]) for _ in range(5)]
-    pids = [sleeper.pid for sleeper in sleepers]
+    pids, earlier_threads = [sleeper.pid for sleeper in sleepers], set(threading.enumerate())
 
     def held():
+        for thread in set(threading.enumerate()) - earlier_threads:
+            thread.join()  # the one that takes an exact reading opens each process's `stat` for a moment
         links = (os.path.realpath(entry.path) for entry in os.scandir("/proc/self/fd"))
         return sum(link in {f"/proc/{pid}/stat" for pid in pids} for link in links)
 

@@ -1,6 +1,6 @@
 """Rules 3. A verdict answers four questions.
 
-1. Does it fit? A breach of a gate rejects.
+1. Does it fit? A breach of a gate rejects, where the server is shown to have taken the memory.
 2. Does it serve? A failed case, the server's death and a missed playout limit reject.
 3. Does it say the words? Checks flag clips, and only a listener rejects.
 4. Can the measurement be trusted? What other programs spoilt decides nothing, and the run stays pending.
@@ -16,6 +16,7 @@ from campaign.assessment.ending import died_in_service
 from campaign.assessment.listening import listening_blockers
 from campaign.assessment.model import Promotion
 from campaign.assessment.requirements import RUN_AGAIN, faults_heard, unmet_by_the_run, unmet_by_the_speech
+from campaign.assessment.resources import UNKNOWN_CAUSE
 from campaign.assessment.rules import v2
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Evidence
@@ -63,13 +64,14 @@ def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
 
 
 def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
-    breach, tts = judged.gate.breach, judged.tts
-    if breach and breach.caused_by != "others":
+    breach, tts, kill = judged.gate.breach, judged.tts, judged.memory_kill
+    if breach and judged.breach_rejects:
         yield breach.message
     failed = {case.request_id for case in tts.failed_warm_cases if case.failure.kind not in ("aborted", "not_run")}
-    if count := len(failed - _timed_out_on_a_busy_host(evidence)):
+    excused = _timed_out_on_a_busy_host(evidence) | (kill.request_ids if kill else set())
+    if count := len(failed - excused):
         yield f"{count} of {tts.expected_warm_cases} cases failed"
-    if died_in_service(evidence, judged.stops):
+    if died_in_service(evidence, judged.stops) and not kill:
         yield "the server died after it was ready"
     if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
         yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
@@ -79,7 +81,10 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
 def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     """What keeps a run that is not rejected pending. Each says what to do next."""
     if breach := judged.gate.breach:
-        yield f"{breach.message}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
+        why = breach.message if breach.caused_by else f"{breach.message} ({UNKNOWN_CAUSE})"
+        yield f"{why}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
+    elif (kill := judged.memory_kill) and judged.outcome in ("incomplete-server", "incomplete-cases"):
+        yield f"{kill.message}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
     elif late := _timed_out_on_a_busy_host(evidence):
         yield f"{len(late)} request(s) timed out while the cores were in heavy use; {RUN_AGAIN} on a quiet host"
     elif judged.outcome == "incomplete-server":
