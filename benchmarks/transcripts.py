@@ -1,4 +1,4 @@
-"""The figures of docs/transcripts.md: how well the flags find errors, and what transcribing costs."""
+"""The figures of docs/benchmarks.md: how well the flags find errors, and what transcribing costs."""
 
 import argparse
 import os

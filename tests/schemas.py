@@ -129,7 +129,7 @@ def records_page():
     """A page with a section for each record of a run's folder that scripts may want to read."""
     introduction = (
         "These are the fields whose names do not say it all. [Evidence](../evidence.md) lists the files, and "
-        "[Timing](../streaming.md#the-playback-clock) defines a case's timings."
+        "[Timing](../timing.md#the-playback-clock) defines a case's timings."
     )
     lines = [NOTICE, "# The records of a run", "", introduction]
     for file, model in RECORDS.items():

@@ -24,7 +24,7 @@ def blocks(page, language):
     return found
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/arms.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/arms.md", "docs/guides.md"])
 def test_the_example_arms_are_valid(tmp_path, page):
     for block in blocks(page, "toml"):
         (tmp_path / "arm.toml").write_text(block)
@@ -38,7 +38,7 @@ def test_the_example_corpora_are_valid(tmp_path):
     assert read_corpus(tmp_path / "c.csv")[0].request == {"voice": "anna", "speed": 1.25}
 
 
-@pytest.mark.parametrize("page", ["docs/streaming.md", "docs/load.md"])
+@pytest.mark.parametrize("page", ["docs/servers.md", "docs/timing.md", "docs/transcripts.md", "docs/promotion.md"])
 def test_the_example_tables_are_valid(page):
     for block in blocks(page, "toml"):
         tables = tomllib.loads(block)
@@ -46,24 +46,48 @@ def test_the_example_tables_are_valid(page):
         assert arm.model_fields_set >= tables.keys()
 
 
-def test_the_examples_of_commands_and_of_the_api_run(sim, program):
-    program("ssh-keygen")
+@pytest.fixture
+def shell(sim):
+    """Runs an example in a folder that has my-arm.toml and other-arm.toml."""
     sim.arm("my-arm")
+    sim.arm("other-arm", request={"body": {"voice": "other"}})
     sim.env["PATH"] = f"{Path(sys.executable).parent}:{sim.env['PATH']}"
 
-    def output_of(*command):
-        result = subprocess.run(command, cwd=sim.folder, env=sim.env, capture_output=True, text=True)
-        assert result.returncode == 0, f"{command[-1]}\n{result.stdout}{result.stderr}"
+    def output_of(example, interpreter=("sh", "-ec"), status=0):
+        result = subprocess.run([*interpreter, example], cwd=sim.folder, env=sim.env, capture_output=True, text=True)
+        assert result.returncode == status, f"{example}\n{result.stdout}{result.stderr}"
         return result.stdout
 
-    assert output_of(sys.executable, "-c", blocks("docs/commands.md", "python")[0]) == "complete pending\nTrue pass\n"
-    for block in [
-        *blocks("README.md", "sh")[1:],
-        *blocks("docs/evidence.md", "sh"),
-        *blocks("docs/guard.md", "sh"),
-        *blocks("docs/reports.md", "sh"),
-    ]:
-        assert output_of("sh", "-ec", block)
+    return output_of
+
+
+def test_the_example_of_the_api_runs(shell):
+    [example] = blocks("docs/running.md", "python")
+    assert shell(example, (sys.executable, "-c")) == "complete pending\nTrue pass\n"
+
+
+def test_the_examples_of_commands_run(shell):
+    pages = ("docs/running.md", "docs/arms.md", "docs/guard.md", "docs/evidence.md")
+    for block in [*blocks("README.md", "sh")[1:], *(block for page in pages for block in blocks(page, "sh"))]:
+        assert shell(block)
+
+
+def test_the_guide_to_choosing_an_engine_runs(sim, shell):
+    example = blocks("docs/guides.md", "sh")[0]
+    shell(example.replace("campaign sweep", "campaign sweep --settle 0"))
+    assert "other-arm" in (sim.folder / "engines.html").read_text()
+
+
+def test_the_guide_to_ci_runs_and_does_not_pass_on_three_cases(sim, shell):
+    assert "not_evaluated" in shell(blocks("docs/guides.md", "sh")[1], status=1)
+    assert "other-arm" in (sim.folder / "summary.md").read_text()
+
+
+def test_the_guide_to_handing_over_runs(shell, program):
+    program("ssh-keygen")
+    shell("campaign run my-arm.toml")
+    for block in blocks("docs/guides.md", "sh")[2:]:
+        assert shell(block)
 
 
 def test_every_key_and_inherited_variable_is_documented():
@@ -79,7 +103,7 @@ def test_the_generated_reference_is_current():
         assert (schemas.REFERENCE / name).read_text() == text, "run `make schemas`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, REPOSITORY / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -87,3 +111,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [path for folder in ("campaign", "configs", "benchmarks") for path in (REPOSITORY / folder).rglob("*")]
+    text = "".join(path.read_text() for path in sources if path.suffix in (".py", ".toml", ".html"))
+    named = set(re.findall(r"\bdocs/[\w/-]+\.md", text))
+    assert named
+    assert [page for page in named if not (REPOSITORY / page).exists()] == []

@@ -21,7 +21,7 @@ SERVERS = {name: _TEMPLATES / f"{name}.toml" for name in ("openai", "running")} 
 }
 
 _HEADING = """\
-# An arm: one exact configuration of a text-to-speech server. docs/arms.md lists every key.
+# An arm: one exact configuration of a text-to-speech server. docs/reference/arm.md lists every key.
 # `campaign check` validates it and launches nothing. It is published with each run, so type no secret here.
 
 """

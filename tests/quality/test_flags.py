@@ -182,7 +182,7 @@ def test_the_recorded_piper_clips_give_the_documented_counts():
     command = [sys.executable, REPOSITORY / "benchmarks" / "transcripts.py", "flags"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     counts = re.findall(r"^\| (?:Clean clips|`[\w-]+` errors) flagged \| (\d+ of \d+)", report, re.MULTILINE)
-    page = (REPOSITORY / "docs" / "transcripts.md").read_text()
+    page = (REPOSITORY / "docs" / "benchmarks.md").read_text().split("## Transcripts")[1].split("\n## ")[0]
     shipped_voices, cori = report.split("**piper-cori**")
     assert "**missed**" not in shipped_voices
     assert re.findall(r"Target, (.*): \*\*missed", cori) == ["95% of them flagged"]  # as the page says
