@@ -14,7 +14,7 @@ from harness import HERE, campaign, finish, program, run_file, running, subfolde
 from programs.timeline_server import CHUNK, CHUNK_S
 from report import against, describe_system, table
 
-from campaign.assessment.section import nearest_rank
+from campaign.assessment.percentiles import nearest_rank
 
 REQUESTS, STREAMS, LOAD_S = 40, 64, 20
 BARE = "bare socket reader"

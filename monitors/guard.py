@@ -11,13 +11,13 @@ import time
 from monitors import signals
 from monitors.causes import Cause
 from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
 from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
 from monitors.recorder import Recorder, open_for_rows
 from monitors.sampler import Sampler
-from monitors.server import Server
+from monitors.server import GuardedCommand
 from monitors.server_log import ServerLog
 from monitors.trace import FORMAT_VERSION, ROW_INTERVAL_S, Moment, Thinner, timestamp
 from monitors.tree import OutsideServer
@@ -30,14 +30,14 @@ _TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
 
 
 class Guard:
-    def __init__(self, plan: Plan, link: Link, ledger: int) -> None:
+    def __init__(self, plan: GuardPlan, link: Link, ledger: int) -> None:
         self._plan, self._link = plan, link
         self._host, self._table = host_probe(), process_table()
         self._recorder, self._thinner = Recorder(), Thinner()
         self._trace = open_for_rows(plan.trace_path)
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
-        self._server = Server(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
+        self._server = GuardedCommand(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
         self._outside = OutsideServer(self._table, plan.outside_pids)
         is_in_our_tree = plan.launch.command and not plan.launch.stop_command
         self._sampler = Sampler(self._host, self._table, plan.limits, plan.launch.env if is_in_our_tree else None)
@@ -289,7 +289,7 @@ def main() -> None:
             return
         messages = link.receive(1.0)
     fields = messages.pop(0)["plan"]
-    Guard(Plan(Launch(*fields[0]), *fields[1:]), link, ledger).watch(messages)
+    Guard(GuardPlan(Launch(*fields[0]), *fields[1:]), link, ledger).watch(messages)
 
 
 if __name__ == "__main__":

@@ -10,11 +10,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from monitors.link import json_line
-from monitors.marks import marked_processes
 from monitors.probes import process_table
 from monitors.probes.base import ProcessTable
 from monitors.recorder import append_whole
-from monitors.tree import Tree
+from monitors.tree import Tree, marked_processes
 
 _BLOCK_BYTES = 64 * 1024
 

@@ -16,20 +16,21 @@ import psutil
 
 from monitors.causes import Cause
 from monitors.ledger import add_to_ledger, leftovers, read_ledger
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, Launch, Link, Message, Plan
-from monitors.marks import MARKER_VARIABLE
-from monitors.pauses import PauseWatch
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
 from monitors.pressure import PressureWatch, describe_starving
 from monitors.probes import census_of, host_probe, process_table
 from monitors.server import STOP_COMMAND_LIMIT_S
 from monitors.signals import on_ending_signal
 from monitors.trace import timestamp
+from monitors.tree import MARKER_VARIABLE
 
 _TICK_S = 0.1
 _START_LIMIT_S = 60.0
+_FINE_TICK_S, _COARSE_TICK_S = 0.02, 0.25
+_LONGEST_HARMLESS_GAP_S = 0.05  # some shells send SIGCONT on `fg`, with no pause before it
 
 
-class Stop(NamedTuple):
+class StopReason(NamedTuple):
     cause: Cause
     message: str
     at: str
@@ -45,13 +46,13 @@ class Stops:
 
     def __init__(self, without_secrets: Callable[[str], str] = str) -> None:
         self._without_secrets = without_secrets
-        self.all: list[Stop] = []
+        self.all: list[StopReason] = []
         self.any = asyncio.Event()
         self.hurry = False  # a second signal: skip the grace period
 
     def add(self, cause: Cause, message: str) -> None:
         if not self.has(cause):
-            self.all.append(Stop(cause, self._without_secrets(message), timestamp(time.time())))
+            self.all.append(StopReason(cause, self._without_secrets(message), timestamp(time.time())))
         self.any.set()
 
     def has(self, *causes: Cause) -> bool:
@@ -72,10 +73,46 @@ class Stops:
         on_ending_signal(on_signal)
 
 
-class Watch:
+def is_pause(gap_s: float, *, ended_by_sigcont: bool) -> bool:
+    return gap_s > (_LONGEST_HARMLESS_GAP_S if ended_by_sigcont else SILENCE_LIMIT_S)
+
+
+class PauseWatch:
+    """Notices that this process was not running, so that a time measured across the pause is never taken as real."""
+
+    def __init__(self, on_pause: Callable[[float], None], *, timing: bool) -> None:
+        """Without `timing`, only a pause as long as a freeze matters."""
+        self.longest_gap_s = 0.0
+        self._on_pause = on_pause
+        self._tick_s = _FINE_TICK_S if timing else _COARSE_TICK_S
+        self._ran_at = time.monotonic()
+        self._stopped_s = 0.0
+        if timing:
+            signal.signal(signal.SIGCONT, self._note_sigcont)
+        self._tick()
+
+    def _note_sigcont(self, *_: object) -> None:
+        self._stopped_s = max(self._stopped_s, time.monotonic() - self._ran_at)
+
+    def _tick(self) -> None:
+        self.check()
+        self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
+
+    def check(self) -> None:
+        now = time.monotonic()
+        gap_s, self._ran_at = now - self._ran_at, now
+        self.longest_gap_s = max(self.longest_gap_s, gap_s, self._stopped_s)
+        if is_pause(self._stopped_s, ended_by_sigcont=True) or is_pause(gap_s, ended_by_sigcont=False):
+            self._on_pause(max(gap_s, self._stopped_s))
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+
+class RunningGuard:
     """A running guard."""
 
-    def __init__(self, plan: Plan, stops: Stops, ledger: int, locks: Sequence[int], *, timing: bool) -> None:
+    def __init__(self, plan: GuardPlan, stops: Stops, ledger: int, locks: Sequence[int], *, timing: bool) -> None:
         self.stops = stops
         self.events: list[Message] = []
         self.teardown: Teardown | None = None
@@ -234,13 +271,13 @@ class Watch:
 
 @asynccontextmanager
 async def guarded(
-    plan: Plan, stops: Stops, *, ledger: int, locks: Sequence[int] = (), timing: bool = False
-) -> AsyncIterator[Watch]:
+    plan: GuardPlan, stops: Stops, *, ledger: int, locks: Sequence[int] = (), timing: bool = False
+) -> AsyncIterator[RunningGuard]:
     """However the block ends, the server is down and the guard reaped before the next line runs.
 
     `timing` says that the block measures times, so that even a short pause of this process is a stop.
     """
-    watch = Watch(plan, stops, ledger, locks, timing=timing)
+    watch = RunningGuard(plan, stops, ledger, locks, timing=timing)
     try:
         yield watch
     finally:

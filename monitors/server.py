@@ -8,9 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from monitors.link import Launch, Message
-from monitors.marks import MARKER_VARIABLE, mark_descendants, marked_processes
 from monitors.probes.base import ProcessTable
-from monitors.tree import KILL_PATIENCE_S, Tree
+from monitors.tree import KILL_PATIENCE_S, MARKER_VARIABLE, Tree, mark_descendants, marked_processes
 
 TERM_GRACE_S = 4.0
 STOP_COMMAND_LIMIT_S = 30.0
@@ -19,7 +18,7 @@ _SCAN_LATEST_S = 0.5
 _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 
 
-class Server:
+class GuardedCommand:
     def __init__(self, launch: Launch, table: ProcessTable, note: Callable[[Message], None]) -> None:
         """`note` takes entries for the ledger."""
         self._launch, self._table, self._note = launch, table, note

@@ -1,7 +1,14 @@
-"""The server's processes, each known by pid and start time, as pids are reused."""
+"""The server's processes, each known by pid and start time, as pids are reused.
+
+They also inherit marks, by which orphans that no scan saw can still be shown to be ours. One is a variable. Linux has a
+second, which outlasts an emptied environment: the soft limit on file locks, which the kernel passes to every child and
+has not enforced since 2.4.
+"""
 
 import os
+import resource
 import signal
+import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -9,6 +16,8 @@ from contextlib import suppress
 from monitors.probes.base import ProcessTable
 
 KILL_PATIENCE_S = 30.0  # a process that is deep in swap, or in a driver call, is slow to die
+MARKER_VARIABLE = "CAMPAIGN_GUARD_ID"
+_RLIMIT_LOCKS = 10
 
 
 class Tree:
@@ -74,3 +83,30 @@ class OutsideServer:
     def bytes_read(self) -> int | None:
         total = self._table.bytes_read(self._tree.members)
         return None if total is None else max(0, total - self._read_before)
+
+
+def _as_limit(marker: str) -> int:
+    return 2**60 + int(marker[:15], 16)
+
+
+def mark_descendants(marker: str) -> None:
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError):  # under a low hard limit, the variable is the only mark
+            resource.setrlimit(_RLIMIT_LOCKS, (_as_limit(marker), resource.getrlimit(_RLIMIT_LOCKS)[1]))
+
+
+def marked_processes(marker: str) -> list[int]:
+    import psutil
+
+    def has_limit(pid: int) -> bool:
+        if sys.platform == "linux":
+            with suppress(OSError):
+                return resource.prlimit(pid, _RLIMIT_LOCKS)[0] == _as_limit(marker)
+        return False
+
+    def has_variable(pid: int) -> bool:
+        with suppress(psutil.Error, OSError, SystemError):
+            return psutil.Process(pid).environ().get(MARKER_VARIABLE) == marker
+        return False
+
+    return [pid for pid in psutil.pids() if has_limit(pid) or has_variable(pid)]

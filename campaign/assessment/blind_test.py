@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from campaign.assessment.quality_model import BlindTest, DroppedVotes, Tally
+from campaign.assessment.model import BlindTest, DroppedVotes, Tally
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Ballot, Listening, Plan, Poll, Preference, Side, seed_sha256
 

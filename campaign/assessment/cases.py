@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
-from campaign.assessment.model import CaseMemory, FailedCase, Performance, Tts
+from campaign.assessment.model import CaseMemory, FailedCase, Performance, Spread, Tts
+from campaign.assessment.percentiles import spread_of
 from campaign.assessment.playout import cost_trend_of, stalls_of
-from campaign.assessment.section import Spread, spread_of
 from campaign.evidence.records import CaseRow, Evidence, request_id
 from campaign.speech.clock import CANONICAL_RATE
 from campaign.speech.failure import Failure

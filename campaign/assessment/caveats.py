@@ -6,9 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from campaign.assessment.fingerprint import summarise_fingerprint
-from campaign.assessment.listening import listening_caveats
-from campaign.assessment.quality_model import BlindTest, IndependentQuality
-from campaign.assessment.resource_model import ResourceGate
+from campaign.assessment.model import BlindTest, IndependentQuality, ResourceGate
+from campaign.assessment.requirements import reported_cases
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Attempt, Evidence
 from campaign.evidence.steps import Transcripts
@@ -33,7 +32,7 @@ def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> lis
         )
     if quality.blind_test:
         found += _blind_test_caveats(quality.blind_test)
-    found += listening_caveats(quality)
+    found += _listening_caveats(quality)
     if is_promotable:
         found += _left_unproved(evidence, quality)
         found += _earlier_runs(evidence.runtime.earlier_attempts or [])
@@ -122,6 +121,27 @@ def _blind_test_caveats(test: BlindTest) -> Iterator[str]:
             f"{len(test.tally.reviewed_first)} listener(s) were not blind: the arm's clips were played, labelled, "
             "under their name or in their browser before they voted"
         )
+
+
+def _listening_caveats(quality: IndependentQuality) -> Iterator[str]:
+    """What a reader of the verdict should know about how the listening went."""
+    if (state := quality.listening) and state.withdrawn_defects:
+        cases = reported_cases(state.withdrawn_defects)
+        yield f"a listener reported a defect in {cases}, and took it back before signing"
+    if state and state.excused:
+        yield f"{len(state.excused)} listener(s) were excused, and not waited for"
+    if not (quality.blind_test and (tally := quality.blind_test.tally)):
+        return
+    if dropped := tally.dropped:
+        effect = "the same" if dropped.result_with_them == tally.result else f"a {dropped.result_with_them}"
+        yield (
+            f"{dropped.votes} vote(s) under {len(dropped.listeners)} name(s) were dropped from the blind test; "
+            f"with them the result would be {effect}"
+        )
+    if tally.off_list:
+        yield f"{len(tally.off_list)} listener(s) of the blind test were not among those named beforehand"
+    if tally.control_defects:
+        yield f"listeners heard a defect in {len(tally.control_defects)} of the control's clips"
 
 
 def _left_unproved(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The `compatibility` section: does it stream, which model is loaded, and which sources were there."""
 
-from campaign.assessment.streaming_model import (
-    Compatibility,
+from campaign.assessment.model import (
+    CompatibilityResults,
     HashedSource,
     ModelAttestation,
     ProbeFinding,
@@ -14,7 +14,7 @@ _SUPPORTED = {"streamed": True, "unsupported": False}  # one piece may mean that
 _BUSY = (408, 429, 502, 503, 504)
 
 
-def judge_compatibility(evidence: Evidence) -> Compatibility:
+def judge_compatibility(evidence: Evidence) -> CompatibilityResults:
     probe = evidence.probe and judge_probe(evidence.probe)
     sources = [_hashed(source) for source in evidence.runtime.sources]
     refusal = None
@@ -24,7 +24,7 @@ def judge_compatibility(evidence: Evidence) -> Compatibility:
             "observation": probe.observation,
             "source_compatibility_claim_is_not_a_measured_latency_result": True,
         }
-    return Compatibility(
+    return CompatibilityResults(
         stream_true_supported=_SUPPORTED.get(probe.result) if probe else None,
         actual_negative_http_preflight=refusal,
         native_source=sources[0].document() if sources else None,

@@ -10,9 +10,8 @@ so a limit that was met then stands, and one that was missed does not.
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pydantic import Field
-
-from campaign.assessment.section import Section, SpreadWithTail, spread_of
+from campaign.assessment.model import HostContention
+from campaign.assessment.percentiles import spread_of
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadPhase
 from campaign.evidence.records import CaseRow, Evidence
@@ -29,24 +28,6 @@ _BLIP_ERRORS = 3  # the server may lose this many times the counters' error befo
 _STRETCH_ERRORS = 60  # a stretch holds this many times that error: about a second, on two cores
 _MISCOUNTED_SHARE = 0.1  # of the cores; counters that disagree by more show nothing
 _TOLERATED_SHARE = 0.1  # of the cases, in busy stretches
-
-
-class HostContention(Section, frozen=True):
-    """Cores are averages over the warm cases: seconds of CPU for each second that passed."""
-
-    busy: bool | None = Field(description="In the warm cases or in any load phase. Null where it cannot be told.")
-    summary: str
-    warm_busy: bool | None = Field(description="In the warm cases alone.")
-    busy_cases: list[str] = Field(description="Warm cases that were timed in a busy stretch, even of a quiet run.")
-    busy_load_phases: list[str]
-    warm_in_doubt: bool = Field(description="The cores were full in the warm cases, and who filled them is not known.")
-    load_phases_in_doubt: list[str]
-    cores: float | None = Field(description="That the server may run on.")
-    quota_cores: float | None = Field(description="Its cgroup's CPU quota, if that is less.")
-    other_cores: float | None = Field(description="Taken by other programs, on the cores that the server may run on.")
-    stolen_cores: float | None = Field(description="Taken by a hypervisor.")
-    server_cores: float | None
-    server_cpu_s: SpreadWithTail = Field(description="The server's own CPU time for a successful warm case.")
 
 
 class _Pool(NamedTuple):

@@ -2,20 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from pydantic import Field
-
-from campaign.assessment.section import Section
+from campaign.assessment.model import FingerprintSummary
 from campaign.evidence.fingerprint import Fingerprint, SeenFile, Software
 from campaign.evidence.records import Evidence
 from campaign.support.files import sha256_of_content
-
-
-class FingerprintSummary(Section, frozen=True):
-    files: int = Field(description="How many files it covers. fingerprint.json lists them.")
-    packages: int
-    server_seen: bool = Field(description="Whether the processes that served were looked at.")
-    changed_during_run: list[str] = Field(description="Models, programs and packages that were replaced meanwhile.")
-    not_covered: list[str]
 
 
 def fingerprint_sha256(evidence: Evidence) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from campaign.assessment.resource_model import ResourceGate
+from campaign.assessment.model import ResourceGate
 from campaign.assessment.resources import server_is_ours
 from campaign.evidence.records import Evidence
 from monitors.gates import GPU, SWAP

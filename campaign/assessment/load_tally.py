@@ -7,8 +7,8 @@ from fractions import Fraction
 from operator import attrgetter
 
 from campaign.assessment.contention import was_busy, was_in_doubt
+from campaign.assessment.model import MemorySlope
 from campaign.assessment.percentiles import SpreadSearch
-from campaign.assessment.streaming_model import MemorySlope
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import AnyLoadRow, LoadMemory, LoadPhase, LoadRequest, LoadStretch
 

@@ -1,18 +1,381 @@
-"""The assessment's shape. The published JSON Schema is generated from these models."""
+"""The shape of assessment.json, section by section. The JSON Schema and the reference are generated from it."""
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from campaign.assessment.contention import HostContention
-from campaign.assessment.fingerprint import FingerprintSummary
-from campaign.assessment.quality_model import IndependentQuality
-from campaign.assessment.resource_model import ResourceGate
-from campaign.assessment.section import Outcome, Section, Spread, SpreadWithTail, later
-from campaign.assessment.streaming_model import Compatibility, CostTrend, LoadResults, PlayoutLimits, Stalls
 from campaign.evidence.base import FileRecord
+from campaign.evidence.probes import HashedLines, ModelStatus, ProbeAnswer
 from campaign.evidence.records import Attempt, Listener, Stop
+from campaign.evidence.steps import Control, DefectReport, DiffPart, Review
 from campaign.speech.failure import Failure
+from campaign.speech.findings import Finding
+from campaign.speech.load_plan import PhaseKind
+
+Outcome = Literal["incomplete-resource", "interrupted", "incomplete-server", "incomplete-cases", "complete"]
+
+_SINCE = "x-since-rules-version"
+
+
+def later(description: str | None = None, *, since: int = 2) -> Any:
+    """A field that assessments under rules before `since` lack, and that the schema therefore does not require."""
+    return Field(None, description=description, json_schema_extra={_SINCE: since})
+
+
+def _require_all_but_later(schema: dict[str, Any]) -> None:
+    schema["required"] = [name for name, field in schema["properties"].items() if _SINCE not in field]
+
+
+class Section(
+    BaseModel, frozen=True, populate_by_name=True, json_schema_extra=_require_all_but_later, defer_build=True
+):
+    def document(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class Spread(Section, frozen=True):
+    n: int
+    median: float | None
+    max: float | None
+
+
+class SpreadWithTail(Spread, frozen=True):
+    p95: float | None
+
+
+# Does it fit, and can the measurement be trusted?
+
+GateStatus = Literal["pass", "fail", "off", "not_applicable", "not_evaluated"]
+Number = int | float
+
+
+class GateResult(Section, frozen=True):
+    name: str = Field(description="Its key in the arm.")
+    limit: Number | None
+    observed: Number | None = Field(description="The worst reading, in bytes or percent.")
+    status: GateStatus = Field(
+        description=(
+            "`pass`: watched to the end, and never beyond the limit. `fail`: a reading was beyond it. "
+            "`off`: switched off, and still observed. `not_applicable`: it could not have fired here. "
+            "`not_evaluated`: not watched to the end, or never read."
+        )
+    )
+    reason: str | None = Field(None, description="Why it did not apply, or was not evaluated.")
+    source: str | None = None
+
+
+class BreachRecord(Section, frozen=True):
+    gate: str = Field(description="Its key in the arm, or starved: the guard or supervisor had no memory to run in.")
+    limit: Number | None
+    observed: Number | None
+    message: str
+    at: str | None
+    elapsed_seconds: float | None
+    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, probe or teardown.")
+    request_id: str | None
+    case_id: str | None
+    reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
+    caused_by: Literal["server", "others"] | None = later(
+        "Who took the memory. Null if unknown. Only `server` rejects.", since=3
+    )
+
+
+class Pressure(Section, frozen=True):
+    some_stalled_s: float | None
+    full_stalled_s: float | None
+    highest_level: int | None = Field(description="macOS: 1 normal, 2 warning, 4 critical.")
+    oom_kills: int | None
+
+
+class ResourceGate(Section, frozen=True):
+    passed: bool | None = Field(
+        alias="pass", description="False on a breach. Null if a gate was not evaluated, or none could apply."
+    )
+    stop_reason: str | None = Field(
+        description=(
+            "Like `swap_growth_above_512MiB`, `free_memory_below_15_percent`, `server_memory_above_300MiB`,"
+            " `gpu_memory_above_8GiB`, `memory_stall_above_2_percent` or `starved_of_memory`."
+        )
+    )
+    breach: BreachRecord | None
+    gates: list[GateResult]
+    thrashing: GateResult | None = later(
+        "The max_memory_stall gate. It can stop a run, and passes none alone.", since=3
+    )
+    extremum_at: str | None = Field(
+        description="When the breached gate had its worst reading; with no breach, swap growth."
+    )
+    swap_growth_limit_bytes: int | None
+    baseline_swap_used_bytes: int | None = Field(description="Swap just before the launch.")
+    max_observed_host_swap_growth_bytes: int | None
+    max_observed_host_swap_rise_bytes: int | None = Field(description="The largest rise from any earlier low.")
+    max_observed_server_swap_bytes: int | None
+    all_host_swap_growth_attributed_to_arm: bool = Field(
+        description="True only if the server's own swap, as measured, covers all of the growth."
+    )
+    minimum_observed_free_percentage: Number | None
+    max_observed_server_memory_bytes: int | None
+    max_observed_gpu_memory_bytes: int | None
+    maximum_observed_completed_generation_allocator_peak_bytes: int | None = Field(
+        None, description="The largest that `allocator_path` gave after a successful request."
+    )
+    actual_aborted_generation_allocator_peak_bytes: int | None = Field(
+        None, description="That of a failed request, if the server outlived it."
+    )
+    startup_transient_peaks_observed: bool | None = Field(description="Whether sampling covered the server's start-up.")
+    longest_sample_gap_ms: float | None = Field(description="How closely the guard watched.")
+    pressure: Pressure = Field(description="Memory pressure and OOM kills.")
+    sources: dict[str, str] = Field({}, description="Where each figure came from, by its name in the trace.")
+    samples: int | None = None
+    failed_readings: int | None = None
+    managed_down_exit_code: int | None = Field(
+        None,
+        description=(
+            "0 when teardown confirmed that nothing is left, 1 when it could not, null for a server that is"
+            " not ours to stop."
+        ),
+    )
+    down_s: float | None = None
+    server_exit_code: int | None = Field(None, description="The server's own. Negative for a signal.")
+
+
+class HostContention(Section, frozen=True):
+    """Cores are averages over the warm cases: seconds of CPU for each second that passed."""
+
+    busy: bool | None = Field(description="In the warm cases or in any load phase. Null where it cannot be told.")
+    summary: str
+    warm_busy: bool | None = Field(description="In the warm cases alone.")
+    busy_cases: list[str] = Field(description="Warm cases that were timed in a busy stretch, even of a quiet run.")
+    busy_load_phases: list[str]
+    warm_in_doubt: bool = Field(description="The cores were full in the warm cases, and who filled them is not known.")
+    load_phases_in_doubt: list[str]
+    cores: float | None = Field(description="That the server may run on.")
+    quota_cores: float | None = Field(description="Its cgroup's CPU quota, if that is less.")
+    other_cores: float | None = Field(description="Taken by other programs, on the cores that the server may run on.")
+    stolen_cores: float | None = Field(description="Taken by a hypervisor.")
+    server_cores: float | None
+    server_cpu_s: SpreadWithTail = Field(description="The server's own CPU time for a successful warm case.")
+
+
+class FingerprintSummary(Section, frozen=True):
+    files: int = Field(description="How many files it covers. fingerprint.json lists them.")
+    packages: int
+    server_seen: bool = Field(description="Whether the processes that served were looked at.")
+    changed_during_run: list[str] = Field(description="Models, programs and packages that were replaced meanwhile.")
+    not_covered: list[str]
+
+
+# Does it serve?
+
+ProbeResult = Literal["streamed", "accepted_in_one_piece", "unsupported", "inconclusive"]
+
+
+class Stalls(Section, frozen=True):
+    """For a player with no buffer. An answer in one piece cannot stall, so it is not counted as free of stalls."""
+
+    streamed_cases: int = Field(description="Those that came in more than one piece. The rest is about these.")
+    cases_with_stalls: int | None
+    count: int | None
+    longest_ms: float | None
+    total_ms: float | None
+
+
+class CostTrend(Section, frozen=True):
+    """Whether a second of audio costs more late in an utterance than early."""
+
+    cases_judged: int
+    cases_rising: int | None
+    median_growth: float | None = Field(description="Cost in the later half, over cost in the earlier.")
+    rises: bool | None
+    meaning: str
+
+
+class LimitResult(Section, frozen=True):
+    name: str = Field(description="Its key under [playout].")
+    limit: float
+    observed: float | None
+    status: Literal["pass", "fail", "not_evaluated"]
+    message: str
+
+
+class PlayoutLimits(Section, frozen=True):
+    passed: bool | None = Field(alias="pass", description="Null with no limits, or where one could not be judged.")
+    limits: list[LimitResult]
+
+
+class ProbeFinding(Section, frozen=True):
+    result: ProbeResult
+    observation: str
+    streamed: ProbeAnswer
+    buffered: ProbeAnswer | None
+
+
+class ModelAttestation(Section, frozen=True):
+    status: ModelStatus
+    reason: str
+    expected: str | None = None
+    reported: list[str] | None = None
+
+
+class HashedSource(Section, frozen=True):
+    file: str
+    sha256: str | None
+    matches_declared_sha256: bool | None
+    lines: list[HashedLines]
+
+
+class CompatibilityResults(Section, frozen=True):
+    stream_true_supported: bool | None = None
+    actual_negative_http_preflight: dict[str, Any] | None = None
+    native_source: dict[str, Any] | None = Field(None, description="The first of sources.")
+    source_rejection: str | None = None
+    streaming_probe: ProbeFinding | None = later()
+    model: ModelAttestation | None = later()
+    sources: list[HashedSource] | None = later()
+
+
+class MemorySlope(Section, frozen=True):
+    samples: int
+    first_bytes: int
+    last_bytes: int
+    bytes_per_hour: float = Field(description="Least squares.")
+    r_squared: float | None
+
+
+class PhaseResult(Section, frozen=True):
+    name: str
+    kind: PhaseKind
+    concurrency: int | None
+    arrivals_per_s: float | None
+    measured_s: float
+    finished: bool
+    requests: int = Field(description="Those that were open in the measured time.")
+    failures: dict[str, int] = Field(description="By kind.")
+    rtfx: float | None = Field(description="Seconds of audio received in the measured time, per second of it.")
+    figures: dict[str, SpreadWithTail] = Field(description="The playback clock's figures for those requests.")
+    playout: PlayoutLimits
+    within_limits: bool | None = Field(
+        description=(
+            "False if a request failed or a limit was broken. Null with no limits, if the phase was cut "
+            "off, or if the host was busy."
+        )
+    )
+    client_bottleneck: str | None = Field(
+        description=(
+            "Why the phase says more of our client than of the server: it ran over 10 ms late at p95, and "
+            "that was a tenth of the median TTFA or broke a limit; it or the codec decoder was over 85% "
+            "busy; or it reached 512 open requests."
+        )
+    )
+    memory_slope: MemorySlope | None = Field(description="For the soak. Null for a server outside our process tree.")
+    host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
+
+
+class LoadResults(Section, frozen=True):
+    phases: list[PhaseResult]
+    phases_not_run: int
+    highest_concurrency_within_limits: int | None = Field(
+        description="The highest level that held, with every lower one holding too."
+    )
+    highest_arrivals_per_s_within_limits: float | None = Field(description="The same, for arrival rates.")
+    summary: str
+
+
+# Does it say the words?
+
+
+class ErrorRate(Section, frozen=True):
+    """Errors over length, pooled across the cases, as fractions."""
+
+    cases: int
+    unit: Literal["word", "character", "mixed"]
+    plain: float | None
+    normalised: float | None
+
+
+class ErrorRates(Section, frozen=True):
+    overall: ErrorRate
+    by_category: dict[str, ErrorRate]
+
+
+class EarlierTranscription(Section, frozen=True):
+    """One that a later step followed. Its flags stand, and the policy's limit applies to it too."""
+
+    recorded_at: str
+    recogniser: dict[str, Any]
+    error_rate: ErrorRate
+
+
+class FlaggedCase(Section, frozen=True):
+    """A case that needs listening. Only a listener confirms a defect."""
+
+    case_id: str
+    request_id: str
+    status: Literal["open", "cleared", "confirmed"]
+    reasons: list[Finding] = Field(description="From the audio checks and from every transcription.")
+    diff: list[DiffPart] | None
+    reviews: list[Review] = Field(description="From rules 3 on, under pseudonyms and without notes.")
+
+
+class DroppedVotes(Section, frozen=True):
+    """Votes that `listen --drop` left out of the count."""
+
+    listeners: list[str]
+    votes: int
+    result_with_them: Literal["win", "loss", "draw"]
+
+
+class Tally(Section, frozen=True):
+    """Cases, by their listeners' majority. A case with no majority is tied."""
+
+    result: Literal["win", "loss", "draw"] = Field(description="A loss is a win for the control, by the same rule.")
+    arm_preferred: int
+    control_preferred: int
+    tied: int
+    share: float | None = Field(description="The arm's, of the cases not tied.")
+    wilson_low: float | None = Field(description="Of that share, at 95%.")
+    wilson_high: float | None
+    listeners: list[str]
+    listener_count: int
+    reviewed_first: list[str] = Field(description="Listeners who may have known the arm's voice from labelled clips.")
+    fewest_votes: int = Field(description="On any one case.")
+    summary: str
+    dropped: DroppedVotes | None = later(since=3)
+    off_list: list[str] | None = later("Listeners who were not among those named beforehand.", since=3)
+    control_defects: list[str] | None = later("Cases with a defect on the control's side.", since=3)
+
+
+class BlindTest(Section, frozen=True):
+    control: Control
+    abandoned_tests: int = Field(description="Begun on this run before this one, and never finished.")
+    tally: Tally | None = Field(description="Null until every case has its votes.")
+
+
+class ListeningState(Section, frozen=True):
+    """What listeners left unfinished or took back."""
+
+    unsigned_defects: list[DefectReport] = Field(description="Each blocks promotion, and rejects once it is signed.")
+    withdrawn_defects: list[DefectReport]
+    awaited: list[str] = Field(description="Named listeners who have yet to review the flags.")
+    excused: list[str] = Field(description="Listeners who are no longer waited for.")
+
+
+class IndependentQuality(Section, frozen=True):
+    asr_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
+    human_listening_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
+    qualification_status: str = Field(
+        description="not_evaluated, pending, passed, failed, incomplete or resource_failed_and_incomplete."
+    )
+    flagged_cases: list[FlaggedCase] | None = None
+    confirmed_acoustic_quality_claims: list[str] = Field([], description='Defects, each like "case-7: negation".')
+    recogniser: dict[str, Any] | None = later("Of the newest transcription, as are the error rates.")
+    error_rates: ErrorRates | None = later()
+    earlier_transcriptions: list[EarlierTranscription] | None = later()
+    blind_test: BlindTest | None = later()
+    listening: ListeningState | None = later(since=3)
+
+
+# The cases, the verdict, and the whole document
 
 
 class FailedCase(Section, frozen=True):
@@ -146,7 +509,7 @@ class Assessment(Section, frozen=True):
     )
     playout: PlayoutLimits | None = later("The arm's playout limits.")
     load: LoadResults | None = later("The load phases.")
-    compatibility: Compatibility = Field(
+    compatibility: CompatibilityResults = Field(
         description="The streaming probe, the loaded model and the hashes of declared sources."
     )
     independent_quality: IndependentQuality = Field(description="Error rates, flagged cases and what listeners said.")

@@ -7,12 +7,22 @@ share a bucket. That tells which bucket holds the wanted rank, and the next pass
 import math
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from campaign.assessment.section import SpreadWithTail
+from campaign.assessment.model import SpreadWithTail
 
 MOST_BUCKETS = 4096
 _BITS_AT_A_TIME = 4
+
+
+def nearest_rank(ordered: Sequence[float], percent: int) -> float | None:
+    return ordered[math.ceil(percent * len(ordered) / 100) - 1] if ordered else None
+
+
+def spread_of(rows: Iterable[object], figure: str) -> SpreadWithTail:
+    ordered = sorted(value for row in rows if (value := getattr(row, figure)) is not None)
+    median, p95, highest = (nearest_rank(ordered, percent) for percent in (50, 95, 100))
+    return SpreadWithTail(n=len(ordered), median=median, p95=p95, max=highest)
 
 
 class SpreadSearch:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from campaign.arms.measurement import Playout
 from campaign.assessment.contention import RUN_AGAIN, warm_contention
-from campaign.assessment.section import SpreadWithTail, spread_of
-from campaign.assessment.streaming_model import CostTrend, LimitResult, PlayoutLimits, Stalls
+from campaign.assessment.model import CostTrend, LimitResult, PlayoutLimits, SpreadWithTail, Stalls
+from campaign.assessment.percentiles import spread_of
 from campaign.evidence.probes import LoadRequest
 from campaign.evidence.records import CaseRow, Evidence
 

@@ -5,19 +5,20 @@ from dataclasses import replace
 from typing import Literal
 
 from campaign.assessment.blind_test import judge_blind_test
-from campaign.assessment.listening import judge_listening, listening_blockers
-from campaign.assessment.quality_model import (
+from campaign.assessment.model import (
     EarlierTranscription,
     ErrorRate,
     ErrorRates,
     FlaggedCase,
     IndependentQuality,
+    ListeningState,
+    Outcome,
 )
-from campaign.assessment.requirements import faults_heard, unmet_by_the_speech
-from campaign.assessment.section import Outcome
+from campaign.assessment.requirements import faults_heard, listening_blockers, unmet_by_the_speech
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import (
     Ballot,
+    DefectReport,
     ErrorCount,
     Listening,
     Review,
@@ -56,7 +57,7 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
             for step, each in transcriptions[:-1]
         ],
         blind_test=judge_blind_test(evidence) if outcome == "complete" else None,
-        listening=judge_listening(evidence),
+        listening=_listening_state(evidence),
     )
     return quality.model_copy(
         update={
@@ -176,3 +177,23 @@ def _error_rate(transcripts: list[Transcript]) -> ErrorRate:
 def _pooled(counts: list[ErrorCount]) -> float | None:
     length = sum(count.length for count in counts)
     return sum(count.errors for count in counts) / length if length else None
+
+
+def _listening_state(evidence: Evidence) -> ListeningState | None:
+    """Follows each reported defect to its review or its withdrawal. None before any step of format 2."""
+    steps = [step for step in evidence.steps if isinstance(step, Listening) and step.format_version >= 2]
+    if not steps:
+        return None
+    unsigned: list[DefectReport] = []
+    withdrawn: list[DefectReport] = []
+    for step in steps:
+        confirmed = {(review.listener, review.case_id) for review in step.reviews if review.verdict == "confirmed"}
+        withdrawn += [report for report in step.withdrawn if report in unsigned]
+        unsigned = [
+            report
+            for report in dict.fromkeys((*unsigned, *step.reported))
+            if report not in step.withdrawn and (report.listener, report.case_id) not in confirmed
+        ]
+    return ListeningState(
+        unsigned_defects=unsigned, withdrawn_defects=withdrawn, awaited=steps[-1].awaited, excused=steps[-1].excused
+    )

@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from campaign.arms.frozen import FrozenArm
-from campaign.assessment.model import RemedyObservation
-from campaign.assessment.resource_model import BreachRecord
+from campaign.assessment.model import BreachRecord, RemedyObservation
 
 _BEFORE_REQUESTS = ("baseline", "startup", "setup")
 TOO_EARLY = "the breach came before the first request, so no request field can help; try a smaller model"

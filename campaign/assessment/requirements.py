@@ -3,12 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from campaign.arms.policy import Policy
-from campaign.assessment.model import Tts
-from campaign.assessment.quality_model import IndependentQuality
-from campaign.assessment.resource_model import ResourceGate
-from campaign.assessment.section import Outcome
-from campaign.assessment.streaming_model import PlayoutLimits
+from campaign.assessment.model import IndependentQuality, Outcome, PlayoutLimits, ResourceGate, Tts
 from campaign.evidence.records import Evidence
+from campaign.evidence.steps import DefectReport
 from monitors.gates import GATES, SWAP
 from monitors.sizes import round_size
 
@@ -95,3 +92,26 @@ def faults_heard(quality: IndependentQuality) -> list[str]:
 def _named(case_ids: Sequence[str]) -> str:
     more = f" and {len(case_ids) - _MOST_NAMED} more" if len(case_ids) > _MOST_NAMED else ""
     return ", ".join(case_ids[:_MOST_NAMED]) + more
+
+
+def listening_blockers(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:
+    """What keeps a run pending, whatever its flags say."""
+    if not (state := quality.listening):
+        return
+    command = f"`campaign listen {evidence.runtime.run_id}`"
+    if state.unsigned_defects:
+        yield (
+            f"a listener reported a defect in {reported_cases(state.unsigned_defects)}; "
+            f"they sign it or take it back in {command}, or `--excuse NAME` signs it for them"
+        )
+    if state.awaited and evidence.arm.parsed().promotion.require_cleared_flags:
+        yield (
+            f"{len(state.awaited)} named listener(s) have yet to review the flags; "
+            f"run {command}, with `--excuse NAME` for one who will not come"
+        )
+
+
+def reported_cases(reports: Sequence[DefectReport]) -> str:
+    """Names the first case that has a report, and counts the rest."""
+    first, *others = dict.fromkeys(report.case_id for report in reports)
+    return first + (f" and {len(others)} more case(s)" if others else "")

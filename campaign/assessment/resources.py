@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from campaign.assessment.breach_cause import Blame, MemoryAccount
-from campaign.assessment.resource_model import BreachRecord, GateResult, Pressure, ResourceGate
+from campaign.assessment.blame import Blame, MemoryAccount
+from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause

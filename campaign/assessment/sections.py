@@ -4,20 +4,28 @@ from typing import Any, NamedTuple
 
 from campaign.assessment.cases import Requests
 from campaign.assessment.compatibility import judge_compatibility
-from campaign.assessment.contention import HostContention, judge_contention
-from campaign.assessment.ending import outcome_of, stops_of
+from campaign.assessment.contention import judge_contention
 from campaign.assessment.fingerprint import fingerprint_sha256, summarise_fingerprint
 from campaign.assessment.limitations import limitations
 from campaign.assessment.load import judge_load
-from campaign.assessment.model import Assessment, Declared, Promotion, ServerFacts, Tts
+from campaign.assessment.model import (
+    Assessment,
+    Declared,
+    HostContention,
+    IndependentQuality,
+    LoadResults,
+    Outcome,
+    PlayoutLimits,
+    Promotion,
+    ResourceGate,
+    ServerFacts,
+    Tts,
+)
+from campaign.assessment.outcome import outcome_of, stops_of
 from campaign.assessment.playout import judge_playout, judge_warm_playout
 from campaign.assessment.quality import judge_quality
-from campaign.assessment.quality_model import IndependentQuality
 from campaign.assessment.remedy import propose_remedy
-from campaign.assessment.resource_model import ResourceGate
 from campaign.assessment.resources import MemoryKill, judge_resources
-from campaign.assessment.section import Outcome
-from campaign.assessment.streaming_model import LoadResults, PlayoutLimits
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
 from campaign.evidence.records import Evidence, Stop

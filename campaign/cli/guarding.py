@@ -11,17 +11,17 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, OWN_SWAP, SWAP
-from monitors.owner import Stop, Watch
+from monitors.owner import RunningGuard, StopReason
 from monitors.sizes import round_size
 
 _COULD_NOT_START = 126  # as a shell says it
 
 
-def _our_stops(watch: Watch) -> list[Stop]:
+def _our_stops(watch: RunningGuard) -> list[StopReason]:
     return [stop for stop in watch.stops.all if stop.cause != "server_exit"]
 
 
-def exit_status(watch: Watch) -> int:
+def exit_status(watch: RunningGuard) -> int:
     if watch.stops.has("breach", "starved"):
         return EXIT_CODES["incomplete-resource"]
     if _our_stops(watch) or not (down := watch.event("down")):
@@ -30,7 +30,7 @@ def exit_status(watch: Watch) -> int:
     return code if code >= 0 else 128 - code
 
 
-def troubles(watch: Watch) -> Iterator[str]:
+def troubles(watch: RunningGuard) -> Iterator[str]:
     if breach := watch.event("breach"):
         yield f"stopped ({breach['stop_reason']}): {breach['message']}"
         if breach["stop_reason"].startswith("swap") and not breach["message"].startswith(OWN_SWAP.label):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from campaign.assessment.section import Section
+from campaign.assessment.model import Section
 
 Finding = Literal["better", "worse", "no_clear_difference", "no_interval", "not_comparable", "unknown"]
 

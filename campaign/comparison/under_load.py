@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from campaign.assessment.contention import was_busy, was_in_doubt
-from campaign.assessment.streaming_model import PhaseResult
+from campaign.assessment.model import PhaseResult
 from campaign.comparison.differences import finding_of, name_sides, on_a_busy_host, paired_difference, unless_in_doubt
 from campaign.comparison.intervals import Values, interval_of_shares
 from campaign.comparison.measures import (

@@ -1,9 +1,11 @@
 """Copying a run out: the signed pair to a folder, or everything to a zip."""
 
+import io
+import zipfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from campaign.custody.packing import zipped
 from campaign.custody.publishing import public_names, require_current, require_publishable, require_unguessable
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle
@@ -11,7 +13,7 @@ from campaign.evidence.runs import can_be_signed, is_zip, load_assessment, open_
 from campaign.support.errors import CampaignError
 from campaign.support.files import whole_file, write_whole
 
-_PAIR = (records.ASSESSMENT, records.SIGNATURE)
+_BLOCK_BYTES = 256 * 1024
 
 
 class Collected(NamedTuple):
@@ -37,9 +39,9 @@ def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
 
 def _to_folder(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if public:
-        require_publishable(bundle, _PAIR)
+        require_publishable(bundle, records.PAIR)
         require_unguessable(bundle)
-    pair = {name: bundle.read(name) for name in _PAIR}
+    pair = {name: bundle.read(name) for name in records.PAIR}
     for name, content in pair.items():
         if (output / name).exists() and (output / name).read_bytes() != content:
             raise CampaignError(
@@ -54,7 +56,7 @@ def _to_folder(bundle: Bundle, output: Path, *, public: bool) -> Collected:
 def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if output.exists():
         raise CampaignError(f"{output} exists; remove it or choose another name")
-    names = [*_PAIR, *bundle.evidence_names()]
+    names = [*records.PAIR, *bundle.evidence_names()]
     kept = public_names(bundle) if public else names
     if public:
         require_publishable(bundle, kept)
@@ -63,3 +65,34 @@ def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     with whole_file(output) as file:
         file.writelines(blocks)
     return Collected(kept, sorted(set(names) - set(kept)))
+
+
+def zipped(bundle: Bundle, names: Iterable[str]) -> Iterator[bytes]:
+    """Packs these files as a zip, block by block. An irregular run is refused before the first block is asked for."""
+    if bundle.irregular:
+        raise CampaignError(f"{bundle.irregular[0]!r} in the run is not a plain file; `campaign verify` says more")
+    return _blocks(bundle, names)
+
+
+def _blocks(bundle: Bundle, names: Iterable[str]) -> Iterator[bytes]:
+    outbox = _Outbox()
+    with zipfile.ZipFile(outbox, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in names:
+            with bundle.open(name) as content, archive.open(name, "w") as member:
+                while block := content.read(_BLOCK_BYTES):
+                    member.write(block)
+                    yield outbox.take()
+    yield outbox.take()
+
+
+class _Outbox(io.BytesIO):
+    """Cannot seek, so zipfile writes each size after its content and never goes back to what was sent."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation
+
+    def take(self) -> bytes:
+        content = self.getvalue()
+        self.seek(0)
+        self.truncate()
+        return content

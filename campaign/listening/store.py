@@ -13,8 +13,8 @@ from typing import Any
 
 from campaign._version import __version__
 from campaign.assessment.cases import Requests
+from campaign.assessment.model import FlaggedCase, ListeningState
 from campaign.assessment.quality import HEARD_BY_A_LISTENER, judge_quality
-from campaign.assessment.quality_model import FlaggedCase, ListeningState
 from campaign.assessment.rules import RULES_VERSION
 from campaign.custody.amend import amend, require_amendable
 from campaign.custody.verified import VerifiedRun, read_verified

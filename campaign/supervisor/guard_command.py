@@ -11,11 +11,13 @@ from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.registry import OpenLedger
 from campaign.support.errors import CampaignError
 from monitors.gates import GATES
-from monitors.link import Launch, Plan
-from monitors.owner import Stops, Watch, guarded
+from monitors.link import GuardPlan, Launch
+from monitors.owner import RunningGuard, Stops, guarded
 
 
-def guard_command(command: list[str], limits: dict[str, float], trace: Path, tell: Callable[[str], None]) -> Watch:
+def guard_command(
+    command: list[str], limits: dict[str, float], trace: Path, tell: Callable[[str], None]
+) -> RunningGuard:
     if not shutil.which(command[0]):
         raise CampaignError(f"the program {command[0]!r} was not found, or is not executable")
     try:
@@ -34,7 +36,7 @@ def guard_command(command: list[str], limits: dict[str, float], trace: Path, tel
     for gate in host.gates():
         if gate["name"] in limits and not gate["can_fire"]:
             tell(f"the {GATES[gate['name']].label} gate does not apply: {gate['reason']}")
-    return asyncio.run(_watch(Plan(launch, limits, str(trace.absolute()))))
+    return asyncio.run(_watch(GuardPlan(launch, limits, str(trace.absolute()))))
 
 
 def _inherited_descriptors() -> tuple[int, ...]:
@@ -47,7 +49,7 @@ def _inherited_descriptors() -> tuple[int, ...]:
     return tuple(found)
 
 
-async def _watch(plan: Plan) -> Watch:
+async def _watch(plan: GuardPlan) -> RunningGuard:
     stops = Stops()
     stops.listen_for_signals()
     with closing(OpenLedger(f"guard-{os.urandom(6).hex()}")) as ledger:

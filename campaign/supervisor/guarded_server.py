@@ -13,7 +13,7 @@ from campaign.supervisor.readiness import unless_stopped
 from campaign.support.privacy import anonymous_text
 from monitors.causes import Cause
 from monitors.link import Message
-from monitors.owner import Stop, Watch
+from monitors.owner import RunningGuard, StopReason
 from monitors.server_log import Masker
 from monitors.sizes import MIB
 
@@ -26,7 +26,7 @@ _SPOILS_THE_CLOCK: tuple[Cause, ...] = ("supervisor_paused", "slept")
 
 
 class Line:
-    def __init__(self, resolved: ResolvedArm, address: Address, client: SpeechClient, watch: Watch) -> None:
+    def __init__(self, resolved: ResolvedArm, address: Address, client: SpeechClient, watch: RunningGuard) -> None:
         self.resolved, self.address, self.client, self.watch = resolved, address, client, watch
         self.stops, self.masker = watch.stops, Masker(resolved.secrets())
 
@@ -97,5 +97,5 @@ class Line:
         return text if len(text) <= _QUOTE_CHARACTERS else text[:_QUOTE_CHARACTERS] + "..."
 
 
-def _aborted(stop: Stop) -> Failure:
+def _aborted(stop: StopReason) -> Failure:
     return Failure(kind="aborted", message=f"in flight when the run was stopped: {stop.message}")

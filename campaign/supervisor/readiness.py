@@ -12,7 +12,7 @@ from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.records import Listener, Readiness
 from campaign.supervisor.address import Address, who_holds
-from monitors.owner import Stops, Watch
+from monitors.owner import RunningGuard, Stops
 
 _POLL_S = 0.02
 _SLOWEST_POLL_S = 0.5
@@ -33,7 +33,7 @@ async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
 
 
 class ReadinessProbe:
-    def __init__(self, resolved: ResolvedArm, address: Address, client: httpx.AsyncClient, watch: Watch) -> None:
+    def __init__(self, resolved: ResolvedArm, address: Address, client: httpx.AsyncClient, watch: RunningGuard) -> None:
         self._server, self._address, self._client, self._watch = resolved.arm.server, address, client, watch
         self._stranger_since: float | None = None
         self._last_seen = f"nothing listened on port {address.port}"

@@ -45,8 +45,8 @@ from campaign.support.errors import CampaignError, UnsealedRun
 from campaign.support.files import write_whole
 from campaign.support.privacy import anonymous_text
 from monitors.ledger import add_to_ledger
-from monitors.link import Plan, json_line
-from monitors.owner import Stops, Watch, guarded
+from monitors.link import GuardPlan, json_line
+from monitors.owner import RunningGuard, Stops, guarded
 from monitors.probes import STAND_IN_VARIABLE
 from monitors.server_log import Masker
 from monitors.trace import timestamp
@@ -115,7 +115,7 @@ class _Run:
             earlier_attempts=self.earlier_attempts,
         )
         self._stops = Stops(resolved.known_secrets.masked)
-        self._watch: Watch | None = None
+        self._watch: RunningGuard | None = None
         self._speaker: Speaker | None = None
         self._readiness: Readiness | None = None
 
@@ -166,14 +166,14 @@ class _Run:
         else:  # left for recovery, which has nothing else to do
             add_to_ledger(ledger.descriptor, teardown={})
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> GuardPlan:
         trace, events, log = (str(self.folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))
         limits, secrets = self._resolved.arm.gates.limits, self._resolved.secrets()
         is_running_here = not self._launch.command and not self._address.is_remote
         outside = tuple(outside_server(self._address.port)) if is_running_here else ()
-        return Plan(self._launch, limits, trace, events, log, secrets, may_detach=True, outside_pids=outside)
+        return GuardPlan(self._launch, limits, trace, events, log, secrets, may_detach=True, outside_pids=outside)
 
-    async def _campaign(self, watch: Watch, writer: RunWriter) -> None:
+    async def _campaign(self, watch: RunningGuard, writer: RunWriter) -> None:
         try:
             self._readiness = await ReadinessProbe(self._resolved, self._address, self._client.http, watch).wait()
             if self._readiness:

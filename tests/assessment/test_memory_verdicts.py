@@ -10,7 +10,7 @@ from simulator.driver import free_port, rows_of, step, wait_until
 from simulator.mishaps import causes, freeze, guard_of, is_gone, start_held
 from simulator.paths import FIXTURES
 
-from campaign.assessment.breach_cause import MemoryAccount
+from campaign.assessment.blame import MemoryAccount
 from campaign.assessment.resources import judge_resources
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.bundle import open_bundle

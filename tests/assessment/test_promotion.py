@@ -14,8 +14,8 @@ from simulator.listeners import NEGATION, NUMBER, evidence_of, plan, poll, revie
 
 from campaign.arms.policy import Policy
 from campaign.assessment.blind_test import majority, trials, wilson_interval, wins
-from campaign.assessment.core import pick
 from campaign.assessment.rules import assess
+from campaign.assessment.rules.core import pick
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.records import Attempt, Stop
 from campaign.speech.failure import Failure

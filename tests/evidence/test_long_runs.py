@@ -15,9 +15,8 @@ from simulator.paths import FIXTURES
 
 from campaign.assessment import percentiles
 from campaign.assessment.load_tally import FIGURES, MemoryTrend, tally_phases
-from campaign.assessment.percentiles import SpreadSearch
+from campaign.assessment.percentiles import SpreadSearch, spread_of
 from campaign.assessment.rules import assess
-from campaign.assessment.section import spread_of
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence

@@ -7,8 +7,8 @@ from campaign.arms.arm_file import read_arm
 from campaign.arms.frozen import freeze
 from campaign.arms.model import Arm
 from campaign.arms.resolve import resolve_arm
+from campaign.assessment.model import BreachRecord
 from campaign.assessment.remedy import propose_remedy
-from campaign.assessment.resource_model import BreachRecord
 from campaign.corpora.corpus import Case
 from campaign.studies.remedy import changes_for, write_arm
 

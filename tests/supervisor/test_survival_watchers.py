@@ -19,8 +19,7 @@ from simulator.mishaps import (
     start_held,
 )
 
-from monitors.owner import keep_awake
-from monitors.pauses import is_pause
+from monitors.owner import is_pause, keep_awake
 
 TIMES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "total_s", "rtf")
 

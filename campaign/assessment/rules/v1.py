@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from campaign.assessment.core import pick, under
 from campaign.assessment.model import Promotion
+from campaign.assessment.rules.core import pick, under
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Evidence
 

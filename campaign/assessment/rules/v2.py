@@ -3,10 +3,9 @@
 from typing import Any
 
 from campaign.arms.policy import Policy
-from campaign.assessment.core import pick, under
-from campaign.assessment.model import Promotion
-from campaign.assessment.quality_model import IndependentQuality
+from campaign.assessment.model import IndependentQuality, Promotion
 from campaign.assessment.rules import v1
+from campaign.assessment.rules.core import pick, under
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Evidence
 

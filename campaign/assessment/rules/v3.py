@@ -11,13 +11,18 @@ from typing import Any
 
 from campaign.assessment.caveats import caveats, not_judged, topic_of
 from campaign.assessment.contention import was_busy, was_in_doubt
-from campaign.assessment.core import pick, under
-from campaign.assessment.ending import died_in_service
-from campaign.assessment.listening import listening_blockers
 from campaign.assessment.model import Promotion
-from campaign.assessment.requirements import RUN_AGAIN, faults_heard, unmet_by_the_run, unmet_by_the_speech
+from campaign.assessment.outcome import died_in_service
+from campaign.assessment.requirements import (
+    RUN_AGAIN,
+    faults_heard,
+    listening_blockers,
+    unmet_by_the_run,
+    unmet_by_the_speech,
+)
 from campaign.assessment.resources import UNKNOWN_CAUSE
 from campaign.assessment.rules import v2
+from campaign.assessment.rules.core import pick, under
 from campaign.assessment.sections import Sections
 from campaign.evidence.records import Evidence
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 
-from campaign.custody.packing import zipped
+from campaign.custody.collect import zipped
 from campaign.custody.publishing import public_names, require_current, require_publishable, shareable_names
 from campaign.evidence import records
 from campaign.evidence.bundle import open_bundle

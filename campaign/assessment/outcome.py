@@ -2,9 +2,7 @@
 
 from typing import get_args
 
-from campaign.assessment.model import Tts
-from campaign.assessment.resource_model import ResourceGate
-from campaign.assessment.section import Outcome
+from campaign.assessment.model import Outcome, ResourceGate, Tts
 from campaign.evidence.records import Evidence, Stop
 from monitors.causes import Cause, ServerCause
 
