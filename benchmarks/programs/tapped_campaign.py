@@ -5,17 +5,19 @@ import sys
 from pathlib import Path
 
 from campaign.cli.main import main
-from campaign.supervisor import load
+from campaign.speech.audio import measure
+from campaign.supervisor.guarded_server import GuardedServer
 
 if __name__ == "__main__":
-    seen, judge = [], load.judge
+    seen, judge = [], GuardedServer.judge
 
-    def tap(*arguments):
-        judged = judge(*arguments)
-        seen.append((judged.source[:8], judged.chunks))
+    def tap(server, exchange, body, read_audio):
+        judged = judge(server, exchange, body, read_audio)
+        if read_audio is measure:  # the cases are decoded in full
+            seen.append((judged.source[:8], judged.chunks))
         return judged
 
-    load.judge = tap
+    GuardedServer.judge = tap
     status = main(sys.argv[2:])
     Path(sys.argv[1]).write_text(json.dumps([(int.from_bytes(start, "little"), chunks) for start, chunks in seen]))
     sys.exit(status)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,8 @@ from pydantic import (
 
 from campaign.support.validation import nested_too_deeply
 from monitors.gates import FREE, SERVER
+
+HTTP_SCHEMES = ("http", "https")
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
@@ -72,10 +75,11 @@ SizeLimit = Annotated[int | None, BeforeValidator(SERVER.parse), schema_of("stri
 PercentLimit = Annotated[float | None, BeforeValidator(FREE.parse), schema_of("string", "number", or_false=True)]
 
 
-def plain_http(url: str, *, example: str, key_field: str) -> str:
-    """An address that is safe to publish, without its last slash."""
-    parts = urlsplit(url := url.strip())
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+def plain_url(url: str, schemes: Collection[str], *, example: str, key_field: str) -> str:
+    """Checks that an address is safe to publish, and returns it without its last slash."""
+    url = url.strip()
+    parts = urlsplit(url)
+    if parts.scheme not in schemes or not parts.hostname or parts.port == 0:
         raise ValueError(f'should look like "{example}"')
     if parts.username or parts.password or parts.query or parts.fragment:
         raise ValueError(f"should hold no password or query; name a key with {key_field}")

@@ -162,8 +162,8 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
         | server.model_dump(mode="json", include={"setup", "allocator_path"}, exclude_defaults=True),
         "request": {
             "protocol": request.protocol,
-            "path": request.route,
-            "text_field": request.text_key,
+            "path": request.format.path,
+            "text_field": request.format.text_field,
             "body": request.body,
             "timeout_s": request.timeout_s,
             "cold_timeout_s": request.cold_timeout_s,

@@ -1,11 +1,13 @@
 """An arm file's shape. The published JSON Schema is generated from these models."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from campaign.arms.fields import (
+    HTTP_SCHEMES,
     Command,
     Json,
     Keyword,
@@ -19,20 +21,30 @@ from campaign.arms.fields import (
     Text,
     Variable,
     Word,
-    plain_http,
+    plain_url,
     schema_of,
 )
 from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout
 from campaign.arms.policy import Policy
 from campaign.arms.transcription import Transcription
 from campaign.corpora.case_files import Sending
+from campaign.speech.engine import Engine, RequestFormat
+from campaign.speech.protocols import PROTOCOLS, engine_for
 from campaign.support.files import encoding_named
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, FREE, STALL, SWAP
 from monitors.sizes import MIB, parse_size, spell_size
 
+if TYPE_CHECKING:
+    ProtocolName = str
+else:
+    ProtocolName = Literal[*PROTOCOLS]
 Requirement = Literal["apple-silicon", "nvidia-gpu", "linux", "macos"]
 
 _OF_THE_WHOLE_ARM = ("response_format", "sample_rate", "stream", "stream_format", "stream_audio", "output_mode")
+
+
+def _schemes_of_every_protocol() -> set[str]:
+    return {scheme for protocol in PROTOCOLS for scheme in engine_for(protocol).url_schemes}
 
 
 class Setup(Table):
@@ -70,10 +82,12 @@ class Server(Table):
 
     @field_validator("url")
     @classmethod
-    def _plain_http(cls, url: str) -> str:
+    def _plain_url(cls, url: str) -> str:
         if "{" in url:
             raise ValueError("takes no placeholders")
-        return plain_http(url, example="http://127.0.0.1:8880", key_field="request.api_key_env")
+        # The arm's own protocol is not known here. Most addresses are settled without loading any.
+        schemes = HTTP_SCHEMES if url.startswith("http") else _schemes_of_every_protocol()
+        return plain_url(url, schemes, example="http://127.0.0.1:8880", key_field="request.api_key_env")
 
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
@@ -85,7 +99,7 @@ class Server(Table):
 
 
 class Request(Table):
-    protocol: Annotated[Literal["openai", "json", "openai-ws", "codec-ws"], Keyword] = Field(
+    protocol: Annotated[ProtocolName, Keyword] = Field(
         "openai", description="`openai` and `json` POST the body. `openai-ws` and `codec-ws` use a WebSocket."
     )
     path: Route | None = Field(
@@ -124,23 +138,19 @@ class Request(Table):
     )
 
     @property
-    def is_websocket(self) -> bool:
-        return self.protocol.endswith("-ws")
+    def engine_class(self) -> type[Engine]:
+        return engine_for(self.protocol)
 
     @property
-    def route(self) -> str:
-        return self.path or ("/v1/audio/speech/stream" if self.is_websocket else "/v1/audio/speech")
-
-    @property
-    def text_key(self) -> str:
-        return self.text_field or ("input" if self.protocol == "openai" else "text")
-
-    def messages(self, body: dict[str, Any], text: str) -> list[dict[str, Any]]:
-        """What is sent over a WebSocket for one case."""
-        tokens = {"output_mode": "codec_tokens"} if self.protocol == "codec-ws" else {}
-        kind = {"type": "session.config"}  # first to be read, and last so that no field replaces it
-        session = kind | {"stream_audio": True, "response_format": "pcm"} | tokens | body | kind
-        return [session, {"type": "input.text", self.text_key: text}, {"type": "input.done"}]
+    def format(self) -> RequestFormat:
+        """This table as the engine takes it."""
+        return RequestFormat(
+            path=self.path or self.engine_class.default_path,
+            text_field=self.text_field or self.engine_class.default_text_field,
+            body=self.body,
+            sample_rate=self.sample_rate,
+            max_response_bytes=self.max_response_size,
+        )
 
     @property
     def renamed_fields(self) -> dict[str, str]:
@@ -150,22 +160,19 @@ class Request(Table):
         """Those of a case's own fields that this arm sends. Raises ValueError for one that no case may set."""
         kept = {name: value for name, value in fields.items() if self.case_fields.get(name) != ""}
         for name in kept:
-            if (sent := self.case_fields.get(name, name)) == self.text_key:
+            sent_as = self.case_fields.get(name, name)
+            if sent_as == self.format.text_field:
                 raise ValueError(f"request.{name}: that is where the case's text goes; remove it")
-            if sent in _OF_THE_WHOLE_ARM or (sent == "type" and self.is_websocket):
+            if sent_as in (*_OF_THE_WHOLE_ARM, *self.engine_class.reserved_fields):
                 raise ValueError(f"request.{name}: says how every answer is read; move it to the arm's request.body")
         return kept
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
-        if self.protocol == "json" and self.path is None:
-            raise ValueError('protocol "json" needs a path, like path = "/synthesize"')
-        if self.is_websocket and "type" in self.body:
-            raise ValueError("body holds the fields of session.config, whose type is set for you; remove type")
-        if self.text_key in self.body:
-            raise ValueError(f"body sets {self.text_key!r}, where each case's text goes; remove it")
-        if self.body.get("response_format") == "pcm" and self.sample_rate is None and not self.is_websocket:
-            raise ValueError("raw PCM does not state its rate; add it, like sample_rate = 24000")
+        for fault in self.engine_class.faults_in(self.format):
+            raise ValueError(fault)
+        if self.format.text_field in self.body:
+            raise ValueError(f"body sets {self.format.text_field!r}, where each case's text goes; remove it")
         return self
 
 
@@ -257,7 +264,8 @@ class Arm(Table):
         None, description='For a corpus that is neither UTF-8 nor marked UTF-16, like `"cp1250"`. Not hashed.'
     )
     server: Server = Field(description="The server to launch, or to reach. Give either `command` or `url`.")
-    request: Request = Field(Request(), description="How each case is sent.")
+    # The default is not validated, as that would import its protocol.
+    request: Request = Field(Request.model_construct(), description="How each case is sent.")
     assets: dict[Name, Asset] = Field(
         {}, description="Files to fetch or to pin. Their content is hashed, whether or not a placeholder names them."
     )
@@ -295,10 +303,17 @@ class Arm(Table):
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:
-        if self.codec.beyond_defaults() and self.request.protocol != "codec-ws":
+        protocol, engine = self.request.protocol, self.request.engine_class
+        if self.server.url and urlsplit(self.server.url).scheme not in engine.url_schemes:
+            raise ValueError(f'with protocol "{protocol}", server.url should start with {engine.url_schemes[0]}://')
+        if self.codec.beyond_defaults() and not engine.sends_codec_tokens:
             raise ValueError('[codec] goes with request.protocol = "codec-ws"')
-        if self.compatibility.streaming_probe and self.request.is_websocket:
-            raise ValueError("compatibility.streaming_probe is for HTTP; a WebSocket's cases show how it streams")
+        if self.compatibility.streaming_probe and not engine.supports_streaming_probe:
+            raise ValueError(f"compatibility.streaming_probe is for HTTP; {protocol}'s cases show how it streams")
+        return self
+
+    @model_validator(mode="after")
+    def _names_the_attested_model(self) -> Self:
         if self.attestation and not (self.attestation.expect or isinstance(self.request.body.get("model"), str)):
             raise ValueError("attestation.expect should name the model, as request.body has no model")
         return self

@@ -13,15 +13,16 @@ from typing import Any
 
 from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
+from campaign.arms.bodies import RequestBodies
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped, shipped_corpora
 from campaign.arms.frozen import FrozenArm, freeze
-from campaign.arms.layers import Keys, leaves, merged, overlaid, writer_of
+from campaign.arms.layers import Keys, leaves, merged, writer_of
 from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import lacking, this_machine
 from campaign.arms.secrets import secrets_of
-from campaign.corpora.case_files import as_sent, require_unchanged, with_files
+from campaign.corpora.case_files import require_unchanged
 from campaign.corpora.corpus import Case, load_corpus
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import KnownSecrets, spellings_of
@@ -103,19 +104,10 @@ class ResolvedArm:
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
         return expand(value, values | ({} if port is None else {"port": str(port)}))
 
-    def body_for(self, case: Case, port: int | None) -> dict[str, Any]:
-        """Every field of this case's request, apart from its text."""
+    def bodies(self, port: int | None) -> RequestBodies:
         request = self.arm.request
-        body: dict[str, Any] = self.filled(request.body, port, "request", "body")
-        if not case.request:
-            return body
-        own = {
-            request.case_fields.get(name, name): with_files(
-                value, lambda digest: as_sent(self.case_files[digest], digest, request.send_files_as)
-            )
-            for name, value in case.request.items()
-        }
-        return overlaid(body, own)
+        shared = self.filled(request.body, port, "request", "body")
+        return RequestBodies(shared, request.case_fields, self.case_files, request.send_files_as)
 
     def launch(self, port: int | None) -> Launch:
         server = self.arm.server

@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from campaign.arms.fields import Table, Text, Variable, plain_http
+from campaign.arms.fields import HTTP_SCHEMES, Table, Text, Variable, plain_url
 
 _EXAMPLE = "http://127.0.0.1:8000/v1"
 _REPO = re.compile(r"[\w.-]+/[\w.-]+(@[\w./-]+)?", re.ASCII)
@@ -40,7 +40,7 @@ class Transcription(Table):
             return None
         if "{" in endpoint:
             raise ValueError(f'should look like "{_EXAMPLE}"')
-        return plain_http(endpoint, example=_EXAMPLE, key_field="api_key_env")
+        return plain_url(endpoint, HTTP_SCHEMES, example=_EXAMPLE, key_field="api_key_env")
 
     @model_validator(mode="after")
     def _one_recogniser(self) -> Self:

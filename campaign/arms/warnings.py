@@ -49,10 +49,9 @@ def _measurement_warnings(arm: Arm) -> Iterator[str]:
             yield f"playout.{key} is in milliseconds; for {limit:g} s, write {limit * 1000:g}"
     if (arm.playout.max_rtf or 0) >= 10:
         yield "playout.max_rtf is time taken over audio made, so a lower one is faster; above 1 is slower than speech"
-    if request.protocol == "codec-ws" and not arm.codec.decoder:
+    if request.engine_class.sends_codec_tokens and not arm.codec.decoder:
         yield "there is no codec.decoder, so the packets are timed and no audio is made"
-    if request.is_websocket and "stream" in request.body:
-        yield "request.body.stream is for HTTP; a WebSocket streams by stream_audio"
+    yield from request.engine_class.warnings_about(request.format)
     if probe.streaming_probe and not probe.probe_body:
         yield "compatibility.probe_body is empty, so the probe is an ordinary request"
     for rate in load.arrivals_per_s:

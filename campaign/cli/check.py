@@ -59,11 +59,7 @@ def _json(value: Any) -> str:
 
 def _request(arm: Arm) -> Iterator[str]:
     request, codec = arm.request, arm.codec
-    if request.is_websocket:
-        yield f"WebSocket {request.route}"
-        yield from map(_json, request.messages(request.body, "..."))
-    else:
-        yield f"POST {request.route} {_json(request.body | {request.text_key: '...'})}"
+    yield from request.engine_class.describe(request.format)
     if codec.decoder:
         yield f"decoded by {codec.decoder}, {', '.join(map(str, codec.schedule))} frames at a time"
     if "max_response_size" in request.beyond_defaults():

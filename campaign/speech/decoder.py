@@ -11,20 +11,30 @@ import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from campaign.speech.engine import DecoderSettings
 from campaign.speech.failure import InvalidAudio
-from campaign.speech.sessions import Work
-from campaign.support.errors import CampaignError
+from campaign.speech.messages import Message
+from campaign.support.errors import BadSetting
 
 _SIZES = struct.Struct("<II")
 
 Answer = tuple[dict[str, Any], bytes]
 
 
+class DecodeJob(NamedTuple):
+    """Frames for a decoder. With `start`, they need a fresh one."""
+
+    arrival_ms: float
+    frames: int
+    codes: bytes
+    start: Message | None
+
+
 class Decoder:
-    def __init__(self, python: str, name: str, folder: Path, *, patience_s: float) -> None:
-        """Returns once the callable is imported, so that a wrong name refuses the run."""
+    def __init__(self, settings: DecoderSettings) -> None:
+        """Starts the process, and waits until the function is imported, so that a wrong name refuses the run."""
         self.busy_ms = 0.0
         self._streams = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
@@ -33,8 +43,8 @@ class Decoder:
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    [python, "-c", source, str(theirs.fileno()), name],
-                    cwd=folder,
+                    [settings.python, "-c", source, str(theirs.fileno()), settings.function],
+                    cwd=settings.folder,
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
@@ -43,54 +53,56 @@ class Decoder:
                 )
         except OSError as error:
             self._socket.close()
-            raise CampaignError(f"{python}: {error.strerror}; set codec.python") from None
+            raise BadSetting("codec.decoder", f"{settings.python}: {error.strerror}; set codec.python") from None
         try:
-            self._await_import(name, patience_s)
+            self._await_import(settings.function, settings.import_timeout_s)
         except BaseException:
             self.close()
             raise
 
-    def _await_import(self, name: str, patience_s: float) -> None:
-        self._socket.settimeout(patience_s)
+    def _await_import(self, name: str, timeout_s: float) -> None:
+        self._socket.settimeout(timeout_s)
         try:
             with self._socket.makefile("rb") as stream:
-                error = json.loads(stream.read(_SIZES.unpack(stream.read(_SIZES.size))[0])).get("error")
+                header_bytes, _ = _SIZES.unpack(stream.read(_SIZES.size))
+                error = json.loads(stream.read(header_bytes)).get("error")
         except TimeoutError:
-            error = f"its import took over {patience_s:g} s, which is request.cold_timeout_s"
+            error = f"its import took over {timeout_s:g} s, which is request.cold_timeout_s"
         except (OSError, ValueError, struct.error):
             error = "its process ended while importing it"
         if error:
-            raise CampaignError(f"{name} cannot be loaded: {error}")
+            raise BadSetting("codec.decoder", f"{name} cannot be loaded: {error}")
 
     @asynccontextmanager
     async def attached(self, on_lost: Callable[[str], None]) -> AsyncIterator[None]:
-        self.give_up = on_lost
+        """Lets the event loop talk to the process. `on_lost` is told if that ends."""
         reader, self._writer = await asyncio.open_connection(sock=self._socket.dup())
-        listener = asyncio.create_task(self._listen(reader))
+        reading = asyncio.create_task(self._read_answers(reader, on_lost))
         try:
             yield
         finally:
-            listener.cancel()
+            reading.cancel()
             self._writer.transport.abort()
 
-    async def _listen(self, reader: asyncio.StreamReader) -> None:
+    async def _read_answers(self, reader: asyncio.StreamReader, on_lost: Callable[[str], None]) -> None:
         with suppress(EOFError, OSError):
             while True:
-                sizes = _SIZES.unpack(await reader.readexactly(_SIZES.size))
-                header, samples = json.loads(await reader.readexactly(sizes[0])), await reader.readexactly(sizes[1])
+                header_bytes, payload_bytes = _SIZES.unpack(await reader.readexactly(_SIZES.size))
+                header = json.loads(await reader.readexactly(header_bytes))
+                samples = await reader.readexactly(payload_bytes)
                 self.busy_ms += header.get("decode_ms", 0)
                 if (waiter := self._waiting.get(header["stream"])) and not waiter.done():
                     waiter.set_result((header, samples))
-        self.give_up("the codec decoder's process ended")
+        on_lost("the codec decoder's process ended")
 
     @contextmanager
-    def stream(self) -> Iterator[Callable[[Work], Awaitable[tuple[bytes, float]]]]:
+    def stream(self) -> Iterator[Callable[[DecodeJob], Awaitable[tuple[bytes, float]]]]:
         """Gives a function from frames to 32-bit samples and the milliseconds that the decoder spent on them."""
         number = next(self._streams)
 
-        async def decode(work: Work) -> tuple[bytes, float]:
+        async def decode(job: DecodeJob) -> tuple[bytes, float]:
             self._waiting[number] = asyncio.get_running_loop().create_future()
-            self._send({"stream": number, "start": work.start, "frames": work.frames}, work.codes)
+            self._send({"stream": number, "start": job.start, "frames": job.frames}, job.codes)
             header, samples = await self._waiting[number]
             if "error" in header:
                 raise InvalidAudio(f"the decoder failed: {header['error']}")

@@ -25,8 +25,8 @@ def main() -> None:
         answers.write(struct.pack("<II", len(encoded), len(payload)) + encoded + payload)
         answers.flush()
 
-    def listen() -> None:
-        """On a thread, so that we end with our owner even in the middle of an import or a decode."""
+    def read_requests() -> None:
+        """Runs on a thread, so that we end with our owner even in the middle of an import or a decode."""
         try:
             with os.fdopen(link, "rb") as stream:
                 while True:
@@ -35,7 +35,7 @@ def main() -> None:
         finally:
             os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
+    threading.Thread(target=read_requests, daemon=True).start()
     try:
         numpy = importlib.import_module("numpy")
         module, _, name = sys.argv[2].partition(":")

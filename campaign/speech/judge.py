@@ -1,11 +1,10 @@
-"""Was that answer speech? Judged on the decoded audio, whatever the content type says."""
+"""Decides whether an answer is speech, by its decoded audio and whatever its content type says."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
-from campaign.arms.model import Request
 from campaign.speech import sse
 from campaign.speech.audio import AudioTooLong, Measured
 from campaign.speech.clock import Chunk
@@ -27,7 +26,15 @@ _FILE_FORMATS = ("wav", "mp3", "flac", "opus", "ogg", "aac")
 _MAY_HOLD_THE_SERVERS_WORDS = ("transport_error", "invalid_audio")
 
 Audio = TypeVar("Audio", bound=Measured)
-Quote = Callable[[bytes | str], str]
+ReadAudio = Callable[[bytes, Layout | None], Audio]
+Quote = Callable[[bytes | str], str]  # makes a server's words fit for a message
+
+
+class ExpectedAudio(NamedTuple):
+    """What the request says about its answer."""
+
+    sample_rate: int | None = None
+    response_format: object = None
 
 
 @dataclass(frozen=True)
@@ -42,43 +49,54 @@ class Judgement(Generic[Audio]):
     is_unreadable: bool = False  # it ended in good order, with what may be audio that this arm does not describe
 
 
-def judge(
-    exchange: Exchange, request: Request, quote: Quote, listen: Callable[[bytes, Layout | None], Audio]
-) -> Judgement[Audio]:
-    """`quote` makes a server's words fit for a message. `listen` is `measure` or `decode`."""
-    wire, failure = bytes(exchange.body), exchange.failure
-    if exchange.was_refused and not (failure and failure.kind == "aborted"):
-        message = f"HTTP {exchange.status}: {quote(wire)}".removesuffix(": ")
-        return Judgement(wire, None, Failure(kind="http_error", message=message), exchange.framing)
+def judge(exchange: Exchange, expected: ExpectedAudio, quote: Quote, read_audio: ReadAudio[Audio]) -> Judgement[Audio]:
+    """Finds the audio in an answer, or why there is none. `read_audio` is `measure` or `decode`."""
+    received = bytes(exchange.body)
+    was_aborted = exchange.failure and exchange.failure.kind == "aborted"
+    if exchange.was_refused and not was_aborted:
+        message = f"HTTP {exchange.status}: {quote(received)}".removesuffix(": ")
+        return Judgement(received, None, Failure(kind="http_error", message=message), exchange.framing)
+
     exchange, framing, failure = _unwrapped(exchange)
     if failure and failure.kind in _MAY_HOLD_THE_SERVERS_WORDS:
         failure = Failure(kind=failure.kind, message=quote(failure.message))
     if exchange.codes and not exchange.body:
-        packets = bytes(exchange.codes.packets)
-        return Judgement(packets, CODES_SUFFIX, failure or _fault_in_codes(exchange, exchange.codes, request), framing)
-    body, raw_rate = bytes(exchange.body), exchange.declared_rate or request.sample_rate or exchange.likely_rate
+        failure = failure or _fault_in_codes(exchange, exchange.codes, expected)
+        return Judgement(bytes(exchange.codes.packets), CODES_SUFFIX, failure, framing)
+
+    body = bytes(exchange.body)
     # A server may put raw samples in its events whatever format was asked for.
-    may_be_raw = framing == "sse" or request.body.get("response_format") not in _FILE_FORMATS
-    container = container_of(body, raw_expected=raw_rate is not None and may_be_raw)
-    judged: Judgement[Audio] = Judgement(body or wire, container, failure, framing)
-    if failure:
-        return judged
+    may_be_raw = framing == "sse" or expected.response_format not in _FILE_FORMATS
+    container = container_of(body, raw_expected=may_be_raw and _raw_rate(exchange, expected) is not None)
+    judged: Judgement[Audio] = Judgement(body or received, container, failure, framing)
+    return judged if failure else _with_audio(judged, body, exchange, expected, quote, read_audio)
+
+
+def _with_audio(
+    judged: Judgement[Audio],
+    body: bytes,
+    exchange: Exchange,
+    expected: ExpectedAudio,
+    quote: Quote,
+    read_audio: ReadAudio[Audio],
+) -> Judgement[Audio]:
+    """Completes the judgement of an answer that came whole, by reading its samples."""
+    container, raw_rate = judged.container, _raw_rate(exchange, expected)
+    rate_is_assumed = container == "pcm" and not exchange.declared_rate
     try:
         if exchange.encoding != "identity":
             raise InvalidAudio(f"the body is encoded as {quote(exchange.encoding)}, which we did not accept")
         if container is None:
             raise InvalidAudio(_not_audio(body, quote))
-        is_assumed = container == "pcm" and not exchange.declared_rate
         if container == "pcm" and exchange.channels > 1:  # kept as a WAV, since a .pcm file is read as mono
-            exchange = _behind(
-                wav_header(require_plausible_rate(raw_rate), exchange.channels, is_float=False), exchange
-            )
+            header = wav_header(require_plausible_rate(raw_rate), exchange.channels, is_float=False)
+            exchange = _with_header(exchange, header)
             body, container = bytes(exchange.body), "wav"
             judged = replace(judged, source=body, container=container)
         layout = _layout(body, container, raw_rate)
-        audio = listen(body, layout)
+        audio = read_audio(body, layout)
         for rate in filter(None, (audio.sample_rate, exchange.declared_rate)):
-            _require_rate(rate, request)
+            _require_rate(rate, expected)
     except InvalidAudio as fault:
         failure = Failure(kind="invalid_audio", message=str(fault))
         return replace(judged, failure=failure, is_unreadable=len(body) > HEADER_BYTES and _is_binary(body))
@@ -90,39 +108,45 @@ def judge(
         failure=silence if audio.onset_sample is None else None,
         audio=audio,
         chunks=_chunks(exchange, layout, audio),
-        rate_source="assumed" if is_assumed else "declared",
+        rate_source="assumed" if rate_is_assumed else "declared",
     )
+
+
+def _raw_rate(exchange: Exchange, expected: ExpectedAudio) -> int | None:
+    """The rate at which raw samples would be read."""
+    return exchange.declared_rate or expected.sample_rate or exchange.likely_rate
 
 
 def _unwrapped(exchange: Exchange) -> tuple[Exchange, str | None, Failure | None]:
     """An exchange whose body is audio alone, how its end was marked, and any fault so far."""
     if exchange.codes and exchange.body and exchange.declared_rate:
         header = wav_header(exchange.declared_rate, 1, is_float=True)
-        return _behind(header, exchange), exchange.framing, exchange.failure
+        return _with_header(exchange, header), exchange.framing, exchange.failure
     if exchange.framing == "websocket" or not sse.is_event_stream(exchange.body):
         return exchange, exchange.framing, exchange.failure
     inner, fault = sse.unwrap(exchange)
-    return inner, "sse", exchange.failure or (Failure(kind="invalid_audio", message=str(fault)) if fault else None)
+    in_events = Failure(kind="invalid_audio", message=str(fault)) if fault else None
+    return inner, "sse", exchange.failure or in_events
 
 
-def _behind(header: bytes, exchange: Exchange) -> Exchange:
+def _with_header(exchange: Exchange, header: bytes) -> Exchange:
     reads = [(t_ms, len(header) + offset) for t_ms, offset in exchange.reads]
     return replace(exchange, body=bytearray(header) + exchange.body, reads=reads)
 
 
-def _fault_in_codes(exchange: Exchange, codes: Codes, request: Request) -> Failure | None:
+def _fault_in_codes(exchange: Exchange, codes: Codes, expected: ExpectedAudio) -> Failure | None:
     try:
         if not codes.frames or codes.is_decoded:
             raise InvalidAudio("the decoder gave no samples" if codes.frames else "the stream holds no frames")
-        _require_rate(exchange.declared_rate, request)
+        _require_rate(exchange.declared_rate, expected)
     except InvalidAudio as fault:
         return Failure(kind="invalid_audio", message=str(fault))
     return None
 
 
-def _require_rate(rate: int | None, request: Request) -> None:
-    if request.sample_rate not in (None, rate):
-        raise InvalidAudio(f"the audio is at {rate} Hz, and the arm says {request.sample_rate} Hz")
+def _require_rate(rate: int | None, expected: ExpectedAudio) -> None:
+    if expected.sample_rate not in (None, rate):
+        raise InvalidAudio(f"the audio is at {rate} Hz, and the arm says {expected.sample_rate} Hz")
 
 
 def _is_binary(body: bytes) -> bool:
@@ -144,10 +168,10 @@ def _layout(body: bytes, container: str, raw_rate: int | None) -> Layout | None:
 
 
 def _chunks(exchange: Exchange, layout: Layout | None, audio: Measured) -> list[Chunk] | None:
+    """How many samples each read made playable."""
     if layout is None:  # a compressed file in one message, or of a known length, was whole before it was sent
-        is_whole = exchange.framing == "content-length" or (
-            exchange.framing == "websocket" and len(exchange.reads) == 1
-        )
+        is_one_message = exchange.framing == "websocket" and len(exchange.reads) == 1
+        is_whole = is_one_message or exchange.framing == "content-length"
         return [Chunk(exchange.reads[-1][0], audio.samples)] if is_whole else None
     totals = [0, *layout.playable(offset for _, offset in exchange.reads)]
     steps = zip(exchange.reads, pairwise(totals), strict=True)

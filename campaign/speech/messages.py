@@ -2,6 +2,7 @@
 
 import binascii
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -9,10 +10,12 @@ from campaign.speech.failure import InvalidAudio
 from campaign.support.validation import json_object
 
 Message = dict[str, Any]
+# Waits for the next message, and gives it with the time that it came; or None, once the answer has failed.
+Receive = Callable[[], Awaitable[tuple[str | bytes, float] | None]]
 
 
 def parse_message(text: str | bytes, *, default_type: str = "") -> Message:
-    """Raises for a message that reports an error."""
+    """Reads a JSON object, and gives it a `type`. Raises InvalidAudio for one that reports an error."""
     try:
         message = json_object(text)
     except ValueError:
@@ -31,7 +34,14 @@ def _error_words(message: Message) -> str:
 
 
 def audio_in(message: Message, key: str) -> bytes:
+    """Decodes the base64 under `key`."""
     if isinstance(encoded := message.get(key), str):
         with suppress(ValueError):
             return binascii.a2b_base64("".join(encoded.split()), strict_mode=True)
     raise InvalidAudio(f"a {message['type']} message holds no base64 audio")
+
+
+def require_count(message: Message, key: str, counted: int) -> None:
+    """Raises if the message states another count than ours."""
+    if isinstance(stated := message.get(key), int) and stated != counted:
+        raise InvalidAudio(f"{message['type']} gives {key} as {stated}, and we counted {counted}")

@@ -42,7 +42,8 @@ def events_in(body: bytes) -> Iterator[Event]:
 
 def unwrap(exchange: Exchange) -> tuple[Exchange, InvalidAudio | None]:
     """The audio inside the events, each part at the time of the read that completed its event, up to any fault."""
-    inner, offsets = replace(exchange, body=bytearray(), reads=[]), [offset for _, offset in exchange.reads]
+    inner = replace(exchange, body=bytearray(), reads=[])
+    offsets = [offset for _, offset in exchange.reads]
     is_done = False
     try:
         for event in events_in(bytes(exchange.body)):
@@ -52,8 +53,8 @@ def unwrap(exchange: Exchange) -> tuple[Exchange, InvalidAudio | None]:
             if message["type"] == "speech.audio.delta":
                 if is_done:
                     raise InvalidAudio("audio follows the speech.audio.done event")
-                inner.body += audio_in(message, "audio")
-                inner.reads.append((exchange.reads[bisect_left(offsets, event.whole_at)][0], len(inner.body)))
+                at_ms, _ = exchange.reads[bisect_left(offsets, event.whole_at)]
+                inner.append(audio_in(message, "audio"), at_ms)
                 if message.get("sample_rate") is not None:
                     inner.declare_rate(require_plausible_rate(message["sample_rate"]))
             is_done = is_done or message["type"] == "speech.audio.done"

@@ -1,144 +1,111 @@
-"""One request over a WebSocket. Reading never waits for a decoder."""
+"""Requests over a WebSocket: one connection each, and every message stamped with the time that it came."""
 
 import asyncio
 import json
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
-from time import perf_counter_ns
-from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.uri import parse_uri
 
-from campaign.arms.model import Arm
-from campaign.speech.decoder import Decoder
-from campaign.speech.exchange import ERROR_BODY_BYTES, Codes, Decode, Exchange
-from campaign.speech.failure import Failure, InvalidAudio
-from campaign.speech.sessions import AudioSession, CodecSession, Work
+from campaign.speech.exchange import ERROR_BODY_BYTES, Exchange
+from campaign.speech.failure import Failure
+from campaign.speech.messages import Message, Receive
 from campaign.speech.sockets import StampedSocket, connect_stamped
 
 _CLOSE_PATIENCE_S = 1.0
 
-Receive = Callable[[], Awaitable[tuple[str | bytes, float]]]  # a message, and when it came
-
 
 class _ConnectOnce(connect):
     def process_redirect(self, exc: Exception) -> Exception | str:
-        """As over HTTP: following one would send the text, and perhaps the key, to a server that is not the arm's."""
+        """Follows none, as that would send the text, and perhaps the key, to a server that is not the arm's."""
         return exc
 
 
 class WebSocketClient:
-    def __init__(self, arm: Arm, base_url: str, api_key: str | None, decoder: Decoder | None) -> None:
-        self._request, self._schedule, self._decoder = arm.request, arm.codec.schedule, decoder
-        self._url = "ws" + base_url.removeprefix("http") + arm.request.route
+    """A client of one route, whose `url` starts with http or https. Make it before any timing, as that is slow."""
+
+    def __init__(self, url: str, api_key: str | None, *, limit_bytes: int) -> None:
+        self._url, self._limit_bytes = "ws" + url.removeprefix("http"), limit_bytes
         self._address = parse_uri(self._url)
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._tls = ssl.create_default_context() if base_url.startswith("https:") else None
+        self._tls = ssl.create_default_context() if self._address.secure else None
 
-    async def speak(self, body: dict[str, Any], text: str, exchange: Exchange, *, timeout_s: float) -> None:
-        socket = None
-        configuration, *inputs = map(json.dumps, self._request.messages(body, text))
-        try:
-            async with asyncio.timeout(timeout_s):
-                wire = await connect_stamped(self._address.host, self._address.port)
-                socket = await self._connect(wire)
-                exchange.status, exchange.framing = 101, "websocket"
-                await socket.send(configuration)
-                exchange.zero_ns = perf_counter_ns()
-                for message in inputs:
-                    await socket.send(message)
-                await self._receive(partial(_next_message, socket, wire, exchange), exchange)
-        except InvalidStatus as refusal:
-            exchange.status, exchange.body = refusal.response.status_code, bytearray(refusal.response.body or b"")
-            del exchange.body[ERROR_BODY_BYTES:]
-            exchange.failure = Failure(kind="http_error", message=f"HTTP {exchange.status}, and no WebSocket")
-        except InvalidAudio as fault:
-            exchange.failure = Failure(kind="invalid_audio", message=str(fault))
-        except (WebSocketException, OSError) as error:
-            exchange.note_error(error, timeout_s)
-            if self._decoder and exchange.codes and exchange.codes.have_all_come:  # so the server is not at fault
-                self._decoder.give_up(f"the codec decoder had not finished an answer after {timeout_s:g} s")
-        except BaseException:
-            if socket:
-                socket.transport.abort()
-            raise
-        if socket:
-            await _close(socket)
-
-    def _connect(self, wire: StampedSocket) -> connect:
-        return _ConnectOnce(
-            self._url,
-            sock=wire,
-            additional_headers=self._headers,
-            ssl=self._tls,
-            proxy=None,  # or HTTP_PROXY captures loopback too
-            compression=None,
-            open_timeout=None,
-            ping_interval=None,  # a server whose loop is busy with inference answers no ping
-            max_size=2 * self._request.max_response_size,
-            max_queue=None,
-        )
-
-    async def _receive(self, receive: Receive, exchange: Exchange) -> None:
-        work: asyncio.Queue[Work | None] = asyncio.Queue()
-        if self._request.protocol == "openai-ws":
-            await self._read(receive, exchange, AudioSession(exchange), work)
-        else:
-            codes = exchange.codes = Codes(is_decoded=self._decoder is not None)
-            try:
-                async with asyncio.TaskGroup() as both:
-                    both.create_task(self._read(receive, exchange, CodecSession(exchange, codes, self._schedule), work))
-                    both.create_task(self._decode(exchange, codes, work))
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
-        exchange.total_s = exchange.now_ms() / 1000
-
-    async def _read(
+    async def converse(
         self,
-        receive: Receive,
         exchange: Exchange,
-        session: AudioSession | CodecSession,
-        work: asyncio.Queue[Work | None],
+        *,
+        opening: Message,
+        inputs: Sequence[Message],
+        read_answer: Callable[[Receive], Awaitable[None]],
+        closing: Message,
+        timeout_s: float,
     ) -> None:
-        size = count = 0
-        while not session.is_done:
-            received, at_ms = await receive()
-            size, count = size + len(received), count + 1
-            if exchange.is_past_limits(size, count, self._request.max_response_size):
-                break
-            for due in session.feed(received, at_ms):
-                work.put_nowait(due)
-        work.put_nowait(None)
+        """Sends `opening`, starts the clock, sends `inputs` and reads the answer. Any failure goes into `exchange`."""
+        connection = None
+        first, *timed = map(json.dumps, (opening, *inputs))
+        try:
+            async with exchange.noting_failure(timeout_s, WebSocketException):
+                sock = await connect_stamped(self._address.host, self._address.port)
+                if (connection := await self._upgrade(sock, exchange)) is None:
+                    return
+                await connection.send(first)
+                exchange.start_clock()
+                for message in timed:
+                    await connection.send(message)
+                await read_answer(_Receiver(connection, sock, exchange, self._limit_bytes).receive)
+                exchange.finish(exchange.now_ms())
+            if connection:
+                await _close_politely(connection, closing)
+        finally:
+            if connection:
+                connection.transport.abort()
 
-    async def _decode(self, exchange: Exchange, codes: Codes, work: asyncio.Queue[Work | None]) -> None:
-        if self._decoder is None:
-            while due := await work.get():
-                codes.decodes.append(Decode(due.arrival_ms, due.frames))
-            return
-        with self._decoder.stream() as decode:
-            while (due := await work.get()) and not exchange.failure:
-                samples, decode_ms = await decode(due)
-                t_ms = exchange.now_ms()
-                exchange.body += samples
-                exchange.reads.append((t_ms, len(exchange.body)))
-                codes.decodes.append(Decode(due.arrival_ms, due.frames, t_ms, len(samples) // 4, decode_ms))
-                # By its size as 16-bit samples, which is what the limit means for other protocols.
-                exchange.is_past_limits(len(exchange.body) // 2, 0, self._request.max_response_size)
+    async def _upgrade(self, sock: StampedSocket, exchange: Exchange) -> ClientConnection | None:
+        """Makes the handshake. None if the server answers with another status."""
+        try:
+            connection = await _ConnectOnce(
+                self._url,
+                sock=sock,
+                additional_headers=self._headers,
+                ssl=self._tls,
+                proxy=None,  # or HTTP_PROXY captures loopback too
+                compression=None,
+                open_timeout=None,
+                ping_interval=None,  # a server whose loop is busy with inference answers no ping
+                max_size=2 * self._limit_bytes,
+                max_queue=None,
+            )
+        except InvalidStatus as refusal:
+            exchange.status = refusal.response.status_code
+            exchange.body = bytearray(refusal.response.body or b"")[:ERROR_BODY_BYTES]
+            exchange.failure = Failure(kind="http_error", message=f"HTTP {exchange.status}, and no WebSocket")
+            return None
+        exchange.status, exchange.framing = 101, "websocket"
+        return connection
 
 
-async def _next_message(socket: ClientConnection, wire: StampedSocket, exchange: Exchange) -> tuple[str | bytes, float]:
-    return await socket.recv(), exchange.arrival_ms(wire)
+class _Receiver:
+    """Hands over the messages of one answer, until they pass the limit on its size."""
+
+    def __init__(self, connection: ClientConnection, sock: StampedSocket, exchange: Exchange, limit_bytes: int) -> None:
+        self._connection, self._socket, self._exchange, self._limit_bytes = connection, sock, exchange, limit_bytes
+        self._size = self._count = 0
+
+    async def receive(self) -> tuple[str | bytes, float] | None:
+        message = await self._connection.recv()
+        at_ms = self._exchange.arrival_ms(self._socket)
+        self._size += len(message)
+        self._count += 1
+        if self._exchange.fail_if_too_large(self._size, self._count, self._limit_bytes):
+            return None
+        return message, at_ms
 
 
-async def _close(socket: ClientConnection) -> None:
-    try:
-        with suppress(WebSocketException, OSError):
-            async with asyncio.timeout(_CLOSE_PATIENCE_S):
-                await socket.send(json.dumps({"type": "session.close"}))
-                await socket.close()
-    finally:
-        socket.transport.abort()
+async def _close_politely(connection: ClientConnection, closing: Message) -> None:
+    with suppress(WebSocketException, OSError):
+        async with asyncio.timeout(_CLOSE_PATIENCE_S):
+            await connection.send(json.dumps(closing))
+            await connection.close()

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from campaign.arms.resolve import ResolvedArm
+from campaign.support.errors import BadSetting
 from campaign.support.privacy import host_names
 
 LOOPBACK = "127.0.0.1"
@@ -34,7 +34,7 @@ class Address(NamedTuple):
         return self.host not in ("localhost", *host_names())
 
     async def is_open(self) -> bool | None:
-        """None where the attempt got no answer either way."""
+        """Whether the port accepts a connection. None where the attempt got no answer either way."""
         try:
             _, writer = await asyncio.wait_for(asyncio.open_connection(self.host, self.port), _CONNECT_LIMIT_S)
         except TimeoutError:
@@ -45,29 +45,32 @@ class Address(NamedTuple):
         return True
 
     async def stays_open(self) -> bool | None:
-        """After a stop command, which may return a moment before its server is gone."""
+        """Waits a little for the port to close, as a stop command may return a moment before its server is gone."""
         deadline = time.monotonic() + _CLOSE_PATIENCE_S
         while (is_open := await self.is_open()) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         return is_open
 
 
-def choose_address(resolved: ResolvedArm) -> Address:
-    server = resolved.arm.server
-    if server.url:
-        parts = urlsplit(server.url)
-        # A base URL as OpenAI's clients take it already ends in the /v1 that the route begins with.
-        base = server.url.removesuffix("/v1") if resolved.arm.request.route.startswith("/v1/") else server.url
-        return Address(base, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+def address_of_url(url: str, request_path: str) -> Address:
+    """The address of a server that is already running."""
+    parts = urlsplit(url)
+    # A base URL as OpenAI's clients take it already ends in the /v1 that the route begins with.
+    base = url.removesuffix("/v1") if request_path.startswith("/v1/") else url
+    return Address(base, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+
+
+def free_address(fixed_port: int | None) -> Address:
+    """An address for a server that we will launch. Raises BadSetting if `fixed_port` is taken."""
     with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(server.port))
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(fixed_port))
         try:
-            probe.bind((LOOPBACK, server.port or 0))
+            probe.bind((LOOPBACK, fixed_port or 0))
         except OSError as error:
-            raise resolved.fault("server.port", f"port {server.port}: {error.strerror}; free it or change it") from None
-        port = server.port or probe.getsockname()[1]
-    if server.port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
-        raise resolved.fault("server.port", f"port {port}: something already listens there; free it or change it")
+            raise BadSetting("server.port", f"port {fixed_port}: {error.strerror}; free it or change it") from None
+        port = fixed_port or probe.getsockname()[1]
+    if fixed_port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
+        raise BadSetting("server.port", f"port {port}: something already listens there; free it or change it")
     return Address(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
 
 

@@ -1,6 +1,7 @@
 """The cold request and the warm cases: send each, and keep the evidence."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from campaign.corpora.corpus import Case
@@ -8,61 +9,72 @@ from campaign.evidence.records import CANONICAL_SUFFIX, NOT_AUDIO_SUFFIX, CaseRo
 from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
+from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of, timeline_of
-from campaign.speech.judge import CODES_SUFFIX, judge
-from campaign.supervisor.cpu_meter import CpuMeter
-from campaign.supervisor.guarded_server import Line
+from campaign.speech.judge import CODES_SUFFIX
+from campaign.supervisor.guarded_server import GuardedServer
+from campaign.supervisor.plan import Workload
 from campaign.supervisor.probes import allocator_peak
 
 
-class Speaker:
-    def __init__(self, line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
-        self._line, self._writer, self._memory_is_the_servers = line, writer, memory_is_the_servers
-        self._request, self._cases = line.resolved.arm.request, line.resolved.cases
-        self._cpu = CpuMeter(line.watch.guard_pid, line.address, server_is_ours=memory_is_the_servers)
-        self.last_request_sent: str | None = None
+class CaseSender:
+    def __init__(
+        self,
+        server: GuardedServer,
+        workload: Workload,
+        allocator_path: str | None,
+        writer: RunWriter,
+        *,
+        on_send: Callable[[str], None],
+    ) -> None:
+        """`on_send` is given each request's id as it goes out."""
+        self._server, self._workload, self._allocator_path = server, workload, allocator_path
+        self._writer, self._on_send = writer, on_send
+        self._cpu = server.cpu_meter()
 
-    async def speak_cold(self) -> None:
-        if failure := await self._speak(0, self._cases[0], self._request.cold_timeout_s):
-            self._line.stop_unless_stopped("cold_failed", f"the cold request failed: {failure.message}")
+    async def send_cold(self) -> None:
+        """Sends the first case as the cold request. A failure stops the run."""
+        if failure := await self._send(0, self._workload.cases[0], self._workload.cold_timeout_s):
+            self._server.stop_unless_stopped("cold_failed", f"the cold request failed: {failure.message}")
 
-    async def speak_warm(self) -> None:
-        for position, case in enumerate(self._cases, 1):
-            if self._line.is_stopped:
+    async def send_warm(self) -> None:
+        """Sends every case once, in order."""
+        for position, case in enumerate(self._workload.cases, 1):
+            if self._server.is_stopped:
                 return
-            await self._speak(position, case, self._request.timeout_s)
+            await self._send(position, case, self._workload.timeout_s)
 
-    async def _speak(self, position: int, case: Case, timeout_s: float) -> Failure | None:
-        line, phase = self._line, "warm" if position else "cold"
+    async def _send(self, position: int, case: Case, timeout_s: float) -> Failure | None:
+        server, phase = self._server, "warm" if position else "cold"
         mark = {"phase": phase, "request_id": request_id(position), "case_id": case.id}
-        body = line.client.body_for(case)
-        ack = await line.watch.sync(mark)
+        body = self._workload.bodies.for_case(case)
+        ack = await server.guard.sync(mark)
         if position <= 1:  # from there on, each lap begins where the last one ended
             await self._cpu.lap(ack)
-        if not line.is_stopped:
+        if not server.is_stopped:
             self._writer.log.info("request_sent", **mark)
             await asyncio.to_thread(self._writer.sync_events)
-        if line.is_stopped:  # that very write may have failed
+        if server.is_stopped:  # that very write may have failed
             return None
-        self.last_request_sent = mark["request_id"]
-        exchange, ack = await line.speak(body, case.text, timeout_s=timeout_s, then={"phase": phase})
+        self._on_send(mark["request_id"])
+        exchange, ack = await server.speak(body, case.text, timeout_s=timeout_s, next_mark={"phase": phase})
         facts = mark | {
             "text_characters": len(case.text),
-            "server_memory_bytes": ack["server_memory_bytes"] if ack and self._memory_is_the_servers else None,
+            "server_memory_bytes": ack["server_memory_bytes"] if ack and server.is_ours else None,
             "cpu": await self._cpu.lap_with_speed(ack),
-            "allocator_peak_bytes": await allocator_peak(line),
+            "allocator_peak_bytes": await allocator_peak(server, self._allocator_path),
         }
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):
-            await line.look_for_the_server()
+            await server.stop_if_gone()
         return failure
 
-    def _keep(self, exchange: Exchange, case: Case, body: dict[str, Any], facts: dict[str, Any]) -> Failure | None:
+    def _keep(self, exchange: Exchange, case: Case, body: Body, facts: dict[str, Any]) -> Failure | None:
         """Decodes and writes, on a thread so that the heartbeat goes on. No request is in flight meanwhile."""
-        judged = judge(exchange, self._request.model_copy(update={"body": body}), self._line.quote, decode)
+        judged = self._server.judge(exchange, body, decode)
         name, save, audio = facts["request_id"], self._writer.save_audio, judged.audio
-        masker = self._line.masker
+        masker = self._server.masker
         source = masker.mask(judged.source) if judged.failure else masker.overwritten(judged.source)
         packets = bytes(exchange.codes.packets) if exchange.codes and judged.container != CODES_SUFFIX else None
         row = CaseRow(

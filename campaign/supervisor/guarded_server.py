@@ -1,58 +1,87 @@
-"""The line to a guarded server: send, and decide whose fault a failure is."""
+"""A ready server under its guard: send it requests, and decide whose fault a failure is."""
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
-from campaign.arms.resolve import ResolvedArm
-from campaign.speech.client import SpeechClient
-from campaign.speech.exchange import Exchange, fetch
+from campaign.speech.engine import Body, Engine
+from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
+from campaign.speech.http import HttpClient
+from campaign.speech.judge import Audio, ExpectedAudio, Judgement, ReadAudio, judge
 from campaign.supervisor.address import Address
-from campaign.supervisor.readiness import unless_stopped
+from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.support.privacy import anonymous_text
 from monitors.causes import Cause
 from monitors.link import Message
-from monitors.owner import RunningGuard, StopReason
+from monitors.owner import RunningGuard, StopReason, Stops
 from monitors.server_log import Masker
 from monitors.sizes import MIB
 
-NEWS_PATIENCE_S = 0.2  # a dying server's sockets close before it can be reaped
-
-_QUOTE_CHARACTERS = 300
+_REAPING_PATIENCE_S = 0.2  # a dying server's sockets close before it can be reaped
 _EXIT_PATIENCE_S = 2.0
+_QUOTE_CHARACTERS = 300
 _SERVERS_OWN: tuple[Cause, ...] = ("server_exit", "server_lost")
 _SPOILS_THE_CLOCK: tuple[Cause, ...] = ("supervisor_paused", "slept")
 
 
-class Line:
-    def __init__(self, resolved: ResolvedArm, address: Address, client: SpeechClient, watch: RunningGuard) -> None:
-        self.resolved, self.address, self.client, self.watch = resolved, address, client, watch
-        self.stops, self.masker = watch.stops, Masker(resolved.secrets())
+async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
+    """Awaits `work`, or cancels it at the first stop. Returns whether it finished."""
+    task, stopped = asyncio.create_task(work), asyncio.create_task(stops.any.wait())
+    await asyncio.wait((task, stopped), return_when=asyncio.FIRST_COMPLETED)
+    stopped.cancel()
+    while not task.done():  # the HTTP stack can swallow a cancellation that lands while it connects
+        task.cancel()
+        await asyncio.wait((task,), timeout=0.1)
+    if not task.cancelled():
+        task.result()
+    return not task.cancelled()
+
+
+class GuardedServer:
+    def __init__(
+        self, address: Address, engine: Engine, http: HttpClient, guard: RunningGuard, masker: Masker, *, is_ours: bool
+    ) -> None:
+        """`is_ours` says that the server is in the guard's process tree, so that the tree's memory is the server's."""
+        self.address, self.engine, self._http = address, engine, http
+        self.guard, self.stops = guard, guard.stops
+        self.masker, self.is_ours = masker, is_ours
 
     @property
     def is_stopped(self) -> bool:
         return self.stops.any.is_set()
 
+    def cpu_meter(self) -> CpuMeter:
+        return CpuMeter(self.guard.guard_pid, self.address, server_is_ours=self.is_ours)
+
     async def speak(
-        self, body: dict[str, Any], text: str, *, timeout_s: float, then: Message | None = None
+        self, body: Body, text: str, *, timeout_s: float, next_mark: Message | None = None
     ) -> tuple[Exchange, Message | None]:
-        """One request with nothing else in flight. Also returns the guard's sample after it, under the mark `then`."""
+        """Sends one request, with nothing else in flight. Returns its answer, and the guard's sample after it.
+
+        The guard labels its later samples with `next_mark`.
+        """
         exchange = Exchange()
-        finished = await unless_stopped(self.client.speak(body, text, exchange, timeout_s=timeout_s), self.stops)
-        ack = await self.watch.sync(then, exact=True)
+        finished = await unless_stopped(self.engine.speak(body, text, exchange, timeout_s=timeout_s), self.stops)
+        ack = await self.guard.sync(next_mark, exact=True)
         if exchange.failure and exchange.failure.kind == "transport_error":
-            await self.wait_for_a_stop(NEWS_PATIENCE_S)
+            await self.wait_for_a_stop()
         self.blame(exchange, finished=finished)
         return exchange, ack
 
+    def judge(self, exchange: Exchange, body: Body, read_audio: ReadAudio[Audio]) -> Judgement[Audio]:
+        """Decides whether the answer to `body` is speech. It is slow, so call it on a thread."""
+        expected = ExpectedAudio(self.engine.settings.request.sample_rate, body.get("response_format"))
+        return judge(exchange, expected, self.quote, read_audio)
+
     async def ask(self, path: str, body: Any = None, *, timeout_s: float) -> tuple[bytes, str | None]:
-        """A request that is not for speech: its answer, and what was wrong with it."""
-        exchange = Exchange()
-        asking = fetch(self.client.http, path, body, exchange, timeout_s=timeout_s, limit_bytes=4 * MIB)
-        if self.is_stopped:
-            asking.close()
-        if self.is_stopped or not await unless_stopped(asking, self.stops):
+        """Sends an HTTP request that is not for speech. Returns its answer, and what was wrong with it."""
+        exchange, finished = Exchange(), False
+        if not self.is_stopped:
+            asking = self._http.fetch(path, body, exchange, timeout_s=timeout_s, limit_bytes=4 * MIB)
+            finished = await unless_stopped(asking, self.stops)
+        if not finished:
             return b"", "was cut off by the stop"
         if exchange.was_refused:
             return b"", f"gave HTTP {exchange.status}: {self.quote(bytes(exchange.body))}".removesuffix(": ")
@@ -61,22 +90,26 @@ class Line:
         return bytes(exchange.body), None
 
     def blame(self, exchange: Exchange, *, finished: bool) -> None:
-        """Once the guard has had its say, so that a kill of ours is already among the stops."""
+        """Sets the failure of a request that a stop cut short or spoilt.
+
+        Call it once the guard has had its say, so that a kill of ours is already among the stops.
+        """
         if not self.stops.all:
             return
         first = self.stops.all[0]
-        whole = finished and not exchange.failure
+        seems_whole = finished and not exchange.failure
+        may_be_cut = exchange.framing == "close"
         if spoiler := next((stop for stop in self.stops.all if stop.cause in _SPOILS_THE_CLOCK), None):
             exchange.failure = _aborted(spoiler)
         elif first.cause in _SERVERS_OWN:
-            if not finished or (whole and exchange.framing == "close"):
+            if not finished or (seems_whole and may_be_cut):
                 exchange.failure = Failure(kind="transport_error", message=f"{first.message} during the request")
-        elif not whole or exchange.framing == "close" or exchange.is_empty or exchange.was_refused:
+        elif not seems_whole or may_be_cut or exchange.is_empty or exchange.was_refused:
             # A server that is shutting down, or a proxy before one that we killed, gives an error of our making.
             exchange.failure = _aborted(first)
 
-    async def look_for_the_server(self) -> None:
-        """Behind a wrapper, or outside our tree, a closed port is the only sign of its death."""
+    async def stop_if_gone(self) -> None:
+        """Stops the run if the port has closed. Behind a wrapper, or outside our tree, nothing else shows a death."""
         if not self.is_stopped and await self.address.is_open() is False:
             await self.wait_for_a_stop(_EXIT_PATIENCE_S)
             self.stop_unless_stopped("server_lost", f"the server stopped listening on port {self.address.port}")
@@ -85,12 +118,14 @@ class Line:
         if not self.is_stopped:
             self.stops.add(cause, message)
 
-    async def wait_for_a_stop(self, patience_s: float) -> None:
+    async def wait_for_a_stop(self, patience_s: float = _REAPING_PATIENCE_S) -> None:
+        """Gives the guard a moment to report what caused a failure."""
         with suppress(TimeoutError):
             async with asyncio.timeout(patience_s):
                 await self.stops.any.wait()
 
     def quote(self, words: bytes | str) -> str:
+        """A server's words as one short line, without secrets or this machine's names."""
         raw = words if isinstance(words, bytes) else words.encode(errors="replace")
         text = self.masker.mask(raw)[: 16 * _QUOTE_CHARACTERS].decode(errors="replace")
         text = " ".join(anonymous_text(text).split())

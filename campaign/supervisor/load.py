@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
-from campaign.arms.measurement import MOST_IN_FLIGHT
+from campaign.arms.measurement import MOST_IN_FLIGHT, Load
 from campaign.corpora.corpus import Case
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
@@ -18,44 +18,47 @@ from campaign.speech.clock import Chunk
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of
-from campaign.speech.judge import Judgement, judge
+from campaign.speech.judge import Judgement
 from campaign.speech.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.supervisor.cpu_meter import CpuMeter
-from campaign.supervisor.guarded_server import NEWS_PATIENCE_S, Line
-from campaign.supervisor.readiness import unless_stopped
+from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
+from campaign.supervisor.plan import Workload
 
 _LAG_TICK_S = 0.02
 _MOST_MEMORY_SAMPLES = 600
 _STRETCH_S = 2  # between readings of the CPU counters, so that a busy moment shows in a long phase
 
 
-async def bear_load(line: Line, writer: RunWriter, *, memory_is_the_servers: bool) -> None:
+async def run_load_phases(server: GuardedServer, load: Load, workload: Workload, writer: RunWriter) -> None:
+    """Runs each phase that the arm's `[load]` asks for, until there is a stop."""
+    if not load.has_phases or server.is_stopped:
+        return
     _allow_enough_sockets()
-    meter = CpuMeter(line.watch.guard_pid, line.address, server_is_ours=memory_is_the_servers)
-    for phase in phases_of(line.resolved.arm.load):
-        await meter.lap(await line.watch.sync({"phase": "load", "case_id": phase.name}))
-        if line.is_stopped:
+    meter = server.cpu_meter()
+    for phase in phases_of(load):
+        await meter.lap(await server.guard.sync({"phase": "load", "case_id": phase.name}))
+        if server.is_stopped:
             return
         writer.log.info("load_phase", **phase._asdict())
-        reads_memory = memory_is_the_servers and phase.kind == "soak"
-        await _PhaseRun(line, writer, phase).perform(meter, reads_memory=reads_memory)
+        await _PhaseRun(server, phase, load, workload, writer).perform(meter)
 
 
 def _allow_enough_sockets() -> None:
-    """macOS starts a process with 256. The server is already launched, and keeps the limit that it was given."""
-    (soft, hard), needed = resource.getrlimit(resource.RLIMIT_NOFILE), 2 * MOST_IN_FLIGHT
+    """Raises our limit on open files, which on macOS is 256. The server is already launched, and keeps its own."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 2 * MOST_IN_FLIGHT
     if soft != resource.RLIM_INFINITY and soft < needed:
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
 
 
 class _PhaseRun:
-    """Times are seconds from the start of the measured time, so they are negative in the warm-up."""
+    """One phase. Its times are seconds from the start of the measured time, so they are negative in the warm-up."""
 
-    def __init__(self, line: Line, writer: RunWriter, phase: Phase) -> None:
-        self._line, self._writer, self._phase, self._load = line, writer, phase, line.resolved.arm.load
-        self._cases = itertools.cycle(shuffled(line.resolved.cases, self._load.seed))
-        self._in_flight, self._suspects_the_server = 0, False
+    def __init__(self, server: GuardedServer, phase: Phase, load: Load, workload: Workload, writer: RunWriter) -> None:
+        self._server, self._phase, self._load, self._workload, self._writer = server, phase, load, workload, writer
+        self._cases = itertools.cycle(shuffled(workload.cases, load.seed))
+        self._in_flight, self._has_new_failure = 0, False
         self._lags_ms: Counter[float] = Counter()  # by value, so that a night's soak costs no memory
         self._began = time.perf_counter()
         self._zero = self._began + self._load.warmup_s
@@ -63,58 +66,75 @@ class _PhaseRun:
     def _now_s(self) -> float:
         return time.perf_counter() - self._zero
 
-    async def perform(self, meter: CpuMeter, *, reads_memory: bool) -> None:
-        line, decoder = self._line, self._line.client.decoder
-        cpu_s, decoder_ms = time.process_time(), decoder.busy_ms if decoder else 0
+    async def perform(self, meter: CpuMeter) -> None:
+        """Sends the phase's requests, takes readings meanwhile, and writes its row."""
+        server = self._server
+        cpu_before_s, decoder_before_ms = time.process_time(), server.engine.decoder_busy_ms
         lag = asyncio.create_task(self._watch_our_lag())
-        sending = asyncio.create_task(unless_stopped(self._send_all(), line.stops))
+        sending = asyncio.create_task(unless_stopped(self._send_all(), server.stops))
         stretch_meter = copy.copy(meter)  # from the same first reading
-        interval_s = max(0.25, self._phase.measured_s / _MOST_MEMORY_SAMPLES)
-        look_at_s, lap_at_s = self._now_s() + interval_s, self._now_s() + _STRETCH_S
         try:
-            while not (await asyncio.wait([sending], timeout=min(look_at_s, lap_at_s) - self._now_s()))[0]:
-                if self._now_s() >= look_at_s:
-                    await self._look_in(reads_memory=reads_memory)
-                    look_at_s = self._now_s() + interval_s
-                if self._now_s() >= lap_at_s:
-                    await self._end_stretch(stretch_meter)
-                    lap_at_s = self._now_s() + _STRETCH_S
+            await self._take_readings(sending, stretch_meter)
         finally:
             lag.cancel()
             sending.cancel()
         await self._end_stretch(stretch_meter)
-        cpu = await meter.lap(await line.watch.sync())
-        await self._look_in(reads_memory=False)
+        cpu = await meter.lap(await server.guard.sync())
+        await self._check_after_a_failure()
         elapsed_s = time.perf_counter() - self._began
+        decoder_percent = None
+        if (decoder_ms := server.engine.decoder_busy_ms) is not None:
+            decoder_percent = round((decoder_ms - (decoder_before_ms or 0)) / 10 / elapsed_s, 1)
         row = LoadPhase(
             phase=self._phase.name,
             kind=self._phase.kind,
             concurrency=self._phase.concurrency,
             arrivals_per_s=self._phase.arrivals_per_s,
             measured_s=self._phase.measured_s,
-            finished=sending.result() and not line.is_stopped,
+            finished=sending.result() and not server.is_stopped,
             client_lag_p95_ms=_p95(self._lags_ms),
-            client_cpu_percent=round(100 * (time.process_time() - cpu_s) / elapsed_s, 1),
-            decoder_busy_percent=round((decoder.busy_ms - decoder_ms) / 10 / elapsed_s, 1) if decoder else None,
+            client_cpu_percent=round(100 * (time.process_time() - cpu_before_s) / elapsed_s, 1),
+            decoder_busy_percent=decoder_percent,
             cpu=cpu,
         )
         self._writer.add_load_row(row)
 
+    async def _take_readings(self, sending: asyncio.Task[bool], stretch_meter: CpuMeter) -> None:
+        """Reads the CPU counters, and in a soak the server's memory, at intervals until `sending` is done."""
+        reads_memory = self._server.is_ours and self._phase.kind == "soak"
+        interval_s = max(0.25, self._phase.measured_s / _MOST_MEMORY_SAMPLES)
+        check_at_s, lap_at_s = self._now_s() + interval_s, self._now_s() + _STRETCH_S
+        while True:
+            await asyncio.wait([sending], timeout=min(check_at_s, lap_at_s) - self._now_s())
+            if sending.done():
+                return
+            if self._now_s() >= check_at_s:
+                await self._check_after_a_failure()
+                if reads_memory:
+                    await self._read_memory()
+                check_at_s = self._now_s() + interval_s
+            if self._now_s() >= lap_at_s:
+                await self._end_stretch(stretch_meter)
+                lap_at_s = self._now_s() + _STRETCH_S
+
     async def _end_stretch(self, meter: CpuMeter) -> None:
-        if cpu := await meter.lap(await self._line.watch.sync()):
+        if cpu := await meter.lap(await self._server.guard.sync()):
             self._writer.add_load_row(LoadStretch(phase=self._phase.name, until_s=self._now_s(), cpu=cpu))
 
-    async def _look_in(self, *, reads_memory: bool) -> None:
-        if self._suspects_the_server:
-            self._suspects_the_server = False
-            await self._line.look_for_the_server()
-        if reads_memory and 0 <= (at_s := self._now_s()) <= self._phase.measured_s:
-            ack = await self._line.watch.sync(exact=True)
-            if ack and (size := ack["server_memory_bytes"]) and not self._line.is_stopped:
+    async def _check_after_a_failure(self) -> None:
+        if self._has_new_failure:
+            self._has_new_failure = False
+            await self._server.stop_if_gone()
+
+    async def _read_memory(self) -> None:
+        at_s = self._now_s()
+        if 0 <= at_s <= self._phase.measured_s:
+            ack = await self._server.guard.sync(exact=True)
+            if ack and (size := ack["server_memory_bytes"]) and not self._server.is_stopped:
                 self._writer.add_load_row(LoadMemory(phase=self._phase.name, at_s=at_s, server_memory_bytes=size))
 
     async def _watch_our_lag(self) -> None:
-        """A timer is late by as much as a chunk's timestamp would be."""
+        """Counts how late our timers fire, which is by as much as a chunk's timestamp would be."""
         while True:
             due_s = self._now_s() + _LAG_TICK_S
             await asyncio.sleep(_LAG_TICK_S)
@@ -122,11 +142,11 @@ class _PhaseRun:
                 self._lags_ms[round(max(0, self._now_s() - due_s) * 1000, 1)] += 1
 
     async def _send_all(self) -> None:
-        """What is in flight at the end is waited for, or the slowest answers would be the ones left out."""
+        """Sends until the time is up, then waits for what is in flight, or the slowest answers would be left out."""
         phase = self._phase
         async with asyncio.TaskGroup() as senders:
             for _ in range(phase.concurrency or 0):
-                senders.create_task(self._send_in_turn())
+                senders.create_task(self._send_one_after_another())
             times = poisson_times(self._load.seed, phase.name, phase.arrivals_per_s) if phase.arrivals_per_s else ()
             for due_s in (at_s - self._load.warmup_s for at_s in times):
                 await asyncio.sleep(min(due_s, phase.measured_s) - self._now_s())
@@ -134,18 +154,18 @@ class _PhaseRun:
                     break
                 senders.create_task(self._send(next(self._cases), due_s))
 
-    async def _send_in_turn(self) -> None:
+    async def _send_one_after_another(self) -> None:
         due_s = self._now_s()
-        while due_s < self._phase.measured_s and not self._line.is_stopped:
+        while due_s < self._phase.measured_s and not self._server.is_stopped:
             due_s = await self._send(next(self._cases), due_s)
 
     async def _send(self, case: Case, due_s: float) -> float:
-        """Returns when the next request of a closed loop is due."""
-        line, exchange, body = self._line, Exchange(), self._line.client.body_for(case)
-        request = line.resolved.arm.request.model_copy(update={"body": body})
+        """Sends one request and writes its row. Returns when the next request of a closed loop is due."""
+        server, exchange = self._server, Exchange()
+        body = self._workload.bodies.for_case(case)
         late_ms = max(0, self._now_s() - due_s) * 1000
         facts: dict[str, Any] = {"phase": self._phase.name, "case_id": case.id, "due_s": due_s, "late_ms": late_ms}
-        if line.is_stopped:
+        if server.is_stopped:
             return due_s
         if self._in_flight >= MOST_IN_FLIGHT:
             unsent = Failure(kind="not_run", message=f"{MOST_IN_FLIGHT} requests were already open")
@@ -153,19 +173,19 @@ class _PhaseRun:
             return due_s
         self._in_flight += 1
         try:
-            await line.client.speak(body, case.text, exchange, timeout_s=request.timeout_s)
+            await server.engine.speak(body, case.text, exchange, timeout_s=self._workload.timeout_s)
             ended_s = facts["ended_s"] = self._now_s()
-            judged = await asyncio.to_thread(judge, exchange, request, line.quote, measure)
+            judged = await asyncio.to_thread(server.judge, exchange, body, measure)
             if judged.failure:  # it may be our own kill; the wait also keeps a refusing server from being hammered
-                await line.wait_for_a_stop(NEWS_PATIENCE_S)
-                self._suspects_the_server, ended_s = True, self._now_s()
+                await server.wait_for_a_stop()
+                self._has_new_failure, ended_s = True, self._now_s()
         finally:
             self._in_flight -= 1
-            if line.is_stopped:
-                line.blame(exchange, finished=False)
+            if server.is_stopped:
+                server.blame(exchange, finished=False)
                 facts.setdefault("ended_s", self._now_s())
                 self._writer.add_load_row(LoadRequest(**facts, failure=exchange.failure))
-        if not line.is_stopped:
+        if not server.is_stopped:
             self._writer.add_load_row(LoadRequest(**facts, **self._figures(exchange, judged, due_s)))
         return ended_s
 

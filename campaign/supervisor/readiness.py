@@ -2,74 +2,72 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
-import httpx
-
-from campaign.arms.placeholders import placeholders
-from campaign.arms.resolve import ResolvedArm
 from campaign.evidence.records import Listener, Readiness
+from campaign.speech.engine import Engine
+from campaign.speech.http import HttpClient
 from campaign.supervisor.address import Address, who_holds
-from monitors.owner import RunningGuard, Stops
+from campaign.supervisor.guarded_server import unless_stopped
+from campaign.supervisor.plan import ReadyCheck
+from monitors.owner import RunningGuard
 
 _POLL_S = 0.02
 _SLOWEST_POLL_S = 0.5
 _STRANGER_PATIENCE_S = 1.0  # a worker can listen a moment before the guard knows it
 
 
-async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
-    """Returns whether the work finished. A stop cancels it."""
-    task, stopped = asyncio.create_task(work), asyncio.create_task(stops.any.wait())
-    await asyncio.wait((task, stopped), return_when=asyncio.FIRST_COMPLETED)
-    stopped.cancel()
-    while not task.done():  # the HTTP stack can swallow a cancellation that lands while it connects
-        task.cancel()
-        await asyncio.wait((task,), timeout=0.1)
-    if not task.cancelled():
-        task.result()
-    return not task.cancelled()
+class _FoundListener(NamedTuple):
+    whose: Listener
+    beyond_loopback: bool | None = None
 
 
 class ReadinessProbe:
-    def __init__(self, resolved: ResolvedArm, address: Address, client: httpx.AsyncClient, watch: RunningGuard) -> None:
-        self._server, self._address, self._client, self._watch = resolved.arm.server, address, client, watch
+    """A server is ready once its port is open, its `ready_path` gives 2xx, and its protocol finds nothing lacking."""
+
+    def __init__(
+        self, check: ReadyCheck, address: Address, engine: Engine, http: HttpClient, guard: RunningGuard
+    ) -> None:
+        self._check, self._address, self._engine, self._http, self._watch = check, address, engine, http, guard
         self._stranger_since: float | None = None
+        self._last_answer: str | None = None  # kept apart, as the last try is cut short by the deadline and says less
         self._last_seen = f"nothing listened on port {address.port}"
-        if self._server.command and not self._server.port and all(n != "port" for _, n in placeholders(resolved.arm)):
+        if not check.knows_its_port:
             self._last_seen += "; the arm never uses {port}, so add it to the command or set server.port"
 
     async def wait(self) -> Readiness | None:
-        """None once there is a stop."""
-        stops = self._watch.stops
+        """Polls until the server is ready. None once there is a stop, as there is when the time runs out."""
+        stops, timeout_s = self._watch.stops, self._check.timeout_s
         await self._watch.sync()  # the clock starts at the launch
         began = time.monotonic()
         while not stops.any.is_set():
-            left_s = began + self._server.ready_timeout_s - time.monotonic()
+            left_s = began + timeout_s - time.monotonic()
             if left_s <= 0:
-                stops.add(
-                    "not_ready", f"the server was not ready in {self._server.ready_timeout_s:g} s: {self._last_seen}"
-                )
-            elif (found := await self._listener()) and await self._answers(left_s):
+                why = self._last_answer or self._last_seen
+                stops.add("not_ready", f"the server was not ready in {timeout_s:g} s: {why}")
+            elif (found := await self._find_listener()) and await self._says_it_is_ready(left_s):
                 ready_s = round(time.monotonic() - began, 3)
-                return Readiness(ready_s=ready_s, listener=found[0], listens_beyond_loopback=found[1])
+                return Readiness(ready_s=ready_s, listener=found.whose, listens_beyond_loopback=found.beyond_loopback)
             else:
-                await asyncio.sleep(min(_SLOWEST_POLL_S, max(_POLL_S, (time.monotonic() - began) / 20)))
+                waited_s = time.monotonic() - began
+                await asyncio.sleep(min(_SLOWEST_POLL_S, max(_POLL_S, waited_s / 20)))
         return None
 
-    async def _listener(self) -> tuple[Listener, bool | None] | None:
+    async def _find_listener(self) -> _FoundListener | None:
+        """Who listens on the port. None while nobody does who may be sent requests."""
         if not await self._address.is_open():
             return None
-        if self._server.url:
-            return "remote" if self._address.is_remote else "outside", None
-        if (ack := await self._watch.sync(scan=True)) is None or self._watch.stops.any.is_set():
+        if not self._check.is_launched:
+            return _FoundListener("remote" if self._address.is_remote else "outside")
+        ack = await self._watch.sync(scan=True)
+        if ack is None or self._watch.stops.any.is_set():
             return None
         holding = await asyncio.to_thread(who_holds, self._address.port, ack["pids"])
         if holding.ours:
-            return "ours", holding.everywhere
-        if self._server.stop_command:
-            return "outside", None
+            return _FoundListener("ours", holding.everywhere)
+        if self._check.may_be_outside:
+            return _FoundListener("outside")
         self._stranger_since = self._stranger_since or time.monotonic()
         self._last_seen = (
             f"port {self._address.port} is held by a process that we did not start; "
@@ -78,24 +76,33 @@ class ReadinessProbe:
         if time.monotonic() - self._stranger_since < _STRANGER_PATIENCE_S:
             return None
         if holding.ours is None:
-            return "unverified", None
+            return _FoundListener("unverified")
         self._watch.stops.add("not_ready", self._last_seen)
         return None
 
-    async def _answers(self, left_s: float) -> bool:
-        path, statuses = self._server.ready_path, []
+    async def _says_it_is_ready(self, left_s: float) -> bool:
+        is_ready = False
 
-        async def ask(path: str) -> None:
-            self._last_seen = f"GET {path} got no answer"
-            with suppress(httpx.HTTPError, OSError, TimeoutError):
-                async with asyncio.timeout(left_s), self._client.stream("GET", path) as response:
-                    statuses.append(response.status_code)
-                    self._last_seen = f"GET {path} gave HTTP {response.status_code}"
+        async def ask() -> None:
+            nonlocal is_ready
+            with suppress(OSError):  # a timeout is one
+                async with asyncio.timeout(left_s):
+                    is_ready = await self._ready_path_answers() and await self._protocol_answers()
 
-        if path is None:
+        await unless_stopped(ask(), self._watch.stops)
+        return is_ready
+
+    async def _ready_path_answers(self) -> bool:
+        if (path := self._check.path) is None:
             return True
-        before = self._last_seen
-        await unless_stopped(ask(path), self._watch.stops)
-        if not statuses and before.startswith("GET"):  # the last try is cut short by the deadline, and says less
-            self._last_seen = before
-        return bool(statuses) and 200 <= statuses[0] < 300
+        self._last_seen = f"GET {path} got no answer"
+        if (status := await self._http.status_of(path)) is None:
+            return False
+        is_ready = 200 <= status < 300
+        self._last_answer = None if is_ready else f"GET {path} gave HTTP {status}"
+        return is_ready
+
+    async def _protocol_answers(self) -> bool:
+        self._last_seen = f"port {self._address.port} is open, and the server gave no answer"
+        self._last_answer = await self._engine.why_not_ready()
+        return self._last_answer is None

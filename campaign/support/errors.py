@@ -20,6 +20,14 @@ class UnsealedRun(CampaignError):
     """A run was made, and its assessment could not be written. Recovery can still seal it."""
 
 
+class BadSetting(CampaignError):
+    """A setting of an arm cannot be used. Found by code that knows its dotted `key`, and not the file that wrote it."""
+
+    def __init__(self, key: str, words: str) -> None:
+        super().__init__(words)
+        self.key = key
+
+
 class LineFault(Exception):
     """Found by code that has a file's text and not its name. `faults_of` adds that."""
 

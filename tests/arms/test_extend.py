@@ -72,7 +72,7 @@ def test_tables_merge_and_each_path_starts_at_its_own_file(write, tmp_path):
     order = request_for(child(write, text), runs_dir=tmp_path / "runs", key=None)
 
     for resolved in (child(write, text), RunRequest.model_validate_json(order.model_dump_json()).resolved()):
-        env, body = resolved.launch(1).env, resolved.body_for(resolved.cases[0], 1)
+        env, body = resolved.launch(1).env, resolved.bodies(1).for_case(resolved.cases[0])
         assert (Path(env["A"]).resolve().name, Path(env["C"]).name, "B" in env) == ("base", "mine", False)
         assert (body["voice"], body["style"]["pitch"]) == ("a", 2)
         assert Path(body["style"]["file"]).resolve() == tmp_path / "base" / "s"

@@ -284,7 +284,7 @@ def test_how_a_file_is_sent_is_part_of_the_arm_and_not_of_the_corpus(sim):
         "base64": base64.b64encode(WAV).decode(),
     }.items():
         resolved = resolve_arm(str(cloning_arm(sim, send_files_as=sending)), {})
-        assert resolved.body_for(resolved.cases[0], 1)["ref_audio"] == expected
+        assert resolved.bodies(1).for_case(resolved.cases[0])["ref_audio"] == expected
         frozen.append(resolved.frozen())
     assert len({arm.resolved_tts_configuration_sha256 for arm in frozen}) == 3
     assert len({arm.corpus_sha256 for arm in frozen}) == 1

@@ -2,23 +2,28 @@
 
 import io
 import struct
+from urllib.parse import urlsplit
 
 import numpy as np
 import soundfile
 
 from campaign.arms.model import Request
 from campaign.speech.audio import decode
+from campaign.speech.engine import EngineSettings
 from campaign.speech.exchange import Exchange
-from campaign.speech.judge import judge
+from campaign.speech.judge import ExpectedAudio, judge
+from campaign.speech.protocols import engine_for
 from simulator.sound import RATE, tone, wav
 
 SAMPLES = np.frombuffer(tone(), "<i2")
 LIST_CHUNK = b"LIST" + struct.pack("<I", 5) + b"INFOx\0"
 
 
-def judged(body, cuts=(), framing="chunked", **request):
+def judged(body, cuts=(), framing="chunked", **expected):
     reads = [(float(n), end) for n, end in enumerate([*sorted(cuts), len(body)])]
-    return judge(Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), Request(**request), str, decode)
+    return judge(
+        Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), ExpectedAudio(**expected), str, decode
+    )
 
 
 def encoded(container, subtype=None, samples=SAMPLES):
@@ -39,3 +44,8 @@ SAME_AUDIO = {
     "float": wav((SAMPLES / 32768).astype("<f4").tobytes(), tag=3, bits=32),
     "extensible 24-bit": encoded("WAVEX", "PCM_24"),
 }
+
+
+def engine_at(url, protocol):
+    parts = urlsplit(url)
+    return engine_for(protocol)(EngineSettings(url, parts.hostname, parts.port, Request(protocol=protocol).format))

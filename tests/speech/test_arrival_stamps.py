@@ -8,12 +8,12 @@ import threading
 import time
 
 import pytest
+from simulator.answers import engine_at
 from websockets.sync.server import serve
 
-from campaign.arms.model import Arm
-from campaign.speech.exchange import Exchange, fetch, open_client
+from campaign.speech.exchange import Exchange
+from campaign.speech.http import HttpClient
 from campaign.speech.sockets import connect_stamped, stamps_kept_on
-from campaign.speech.websocket import WebSocketClient
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps a TCP stream's packets")
 
@@ -77,8 +77,8 @@ def test_over_http():
             busy.write(lambda: connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nabcd"))
 
     async def speak(port):
-        async with open_client(f"http://127.0.0.1:{port}", None) as client:
-            await fetch(client, "/", {}, exchange, timeout_s=60, limit_bytes=100)
+        async with HttpClient(f"http://127.0.0.1:{port}", None) as client:
+            await client.fetch("/", {}, exchange, timeout_s=60, limit_bytes=100)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=answer, args=(listener,), daemon=True).start()
@@ -102,6 +102,5 @@ def test_over_a_websocket():
     with serve(answer, "127.0.0.1", 0) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.socket.getsockname()[1]}"
-        arm = Arm.model_validate({"server": {"url": url}, "request": {"protocol": "openai-ws"}})
-        asyncio.run(busy.during(WebSocketClient(arm, url, None, None).speak({}, "Hi.", exchange, timeout_s=60)))
+        asyncio.run(busy.during(engine_at(url, "openai-ws").speak({}, "Hi.", exchange, timeout_s=60)))
     busy.assert_was_not_timed(exchange)

@@ -14,7 +14,8 @@ from simulator.sound import RATE, tone, wav
 from campaign.speech.clock import Chunk, cost_growth, pieces_of, play
 from campaign.speech.exchange import Codes, Exchange
 from campaign.speech.failure import InvalidAudio
-from campaign.speech.sessions import AudioSession, CodecSession
+from campaign.speech.protocols.codec_ws import CodecSession
+from campaign.speech.protocols.openai_ws import AudioSession
 
 DONE = {"type": "speech.audio.done"}
 NOISE = np.random.default_rng(0).integers(-9000, 9000, RATE)
@@ -120,7 +121,7 @@ def test_no_damage_to_a_compressed_stream_crashes_the_judge(container, at, patch
 
 def feed(session, messages):
     wire = (message if isinstance(message, bytes) else json.dumps(message) for message in messages)
-    return [work for at_ms, message in enumerate(wire) for work in session.feed(message, at_ms)]
+    return [work for at_ms, message in enumerate(wire) for work in session.feed(message, at_ms) or ()]
 
 
 def codec_work(*packets, schedule=(2, 4, 8, 16, 25), done=None):

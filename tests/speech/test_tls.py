@@ -11,11 +11,11 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from simulator.answers import engine_at
 from websockets.sync.server import serve
 
-from campaign.arms.model import Arm
-from campaign.speech.exchange import Exchange, fetch, open_client
-from campaign.speech.websocket import WebSocketClient
+from campaign.speech.exchange import Exchange
+from campaign.speech.http import HttpClient
 
 
 def write_certificate(path):
@@ -54,13 +54,12 @@ def url(tmp_path):
 
 
 async def over_http(url, exchange):
-    async with open_client(url, None) as client:
-        await fetch(client, "/plain", None, exchange, timeout_s=60, limit_bytes=100)
+    async with HttpClient(url, None) as client:
+        await client.fetch("/plain", None, exchange, timeout_s=60, limit_bytes=100)
 
 
 async def over_a_websocket(url, exchange):
-    arm = Arm.model_validate({"server": {"url": url}, "request": {"protocol": "openai-ws"}})
-    await WebSocketClient(arm, url, None, None).speak({}, "Hi.", exchange, timeout_s=60)
+    await engine_at(url, "openai-ws").speak({}, "Hi.", exchange, timeout_s=60)
 
 
 @pytest.mark.parametrize("ask", [over_http, over_a_websocket])

@@ -16,7 +16,7 @@ from simulator.mishaps import (
 )
 
 from campaign.arms.resolve import resolve_arm
-from campaign.supervisor.address import choose_address
+from campaign.supervisor.plan import plan_run
 from campaign.support.errors import CampaignError
 
 BREACH = [step("host", grow_swap_mib=513), step("hang")]
@@ -167,4 +167,4 @@ def test_a_port_is_refused_if_it_answers_even_where_it_can_be_bound(sim, monkeyp
     resolved = resolve_arm(str(sim.arm(server={"port": port, "stop_command": ["true"]})), {})
     monkeypatch.setattr(socket.socket, "bind", lambda *_: None)
     with pytest.raises(CampaignError, match=f"port {port}: something already listens there"):
-        choose_address(resolved)
+        plan_run(resolved)

@@ -22,6 +22,7 @@ from campaign.supervisor.fingerprint.processes import outside_server, serving_pr
 from campaign.supervisor.fingerprint.references import with_references
 from campaign.supervisor.fingerprint.seen import Environment, Look, environment_of, look_at
 from campaign.supervisor.fingerprint.written import WrittenFiles
+from campaign.supervisor.source_files import hash_sources
 from campaign.support.file_hashes import Stamp, stamp_of
 from campaign.support.home import home_folder
 from campaign.support.privacy import KnownSecrets, without_names
@@ -65,6 +66,7 @@ class Fingerprinter:
         if self._interpreter:
             self._launched = Software(python=self._interpreter.version, packages=packages_in(self._interpreter.folders))
         self.fingerprint = self._record(self._named.at_launch)
+        self.sources = hash_sources(resolved, self.package_folders)
 
     @property
     def server(self) -> dict[str, Any] | None:
@@ -111,7 +113,10 @@ class Fingerprinter:
         looks = [look for moment, look in self._looks.items() if moment != "ready"] or [self._looks["ready"]]
         seen = self._seen_files(looks, named)
         named.changed.update(self._replaced_packages())
+        launched_folders = self.package_folders
         serving = self._serving(looks, named.not_covered)
+        if self.package_folders not in ([], launched_folders):
+            self.sources = hash_sources(self._resolved, self.package_folders)
         self.fingerprint = self._record(named, looks=list(self._looks), serving=serving, seen_files=seen)
 
     def _pointers(self, *, to_missing: bool = False) -> list[Pointer]:

@@ -1,0 +1,23 @@
+"""The protocols that an arm's `request.protocol` can name.
+
+To add one, write a module here with a subclass of `speech.engine.Engine`, list it below, and run `make schemas`.
+"""
+
+import pkgutil
+from functools import cache
+
+from campaign.speech.engine import Engine
+
+PROTOCOLS = {
+    "openai": "campaign.speech.protocols.openai:OpenAiEngine",
+    "json": "campaign.speech.protocols.plain_json:JsonEngine",
+    "openai-ws": "campaign.speech.protocols.openai_ws:OpenAiWebSocketEngine",
+    "codec-ws": "campaign.speech.protocols.codec_ws:CodecWebSocketEngine",
+}
+
+
+@cache
+def engine_for(protocol: str) -> type[Engine]:
+    """Imports the protocol's module, so that nobody pays for one that their arm does not use."""
+    engine: type[Engine] = pkgutil.resolve_name(PROTOCOLS[protocol])
+    return engine

@@ -1,0 +1,8 @@
+"""`openai`: OpenAI's speech endpoint, which is `json` with a known route and text field."""
+
+from campaign.speech.protocols.plain_json import JsonEngine
+
+
+class OpenAiEngine(JsonEngine):
+    default_path = "/v1/audio/speech"
+    default_text_field = "input"

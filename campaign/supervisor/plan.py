@@ -1,0 +1,163 @@
+"""What one run will do, worked out once from its arm. Each part of the run is handed only its own piece."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from campaign.arms.bodies import RequestBodies
+from campaign.arms.measurement import Load
+from campaign.arms.placeholders import placeholders
+from campaign.arms.resolve import ResolvedArm
+from campaign.corpora.corpus import Case
+from campaign.speech.engine import Body, DecoderSettings, Engine, EngineSettings
+from campaign.supervisor.address import Address, address_of_url, free_address
+from monitors.link import Launch
+
+
+@dataclass(frozen=True)
+class ReadyCheck:
+    """How to tell that the server is ready."""
+
+    path: str | None
+    timeout_s: float
+    is_launched: bool  # by us; otherwise it is running already
+    may_be_outside: bool  # of our process tree, since the arm has a stop command
+    knows_its_port: bool
+
+
+@dataclass(frozen=True)
+class SetupRequest:
+    path: str
+    public_path: str  # without secrets
+    body: Body
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The cases, and how each is asked for."""
+
+    cases: Sequence[Case]
+    bodies: RequestBodies
+    timeout_s: float
+    cold_timeout_s: float
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    """Where the server lists its models, and which one must be among them."""
+
+    path: str
+    public_path: str  # without secrets
+    field: str
+    expected: str
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    address: Address
+    launch: Launch
+    runs_in_scratch: bool  # a folder that is made for the run takes the place of `launch.cwd`
+    passed_env: Sequence[str]  # the names in `launch.env` whose values are secrets
+    limits: dict[str, float]
+    secrets: tuple[str, ...]  # in every spelling
+    engine_class: type[Engine]
+    engine: EngineSettings
+    ready_check: ReadyCheck
+    setup: Sequence[SetupRequest]
+    model_check: ModelCheck | None
+    workload: Workload
+    allocator_path: str | None
+    load: Load
+    streaming_probe: Body | None  # what the probe changes in a case's body
+
+
+def plan_run(resolved: ResolvedArm) -> RunPlan:
+    """Chooses the port, and fills in every placeholder. The assets must be fetched. Raises BadSetting."""
+    arm, server, request = resolved.arm, resolved.arm.server, resolved.arm.request
+    address = address_of_url(server.url, request.format.path) if server.url else free_address(server.port)
+    workload = Workload(resolved.cases, resolved.bodies(address.port), request.timeout_s, request.cold_timeout_s)
+    return RunPlan(
+        address=address,
+        launch=resolved.launch(address.port),
+        runs_in_scratch=resolved.runs_in_scratch,
+        passed_env=server.pass_env,
+        limits=arm.gates.limits,
+        secrets=resolved.secrets(),
+        engine_class=request.engine_class,
+        engine=_engine_settings(resolved, address),
+        ready_check=_ready_check(resolved),
+        setup=_setup_requests(resolved, address.port),
+        model_check=_model_check(resolved, address.port, workload),
+        workload=workload,
+        allocator_path=server.allocator_path,
+        load=arm.load,
+        streaming_probe=_streaming_probe(resolved, address.port),
+    )
+
+
+def _engine_settings(resolved: ResolvedArm, address: Address) -> EngineSettings:
+    request, codec, decoder = resolved.arm.request, resolved.arm.codec, None
+    if codec.decoder:
+        decoder = DecoderSettings(
+            function=codec.decoder,
+            python=os.path.expanduser(resolved.filled(codec.python, None, "codec", "python")),
+            folder=resolved.folder_of("codec", "decoder"),
+            import_timeout_s=request.cold_timeout_s,
+        )
+    return EngineSettings(
+        url=address.url,
+        host=address.host,
+        port=address.port,
+        request=request.format,
+        api_key=resolved.api_key(),
+        decode_schedule=tuple(codec.schedule),
+        decoder=decoder,
+    )
+
+
+def _ready_check(resolved: ResolvedArm) -> ReadyCheck:
+    server = resolved.arm.server
+    uses_the_placeholder = any(name == "port" for _, name in placeholders(resolved.arm))
+    return ReadyCheck(
+        path=server.ready_path,
+        timeout_s=server.ready_timeout_s,
+        is_launched=not server.url,
+        may_be_outside=bool(server.stop_command),
+        knows_its_port=bool(server.url or server.port or uses_the_placeholder),
+    )
+
+
+def _setup_requests(resolved: ResolvedArm, port: int) -> list[SetupRequest]:
+    return [
+        SetupRequest(
+            path=step.path,
+            public_path=resolved.known_secrets.masked(step.path),
+            body=resolved.filled(step.body, port, "server", "setup"),
+            timeout_s=step.timeout_s,
+        )
+        for step in resolved.arm.server.setup
+    ]
+
+
+def _model_check(resolved: ResolvedArm, port: int, workload: Workload) -> ModelCheck | None:
+    if (attestation := resolved.arm.attestation) is None:
+        return None
+    expected = resolved.filled(attestation.expect, port, "attestation", "expect")
+    return ModelCheck(
+        path=attestation.path,
+        public_path=resolved.known_secrets.masked(attestation.path),
+        field=attestation.field,
+        expected=expected or str(workload.bodies.for_case(workload.cases[0])["model"]),
+        timeout_s=workload.timeout_s,
+    )
+
+
+def _streaming_probe(resolved: ResolvedArm, port: int) -> Body | None:
+    compatibility = resolved.arm.compatibility
+    if not compatibility.streaming_probe:
+        return None
+    changes: dict[str, Any] = resolved.filled(compatibility.probe_body, port, "compatibility", "probe_body")
+    return changes
