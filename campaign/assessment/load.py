@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from campaign.arms.load_plan import phases_of
 from campaign.arms.measurement import Playout
 from campaign.assessment.contention import was_busy, was_in_doubt, who_took_what
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
@@ -9,7 +10,6 @@ from campaign.assessment.model import LoadResults, PhaseResult, PlayoutLimits
 from campaign.assessment.playout import ceilings_of, judge_spreads, undecided, unless_missed_when_quiet
 from campaign.evidence.probes import LoadPhase
 from campaign.evidence.records import Evidence
-from campaign.speech.load_plan import phases_of
 
 _NOT_THE_SERVERS = {"aborted", "not_run"}
 _TOLERABLE_LAG_MS = 10

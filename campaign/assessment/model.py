@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from campaign.arms.load_plan import PhaseKind
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import HashedLines, ModelStatus, ProbeAnswer
 from campaign.evidence.records import Attempt, Listener, Stop
 from campaign.evidence.steps import Control, DefectReport, DiffPart, Review
 from campaign.speech.failure import Failure
 from campaign.speech.findings import Finding
-from campaign.speech.load_plan import PhaseKind
 
 Outcome = Literal["incomplete-resource", "interrupted", "incomplete-server", "incomplete-cases", "complete"]
 

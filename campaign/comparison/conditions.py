@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from campaign.arms.load_plan import phases_of
 from campaign.assessment.fingerprint import differences
 from campaign.comparison.measures import transcripts_of
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.fingerprint import Fingerprint
-from campaign.speech.load_plan import phases_of
 from monitors.gates import ALL_GATES
 from monitors.sizes import GIB, round_size
 

@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
+from campaign.arms.load_plan import phases_of
 from campaign.arms.resolve import ResolvedArm
-from campaign.speech.load_plan import phases_of
 from campaign.support.disks import capacity_of, why_no_room
 from campaign.support.home import home_folder
 from monitors.sizes import KIB, MIB

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, RootModel
 
+from campaign.arms.load_plan import PhaseKind
 from campaign.evidence.base import Record
 from campaign.evidence.cpu import CpuUse
 from campaign.speech.failure import Failure
-from campaign.speech.load_plan import PhaseKind
 
 ModelStatus = Literal["confirmed", "mismatch", "not_attested"]
 

@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from campaign.arms.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.arms.measurement import MOST_IN_FLIGHT, Load
 from campaign.corpora.corpus import Case
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
@@ -19,7 +20,6 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement
-from campaign.speech.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
 from campaign.supervisor.plan import Workload

@@ -8,12 +8,12 @@ import pytest
 from simulator.driver import rows_of, step
 from simulator.paths import FIXTURES
 
+from campaign.arms.load_plan import poisson_times
 from campaign.assessment.load import judge_load
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
-from campaign.speech.load_plan import poisson_times
 
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}
 BUSY, QUIET = (CpuUse(wall_s=10, cores=2, server_s=4, others_s=others_s) for others_s in (16, 0))

@@ -1,7 +1,7 @@
 """How far a run is through its load phases, whose lengths are known beforehand."""
 
+from campaign.arms.load_plan import phases_of
 from campaign.arms.measurement import Load
-from campaign.speech.load_plan import phases_of
 
 
 class LoadProgress:
