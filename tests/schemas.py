@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import command_reference
+
 from campaign.arms.model import Arm
 from campaign.assessment.model import Assessment
 from campaign.evidence.listeners import ListenerDetails
@@ -50,6 +52,7 @@ def pages():
         ),
         "assessment.md": field_page(assessment),
         "records.md": records_page(),
+        "commands.md": command_reference.page(),
     }
 
 

@@ -3,8 +3,8 @@
 To add a command, write a typed function in its group's module under `commands/`, and add its name to `GROUPS`.
 """
 
+import difflib
 import importlib
-import inspect
 import io
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
@@ -15,7 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from campaign._version import __version__
 from campaign.cli.output import Output
-from campaign.cli.parsing import build_command
+from campaign.cli.parsing import build_command, summary_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import REFUSED
 
@@ -57,6 +57,8 @@ def parse(words: Sequence[str]) -> Callable[[], int]:
             result = root_command().main(list(words), prog_name="campaign", standalone_mode=False)
     except typer.TyperException as error:
         raise CampaignError(_usage_message(error, words)) from None
+    except OSError as error:  # from --install-completion
+        raise CampaignError(f"{error.filename}: {error.strerror}") from None
     except SystemExit as ended:  # how completion ends
         result = ended.code
     if callable(result):
@@ -115,11 +117,6 @@ def function_of(name: str) -> Callable[..., int]:
     return function
 
 
-def summary_of(name: str) -> str:
-    """The first line of a command's docstring."""
-    return (inspect.getdoc(function_of(name)) or "").partition("\n")[0]
-
-
 class _LazyCommands(TyperGroup):
     """Loads only the command that is asked for, and lists the commands by group."""
 
@@ -131,9 +128,8 @@ class _LazyCommands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         if args[0] not in _MODULES and not ctx.resilient_parsing:
-            from campaign.support.validation import did_you_mean
-
-            advice = did_you_mean(args[0], _MODULES) or "`campaign --help` lists them"
+            nearest = difflib.get_close_matches(args[0], _MODULES, n=1)
+            advice = f"did you mean {nearest[0]!r}?" if nearest else "`campaign --help` lists them"
             raise CampaignError(f"there is no command {args[0]!r}; {advice}")
         return super().resolve_command(ctx, args)
 
@@ -141,4 +137,4 @@ class _LazyCommands(TyperGroup):
         width = max(map(len, _MODULES))
         for group in GROUPS:
             with formatter.section(group.title):
-                formatter.write_dl([(name.ljust(width), summary_of(name)) for name in group.names])
+                formatter.write_dl([(name.ljust(width), summary_of(function_of(name))) for name in group.names])

@@ -29,17 +29,22 @@ def parsed_with(syntax: Syntax) -> Callable[[Function], Function]:
     return mark
 
 
+def summary_of(function: Callable[..., int]) -> str:
+    """The first line of a command's docstring."""
+    return (function.__doc__ or "").partition("\n")[0]
+
+
 def build_command(name: str, function: Callable[..., int]) -> TyperCommand:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(name, cls=_Command)(function)
+    app.command(name, cls=_Command, short_help=summary_of(function))(function)
     command = typer.main.get_command(app)
     assert isinstance(command, _Command)
-    command.complete_with(vars(function).get("syntax", Syntax()))
+    command.prepare(vars(function).get("syntax", Syntax()))
     return command
 
 
 class _Command(TyperCommand):
-    def complete_with(self, syntax: Syntax) -> None:
+    def prepare(self, syntax: Syntax) -> None:
         """Apply the syntax, and add the options that no function declares."""
         self._syntax = syntax
         self.allow_interspersed_args = not syntax.options_first

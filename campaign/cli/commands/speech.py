@@ -32,7 +32,7 @@ def transcribe(
         str | None,
         Option(
             metavar="MODEL",
-            help="owner/name[@revision] on Hugging Face, a folder, or an endpoint's name for a model. "
+            help="owner/name or owner/name@revision on Hugging Face, a folder, or an endpoint's name for a model. "
             "Default: the arm's, or openai/whisper-base.",
         ),
     ] = None,
