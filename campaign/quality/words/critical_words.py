@@ -6,49 +6,53 @@ from collections.abc import Iterator
 from jellyfish import metaphone
 
 from campaign.corpora.corpus import Case
-from campaign.quality.words.tokens import Reading
+from campaign.quality.words.tokens import Tokenizer
 
 _SHORTEST_BY_SOUND = 6  # letters
 
 
 def critical_words_of(case: Case) -> list[str]:
-    """A list, or one text with separators, as a spreadsheet's cell holds it."""
+    """The case's critical words, from a list or from one text with separators, as a spreadsheet's cell holds it."""
     given = getattr(case, "critical_words", None)
     items = re.split(r"[;|]|(?<!\d),|,(?!\d)", given) if isinstance(given, str) else given
-    words = (
-        str(item).strip(" \t\"'[]") for item in (items if isinstance(items, list) else [items]) if item is not None
-    )
+    if not isinstance(items, list):
+        items = [items]
+    words = (str(item).strip(" \t\"'[]") for item in items if item is not None)
     return list(dict.fromkeys(filter(None, words)))
 
 
-def unheard_critical_words(case: Case, reading: Reading, said: list[str]) -> Iterator[str]:
-    written = reading.normalised(case.text)
+def unheard_critical_words(case: Case, tokenizer: Tokenizer, said: list[str]) -> Iterator[str]:
+    written = tokenizer.normalised(case.text)
     for word in critical_words_of(case):
-        if not (phrase := reading.normalised(word)):
+        if not (phrase := tokenizer.normalised(word)):
             continue
-        by_sound = reading.english and _is_a_long_name(word)
-        if any(
-            max(_occurrences(each, said, by_sound=way) for way in {False, by_sound})
-            < _occurrences(each, written, by_sound=False)
-            for each in _as_written(phrase, written)
-        ):
+        by_sound = tokenizer.english and _is_a_long_name(word)
+        if any(_is_heard_too_seldom(form, written, said, by_sound=by_sound) for form in _as_written(phrase, written)):
             yield word
 
 
+def _is_heard_too_seldom(phrase: list[str], written: list[str], said: list[str], *, by_sound: bool) -> bool:
+    heard = max(_occurrences(phrase, said, by_sound=False), _occurrences(phrase, said, by_sound=by_sound))
+    return heard < _occurrences(phrase, written, by_sound=False)
+
+
 def _is_a_long_name(word: str) -> bool:
-    """No recogniser spells every name. Metaphone drops vowels, which are all that tells "locked" from "leaked"."""
+    """Whether it may be matched by sound, as no recogniser spells every name.
+
+    Other words may not: Metaphone drops vowels, which are all that tells "locked" from "leaked".
+    """
     return len(word) >= _SHORTEST_BY_SOUND and all(part[0].isupper() and len(part) > 1 for part in word.split())
 
 
 def _as_written(phrase: list[str], written: list[str]) -> list[list[str]]:
-    """The text may have it only inside another word, as "fifteen" is inside the normaliser's "$15"."""
+    """The phrase, or else the words of the text that have it inside them, as "tablets" has "tablet"."""
     if _occurrences(phrase, written, by_sound=False):
         return [phrase]
     return [[word] for word in written if "".join(phrase) in word]
 
 
 def _occurrences(phrase: list[str], units: list[str], *, by_sound: bool) -> int:
-    """However the recogniser has split or joined its words."""
+    """How often the phrase occurs, however the recogniser has split or joined its words."""
     target = "".join(phrase)
     sound = metaphone(target) if by_sound and target.isalpha() else None
     count = start = 0

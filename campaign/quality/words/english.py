@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from whisper_normalizer.english import EnglishTextNormalizer  # type: ignore[import-untyped]
 
 from campaign.quality.words.notation import DIGITS, MONTHS, NOTATION, ROMAN, WEEKDAYS, is_notation, readings
-from campaign.quality.words.units import CURRENCY_SIGNS, unit_names, unit_spellings
+from campaign.quality.words.units import CURRENCY_SIGNS, FOOT_MARK, INCH_MARK, unit_names, unit_spellings
 
 Rewrite = tuple[str, str | Callable[[re.Match[str]], str]]
 
@@ -33,7 +33,11 @@ _SHORT_DAY_OR_MONTH = f"(?:{'|'.join(_SHORT_DAYS | _SHORT_MONTHS)})"
 _SYNONYMS = {  # a word, and other ways to say it
     **{short: [name] for short, name in (_SHORT_DAYS | _SHORT_MONTHS).items()},
     "minus": ["negative"],
-    "plus": ["positive"],
+    "plus": ["positive", "or more", "or over", "and over", "or above", "and above", "or older", "and older", "and up"],
+    "once": ["one time", "1x"],
+    "twice": ["2 times", "2x"],
+    "thrice": ["3 times", "3x"],
+    "about": ["approximately", "around", "roughly"],
     "more": ["greater"],
     "less": ["fewer"],
     "x": ["times", "by"],
@@ -47,8 +51,13 @@ _SYNONYMS = {  # a word, and other ways to say it
     "etc": ["et cetera"],
     "approx": ["approximately"],
     "pp": ["pages"],
+    "max": ["maximum"],
 }
 _HOUR = f"(?:{'|'.join(DIGITS)}|ten|eleven|twelve)"
+_TEENS = "ten|eleven|twelve|thirteen|fourteen|fifteen|sixteen|seventeen|eighteen|nineteen"
+_TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
+NUMBER_WORD = f"(?:{'|'.join(DIGITS)}|{_TEENS}|{_TENS}|zero|oh|hundred|thousand)"
+_BEFORE_A_TIME = "(?:at|by|until|till|from|before|after|around)"
 _MINUTES = f"(?:ten|fifteen|(?:twenty|thirty|forty|fifty)(?:[ -](?:{'|'.join(DIGITS)}))?)"
 _UNITS_IN_WORDS = {"mph": "miles per hour", "kph": "km per hour", "kwh": "kilowatt hours", "sq": "square"}
 _UNITS_IN_WORDS |= {f"{size[0]}bps": f"{size}bits per second" for size in ("kilo", "mega", "giga")}
@@ -63,15 +72,25 @@ _BY_LETTER_CASE: list[Rewrite] = [
 
 
 def _amount(found: re.Match[str]) -> str:
-    """As it is said: "$5m" is "5 million dollars"."""
+    """An amount of money as it is said: "$5m" is "5 million dollars"."""
     multiple = (found["multiple"] or "").strip()
     return f" {found['number']} {_MULTIPLES.get(multiple, multiple)} {CURRENCY_SIGNS[found['sign']]} "
 
 
 def _range_of_units(found: re.Match[str]) -> str:
-    """The hyphen in "5mg-10mg" or "9am-5pm" is "to"."""
+    """Reads the hyphen in "5mg-10mg" or "9am-5pm" as "to"."""
     unit = found[1].strip()
     return f" {unit} to " if unit_names(unit) or unit in ("am", "pm") else found[0]
+
+
+def _clock_time(found: re.Match[str]) -> str:
+    """Makes "at 7:30" of "at seven thirty", which the normaliser would make 730."""
+    up_to_hour, minutes = " ".join(_normalised(found[1])), _normalised(found[2])[0]
+    return f"{up_to_hour}:{minutes}".replace("one:", "1:")
+
+
+def _minutes_of_arc(found: re.Match[str]) -> str:
+    return f"{found[1]} minutes {found[2]} seconds " if found[2] else f"{found[1]} minutes "
 
 
 # From written signs to the words for them, in this order. The text is in lower case.
@@ -84,10 +103,7 @@ _INTO_WORDS: list[Rewrite] = [
     (r"\bw/(?:(o)\b|(?= ))", lambda found: "without" if found[1] else "with"),
     (r"\bu\.?s\.? (?=dollar)", ""),
     (rf"\b({_SHORT_DAY_OR_MONTH}|{_MONTH}|[a-z]+day)\.?-(?={_SHORT_DAY_OR_MONTH})", r"\1 to "),
-    (
-        rf"\b((?:at|by|until|till|from|before|after|around) {_HOUR})[ -]({_MINUTES})\b(?![ -](?:thousand|[mb]illion))",
-        lambda found: f"{' '.join(_normalised(found[1]))}:{_normalised(found[2])[0]}".replace("one:", "1:"),
-    ),
+    (rf"\b({_BEFORE_A_TIME} {_HOUR})[ -]({_MINUTES})\b(?![ -](?:thousand|[mb]illion))", _clock_time),
     (rf"\b({_MONTH} (?:twenty[ -]|thirty[ -])?{_HOUR}) (?=nineteen|twenty|two thousand)", r"\1, "),
     (r"(?<=\d)(?: ?- ?(?=[\d.]+ ?(?:=|equals))| - (?=[\d.]+(?:\?| is\b)))", " minus "),
     (r"(?<=\d) dot (?=\d)", "."),
@@ -103,7 +119,14 @@ _INTO_WORDS: list[Rewrite] = [
     (r"(?<![\d.])(\d\d?)\.([0-5]\d)(?= [ap]m\b)", r"\1:\2"),
     (r"(?<=\d):00(?= [ap]m\b)| o'clock\b", ""),
     (r"(?<=-\d\d)t(?=\d\d:)", " at "),
-    (r"(?<=\d)' ?(\d\d?)\"", r" feet \1 inches"),
+    (rf"(° ?\d\d?){FOOT_MARK}(?: ?({_NUMBER}){INCH_MARK})?", _minutes_of_arc),
+    (FOOT_MARK, " feet "),
+    (INCH_MARK, " inches "),
+    (r"(?<=\d)in\b", " inches"),
+    (r"\b(?:greater|more) than or equal to\b", "at least"),
+    (r"\bless than or equal to\b", "at most"),
+    (r"(?<=[a-z])-free\b", "free"),  # a negation, as "-less" is
+    (rf"\b({'|'.join(DIGITS)}|{_TEENS}) (?=(?:{'|'.join(DIGITS)})[ -]hundred)", r"\1, "),  # "two five hundred"
     (r"(?<![\d./-])(\d+) ([1-9]/\d\d?)(?![\d/])", r"\1-\2"),
     (r"(?<![\d./-])(\d+) and a half\b", r"\1.5"),
     (rf"\b({'|'.join(_CODES)}) ?(?=\d)", lambda found: _CODES[found[1]]),
@@ -136,6 +159,8 @@ _KEPT = re.compile(
 _INTO_ONE_FORM: list[Rewrite] = [
     (r"\bone(?=s?\b)", "1"),
     (r"(?<!\S)\.(?=\d)", "0."),
+    (r"(?:(?<=dash )|(?<=slash ))0(?=\d\b)|\b0(?=\d (?:dash|slash))", ""),
+    (r"(?<=\d) (?:feet|foot|ft) (\d|1[01])(?: inch(?:es)?| in)?(?!\S)", r" feet \1 inches"),
     (r"\ba (?=1\d\d\b|100+\b)", ""),
     (rf"\ba ({_MONEY}) (\d\d)(?!\S)", r"1.\2 \1s"),
     (r"\ban? (\w+) and a half\b", lambda m: f"1.5 {m[1]}" if unit_names(m[1]) else m[0]),
@@ -148,7 +173,10 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (r"(?<!\S)0\.0?(\d\d?)(?<=\.\d\d) pounds", r"\1 pence"),
     (r"(?<!\S)0\.0?(\d\d?)(?<=\.\d\d) (?:dollars|euros)", r"\1 cents"),
     (r"(?<!\S)(\d+\.\d*[1-9])0+ (\w+)", lambda m: f"{m[1]} {m[2]}" if unit_names(m[2]) else m[0]),
-    (r"(?<=\d) (\w+)(?= (?:to|and|or) [\d.]+ (\w+))", lambda m: "" if unit_names(m[1]) & unit_names(m[2]) else m[0]),
+    (
+        r"(?<=\d) (\w+)(?= (?:to|and|or|x|by) [\d.]+ (\w+))",
+        lambda m: "" if unit_names(m[1]) & unit_names(m[2]) else m[0],
+    ),
     (rf"\b{_SHORT_MONTH}(?= \d)|(?:(?<=\d )|(?<=\d\w\w )|(?<= of )){_SHORT_MONTH}\b", lambda m: _SHORT_MONTHS[m[0]]),
     (rf"\b(?P<month>{_MONTH}) (?:the )?{_DAY}(?!\S)", r"\g<month> \g<day>"),
     (rf"(?<!\S)(?:the )?{_DAY} (?:of )?(?P<month>{_MONTH})\b(?! \d\d?(?!\S))", r"\g<month> \g<day>"),
@@ -159,9 +187,14 @@ _whisper = cache(EnglishTextNormalizer)
 
 
 def english_words(text: str) -> list[str]:
-    """`text` has plain hyphens and apostrophes, and no commas inside its numbers."""
-    pieces = _KEPT.split(_rewritten(_rewritten(text, _BY_LETTER_CASE).lower(), _INTO_WORDS))
-    words = [word for at, piece in enumerate(pieces) if piece for word in ([piece] if at % 2 else _normalised(piece))]
+    """The words of a text, each in one spelling. It has plain hyphens and apostrophes, and no commas in numbers."""
+    text = _rewritten(text, _BY_LETTER_CASE).lower()
+    text = _rewritten(text, _INTO_WORDS)
+    words: list[str] = []
+    for at, piece in enumerate(_KEPT.split(text)):
+        is_kept = at % 2
+        if piece:
+            words += [piece] if is_kept else _normalised(piece)
     return _rewritten(" ".join(words), _INTO_ONE_FORM).split()
 
 
@@ -185,7 +218,8 @@ def _number_spellings(word: str) -> list[str]:
     if re.fullmatch(r"\d+s", word):
         return [f"{word[:-1]} seconds"]
     if re.fullmatch(r"[2-9]|1\d", word):  # as after a monarch's name
-        return [f"the {word}{ {'2': 'nd', '3': 'rd'}.get(word, 'th') }"]
+        ending = {"2": "nd", "3": "rd"}.get(word, "th")
+        return [f"the {word}{ending}"]
     return []
 
 
@@ -196,4 +230,5 @@ def other_spellings(word: str) -> list[list[str]]:
         texts = list(readings(word))
     else:
         texts = [*unit_spellings(word), *_SYNONYMS.get(word, ()), *_number_spellings(word)]
+        texts += [f"{word.removesuffix('free')} free"] if re.fullmatch(r"\w+free", word) else []
     return sorted(filter(None, map(english_words, texts)), key=len, reverse=True)

@@ -1,117 +1,112 @@
 """Which differences from the text need a listener. The recogniser errs too, so most differences are let pass."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from rapidfuzz.distance import Indel
 
 from campaign.corpora.corpus import Case
-from campaign.quality.words import meaning
 from campaign.quality.words.critical_words import unheard_critical_words
-from campaign.quality.words.tokens import Reading
+from campaign.quality.words.differences import Difference
+from campaign.quality.words.meaning import change_of_meaning
+from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.findings import Finding
 
-FLAG_RULES_VERSION = 3
-Span = tuple[int, int, int, int]  # written[a:b] was heard as said[c:d]
+FLAG_RULES_VERSION = 4
 
 # Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
 _LETTERS_PER_CHARACTER = 3  # in a language without spaces
-_LOST_LETTERS, _LOST_AT_AN_EDGE, _EXTRA_LETTERS = 10, 4, 12
-_ALIKE, _UNLIKE = 0.7, 0.6
+_LOST_LETTERS = 10
+_LOST_AT_AN_EDGE = 4
+_EXTRA_LETTERS = 12
+_REPEATED_LETTERS = 3
+_LONGEST_REPEAT = 200  # words
+_LIKENESS_OF_A_REPEAT = 0.7
+_LEAST_LIKENESS = 0.6  # of all that was heard, to the text
 _MOST_QUOTED = 80
 
 
 class Alignment(NamedTuple):
-    reading: Reading
+    """A text and what was heard of it, as normalised words, lined up."""
+
+    tokenizer: Tokenizer
     written: list[str]
     said: list[str]
-    differences: list[Span]
-    wholes: list[list[str]]  # the sentences of what is written, and what it has in brackets
+    differences: list[Difference]
+    sentences_and_asides: list[list[str]]
 
     def letters(self, units: list[str]) -> int:
-        return sum(map(len, units)) * (_LETTERS_PER_CHARACTER if self.reading.by_character else 1)
+        return sum(map(len, units)) * (_LETTERS_PER_CHARACTER if self.tokenizer.by_character else 1)
 
     def quoted(self, units: list[str]) -> str:
-        text = self.reading.joined(units)
+        text = self.tokenizer.joined(units)
         return f'"{text[:_MOST_QUOTED]}..."' if len(text) > _MOST_QUOTED else f'"{text}"'
 
 
 def find_flags(case: Case, alignment: Alignment) -> list[Finding]:
-    reading, written, said, differences, _ = alignment
-    if written and not said:
+    """The reasons to listen to this case's clip."""
+    if alignment.written and not alignment.said:
         return [Finding(kind="missing_speech", message="no words were heard")]
-    found = [flag for span in differences for flag in _flags_of(alignment, span)]
-    found += [("critical_word", f'"{word}" was not heard') for word in unheard_critical_words(case, reading, said)]
-    if not found and _likeness(written, said) < _UNLIKE:
-        found.append(("other_words", "much of what was heard is not the text"))
-    return [Finding(kind=kind, message=message) for kind, message in dict.fromkeys(found)]
+    found = []
+    for difference in alignment.differences:
+        if kind := _change_of_length(alignment, difference) or change_of_meaning(difference, alignment.tokenizer):
+            found.append(Finding(kind=kind, message=_message(alignment, difference, kind)))
+    for word in unheard_critical_words(case, alignment.tokenizer, alignment.said):
+        found.append(Finding(kind="critical_word", message=f'"{word}" was not heard'))
+    if not found and _likeness(alignment.written, alignment.said) < _LEAST_LIKENESS:
+        found.append(Finding(kind="other_words", message="much of what was heard is not the text"))
+    return list(dict.fromkeys(found))
 
 
-def _flags_of(alignment: Alignment, span: Span) -> Iterator[tuple[str, str]]:
-    a, b, c, d = span
-    written, said = alignment.written[a:b], alignment.said[c:d]
-    if kind := _change_of_length(alignment, span):
-        change = {"repeat": "was said again", "extra_speech": "is not in the text"}.get(kind)
-        yield kind, f"{alignment.quoted(said)} {change}" if change else _in_words(alignment, written, said)
-    elif kind := _change_of_meaning(alignment, span):
-        yield kind, _in_words(alignment, written, said)
-
-
-def _in_words(alignment: Alignment, written: list[str], said: list[str]) -> str:
-    if not written:
+def _message(alignment: Alignment, difference: Difference, kind: str) -> str:
+    written, said = difference.words
+    if kind == "repeat":
+        return f"{alignment.quoted(said)} was said again"
+    if kind == "extra_speech" or not written:
         return f"{alignment.quoted(said)} is not in the text"
-    return f"{alignment.quoted(written)} was " + (f"heard as {alignment.quoted(said)}" if said else "not heard")
+    if not said:
+        return f"{alignment.quoted(written)} was not heard"
+    return f"{alignment.quoted(written)} was heard as {alignment.quoted(said)}"
 
 
-def _change_of_length(alignment: Alignment, span: Span) -> str | None:
-    a, b, c, d = span
-    written, said = alignment.letters(alignment.written[a:b]), alignment.letters(alignment.said[c:d])
-    is_ending = b == len(alignment.written)
-    least_lost = _LOST_AT_AN_EDGE if is_ending or a == 0 else _LOST_LETTERS
-    # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
-    is_gone = c == d and (is_ending or sorted(alignment.written[a:b]) in map(sorted, alignment.wholes))
-    is_cut = is_ending and d - c < b - a  # the word before the cut may have been misheard
-    if is_gone or (written - said >= least_lost and (is_cut or 2 * said < written)):
-        return "missing_ending" if is_ending else "missing_speech"
-    if d - c > b - a and (a == b or said - written >= 3) and _repeats(alignment, span):
+def _change_of_length(alignment: Alignment, difference: Difference) -> str | None:
+    """The kind of flag for speech that was lost, repeated or added, or None."""
+    written, said = difference.words
+    if _is_lost(alignment, difference):
+        return "missing_speech" if difference.written.after(1) else "missing_ending"
+    added_letters = alignment.letters(said) - alignment.letters(written)
+    is_longer = len(said) > len(written) and (not written or added_letters >= _REPEATED_LETTERS)
+    if is_longer and _repeats(difference):
         return "repeat"
-    return "extra_speech" if said - written >= _EXTRA_LETTERS and 2 * written < said else None
+    is_extra = added_letters >= _EXTRA_LETTERS and added_letters > alignment.letters(written)
+    return "extra_speech" if is_extra else None
 
 
-def _repeats(alignment: Alignment, span: Span) -> bool:
+def _is_lost(alignment: Alignment, difference: Difference) -> bool:
+    written, said = difference.words
+    is_ending = not difference.written.after(1)
+    # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
+    if not said and (is_ending or sorted(written) in map(sorted, alignment.sentences_and_asides)):
+        return True
+    lost_letters = alignment.letters(written) - alignment.letters(said)
+    is_at_an_edge = is_ending or difference.written.start == 0
+    if lost_letters < (_LOST_AT_AN_EDGE if is_at_an_edge else _LOST_LETTERS):
+        return False
+    is_cut = is_ending and len(said) < len(written)  # the word before the cut may have been misheard
+    return is_cut or lost_letters > alignment.letters(said)
+
+
+def _repeats(difference: Difference) -> bool:
     """Whether the added words sound like those just before or after them, once or many times over."""
-    a, b, c, d = span
-    said, added = alignment.said, (d - c) - (b - a)
-    for size in range(1, min(added + 1, 200) + 1):
-        for start in range(max(0, c - size), min(d, c + size, len(said) - 2 * size + 1)):
+    said, first_added, end = difference.said
+    added = len(difference.said.words) - len(difference.written.words)
+    for size in range(1, min(added + 1, _LONGEST_REPEAT) + 1):
+        if 2 * size <= min(added, 2):
+            continue
+        for start in range(max(0, first_added - size), min(end, first_added + size, len(said) - 2 * size + 1)):
             first, second = said[start : start + size], said[start + size : start + 2 * size]
-            if 2 * size > min(added, 2) and _likeness(first, second) >= _ALIKE:
+            if _likeness(first, second) >= _LIKENESS_OF_A_REPEAT:
                 return True
     return False
-
-
-def _change_of_meaning(alignment: Alignment, span: Span) -> str | None:
-    a, b, c, d = span
-    written, said = alignment.written[a:b], alignment.said[c:d]
-    before, after = alignment.written[max(0, a - 1) : a], alignment.written[b : b + 2]
-    if not alignment.reading.english:
-        if meaning.changes_negation_in(alignment.reading.language, written, said):
-            return "negation"
-        if meaning.changes_date_word_in(alignment.reading.language, written, said):
-            return "date"
-        if not (written and said) and alignment.written[:a][-2:] != alignment.said[:c][-2:]:
-            before = []  # the unit may have been said before its number, as Chinese says "percent"
-        return "number" if meaning.changes_figure(written, said, before=before) else None
-    if meaning.changes_negation(written, said):
-        return "negation"
-    around = alignment.written[max(0, a - 2) : b + 2]
-    if meaning.changes_number(written, said, after=after):
-        return "date" if meaning.names_a_date([*around, *said]) else "number"
-    if meaning.changes_date_word(written, said, around=around):
-        return "date"
-    if meaning.changes_unit(written, said, before=before) or meaning.changes_operator(written, said, after=after):
-        return "number"
-    return None
 
 
 def _likeness(first: list[str], second: list[str]) -> float:

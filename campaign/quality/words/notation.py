@@ -34,6 +34,10 @@ _PARTS = {
 }
 _CLOCK = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)")
 _CODE = re.compile(r"\d+(-\d+){2,}|0\d+-\d+|\d+-0\d+|\d{3}(\d\d)?-\d\d(?!00)\d\d")  # like a telephone number
+_ROUND_RANGE = re.compile(r"[1-9]\d*(0|25|75)-[1-9]\d*(0|25|75)")  # 250-1250 is no telephone number
+_COMMON_FRACTION = re.compile(r"(\d+-)?(1/[2348]|2/3|3/4|[357]/8)")
+_YEAR_AND_MONTH = re.compile(r"(?P<year>(19|20)\d\d)[-/](?P<month>0[1-9]|1[0-2])")
+_MONTH_AND_YEAR = re.compile(r"(?P<month>0?[1-9]|1[0-2])[-/](?P<year>(19|20)\d\d)")
 _LONGEST = 40  # characters
 
 
@@ -43,22 +47,30 @@ def is_notation(word: str) -> bool:
 
 def may_be_regrouped(word: str) -> bool:
     """Whether only the digits matter, as in a time or a telephone number, unlike a range, a fraction or a date."""
-    return bool(_CLOCK.fullmatch(word) or _CODE.fullmatch(word)) and not any(_dates(word))
+    is_code = _CODE.fullmatch(word) and not _ROUND_RANGE.fullmatch(word) and not any(_dates(word))
+    return bool(is_code) or is_clock_time(word)
+
+
+def is_clock_time(word: str) -> bool:
+    return bool(_CLOCK.fullmatch(word))
+
+
+def is_common_fraction(word: str) -> bool:
+    return bool(_COMMON_FRACTION.fullmatch(word))
 
 
 def readings(word: str) -> Iterator[str]:
     """Texts that say the same as this notation."""
     if len(word) > _LONGEST:
         return
-    if not re.fullmatch(r"(\d+-)?(1/[2348]|2/3|3/4|[357]/8)", word):  # "one two" is not a half
+    if not is_common_fraction(word):  # "one two" is not a half
         yield re.sub("[-/:]", " ", word)
     yield word.replace("-", " dash ").replace("/", " slash ").replace(":", " colon ")
     yield re.sub(r"(?<![\d.])0(?=\d)", "", word)
     for year, month, day in _dates(word):
-        yield from (f"{MONTHS[month - 1]} {day}, {year}", f"{year}, {MONTHS[month - 1]} {day}")
-        yield from (f"{month}/{day}/{year}", f"{month:02}/{day:02}/{year}")
-        yield f"{year}, {', '.join(f'zero {DIGITS[part - 1]}' if part < 10 else str(part) for part in (month, day))}"
-        yield from (f"{MONTHS[month - 1]} {day}, {century}{year}" for century in ("19", "20") if len(year) == 2)
+        yield from _date_readings(year, month, day)
+    if found := _YEAR_AND_MONTH.fullmatch(word) or _MONTH_AND_YEAR.fullmatch(word):
+        yield f"{MONTHS[int(found['month']) - 1]} {found['year']}"
     if may_be_regrouped(word):
         yield re.sub("[-:]", "", word)
     if clock := _CLOCK.fullmatch(word):
@@ -82,15 +94,28 @@ def _dates(word: str) -> Iterator[tuple[str, int, int]]:
         orders = [(found[4], int(found[1]), int(found[3])), (found[4], int(found[3]), int(found[1]))]
     else:
         orders = []
-    return ((year, month, day) for year, month, day in orders if _is_a_day(month, day))
+    return ((year, month, day) for year, month, day in orders if is_a_day(month, day))
 
 
-def _is_a_day(month: int, day: int) -> bool:
+def _date_readings(year: str, month: int, day: int) -> Iterator[str]:
+    name = MONTHS[month - 1]
+    yield from (f"{name} {day}, {year}", f"{year}, {name} {day}")
+    yield from (f"{month}/{day}/{year}", f"{month:02}/{day:02}/{year}")
+    # As recognisers write "twenty twenty-four oh three oh five".
+    yield from (f"{year}{mark}{month:02}{day:02}" for mark in (", ", "-"))
+    yield f"{year}.{month:02}.{day:02}"
+    yield ", ".join([year, *(f"zero {DIGITS[part - 1]}" if part < 10 else str(part) for part in (month, day))])
+    if len(year) == 2:
+        yield from (f"{name} {day}, {century}{year}" for century in ("19", "20"))
+
+
+def is_a_day(month: int, day: int) -> bool:
     return 1 <= month <= 12 and 1 <= day <= 31
 
 
 def _clock_readings(hour: int, minute: int) -> Iterator[str]:
-    on_the_dial, half_of_day = hour % 12 or 12, "am" if hour % 24 < 12 else "pm"
+    on_the_dial = hour % 12 or 12
+    half_of_day = "am" if hour % 24 < 12 else "pm"
     for said_hour, ending in ((hour, ""), (on_the_dial, half_of_day)):
         yield from (f"{said_hour}{mark}{minute:02} {ending}" for mark in (":", ".", "-", " ", ""))
         if minute < 10:
@@ -105,7 +130,7 @@ def _clock_readings(hour: int, minute: int) -> Iterator[str]:
 
 
 def _range_readings(first: str, mark: str, last: str) -> Iterator[str]:
-    """A range, a score or a ratio."""
+    """The readings of a range, a score or a ratio."""
     yield f"{first} to {last}"
     if mark == "-":
         yield from (f"{first} {word} {last}" for word in ("through", "and", "or"))
@@ -129,6 +154,6 @@ def _fraction_readings(whole: str | None, top: int, bottom: int) -> Iterator[str
         yield f"{int(whole or 0)}{str(top / bottom)[1:]}"
     if not whole and not (top < bottom and bottom in (2, 3, 4, 8, 16)):  # "1/2 cup" is never the second of January
         days = ((top, bottom), (bottom, top))
-        yield from (f"{MONTHS[month - 1]} {day}" for month, day in days if _is_a_day(month, day))
+        yield from (f"{MONTHS[month - 1]} {day}" for month, day in days if is_a_day(month, day))
         if top >= bottom:
             yield f"{top}-{bottom}"  # like 24/7

@@ -1,5 +1,7 @@
 """Units and currencies: their English names, and the short forms that stand for them."""
 
+from campaign.quality.words.differences import word_set
+
 # Each name is the plural that follows a number. A short form may stand for several.
 _SHORT_FORMS = {
     "dollars": "usd bucks",
@@ -75,11 +77,16 @@ _SHORT_FORMS = {
     "amps": "amperes",
 }
 CURRENCY_SIGNS = {"$": "dollars", "£": "pounds", "€": "euros", "¥": "yen", "₹": "rupees", "₽": "rubles", "₩": "won"}
-_SIGNS = CURRENCY_SIGNS | {"%": "percent", "°": "degrees", "¢": "cents"}
+FOOT_MARK, INCH_MARK = "\u2032", "\u2033"
+UNIT_SIGNS = CURRENCY_SIGNS | {"%": "percent", "°": "degrees", "¢": "cents", INCH_MARK: "inches"}
+COMPARISON_SIGNS = frozenset("+<>±\u2264\u2265")
+_MONEY = frozenset([*CURRENCY_SIGNS.values(), "yuan", "francs", "pesos", "lira"])
+# Things that are often counted, and are no units.
+_COUNTED = word_set("tablet capsule pill dose drop unit iu time people person page word item piece pack point step")
 
 
 def _names_by_spelling() -> dict[str, frozenset[str]]:
-    names = {sign: frozenset([name]) for sign, name in _SIGNS.items()}
+    names = {sign: frozenset([name]) for sign, name in UNIT_SIGNS.items()}
     for name, short_forms in _SHORT_FORMS.items():
         for spelling in (name, name.removesuffix("s"), *short_forms.split()):
             names[spelling] = names.get(spelling, frozenset()) | {name}
@@ -94,8 +101,18 @@ def unit_names(word: str) -> frozenset[str]:
     return _NAMES.get(word, frozenset())
 
 
+def is_counted(word: str) -> bool:
+    """Whether a number before this word is a quantity, as opposed to a code or a telephone number."""
+    return bool(unit_names(word)) or word.removesuffix("s") in _COUNTED
+
+
+def is_money(word: str) -> bool:
+    return bool(unit_names(word) & _MONEY)
+
+
 def unit_spellings(word: str) -> list[str]:
     """The other ways to write or say this unit: "mg" is "milligrams", "milligram" or "m g"."""
     names = unit_names(word)
     spellings = [other for other, its in _NAMES.items() if names & its and other.isalpha() and other != word]
-    return [*spellings, " ".join(word)] if names and 1 < len(word) <= 4 else spellings
+    may_be_spelt_out = names and 1 < len(word) <= 4
+    return [*spellings, " ".join(word)] if may_be_spelt_out else spellings
