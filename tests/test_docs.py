@@ -119,3 +119,15 @@ def test_the_pages_that_the_source_names_exist():
     named = set(re.findall(r"\bdocs/[\w/-]+\.md", text))
     assert named
     assert [page for page in named if not (REPOSITORY / page).exists()] == []
+
+
+def test_every_command_line_in_the_manual_has_a_real_command_and_options():
+    reference = (REPOSITORY / "docs" / "reference" / "commands.md").read_text()
+    help_of = dict(re.findall(r"^### campaign (\w+)\n(.*?)(?=^#|\Z)", reference, re.DOTALL | re.MULTILINE))
+    manual = "".join(page.read_text() for page in PAGES).replace("\\\n", " ")
+    lines = re.findall(r"(?:^|`)campaign ([a-z]+)\b([^`#|\n]*)", manual, re.MULTILINE)
+    assert len(lines) > 50
+    for command, arguments in lines:
+        assert command in help_of
+        for option in re.findall(r" (--[a-z-]+)", arguments):
+            assert option in re.findall(r"--[a-z-]+", help_of[command]), f"campaign {command}{arguments}"
