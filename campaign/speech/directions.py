@@ -2,6 +2,9 @@
 
 Anything else in brackets, like [Enter] or <someone@example.com>, is there to be spoken. No list holds every
 direction, so what may be one, like [door slams] between two sentences, is right whether it is spoken or not.
+
+Such an aside has up to five words. Between sentences it is in lower case, or has a sound or manner in it. Inside a
+sentence it has one at either end, and in round brackets or asterisks nothing else.
 """
 
 import html

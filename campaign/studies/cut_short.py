@@ -1,4 +1,11 @@
-"""Did a setting cut speech short? Judged from transcripts where a run has them, and else from durations. No I/O."""
+"""Did a setting cut speech short? Judged from transcripts where a run has them, and else from durations. No I/O.
+
+A case is cut short if it lost words; lasts clearly less than at a higher value, in this search or the parent run,
+allowing for a field that speeds up every case; shares a ceiling with texts of other lengths; is the longest, and out
+of pace with the others; or is too short for any reading. It is only doubted if its transcript lost no words, if it
+was as short at a higher value, or if the voice says most texts as quickly. At the first value only a ceiling undoes
+a fit, or for a field named like a cap, a case out of pace.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
