@@ -16,7 +16,7 @@ from campaign.evidence.cpu import CpuUse
 from campaign.evidence.probes import LoadPhase
 from campaign.evidence.records import CaseRow, Evidence
 
-RUN_AGAIN = "run it again when the host is quiet"
+RUN_WHEN_QUIET = "run it again when the host is quiet"
 
 _CROWDED_SHARE = 0.4  # of the cores: one program flat out on two, or most of the real cores behind hyperthreads
 _AMPLE_IDLE_CORES, _AMPLE_IDLE_SHARE = 4, 0.25  # with both still idle, a large host is not crowded
@@ -213,8 +213,9 @@ def _timed_rows(evidence: Evidence) -> list[CaseRow]:
     return [row for row in evidence.cases if row.phase == "warm"] or evidence.cases
 
 
-def judge_contention(evidence: Evidence) -> HostContention:
-    warm, rows = warm_contention(evidence), _timed_rows(evidence)
+def judge_contention(evidence: Evidence, warm: WarmContention | None = None) -> HostContention:
+    """Judges the warm cases and each load phase. `warm` is `warm_contention(evidence)`, from a caller that has it."""
+    warm, rows = warm or warm_contention(evidence), _timed_rows(evidence)
     phases = [row for row in evidence.load if isinstance(row, LoadPhase)]
     busy_phases = [phase for phase in phases if was_busy(phase.cpu)]
     doubted_phases = [phase for phase in phases if was_in_doubt(phase.cpu)]

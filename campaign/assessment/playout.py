@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from campaign.arms.measurement import Playout
-from campaign.assessment.contention import RUN_AGAIN, warm_contention
+from campaign.assessment.contention import RUN_WHEN_QUIET, WarmContention
 from campaign.assessment.model import CostTrend, LimitResult, PlayoutLimits, SpreadWithTail, Stalls
 from campaign.assessment.percentiles import spread_of
 from campaign.evidence.probes import LoadRequest
-from campaign.evidence.records import CaseRow, Evidence
+from campaign.evidence.records import CaseRow
 
 _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),
@@ -23,12 +23,11 @@ _TREND_MEANING = {
 }
 
 
-def judge_warm_playout(evidence: Evidence, successes: Sequence[CaseRow]) -> PlayoutLimits:
-    """From rules 3 on: timings from a busy host neither pass nor miss a limit.
+def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: WarmContention) -> PlayoutLimits:
+    """Judges the warm cases as rules 3 do: timings from a busy host neither pass nor miss a limit.
 
     A run that was busy only for a moment is judged, but a miss must stand without the cases of that moment.
     """
-    limits, host = evidence.arm.parsed().playout, warm_contention(evidence)
     as_timed = judge_playout(limits, successes)
     if host.busy or host.in_doubt:
         return undecided(as_timed, host.cause, only_misses=host.in_doubt)
@@ -53,7 +52,7 @@ def _on_a_busy_host(result: LimitResult, cause: str, was: str = "was") -> LimitR
     _, _, label, form = _LIMITS[result.name]
     message = (
         f"{label} was {form.format(result.observed)} against a limit of {form.format(result.limit)}, "
-        f"but the host {was} busy ({cause}); {RUN_AGAIN}"
+        f"but the host {was} busy ({cause}); {RUN_WHEN_QUIET}"
     )
     return result.model_copy(update={"status": "not_evaluated", "message": message})
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from campaign.assessment.cases import Requests
 from campaign.assessment.compatibility import judge_compatibility
-from campaign.assessment.contention import judge_contention
+from campaign.assessment.contention import judge_contention, warm_contention
 from campaign.assessment.fingerprint import fingerprint_sha256, summarise_fingerprint
 from campaign.assessment.limitations import limitations
 from campaign.assessment.load import judge_load
@@ -54,10 +54,11 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
     gate, breach_rejects, memory_kill = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
     tts = requests.tts()
     outcome, reason = outcome_of(evidence, stops, gate, tts)
+    limits, warm_host = evidence.arm.parsed().playout, warm_contention(evidence)
     if rules >= 3:
-        playout = judge_warm_playout(evidence, requests.successes)
+        playout = judge_warm_playout(limits, requests.successes, warm_host)
     else:
-        playout = judge_playout(evidence.arm.parsed().playout, requests.successes)
+        playout = judge_playout(limits, requests.successes)
     return Sections(
         stops=stops,
         outcome=outcome,
@@ -70,7 +71,7 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         playout=playout,
         load=judge_load(evidence, rules=rules),
         quality=judge_quality(evidence, outcome, requests.successes, rules=rules),
-        contention=judge_contention(evidence),
+        contention=judge_contention(evidence, warm_host),
     )
 
 

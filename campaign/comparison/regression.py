@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from campaign.assessment.contention import RUN_AGAIN
+from campaign.assessment.contention import RUN_WHEN_QUIET
 from campaign.comparison.host_speed import describe_slowdown
 from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
 from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
@@ -46,7 +46,7 @@ def _remarks(entry: ComparedConfiguration, control: ComparedConfiguration, margi
     if any(found.host_busy for found in differences):
         causes = {side.name: run.host_summary for side in (control, entry) for run in side.runs if run.host_busy}
         for name, cause in (causes or {entry.name: "the host was busy for some of every case's timings"}).items():
-            yield "unknown", f"{name}: {cause}, so its timings decide nothing; {RUN_AGAIN}"
+            yield "unknown", f"{name}: {cause}, so its timings decide nothing; {RUN_WHEN_QUIET}"
     if entry.unshared_load_phases:
         yield "not_judged", f"{entry.name}: load phases that only one side has: {', '.join(entry.unshared_load_phases)}"
 
@@ -90,7 +90,7 @@ def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) ->
     if doubt := _doubt(found, measure):
         return "not_judged", f"{rise}, but {doubt}"
     if found.host_in_doubt:
-        return "unknown", f"{rise}, but the host may have been busy; {RUN_AGAIN}"
+        return "unknown", f"{rise}, but the host may have been busy; {RUN_WHEN_QUIET}"
     if measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
         return "unknown", f"{rise}, but the interval reaches within the margin; {_RUN_BOTH_AGAIN}"
     return "regression", rise

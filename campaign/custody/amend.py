@@ -1,4 +1,4 @@
-"""Adding evidence to a sealed run, under a new signed assessment. `evidence/steps.py` says why a crash is harmless."""
+"""Adding evidence to a sealed run, under a new signed assessment. One rename commits it, so a crash is harmless."""
 
 import fcntl
 import os
@@ -11,7 +11,7 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from campaign.assessment.rules import assess
-from campaign.custody.history import remember_run
+from campaign.custody.history import remembering, verdict_of
 from campaign.custody.verified import VerifiedRun, require_verified, verified_run
 from campaign.custody.verify import trusted_keys
 from campaign.evidence import records
@@ -37,8 +37,9 @@ def amend(
     unlocked_key: Ed25519PrivateKey | None = None,
     private: Record | None = None,
 ) -> dict[str, Any]:
-    """Returns the new assessment. `require` sees the run as it is now, and raises if `record` no longer belongs.
+    """Adds `record` to a sealed run as its next step, then signs and returns the new assessment.
 
+    `require` sees the run as it is now, and raises if `record` no longer belongs.
     `unlocked_key` is `key`, from a caller that has already asked for its passphrase. `private` holds the listeners'
     names and notes, which no verdict reads and a public copy withholds.
     """
@@ -48,7 +49,8 @@ def amend(
     with _one_at_a_time(folder):
         _finish_last_step(folder)
         with open_bundle(folder) as bundle:
-            require(run := verified_run(bundle, folder, trusted, allow_withheld=False))
+            run = verified_run(bundle, folder, trusted, allow_withheld=False)
+            require(run)
             step = step_numbered(len(steps_among(bundle.names)) + 1)
             kind = records.TRANSCRIPTS if isinstance(record, Transcripts) else records.LISTENING
             added = {previous(step, name): bundle.read(name) for name in PAIR}
@@ -62,14 +64,16 @@ def amend(
             content = pretty_json(assessment).encode()
             added[arriving(step, records.ASSESSMENT)] = content
             added[arriving(step, records.SIGNATURE)] = sign(content, private_key)
-            require_verified(bundle.with_files(added).with_step_completed(), folder, trusted, allow_withheld=False)
-        _commit(folder, step, added)
-        remember_run(folder)
+            amended = bundle.with_files(added).with_step_completed()
+            require_verified(amended, folder, trusted, allow_withheld=False)
+            verdict = verdict_of(amended, folder)
+        with remembering(verdict):
+            _commit(folder, step, added)
     return assessment
 
 
 def require_amendable(path: Path) -> None:
-    """Before long work. Being about to write, it also tidies up after a step that was cut off."""
+    """Raises unless a step can be added to this run; call it before long work. It tidies up after a cut-off step."""
     if not path.is_dir():
         raise CampaignError(f"{path}: evidence can be added only to a run's folder; unpack a zip first")
     if why := why_unsealed(path):
@@ -95,12 +99,12 @@ def _one_at_a_time(folder: Path) -> Iterator[None]:
 
 
 def _staging(folder: Path) -> Path:
-    """Not the name that the run itself was staged under, which recovery may be clearing."""
+    """Where a step is put together. Not where the run itself was staged, which recovery may be clearing."""
     return folder.with_name(f".{folder.name}.step{PARTIAL_SUFFIX}")
 
 
 def _finish_last_step(folder: Path) -> None:
-    """Moves only what readers already take for the top pair, so `verify` says the same before and after."""
+    """Completes a step that was cut off. Readers already see it as complete, so `verify` says the same afterwards."""
     shutil.rmtree(_staging(folder), ignore_errors=True)
     if on_the_way := list_folder(folder).on_the_way():
         with folder_lock(folder, fcntl.LOCK_EX):
@@ -108,6 +112,7 @@ def _finish_last_step(folder: Path) -> None:
 
 
 def _commit(folder: Path, step: str, files: dict[str, bytes]) -> None:
+    """Writes a step's files beside the run, and moves them in with one rename."""
     staging = _staging(folder)
     try:
         staging.mkdir()
@@ -126,6 +131,7 @@ def _commit(folder: Path, step: str, files: dict[str, bytes]) -> None:
 
 
 def _move_up(folder: Path, on_the_way: dict[str, str]) -> None:
+    """Puts the newest assessment and its signature at the top of the run."""
     for name, source in on_the_way.items():
         (folder / source).replace(folder / name)
         sync_path(folder)

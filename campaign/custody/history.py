@@ -7,7 +7,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
@@ -42,6 +42,8 @@ _WHAT_SERVES = {  # the other keys say how it is judged, or how patiently
 
 
 class PastVerdict(Record, frozen=True):
+    """One signed assessment, as much of it as later runs and `verify` need."""
+
     format_version: Literal[1] = 1
     run_id: str
     started_at: str | None
@@ -63,7 +65,7 @@ class PastVerdict(Record, frozen=True):
 
     @property
     def notice(self) -> str:
-        """For a copy of the run that lacks this verdict."""
+        """The words that a copy of the run is shown with, if it lacks this verdict."""
         why = f" ({self.blockers[0]})" if self.status == "rejected" and self.blockers else ""
         return (
             f"this assessment is superseded: this machine knows a later one, which says {self.status}{why}; "
@@ -73,25 +75,38 @@ class PastVerdict(Record, frozen=True):
 
 @lru_cache(maxsize=256)
 def _without_secrets(configuration_json: str) -> dict[str, Any]:
-    """An earlier release kept them as typed. The search is slow, and many runs share a configuration."""
+    """Masks the secrets that an earlier release kept as typed. The search is slow, and many runs share a result."""
     configuration = json.loads(configuration_json)
     return masked_settings(configuration, KnownSecrets(secrets_in(settings_in(configuration))))
 
 
 def server_key(configuration: dict[str, Any]) -> str:
-    """The same for arms that run one server in one way, whatever their timeouts, limits and corpora."""
+    """A hash that arms share if they run one server in one way, whatever their timeouts, limits and corpora."""
     configuration = _without_secrets(json.dumps(configuration))
     serving = [configuration.get(table, {}).get(key) for table, keys in _WHAT_SERVES.items() for key in keys]
     return sha256_of_content([*serving, configuration.get("assets")])[:_KEY_LENGTH]
 
 
-def verdict_in(folder: Path) -> PastVerdict:
-    """As a sealed run states it, unverified. Raises CampaignError if it cannot be read."""
+class StatedVerdict(NamedTuple):
+    """What a sealed run says of itself. Only the signature is checked, and any key will do."""
+
+    verdict: PastVerdict
+    is_signed: bool
+
+
+def verdict_in(folder: Path) -> StatedVerdict:
+    """Reads a sealed run's verdict. Raises CampaignError if it has none that can be read."""
     with open_bundle(folder) as bundle:
-        return _verdict_of(bundle, folder)
+        verdict = verdict_of(bundle, folder)
+        try:
+            signer_of(bundle.read(records.ASSESSMENT), bundle.read(records.SIGNATURE))
+        except (CampaignError, BadSignature):
+            return StatedVerdict(verdict, is_signed=False)
+    return StatedVerdict(verdict, is_signed=True)
 
 
-def _verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
+def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
+    """The verdict of an open run, unverified."""
     assessment = parse_assessment(bundle.read(records.ASSESSMENT), str(folder))
     arm = read_document(bundle, records.ARM, FrozenArm)
     has_fingerprint = records.FINGERPRINT in bundle.names
@@ -121,31 +136,64 @@ def _earlier_assessments(bundle: Bundle) -> list[str]:
 
 
 def remember_run(folder: Path) -> bool:
-    """Only a verdict that is validly signed, so that an edited copy overturns nothing.
-
-    False if there is such a verdict and it could not be written down. That does not undo the signing.
-    """
+    """Remembers a sealed run's verdict. False if it has one, and that could not be written down."""
     try:
-        with open_bundle(folder) as bundle:
-            signer_of(bundle.read(records.ASSESSMENT), bundle.read(records.SIGNATURE))
-            verdict = _verdict_of(bundle, folder)
-    except (OSError, CampaignError, BadSignature):
+        return remember(verdict_in(folder))
+    except CampaignError:
         return True
-    keys = (server_key(verdict.configuration), verdict.configuration_sha256, _run_key(verdict.run_id))
-    name = "-".join(key[:_KEY_LENGTH] for key in (*keys, verdict.assessment_sha256))
+    except OSError:
+        return False
+
+
+def remember(stated: StatedVerdict) -> bool:
+    """Writes a verdict down; False if that failed. An edited copy's is passed over, so that it overturns nothing."""
     try:
-        if not (path := make_home(_FOLDER) / f"{name}.json").exists():
-            write_whole(path, verdict.model_dump_json().encode(), mode=0o600)
+        if stated.is_signed and not (path := _file_for(stated.verdict)).exists():
+            write_whole(path, stated.verdict.model_dump_json().encode(), mode=0o600)
     except (OSError, CampaignError):
         return False
     return True
+
+
+@contextmanager
+def remembering(verdict: PastVerdict) -> Iterator[None]:
+    """Remembers a verdict, if the block succeeds in adding it to its run.
+
+    The file is on disk before the block begins and gets its name afterwards. So a full disk refuses the verdict, where
+    it would otherwise be signed and then forgotten.
+    """
+    path = _file_for(verdict)
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        write_whole(draft, verdict.model_dump_json().encode(), mode=0o600)
+    except OSError as error:
+        raise CampaignError(
+            f"nothing was signed, as the verdict cannot be remembered in {home_folder()}: {error.strerror}; "
+            "make room there, and try again"
+        ) from None
+    try:
+        yield
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _file_for(verdict: PastVerdict) -> Path:
+    name = _FileName(
+        server=server_key(verdict.configuration),
+        configuration=verdict.configuration_sha256[:_KEY_LENGTH],
+        run=_run_key(verdict.run_id),
+        assessment=verdict.assessment_sha256[:_KEY_LENGTH],
+    )
+    make_home(_FOLDER)
+    return name.path
 
 
 def _run_key(run_id: str) -> str:
     return sha256_of_content(run_id)[:_KEY_LENGTH]
 
 
-class _Name(NamedTuple):
+class _FileName(NamedTuple):
     """The keys that a verdict's file is named by."""
 
     server: str
@@ -153,8 +201,12 @@ class _Name(NamedTuple):
     run: str
     assessment: str
 
+    @property
+    def path(self) -> Path:
+        return home_folder() / _FOLDER / f"{'-'.join(self)}.json"
+
     def read(self) -> PastVerdict:
-        path = home_folder() / _FOLDER / f"{'-'.join(self)}.json"
+        path = self.path
         try:
             return PastVerdict.model_validate_json(path.read_bytes())
         except (OSError, ValidationError):
@@ -166,15 +218,15 @@ class History:
     """The remembered verdicts as they are at the first question. One listing serves any number of questions."""
 
     @cached_property
-    def _by_run(self) -> dict[str, list[_Name]]:
-        by_run: dict[str, list[_Name]] = {}
+    def _by_run(self) -> dict[str, list[_FileName]]:
+        by_run: dict[str, list[_FileName]] = {}
         with suppress(OSError):
             for found in filter(None, map(_FILE_NAME.fullmatch, os.listdir(home_folder() / _FOLDER))):
-                name = _Name(*found.groups())
+                name = _FileName(*found.groups())
                 by_run.setdefault(name.run, []).append(name)
         return by_run
 
-    def _names_of(self, run_id: str) -> list[_Name]:
+    def _names_of(self, run_id: str) -> list[_FileName]:
         return self._by_run.get(_run_key(run_id), [])
 
     def stamp_of(self, run_id: str) -> frozenset[str]:
@@ -189,7 +241,7 @@ class History:
         return False
 
     def of_run(self, run_id: str) -> PastVerdict | None:
-        """The verdict that stands."""
+        """The verdict that stands on this run, if any is remembered."""
         return max((name.read() for name in self._names_of(run_id)), key=standing, default=None)
 
     def of_arm(self, configuration_sha256: str, server: str | None = None) -> Iterator[PastVerdict]:
@@ -207,7 +259,7 @@ class History:
         return max(later, key=standing, default=None)
 
     def superseding_run(self, path: Path, run_id: str) -> PastVerdict | None:
-        """The same, for a run that is not open yet."""
+        """Like `superseding`, for a run that is not open yet."""
         if not self._names_of(run_id) or not can_be_signed(path):
             return None
         with open_run(path) as bundle:
@@ -223,7 +275,8 @@ class History:
             return status, str(error)
         if later is None:
             return status, note
-        return str(later.status) if later.overturns(status) else status, later.notice
+        shown = str(later.status) if later.overturns(status) else status
+        return shown, later.notice
 
 
 def standing(verdict: PastVerdict) -> tuple[bool, int, str]:

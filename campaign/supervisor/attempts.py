@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from campaign.arms.frozen import FrozenArm
 from campaign.assessment.fingerprint import differences
-from campaign.custody.history import History, PastVerdict, remember_run, server_key, standing, verdict_in
+from campaign.custody.history import History, PastVerdict, StatedVerdict, remember, server_key, standing, verdict_in
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Attempt
@@ -22,38 +22,52 @@ _MOST_DIFFERENCES = 20  # or one upgrade would add every package to each of a th
 _ATTEMPTS = TypeAdapter(list[Attempt])
 
 
-def earlier_attempts(runs_dir: Path, arm: FrozenArm) -> list[Attempt]:
+def earlier_attempts(runs_dir: Path, arm: FrozenArm, fingerprint: Fingerprint | None = None) -> list[Attempt]:
     """This user's runs of this hash, wherever they are kept, and rejected runs of the same server under other limits.
 
     Oldest first. A run that only the runs folder knew, such as an earlier release's, is remembered from now on.
+    Given this run's `fingerprint`, each also names the files and packages in which it differs.
     """
     sha256, server = arm.resolved_tts_configuration_sha256, server_key(arm.configuration)
     history = History()
-    alike = (r for r in runs_in(runs_dir) if configuration_of(r.folder) == sha256 or _server_of(r.folder) == server)
-    unknown = [run for run in alike if not history.has(run.folder)]
-    verdicts, unsealed = _read_runs(unknown)
-    for run in unknown:
-        remember_run(run.folder)
+
+    def is_alike(run: Listed) -> bool:
+        return configuration_of(run.folder) == sha256 or _server_of(run.folder) == server
+
+    stated, unsealed = _read_runs(run for run in runs_in(runs_dir) if is_alike(run) and not history.has(run.folder))
+    for each in stated:
+        remember(each)  # if the home is full, the next run finds it here again
+    verdicts = [each.verdict for each in stated]
     attempts = _attempts_elsewhere(runs_dir, sha256)
     attempts += [_without_a_verdict(run) for run in unsealed if configuration_of(run.folder) == sha256]
     for verdict in _one_for_each_run([*verdicts, *history.of_arm(sha256, server)]):
         if verdict.configuration_sha256 == sha256 or verdict.status == "rejected":
-            attempts.append(_attempt(verdict, _other_settings(verdict, arm)))
-    by_run = {attempt.run_id: attempt for attempt in sorted(attempts, key=lambda each: each.promotion == "rejected")}
+            attempts.append(_attempt(verdict, _differences(verdict, arm, fingerprint)))
+    attempts.sort(key=lambda attempt: attempt.promotion == "rejected")  # of two words on one run, a rejection stands
+    by_run = {attempt.run_id: attempt for attempt in attempts}
     return sorted(by_run.values(), key=lambda attempt: (attempt.started_at or "", attempt.run_id))
 
 
 def with_other_files(attempts: Sequence[Attempt], arm: FrozenArm, fingerprint: Fingerprint) -> list[Attempt]:
-    """The attempts, each also naming the files and packages in which it differs from this run."""
+    """Compares the attempts with this run's files and packages again, for the seal, which knows more of them."""
     compared, history = [], History()
     for attempt in attempts:
         verdict = history.of_run(attempt.run_id)
         if verdict and verdict.fingerprint:
-            named = [*_other_settings(verdict, arm), *differences(verdict.fingerprint, fingerprint)]
-            more = [f"{len(named) - _MOST_DIFFERENCES} more"] if named[_MOST_DIFFERENCES:] else []
-            attempt = attempt.model_copy(update={"differences": named[:_MOST_DIFFERENCES] + more})
+            attempt = attempt.model_copy(update={"differences": _differences(verdict, arm, fingerprint)})
         compared.append(attempt)
     return compared
+
+
+def _differences(verdict: PastVerdict, arm: FrozenArm, fingerprint: Fingerprint | None) -> list[str]:
+    """The settings, files and packages in which an earlier run differs from this one."""
+    named = _other_settings(verdict, arm)
+    if not (verdict.fingerprint and fingerprint):
+        return named
+    named += differences(verdict.fingerprint, fingerprint)
+    if len(named) <= _MOST_DIFFERENCES:
+        return named
+    return [*named[:_MOST_DIFFERENCES], f"{len(named) - _MOST_DIFFERENCES} more"]
 
 
 def _server_of(folder: Path) -> str | None:
@@ -62,7 +76,7 @@ def _server_of(folder: Path) -> str | None:
     return None
 
 
-def _read_runs(runs: Iterable[Listed]) -> tuple[list[PastVerdict], list[Listed]]:
+def _read_runs(runs: Iterable[Listed]) -> tuple[list[StatedVerdict], list[Listed]]:
     """The verdicts that these runs state, unverified, and the runs that have none to read."""
     verdicts, unsealed = [], []
     for run in runs:
@@ -89,7 +103,7 @@ def _without_a_verdict(run: Listed) -> Attempt:
 
 
 def _other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
-    """Dotted keys alone, as a value may be private."""
+    """The keys of the arm that differ. Their values are left out, as they may be private."""
     if verdict.configuration_sha256 == arm.resolved_tts_configuration_sha256:
         return []
     before, now = _settings(verdict.configuration), _settings(arm.configuration)
@@ -98,9 +112,13 @@ def _other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
 
 
 def _settings(configuration: dict[str, Any]) -> dict[str, Any]:
+    """A configuration by dotted key, one table deep."""
     flat: dict[str, Any] = {}
     for name, value in configuration.items():
-        flat |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+        if isinstance(value, dict):
+            flat |= {f"{name}.{key}": item for key, item in value.items()}
+        else:
+            flat[name] = value
     return flat
 
 
@@ -114,16 +132,17 @@ def _attempts_elsewhere(runs_dir: Path, sha256: str) -> list[Attempt]:
 
 
 def note_attempts_elsewhere(runs_dir: Path, sha256: str, attempts: list[Attempt]) -> None:
-    """For a host of a fleet, which does not hold the runs folder that its run is bound for."""
+    """Leaves the attempts for a fleet host's next run, as that host lacks the runs folder that lists them."""
     runs_dir.mkdir(exist_ok=True)
     write_whole(runs_dir / f".{sha256}{_ELSEWHERE}", _ATTEMPTS.dump_json(attempts))
 
 
 def warnings_ahead(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
-    """For arms that will run later, which of them were rejected before. `names` go by hash."""
+    """Warns of each arm that is about to be queued and was rejected before. `names` go by hash."""
     history = History()
     alike = (run for run in runs_in(runs_dir) if configuration_of(run.folder) in names)
-    verdicts, _ = _read_runs(run for run in alike if not history.has(run.folder))
+    stated, _ = _read_runs(run for run in alike if not history.has(run.folder))
+    verdicts = [each.verdict for each in stated]
     for sha256, name in names.items():
         in_folder = [verdict for verdict in verdicts if verdict.configuration_sha256 == sha256]
         known = _one_for_each_run([*in_folder, *history.of_arm(sha256)])
@@ -133,6 +152,7 @@ def warnings_ahead(runs_dir: Path, names: Mapping[str, str]) -> Iterator[str]:
 
 
 def rejected_before(attempts: Sequence[Attempt]) -> str | None:
+    """A warning, if any of these attempts was rejected."""
     same = [attempt for attempt in attempts if not attempt.differences]
     if rejected := [attempt for attempt in same if attempt.promotion == "rejected"]:
         return (

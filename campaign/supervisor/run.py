@@ -28,7 +28,7 @@ from campaign.speech.engine import Engine
 from campaign.speech.http import HttpClient
 from campaign.speech.sockets import stamps_kept_on
 from campaign.supervisor.arm_origins import remember_origin
-from campaign.supervisor.attempts import earlier_attempts, rejected_before, with_other_files
+from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
 from campaign.supervisor.fingerprint.collector import Fingerprinter
 from campaign.supervisor.fingerprint.processes import outside_server
@@ -106,7 +106,6 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
     resolved = resolved.prepared()
     frozen = resolved.frozen()
     remember_origin(resolved, frozen)
-    attempts = earlier_attempts(runs_dir, frozen)
 
     try:
         plan = plan_run(resolved)
@@ -118,7 +117,7 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
 
     variables = published_variables(resolved.arm, resolved.variables, resolved.known_secrets)
     fingerprinter = Fingerprinter(resolved, plan.launch, plan.address.port, variables, (runs_dir, key_file))
-    attempts = with_other_files(attempts, frozen, fingerprinter.fingerprint)
+    attempts = earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
 

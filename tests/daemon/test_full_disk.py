@@ -8,13 +8,16 @@ import signal
 from types import SimpleNamespace
 
 import pytest
+from simulator import listeners
 from simulator.daemon import start_daemon
 from simulator.driver import wait_until
 from simulator.mishaps import linux_only, recover, trapped
 
 from campaign.arms.resolve import resolve_arm
+from campaign.custody import history
 from campaign.daemon.room import Room, expected_bytes
 from campaign.support import disks
+from campaign.support.errors import CampaignError
 from monitors.sizes import GIB, KIB, MIB
 
 # Every Python process of the test loads this. While the flag is there, no run's folder can be made.
@@ -136,6 +139,29 @@ def test_so_is_one_whose_run_was_killed_just_after_its_seal(sim):
     trapped(sim, "SIGKILL", "os.mkdir", "verdicts", "run", sim.arm(**REJECTED))
     assert not list(sim.home.glob("verdicts/*.json"))
     assert "was rejected before" in sim.cli("run", sim.arm(**REJECTED), "--runs-dir", "elsewhere").stderr
+
+
+def test_a_listeners_rejection_is_not_signed_until_it_can_be_remembered(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    run = listeners.run_arm(sim, "arm", cases=1)
+    listeners.flag(run, case1=[listeners.NEGATION])
+    backup = shutil.copytree(run, sim.folder / "backup" / run.name)
+    write_whole = history.write_whole
+
+    def on_a_full_disk(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with listeners.sit(run) as sitting:
+        sitting.review.judge("script", "case-1", "confirmed", reasons_shown=1)
+        monkeypatch.setattr(history, "write_whole", on_a_full_disk)
+        with pytest.raises(CampaignError, match=r"nothing was signed.*make room"):
+            sitting.review.sign("script")
+        assert listeners.assessment_of(run)["promotion"]["status"] == "pending"
+        monkeypatch.setattr(history, "write_whole", write_whole)
+        sitting.review.sign("script")
+
+    assert listeners.assessment_of(run)["promotion"]["status"] == "rejected"
+    assert "which says rejected" in " ".join(sim.cli("verify", backup).stdout.split())
 
 
 def test_a_disk_with_too_little_free_space_is_named_with_both_figures(tmp_path, monkeypatch):

@@ -6,7 +6,7 @@ import sys
 import pytest
 from simulator.driver import rows_of, step
 
-from campaign.assessment.contention import judge_contention
+from campaign.assessment.contention import judge_contention, warm_contention
 from campaign.assessment.playout import judge_warm_playout
 from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse
@@ -51,7 +51,8 @@ def test_a_busy_moment_spoils_only_its_own_cases_and_many_spoil_the_run(sim):
         ]
         edited = dataclasses.replace(evidence, cases=rows)
         host = judge_contention(edited)
-        return host.busy, host.busy_cases, judge_warm_playout(edited, rows).limits[0].status
+        playout = judge_warm_playout(edited.arm.parsed().playout, rows, warm_contention(edited))
+        return host.busy, host.busy_cases, playout.limits[0].status
 
     assert judged(busy=[7], slow=[]) == (False, ["case-7"], "pass")
     assert judged(busy=[7], slow=[7]) == (False, ["case-7"], "not_evaluated")

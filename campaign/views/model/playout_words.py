@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from campaign.assessment.contention import RUN_AGAIN
+from campaign.assessment.contention import RUN_WHEN_QUIET
 from campaign.views.model.loose import Loose
 from campaign.views.model.phrases import FIGURES, MS, Fact, Table, counted
 from monitors.gates import SERVER
@@ -64,7 +64,7 @@ def playback_of(assessment: Loose) -> Iterator[Fact]:
 
 def _cpu_of(host: Loose) -> Iterator[Fact]:
     if host["busy"].value is True:
-        yield Fact("Host", f"{host['summary']}; those timings decide nothing, so {RUN_AGAIN}", "not_evaluated")
+        yield Fact("Host", f"{host['summary']}; those timings decide nothing, so {RUN_WHEN_QUIET}", "not_evaluated")
     elif host["summary"].text:
         yield Fact("Host", str(host["summary"]))
     if (median_s := host["server_cpu_s"]["median"]).number:
