@@ -4,10 +4,39 @@ import importlib.util
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from campaign.arms.arm_file import read_arm
+from campaign.arms.catalog import is_shipped, known_arms
 from campaign.arms.requirements import lacking, this_machine
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.support.errors import CampaignError
+
+
+class ListedArm(NamedTuple):
+    """An entry of `campaign arms`."""
+
+    name: str
+    path: str
+    shipped: bool
+    description: str | None
+    error: str | None  # why its file cannot be read
+    can_run: bool
+    obstacles: list[str]
+
+
+def list_arms() -> list[ListedArm]:
+    """Every arm that has a name here, in order, with whether it can run."""
+    return [_listed(name, path) for name, path in sorted(known_arms().items())]
+
+
+def _listed(name: str, path: Path) -> ListedArm:
+    try:
+        description, error = read_arm(path).description, None
+    except CampaignError as fault:
+        description, error = None, str(fault)
+    obstacles = [error] if error else why_it_cannot_run(path)
+    return ListedArm(name, str(path), is_shipped(path), description, error, not obstacles, obstacles)
 
 
 def why_it_cannot_run(path: Path) -> list[str]:

@@ -1,11 +1,15 @@
-"""The text of a new arm. A known server's facts come from its shipped arm, so that there is one copy of them."""
+"""`campaign init`: writes a new arm. A known server's facts come from its shipped arm, so that they have one copy."""
 
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from campaign.arms.arm_file import read_arm
-from campaign.arms.catalog import SHIPPED
+from campaign.arms.catalog import LOCAL, SHIPPED, known_arms
+from campaign.support.errors import CampaignError
+from campaign.support.files import write_new
+from campaign.support.validation import did_you_mean
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SHIPPED_ARMS = {
@@ -19,6 +23,8 @@ _SHIPPED_ARMS = {
 SERVERS = {name: _TEMPLATES / f"{name}.toml" for name in ("openai", "running")} | {
     name: SHIPPED / "arms" / f"{arm}.toml" for name, arm in _SHIPPED_ARMS.items()
 }
+_OTHER_NAMES = {"kokoro-fastapi": "kokoro", "mlx": "mlx-audio", "vllm": "vllm-omni", "cosyvoice": "faster-cosyvoice"}
+_TO_EDIT = {"openai": ["server.command", "request.body"], "running": ["server.url", "request.body"]}
 
 _HEADING = """\
 # An arm: one exact configuration of a text-to-speech server. docs/reference/arm.md lists every key.
@@ -52,6 +58,58 @@ _OPTIONAL = {
         "max_error_percent = 15  # of the words, by `campaign transcribe`",
     ),
 }
+
+
+class NewArm(NamedTuple):
+    path: Path
+    server: str  # its template
+    files: list[Path]  # that it needs beside it
+    kept: list[Path]  # those of them that were there already
+    to_edit: list[str]  # keys that the user must fill in
+    hides_shipped: bool
+
+
+def write_new_arm(name: str, server: str | None) -> NewArm:
+    """Write an arm from a server's template, and overwrite nothing. With no `server`, the name may say which."""
+    path = _path_for(name)
+    server = _require_server(server) if server else _server_named(path.stem) or "openai"
+    if os.path.lexists(path):
+        raise CampaignError(f"{path} is already there; edit it, or choose another name")
+    hides_shipped = path.parent == LOCAL and path.stem in known_arms()
+    template = starter(server)
+    beside = {path.with_name(file.name): file.read_bytes() for file in template.files}
+    kept = [file for file in beside if os.path.lexists(file)]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for file, content in beside.items():
+            if file not in kept:
+                write_new(file, content)
+        write_new(path, template.text.encode())
+    except OSError as error:
+        raise CampaignError(f"cannot write {path}: {error.strerror}; give a path to a .toml elsewhere") from None
+    to_edit = _TO_EDIT.get(server, []) + [f"vars.{blank}" for blank in template.blanks]
+    return NewArm(path, server, list(beside), kept, to_edit, hides_shipped)
+
+
+def _path_for(name: str) -> Path:
+    if name.lower().endswith(".toml"):
+        return Path(os.path.expanduser(name))
+    if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
+        raise CampaignError(f"{name!r} cannot name an arm; use letters, digits and -, or give a path to a .toml")
+    return LOCAL / f"{name}.toml"
+
+
+def _server_named(typed: str) -> str | None:
+    name = typed.lower().replace("_", "-")
+    return name if name in SERVERS else _OTHER_NAMES.get(name)
+
+
+def _require_server(typed: str) -> str:
+    name = _server_named(typed)
+    if name is None:
+        advice = did_you_mean(typed, SERVERS) or f"choose from {', '.join(SERVERS)}"
+        raise CampaignError(f"there is no template for {typed!r}; {advice}")
+    return name
 
 
 class Starter(NamedTuple):

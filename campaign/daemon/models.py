@@ -1,6 +1,7 @@
 """What the daemon says about its work: the same over its socket, on its page and in `status --json`."""
 
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
 from pydantic import BaseModel, Field
 
@@ -74,3 +75,11 @@ class DaemonControls(Protocol):
     def cancel(self, name: str) -> Job | Schedule: ...
 
     def set_paused(self, paused: bool) -> None: ...
+
+
+class DaemonOptions(NamedTuple):
+    runs_dir: Path
+    key: Path | None
+    http: tuple[str, int] | None
+    settle_s: float
+    settle_limit_s: float

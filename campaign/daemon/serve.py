@@ -9,15 +9,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
-from typing import NamedTuple
 
 import structlog
 import uvicorn
 from fastapi import FastAPI
 
 from campaign.daemon.dispatcher import Dispatcher
-from campaign.daemon.models import Status
+from campaign.daemon.models import DaemonOptions, Status
 from campaign.daemon.paths import LOCK, open_private, socket_path
 from campaign.daemon.service import Service
 from campaign.daemon.socket_api import build_socket_app
@@ -27,14 +25,6 @@ from campaign.support.errors import CampaignError
 
 _TICK_S = 0.25
 _RETRY_S = 5.0
-
-
-class DaemonOptions(NamedTuple):
-    runs_dir: Path
-    key: Path | None
-    http: tuple[str, int] | None
-    settle_s: float
-    settle_limit_s: float
 
 
 def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:

@@ -3,21 +3,31 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.registry import OpenLedger
 from campaign.support.errors import CampaignError
-from monitors.gates import GATES
+from campaign.support.outcomes import EXIT_CODES
+from monitors.gates import GATES, OWN_SWAP
 from monitors.link import GuardPlan, Launch
-from monitors.owner import RunningGuard, Stops, guarded
+from monitors.owner import RunningGuard, StopReason, Stops, guarded
+
+_COULD_NOT_START = 126  # as a shell says it
+
+
+class GuardedEnding(NamedTuple):
+    exit_status: int
+    troubles: list[str]  # for the user: why the command was stopped, and what is left of it
 
 
 def guard_command(
     command: list[str], limits: dict[str, float], trace: Path, tell: Callable[[str], None]
-) -> RunningGuard:
+) -> GuardedEnding:
+    """Run a command to its end under the guard."""
     if not shutil.which(command[0]):
         raise CampaignError(f"the program {command[0]!r} was not found, or is not executable")
     try:
@@ -36,7 +46,8 @@ def guard_command(
     for gate in host.gates():
         if gate["name"] in limits and not gate["can_fire"]:
             tell(f"the {GATES[gate['name']].label} gate does not apply: {gate['reason']}")
-    return asyncio.run(_watch(GuardPlan(launch, limits, str(trace.absolute()))))
+    guard = asyncio.run(_watch(GuardPlan(launch, limits, str(trace.absolute()))))
+    return GuardedEnding(_exit_status(guard), list(_troubles(guard)))
 
 
 def _inherited_descriptors() -> tuple[int, ...]:
@@ -57,3 +68,32 @@ async def _watch(plan: GuardPlan) -> RunningGuard:
             await stops.any.wait()
         ledger.finish()
     return watch
+
+
+def _our_stops(guard: RunningGuard) -> list[StopReason]:
+    """Every reason to stop but the command's own exit."""
+    return [stop for stop in guard.stops.all if stop.cause != "server_exit"]
+
+
+def _exit_status(guard: RunningGuard) -> int:
+    if guard.stops.has("breach", "starved"):
+        return EXIT_CODES["incomplete-resource"]
+    if guard.stops.has("launch_failed"):
+        return _COULD_NOT_START
+    down = guard.event("down")
+    if _our_stops(guard) or not down:
+        return EXIT_CODES["interrupted"]
+    code: int = down["server_exit_code"]
+    return code if code >= 0 else 128 - code
+
+
+def _troubles(guard: RunningGuard) -> Iterator[str]:
+    if breach := guard.event("breach"):
+        yield f"stopped ({breach['stop_reason']}): {breach['message']}"
+        if breach["stop_reason"].startswith("swap") and not breach["message"].startswith(OWN_SWAP.label):
+            yield "swap is measured for the whole host, so other programs may have contributed"
+    elif stops := _our_stops(guard):
+        starved = [stop for stop in stops if stop.cause == "starved"]
+        yield f"stopped: {(starved or stops)[0].message}"
+    if guard.teardown and guard.teardown.processes_left:
+        yield f"{guard.teardown.processes_left} process(es) would not die; look for them by hand"

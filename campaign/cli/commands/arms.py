@@ -18,9 +18,15 @@ from campaign.support.errors import CampaignError
 def arms(*, as_json: JsonOption = False) -> int:
     """List the arms, and say which can run on this host."""
     with importing():
-        from campaign.cli.arms import list_arms
+        from campaign.arms.preflight import list_arms
+        from campaign.cli.printing.arms import show_arms
 
-    list_arms(Output(as_json))
+    output = Output(as_json)
+    listed = list_arms()
+    if as_json:
+        output.json([arm._asdict() for arm in listed])
+    else:
+        show_arms(output.out, listed)
     return 0
 
 
@@ -44,9 +50,16 @@ def init(
 ) -> int:
     """Write a commented arm of your own, from a template."""
     with importing():
-        from campaign.cli.init import write_arm
+        from campaign.arms.starter import write_new_arm
+        from campaign.cli.printing.arms import show_new_arm
 
-    write_arm(name, server, Output(as_json))
+    output = Output(as_json)
+    arm = write_new_arm(name, server)
+    if as_json:
+        files = [str(file) for file in arm.files]
+        output.json({"path": str(arm.path), "server": arm.server, "files": files, "to_edit": arm.to_edit})
+    else:
+        show_new_arm(output.out, arm, name, server_was_chosen=bool(server))
     return 0
 
 
@@ -59,7 +72,7 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
         from campaign.arms.overrides import typed_overrides
         from campaign.arms.resolve import resolve_arm
         from campaign.arms.warnings import config_warnings
-        from campaign.cli.check import show_arm
+        from campaign.cli.printing.frozen_arm import show_frozen_arm
 
     output = Output(as_json)
     resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
@@ -74,5 +87,5 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
     if as_json:
         output.json(frozen.model_dump(mode="json"))
     else:
-        show_arm(output.out, resolved, frozen)
+        show_frozen_arm(output.out, resolved, frozen)
     return 0

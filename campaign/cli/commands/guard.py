@@ -78,20 +78,20 @@ def guard(
     could not start.
     """
     with importing():
-        from campaign.cli.guarding import exit_status, troubles
         from campaign.supervisor.guard_command import guard_command
 
     if not command:
         raise CampaignError("guard needs a command, like: campaign guard -- python load_model.py")
     output = Output()
     limits = _limits(max_swap_growth, min_free_percent, max_server_memory, max_gpu_memory, max_memory_stall)
-    trace = trace or runs_dir / f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-guard-{os.getpid()}.jsonl"
-    watch = guard_command(command, limits, trace, output.warn)
-    status = exit_status(watch)
-    with keeping_exit_status(status):
-        for message in (*troubles(watch), f"the trace is in {trace}"):
+    if trace is None:
+        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        trace = runs_dir / f"{now}-guard-{os.getpid()}.jsonl"
+    ending = guard_command(command, limits, trace, output.warn)
+    with keeping_exit_status(ending.exit_status):
+        for message in (*ending.troubles, f"the trace is in {trace}"):
             output.warn(message)
-    return status
+    return ending.exit_status
 
 
 def replay(
@@ -121,7 +121,13 @@ def replay(
 def doctor(*, as_json: JsonOption = False) -> int:
     """Say which gates can fire on this host, and what is missing."""
     with importing():
-        from campaign.cli.guarding import show_host
+        from campaign.cli.printing.doctor import show_diagnosis
+        from campaign.supervisor.doctor import diagnose
 
-    show_host(Output(as_json))
+    output = Output(as_json)
+    diagnosis = diagnose()
+    if as_json:
+        output.json(diagnosis._asdict())
+    else:
+        show_diagnosis(output.out, diagnosis)
     return 0

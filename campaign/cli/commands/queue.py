@@ -63,12 +63,29 @@ def daemon(
     exit 2 and say how to start one.
     """
     with importing():
-        from campaign.cli.daemon import DaemonArguments, daemon
+        from campaign.cli.printing.daemon import show_started, show_stopped
+        from campaign.daemon.control import service_definition, start_detached, stop_daemon
+        from campaign.daemon.models import DaemonOptions
 
     require_at_most_one({"--detach": detach, "--stop": stop, "--print-unit": print_unit})
     output = Output(as_json)
-    arguments = DaemonArguments(detach, stop, print_unit, http, settle_s, settle_limit_s, key, runs_dir, as_json)
-    return daemon(arguments, output.out)
+    options = DaemonOptions(runs_dir, key, http, settle_s, settle_limit_s)
+    if stop:
+        show_stopped(output, stop_daemon())
+    elif print_unit:
+        unit = service_definition(options, print_unit)
+        if as_json:
+            output.json({"unit": unit})
+        else:
+            output.out.write(unit)
+    elif detach:
+        show_started(output, start_detached(options), is_detached=True)
+    else:
+        with importing():
+            from campaign.daemon.serve import serve
+
+        serve(options, lambda status: show_started(output, status, is_detached=False))
+    return 0
 
 
 def submit(

@@ -174,36 +174,18 @@ def compare(
     evidence, or runs of different corpora.
     """
     with importing():
-        from campaign.comparison import compare as comparing
-        from campaign.comparison.regression import check_regression
-        from campaign.custody.verified import VerifiedRun, read_verified
-        from campaign.evidence.runs import find_run, is_zip, whole_run
+        from campaign.comparison.selection import compare_named
         from campaign.views.model.comparison import show_comparison
 
-    def read(reference: str) -> VerifiedRun:
-        path = whole_run(find_run(reference, runs_dir))
-        if not (path.is_dir() or is_zip(path)):
-            raise CampaignError(f"{path}: an assessment alone has no cases to pair; give the run's folder or zip")
-        return read_verified(path, signers=signers, key=key, allow_withheld=True)
-
     output = Output(as_json)
-    compared = [read(reference) for reference in runs]
-    control: list[VerifiedRun] = []
-    for reference in controls or ():
-        control += [run for run in compared if run.evidence.arm.arm == reference] or [read(reference)]
-    given = {run.evidence.runtime.run_id for run in compared}
-    compared += [run for run in control if run.evidence.runtime.run_id not in given]
-    control_ids = {run.evidence.runtime.run_id for run in control}
-    # With a margin, no other run may stand in for the control: in CI it is the baseline.
-    comparison = comparing.compare(compared, control=control_ids, may_skip=margin is None)
-    check = None if margin is None else check_regression(comparison, margin)
-    comparison = comparison.model_copy(update={"regression_check": check})
+    comparison = compare_named(runs, controls or (), margin=margin, runs_dir=runs_dir, signers=signers, key=key)
     if as_json:
         output.json(comparison.document())
         for warning in comparison.warnings:
             output.warn(f"warning: {warning}")
     else:
         show_comparison(output.out, comparison)
+    check = comparison.regression_check
     return 1 if check and check.status != "pass" else 0
 
 

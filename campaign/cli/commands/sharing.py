@@ -41,7 +41,7 @@ def verify(
     with importing():
         from dataclasses import asdict
 
-        from campaign.cli.verification import show_verification
+        from campaign.cli.printing.verification import show_verification
         from campaign.custody.verify import verify_run
         from campaign.evidence.runs import find_run
         from campaign.listening.progress import unrecorded_defect_notice

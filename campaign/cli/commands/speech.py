@@ -1,6 +1,7 @@
 """Check the speech: `transcribe` and `listen`."""
 
 import os
+import signal
 from typing import Annotated
 
 from typer import Argument, Option
@@ -20,6 +21,9 @@ from campaign.cli.options import (
 from campaign.cli.output import Output
 from campaign.cli.process import importing
 from campaign.support.errors import HostBusy
+from campaign.support.outcomes import EXIT_CODES
+
+_ANY_LOCAL_PORT = Address("127.0.0.1", 0)
 
 
 def transcribe(
@@ -57,7 +61,7 @@ def transcribe(
     Exit status: 0, whatever it flagged; 5 if interrupted.
     """
     with importing():
-        from campaign.cli.transcribe import show_progress
+        from campaign.cli.printing.transcription import show_progress
         from campaign.evidence.runs import find_run, whole_run
         from campaign.listening.store import record_saved_defects
         from campaign.quality.transcription.choice import Overrides
@@ -153,9 +157,11 @@ def listen(
     it prints the command that goes on from there.
     """
     with importing():
-        from campaign.cli.listen import hold_listening
+        from campaign.cli.printing import listening as printing
         from campaign.evidence.runs import find_run, whole_run
-        from campaign.listening.sitting import Options
+        from campaign.listening.sitting import Options, open_sitting
+        from campaign.listening.web import serve
+        from campaign.views.terminal.verdict import show_verdict
 
     options = Options(
         runs_dir=runs_dir,
@@ -168,4 +174,26 @@ def listen(
         all_clips=all_clips,
         restart=restart,
     )
-    return hold_listening(whole_run(find_run(run, runs_dir)), options, http, Output(as_json))
+    output = Output(as_json)
+    folder = whole_run(find_run(run, runs_dir))
+    with open_sitting(folder, options) as sitting:
+        printing.show_what_waits(output.text, sitting)
+        if sitting.is_for_browsing or not sitting.is_done:
+            # The server raises the signal that stopped it again, once it has closed.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            try:
+                serve(sitting, http or _ANY_LOCAL_PORT, lambda url: printing.show_address(output.text, sitting, url))
+            except KeyboardInterrupt:
+                output.text.line()
+        elif sitting.store.recordings.playable:
+            printing.show_that_nothing_waits(output.text)
+    assessment = sitting.store.run.assessment
+    if as_json:
+        output.json(assessment)
+    elif sitting.is_done:
+        output.out.line()
+        show_verdict(output.out, assessment, folder)
+    if sitting.is_done:
+        return 0
+    printing.show_how_to_resume(output, sitting, folder, options, http)
+    return EXIT_CODES["interrupted"]

@@ -1,4 +1,4 @@
-"""Prints what `verify` found."""
+"""What `verify` prints."""
 
 from pathlib import Path
 

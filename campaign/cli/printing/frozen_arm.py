@@ -1,4 +1,4 @@
-"""`check`."""
+"""What `check` prints: an arm as it will be frozen, a section at a time."""
 
 import json
 import os
@@ -14,32 +14,30 @@ from campaign.arms.secrets import masked_overrides, secret_places
 from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, STALL
 
-_QUOTES_THE_ARM = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
+# These quote the arm's own text, which may hold a secret.
+_MASKED_SECTIONS = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
 
-def show_arm(out: Screen, resolved: ResolvedArm, frozen: FrozenArm) -> None:
+def show_frozen_arm(screen: Screen, resolved: ResolvedArm, frozen: FrozenArm) -> None:
     for label, lines in _sections(resolved, frozen).items():
         for number, line in enumerate(lines):
-            shown = resolved.known_secrets.masked(str(line)) if label in _QUOTES_THE_ARM else line
-            out.field("" if number else label, shown, wrap=label not in ("File", "Inherits"))
+            shown = resolved.known_secrets.masked(str(line)) if label in _MASKED_SECTIONS else line
+            screen.field("" if number else label, shown, wrap=label not in ("File", "Inherits"))
 
 
 def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:
-    arm, server, assets = resolved.arm, resolved.arm.server, frozen.configuration["assets"]
-    changes = masked_overrides(resolved.overrides).items()
+    """The lines under each label. A section with none is left out."""
+    arm, server = resolved.arm, resolved.arm.server
     gates = frozen.configuration["gates"] | {STALL.name: arm.gates.max_memory_stall}  # its default is not stored
     return {
         "Arm": [f"{frozen.arm} is valid"],
         "File": [resolved.path],
         "Inherits": dict.fromkeys(path.resolve() for path in resolved.inherited.values()),
-        "Overrides": (f"{key} is left out" if value is None else f"{key} = {_json(value)}" for key, value in changes),
+        "Overrides": _overrides(resolved),
         "Server": [server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command"))],
         "Setup": (f"POST {step.path} {_json(step.body)}" for step in server.setup),
         "Request": _request(arm),
-        "Asset": [
-            f"{n}: {len(files)} file(s) of {arm.assets[n].repo or arm.assets[n].path}" for n, files in assets.items()
-        ]
-        or ["none, so another model or server code would give the same hash; name their files under [assets]"],
+        "Asset": _assets(arm, frozen),
         "Corpus": _corpus(resolved, frozen),
         "Gates": (_gate(name, limit) for name, limit in gates.items()),
         "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),
@@ -55,6 +53,19 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _overrides(resolved: ResolvedArm) -> Iterator[str]:
+    for key, value in masked_overrides(resolved.overrides).items():
+        yield f"{key} is left out" if value is None else f"{key} = {_json(value)}"
+
+
+def _assets(arm: Arm, frozen: FrozenArm) -> Iterator[str]:
+    assets = frozen.configuration["assets"]
+    for name, files in assets.items():
+        yield f"{name}: {len(files)} file(s) of {arm.assets[name].repo or arm.assets[name].path}"
+    if not assets:
+        yield "none, so another model or server code would give the same hash; name their files under [assets]"
 
 
 def _request(arm: Arm) -> Iterator[str]:
@@ -83,9 +94,11 @@ def _secrets(resolved: ResolvedArm) -> Iterator[str]:
     arm = resolved.arm
     declared = dict.fromkeys((*arm.server.pass_env, arm.request.api_key_env, arm.transcription.api_key_env))
     # One that is neither set nor in capitals may be the key itself, typed in the wrong place.
-    if names := [name for name in declared if name and (name.isupper() or name in os.environ)]:
+    names = [name for name in declared if name and (name.isupper() or name in os.environ)]
+    places = secret_places(arm, resolved.variables, resolved.overrides)
+    if names:
         yield f"from the environment: {', '.join(names)}"
-    if places := secret_places(arm, resolved.variables, resolved.overrides):
+    if places:
         yield f"found in: {', '.join(places)}"
     if not (names or places):
         yield "none found"
@@ -94,7 +107,9 @@ def _secrets(resolved: ResolvedArm) -> Iterator[str]:
 def _gate(name: str, limit: float | None) -> str:
     if limit is None:
         return f"{name}: off"
-    return f"{name}: {ALL_GATES[name].show(limit)}" + ("" if ALL_GATES[name].is_percent else f" ({limit} bytes)")
+    gate = ALL_GATES[name]
+    exactly = "" if gate.is_percent else f" ({limit} bytes)"
+    return f"{name}: {gate.show(limit)}{exactly}"
 
 
 def _probes(arm: Arm) -> Iterator[str]:
@@ -114,19 +129,26 @@ def _load(load: Load) -> Iterator[str]:
     if load.arrivals_per_s:
         yield f"{', '.join(f'{rate:g}' for rate in load.arrivals_per_s)} arrivals a second, {load.duration_s:g} s each"
     if load.soak_s:
-        yield f"a soak of {_span(load.soak_s)}, {load.soak_concurrency} at a time"
+        yield f"a soak of {_duration(load.soak_s)}, {load.soak_concurrency} at a time"
     if load.has_phases:
-        spans = [load.duration_s] * (len(load.concurrency) + len(load.arrivals_per_s)) + [*filter(None, [load.soak_s])]
-        yield f"about {_span(sum(spans) + load.warmup_s * len(spans))} in all, with warm-ups of {load.warmup_s:g} s"
+        phases_s = [load.duration_s] * (len(load.concurrency) + len(load.arrivals_per_s))
+        if load.soak_s:
+            phases_s.append(load.soak_s)
+        total_s = sum(phases_s) + load.warmup_s * len(phases_s)
+        yield f"about {_duration(total_s)} in all, with warm-ups of {load.warmup_s:g} s"
 
 
-def _span(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
-    return f"{round(seconds / size, 1):g} {unit}"
+def _duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{round(seconds / 3600, 1):g} h"
+    if seconds >= 120:
+        return f"{round(seconds / 60, 1):g} min"
+    return f"{round(seconds, 1):g} s"
 
 
 def _policy(arm: Arm) -> Iterator[str]:
-    if not (policy := arm.promotion).beyond_defaults():
+    policy = arm.promotion
+    if not policy.beyond_defaults():
         return
     yield f"the {policy.title} policy, with at least {policy.min_cases} cases"
     yield from (f"{key}: {_json(value)}" for key, value in policy.changes.items() if key != "min_cases")

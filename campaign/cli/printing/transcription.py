@@ -1,4 +1,4 @@
-"""`transcribe`."""
+"""The progress that `transcribe` shows."""
 
 import time
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ from campaign.views.terminal.output import Screen, clock
 from campaign.views.terminal.progress import bar
 
 _BAR_CELLS = 24
+_ERASE_LINE = "\r\x1b[K"
 
 
 @contextmanager
 def show_progress(screen: Screen) -> Iterator[OnClip]:
-    """One line that is redrawn on a terminal, and a line for each case in a pipe."""
+    """Yields what to call for each clip. It redraws one line on a terminal, and prints a line a clip in a pipe."""
     times: list[float] = []
     flagged = 0
 
@@ -25,20 +26,19 @@ def show_progress(screen: Screen) -> Iterator[OnClip]:
         if not screen.is_terminal:
             screen.line(clip_line(done, total, transcript))
             return
-        cells = "".join(
-            screen.styled(*span) for span in bar(done / total, _BAR_CELLS, "cyan", unicode=screen.draws_unicode)
-        )
+        spans = bar(done / total, _BAR_CELLS, "cyan", unicode=screen.draws_unicode)
+        cells = "".join(screen.styled(*span) for span in spans)
         recent = times[-6:]  # cases that were heard before take no time
         pace_s = (recent[-1] - recent[0]) / max(1, len(recent) - 1)
         left = f", {clock(pace_s * (total - done))} left" if done > 1 else ""
-        screen.write(f"\r\x1b[K{cells}  {done} of {total}, {flagged} flagged{left}")
+        screen.write(f"{_ERASE_LINE}{cells}  {done} of {total}, {flagged} flagged{left}")
 
     try:
         yield on_clip
     except KeyboardInterrupt:
-        screen.write("\r\x1b[K" if screen.is_terminal else "")
+        screen.write(_ERASE_LINE if screen.is_terminal else "")
         if times:
             screen.line("what was heard is kept, and the same command carries on")
         raise
     finally:
-        screen.write("\r\x1b[K" if screen.is_terminal and times else "")
+        screen.write(_ERASE_LINE if screen.is_terminal and times else "")

@@ -1,0 +1,25 @@
+"""What `doctor` prints."""
+
+from campaign.supervisor.doctor import Diagnosis
+from campaign.views.terminal.output import Screen
+from monitors.gates import ALL_GATES, SWAP
+from monitors.sizes import round_size
+
+
+def show_diagnosis(screen: Screen, diagnosis: Diagnosis) -> None:
+    host = diagnosis.host
+    memory = f"{round_size(host['memory_bytes'])} of memory" if host.get("memory_bytes") else "unknown memory"
+    screen.field("Host", f"{host['system']} {host['release']} on {host['machine']}, {host['cores']} cores, {memory}")
+    if limit := host.get("cgroup_limit_bytes"):
+        screen.field("", f"limited to {round_size(limit)} by a v{host['cgroup_version']} cgroup")
+    for found in diagnosis.gates:
+        gate = ALL_GATES[found["name"]]
+        screen.line()
+        screen.line(gate.name, style="bold")
+        screen.field("  can fire", found["reason"] or "", status="yes" if found["can_fire"] else "no")
+        if found["now"] is not None:
+            screen.field("  now", gate.show(found["now"]) + (" in use" if gate is SWAP else ""))
+        screen.field("  source", found["source"] or "unknown")
+    screen.line()
+    for missing in diagnosis.missing or ["nothing"]:
+        screen.field("Missing", missing)
