@@ -107,6 +107,9 @@ def test_a_critical_word_may_be_respelt_but_must_be_heard_each_time():
         ("Please pay $15 now.", "15", "Please pay $50 now."),
         ("Take the tablets with food.", "tablet", "Take the tables with food."),
         ("The tank was locked all day.", "locked", "The tank was leaked all day."),
+        ("Please ask for Martin today.", "Martin", "Please ask for Morton today."),
+        ("Please ask for Alberto today.", "Alberto", "Please ask for Alberta today."),
+        ("Please ask for Christine today.", "Christine", "Please ask for Christina today."),
         ("Vitamin A is good for you.", "Vitamin A", "Vitamin E is good for you."),
     ],
 )

@@ -39,9 +39,21 @@ def _is_heard_too_seldom(phrase: list[str], written: list[str], said: list[str],
 def _is_a_long_name(word: str) -> bool:
     """Whether it may be matched by sound, as no recogniser spells every name.
 
-    Other words may not: Metaphone drops vowels, which are all that tells "locked" from "leaked".
+    Other words may not: the recogniser knows how to spell them, so another spelling is another word.
     """
     return len(word) >= _SHORTEST_BY_SOUND and all(part[0].isupper() and len(part) > 1 for part in word.split())
+
+
+def _sound_of(name: str) -> tuple[str, str, int, str]:
+    """What two spellings of a name share: consonants, first vowel, number of syllables, and a last vowel if sounded.
+
+    Metaphone gives the consonants, which alone would not tell "Martin" from "Morton", or "Alberto" from "Alberta".
+    """
+    name = name.replace("y", "i")
+    vowels = re.findall("[aeiou]+", re.sub("(?<=[^aeiou])e$", "", name))
+    first = vowels[0][0] if vowels else ""
+    last = name[-1] if name[-1] in "aou" else ""
+    return metaphone(name), first, len(vowels), last
 
 
 def _as_written(phrase: list[str], written: list[str]) -> list[list[str]]:
@@ -54,12 +66,12 @@ def _as_written(phrase: list[str], written: list[str]) -> list[list[str]]:
 def _occurrences(phrase: list[str], units: list[str], *, by_sound: bool) -> int:
     """How often the phrase occurs, however the recogniser has split or joined its words."""
     target = "".join(phrase)
-    sound = metaphone(target) if by_sound and target.isalpha() else None
+    sound = _sound_of(target) if by_sound and target.isalpha() else None
     count = start = 0
     while start < len(units):
         for size in range(1, len(phrase) + 3):
             candidate = "".join(units[start : start + size])
-            if candidate == target or (sound and metaphone(candidate) == sound):
+            if candidate == target or (sound and _sound_of(candidate) == sound):
                 count, start = count + 1, start + size - 1
                 break
         start += 1
