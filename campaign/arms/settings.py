@@ -1,11 +1,19 @@
 """Each single value of an arm, with what its place says about whether it is a secret. Pure."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from campaign.support.privacy import KnownSecrets
-from campaign.support.secret_patterns import MASK, Span, is_guessable, is_secret_name, secret_spans, with_secrets_masked
+from campaign.support.secret_patterns import (
+    MASK,
+    Span,
+    is_guessable,
+    is_secret_name,
+    name_of_short_option,
+    secret_spans,
+    with_secrets_masked,
+)
 
 Place = tuple[int | str, ...]
 
@@ -22,6 +30,7 @@ _ROUTES = {
     ("attestation", "path"),
 }
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
+_SCRIPT_FLAG = re.compile(r"-[eilux]*c|--(command|script|eval)")  # as in `sh -c`
 _SPOKEN = re.compile(r"(.*[_-])?text")  # as `ref_text`, which may well read "your password is abc123"
 _USER = re.compile(r"""[^\s/="':]*:$""")
 _OTHER_HOST = re.compile(r"@(?!localhost\b|127\.|0\.0\.0\.0)\w[\w.-]*(:\d+)?")
@@ -39,7 +48,10 @@ class Setting(NamedTuple):
             return []
         keys = tuple(step for step in self.place if isinstance(step, str))
         name = "model" if keys == ("attestation", "expect") else self.name
-        return secret_spans(str(self.value), name, is_setting=random_words, is_route=keys in _ROUTES)
+        is_literal = not _SCRIPT_FLAG.fullmatch(name)
+        return secret_spans(
+            str(self.value), name, random_words=random_words, is_route=keys in _ROUTES, is_literal=is_literal
+        )
 
     def secrets(self, *, random_words: bool = True) -> list[str]:
         return [str(self.value)[start:end] for start, end in self.secret_spans(random_words=random_words)]
@@ -88,7 +100,7 @@ def map_settings(value: Any, change: Callable[[Setting], Any], place: Place = ()
         }
     if isinstance(value, list | tuple):
         return [
-            map_settings(item, change, (*place, index), _name_in_list(value[index - 1] if index else None, name))
+            map_settings(item, change, (*place, index), _name_in_list(value, index, name))
             for index, item in enumerate(value)
         ]
     return change(Setting(place, name, value))
@@ -109,7 +121,12 @@ def _name_in_table(key: str, table: dict[str, Any], name: str, place: Place) -> 
     return name if is_secret_name(name) and key not in _DESCRIBES_A_LOGIN else key
 
 
-def _name_in_list(before: Any, name: str) -> str:
+def _name_in_list(items: Sequence[Any], index: int, name: str) -> str:
+    """The flag or header that stands before an item, or else the list's own name."""
+    before = items[index - 1] if index else None
+    if isinstance(before, str) and re.fullmatch(r"-[A-Za-z]", before):
+        command = " ".join(map(str, items[max(0, index - 20) : index]))
+        before = name_of_short_option(command, str(items[index])) or before
     is_label = isinstance(before, str) and (
         _FLAG.fullmatch(before) or (re.fullmatch(r"[A-Z][A-Za-z-]+", before) and is_secret_name(before))
     )

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 Span = tuple[int, int]
 
@@ -35,6 +36,9 @@ _OF_ANOTHER_KIND = {  # `eos_token`, `cache_key`, `low_pass`
     "pass": _set("low high band single two first second multi"),
     "signature": _set("time key model"),
 }
+_PASSWORD_WORD = re.compile(r"p|\w*(passw(or)?d|passphrase|passcode)|pass|pwd|pw|pin")
+_KEY_WORDS = _set("key apikey token pat jwt")
+_MAY_NAME_A_FILE = _set("key keys credential credentials creds cookie cookies secrets auth")
 _SWITCHES = _set("no use enable disable require skip allow with without")
 _IDENTIFIERS = _set(  # a value under one of these may well look random
     "revision rev commit ref sha sha1 sha256 md5 hash checksum digest version tag image model models voice voices "
@@ -53,7 +57,9 @@ _REFERENCE = re.compile(
     r"\[secret\]|\{(?:port|python|arm_dir|(?:assets|vars)\.[\w-]+)\}|\$\{\w+\}|(?<![\w$])\$[A-Z_][A-Z0-9_]*\b"
 )
 _NO_VALUE = re.compile(r"<.*>$|\[[A-Z]+\]$|\*+$|-?[\d.]{1,3}$|--[a-z-]+(=|$)|\[(s|se|sec|secr|secre|secret)?\.*$")
-_CODE = re.compile(r"\$\(|`|\$[a-z_]+$|[a-z]+[._][a-z_.]+[(\[]")  # in a script, it stands for a value
+_SUBSTITUTION = re.compile(r"\$\(|`")
+_CODE = re.compile(r"\$[a-z_]+$|[a-z]+[._][a-z_.]+[(\[]")  # in a script, it stands for a value
+_BARE_FILE = re.compile(r"[\w.-]+\.(?:pem|key|json|txt|crt)")
 _FILE = re.compile(r"(?:~|\.\.?|\{[\w.-]+\}|\$\{?\w+\}?)/|(?:/[a-z0-9_.-]+){2,}$|[\w./-]+\.(?:pem|key|json|txt|crt)$")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|api-?key)\s+(?=\S)")
 _BLOB = re.compile(r"data:[\w/+.-]+;base64,\S*|[A-Za-z0-9+/]{1000,}=*")
@@ -84,6 +90,26 @@ _IN_ITS_PLACE = [
         r"""(?i:\bcookie):\s*([^"'\n]+=[^"'\n]+)""",
     )
 ]
+# `-p` is a password unless its value, or the program that it belongs to, says otherwise.
+_PORT = r"(\d{1,5}(-\d{1,5})?|\{[\w.-]+\}|\$\{\w+(:-\d+)?\}|\$\w*PORT)"
+_NO_PASSWORD_AFTER_P = re.compile(
+    rf"""((\[[\da-f:]+\]|\d+(\.\d+){{3}}|localhost)?::?)? {_PORT}(:{_PORT}){{0,2}} (/(tcp|udp|sctp))?
+      | (c?python|pypy)?@?(\d(\.\d+){{0,2}}t?)?  # an interpreter, for uv
+      | [A-Z][A-Za-z]+=.* | no:\w+  # a property for systemd-run, a plugin for pytest
+      | -.* | [a-z_.-]*/[\w./-]*  # the next option, or a path
+      | (PORT|PATH|PASSWORD|PASS|PID|PROMPT|PREFIX|PROFILE|PROJECT)\W*  # in a usage message
+    """,
+    re.VERBOSE,
+)
+_OPTIONS = r"(?: -\S+(?: [^\s-]\S*)?){0,6}"
+_P_FOR_A_NAME = re.compile(rf"\b(?:mkdir|compose|srun|sbatch|pytest|(?:conda|mamba|micromamba) run){_OPTIONS} -p$")
+_OTHER_PASSWORD_OPTION = re.compile(
+    rf"\b(?:(?:redis|valkey)-cli{_OPTIONS} -a|mosquitto_[ps]ub{_OPTIONS} -P|sqlcmd{_OPTIONS} -P|ldap\w+{_OPTIONS} -w)$"
+)
+_SHORT_OPTION = re.compile(
+    r"""(?<!\S)(?P<option>-[apPw])(?P<between>[ =]?)(?P<quote>["']?)"""
+    r"""(?P<value>(?<=["'])[^"']{1,500}|[^\s"';]{1,500})"""
+)
 _NAME = re.compile(r"(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}")
 _ITS_VALUE = re.compile(
     r"""(?P<quoted>\\?["']\]?)?
@@ -96,27 +122,83 @@ _URL_PATH = re.compile(r"""://[^\s/"']{1,500}(/[^\s"'?#]*)""")
 _WORD = re.compile(r"""[^\s"'`,;()\[\]?&|<>]+""")
 
 
-def secret_spans(text: str, name: str = "", *, is_setting: bool = False, is_route: bool = False) -> list[Span]:
+class _Candidate(NamedTuple):
+    """A value that stands where a secret would."""
+
+    span: Span
+    name: str = ""  # what it stands under, if anything
+    is_quoted: bool = False  # in a way that no shell or interpreter expands
+
+
+def secret_spans(
+    text: str, name: str = "", *, random_words: bool = False, is_route: bool = False, is_literal: bool = False
+) -> list[Span]:
     """Where `text` holds secrets. Spans may overlap.
 
-    `name` is the key or the flag that it stands under. In a setting, unlike in prose, a word that looks random is
-    taken for a secret too. A route is a path on a server, as opposed to one on a disk.
+    `name` is the key or the flag that it stands under. With `random_words`, a word that looks random is taken for a
+    secret too, which suits a setting and not prose. A route is a path on a server, as opposed to one on a disk.
+    A literal text reaches the server as it is, while in a script or a log `$NAME` and `a.b(c)` stand for other values.
     """
-    spans: list[Span] = []
+    spans = set()
     if not _BLOB.fullmatch(text):
-        spans += (found.span() for found in _TOKEN.finditer(text))
-        spans += (found.span(1) for pattern in _IN_ITS_PLACE for found in pattern.finditer(text))
-        spans += _named_values(text)
-        spans += _of_one_argument(text, name)
-        paths = [found.span(1) for found in _URL_PATH.finditer(text)]
-        paths += [(0, len(text.partition("?")[0]))] if is_route else []
-        spans += (span for path in paths for span in _in_path(text, path))
-        spans += _random_words(text, "" if is_route else name) if is_setting else ()
-    spans = [(start, end) for start, end in spans if not _CODE.match(text[start:end])]
+        for found in _candidates(text, name, random_words=random_words, is_route=is_route):
+            if _is_secret(text[slice(*found.span)], found.name, is_literal=is_literal or found.is_quoted):
+                spans.add(found.span)
     is_phrase = re.fullmatch(r"[A-Za-z#]+( [A-Za-z]+)+", text) and not _SCHEME.match(text)
     if _names_a_secret(name, text) and not (is_phrase and name.lower() in ("key", "token")):  # `key = "C minor"`
-        spans.append(_without_scheme(text, (0, len(text))))
-    return sorted({(start, end) for start, end in spans if could_be_secret(text[start:end])})
+        start, end = _without_scheme(text, (0, len(text)))
+        if could_be_secret(text[start:]) or _is_in_disguise(text[start:], name):
+            spans.add((start, end))
+    return sorted(spans)
+
+
+def _candidates(text: str, name: str, *, random_words: bool, is_route: bool) -> Iterator[_Candidate]:
+    yield from _named_values(text)
+    yield from _of_one_argument(text, name)
+    yield from _after_short_options(text, is_prose=not name)
+    for pattern in _IN_ITS_PLACE:
+        yield from (_Candidate(found.span(1), "login") for found in pattern.finditer(text))
+    spans = [found.span() for found in _TOKEN.finditer(text)]
+    paths = [found.span(1) for found in _URL_PATH.finditer(text)]
+    if is_route:
+        paths.append((0, len(text.partition("?")[0])))
+    spans += (span for path in paths for span in _in_path(text, path))
+    if random_words:
+        spans += _random_words(text, "" if is_route else name)
+    yield from map(_Candidate, spans)
+
+
+def _is_secret(value: str, name: str, *, is_literal: bool) -> bool:
+    if _SUBSTITUTION.match(value) or (not is_literal and _CODE.match(value)):
+        return False
+    return could_be_secret(value) or (_is_in_disguise(value, name) and (is_literal or "$" not in value))
+
+
+def _is_in_disguise(value: str, name: str) -> bool:
+    """Whether a value that looks like a variable or a file's name is more likely a password, under this name.
+
+    `--token $HF_TOKEN` and `--ssl-key server.key` are what they look like. `--password $UPER` and `x.key` are not.
+    """
+    words = set(_words_of(name))
+    is_password = any(map(_PASSWORD_WORD.fullmatch, words))
+    if name and _BARE_FILE.fullmatch(value):
+        return is_password or not words & _MAY_NAME_A_FILE or bool(words & {"api", "apikey"})
+    if not re.match(r"\$[A-Z_]\S{2,}$", value) or "/" in value:
+        return False
+    last = value[1:].rpartition("_")[2].lower()
+    names_its_kind = last in words or _PASSWORD_WORD.fullmatch(last) or (last in _KEY_WORDS and not is_password)
+    return not (names_its_kind and re.fullmatch(r"\$[A-Z0-9_]+", value))
+
+
+def name_of_short_option(command: str, value: str) -> str | None:
+    """The name under which to judge `value`, after a command that ends in an option like `-p`.
+
+    None if the command says no more about the option than its letter does.
+    """
+    if _OTHER_PASSWORD_OPTION.search(command):
+        return "--password"
+    is_a_plain_name = re.fullmatch(r"[a-z][a-z_-]*\d?", value)
+    return "--name" if is_a_plain_name and _P_FOR_A_NAME.search(command) else None
 
 
 def with_secrets_masked(text: str, find: Callable[[str], Iterable[Span]]) -> str:
@@ -148,9 +230,12 @@ def is_secret_name(name: str) -> bool:
 
 
 def could_be_secret(value: str) -> bool:
-    """False for a switch, a small number, a file's name, or a reference to a value that is kept elsewhere."""
-    literal = _REFERENCE.sub("", value := value.strip())
-    if len(literal if literal == value else re.sub(r"\W", "", literal)) < 3 or value.lower() in _NO_SECRET:
+    """Whether it could be one: not a switch, a small number, a file's name, or a reference to a value that is kept elsewhere."""
+    value = value.strip()
+    literal = _REFERENCE.sub("", value)
+    if literal != value:
+        literal = re.sub(r"\W", "", literal)  # the marks between references
+    if len(literal) < 3 or value.lower() in _NO_SECRET:
         return False
     return not (_NO_VALUE.match(value) or _FILE.match(value) or value.startswith(MASK[:-1]))
 
@@ -163,7 +248,12 @@ def is_guessable(secret: str) -> bool:
 
 
 def _names_a_secret(name: str, value: str) -> bool:
-    """A weak name leaves it to the value: `max_new_token = 2048`, `--cpu-pin 0-3` and `voice_key = "amy"` are none."""
+    """Whether this name makes this value a secret.
+
+    A weak name leaves it to the value: `max_new_token = 2048`, `--cpu-pin 0-3` and `voice_key = "amy"` are none.
+    """
+    if name == "-p":
+        return not _NO_PASSWORD_AFTER_P.fullmatch(value)
     if _strength(name) != "weak":
         return is_secret_name(name)
     *before, last = _words_of(name)
@@ -197,8 +287,8 @@ def _without_scheme(text: str, span: Span) -> Span:
     return scheme.end() if scheme else span[0], span[1]
 
 
-def _named_values(text: str) -> Iterator[Span]:
-    """`KEY=value`, `?token=value`, `--api-key value`, `X-Api-Key: value` and `"password": "value"`."""
+def _named_values(text: str) -> Iterator[_Candidate]:
+    """The values in `KEY=value`, `?token=value`, `--api-key value`, `X-Api-Key: value` and `"password": "value"`."""
     found_until = 0
     for label in _NAME.finditer(text):
         name, strength = label[0], _strength(label[0])
@@ -215,29 +305,47 @@ def _named_values(text: str) -> Iterator[Span]:
         is_unlike_prose = strength == "strong" and len(value) >= 6 and bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]", value))
         if (is_assigned or is_header or is_unlike_prose or _looks_random(value)) and _names_a_secret(name, value):
             found_until = end if could_be_secret(value) else found_until
-            yield start, end
+            yield _Candidate((start, end), name, is_quoted=_is_never_expanded(pair, value))
+
+
+def _is_never_expanded(pair: re.Match[str], value: str) -> bool:
+    """Whether its quotes make a value literal. Double ones do not keep a shell from `$NAME`, except in JSON."""
+    return bool(pair["single"] or (pair["double"] and (pair["quoted"] or not value.startswith("$"))))
+
+
+def _after_short_options(text: str, *, is_prose: bool) -> Iterator[_Candidate]:
+    """The values in `-p hunter22`, `-phunter22` and `redis-cli -a hunter22`."""
+    for found in _SHORT_OPTION.finditer(text):
+        value, end_of_option = found["value"], found.end("option")
+        name = name_of_short_option(text[max(0, end_of_option - 200) : end_of_option], value) or found["option"]
+        is_attached = not (found["between"] or found["quote"])
+        is_a_word = re.fullmatch(r"[A-Za-z_-]+(=.*|\W*)", value)  # as in `-preset`, or "the -p option"
+        if (is_a_word and (is_attached or is_prose)) or (is_attached and len(value) < 6):
+            continue
+        if _names_a_secret(name, value):
+            yield _Candidate(found.span("value"), name, is_quoted=found["quote"] == "'")
 
 
 def _bare_value(word: str, *, before: str) -> str:
     """A word without what follows the value in it: the rest of a query or a connection string, or punctuation."""
     if before in ("?", "&", ";"):
-        return re.split("[&#]" if before != ";" else ";", word)[0].rstrip(",:)\\")
-    word = word.rstrip(";,.)\\")
+        return re.split("[&#]" if before != ";" else ";", word)[0].rstrip(",:\\" if "(" in word else ",:)\\")
+    word = word.rstrip(";,.\\" if "(" in word else ";,.)\\")
     return word if "{" in word else word.rstrip("}")
 
 
-def _of_one_argument(text: str, flag: str) -> Iterator[Span]:
-    """No shell splits an argument, so a value that ends one may hold spaces and quotes."""
+def _of_one_argument(text: str, flag: str) -> Iterator[_Candidate]:
+    """The value that ends an argument like `--password=two words`. No shell splits it, so it may hold anything."""
     name, equals, value = text.partition("=")
     is_one_pair = (name.startswith("--") and " -" not in value) or flag in ("-e", "--env")
     if equals and is_one_pair and re.fullmatch(r"[\w.-]+", name) and _names_a_secret(name, value):
-        yield _without_scheme(text, (len(name) + 1, len(text)))
+        yield _Candidate(_without_scheme(text, (len(name) + 1, len(text))), name)
     if flag in ("-u", "--user", "--proxy-user") and (login := re.fullmatch(r"[^\s:]+:(?!\d+$)(.+)", text)):
-        yield login.span(1)
+        yield _Candidate(login.span(1), "login")
 
 
 def _in_path(text: str, path: Span) -> Iterator[Span]:
-    """`/token/abc123`, or a random step that names no voice or model."""
+    """The secrets in a URL's path: as in `/token/abc123`, or a random step that names no voice or model."""
     before = ""
     for step in re.compile(r"[^/]+").finditer(text, *path):
         is_named = is_secret_name(before) and len(step[0]) >= 6 and re.search(r"\d", step[0])
@@ -247,7 +355,7 @@ def _in_path(text: str, path: Span) -> Iterator[Span]:
 
 
 def _random_words(text: str, name: str) -> Iterator[Span]:
-    """Those that stand under no name which explains them, as `revision` or `voice` would."""
+    """The random-looking words that stand under no name which explains them, as `revision` or `voice` would."""
     for word in _WORD.finditer(text):
         label = re.match(r"-{0,2}[A-Za-z_][\w.-]*[=:](?![=/]|$)", word[0])
         name, start = (label[0], word.start() + label.end()) if label else (name, word.start())
@@ -261,7 +369,7 @@ def _random_words(text: str, name: str) -> Iterator[Span]:
 
 
 def _looks_random(word: str) -> bool:
-    """True of `9f8a7c6b5d4e` and `Zx81kQp0Lm3v`; false of `Wav2Vec2ForCTC`, `Qwen/Qwen3-TTS-12Hz-0.6B` and paths."""
+    """Whether it is like `9f8a7c6b5d4e` or `Zx81kQp0Lm3v`, as opposed to `Wav2Vec2ForCTC`, a model's name or a path."""
     if len(word) < 10 or not re.fullmatch(r"[\w+!#%*^][\w+/=.:!#$%*^~-]*", word, re.ASCII):
         return False
     if re.search(r"\.[a-z][a-z0-9]{1,4}$|\.safetensors$|:/", word):

@@ -30,6 +30,22 @@ def body(**fields):
     return {"request": {"body": fields}}
 
 
+PASSWORDS_IN_DISGUISE = ("$UPPER", "$UPER_SECRET", "$ECRET123!", "$ecret", "x.key", "notes.txt", "my.pass(1)", "a_b[0]")
+PLACES_OF_A_PASSWORD = (
+    lambda password: env(DB_PASSWORD=password),
+    lambda password: body(password=password),
+    lambda password: command("--password", password),
+    lambda password: command("-p", password),
+    lambda password: command(f"--password={password}"),
+    lambda password: command("-e", f"PASSWORD={password}"),
+    lambda password: command("-c", f"exec serve --password '{password}'"),
+    lambda password: command("--config", json.dumps({"password": password})),
+    lambda password: command("--proxy", f"http://me:{password}@proxy.example"),
+    lambda password: env(DSN=f"Server=db;Password={password};Port=5432"),
+    lambda password: {"request": {"path": f"/speak?password={password}&speed=1"}},
+)
+
+
 @pytest.mark.parametrize(
     ("tables", "secret"),
     [
@@ -68,6 +84,19 @@ def body(**fields):
         ({"request": {"path": f"/speak?key={WORDS}"}}, WORDS),
         ({"request": {"path": "/hook/Zx81kQp0Lm3vTt7r/speak"}}, "Zx81"),
         ({"server": {"setup": [{"path": "/login", "body": {"password": WORDS}}]}}, WORDS),
+        *(
+            (command("-p", password), password)
+            for password in ("hunter22", WORDS, "Summer2024!", "20261229", "HUNTER22")
+        ),
+        *((command(argument), "hunter22") for argument in ("-phunter22", "-p=hunter22")),
+        (command("-p", "8080:80", "image", "-p", "hunter22"), "hunter22"),
+        (command("-c", f"mkdir -p cache && exec serve -p {WORDS} --port {{port}}"), WORDS),
+        (command("-c", "sshpass -p 'two words' ssh host"), "words"),
+        (command("redis-cli", "-h", "cache", "-a", WORDS), WORDS),
+        (command("-c", f"mosquitto_pub -u me -P {WORDS}"), WORDS),
+        *((place(password), password) for place in PLACES_OF_A_PASSWORD for password in PASSWORDS_IN_DISGUISE),
+        *((env(API_KEY=password), password) for password in PASSWORDS_IN_DISGUISE),
+        (env(PASSWORD="$UPER_KEY"), "UPER"),
         ({"description": f"Ours, with api_key={WORDS}"}, WORDS),
     ],
 )
@@ -104,6 +133,13 @@ def test_a_secret_is_known_by_its_name_its_place_or_its_shape(tables, secret):
         env(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True", EOS_TOKEN="endoftext", MODEL_REVISION=COMMIT),
         env(CUDA_VISIBLE_DEVICES="GPU-8932f937-d72c-4106-c12f-20bd9faed9f6", HF_HUB_DISABLE_IMPLICIT_TOKEN="1"),
         {"request": {"path": "/v1/text-to-speech/21m00Tcm4TlvDq8ikWAM/stream?output_format=pcm_24000&max_tokens=9"}},
+        *(command("-p", port) for port in ("8080", "{port}", "8880:8880", "{port}:80/tcp", "[::1]:80:80", "$PORT", 80)),
+        *(command("-p", value) for value in ("3.12", "python3.12", "./env", "/opt/env", "MemoryMax=2G", "{vars.p}")),
+        command("docker", "compose", "-f", "tts.yml", "-p", "speech", "up", "-preset", "-p8080:80", "-a", "stdout"),
+        command("-c", 'mkdir -p voices && exec serve -p "$PORT" --password "$MINE" --token $OTHER'),
+        command("-c", "serve(password=os.environ['X'], token=args.get('token'))"),
+        command("--ssl-key", "server.key", "--password", "$DB_PASSWORD", "--api-key", "$HF_TOKEN", "--pass", "${X}"),
+        env(GOOGLE_APPLICATION_CREDENTIALS="account.json", API_KEY="keys/tts.txt"),
         *(read_arm(path).as_typed() for path in known_arms().values()),
     ],
 )
@@ -119,6 +155,8 @@ def test_ordinary_settings_are_left_alone(tables):
         "HTTP 500: KeyError: 'speaker'; unexpected token: 151645 at position 3",
         "HTTP 400: max_tokens=99999 is too large",
         "HTTP 401: Authorization header is missing",
+        "usage: serve [-h] [-p PORT] -p PORT; the -p option is needed",
+        "    login(password=self.config.get(name))",
     ],
 )
 def test_an_error_that_only_speaks_of_keys_stays_readable(prose):
@@ -132,7 +170,20 @@ def test_a_masked_message_that_was_cut_anywhere_holds_nothing_to_mask():
         assert masked_text(cut := message[:length] + "...") == cut
 
 
-PIECES = ["token", "--api-key", "password", "Bearer", "http://", "me", "abc123", "Zx81kQp0Lm3v", *" =:@?&\"',;/"]
+PIECES = [
+    "token",
+    "--api-key",
+    "password",
+    "Bearer",
+    "http://",
+    "me",
+    "abc123",
+    "Zx81kQp0Lm3v",
+    "-p",
+    "$UPPER",
+    "x.key",
+    *" =:@?&\"',;/",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
@@ -142,7 +193,9 @@ def test_masking_twice_changes_nothing(text):
     assert masked_settings(masked := masked_settings(command(text))) == masked
 
 
-@pytest.mark.parametrize("piece", ["a", "a:", "token=", "://", '"', "-u ", "sk-", "eyJ", "aB3", "key "])
+@pytest.mark.parametrize(
+    "piece", ["a", "a:", "token=", "://", '"', "-u ", "-p ", "mkdir -p ", "sk-", "eyJ", "aB3", "key "]
+)
 def test_the_time_to_search_a_text_grows_with_its_length_and_no_faster(piece):
     def seconds(length):
         began = time.process_time()
