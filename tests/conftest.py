@@ -1,9 +1,11 @@
+import gc
 import itertools
 import os
 import shutil
 import signal
 import sys
 
+import psutil
 import pytest
 from hypothesis import settings
 from simulator.driver import PATIENCE_S, Sim, plain_environment
@@ -30,6 +32,16 @@ def pytest_configure(config):
         Sim.fork_servers = itertools.cycle(servers)
         for server in servers:
             config.add_cleanup(server.close)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Two for each core, as the tests wait for as long as they compute."""
+    return min(2 * psutil.cpu_count(), 12)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection searches all the tests and all that they import
 
 
 @pytest.fixture

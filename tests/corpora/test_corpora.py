@@ -232,6 +232,7 @@ def test_a_case_keeps_its_fields_in_the_probe_and_under_load(sim, protocol):
     request = {"protocol": protocol, "send_files_as": "base64"} | (
         {"path": "/say", "text_field": "input"} if protocol == "json" else {}
     )
+    sim.script("every", step("sleep", seconds=0.1))
     flags = ["--set", "load={concurrency = [2], duration_s = 1, warmup_s = 0}"]
     if is_http := not protocol.endswith("ws"):
         flags += ["--set", "compatibility={streaming_probe = true, probe_body = {probed = true}}"]

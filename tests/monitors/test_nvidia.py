@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +13,7 @@ from monitors.probes import nvidia
 from monitors.probes.nvidia import BY_DEVICE, BY_PROCESS, GpuUnavailable, Nvidia
 from monitors.sizes import MIB
 
-FAKE = Path(__file__).with_name("fake_nvml")
+FAKE = HERE / "fake_nvml"
 FOREIGN = 2**30  # no process here has this number, as when a container is shown the host's
 NEIGHBOUR = os.getpid()
 IDLE = {"used_mib": 0}
@@ -31,10 +30,9 @@ def fake():
 
 @pytest.fixture
 def clock(sim, fake, monkeypatch):
-    """Puts the fake in place, here and in `campaign`, and gives this process's probe a clock that the test moves."""
+    """Puts the fake in place here, as it is in `campaign`, and gives this process's probe a clock that the test moves."""
     monkeypatch.setitem(sys.modules, "pynvml", fake)
     monkeypatch.setenv(FILE_VARIABLE, sim.env[FILE_VARIABLE])
-    sim.env["PYTHONPATH"] = f"{FAKE}{os.pathsep}{HERE.parent}"
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(nvidia, "time", clock)
     return clock

@@ -17,7 +17,7 @@ CONTEXT_BYTES = GIB  # at most; the driver's own share in each process
 
 @pytest.fixture(autouse=True)
 def real_nvml(sim):
-    sim.env["PYTHONPATH"] = str(HERE.parent)  # without simulator/no_gpu
+    sim.env["PYTHONPATH"] = str(HERE.parent)  # without simulator/fake_nvml
 
 
 def nvidia_smi(query):

@@ -65,7 +65,7 @@ def plain_environment():
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process compiles the project, a third of its work
     env.pop("PYTHONUNBUFFERED", None)  # a buffer brings a lock to be stuck on, and a flush that can fail at exit
     env["OPENBLAS_NUM_THREADS"] = "1"  # numpy's idle threads spin
-    return env | {"PYTHONPATH": f"{HERE.parent}{os.pathsep}{HERE / 'no_gpu'}"}
+    return env | {"PYTHONPATH": f"{HERE.parent}{os.pathsep}{HERE / 'fake_nvml'}"}
 
 
 class Sim:

@@ -12,6 +12,7 @@ CALM = {
     "cores": 2,
     "other_cores": 0,  # that other programs keep busy
     "reference_work_ms": 10,  # more is a slower host
+    "gpus": "Driver Not Loaded",  # or a list; see fake_nvml/pynvml.py
     "asleep_s": 0,
     "oom_kills": 0,
     "strain": {"pressure_full_us": 0},  # more of the slower figures, by their names in the trace
