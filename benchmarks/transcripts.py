@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +35,12 @@ KEPT = (0.3, 0.4, 0.5, 0.6)  # shares of a clip's duration
 
 
 def transcript_of(clip: Clip) -> Transcript:
-    return score(written_case(clip), clip["heard"], request_id="", audio_sha256="")
+    return _scored(written_case(clip).model_dump_json(), clip["heard"])
+
+
+@cache  # a clean clip is the twin of many
+def _scored(case_json: str, heard: str) -> Transcript:
+    return score(Case.model_validate_json(case_json), heard, request_id="", audio_sha256="")
 
 
 def findings_of(clip: Clip) -> set[Finding]:

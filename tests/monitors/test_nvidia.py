@@ -30,7 +30,7 @@ def fake():
 
 @pytest.fixture
 def clock(sim, fake, monkeypatch):
-    """Puts the fake in place here, as it is in `campaign`, and gives this process's probe a clock that the test moves."""
+    """Puts the fake in place here, as it is in `campaign`, and gives our probe a clock that the test moves."""
     monkeypatch.setitem(sys.modules, "pynvml", fake)
     monkeypatch.setenv(FILE_VARIABLE, sim.env[FILE_VARIABLE])
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)

@@ -1,6 +1,7 @@
 """The core of an assessment: the values that `verify` recomputes. Prose and statistics may change between releases."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, get_args
 
 from pydantic import BaseModel
@@ -23,6 +24,7 @@ def pick(assessment: dict[str, Any], paths: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+@cache
 def require_plain_field(path: str) -> None:
     """Raises LookupError for a misspelt path, and for a whole section, to which a later release may add fields."""
     section: type[BaseModel] | None = Assessment
