@@ -10,13 +10,13 @@ from pydantic import ValidationError
 
 from campaign.cli.output import Output
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
+from campaign.evidence.reader import read_json_rows
 from campaign.evidence.records import CASES
 from campaign.evidence.runs import find_run, is_zip
 from campaign.speech.chunk_record import ChunkRecord
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, read_text
 from campaign.support.validation import describe, json_slip_at
-from campaign.views.model.report_facts import rows_in
 from campaign.views.terminal.output import Screen
 
 _VALUE = re.compile(r"\S")
@@ -53,7 +53,7 @@ def _read(path: Path) -> Any:
     """One JSON value, or the values of several lines as a list."""
     if is_zip(path):
         with open_bundle(path) as bundle:
-            return [row.value for row in rows_in(bundle.open, CASES)]
+            return list(read_json_rows(bundle, CASES))
     text, decoder, values, at = read_text(path, limit_bytes=LARGEST_DOCUMENT_BYTES), json.JSONDecoder(), [], 0
     try:
         while (start := _VALUE.search(text, at)) is not None:

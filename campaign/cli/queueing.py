@@ -5,7 +5,8 @@ from pathlib import Path
 
 from campaign.daemon.models import Job, Status
 from campaign.evidence import records
-from campaign.views.model.follow import Tail
+from campaign.evidence.bundle import LiveFolder
+from campaign.evidence.reader import Tail, json_row
 from campaign.views.terminal.output import Screen
 
 _MOST_FINISHED = 10
@@ -38,7 +39,7 @@ def show_status(found: Status, out: Screen) -> None:
 
 
 def _how_far(job: Job) -> str:
-    rows = Tail(Path(job.path) / records.CASES).new_rows() if job.path else ()
+    rows = Tail(LiveFolder(Path(job.path)), records.CASES).new_rows(json_row) if job.path else ()
     done = sum(row.get("phase") == "warm" for row in rows)
     return f"{done} case(s) done" if done else "starting"
 

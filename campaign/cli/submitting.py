@@ -26,7 +26,7 @@ from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.support.validation import describe
 from campaign.views.terminal.output import Screen
-from campaign.views.terminal.progress import Progress
+from campaign.views.terminal.progress import ProgressDisplay
 from campaign.views.terminal.verdict import show_verdict
 
 _POLL_S = 0.25
@@ -145,7 +145,7 @@ def _wait_for(daemon: Daemon, name: str, err: Screen) -> Job | Schedule:
     """Goes on through a restart of the daemon, as the job does."""
     entry: Job | Schedule | None = None
     folder = said = None
-    with closing(Progress(err)) as progress:
+    with closing(ProgressDisplay(err)) as progress:
         while True:
             try:
                 entry = daemon.find(name)

@@ -23,7 +23,7 @@ from campaign.studies.ticket import Pause
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES, REFUSED
-from campaign.views.model.comparison import show_comparison
+from campaign.views.terminal.comparison import show_comparison
 from campaign.views.terminal.output import Screen
 
 _INTERRUPTED = EXIT_CODES["interrupted"]

@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from campaign.cli.output import Output
+from campaign.cli.reading import show_assessment
 from campaign.daemon.paths import has_had_a_daemon
-from campaign.evidence.runs import load_assessment, runs_in
+from campaign.evidence.runs import runs_in
 from campaign.support.errors import CampaignError
-from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal.output import Screen
-from campaign.views.terminal.verdict import show_verdict
-from campaign.views.terminal.watch import Left, Watch, stream_rows
-from campaign.views.terminal.watch_source import POLL_S, choose_run, is_running, require_sealed
+from campaign.views.terminal.watch import (
+    POLL_S,
+    WatcherLeft,
+    choose_run,
+    follow_run,
+    is_running,
+    require_sealed,
+    stream_rows,
+)
 
 if TYPE_CHECKING:
     from campaign.daemon.models import Job, Status
@@ -28,18 +34,16 @@ def watch_run(run: str | None, runs_dir: Path, output: Output, *, jsonl: bool) -
         if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
             signal.signal(number, signal.default_int_handler)
     try:
-        damaged_rows = stream_rows(folder, out) if jsonl else _follow(folder, err if output.as_json else out)
-    except (Left, KeyboardInterrupt):
+        damaged_rows = stream_rows(folder, out) if jsonl else follow_run(folder, err if output.as_json else out)
+    except (WatcherLeft, KeyboardInterrupt):
         if is_running(folder):
             err.line(f"The run goes on. To come back: campaign watch {folder}")
         return EXIT_CODES["interrupted"] if output.as_json else 0
     if damaged_rows:
         err.line(f"campaign: left out {damaged_rows} damaged {'row' if damaged_rows == 1 else 'rows'} of {folder}")
     require_sealed(folder)
-    if output.as_json:
-        out.write(pretty_json(load_assessment(folder)))
-    elif not jsonl:
-        show_verdict(out, load_assessment(folder), folder)
+    if not jsonl:
+        show_assessment(folder, output)
     return 0
 
 
@@ -74,13 +78,3 @@ def _job_folder(reference: str | None, runs_dir: Path, err: Screen) -> str | Non
 
 def _present_job(status: "Status") -> "Job | None":
     return status.running or (status.queued[0] if status.queued and not status.paused else None)
-
-
-def _follow(folder: Path, screen: Screen) -> int:
-    """Returns how many damaged rows were left out."""
-    watched = Watch(folder)
-    if screen.is_terminal:
-        watched.draw(screen)
-    else:
-        watched.print_lines(screen)
-    return watched.state.damaged_rows

@@ -265,19 +265,6 @@ class History:
         with open_run(path) as bundle:
             return self.superseding(bundle, run_id)
 
-    def listed_as(self, folder: Path, run_id: str, status: str, note: str) -> tuple[str, str]:
-        """The status and the note for a list of runs, which shows no status that has been overturned."""
-        if run_id == folder.name and len(self._names_of(run_id)) == 1 and self.has(folder):
-            return status, note  # as with most runs, which then need not be opened
-        try:
-            later = self.superseding_run(folder, run_id)
-        except CampaignError as error:
-            return status, str(error)
-        if later is None:
-            return status, note
-        shown = str(later.status) if later.overturns(status) else status
-        return shown, later.notice
-
 
 def standing(verdict: PastVerdict) -> tuple[bool, int, str]:
     """Orders the verdicts on one run. No later step undoes a rejection, so that comes last."""

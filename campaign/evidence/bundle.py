@@ -1,4 +1,7 @@
-"""A run's files, in a folder or a zip. Nothing is extracted, and a name is only ever looked up in the listing."""
+"""Opening a run's files: in a folder, in a zip, or in a folder that is still being written.
+
+Nothing is extracted and no link is followed, as the run may be a stranger's.
+"""
 
 import fcntl
 import io
@@ -6,8 +9,9 @@ import os
 import stat
 import zipfile
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -26,10 +30,53 @@ _READ_ERRORS = (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplemente
 
 
 class UnreadableEvidence(CampaignError):
-    pass
+    """A file of a run is missing, damaged or too large."""
 
 
-class Bundle:
+class RunFiles(ABC):
+    """A run's files by name, wherever they are kept."""
+
+    @abstractmethod
+    def open(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        """Opens one file. Any failure, then or while it is read, raises UnreadableEvidence."""
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as stream:
+            content = stream.read(LARGEST_DOCUMENT_BYTES + 1)
+        if len(content) > LARGEST_DOCUMENT_BYTES:
+            raise UnreadableEvidence(f"{name} is over the limit of {round_size(LARGEST_DOCUMENT_BYTES)}")
+        return content
+
+    def sha256(self, name: str) -> str:
+        with self.open(name) as stream:
+            return sha256_of(stream)
+
+
+class LiveFolder(RunFiles):
+    """The plain files at the top of a folder, as they are at each look. It lists nothing and takes no lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        try:
+            with open(self._folder / name, "rb", opener=_open_without_link_or_wait) as file:
+                if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                    raise UnreadableEvidence(f"{name} is not a plain file")
+                yield file
+        except OSError as error:
+            raise UnreadableEvidence(f"{name} cannot be read: {error.strerror}") from None
+
+
+def _open_without_link_or_wait(path: str, flags: int) -> int:
+    """A link could lead out of the run, and a named pipe would wait for a writer."""
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+class Bundle(RunFiles):
+    """A run's files as they were listed once. A name is only ever looked up in that listing."""
+
     def __init__(self, openers: Mapping[str, Callable[[], IO[bytes]]], irregular: list[str]) -> None:
         self._openers = openers
         self.names = openers.keys()
@@ -45,18 +92,8 @@ class Bundle:
         except _READ_ERRORS as error:
             raise UnreadableEvidence(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
-    def read(self, name: str) -> bytes:
-        with self.open(name) as stream:
-            content = stream.read(LARGEST_DOCUMENT_BYTES + 1)
-        if len(content) > LARGEST_DOCUMENT_BYTES:
-            raise UnreadableEvidence(f"{name} is over the limit of {round_size(LARGEST_DOCUMENT_BYTES)}")
-        return content
-
-    def sha256(self, name: str) -> str:
-        with self.open(name) as stream:
-            return sha256_of(stream)
-
     def evidence_names(self) -> list[str]:
+        """Every file but the assessment and its signature."""
         return sorted(self.names - {ASSESSMENT, SIGNATURE})
 
     def with_files(self, contents: Mapping[str, bytes]) -> "Bundle":
@@ -77,13 +114,17 @@ class Bundle:
         return successors
 
     def with_step_completed(self) -> "Bundle":
+        """The run as it will be once the last step's pair has moved to the top."""
         openers = dict(self._openers)
         for name, successor in self.on_the_way().items():
             openers[name] = openers.pop(successor)
         return Bundle(openers, self.irregular)
 
     def with_pair_in_memory(self) -> "Bundle":
-        """A step replaces nothing else, so the listing then stays true after the folder's lock is given up."""
+        """The run with its assessment and signature read now.
+
+        A step replaces nothing else, so the listing then stays true after the folder's lock is given up.
+        """
         pair = {}
         for name in PAIR:
             with suppress(UnreadableEvidence):
@@ -93,16 +134,18 @@ class Bundle:
 
 @contextmanager
 def folder_lock(folder: Path, operation: int) -> Iterator[None]:
-    """Readers share it, and a step has it alone for its renames. Where the system has none, they go without."""
+    """Locks a run's folder, if the file system can. Readers share the lock, and a step has it alone."""
     with ExitStack() as held:
         with suppress(OSError):
-            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
             fcntl.flock(descriptor, operation)
         yield
 
 
 @contextmanager
 def open_bundle(path: Path) -> Iterator[Bundle]:
+    """Lists a run's folder or zip. The bundle's files can still be read after the block."""
     if path.is_dir():
         with folder_lock(path, fcntl.LOCK_SH):
             yield list_folder(path).with_step_completed().with_pair_in_memory()
@@ -115,12 +158,19 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
         yield _list_zip(archive, path).with_step_completed()
 
 
+def lone_assessment(path: Path) -> Bundle:
+    """An assessment under any name, with no signature or evidence."""
+    return Bundle({ASSESSMENT: partial(_open_file, str(path))}, [])
+
+
 def signed_pair(folder: Path) -> Bundle:
+    """Only the assessment and the signature in a folder."""
     names = [name for name in (ASSESSMENT, SIGNATURE) if (folder / name).is_file()]
     return Bundle({name: partial(_open_file, str(folder / name)) for name in names}, [])
 
 
 def _is_litter(name: str) -> bool:
+    """Whether macOS left this file behind."""
     *folders, base = name.split("/")
     return base == ".DS_Store" or base.startswith("._") or "__MACOSX" in folders
 
@@ -130,6 +180,7 @@ def _open_file(path: str) -> IO[bytes]:
 
 
 def list_folder(root: Path) -> Bundle:
+    """Every file under `root` as it lies, even while a step is on its way in."""
     openers: dict[str, Callable[[], IO[bytes]]] = {}
     irregular, waiting = [], [""]
     while waiting:
@@ -154,7 +205,7 @@ def list_folder(root: Path) -> Bundle:
 
 
 def _open_member(archive: zipfile.ZipFile, path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
-    """Also once the bundle is closed, as with a folder. The member's stream keeps the zip open for itself."""
+    """Opens a file in a zip, and reopens the zip if it was closed. The stream keeps it open for itself."""
     with nullcontext(archive) if archive.fp else zipfile.ZipFile(path) as source:
         return io.BufferedReader(source.open(member))  # type: ignore[type-var]  # zipfile's own readline is slow
 
@@ -171,12 +222,8 @@ def _list_zip(archive: zipfile.ZipFile, path: Path) -> Bundle:
     for member in members:
         name = member.filename.removeprefix(top)
         escapes = member.filename.startswith("/") or ".." in member.filename.split("/")
-        if (
-            name in openers
-            or escapes
-            or not member.filename.startswith(top)
-            or stat.S_ISLNK(member.external_attr >> 16)
-        ):
+        is_link = stat.S_ISLNK(member.external_attr >> 16)
+        if name in openers or escapes or is_link or not member.filename.startswith(top):
             irregular.append(member.filename)
         else:
             openers[name] = partial(_open_member, archive, path.absolute(), member)

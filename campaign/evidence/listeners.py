@@ -35,6 +35,10 @@ class Roster:
     names: dict[str, str] = field(default_factory=dict)  # by pseudonym
     notes: dict[tuple[str, str], str] = field(default_factory=dict)  # by pseudonym and case
 
+    def name_of(self, listener: str) -> str:
+        """The name behind a pseudonym. One that is not known stands for itself."""
+        return self.names.get(listener, listener)
+
     def pseudonym_of(self, name: str) -> str | None:
         return next((known for known, other in self.names.items() if name_key(other) == name_key(name)), None)
 

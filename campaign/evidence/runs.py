@@ -18,18 +18,18 @@ from campaign.support.validation import json_object
 State = Literal["sealed", "running", "cut-off"]
 
 
-class Listed(NamedTuple):
+class RunEntry(NamedTuple):
     folder: Path
     arm: str | None
     started_at: str
 
 
-def runs_in(runs_dir: Path, *, configuration_sha256: str | None = None) -> list[Listed]:
+def runs_in(runs_dir: Path, *, configuration_sha256: str | None = None) -> list[RunEntry]:
     """Oldest first."""
     return sorted(_listed(runs_dir, configuration_sha256), key=lambda run: (run.started_at, run.folder.name))
 
 
-def _listed(runs_dir: Path, sha256: str | None) -> Iterator[Listed]:
+def _listed(runs_dir: Path, sha256: str | None) -> Iterator[RunEntry]:
     try:
         folders = [path for path in runs_dir.iterdir() if not path.name.startswith(".")]
     except FileNotFoundError:
@@ -44,7 +44,7 @@ def _listed(runs_dir: Path, sha256: str | None) -> Iterator[Listed]:
             started_at = _peek(folder / records.RUNTIME, "started_at") or _peek(
                 folder / records.ASSESSMENT, "started_at_utc"
             )
-            yield Listed(folder, arm, started_at or "")
+            yield RunEntry(folder, arm, started_at or "")
 
 
 def configuration_of(folder: Path) -> str | None:

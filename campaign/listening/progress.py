@@ -23,7 +23,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, sha256_of_content, sync_path, write_whole
 from campaign.support.home import home_folder, make_home
 from campaign.support.validation import describe
-from campaign.views.terminal.output import printable
+from campaign.views.text import printable
 
 LONGEST_NAME = 60
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from campaign.listening.progress import LONGEST_NAME
 from campaign.listening.sitting import Sitting
-from campaign.views.terminal.output import printable
+from campaign.views.text import printable
 
 Json = dict[str, Any]
 

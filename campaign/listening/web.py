@@ -21,8 +21,8 @@ from campaign.listening.progress import Choice
 from campaign.listening.screens import Json, screen_for
 from campaign.listening.sitting import Sitting
 from campaign.support.errors import CampaignError
-from campaign.views.html.report_html import stylesheet
-from campaign.views.terminal.output import printable
+from campaign.views.html.rendering import stylesheet
+from campaign.views.text import printable
 
 _SCRIPTS = ("listen.js", "notes.js", "player.js", "screens.js", "server.js")
 _BROWSER = "campaign_browser"  # tells who shares a browser; a cookie, because it outlasts a change of port

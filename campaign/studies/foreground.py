@@ -12,7 +12,7 @@ from campaign.execution.request import RunRequest
 from campaign.studies.runner import Request
 from campaign.studies.ticket import News, Pause, Ticket
 from campaign.views.terminal.output import Screen
-from campaign.views.terminal.progress import Progress
+from campaign.views.terminal.progress import ProgressDisplay
 from monitors.owner import keep_awake
 from monitors.signals import on_ending_signal
 
@@ -71,7 +71,7 @@ class Foreground:
         """Returns how many of its lines were shown."""
         heard = passed_on = 0
         shown: Path | None = None
-        with closing(Progress(self._screen)) as progress:
+        with closing(ProgressDisplay(self._screen)) as progress:
             while True:
                 is_over, news = child.poll() is not None, ticket.news()
                 if not shown:  # later lines would break the panel, and so they wait

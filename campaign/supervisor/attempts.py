@@ -13,7 +13,7 @@ from campaign.custody.history import History, PastVerdict, StatedVerdict, rememb
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Attempt
-from campaign.evidence.runs import Listed, configuration_of, runs_in
+from campaign.evidence.runs import RunEntry, configuration_of, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -31,7 +31,7 @@ def earlier_attempts(runs_dir: Path, arm: FrozenArm, fingerprint: Fingerprint | 
     sha256, server = arm.resolved_tts_configuration_sha256, server_key(arm.configuration)
     history = History()
 
-    def is_alike(run: Listed) -> bool:
+    def is_alike(run: RunEntry) -> bool:
         return configuration_of(run.folder) == sha256 or _server_of(run.folder) == server
 
     stated, unsealed = _read_runs(run for run in runs_in(runs_dir) if is_alike(run) and not history.has(run.folder))
@@ -76,7 +76,7 @@ def _server_of(folder: Path) -> str | None:
     return None
 
 
-def _read_runs(runs: Iterable[Listed]) -> tuple[list[StatedVerdict], list[Listed]]:
+def _read_runs(runs: Iterable[RunEntry]) -> tuple[list[StatedVerdict], list[RunEntry]]:
     """The verdicts that these runs state, unverified, and the runs that have none to read."""
     verdicts, unsealed = [], []
     for run in runs:
@@ -96,7 +96,7 @@ def _attempt(verdict: PastVerdict, differences: list[str]) -> Attempt:
     return Attempt(**stated, promotion=verdict.status, differences=differences)
 
 
-def _without_a_verdict(run: Listed) -> Attempt:
+def _without_a_verdict(run: RunEntry) -> Attempt:
     return Attempt(
         run_id=run.folder.name, started_at=run.started_at or None, outcome=None, stop_reason=None, promotion=None
     )

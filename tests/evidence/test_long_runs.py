@@ -21,7 +21,7 @@ from campaign.evidence.bundle import UnreadableEvidence, open_bundle
 from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
 from campaign.views.model import series
-from campaign.views.model.report_facts import load_facts
+from campaign.views.model.run import load_run
 
 WITH_LOAD = FIXTURES / "streaming-1" / "complete"
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -105,7 +105,7 @@ def test_memory_does_not_grow_with_the_rows(few_buckets):
     assert peak_bytes(tally_phases, Soak(300)) * 1.2 > peak_bytes(tally_phases, Soak(3000))
 
 
-@pytest.mark.parametrize("read", [assess_unhashed, load_facts], ids=["assessing", "reporting"])
+@pytest.mark.parametrize("read", [assess_unhashed, load_run], ids=["assessing", "reporting"])
 def test_nothing_holds_a_stored_runs_rows(run, read, monkeypatch):
     monkeypatch.setattr(series, "_BATCH_ROWS", 100)
     monkeypatch.setattr("campaign.evidence.bundle.LARGEST_DOCUMENT_BYTES", 2**18)  # as a read sets that much aside

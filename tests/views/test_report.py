@@ -14,10 +14,11 @@ from simulator.documents import Document, places
 from simulator.driver import Sim, step
 from simulator.hostile import FORMULAS, MARKDOWN, MARKUP, hostile_run
 
-from campaign.views.html.report_html import html_report
-from campaign.views.model.report_facts import load_facts
-from campaign.views.model.report_summary import Custody
-from campaign.views.report_text import csv_report, markdown_report
+from campaign.views.html.rendering import html_report
+from campaign.views.markdown import markdown_report
+from campaign.views.model.run import load_run
+from campaign.views.model.verdict import Custody
+from campaign.views.spreadsheet import csv_report
 
 
 @pytest.fixture(scope="module")
@@ -170,10 +171,11 @@ def test_refusals_say_what_to_do(stopped, flags, advice):
 
 @given(data=st.data())
 def test_an_assessment_of_any_shape_can_be_written_up(stopped, data):
-    facts = load_facts(stopped.latest)
+    facts, document = load_run(stopped.latest), stopped.assessment
     odd = st.sampled_from([None, True, 0, -1e20, 1e300, "", "\ud800<i>", [], [None], {}, {"name": []}])
-    for holder, key in data.draw(st.lists(st.sampled_from(places(facts.assessment.value)), min_size=15, max_size=40)):
+    for holder, key in data.draw(st.lists(st.sampled_from(places(document)), min_size=15, max_size=40)):
         holder[key] = json.loads(json.dumps(data.draw(odd)))
+    facts.take_assessment(document)
     runs = [(facts, Custody({}))] * 2
     html = html_report(runs, written_at="")
     assert "<i>" not in html

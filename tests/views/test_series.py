@@ -3,7 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaign.views.model.series import Point, Series, parse_rows
+from campaign.evidence.reader import json_rows
+from campaign.views.model.series import Point, Series
 
 FIGURE = "server_memory_bytes"
 
@@ -59,7 +60,7 @@ def test_case_boundaries_are_kept_and_bounded():
 
 def test_damaged_rows_are_left_out():
     series = Series()
-    series.extend(parse_rows([b'{"elapsed_seconds": 1}\n', b"[]\n", b'{"elapsed_seconds": -1}\n', b"{}\n", b'{"ela']))
+    series.extend(json_rows([b'{"elapsed_seconds": 1}\n', b"[]\n", b'{"elapsed_seconds": -1}\n', b"{}\n", b'{"ela']))
     assert (series.rows, series.end_s) == (1, 1)
 
 

@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 
 from campaign.speech.clock import Chunk, play
 from campaign.views.html.timeline_chart import timeline_chart
-from campaign.views.model.loose import Loose
 from campaign.views.model.timeline import timeline_of
-from campaign.views.terminal.timeline_cells import chunk_rows, lanes
+from campaign.views.terminal.timeline_chart import chunk_rows, lanes
 
 
 def timeline(*chunks, **row):
     """At 1,000 samples a second, so that a sample is a millisecond."""
     chunks = [dict(zip(("t_ms", "samples", "arrival_ms"), chunk, strict=False)) for chunk in chunks]
-    return timeline_of(Loose({"sample_rate": 1000, "chunks": chunks} | row))
+    return timeline_of({"sample_rate": 1000, "chunks": chunks} | row)
 
 
 def text_of(lines):
@@ -26,7 +25,7 @@ def text_of(lines):
 @given(st.lists(st.tuples(st.integers(0, 9000), st.integers(1, 900)), min_size=1, max_size=60).map(sorted))
 def test_it_stalls_where_the_clock_does_and_fits_its_room(chunks):
     drawn, measured = timeline(*chunks), play([Chunk(*chunk) for chunk in chunks], 1000, 0)
-    stalls = [step.stall_ms for step in drawn.steps if step.stall_ms]
+    stalls = [chunk.stall_ms for chunk in drawn.chunks if chunk.stall_ms]
     assert (drawn.safe_start_ms, len(stalls), max(stalls, default=0)) == pytest.approx(
         (measured.playback_start_ms, measured.stall_count, measured.longest_stall_ms)
     )
@@ -84,4 +83,4 @@ def test_chunks_that_cannot_be_placed_are_not_drawn(chunks):
 )
 def test_a_buffered_answer_that_took_several_reads_is_not_called_a_stream(times_ms, pieces, words):
     chunks = [{"t_ms": t_ms, "samples": 1000} for t_ms in times_ms]
-    assert timeline_of(Loose({"sample_rate": 1000, "chunks": chunks, "pieces": pieces})).words == words
+    assert timeline_of({"sample_rate": 1000, "chunks": chunks, "pieces": pieces}).words == words

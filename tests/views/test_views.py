@@ -21,16 +21,14 @@ from simulator.paths import FIXTURES
 
 from campaign.evidence.steps import DiffPart, Listening, Review
 from campaign.speech.findings import Finding
-from campaign.views.html.report_html import html_report
-from campaign.views.model.follow import RunState
-from campaign.views.model.loose import Loose
-from campaign.views.model.report_facts import load_facts
-from campaign.views.model.report_summary import Custody, verdict_of
-from campaign.views.model.series import Series
-from campaign.views.report_text import csv_report, markdown_report
+from campaign.views.html.rendering import html_report
+from campaign.views.markdown import markdown_report
+from campaign.views.model.run import RunView, load_run
+from campaign.views.model.verdict import Custody, verdict_of
+from campaign.views.spreadsheet import csv_report
 from campaign.views.terminal.case import find_case, show_case
 from campaign.views.terminal.output import Screen
-from campaign.views.terminal.progress import lines_about
+from campaign.views.terminal.progress import new_lines
 from campaign.views.terminal.verdict import show_verdict
 from campaign.views.terminal.watch_frame import Scene, frame
 
@@ -191,7 +189,7 @@ def test_lists_of_runs_keep_the_policy_and_idle_gates_beside_the_status(sim, sit
 
 
 def test_the_sheet_keeps_its_released_columns_first_and_adds_the_flags(rich):
-    sheet = csv_report([(load_facts(rich), Custody({}))])
+    sheet = csv_report([(load_run(rich), Custody({}))])
     rows = {row["request_id"]: row for row in csv.DictReader(io.StringIO(sheet))}
     assert sheet.startswith(RELEASED_COLUMNS)
     assert [row["flag_status"] for row in rows.values()][:4] == ["", "open", "", "cleared"]
@@ -223,18 +221,18 @@ def test_show_draws_one_case_by_any_of_its_names(sim, rich):
     shown = sim.cli("show", rich, "--case", "case-2").stdout
     assert len(re.findall(r"^\d +[\d,]+ ms", shown, re.MULTILINE)) == len(rows_of(rich / "cases.jsonl")[2]["chunks"])
     assert sim.cli("show", rich, "--case", "request-0003", "--json").json == rows_of(rich / "cases.jsonl")[2]
-    assert find_case(rich, "cold")[0]["request_id"].text == "request-0001"
+    assert find_case(rich, "cold")[0]["request_id"] == "request-0001"
     assert '"not" was not heard' in on_terminal(80, show_case, rich, *find_case(rich, "case-1"))
     refused = sim.cli("show", rich, "--case", "case2")
     assert (refused.code, "the nearest is 'case-2'" in refused.stderr) == (2, True)
 
 
 def test_following_a_run_tells_of_stalls_and_load_and_draws_the_last_case(rich):
-    state, series = RunState(rich), Series()
-    told = "\n".join(line for kind, row in state.advance(series.extend) for line in lines_about(state, kind, row))
+    run = RunView.following(rich)
+    told = "\n".join(new_lines(run))
     assert re.search(r"2/6 case-2: ok in [\d.]+ s, first sound at \d+ ms, stalled for \d+ ms", told)
     assert "under load: closed-loop-2\nunder load: soak" in told
-    lines = frame(Scene(rich.name, state, series, [], is_live=True), (80, 24), unicode=False)
+    lines = frame(Scene(run, run.progress, is_live=True), (80, 24), unicode=False)
     screen = ["".join(text for text, _ in line) for line in lines]
     assert (len(screen) <= 24, max(map(len, screen)) <= 80) == (True, True)
     assert re.search(r"Last +case-6: .*\n +chunks .*\|.*\n +playback .*=", "\n".join(screen))
@@ -270,15 +268,16 @@ def test_metrics_and_the_page_follow_a_run_into_its_load(sim, site):
     ],
 )
 def test_the_headline_is_green_only_when_nothing_speaks_against_it(rich, limit, promotion, headline, tone):
-    facts = load_facts(rich)
-    facts.assessment.value["playout"]["limits"][0]["status"] = limit
-    facts.assessment.value["promotion"]["status"] = promotion
+    facts, document = load_run(rich), assessment_of(rich)
+    document["playout"]["limits"][0]["status"] = limit
+    document["promotion"]["status"] = promotion
+    facts.take_assessment(document)
     assert verdict_of(facts)[1:3] == (tone, headline)
 
 
 @pytest.mark.parametrize("run", sorted(path.parent for path in RELEASED.glob("*/arm.json")), ids=lambda run: run.name)
 def test_a_run_of_the_released_format_shows_nothing_that_it_did_not_measure(run):
-    runs = [(load_facts(run), Custody({}))]
+    runs = [(load_run(run), Custody({}))]
     for shown in (
         on_terminal(80, show_verdict, assessment_of(run), run),
         Document(html_report(runs, written_at="")).text,
@@ -292,16 +291,17 @@ def test_a_run_of_the_released_format_shows_nothing_that_it_did_not_measure(run)
 @settings(max_examples=25)
 @given(data=st.data())
 def test_the_later_sections_may_have_any_shape(rich, data):
-    facts, (row, text) = load_facts(rich), find_case(rich, "case-2")
-    document = facts.assessment.value
+    facts, (row, text) = load_run(rich), find_case(rich, "case-2")
+    document = assessment_of(rich)
     sections = ("playout", "load", "compatibility", "independent_quality", "promotion", "earlier_attempts", "declared")
-    spots = places([row.value, document["performance"]["stalls"], *(document[name] for name in sections)])
+    spots = places([row, document["performance"]["stalls"], *(document[name] for name in sections)])
     odd = st.sampled_from([None, True, 0, -1e20, 1e300, "", "\ud800<i>\x1b", [], [None], {}, {"name": []}])
     for holder, key in data.draw(st.lists(st.sampled_from(spots), min_size=20, max_size=60)):
         holder[key] = json.loads(json.dumps(data.draw(odd)))
+    facts.take_assessment(document)
     runs = [(facts, Custody({}))]
     html = html_report(runs, written_at="")
-    shown = on_terminal(80, show_verdict, document, rich) + on_terminal(80, show_case, rich, Loose(row.value), text)
+    shown = on_terminal(80, show_verdict, document, rich) + on_terminal(80, show_case, rich, row, text)
     assert ("<i>" in html, "\x1b" in shown) == (False, False)
     assert (html + shown + markdown_report(runs, written_at="") + csv_report(runs)).encode()
 

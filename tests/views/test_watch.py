@@ -17,8 +17,9 @@ import pytest
 from rich.cells import cell_len
 from simulator.driver import Sim, rows_of, step, wait_until
 
-from campaign.views.model.follow import RunState
-from campaign.views.terminal.watch_frame import seconds_left
+from campaign.views.model.cases import CaseView
+from campaign.views.model.progress import CaseEnded, RunEvent
+from campaign.views.model.run import RunView
 
 MIB = 2**20
 TRACE = "resource-trace.jsonl"
@@ -369,10 +370,10 @@ def test_a_trace_that_stops_growing_is_not_shown_as_fresh(sim, finished):
 
 
 def test_time_left_goes_by_the_length_of_the_texts_to_come(finished):
-    state, lengths = RunState(finished), [10, 100, 50]
-    state.note("request_sent", {"phase": "warm", "elapsed_seconds": 20})
-    assert seconds_left(state, lengths) is None
-    state.note("case", {"phase": "warm", "request_id": "request-0002", "failure": None, "elapsed_seconds": 21})
+    progress, lengths = RunView.following(finished).progress, [10, 100, 50]
+    progress.note(RunEvent(event="request_sent", phase="warm", elapsed_s=20))
+    assert progress.seconds_left(lengths) is None
+    progress.note(CaseEnded(CaseView(phase="warm", request_id="request-0002"), elapsed_s=21))
     for now_s, left_s in ((21, 15), (25, 11), (500, 5)):
-        state.latest = {"elapsed_seconds": now_s}
-        assert seconds_left(state, lengths) == pytest.approx(left_s)
+        progress.latest = {"elapsed_seconds": now_s}
+        assert progress.seconds_left(lengths) == pytest.approx(left_s)

@@ -93,7 +93,7 @@ def report(
     """
     with importing():
         from campaign.evidence.runs import find_run, require_outside_runs, whole_run
-        from campaign.views.report_file import comparisons_of, read_and_verify, render, save
+        from campaign.views.report import comparisons_of, read_and_verify, render, save
 
     output = Output(as_json)
     if file is None and (as_json or form in (None, "html")):
@@ -175,7 +175,7 @@ def compare(
     """
     with importing():
         from campaign.comparison.selection import compare_named
-        from campaign.views.model.comparison import show_comparison
+        from campaign.views.terminal.comparison import show_comparison
 
     output = Output(as_json)
     comparison = compare_named(runs, controls or (), margin=margin, runs_dir=runs_dir, signers=signers, key=key)

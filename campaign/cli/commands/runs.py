@@ -42,11 +42,11 @@ def run(
         from campaign.arms.resolve import resolve_arm
         from campaign.evidence.runs import load_assessment
         from campaign.supervisor.run import run_arm
-        from campaign.views.terminal.progress import Progress
+        from campaign.views.terminal.progress import ProgressDisplay
         from campaign.views.terminal.verdict import show_verdict
 
     output = Output(as_json)
-    with closing(Progress(output.err)) as progress:
+    with closing(ProgressDisplay(output.err)) as progress:
         sealed = run_arm(
             resolve_arm(arm, dict(variables), typed_overrides(overrides)),
             runs_dir=runs_dir,

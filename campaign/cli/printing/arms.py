@@ -7,7 +7,8 @@ from collections import defaultdict
 
 from campaign.arms.preflight import ListedArm
 from campaign.arms.starter import SERVERS, NewArm
-from campaign.views.terminal.output import Screen, printable
+from campaign.views.terminal.output import Screen
+from campaign.views.text import printable
 
 
 def show_arms(screen: Screen, arms: list[ListedArm]) -> None:

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from campaign.evidence.steps import Transcript
 from campaign.quality.transcription.transcribe import OnClip, clip_line
-from campaign.views.terminal.output import Screen, clock
+from campaign.views.terminal.output import Screen
 from campaign.views.terminal.progress import bar
+from campaign.views.text import clock
 
 _BAR_CELLS = 24
 _ERASE_LINE = "\r\x1b[K"

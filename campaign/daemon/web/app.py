@@ -1,7 +1,6 @@
 """The routes. None reads a request's body, so none can be handed a command."""
 
 import asyncio
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
@@ -20,34 +19,38 @@ from campaign.daemon.web.streams import EventStream, changes
 from campaign.evidence import records
 from campaign.support.errors import CampaignError, NotFound
 from campaign.support.secret_patterns import masked_text
-from campaign.views.html.report_html import stylesheet
-from campaign.views.model.report_summary import CUSTODY_CHECKS, Custody
-from campaign.views.terminal.output import printable
+from campaign.views.html.rendering import stylesheet
+from campaign.views.model.verdict import Custody
+from campaign.views.text import printable
 
 Page = Annotated[int, Query(ge=1, le=10**6)]
 _STATIC = {"page.css": "text/css", "page.js": "text/javascript", "icon.svg": "image/svg+xml"}
 
 
-def build_web_app(desk: DaemonControls, *, token: str, host: str, port: int, closing: asyncio.Event) -> FastAPI:
-    """`host` and `port` are what it is bound to. Its streams end once `closing` is set."""
+def build_web_app(daemon: DaemonControls, *, token: str, host: str, port: int, closing: asyncio.Event) -> FastAPI:
+    """The page, bound to `host` and `port`. Its streams end once `closing` is set."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(Gatekeeper, token=token, host=host, port=port)
     app.add_exception_handler(CampaignError, _refusal)
     feeds = _RunFeeds()
-    for router in (_overview(desk, feeds, closing), _controls(desk), _run(desk, feeds, closing)):
-        app.include_router(router)
+    app.include_router(_overview_routes(daemon, feeds, closing))
+    app.include_router(_queue_routes(daemon))
+    app.include_router(_run_routes(daemon, feeds, closing))
     return app
 
 
 class _RunFeeds:
-    """One for each run that is being watched."""
+    """A feed for each run that is being watched."""
 
     def __init__(self) -> None:
         self._watched: WeakValueDictionary[Path, RunFeed] = WeakValueDictionary()
         self._going: RunFeed | None = None  # kept between requests, so that a long trace is not read anew for each
 
     async def current(self, folder: Path) -> RunFeed:
-        feed = self._watched.setdefault(folder, RunFeed(folder))
+        """The run's feed, brought up to date."""
+        feed = self._watched.get(folder)
+        if feed is None:
+            feed = self._watched.setdefault(folder, await asyncio.to_thread(RunFeed, folder))
         await feed.refresh()
         if feed.run.state == "running":
             self._going = feed
@@ -64,14 +67,16 @@ async def _page(template: str, **values: object) -> Response:
     return HTMLResponse(await asyncio.to_thread(templates.get_template(template).render, **values))
 
 
-def _overview(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
-    router, feed = APIRouter(), OverviewFeed(desk)
+def _overview_routes(daemon: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
+    router, feed = APIRouter(), OverviewFeed(daemon)
 
     @router.get("/")
     async def overview(page: Page = 1) -> Response:
         await feed.refresh(at_once=True)
         older = await asyncio.to_thread(feed.runs_part, page) if page > 1 else None
-        return await _page("overview.html", parts=feed.parts, older=older, arms=await asyncio.to_thread(desk.arm_names))
+        return await _page(
+            "overview.html", parts=feed.parts, older=older, arms=await asyncio.to_thread(daemon.arm_names)
+        )
 
     @router.get("/events")
     async def events() -> Response:
@@ -79,7 +84,7 @@ def _overview(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) ->
 
     @router.get("/metrics")
     async def prometheus() -> Response:
-        status = await asyncio.to_thread(desk.status)
+        status = await asyncio.to_thread(daemon.status)
         path = status.running and status.running.path
         run = (await feeds.current(Path(path))).run if path else None
         return Response(metrics.exposition(status, run), media_type=metrics.CONTENT_TYPE)
@@ -94,33 +99,34 @@ def _overview(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) ->
     return router
 
 
-def _controls(desk: DaemonControls) -> APIRouter:
+def _queue_routes(daemon: DaemonControls) -> APIRouter:
     router = APIRouter(prefix="/queue")
 
     @router.post("/submit")
     def submit(arm: str) -> Job:
-        return desk.submit_named(arm)
+        return daemon.submit_named(arm)
 
     @router.post("/cancel")
     def cancel(name: Annotated[str, Query(alias="id")]) -> Job | Schedule:
-        return desk.cancel(name)
+        return daemon.cancel(name)
 
     @router.post("/pause", status_code=204)
     def pause() -> None:
-        desk.set_paused(True)
+        daemon.set_paused(True)
 
     @router.post("/resume", status_code=204)
     def resume() -> None:
-        desk.set_paused(False)
+        daemon.set_paused(False)
 
     return router
 
 
-def _run(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
-    router, one_check_at_a_time = APIRouter(prefix="/runs/{run_id}"), asyncio.Lock()
+def _run_routes(daemon: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIRouter:
+    router = APIRouter(prefix="/runs/{run_id}")
+    one_check_at_a_time = asyncio.Lock()
 
     def folder_of(run_id: str) -> Path:
-        if folder := find_folder(desk.runs_dirs(), run_id):
+        if folder := find_folder(daemon.runs_dirs(), run_id):
             return folder
         raise HTTPException(404, "there is no such run")
 
@@ -140,15 +146,15 @@ def _run(desk: DaemonControls, feeds: _RunFeeds, closing: asyncio.Event) -> APIR
 
     @router.get("/chunks")
     async def chunks(request_id: str, folder: Path = found) -> Response:
-        return HTMLResponse(await asyncio.to_thread((await feeds.current(folder)).chunks_part, request_id))
+        feed = await feeds.current(folder)
+        return HTMLResponse(await asyncio.to_thread(feed.chunks_part, request_id))
 
     @router.get("/custody")
     async def custody(folder: Path = found) -> Response:
-        """Only when asked for: it reads every file, which a run in progress would feel."""
+        """Verifies the run. Only when asked for, as it reads every file, which a run in progress would feel."""
         async with one_check_at_a_time:
             result = await asyncio.to_thread(verify_run, folder, signers=None, key=None, allow_withheld=True)
-        checks = Custody({name: asdict(getattr(result, name)) for name in CUSTODY_CHECKS})
-        return HTMLResponse(render_part("custody", checks))
+        return HTMLResponse(render_part("custody", Custody.of(result)))
 
     @router.get(f"/{records.ASSESSMENT}")
     def assessment(folder: Path = found) -> Response:

@@ -1,39 +1,35 @@
 """What a page shows now. All who watch a page share one feed, which works only while someone asks."""
 
 import asyncio
-import os
-import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from campaign.custody.history import History
 from campaign.daemon.models import DaemonControls
 from campaign.daemon.web.catalog import Catalog, RunLine, Stamp, current_assessment, seal_stamp
-from campaign.evidence import records
-from campaign.evidence.bundle import UnreadableEvidence
+from campaign.evidence.reader import server_log_end
 from campaign.evidence.runs import state_of
-from campaign.evidence.secrets import RunSecrets
-from campaign.views.html.report_html import environment
-from campaign.views.model.report_facts import RunFacts, open_plain
-from campaign.views.terminal.verdict import outcome_of
+from campaign.views.html.rendering import environment
+from campaign.views.model.run import RunView
 
 CASES_PER_PAGE = 200
 RUNS_PER_PAGE = 1000
-_LOG_BYTES, _LOG_LINES = 8192, 30
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_LOG_LINES = 30
 
 templates = environment("campaign.daemon.web")
 
 
 def render_part(name: str, *arguments: Any) -> str:
+    """The HTML that this macro of live.html makes."""
     macro: Callable[..., str] = getattr(templates.get_template("live.html").module, name)
     return str(macro(*arguments))
 
 
 class Feed:
+    """The changing parts of one page."""
+
     period_s = 0.5
 
     def __init__(self) -> None:
@@ -43,10 +39,11 @@ class Feed:
         self._due = 0.0
 
     async def refresh(self, *, at_once: bool = False) -> None:
-        """Joins a reading in progress, so twenty watchers cost what one does."""
+        """Reads afresh if that is due. It joins a reading in progress, so twenty watchers cost what one does."""
         if at_once and self._reading:
             await asyncio.wait([self._reading])  # it may have begun before the change that the caller expects
-        if self._reading is None or (self._reading.done() and (at_once or time.monotonic() >= self._due)):
+        is_idle = self._reading is None or self._reading.done()
+        if self._reading is None or (is_idle and (at_once or time.monotonic() >= self._due)):
             self._due = time.monotonic() + self.period_s
             self._reading = asyncio.ensure_future(asyncio.to_thread(self._read))
         await asyncio.shield(self._reading)
@@ -55,6 +52,7 @@ class Feed:
         return max(self.period_s / 10, self._due - time.monotonic())
 
     def case_rows(self, page: int, *, skip: int = 0) -> Iterator[str]:
+        """The table rows of this page of cases, after the first `skip`."""
         return iter(())
 
     def _read(self) -> None:
@@ -62,63 +60,70 @@ class Feed:
 
 
 class OverviewFeed(Feed):
+    """The queue and the list of runs."""
+
     period_s = 1.0
 
-    def __init__(self, desk: DaemonControls) -> None:
+    def __init__(self, daemon: DaemonControls) -> None:
         super().__init__()
-        self._desk, self._catalog = desk, Catalog()
+        self._daemon, self._catalog = daemon, Catalog()
         self.runs: list[RunLine] = []
 
     def runs_part(self, page: int) -> str:
         return render_part("runs", self.runs, page, RUNS_PER_PAGE)
 
     def _read(self) -> None:
-        runs = self._catalog.lines(self._desk.runs_dirs())
-        is_new, self.runs = runs != self.runs or not self.parts, runs
+        runs = self._catalog.lines(self._daemon.runs_dirs())
+        is_new = runs != self.runs or not self.parts
+        self.runs = runs
         self.parts = {
-            "queue": render_part("queue", self._desk.status()),
+            "queue": render_part("queue", self._daemon.status()),
             "runs": self.runs_part(1) if is_new else self.parts["runs"],
         }
 
 
 class RunFeed(Feed):
+    """One run, live or sealed."""
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._folder, self.run = folder, RunFacts(folder.name)
-        self._stamp: Stamp | None = None
+        self.run = RunView.following(folder)
+        self._assessed_from: tuple[Stamp | None, frozenset[str]] | None = None
 
     def case_rows(self, page: int, *, skip: int = 0) -> Iterator[str]:
-        cases = self.run.cases[(page - 1) * CASES_PER_PAGE + skip : page * CASES_PER_PAGE]
+        cases = self.run.cases.ended[(page - 1) * CASES_PER_PAGE + skip : page * CASES_PER_PAGE]
         return (render_part("case_row", self.run.name, case) for case in cases)
 
     def chunks_part(self, request_id: str) -> str:
-        return render_part("chunks", self.run.timeline(partial(open_plain, self._folder), request_id))
+        return render_part("chunks", self.run.cases.timeline(request_id))
 
     def _read(self) -> None:
-        run, open_file = self.run, partial(open_plain, self._folder)
-        state = state_of(self._folder)  # before the rows, so that a sealed run is never shown without its last ones
-        stamp = seal_stamp(self._folder) if state == "sealed" else None
-        run.catch_up(open_file)
-        if stamp != self._stamp:
-            run.take_assessment(current_assessment(self._folder).value)
-            self._stamp = stamp
+        run = self.run
+        state = state_of(run.path)  # before the rows, so that a sealed run is never shown without its last ones
+        run.catch_up()
+        if state == "sealed":
+            self._refresh_assessment()
         run.state = state
-        log = _log_end(self._folder, run.secrets) if outcome_of(run.assessment) == "incomplete-server" else None
         self.parts = {
-            "verdict": render_part("verdict", run),
+            "verdict": render_part("headline", run),
             "memory": render_part("memory", run),
-            "results": render_part("results", run, log),
+            "results": render_part("results", run, _log_of_failed_server(run)),
             "case-pages": render_part("case_pages", run, CASES_PER_PAGE),
             "files": render_part("files", run),
         }
         self.is_over = state == "sealed"
 
+    def _refresh_assessment(self) -> None:
+        """Reads it again if it has changed, or this machine has learnt another verdict on the run."""
+        run = self.run
+        stamps = seal_stamp(run.path), History().stamp_of(run.run_id or run.name)
+        if stamps != self._assessed_from:
+            run.take_assessment(current_assessment(run.path))
+            self._assessed_from = stamps
 
-def _log_end(folder: Path, secrets: RunSecrets) -> list[str]:
-    with suppress(UnreadableEvidence), open_plain(folder, records.SERVER_LOG) as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_BYTES))
-        is_cut = log.tell() > 0
-        text = _COLOUR_CODE.sub("", log.read(_LOG_BYTES).decode(errors="replace"))
-        text = re.sub(r"^\S*", "...", text) if is_cut else text  # half a secret would not be recognised
-        return str(secrets.masked(text)).expandtabs().splitlines()[-_LOG_LINES:]
-    return []
+
+def _log_of_failed_server(run: RunView) -> list[str]:
+    if not (run.assessment and run.assessment.outcome == "incomplete-server"):
+        return []
+    text: str = run.secrets.masked(server_log_end(run.files) or "")
+    return text.splitlines()[-_LOG_LINES:]

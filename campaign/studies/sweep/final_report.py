@@ -10,7 +10,7 @@ from campaign.custody.verified import read_verified
 from campaign.studies.sweep.caps import cut_short_warnings
 from campaign.studies.sweep.overview import Overview
 from campaign.support.errors import CampaignError
-from campaign.views.report_file import write_report
+from campaign.views.report import write_report
 
 
 @dataclass

@@ -18,7 +18,7 @@ from campaign.studies.sweep.plan import Cell
 from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError, NotFound
 from campaign.views.terminal.output import Screen
-from campaign.views.terminal.progress import Progress
+from campaign.views.terminal.progress import ProgressDisplay
 
 _POLL_S = 0.25
 
@@ -105,7 +105,7 @@ def follow_jobs(journal: Journal, screen: Screen) -> None:
 def _follow(journal: Journal, entry: Entry, screen: Screen) -> None:
     """Goes on through a restart of the daemon, as the job does."""
     is_shown, said, daemon = False, set(), Daemon()
-    with closing(Progress(screen)) as progress:
+    with closing(ProgressDisplay(screen)) as progress:
         while not _close_if_ended(journal, entry, job := _job_of(entry, journal)):
             if job and job.path and not is_shown and (is_shown := Path(job.path).is_dir()):
                 progress.start(Path(job.path))

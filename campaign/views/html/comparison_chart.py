@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from campaign.comparison.measures import MEMORY, START
 from campaign.comparison.model import ComparedConfiguration, Comparison
-from campaign.views.html.report_chart import Mark, levels_of, round_steps
+from campaign.views.html.memory_chart import Mark, levels_of, round_steps
 from monitors.gates import SERVER
 
 HEIGHT = 260

@@ -18,14 +18,12 @@ from campaign.comparison.measures import (
     START,
     Measure,
 )
-from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
-from campaign.views.model.phrases import Fact, sentence
-from campaign.views.terminal.output import Screen
-from campaign.views.terminal.verdict import show_facts
+from campaign.comparison.model import ComparedConfiguration, Comparison, Difference
+from campaign.views.text import Tone, sentence
 
 CHANGE_HEADER = ("Figure", "control", "this", "change", "95% interval", "finding")
 _COLUMNS = {MEMORY: "memory", GPU_MEMORY: "GPU", START: "start", RTF: "RTF", STALLS: "stalls", ERRORS: "errors"}
-_TONES = {"better": "good", "worse": "bad", "unknown": "warn"}
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "unknown": "warn"}
 _LEGEND = {
     MEMORY: "Memory is the server's peak.",
     START: "Start is the earliest playback with no gap; it and RTF are medians.",
@@ -34,24 +32,28 @@ _LEGEND = {
 }
 
 
-class Change(NamedTuple):
+class ChangeRow(NamedTuple):
+    """One figure against the control's."""
+
     cells: tuple[str, ...]  # under CHANGE_HEADER
-    tone: str
+    tone: Tone
     whisker: tuple[float, float, float] | None  # low, estimate and high, in percent across
 
 
-class Row(NamedTuple):
+class ArmRow(NamedTuple):
+    """One configuration: its row in the main table, and how it differs from the control."""
+
     entry: ComparedConfiguration
     cells: list[str]
     stops: list[str]
-    changes: list[Change]
+    changes: list[ChangeRow]
     notes: list[str]
 
 
 class ComparisonView(NamedTuple):
     comparison: Comparison
     header: list[str]
-    rows: list[Row]
+    rows: list[ArmRow]
     caveats: list[str]
     legend: str
 
@@ -73,7 +75,7 @@ def comparison_view(comparison: Comparison) -> ComparisonView:
     return ComparisonView(comparison, header, [_row(entry, shown) for entry in entries], caveats, legend)
 
 
-def _row(entry: ComparedConfiguration, shown: list[Measure]) -> Row:
+def _row(entry: ComparedConfiguration, shown: list[Measure]) -> ArmRow:
     name = entry.name + (" (control)" if entry.is_control else "")
     stops = [
         ("one run, " if len(entry.runs) > 1 else "")
@@ -83,7 +85,7 @@ def _row(entry: ComparedConfiguration, shown: list[Measure]) -> Row:
     ]
     differences, under_load = entry.against_control or [], entry.under_load or []
     shown_changes = [found for found in differences if found.control is not None or found.candidate is not None]
-    return Row(
+    return ArmRow(
         entry,
         [name, f"{entry.complete_runs} of {len(entry.runs)}", *(_cell(entry, measure) for measure in shown)],
         stops,
@@ -99,7 +101,7 @@ def _cell(entry: ComparedConfiguration, measure: Measure) -> str:
     return measure.show(figure) if is_ranked else f"({measure.show(figure)})"
 
 
-def _change(found: Difference) -> Change:
+def _change(found: Difference) -> ChangeRow:
     measure, whisker = ALL_MEASURES[found.figure], None
     if found.ratio is not None:
         low, high = found.ratio_interval or (found.ratio, found.ratio)
@@ -110,7 +112,7 @@ def _change(found: Difference) -> Change:
         *_change_and_interval(found, measure),
         "busy host" if found.host_busy else found.finding.replace("_", " "),
     )
-    return Change(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
+    return ChangeRow(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
 
 
 def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]:
@@ -168,35 +170,3 @@ def _was_not_judged(found: Difference) -> bool:
 
 def _leaves_out_zero(found: Difference) -> bool:
     return found.interval is not None and (found.interval[0] > 0 or found.interval[1] < 0)
-
-
-def show_comparison(screen: Screen, comparison: Comparison) -> None:
-    view = comparison_view(comparison)
-    screen.table(view.header, [row.cells for row in view.rows])
-    screen.paragraph(view.legend, style="dim")
-    for row in view.rows:
-        if row.changes:
-            screen.line()
-            screen.line(f"{row.entry.name} against {comparison.control}", style="bold")
-            screen.table(CHANGE_HEADER, [change.cells for change in row.changes], spare=1)
-            screen.paragraph(" ".join(row.notes), style="dim")
-    remarks = [("Not ranked", f"{row.entry.name}: {words}") for row in view.rows for words in row.stops]
-    remarks += [*(("Warning", words) for words in comparison.warnings), *(("Note", words) for words in view.caveats)]
-    if remarks:
-        screen.line()
-    show_facts(screen, (Fact(*remark) for remark in remarks))
-    if comparison.regression_check:
-        _show_check(screen, comparison.regression_check)
-
-
-def _show_check(screen: Screen, check: RegressionCheck) -> None:
-    margin = f"{100 * check.margin:g}%"
-    meaning = {
-        "pass": f"no figure is clearly worse than the control's by more than {margin}",
-        "fail": f"worse than the control, at a margin of {margin}",
-        "not_evaluated": "what cannot be judged does not pass",
-    }
-    screen.line()
-    screen.field("Regression", meaning[check.status], status=check.status)
-    for words in (*check.regressions, *check.unknown, *(f"not judged: {words}" for words in check.not_judged)):
-        screen.field("", words, mark="- ")

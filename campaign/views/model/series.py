@@ -1,18 +1,16 @@
 """A trace of any length, thinned for drawing: bounded memory, fed as it grows, and every peak kept."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from itertools import groupby, islice
 from math import isnan
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
+from monitors.gates import ALL_GATES, Gate
 
-from monitors.gates import GATES
+Row = Mapping[str, Any]
 
-Row = dict[str, Any]
-
-FIGURES = tuple(gate.figure for gate in GATES.values())
+_FIGURES = tuple(gate.figure for gate in ALL_GATES.values())
 _FINEST_BUCKET_S = 2**-6  # a power of two, so that doubling never moves a row across an edge
 _BATCH_ROWS = 1000
 _MOST_SPANS = 2000
@@ -29,23 +27,12 @@ class Extremes(NamedTuple):
     high: Point
 
 
-class Span(NamedTuple):
+class PhaseSpan(NamedTuple):
     """A phase, or a request within one. It lasts until the next begins."""
 
     start_s: float
     phase: str | None
     case_id: str | None
-
-
-def parse_rows(lines: Iterable[bytes]) -> Iterator[Row]:
-    """Torn lines are left out. Several times faster than `json`, which decides how soon a long trace opens."""
-    for line in lines:
-        try:
-            row = from_json(line, cache_strings="keys")
-        except ValueError:
-            continue
-        if type(row) is dict:
-            yield row
 
 
 class Series:
@@ -54,23 +41,18 @@ class Series:
     def __init__(self, *, most_buckets: int = 512) -> None:
         self.rows = 0
         self.end_s = 0.0
-        self.latest: Row = {}
-        self.spans: list[Span] = []  # past 2,000, an even selection of the requests, and every change of phase
+        self.spans: list[PhaseSpan] = []  # past 2,000, an even selection of the requests, and every change of phase
         self._most_buckets = most_buckets
         self._width_s = _FINEST_BUCKET_S
-        self._buckets: dict[str, dict[int, Extremes | None]] = {figure: {} for figure in FIGURES}  # None: no reading
+        self._buckets: dict[str, dict[int, Extremes | None]] = {figure: {} for figure in _FIGURES}  # None: no reading
         self._mark: tuple[object, object] = (None, None)
         self._spans_seen, self._span_stride = 0, 1
 
     def extend(self, rows: Iterable[Row]) -> None:
-        """Rows without a usable `elapsed_seconds` cannot be placed, and are left out."""
-        placed = (
-            row
-            for row in rows
-            if type(row) is dict and type(at := row.get("elapsed_seconds", "")) in (int, float) and 0 <= at < _LARGEST
-        )
+        """Takes in more rows. Those without a usable `elapsed_seconds` cannot be placed, and are left out."""
+        placed = filter(_has_a_time, rows)
         while batch := list(islice(placed, _BATCH_ROWS)):
-            self.rows, self.latest = self.rows + len(batch), batch[-1]
+            self.rows += len(batch)
             self.end_s = max(self.end_s, *map(itemgetter("elapsed_seconds"), batch))
             while self.end_s >= self._width_s * self._most_buckets:
                 self._widen()
@@ -79,8 +61,15 @@ class Series:
             self._note_spans(batch)
 
     def extremes(self, figure: str) -> Extremes | None:
-        """Over the whole trace. None if the figure was never read."""
+        """The lowest and highest reading of the whole trace. None if the figure was never read."""
         return _joined(self._buckets[figure].values())
+
+    def worst(self, gate: Gate) -> float | None:
+        """The reading that came nearest to the gate's limit, or went furthest beyond it."""
+        extremes = self.extremes(gate.figure)
+        if extremes is None:
+            return None
+        return extremes.low.value if gate.is_floor else extremes.high.value
 
     def lines(self, figure: str) -> list[list[Point]]:
         """Real readings in order of time, as one line for each stretch in which the figure could be read."""
@@ -101,7 +90,8 @@ class Series:
         carried: dict[int, Extremes | None] = {}  # what each column hands on to empty ones after it
         for index, extremes in sorted(self._buckets[figure].items()):
             for point in sorted(extremes) if extremes else [None]:
-                place = min(count - 1, int((point.elapsed_s if point else index * self._width_s) / step_s))
+                at_s = point.elapsed_s if point else index * self._width_s
+                place = min(count - 1, int(at_s / step_s))
                 carried[place] = Extremes(point, point) if point else None
                 columns[place] = _joined((columns.get(place), carried[place]))
         filled, last = [], None
@@ -122,26 +112,33 @@ class Series:
 
     def _note_spans(self, rows: list[Row]) -> None:
         for row in rows:
-            if (mark := (row.get("phase"), row.get("case_id"))) == self._mark:
+            phase, case_id = mark = row.get("phase"), row.get("case_id")
+            if mark == self._mark:
                 continue
-            is_new_phase, self._mark = mark[0] != self._mark[0] or mark[0] == "load", mark
-            if mark[1] is None and not is_new_phase:  # the moment between two requests
+            is_new_phase = phase != self._mark[0] or phase == "load"
+            self._mark = mark
+            if case_id is None and not is_new_phase:  # the moment between two requests
                 continue
             self._spans_seen += 1
             if is_new_phase or self._spans_seen % self._span_stride == 0:
-                phase, case_id = (part if isinstance(part, str) else None for part in mark)
-                self.spans.append(Span(row["elapsed_seconds"], phase, case_id))
+                self.spans.append(PhaseSpan(row["elapsed_seconds"], phase, case_id))
             if len(self.spans) > _MOST_SPANS:
                 self._thin_spans()
 
     def _thin_spans(self) -> None:
-        spans, self._span_stride = self.spans, self._span_stride * 2
+        spans = self.spans
+        self._span_stride *= 2
         kept = [
             span
             for n, span in enumerate(spans)
             if n % 2 == 0 or span.phase != spans[n - 1].phase or span.phase == "load"
         ]
         self.spans = kept if len(kept) < _MOST_SPANS * 3 / 4 else spans[::2]  # even if every row is a new phase
+
+
+def _has_a_time(row: Row) -> bool:
+    at_s = row.get("elapsed_seconds", "")
+    return type(at_s) in (int, float) and 0 <= at_s < _LARGEST
 
 
 def _extremes_in(rows: list[Row], figure: str) -> Extremes | None:
@@ -154,7 +151,8 @@ def _extremes_in(rows: list[Row], figure: str) -> Extremes | None:
         values = [value if type(value) in (int, float) and -_LARGEST < value < _LARGEST else None for value in values]
         if not (readings := [value for value in values if value is not None]):
             return None
-    return Extremes(*(Point(rows[values.index(v)]["elapsed_seconds"], v) for v in (min(readings), max(readings))))
+    low, high = (Point(rows[values.index(value)]["elapsed_seconds"], value) for value in (min(readings), max(readings)))
+    return Extremes(low, high)
 
 
 def _joined(parts: Iterable[Extremes | None]) -> Extremes | None:

@@ -6,49 +6,36 @@ import re
 import select
 import shutil
 import textwrap
-import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import TextIO
 
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-COMMAND = re.compile(r"(`campaign [a-z][\w .=-]*`)")  # in our own advice
+from campaign.views.text import COMMAND, Fact, printable, tone_of
+
+LABEL_CELLS = 11  # before the text of a field
+GUTTER_CELLS = 12  # before a chart
+
 _UNBROKEN = re.compile(COMMAND.pattern + r"|\d (?:m?s|[KMG]iB|Hz)\b| = ")
 _GLUE = "\0"  # a space that does not break; `printable` leaves no other
-_MARGIN = 11
 _CODES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
-_STYLES = {
-    **dict.fromkeys(("complete", "pass", "promotable", "yes", "better", "win"), "green"),
-    **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases", "fail", "rejected"), "red"),
-    **dict.fromkeys(("interrupted", "pending", "not_applicable", "not_evaluated", "not_checked"), "yellow"),
-    **dict.fromkeys(("withheld", "running", "cut-off", "no"), "yellow"),
-    **dict.fromkeys(("not_attested", "unsupported", "inconclusive", "draw"), "yellow"),
-    **dict.fromkeys(("worse", "mismatch", "loss"), "red"),
-    "off": "dim",
-}
+_COLOURS = {"good": "green", "bad": "red", "warn": "yellow", "live": "yellow", "plain": ""}
 
 Span = tuple[str, str]  # text, and its style or ""
 
 
-def clock(seconds: float) -> str:
-    """`1:05`, or `8:00:00`."""
-    minutes, rest = divmod(int(seconds), 60)
-    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+def merged(spans: Sequence[Span]) -> list[Span]:
+    """Joins neighbours that have the same style."""
+    return [("".join(text for text, _ in alike), style) for style, alike in groupby(spans, lambda span: span[1])]
 
 
-def printable(text: object) -> str:
-    """One line, with control characters spelled out."""
-    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), str(text))
-
-
-def _cells(text: str) -> int:
-    """Its width on a terminal."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
+def _style_of(status: str) -> str:
+    return "dim" if status == "off" else _COLOURS[tone_of(status)]
 
 
 class Screen:
+    """A terminal or a pipe. Only a terminal gets colours and wrapped lines."""
+
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
         self.encoding = stream.encoding
@@ -59,6 +46,7 @@ class Screen:
         self._write_failed = False
 
     def write(self, text: str) -> int:
+        """Writes text as it is, so it must already be printable."""
         try:
             self._stream.write(text)
             self._stream.flush()
@@ -78,10 +66,11 @@ class Screen:
         return self._stream.fileno()
 
     def reader_has_left(self) -> bool:
-        """Known without a write, so that a quiet run does not keep `watch | head` waiting."""
+        """Whether the other end is closed. It takes no write, so that `watch | head` ends on a quiet run."""
         poll = select.poll()
         poll.register(self._stream, select.POLLOUT)
-        return self._write_failed or any(news & (select.POLLERR | select.POLLHUP) for _, news in poll.poll(0))
+        is_closed = any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
+        return self._write_failed or is_closed
 
     def line(self, text: object = "", *, style: str | None = None) -> None:
         self.write(self.styled(printable(text), style) + "\n")
@@ -91,7 +80,7 @@ class Screen:
             self.line(line, style=style)
 
     def _wrapped(self, text: str, *, margin: int) -> list[str]:
-        """A command stays on one line, to be copied, and a figure stays with its unit."""
+        """The lines of a paragraph. A command stays on one line, to be copied, and a figure stays with its unit."""
         if not self.is_terminal:
             return [text]
         width = max(40, shutil.get_terminal_size().columns - margin)
@@ -101,40 +90,34 @@ class Screen:
 
     def field(self, label: str, text: object, *, status: str | None = None, wrap: bool = True, mark: str = "") -> None:
         """A label, then text that hangs beside it and any `mark`. `status` comes first, in its colour."""
-        lead, margin = printable(status or ""), _MARGIN + len(mark)
+        lead, margin = printable(status or ""), LABEL_CELLS + len(mark)
         whole = f"{lead}: {printable(text)}" if lead and text else lead or printable(text)
         lines = self._wrapped(whole, margin=margin + 1) if wrap else [whole]
         if lines[0].startswith(lead):
-            lines[0] = self.styled(lead, _STYLES.get(lead)) + lines[0][len(lead) :]
-        head = self.styled(label.ljust(_MARGIN), "bold") + self.styled(mark, "dim")
+            lines[0] = self.styled(lead, _style_of(lead)) + lines[0][len(lead) :]
+        head = self.styled(label.ljust(LABEL_CELLS), "bold") + self.styled(mark, "dim")
         self.write(head + "\n".ljust(margin + 1).join(lines) + "\n")
 
-    def table(
-        self, header: Sequence[str], rows: Iterable[Sequence[object]], *, indent: int = 0, spare: int | None = None
-    ) -> None:
-        """Too wide for a terminal, it loses the column `spare`, and then a long first cell gets a line of its own."""
+    def facts(self, facts: Iterable[Fact]) -> None:
+        """A field for each. Several in a row under one label make a list."""
+        for label, group in groupby(facts, lambda fact: fact.label):
+            alike = list(group)
+            mark = "- " if len(alike) > 1 else ""
+            for place, fact in enumerate(alike):
+                self.field("" if place else label, fact.words, status=fact.status, mark=mark)
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], *, spare: int | None = None) -> None:
+        """A line for each row, never wrapped or cut. `spare` is a column that a narrow terminal may go without."""
+        from campaign.views.terminal.table import table_lines  # Rich is slow to load
+
         cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-        widths = [max(_cells(row[column]) for row in cells) for column in range(len(header))]
+        columns = shutil.get_terminal_size().columns if self.is_terminal else None
+        for line in table_lines(cells, columns=columns, spare=spare, style_of=_style_of):
+            self.spans(line)
 
-        def excess() -> int:
-            whole = indent + sum(widths) + 2 * (len(widths) - 1)
-            return whole - shutil.get_terminal_size().columns if self.is_terminal else 0
-
-        if spare is not None and excess() > 0:
-            del widths[spare]
-            for row in cells:
-                del row[spare]
-        if 0 < excess() <= widths[0] - _cells(cells[0][0]):
-            widths[0] -= excess()
-        for number, row in enumerate(cells):
-            if _cells(row[0]) > widths[0]:
-                self.line(" " * indent + row[0])
-                row[0] = ""
-            padded = (
-                self.styled(cell, _STYLES.get(cell) if number else "dim") + " " * (width - _cells(cell))
-                for cell, width in zip(row, widths, strict=True)
-            )
-            self.write((" " * indent + "  ".join(padded)).rstrip() + "\n")
+    def spans(self, line: Iterable[Span]) -> None:
+        """One line, from pieces that each have a style."""
+        self.write("".join(self.styled(printable(text), style) for text, style in line).rstrip() + "\n")
 
     def styled(self, text: str, style: str | None) -> str:
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and self._in_colour and text.strip() else text

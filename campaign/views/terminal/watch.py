@@ -1,130 +1,187 @@
-"""Following a run to its end: as charts on a terminal, as plain lines, or as the trace's own rows."""
+"""Following a run to its end: as charts on a terminal, as plain lines, or as the trace's own rows. Reads only."""
 
 import json
+import os
 import time
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
-from typing_extensions import TypedDict
-
 from campaign.evidence import records
-from campaign.views.model.follow import Happening, RunState, Tail
-from campaign.views.model.series import Series
-from campaign.views.terminal.output import Screen, clock
-from campaign.views.terminal.progress import limit_words, lines_about, readings_in
-from campaign.views.terminal.watch_frame import Scene, charts, frame, status
-from campaign.views.terminal.watch_screen import FullScreen, rendered, size_of
-from campaign.views.terminal.watch_source import POLL_S, is_running, looks, require_whole
+from campaign.evidence.bundle import LiveFolder
+from campaign.evidence.reader import Tail, json_row
+from campaign.evidence.runs import find_run, runs_in, state_of
+from campaign.support.errors import CampaignError
+from campaign.views.model.progress import Happening
+from campaign.views.model.run import RunView
+from campaign.views.terminal.full_screen import FullScreen, rendered, size_of
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.progress import limit_words, new_lines, reading_words
+from campaign.views.terminal.watch_frame import Scene, charts, frame, status_line
+from campaign.views.text import clock
 from monitors.gates import GATES
 
+POLL_S = 0.1  # with a row every 0.25 s, this keeps a view well under 0.5 s behind
 _REPLAY_S, _REPLAY_FRAME_S = 3.0, 0.05
 _SILENCE_S = 2.0
 _STATUS_INTERVAL_S = 5.0
 _KEPT_CHART_ROWS = 16
 
 
-class Left(Exception):
+class WatcherLeft(Exception):
     """The watcher has gone, or asked to."""
 
 
-class _Text(TypedDict):
-    text: str
+def choose_run(reference: str | None, runs_dir: Path) -> Path:
+    """The folder to watch. With no reference, it is the run that is going, or else the latest."""
+    if reference is not None:
+        path = find_run(reference, runs_dir)
+    elif folders := [run.folder for run in reversed(runs_in(runs_dir))]:
+        path = next((folder for folder in folders if is_running(folder)), folders[0])
+    else:
+        raise CampaignError(
+            f"there is no run to watch in {runs_dir}; start one with `campaign run ARM`, or pass --runs-dir"
+        )
+    if not path.is_dir():
+        raise CampaignError(f"{path} is not a run's folder; unzip a bundle to watch it, or try `campaign show`")
+    for name in (records.TRACE, records.ARM):
+        if not (path / name).is_file() or (path / name).is_symlink():
+            raise CampaignError(f"{path} holds no {name}, so it cannot be watched; try `campaign show`")
+        if not os.access(path / name, os.R_OK):
+            raise CampaignError(f"{path / name} is not yours to read; ask its owner")
+    return path
 
 
-class Watch:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.state = RunState(folder)
-        lengths = [len(case["text"]) for case in Tail(folder / records.CORPUS, _Text).new_rows()]
-        self._scene = Scene(folder.resolve().name, self.state, Series(), lengths, is_live=is_running(folder))
+def is_running(folder: Path) -> bool:
+    return (folder / records.EVENTS).is_file() and state_of(folder) == "running"
 
-    def draw(self, screen: Screen) -> None:
-        """Full screen while it moves. The finished charts are then printed, to stay in the scrollback."""
-        with FullScreen(screen) as full:
-            if self._scene.is_live:
-                self._draw_live(screen, full)
-            else:
-                self._replay(screen, full)
-        if self._scene.series.rows:
-            columns, _ = size_of(screen)
-            finished = replace(self._scene, is_live=False)
-            for line in [*charts(finished, (columns, _KEPT_CHART_ROWS), unicode=screen.draws_unicode), []]:
-                screen.write(rendered(screen, line, columns) + "\n")
 
-    def print_lines(self, screen: Screen) -> None:
-        state, said_at = self.state, None
-        screen.line(f"{'watching' if self._scene.is_live else 'replaying'} {state.arm} in {self._folder}")
-        limits = [f"{gate.label} {limit_words(state, gate)[0]}" for gate in GATES.values() if gate.name in state.limits]
-        screen.line("; ".join(limits) or "every gate is off")
-        for scene, happenings in self._scenes():
-            lines = [line for kind, row in happenings for line in lines_about(state, kind, row)]
-            is_due = said_at is None or (not lines and time.monotonic() - said_at >= _STATUS_INTERVAL_S)
-            if scene.is_live and is_due:
-                lines.append("; ".join([f"{clock(state.elapsed_s)} {status(scene)}", *readings_in(state.latest)]))
-            for line in lines:
-                screen.line(line)
-                said_at = time.monotonic()
-            _pause(screen, is_live=scene.is_live)
+def require_sealed(folder: Path) -> None:
+    """Raises CampaignError, with the reason, if a run that has nothing more to show has no verdict."""
+    if not folder.is_dir():
+        raise CampaignError(f"{folder} was deleted or moved while it was being watched")
+    if (folder / records.ASSESSMENT).is_file():
+        return
+    for name in (records.ARM, records.TRACE, records.EVENTS):
+        if not (folder / name).is_file():
+            raise CampaignError(f"{folder} has no verdict: its {name} was deleted or moved")
+    raise CampaignError(f"{folder} was cut off before it had a verdict; `campaign recover` seals it")
 
-    def _scenes(self, *, charted: bool = False) -> Iterator[tuple[Scene, list[Happening]]]:
-        latest, grew_at = self.state.latest, time.monotonic()
-        for is_live in looks(self._folder):
-            happenings = self.state.advance(self._scene.series.extend if charted else None)
-            require_whole(self._folder, has_shrunk=self.state.trace.has_shrunk)
-            if self.state.latest is not latest:
-                latest, grew_at = self.state.latest, time.monotonic()
-            silent_s = int(time.monotonic() - grew_at)
-            yield (
-                replace(self._scene, is_live=is_live, silent_s=silent_s if silent_s >= _SILENCE_S else None),
-                happenings,
-            )
 
-    def _draw_live(self, screen: Screen, full: FullScreen) -> None:
-        lines, laid_out_for = [], None
-        for scene, happenings in self._scenes(charted=True):
-            if not scene.is_live:
-                return
-            size = size_of(screen)
-            if (facts := (size, scene.series.rows, scene.silent_s)) != laid_out_for or happenings:
-                lines, laid_out_for = frame(scene, size, unicode=screen.draws_unicode), facts
-            full.draw(lines, size)
-            if b"q" in full.keys_within(POLL_S).lower() or screen.reader_has_left():
-                raise Left
-
-    def _replay(self, screen: Screen, full: FullScreen) -> None:
-        series = self._scene.series
-        ahead = self.state.advance(series.extend)[::-1]
-        state, began_at = RunState(self._folder), time.monotonic()
-        while series.rows and (share := (time.monotonic() - began_at) / _REPLAY_S) < 1:
-            while ahead and ahead[-1][1]["elapsed_seconds"] <= share * series.end_s:
-                state.note(*ahead.pop())
-            scene, size = replace(self._scene, state=state, replayed_s=share * series.end_s), size_of(screen)
-            full.draw(frame(scene, size, unicode=screen.draws_unicode), size)
-            if full.keys_within(_REPLAY_FRAME_S) or screen.reader_has_left():
-                return
+def follow_run(folder: Path, screen: Screen) -> int:
+    """Shows a run until it is over, or replays a finished one. Returns how many damaged rows were left out."""
+    run = RunView.following(folder)
+    if run.arm_fault:
+        raise CampaignError(f"{folder / records.ARM} is damaged: {run.arm_fault}")
+    if screen.is_terminal:
+        _draw(run, screen)
+    else:
+        _print_lines(run, screen)
+    return run.damaged_rows
 
 
 def stream_rows(folder: Path, screen: Screen) -> int:
-    """Every row from the first, as it was written. Returns how many damaged ones were left out."""
-    trace = Tail(folder / records.TRACE)
-    for is_live in looks(folder):
-        for lines in trace.new_lines():
-            screen.write("".join(f"{_as_ascii(line)}\n" for line in lines if trace.parsed([line])))
+    """Prints every row of the trace, as it was written. Returns how many damaged ones were left out."""
+    trace = Tail(LiveFolder(folder), records.TRACE)
+    for is_live in _looks(folder, trace):
+        for lines in trace.new_batches(_as_ascii):
+            screen.write("".join(f"{line}\n" for line in lines))
             _pause(screen, is_live=False)
-        require_whole(folder, has_shrunk=trace.has_shrunk)
         _pause(screen, is_live=is_live)
     return trace.damaged_rows
 
 
 def _as_ascii(line: bytes) -> str:
-    """Our own rows are. A stranger's may hold control characters that JSON allows and a terminal obeys."""
-    text = line.decode(errors="replace")
-    return text if text.isascii() and text.isprintable() else json.dumps(json.loads(text))
+    """A row as ASCII, as ours are. A stranger's may hold control characters that JSON allows and a terminal obeys."""
+    row, text = json_row(line), line.decode(errors="replace")
+    return text if text.isascii() and text.isprintable() else json.dumps(row)
+
+
+def _looks(folder: Path, trace: Tail) -> Iterator[bool]:
+    """Whether the run is going, asked before each read, so that the last read misses nothing. The caller pauses."""
+    is_live = True
+    while is_live:
+        is_live = is_running(folder) and (folder / records.TRACE).is_file()
+        yield is_live
+        if trace.has_shrunk:
+            raise CampaignError(
+                f"{folder / records.TRACE} was cut short while it was being watched; the run is damaged"
+            )
 
 
 def _pause(screen: Screen, *, is_live: bool) -> None:
     if screen.reader_has_left():
-        raise Left
+        raise WatcherLeft
     if is_live:
         time.sleep(POLL_S)
+
+
+def _scenes(run: RunView) -> Iterator[tuple[Scene, list[str]]]:
+    """The run at each look, with a line for each thing that has happened since the last."""
+    rows, grew_at = 0, time.monotonic()
+    for is_live in _looks(run.path, run.trace):
+        news = new_lines(run)
+        if run.series.rows != rows:
+            rows, grew_at = run.series.rows, time.monotonic()
+        silent_s = int(time.monotonic() - grew_at)
+        yield Scene(run, run.progress, is_live, silent_s=silent_s if silent_s >= _SILENCE_S else None), news
+
+
+def _print_lines(run: RunView, screen: Screen) -> None:
+    progress = run.progress
+    screen.line(f"{'watching' if is_running(run.path) else 'replaying'} {run.arm_name} in {run.path}")
+    gates = [gate for gate in GATES.values() if gate.name in progress.limits]
+    screen.line("; ".join(f"{gate.label} {limit_words(progress, gate)[0]}" for gate in gates) or "every gate is off")
+    said_at = None
+    for scene, lines in _scenes(run):
+        is_status_due = said_at is None or (not lines and time.monotonic() - said_at >= _STATUS_INTERVAL_S)
+        if scene.is_live and is_status_due:
+            status = f"{clock(progress.elapsed_s)} {status_line(scene)}"
+            lines.append("; ".join([status, *reading_words(progress.latest)]))
+        for line in lines:
+            screen.line(line)
+            said_at = time.monotonic()
+        _pause(screen, is_live=scene.is_live)
+
+
+def _draw(run: RunView, screen: Screen) -> None:
+    """Takes the full screen while the charts move. They are then printed, to stay in the scrollback."""
+    with FullScreen(screen) as full:
+        if is_running(run.path):
+            _draw_live(run, screen, full)
+        else:
+            _replay(run, screen, full)
+    if run.series.rows:
+        columns, _ = size_of(screen)
+        finished = Scene(run, run.progress, is_live=False)
+        for line in [*charts(finished, (columns, _KEPT_CHART_ROWS), unicode=screen.draws_unicode), []]:
+            screen.write(rendered(screen, line, columns) + "\n")
+
+
+def _draw_live(run: RunView, screen: Screen, full: FullScreen) -> None:
+    lines, laid_out_for = [], None
+    for scene, _ in _scenes(run):
+        if not scene.is_live:
+            continue  # that was the last look
+        size, progress = size_of(screen), scene.progress
+        shown = (size, run.series.rows, scene.silent_s, progress.activity, progress.finished, progress.stop)
+        if shown != laid_out_for:
+            lines, laid_out_for = frame(scene, size, unicode=screen.draws_unicode), shown
+        full.draw(lines, size)
+        if b"q" in full.keys_within(POLL_S).lower() or screen.reader_has_left():
+            raise WatcherLeft
+
+
+def _replay(run: RunView, screen: Screen, full: FullScreen) -> None:
+    """Plays a finished run through in a few seconds, unless a key is pressed."""
+    ahead: deque[Happening] = deque()
+    run.catch_up(ahead.append)
+    progress, began_at = run.fresh_progress(), time.monotonic()
+    while run.series.rows and (share := (time.monotonic() - began_at) / _REPLAY_S) < 1:
+        replayed_s = share * run.series.end_s
+        while ahead and ahead[0].elapsed_s <= replayed_s:
+            progress.note(ahead.popleft())
+        scene, size = Scene(run, progress, is_live=False, replayed_s=replayed_s), size_of(screen)
+        full.draw(frame(scene, size, unicode=screen.draws_unicode), size)
+        if full.keys_within(_REPLAY_FRAME_S) or screen.reader_has_left():
+            return

@@ -12,13 +12,11 @@ from markupsafe import Markup
 
 from campaign._version import __version__
 from campaign.comparison.model import Comparison
-from campaign.views.html.report_chart import chart_of
+from campaign.views.html.memory_chart import memory_chart
 from campaign.views.html.timeline_chart import timeline_chart
-from campaign.views.model import playout_words, report_cases, speech_words, standing
-from campaign.views.model import report_summary as summary
-from campaign.views.model.phrases import sentence
-from campaign.views.model.report_facts import RunFacts
-from campaign.views.terminal.output import COMMAND, printable
+from campaign.views.model import performance, speech, verdict
+from campaign.views.model.run import RunView
+from campaign.views.text import COMMAND, moment, printable, sentence, tone_of
 
 
 def stylesheet() -> str:
@@ -26,7 +24,7 @@ def stylesheet() -> str:
 
 
 def environment(*more_packages: str) -> Environment:
-    """Escapes every value, and spells out the control characters that could hide or reorder text."""
+    """The templates. They escape every value, and spell out control characters that could hide or reorder text."""
     templates = Environment(
         loader=ChoiceLoader([PackageLoader(package) for package in ("campaign.views.html", *more_packages)]),
         autoescape=True,
@@ -36,16 +34,15 @@ def environment(*more_packages: str) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.globals.update(summary=summary, report_cases=report_cases, standing=standing, version=__version__)
-    templates.globals.update(playout_words=playout_words, speech_words=speech_words)
-    templates.globals.update(chart_of=chart_of, timeline_chart=timeline_chart)
-    templates.filters.update(tone=summary.tone_of, sentence=sentence, moment=summary.moment, commands=COMMAND.split)
+    templates.globals.update(verdict=verdict, performance=performance, speech=speech, version=__version__)
+    templates.globals.update(memory_chart=memory_chart, timeline_chart=timeline_chart)
+    templates.filters.update(tone=tone_of, sentence=sentence, moment=moment, commands=COMMAND.split)
     return templates
 
 
 @cache
 def compiled_templates() -> Environment:
-    """Compiling takes longer than rendering, so a caller who has to wait for something else can do it early."""
+    """The report's templates. Compiling takes longer than rendering, so a caller who is waiting can do it early."""
     templates = environment()
     for name in ("report.html", "parts.html", "speech.html"):
         templates.get_template(name)
@@ -53,8 +50,9 @@ def compiled_templates() -> Environment:
 
 
 def html_report(
-    runs: Sequence[tuple[RunFacts, summary.Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
+    runs: Sequence[tuple[RunView, verdict.Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
 ) -> str:
+    """One page that needs no other file."""
     style = stylesheet()
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     frame = {"written_at": written_at, "style": Markup(style), "style_hash": style_hash}
@@ -63,7 +61,7 @@ def html_report(
 
 
 def _compared(comparison: Comparison) -> tuple[Any, Any]:
-    """Loaded late, as one run has no use for the statistics."""
+    """A comparison's tables and chart. They load late, as one run has no use for the statistics."""
     from campaign.views.html.comparison_chart import trade_off
     from campaign.views.model.comparison import comparison_view
 

@@ -12,7 +12,8 @@ from typing import Any, Self
 
 from rich.cells import cell_len, set_cell_size
 
-from campaign.views.terminal.output import Screen, Span, printable
+from campaign.views.terminal.output import Screen, Span
+from campaign.views.text import printable
 
 _KEYBOARD = 0
 _BORROW = "\x1b[?1049h\x1b[?25l\x1b[?7l"  # the alternate screen, no cursor, no wrapping
@@ -29,7 +30,7 @@ def size_of(screen: Screen) -> tuple[int, int]:
 
 
 def rendered(screen: Screen, line: Sequence[Span], columns: int) -> str:
-    """Every span is made plain text here, so that no caller can forget to."""
+    """A line cut to the width and styled. Every span is made printable here, so that no caller can forget to."""
     encoding, cut_mark = (screen.encoding, "\u2026") if screen.draws_unicode else ("ascii", ">")
     parts = []
     for text, style in line:
@@ -49,6 +50,8 @@ def _is_background_job() -> bool:
 
 
 class FullScreen:
+    """The alternate screen and the keyboard, for the length of a `with` block."""
+
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._modes: list[Any] | None = None  # the keyboard's own, while we read it
@@ -65,7 +68,7 @@ class FullScreen:
         self._give_back()
 
     def draw(self, lines: Sequence[Sequence[Span]], size: tuple[int, int]) -> None:
-        """Only the lines that changed, so that it is calm over a slow link."""
+        """Redraws only the lines that changed, so that it is calm over a slow link."""
         columns, rows = size
         wanted = [rendered(self._screen, line, columns) for line in lines[:rows]]
         wanted += [""] * (rows - len(wanted))
@@ -75,6 +78,7 @@ class FullScreen:
         self._screen.write("".join(f"\x1b[{row + 1};1H\x1b[2K{line}" for row, line in changed))
 
     def keys_within(self, seconds: float) -> bytes:
+        """Waits that long for keys, and returns any that were pressed."""
         if self._modes is not None:
             with suppress(OSError):
                 if not select.select([_KEYBOARD], [], [], seconds)[0]:

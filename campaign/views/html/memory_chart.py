@@ -1,15 +1,15 @@
-"""Where the marks of a trace chart go. Across is a percentage, so that a chart fits any width; down is in pixels."""
+"""Where the marks of a run's memory chart go. Across is a percentage, to fit any width; down is in pixels."""
 
 import math
-from itertools import groupby
+from itertools import chain, groupby, repeat
 from typing import NamedTuple
 
-from campaign.views.model.loose import Loose
-from campaign.views.model.report_facts import RunFacts
-from campaign.views.model.report_gates import GateLine, gates_of
-from campaign.views.model.series import Point, Span
-from campaign.views.terminal.output import clock
-from monitors.gates import GATES, Gate
+from campaign.views.model.gates import GateLine, gates_of
+from campaign.views.model.progress import figure_in
+from campaign.views.model.run import RunView
+from campaign.views.model.series import PhaseSpan, Point
+from campaign.views.text import clock
+from monitors.gates import Gate
 from monitors.sizes import GIB, MIB
 
 _LEAD_HEIGHT, _HEIGHT = 170, 84
@@ -20,18 +20,22 @@ _PERCENT_PER_LETTER = 0.7  # at the width of a laptop's window
 
 
 class Mark(NamedTuple):
+    """A labelled place on a chart."""
+
     x: float = 0
     y: float = 0
     label: str = ""
 
 
 class Band(NamedTuple):
+    """A labelled stretch across a chart."""
+
     x: float
     width: float
     label: str
 
 
-class Panel(NamedTuple):
+class GatePlot(NamedTuple):
     line: GateLine
     height: int
     strokes: list[str]  # SVG paths; none if the figure was never read
@@ -41,14 +45,14 @@ class Panel(NamedTuple):
     breach: Mark | None
 
 
-class Chart(NamedTuple):
-    panels: list[Panel]
+class MemoryChart(NamedTuple):
+    panels: list[GatePlot]
     cases: list[Band]
     stages: list[Band]  # start-up, the cold request, then each category
     times: list[Mark]
 
 
-class _Scale(NamedTuple):
+class _PlotScale(NamedTuple):
     end_s: float
     low: float
     high: float
@@ -61,11 +65,12 @@ class _Scale(NamedTuple):
         return round(self.height * (self.high - value) / (self.high - self.low), 1)
 
 
-def chart_of(run: RunFacts) -> Chart:
+def memory_chart(run: RunView) -> MemoryChart:
+    """A plot for each gate, with the cases and stages of the run marked along the time that they share."""
     end_s = max(run.series.end_s, 1) * 1.01  # room for a mark on the last row
-    lines = [line for line in gates_of(run) if line.gate.name in GATES]
-    panels = [_panel(run, line, end_s, _HEIGHT if place else _LEAD_HEIGHT) for place, line in enumerate(lines)]
-    across = _Scale(end_s, 0, 1, 0)
+    heights = chain([_LEAD_HEIGHT], repeat(_HEIGHT))
+    panels = [_panel(run, line, end_s, height) for line, height in zip(gates_of(run), heights, strict=False)]
+    across = _PlotScale(end_s, 0, 1, 0)
     spans = run.series.spans
     stride = len(spans) // _MOST_BANDS + 1
     names = [
@@ -75,48 +80,49 @@ def chart_of(run: RunFacts) -> Chart:
     ]
     stages = [(next(group).start_s, stage) for stage, group in groupby(spans, lambda span: _stage(run, span))]
     labelled = [_fitted(band) for band in _bands(stages, run, across) if band.label and band.width >= 1]
-    return Chart(panels, _bands(names, run, across), labelled, _times(across))
+    return MemoryChart(panels, _bands(names, run, across), labelled, _times(across))
 
 
 def _fitted(band: Band) -> Band:
+    """With its label cut to its width."""
     room = int(band.width / _PERCENT_PER_LETTER) - 1
     if len(band.label) <= room:
         return band
     return band._replace(label=band.label[: room - 1] + "\u2026" if room > 3 else "")
 
 
-def _name(span: Span) -> str:
+def _name(span: PhaseSpan) -> str:
     return span.case_id if span.phase in ("warm", "load") and span.case_id else str(span.phase)
 
 
-def _stage(run: RunFacts, span: Span) -> str:
+def _stage(run: RunView, span: PhaseSpan) -> str:
     if span.phase == "load":
         return span.case_id or "load"
-    return (span.phase == "warm" and run.category_of(span.case_id)) or _PHASES.get(span.phase or "", "")
+    return (span.phase == "warm" and run.cases.category_of(span.case_id)) or _PHASES.get(span.phase or "", "")
 
 
-def _bands(starts: list[tuple[float, str]], run: RunFacts, scale: _Scale) -> list[Band]:
+def _bands(starts: list[tuple[float, str]], run: RunView, scale: _PlotScale) -> list[Band]:
     edges = [scale.x(start_s) for start_s, _ in starts] + [scale.x(run.series.end_s)]
     return [Band(edges[n], round(max(0, edges[n + 1] - edges[n]), 2), label) for n, (_, label) in enumerate(starts)]
 
 
-def _times(scale: _Scale) -> list[Mark]:
+def _times(scale: _PlotScale) -> list[Mark]:
     step_s = next((s for s in _TIME_STEPS_S if scale.end_s / s <= 7), math.ceil(scale.end_s / 6 / 3600) * 3600)
     return [Mark(x=scale.x(at_s), label=clock(at_s)) for at_s in range(0, int(scale.end_s * 0.97) + 1, step_s)]
 
 
-def _panel(run: RunFacts, line: GateLine, end_s: float, height: int) -> Panel:
+def _panel(run: RunView, line: GateLine, end_s: float, height: int) -> GatePlot:
     # Where the assessment has no figure, the trace's is not the server's: it is a launcher's, say.
     lines = [] if line.worst is None else run.series.lines(line.gate.figure)
     if not lines:
-        return Panel(line, 0, [], [], [], None, None)
+        return GatePlot(line, 0, [], [], [], None, None)
     breach = _breach(run, line)
     values = [point.value for points in lines for point in points]
     values += [value for value in (line.limit, breach and breach.value) if value is not None]
     high, levels = levels_of(line.gate, max(values), count=4 if height == _LEAD_HEIGHT else 2)
-    scale = _Scale(end_s, min(0, *values), high, height)
+    scale = _PlotScale(end_s, min(0, *values), high, height)
     strokes = ["M" + "L".join(f"{scale.x(at_s):g} {scale.y(value):g}" for at_s, value in points) for points in lines]
-    return Panel(
+    return GatePlot(
         line,
         height,
         strokes=[f"{stroke}h0" for stroke in strokes],  # so that a lone reading shows as a dot
@@ -126,22 +132,25 @@ def _panel(run: RunFacts, line: GateLine, end_s: float, height: int) -> Panel:
         ],
         levels=[Mark(y=scale.y(v), label=label) for v, label in levels if v in (0, high) or scale.low > -high],
         limit_y=None if line.limit is None else scale.y(line.limit),
-        breach=breach
-        and Mark(scale.x(breach.elapsed_s), scale.y(breach.value), f"breach at {clock(breach.elapsed_s)}"),
+        breach=_breach_mark(breach, scale) if breach else None,
     )
 
 
-def _breach(run: RunFacts, line: GateLine) -> Point | None:
+def _breach_mark(breach: Point, scale: _PlotScale) -> Mark:
+    return Mark(scale.x(breach.elapsed_s), scale.y(breach.value), f"breach at {clock(breach.elapsed_s)}")
+
+
+def _breach(run: RunView, line: GateLine) -> Point | None:
     if line.status != "fail":
         return None
-    if run.assessment.value is None:
-        row = run.guard.get("breach", Loose(None))["row"]
-        at_s, value = row["elapsed_seconds"].number, row[line.gate.figure].number
-    else:
-        breach = run.assessment["resource_gate"]["breach"]
-        at_s, value = breach["elapsed_seconds"].number, breach["observed"].number
-        if breach["gate"].text != line.gate.name:
+    if run.assessment:
+        breach = run.assessment.resource_gate.breach
+        if breach.gate != line.gate.name:
             return None
+        at_s, value = breach.elapsed_seconds, breach.observed
+    else:
+        row = run.progress.stop.row if run.progress.stop else None
+        at_s, value = row["elapsed_seconds"] if row else None, figure_in(row, line.gate)
     return None if at_s is None or value is None else Point(at_s, value)
 
 
@@ -149,6 +158,9 @@ def levels_of(gate: Gate, highest: float, *, count: int) -> tuple[float, list[tu
     """The top of the axis, and round values to rule across it."""
     if gate.is_floor:
         return max(100, highest), [(percent, f"{percent}%") for percent in range(0, 101, 100 // count)]
+    if gate.is_percent:
+        top = max(highest * 1.14, 1)
+        return top, [(percent, f"{percent:g}%") for percent in round_steps(top, count=count)]
     unit, name = (GIB, "GiB") if highest >= 4 * GIB else (MIB, "MiB")
     top = max(highest * 1.14, MIB) / unit
     return top * unit, [(step * unit, f"{step:g} {name}" if step else "0") for step in round_steps(top, count=count)]

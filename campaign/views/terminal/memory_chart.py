@@ -1,15 +1,13 @@
 """One figure against its limit, in character cells. Each step is drawn from its lowest reading to its highest."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
 from campaign.views.model.series import Extremes
-from campaign.views.terminal.output import Span
+from campaign.views.terminal.output import GUTTER_CELLS, Span, merged
 from monitors.gates import Gate
 from monitors.sizes import MIB
 
-GUTTER_CELLS = 12
 STEPS_PER_CELL = 2
 _DOTS_PER_ROW = 4
 _BRAILLE = 0x2800
@@ -18,7 +16,7 @@ _BRAILLE_BITS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # left and
 Steps = Sequence[Extremes | None]  # None is unknown, and stays blank
 
 
-class _Scale(NamedTuple):
+class _DotScale(NamedTuple):
     bottom: float
     top: float
     rows: int
@@ -28,8 +26,11 @@ class _Scale(NamedTuple):
 
 
 def chart(gate: Gate, steps: Steps, limit: float | None, *, rows: int, unicode: bool) -> Iterator[list[Span]]:
-    values = [point.value for step in steps if step for point in step] + ([] if limit is None else [limit])
-    scale = _Scale(min([0, *values]), max([100 if gate.is_floor else MIB, *values]), rows)
+    """So many rows of chart, top first. The limit is a red line, and so is whatever went beyond it."""
+    values = [point.value for step in steps if step for point in step]
+    if limit is not None:
+        values.append(limit)
+    scale = _DotScale(min([0, *values]), max([_lowest_top(gate), *values]), rows)
     labels = {0: scale.bottom, rows - 1: scale.top} if values else {}
     limit_row, limit_cell = None, (" ", "")
     if limit is not None:
@@ -44,26 +45,28 @@ def chart(gate: Gate, steps: Steps, limit: float | None, *, rows: int, unicode: 
     }
     for row in reversed(range(rows)):
         label = gate.show(labels[row]) if row in labels else ""
-        edge = ("\u2524" if label else "\u2502") if unicode else "|"
-        plot = [
-            (_glyph(dots, unicode=unicode), "red" if column in beyond else "cyan")
-            if (dots := cells.get((row, column)))
-            else (limit_cell if row == limit_row else (" ", ""))
-            for column in range(len(steps) // STEPS_PER_CELL)
-        ]
+        tick, upright = "\u2524\u2502" if unicode else "||"
+        plot = [limit_cell if row == limit_row else (" ", "")] * (len(steps) // STEPS_PER_CELL)
+        for column in range(len(plot)):
+            if dots := cells.get((row, column)):
+                plot[column] = _glyph(dots, unicode=unicode), "red" if column in beyond else "cyan"
         gutter = (f"{label:>{GUTTER_CELLS - 2}} ", "red" if row == limit_row else "dim")
-        yield [gutter, (edge, "dim"), *merged(plot)]
+        yield [gutter, (tick if label else upright, "dim"), *merged(plot)]
+
+
+def _lowest_top(gate: Gate) -> float:
+    """What the axis reaches even if the readings do not."""
+    if gate.is_floor:
+        return 100
+    return 1 if gate.is_percent else MIB
 
 
 def later_of(step: Extremes) -> float:
+    """Whichever of a step's lowest and highest readings came last."""
     return max(step, key=lambda point: point.elapsed_s).value
 
 
-def merged(cells: Sequence[Span]) -> list[Span]:
-    return [("".join(text for text, _ in run), style) for style, run in groupby(cells, lambda cell: cell[1])]
-
-
-def _cells(steps: Steps, scale: _Scale) -> dict[tuple[int, int], set[tuple[int, int]]]:
+def _cells(steps: Steps, scale: _DotScale) -> dict[tuple[int, int], set[tuple[int, int]]]:
     """By row and column, the dots that are lit: each a side and a height."""
     cells: dict[tuple[int, int], set[tuple[int, int]]] = {}
     for place, step in enumerate(steps):

@@ -4,7 +4,6 @@ import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -15,11 +14,12 @@ from campaign.evidence import records
 from campaign.evidence.runs import is_zip, open_run, require_outside_runs
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
-from campaign.views.model.report_facts import RunFacts, load_facts
-from campaign.views.model.report_summary import CUSTODY_CHECKS, Custody
+from campaign.views.model.run import RunView, load_run
+from campaign.views.model.verdict import Custody
+from campaign.views.spreadsheet import csv_report
 from monitors.sizes import MIB
 
-Reported = tuple[RunFacts, Custody]
+Reported = tuple[RunView, Custody]
 
 _LONG_TRACE_BYTES = 16 * MIB
 
@@ -32,35 +32,35 @@ def write_report(
     key: Path | None = None,
     comparison: Comparison | None = None,
 ) -> None:
-    """The HTML report. Without `comparison`, it makes its own."""
+    """Writes the HTML report. Without `comparison`, it makes its own."""
     require_outside_runs(output)
     runs = [read_and_verify(path, signers, key) for path in paths]
     save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
 
 
 def read_and_verify(path: Path, signers: Path | None, key: Path | None, form: str = "html") -> Reported:
-    """Each goes through the whole trace, so for a long one they do it side by side."""
-    if not (trace := path / records.TRACE).is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
-        return load_facts(path), _custody(path, signers, key)
+    """Reads a run and verifies it. Each goes through the whole trace, so a long one gets two processes."""
+    trace = path / records.TRACE
+    if not trace.is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
+        return load_run(path), _custody(path, signers, key)
     import multiprocessing
 
     with multiprocessing.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:  # Ctrl-C is ours to answer
         custody = pool.apply_async(_custody, (path, signers, key))
-        facts = load_facts(path)
+        run = load_run(path)
         if form == "html":  # verifying takes the longer
-            from campaign.views.html.report_html import compiled_templates
+            from campaign.views.html.rendering import compiled_templates
 
             compiled_templates()
-        return facts, custody.get()
+        return run, custody.get()
 
 
 def _custody(path: Path, signers: Path | None, key: Path | None) -> Custody:
     is_signed = path.name == records.ASSESSMENT and path.with_name(records.SIGNATURE).exists()
     if not (path.is_dir() or is_zip(path) or is_signed):
-        unchecked = {"status": "not_checked", "detail": "the assessment came alone, with no signature or evidence"}
-        return Custody(dict.fromkeys(CUSTODY_CHECKS, unchecked))
+        return Custody.unchecked("the assessment came alone, with no signature or evidence")
     found = verify_run(path, signers=signers, key=key, allow_withheld=True, signature_only=_has_no_evidence(path))
-    return Custody({name: asdict(getattr(found, name)) for name in CUSTODY_CHECKS})
+    return Custody.of(found)
 
 
 def _has_no_evidence(path: Path) -> bool:
@@ -70,7 +70,7 @@ def _has_no_evidence(path: Path) -> bool:
 
 
 def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None) -> list[Comparison]:
-    """One for each corpus that several of the runs that verify have in common."""
+    """A comparison for each corpus that several of the runs that verify have in common."""
     if len(paths) < 2:
         return []
     from campaign.comparison.compare import compare
@@ -84,17 +84,21 @@ def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None
 
 
 def render(form: str, runs: Sequence[Reported], comparisons: Sequence[Comparison]) -> str:
+    """The report as `html`, `markdown` or `csv`."""
     written_at = datetime.now(UTC).isoformat()
+    if form == "csv":
+        return csv_report(runs)
     if form == "html":
-        from campaign.views.html.report_html import html_report
+        from campaign.views.html.rendering import html_report
 
         return html_report(runs, written_at=written_at, comparisons=comparisons)
-    from campaign.views.report_text import csv_report, markdown_report
+    from campaign.views.markdown import markdown_report
 
-    return csv_report(runs) if form == "csv" else markdown_report(runs, written_at=written_at, comparisons=comparisons)
+    return markdown_report(runs, written_at=written_at, comparisons=comparisons)
 
 
 def save(output: Path, content: str) -> None:
+    """Writes a report whole, or not at all."""
     try:
         if output.exists() and not output.is_file():  # a pipe or a device must be written to, not replaced
             output.write_bytes(content.encode())

@@ -1,0 +1,296 @@
+"""A run's verdict in a reader's terms: its headline, what goes with its status, its origin and its custody.
+
+The terminal, the page and the reports all draw on these, so they cannot disagree.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from campaign.custody.results import Check, Verification
+from campaign.views.model.assessment import AssessmentView, AttemptView
+from campaign.views.model.cases import CaseView
+from campaign.views.model.gates import gates_of
+from campaign.views.model.performance import FIRST_AUDIO, PLAYBACK_START, RTF, was_streamed
+from campaign.views.model.progress import UNLOGGED_PHASES, TraceReading, figure_in
+from campaign.views.model.run import RunView
+from campaign.views.text import UNKNOWN, Fact, Tone, amount, clock, counted, moment, or_unknown, tone_of
+from monitors.gates import GATES
+from monitors.sizes import round_size
+
+_CUSTODY_CHECKS = ("signature", "trust", "evidence", "verdict")
+_MOST_NEAR_ATTEMPTS = 5
+_MOST_FAILURES = 100
+_IDLE_GATE = {"off": "gate off", "not_applicable": "gate not applicable"}
+_HEADLINES = {
+    "complete": "Completed within its limits",
+    "incomplete-resource": "Stopped at a memory limit",
+    "incomplete-server": "The server failed",
+    "incomplete-cases": "Some cases failed",
+    "interrupted": "Interrupted before the end",
+}
+
+
+class VerdictSummary(NamedTuple):
+    """The top of a report or a page."""
+
+    status: str  # the outcome, or the run's state until it has one
+    tone: Tone
+    headline: str
+    why: str | None
+    promotion: str | None = None
+    beside: str = ""  # the policy and the caveats, which go wherever the promotion status does
+    facts: tuple[Fact, ...] = ()
+
+
+class KeyFigure(NamedTuple):
+    label: str
+    value: str
+    note: str
+
+
+class FailureSummary(NamedTuple):
+    listed: list[CaseView]
+    unlisted: int
+    never_sent: list[CaseView]
+
+
+class Custody(NamedTuple):
+    """What `verify` found. Views check nothing themselves."""
+
+    checks: Mapping[str, Check]
+
+    @classmethod
+    def of(cls, verification: Verification) -> "Custody":
+        return cls({name: getattr(verification, name) for name in _CUSTODY_CHECKS})
+
+    @classmethod
+    def unchecked(cls, why: str) -> "Custody":
+        return cls(dict.fromkeys(_CUSTODY_CHECKS, Check("not_checked", why)))
+
+    @property
+    def status(self) -> str:
+        failed = {name for name, check in self.checks.items() if check.status == "fail"}
+        statuses = {check.status for check in self.checks.values()}
+        if failed:
+            return "unknown signer" if failed == {"trust"} else "does not verify"
+        if statuses == {"pass"}:
+            return "verified"
+        return "verified in part" if "pass" in statuses else "not verified"
+
+    @property
+    def tone(self) -> Tone:
+        if self.status == "verified":
+            return "good"
+        return "bad" if self.status == "does not verify" else "warn"
+
+
+def verdict_of(run: RunView) -> VerdictSummary:
+    assessment = run.assessment
+    if assessment is None:
+        return _verdict_so_far(run)
+    headline, tone = _headline(assessment)
+    stop_reason = (assessment.resource_gate.stop_reason or "").replace("_", " ")
+    return VerdictSummary(
+        assessment.outcome,
+        tone,
+        headline,
+        why=assessment.outcome_reason or stop_reason or None,
+        promotion=assessment.promotion.status,
+        beside=beside_the_status(assessment),
+        facts=(*promotion_facts(assessment), *origin_facts(assessment), *closing_facts(assessment)),
+    )
+
+
+def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
+    """It is green only when nothing speaks against the run."""
+    status = assessment.promotion.status
+    is_rejected = status == "rejected"
+    if assessment.is_overturned:
+        later = "cannot be read" if status == UNKNOWN else f"says {status}"
+        return f"Superseded: a later verdict {later}", "bad" if is_rejected else "warn"
+    if assessment.outcome != "complete":
+        return _HEADLINES.get(assessment.outcome, "The outcome is not stated"), tone_of(assessment.outcome)
+    playout = {limit.status for limit in assessment.playout.limits}
+    if "fail" in playout:
+        return "Completed, but missed a playout limit", "bad" if is_rejected else "warn"
+    if is_rejected:  # nothing else rejects a complete run
+        return "Completed, but rejected by listening", "bad"
+    if not assessment.resource_gate.passed:
+        return "Completed, but no limit could be checked", "warn"
+    if playout - {"pass"}:
+        return "Completed, but a playout limit could not be checked", "warn"
+    return _HEADLINES["complete"], "good"
+
+
+def _verdict_so_far(run: RunView) -> VerdictSummary:
+    if run.state == "sealed":
+        return VerdictSummary("unreadable", "bad", "The assessment cannot be read", "`campaign verify` says more")
+    if run.state == "cut-off":
+        return VerdictSummary("cut-off", "warn", "Cut off before its verdict", "`campaign recover` seals it")
+    stop = run.progress.stop
+    if stop and stop.is_for_memory:
+        return VerdictSummary("running", "bad", "Stopping at a memory limit", stop.message)
+    return VerdictSummary("running", "live", "Running", _activity_in(run.progress.latest))
+
+
+def _activity_in(reading: TraceReading) -> str:
+    case_id = reading.get("case_id")
+    by_phase = UNLOGGED_PHASES | {
+        "cold": "the cold request",
+        "warm": f"speaking {case_id}" if case_id else "between two cases",
+        "load": f"under load: {or_unknown(case_id)}",
+        "teardown": "stopping the server",
+    }
+    return by_phase.get(reading.get("phase") or "", "starting the server")
+
+
+def key_figures(run: RunView) -> Iterator[KeyFigure]:
+    """The few figures under the headline, the count of cases first."""
+    progress, assessment = run.progress, run.assessment
+    if assessment:
+        yield KeyFigure("Cases", assessment.cases_succeeded, "succeeded")
+    else:
+        note = f"ended, {progress.failed} failed" if progress.failed else "ended"
+        yield KeyFigure("Cases", f"{progress.finished} of {or_unknown(run.arm.cases)}", note)
+        yield KeyFigure("Elapsed", clock(run.series.end_s), "since the baseline")
+    line = gates_of(run)[0]
+    if run.state == "running" and line.worst is not None:
+        yield KeyFigure(f"{line.title} now", amount(figure_in(progress.latest, line.gate), line.gate), "latest reading")
+    yield KeyFigure(line.title, line.worst_words, f"{'lowest' if line.gate.is_floor else 'peak'}, {line.limit_words}")
+    if assessment:
+        yield from _key_timings(assessment)
+
+
+def _key_timings(assessment: AssessmentView) -> Iterator[KeyFigure]:
+    where = ", on a busy host" if assessment.host_contention.warm_busy else ""
+    for timing in (PLAYBACK_START if was_streamed(assessment) else FIRST_AUDIO, RTF):
+        spread = timing.spread_in(assessment.performance.warm)
+        if spread.median is not None:
+            yield KeyFigure(timing.label, timing.show(spread.median), f"median, p95 {timing.show(spread.p95)}{where}")
+
+
+def failures_of(run: RunView) -> FailureSummary:
+    """The first hundred requests that failed, and the cases that were never sent."""
+    sent, never_sent = [], []
+    for case in run.failures():
+        if case.failure and case.failure.kind != "not_run":
+            sent.append(case)
+        elif case.phase != "cold":
+            never_sent.append(case)
+    return FailureSummary(sent[:_MOST_FAILURES], len(sent[_MOST_FAILURES:]), never_sent)
+
+
+def beside_the_status(assessment: AssessmentView) -> str:
+    """What must be read with the promotion status: the policy, a winner, and the caveats."""
+    promotion = assessment.promotion
+    parts = []
+    if promotion.policy:
+        parts.append(f"under the {promotion.policy} policy")
+    if promotion.winner:
+        parts.append(f"{promotion.winner} is the winner")
+    if promotion.caveats:  # unlabelled, they read as the reason for the status
+        parts.append(f"caveats: {'; '.join(promotion.caveats)}")
+    return "; ".join(parts)
+
+
+def list_note(assessment: AssessmentView) -> str:
+    """The same in brief, for a list of runs: that it is superseded, or the policy and the gates not in force."""
+    if assessment.superseded:
+        return assessment.superseded
+    policy = assessment.promotion.policy
+    idle = [
+        f"{GATES[result.name].label} {_IDLE_GATE[result.status]}"
+        for result in assessment.resource_gate.gates
+        if result.name in GATES and result.status in _IDLE_GATE
+    ]
+    return ", ".join([f"{policy} policy", *idle] if policy else idle)
+
+
+def promotion_facts(assessment: AssessmentView) -> Iterator[Fact]:
+    """Why the run has its status, what that does not cover, and what to try next."""
+    promotion, remedy = assessment.promotion, assessment.bounded_remedy_observation
+    if assessment.superseded:
+        yield Fact("Superseded", assessment.superseded, promotion.status if assessment.is_overturned else None)
+    for blocker in promotion.blockers:
+        yield Fact("Because" if promotion.status == "rejected" else "Blocked by", blocker)
+    if promotion.status not in (UNKNOWN, "rejected"):  # a rejection stands whatever else is unknown
+        unsaid = [entry for entry in promotion.not_judged if not entry.endswith(tuple(promotion.caveats))]
+        yield from (Fact("Not judged", entry) for entry in unsaid)
+    if remedy.possible_lower_explicit_value is not None:
+        setting = f"{remedy.supported_existing_http_field} = {json.dumps(remedy.possible_lower_explicit_value)}"
+        yield Fact("Remedy", f"try {setting} (a proposal: not run or proven)")
+    elif remedy.reason:
+        yield Fact("Remedy", f"none: {remedy.reason}")
+
+
+def overrides_of(assessment: AssessmentView) -> list[str]:
+    """What `--set` changed. It is all that tells a sweep's runs apart, as they share an arm's name."""
+    return [
+        f"{key} is removed" if value is None else f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in assessment.declared.overrides.items()
+    ]
+
+
+def origin_facts(assessment: AssessmentView) -> Iterator[Fact]:
+    """What was run, beyond the arm's name."""
+    for override in overrides_of(assessment):
+        yield Fact("Overridden", override)
+    if parent := assessment.declared.parent_run:
+        yield Fact("Parent run", f"{parent}, as the arm declares")
+    if sha256 := assessment.fingerprint_sha256:
+        files, packages = or_unknown(assessment.fingerprint.files), or_unknown(assessment.fingerprint.packages)
+        yield Fact("Served", f"fingerprint {sha256[:12]}, of {files} file(s) and {packages} package(s)")
+
+
+def closing_facts(assessment: AssessmentView) -> Iterator[Fact]:
+    """What came before this assessment, and what it could not observe."""
+    attempts, previous = assessment.earlier_attempts, assessment.previous_assessment
+    if same := [attempt for attempt in attempts if not attempt.differences]:
+        yield Fact("Attempts", _same_attempts(same))
+    for attempt in _near_attempts(attempts):
+        differences = ", ".join(attempt.differences)
+        yield Fact("Attempts", f"{attempt.run_id} was {attempt.promotion}; what differs: {differences}")
+    if previous.file:
+        yield Fact("Supersedes", f"{previous.file}, SHA-256 {or_unknown(previous.sha256)[:12]}")
+    for limitation in assessment.limitations:
+        yield Fact("Note", limitation)
+
+
+def _same_attempts(attempts: list[AttemptView]) -> str:
+    outcomes = Counter(attempt.outcome for attempt in attempts)
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.items())
+    words = f"{counted(len(attempts), 'earlier run')} of this configuration: {tally}"
+    if rejected := [attempt for attempt in attempts if attempt.promotion == "rejected"]:
+        last = rejected[-1]
+        reason = f" ({last.stop_reason})" if last.stop_reason else ""
+        words += f"; {len(rejected)} rejected, last {last.run_id}{reason}"
+    return words
+
+
+def _near_attempts(attempts: list[AttemptView]) -> list[AttemptView]:
+    """Earlier runs that differ from this one: for each way of differing, the last rejection or else the last run."""
+    rejections_last = sorted(attempts, key=lambda attempt: attempt.promotion == "rejected")
+    by_difference = {tuple(attempt.differences): attempt for attempt in rejections_last if attempt.differences}
+    return list(by_difference.values())[-_MOST_NEAR_ATTEMPTS:]
+
+
+def identity_of(run: RunView) -> dict[str, str]:
+    """What was run, where and when, by label. Only what is known."""
+    signed = run.assessment or AssessmentView()
+    host = signed.host if run.assessment else run.runtime.host
+    hashed = run.assessment or run.arm
+    cores = f"{host.cores} cores" if host.cores else None
+    memory = f"{round_size(host.memory_bytes)} of memory" if host.memory_bytes else None
+    started = signed.started_at_utc or run.runtime.started_at
+    identity = {
+        "Run": run.run_id,
+        "Started": started and moment(started),
+        "Assessed": signed.assessed_at_utc and moment(signed.assessed_at_utc),
+        "Host": ", ".join(filter(None, (host.system, host.machine, host.processor, cores, memory))),
+        "Declared by its author": signed.declared.description or run.arm.description,
+        "Configuration SHA-256": hashed.resolved_tts_configuration_sha256,
+        "Corpus SHA-256": hashed.corpus_sha256,
+    }
+    return {label: words for label, words in identity.items() if words}
