@@ -14,7 +14,7 @@ from simulator.paths import FIXTURES
 
 import campaign
 from campaign.custody.history import History
-from campaign.listening.sitting import Options, open_sitting
+from campaign.listening.session import SessionOptions, open_session
 from campaign.support.outcomes import EXIT_CODES
 
 FORMAT_1 = FIXTURES / "format-1"
@@ -92,10 +92,10 @@ def test_saved_votes_open_whole_and_their_test_goes_on(sim, monkeypatch):
     for step in ("0003", "0004"):
         shutil.rmtree(run / "steps" / step)
 
-    with open_sitting(run, Options(sim.runs, signers=RULES_2 / "signers")) as sitting:
+    with open_session(run, SessionOptions(sim.runs, signers=RULES_2 / "signers")) as session:
         for number, vote in list(enumerate(poll["ballots"][0]["votes"]))[2:]:
-            sitting.panel.vote("script", number, vote["chose"])
-        sitting.panel.hand_in("script")
+            session.voting.vote("script", number, vote["chose"])
+        session.voting.hand_in("script")
     signed = json.loads((run / "steps/0003/listening.json").read_text())["poll"]
     assert [ballot["votes"] for ballot in signed["ballots"]] == [poll["ballots"][0]["votes"]]
 

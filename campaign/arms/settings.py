@@ -130,4 +130,4 @@ def _name_in_list(items: Sequence[Any], index: int, name: str) -> str:
     is_label = isinstance(before, str) and (
         _FLAG.fullmatch(before) or (re.fullmatch(r"[A-Z][A-Za-z-]+", before) and is_secret_name(before))
     )
-    return before if is_label and not is_secret_name(name) else name
+    return str(before) if is_label and not is_secret_name(name) else name

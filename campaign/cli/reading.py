@@ -11,7 +11,7 @@ from campaign.evidence.reader import read_rows
 from campaign.evidence.records import TraceRow
 from campaign.evidence.runs import find_run, is_zip, load_assessment
 from campaign.evidence.trace_file import read_trace
-from campaign.listening.progress import unrecorded_defect_notice
+from campaign.listening.saved_answers import unrecorded_defect_notice
 from campaign.support.files import pretty_json
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.model.superseded import later_verdict

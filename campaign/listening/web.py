@@ -17,9 +17,9 @@ from fastapi.responses import JSONResponse, Response
 
 from campaign.daemon.web.access import Gatekeeper, address_with_token, bind
 from campaign.evidence.steps import Side, Verdict
-from campaign.listening.progress import Choice
-from campaign.listening.screens import Json, screen_for
-from campaign.listening.sitting import Sitting
+from campaign.listening.page_state import Json, page_state
+from campaign.listening.saved_answers import Choice
+from campaign.listening.session import ListeningSession
 from campaign.support.errors import CampaignError
 from campaign.views.html.rendering import stylesheet
 from campaign.views.text import printable
@@ -46,7 +46,7 @@ class _Caller:
 Caller = Annotated[_Caller, Depends()]
 
 
-class _Server(uvicorn.Server):
+class _SelfClosingServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, may_close: Callable[[], bool]) -> None:
         super().__init__(config)
         self._may_close = may_close
@@ -55,15 +55,20 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter) or self._may_close()
 
 
-def serve(sitting: Sitting, address: tuple[str, int], announce: Callable[[str], None]) -> None:
+def serve(session: ListeningSession, address: tuple[str, int], announce: Callable[[str], None]) -> None:
     """Until nothing is left to listen to and nobody is listening, or a signal comes."""
-    host, token, turns = address[0], secrets.token_urlsafe(32), _Turns(sitting)
+    host, token, lock = address[0], secrets.token_urlsafe(32), _SessionLock(session)
     with bind(*address) as listener:
         port = listener.getsockname()[1]
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         app.add_middleware(Gatekeeper, token=token, host=host, port=port, shown_by="campaign listen")
         app.add_exception_handler(CampaignError, _refusal)
-        for router in (_files(), _comings_and_goings(sitting, turns), _pairs(sitting, turns), _clips(sitting, turns)):
+        for router in (
+            _static_routes(),
+            _attendance_routes(session, lock),
+            _pair_routes(session, lock),
+            _clip_routes(session, lock),
+        ):
             app.include_router(router)
         # No access log: the token is in a URL.
         config = uvicorn.Config(
@@ -71,36 +76,36 @@ def serve(sitting: Sitting, address: tuple[str, int], announce: Callable[[str], 
         )
         announce(address_with_token(host, port, token))
         try:
-            _Server(config, turns.may_close).run([listener])
+            _SelfClosingServer(config, lock.may_close).run([listener])
         finally:
-            turns.close()
+            lock.close()
 
 
 def _refusal(_: Request, error: Exception) -> Response:
     return JSONResponse({"detail": printable(error), "is_stale": isinstance(error, StalePage)}, 409)
 
 
-class _Turns:
-    """Lets one request at a time at the sitting, and only from a page that is up to date."""
+class _SessionLock:
+    """Lets one request at a time at the session, and only from a page that is up to date."""
 
-    def __init__(self, sitting: Sitting) -> None:
-        self._sitting, self._lock, self._is_closed = sitting, threading.Lock(), False
+    def __init__(self, session: ListeningSession) -> None:
+        self._session, self._lock, self._is_closed = session, threading.Lock(), False
 
     @contextmanager
-    def of_anyone(self) -> Iterator[None]:
+    def for_anyone(self) -> Iterator[None]:
         with self._lock:
             if self._is_closed:
                 raise CampaignError("campaign listen has stopped")
             yield
 
     @contextmanager
-    def of(self, caller: _Caller, *, is_joining: bool = False) -> Iterator[str]:
+    def for_listener(self, caller: _Caller, *, is_joining: bool = False) -> Iterator[str]:
         """Yields the listener's name."""
-        with self.of_anyone():
-            if caller.edition != self._sitting.edition:
+        with self.for_anyone():
+            if caller.edition != self._session.edition:
                 raise StalePage("this page was from an earlier test or another run, so its answer was not saved")
-            name = self._sitting.store.progress.spelling_of(caller.listener)
-            if not is_joining and self._sitting.maybe_meant(name) is not None:
+            name = self._session.store.answers.spelling_of(caller.listener)
+            if not is_joining and self._session.likelier_names(name) is not None:
                 raise CampaignError(f"{name} is not among the listeners")
             yield name
 
@@ -109,7 +114,7 @@ class _Turns:
         if not self._lock.acquire(blocking=False):
             return False
         try:
-            return self._sitting.may_close
+            return self._session.may_close
         finally:
             self._lock.release()
 
@@ -123,7 +128,7 @@ def _shipped(package: str, name: str) -> str:
     return (files(package) / "static" / name).read_text(encoding="utf-8")
 
 
-def _files() -> APIRouter:
+def _static_routes() -> APIRouter:
     router = APIRouter()
 
     @router.get("/")
@@ -146,113 +151,113 @@ def _files() -> APIRouter:
     return router
 
 
-def _comings_and_goings(sitting: Sitting, turns: _Turns) -> APIRouter:
+def _attendance_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
     router = APIRouter()
 
     @router.get("/screen")
     def screen(listener: str | None = None, browser: Browser = None, at_a_clip: bool = False) -> Json:
-        with turns.of_anyone():
-            name = None if listener is None else sitting.store.progress.spelling_of(listener)
-            return screen_for(sitting, name, browser=browser, at_a_clip=at_a_clip)
+        with lock.for_anyone():
+            name = None if listener is None else session.store.answers.spelling_of(listener)
+            return page_state(session, name, browser=browser, at_a_clip=at_a_clip)
 
     @router.post("/join")
     def join(caller: Caller) -> Json:
-        with turns.of(caller, is_joining=True) as name:
-            sitting.join(name)
-            return screen_for(sitting, name, browser=caller.browser)
+        with lock.for_listener(caller, is_joining=True) as name:
+            session.join(name)
+            return page_state(session, name, browser=caller.browser)
 
-    @router.post("/here")
-    def here(caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            if not sitting.is_voting(name):
-                sitting.is_hearing(name)
-            return {"within_earshot": sitting.review.voters_within_earshot(name, caller.browser)}
+    @router.post("/heartbeat")
+    def heartbeat(caller: Caller) -> Json:
+        with lock.for_listener(caller) as name:
+            if not session.is_voting(name):
+                session.saw_at_a_clip(name)
+            return {"would_unblind": session.review.voters_it_would_unblind(name, caller.browser)}
 
     @router.post("/leave", status_code=204)
     def leave(caller: Caller) -> None:
-        with turns.of(caller) as name:
-            sitting.has_left(name)
+        with lock.for_listener(caller) as name:
+            session.saw_leave(name)
 
     @router.post("/finish")
     def finish(caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            sitting.finish(name)
-            return screen_for(sitting, name, browser=caller.browser)
+        with lock.for_listener(caller) as name:
+            session.finish(name)
+            return page_state(session, name, browser=caller.browser)
 
     return router
 
 
-def _pairs(sitting: Sitting, turns: _Turns) -> APIRouter:
+def _pair_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
     router = APIRouter()
 
     @router.get("/pairs/{number}/{side}.wav")
     def audio(number: int, side: Side, caller: Caller) -> Response:
-        with turns.of(caller) as name:
-            return Response(sitting.blind_test().audio(name, number, side), media_type="audio/wav")
+        with lock.for_listener(caller) as name:
+            return Response(session.require_voting().audio(name, number, side), media_type="audio/wav")
 
     @router.post("/pairs/{number}")
     def vote(number: int, answer: Choice, caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            sitting.blind_test().vote(name, number, answer, browser=caller.browser)
-            return screen_for(sitting, name, browser=caller.browser)
+        with lock.for_listener(caller) as name:
+            session.require_voting().vote(name, number, answer, browser=caller.browser)
+            return page_state(session, name, browser=caller.browser)
 
     @router.post("/pairs/{number}/{side}")
     def mark_defect(number: int, side: Side, defect: bool, caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            sitting.blind_test().mark_defect(name, number, side, is_heard=defect)
-            return screen_for(sitting, name, browser=caller.browser)
+        with lock.for_listener(caller) as name:
+            session.require_voting().mark_defect(name, number, side, is_heard=defect)
+            return page_state(session, name, browser=caller.browser)
 
     @router.post("/hand-in")
     def hand_in(caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            sitting.blind_test().hand_in(name)
-            return screen_for(sitting, name, browser=caller.browser)
+        with lock.for_listener(caller) as name:
+            session.require_voting().hand_in(name)
+            return page_state(session, name, browser=caller.browser)
 
     return router
 
 
-def _clips(sitting: Sitting, turns: _Turns) -> APIRouter:
+def _clip_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
     router = APIRouter()
     typed_at: dict[tuple[str, str, str | None], int] = {}  # by listener, case and browser
 
     @router.post("/unblind")
     def unblind(caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            sitting.review_for(name).unblind(name, caller.browser)
-            return screen_for(sitting, name, browser=caller.browser, at_a_clip=True)
+        with lock.for_listener(caller) as name:
+            session.review_for(name).unblind(name, caller.browser)
+            return page_state(session, name, browser=caller.browser, at_a_clip=True)
 
     @router.get("/clip.wav")
     def audio(case_id: str, caller: Caller) -> Response:
-        with turns.of(caller) as name:
-            wav = sitting.review_for(name).audio(name, case_id, browser=caller.browser)
-            sitting.is_hearing(name)
+        with lock.for_listener(caller) as name:
+            wav = session.review_for(name).audio(name, case_id, browser=caller.browser)
+            session.saw_at_a_clip(name)
             return Response(wav, media_type="audio/wav")
 
     @router.post("/clip")
     def judge(case_id: str, answer: Answer, reasons: int, caller: Caller, shown: Answer = "none") -> Json:
-        with turns.of(caller) as name:
-            review = sitting.review_for(name)
+        with lock.for_listener(caller) as name:
+            review = session.review_for(name)
             if review.verdict(name, case_id) == "confirmed" and "confirmed" not in (answer, shown):
                 raise CampaignError("you reported a defect in this clip on another page; answer again to take it back")
             review.judge(name, case_id, None if answer == "none" else answer, reasons_shown=reasons)
-            return screen_for(sitting, name, browser=caller.browser, at_a_clip=True)
+            return page_state(session, name, browser=caller.browser, at_a_clip=True)
 
     @router.post("/note", status_code=204)
     def note(case_id: str, text: Annotated[str, Query(max_length=500)], at: int, caller: Caller) -> None:
         """`at` is the browser's clock, so that a request which was overtaken changes nothing."""
-        with turns.of(caller) as name:
+        with lock.for_listener(caller) as name:
             if at >= typed_at.get(key := (name, case_id, caller.browser), at):
-                sitting.review.write_note(name, case_id, text)
+                session.review.write_note(name, case_id, text)
                 typed_at[key] = at
 
     @router.post("/sign")
     def sign(summary: str, caller: Caller) -> Json:
-        with turns.of(caller) as name:
-            review = sitting.review_for(name)
-            if sitting.store.unsigned(name) and summary != review.summary_hash(name):
+        with lock.for_listener(caller) as name:
+            review = session.review_for(name)
+            if session.store.unsigned(name) and summary != review.summary_hash(name):
                 raise CampaignError("your verdicts changed on another page; check the summary again")
             review.sign(name)
-            sitting.finish(name)
-            return screen_for(sitting, name, browser=caller.browser)
+            session.finish(name)
+            return page_state(session, name, browser=caller.browser)
 
     return router

@@ -230,7 +230,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def could_be_secret(value: str) -> bool:
-    """Whether it could be one: not a switch, a small number, a file's name, or a reference to a value that is kept elsewhere."""
+    """Whether it could be one: not a switch, a small number, a file's name, or a reference to a value elsewhere."""
     value = value.strip()
     literal = _REFERENCE.sub("", value)
     if literal != value:

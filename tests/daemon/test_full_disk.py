@@ -151,14 +151,14 @@ def test_a_listeners_rejection_is_not_signed_until_it_can_be_remembered(sim, mon
     def on_a_full_disk(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with listeners.sit(run) as sitting:
-        sitting.review.judge("script", "case-1", "confirmed", reasons_shown=1)
+    with listeners.sit(run) as session:
+        session.review.judge("script", "case-1", "confirmed", reasons_shown=1)
         monkeypatch.setattr(history, "write_whole", on_a_full_disk)
         with pytest.raises(CampaignError, match=r"nothing was signed.*make room"):
-            sitting.review.sign("script")
+            session.review.sign("script")
         assert listeners.assessment_of(run)["promotion"]["status"] == "pending"
         monkeypatch.setattr(history, "write_whole", write_whole)
-        sitting.review.sign("script")
+        session.review.sign("script")
 
     assert listeners.assessment_of(run)["promotion"]["status"] == "rejected"
     assert "which says rejected" in " ".join(sim.cli("verify", backup).stdout.split())

@@ -23,7 +23,7 @@ from simulator.listeners import (
 )
 from simulator.transcriber import Transcriber
 
-from campaign.listening.screens import screen_for
+from campaign.listening.page_state import page_state
 from campaign.support.errors import CampaignError
 
 ALL = range(CASES)
@@ -33,14 +33,14 @@ ALL = range(CASES)
 def won(run):
     """Only the flag on case-2 keeps it from promotion."""
     flag(run, case2=[NEGATION])
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL)
+    with sit(run) as session:
+        vote(session, "Ann", ALL)
     return run
 
 
-def clear(sitting, listener):
-    sitting.review.judge(listener, "case-2", "cleared", reasons_shown=1)
-    sitting.review.sign(listener)
+def clear(session, listener):
+    session.review.judge(listener, "case-2", "cleared", reasons_shown=1)
+    session.review.sign(listener)
 
 
 def status_of(run):
@@ -64,19 +64,19 @@ def test_a_saved_defect_blocks_promotion_through_a_kill_and_on_a_machine_without
     assert "a listener reported a defect in case-2" in promotion["blockers"][0]
 
     shutil.rmtree(sim.home / "listening")
-    with sit(won) as sitting:
-        assert (sitting.unsigned, sitting.is_done) == ({"Bo": 1}, False)
-        sitting.review.sign("Bo")
+    with sit(won) as session:
+        assert (session.unsigned, session.is_done) == ({"Bo": 1}, False)
+        session.review.sign("Bo")
     assert status_of(won) == "rejected"
 
 
 @pytest.mark.parametrize("option", ["excused", "dropped"])
 def test_letting_a_listener_go_signs_their_defect(won, option):
-    with sit(won) as sitting:
-        sitting.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
-        clear(sitting, "Ann")
-    with sit(won, **{option: ["bo"]}) as sitting:
-        assert sitting.is_done
+    with sit(won) as session:
+        session.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
+        clear(session, "Ann")
+    with sit(won, **{option: ["bo"]}) as session:
+        assert session.is_done
     assert assessment_of(won)["promotion"]["blockers"] == ["a listener confirmed a defect in case-4"]
 
 
@@ -98,24 +98,24 @@ def test_only_a_page_that_showed_a_defect_can_take_it_back_and_that_is_stated(si
 
 
 def test_a_listener_who_cleared_a_flag_and_signed_can_still_report_a_defect_in_it(won):
-    with sit(won) as sitting:
-        clear(sitting, "Ann")
-    with sit(won, all_clips=True) as sitting:
-        assert (status_of(won), sitting.may_close) == ("promotable", False)
-        sitting.review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
+    with sit(won) as session:
+        clear(session, "Ann")
+    with sit(won, all_clips=True) as session:
+        assert (status_of(won), session.may_close) == ("promotable", False)
+        session.review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
         assert status_of(won) == "pending"
-        sitting.review.sign("Ann")
+        session.review.sign("Ann")
         with pytest.raises(CampaignError, match="cannot change"):
-            sitting.review.judge("Ann", "case-2", "cleared", reasons_shown=1)
+            session.review.judge("Ann", "case-2", "cleared", reasons_shown=1)
     assert status_of(won) == "rejected"
 
 
 def test_a_defect_saved_after_promotion_overturns_it_for_every_command_and_every_copy(sim, won):
-    with sit(won) as sitting:
-        clear(sitting, "Ann")
+    with sit(won) as session:
+        clear(session, "Ann")
     backup = shutil.copytree(won, sim.folder / "backup" / won.name)
-    with sit(won, all_clips=True) as sitting:
-        sitting.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
+    with sit(won, all_clips=True) as session:
+        session.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
     with Transcriber(won) as endpoint:
         promotion = sim.cli("transcribe", won, "--endpoint", endpoint.url, "--json").json["promotion"]
     assert (promotion["status"], promotion["winner"], "--excuse" in promotion["blockers"][0]) == ("pending", None, True)
@@ -128,25 +128,25 @@ def test_a_defect_saved_after_promotion_overturns_it_for_every_command_and_every
 @pytest.mark.parametrize("option", ["excused", "dropped"])
 def test_a_defect_marked_by_someone_who_never_hands_in_holds_the_test_up_and_then_rejects(run, option):
     flag(run)
-    with sit(run) as sitting:
-        case_id, arm_side = sitting.panel.trials_of("Bo")[0]
-        sitting.panel.mark_defect("Bo", 0, arm_side, is_heard=True)
-        vote(sitting, "Ann", ALL)
-        (advice,) = screen_for(sitting, "Ann")["advice"]
+    with sit(run) as session:
+        case_id, arm_side = session.voting.trials_of("Bo")[0]
+        session.voting.mark_defect("Bo", 0, arm_side, is_heard=True)
+        vote(session, "Ann", ALL)
+        (advice,) = page_state(session, "Ann")["advice"]
     assert (status_of(run), "`--excuse Bo`; they marked a defect in a pair" in advice) == ("pending", True)
-    with sit(run, **{option: ["Bo"]}) as sitting:
-        assert sitting.is_done
+    with sit(run, **{option: ["Bo"]}) as session:
+        assert session.is_done
     assert assessment_of(run)["promotion"]["blockers"] == [f"a listener confirmed a defect in {case_id}"]
 
 
 def test_a_defect_in_a_pair_outlasts_its_test_and_one_on_the_controls_side_is_only_stated(run):
-    with sit(run) as sitting:
-        case_id, arm_side = sitting.panel.trials_of("Bo")[0]
-        sitting.panel.mark_defect("Bo", 0, arm_side, is_heard=True)
-    with sit(run, restart=True) as sitting:
-        sitting.panel.mark_defect("Ann", 0, other_side(sitting.panel.trials_of("Ann")[0][1]), is_heard=True)
-        vote(sitting, "Ann", ALL)
-        assert sitting.unsigned == {"Bo": 1}
+    with sit(run) as session:
+        case_id, arm_side = session.voting.trials_of("Bo")[0]
+        session.voting.mark_defect("Bo", 0, arm_side, is_heard=True)
+    with sit(run, restart=True) as session:
+        session.voting.mark_defect("Ann", 0, other_side(session.voting.trials_of("Ann")[0][1]), is_heard=True)
+        vote(session, "Ann", ALL)
+        assert session.unsigned == {"Bo": 1}
     (defect,) = assessment_of(run)["independent_quality"]["listening"]["unsigned_defects"]
     assert (defect["case_id"], "a defect in 1 of the control's clips" in caveats_of(run)) == (case_id, True)
 
@@ -154,40 +154,40 @@ def test_a_defect_in_a_pair_outlasts_its_test_and_one_on_the_controls_side_is_on
 def test_a_named_listener_is_waited_for_without_being_named_again_until_excused(sim, won):
     with sit(won, listeners=["Ann", "Bo"]):
         pass
-    with sit(won) as sitting:
-        clear(sitting, "Ann")
+    with sit(won) as session:
+        clear(session, "Ann")
     assert "1 named listener(s) have yet to review" in assessment_of(won)["promotion"]["blockers"][0]
 
     shutil.rmtree(sim.home / "listening")
-    with sit(won) as sitting:
-        assert (sitting.is_done, sitting.review.asked_of("Bo")) == (False, ["case-2"])
-    with sit(won, excused=["Bo"]) as sitting:
-        assert sitting.may_close
+    with sit(won) as session:
+        assert (session.is_done, session.review.asked_of("Bo")) == (False, ["case-2"])
+    with sit(won, excused=["Bo"]) as session:
+        assert session.may_close
     assert (status_of(won), "1 listener(s) were excused" in caveats_of(won)) == ("promotable", True)
 
 
 def test_naming_a_listener_reopens_a_finished_run_only_with_all_clips(won):
-    with sit(won) as sitting:
-        clear(sitting, "Ann")
-    with sit(won, listeners=["Ann", "Bo"]) as sitting:
-        assert (sitting.is_done, status_of(won)) == (True, "promotable")
-    with sit(won, listeners=["Ann", "Bo"], all_clips=True) as sitting:
-        assert (sitting.waited_for, status_of(won)) == (["Bo"], "pending")
+    with sit(won) as session:
+        clear(session, "Ann")
+    with sit(won, listeners=["Ann", "Bo"]) as session:
+        assert (session.is_done, status_of(won)) == (True, "promotable")
+    with sit(won, listeners=["Ann", "Bo"], all_clips=True) as session:
+        assert (session.waited_for, status_of(won)) == (["Bo"], "pending")
 
 
 def test_the_plan_survives_a_stop_before_any_vote(run):
     with sit(run, listeners=["Ann", "Bo"]):
         pass
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL)
-        assert sitting.awaits_votes
-        vote(sitting, "Bo", ALL)
+    with sit(run) as session:
+        vote(session, "Ann", ALL)
+        assert session.awaits_votes
+        vote(session, "Bo", ALL)
     assert blind_test_of(run)["tally"]["listener_count"] == 2
 
 
 def test_the_printed_command_has_the_path_and_every_option_and_does_not_restart_again(sim, run):
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL[:1])
+    with sit(run) as session:
+        vote(session, "Ann", ALL[:1])
     (sim.folder / "my copies").mkdir()
     run = run.rename(sim.folder / "my copies" / run.name)
     (signers := sim.folder / "signers").write_text(sim.cli("key").stdout)
@@ -198,7 +198,7 @@ def test_the_printed_command_has_the_path_and_every_option_and_does_not_restart_
     _, _, path, *printed = shlex.split(re.search("kept; `(.*)` goes on", stopped.stderr)[1])
     assert (path, sorted(printed)) == (str(run), sorted([*options, "--runs-dir", str(sim.runs), "--json"]))
     listen = Listen(sim, path, *printed)
-    assert [each["votes"] for each in listen.screen("Ann")["panel"]["listeners"]] == [0, 0]
+    assert [each["votes"] for each in listen.screen("Ann")["attendance"]["listeners"]] == [0, 0]
     for name in ("Ann", "Bo O'Neil"):
         listen.vote(name, ALL)
         listen.post("/finish", name).raise_for_status()
@@ -222,8 +222,8 @@ def test_a_name_off_the_list_is_queried_and_its_votes_can_be_dropped_on_the_reco
     listen.vote("Ann", ALL)
     listen.end(signal.SIGINT)
     for _ in range(2):  # as the printed command repeats it
-        with sit(run, dropped=["anm"]) as sitting:
-            assert sitting.is_done
+        with sit(run, dropped=["anm"]) as session:
+            assert session.is_done
 
     tally = blind_test_of(run)["tally"]
     assert (counts(run), tally["listener_count"], tally["dropped"]["result_with_them"]) == ([CASES, 0, 0], 1, "draw")
@@ -235,34 +235,34 @@ def test_a_name_off_the_list_is_queried_and_its_votes_can_be_dropped_on_the_reco
 
 
 def test_a_near_miss_is_queried_without_a_list_and_a_guest_is_stated(run):
-    with sit(run) as sitting:
-        vote(sitting, "Annika", ALL[:1])
-        assert [screen_for(sitting, name)["screen"] for name in ("anika", "Bo")] == ["query", "pairs"]
-    with sit(run, listeners=["Annika"]) as sitting:
-        sitting.join("Bo")
+    with sit(run) as session:
+        vote(session, "Annika", ALL[:1])
+        assert [page_state(session, name)["screen"] for name in ("anika", "Bo")] == ["query", "pairs"]
+    with sit(run, listeners=["Annika"]) as session:
+        session.join("Bo")
         for name in ("Bo", "Annika"):
-            vote(sitting, name, ALL)
+            vote(session, name, ALL)
     assert "1 listener(s) of the blind test were not among those named" in caveats_of(run)
 
 
 def test_whoever_heard_a_labelled_clip_before_the_test_is_not_blind(run):
-    with sit(run, flags_only=True) as sitting:
-        sitting.review.audio("Ann", "case-1")
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL)
+    with sit(run, flags_only=True) as session:
+        session.review.audio("Ann", "case-1")
+    with sit(run) as session:
+        vote(session, "Ann", ALL)
     assert "1 listener(s) were not blind" in caveats_of(run)
 
 
 def test_names_and_notes_reach_the_owner_and_nothing_that_is_passed_on(sim, run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, listeners=["Zebedee", "Quirinus"]) as sitting:
-        sitting.join("Xanthippe")
-        vote(sitting, "Xanthippe", ALL[:1])
-        vote(sitting, "Zebedee", ALL)
-        sitting.review.write_note("Zebedee", "case-2", "mumbles")
-        clear(sitting, "Zebedee")
-        sitting.review.judge("Zebedee", "case-3", "confirmed", reasons_shown=1)
-        sitting.review.write_note("Zebedee", "case-5", "whistles")
+    with sit(run, listeners=["Zebedee", "Quirinus"]) as session:
+        session.join("Xanthippe")
+        vote(session, "Xanthippe", ALL[:1])
+        vote(session, "Zebedee", ALL)
+        session.review.write_note("Zebedee", "case-2", "mumbles")
+        clear(session, "Zebedee")
+        session.review.judge("Zebedee", "case-3", "confirmed", reasons_shown=1)
+        session.review.write_note("Zebedee", "case-5", "whistles")
     with sit(run, excused=["Quirinus"], dropped=["Xanthippe"]):
         pass
     private = re.compile("zebedee|quirinus|xanthippe|mumbles|whistles", re.IGNORECASE)

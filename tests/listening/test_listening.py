@@ -33,8 +33,8 @@ from simulator.listeners import (
 
 from campaign.listening.clips import Clip, Recordings, blinded
 from campaign.listening.loudness import loudness_lufs
-from campaign.listening.screens import screen_for
-from campaign.listening.sitting import Options, open_sitting
+from campaign.listening.page_state import page_state
+from campaign.listening.session import SessionOptions, open_session
 from campaign.support.errors import CampaignError
 
 ALL = range(CASES)
@@ -103,7 +103,7 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
     for path, name, answer in [("/pairs/6", "Ann", "a"), ("/pairs/-1", "Ann", "a"), ("/pairs/0", "\x1b[2J", "a")]:
         assert listen.post(path, name, answer=answer).status_code == 409
     assert listen.post("/pairs/5", "Ann", answer="arm").status_code == 422
-    assert listen.screen("Ann")["panel"]["listeners"] == [
+    assert listen.screen("Ann")["attendance"]["listeners"] == [
         {"name": "Ann", "votes": 5, "handed_in": False, "excused": False}
     ]
 
@@ -113,8 +113,8 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
 
 
 def test_both_sides_come_from_the_source_at_the_higher_rate_and_one_loudness(run):
-    with sit(run) as sitting:
-        wavs = {side: sitting.panel.audio("Ann", 0, side) for side in "ab"}
+    with sit(run) as session:
+        wavs = {side: session.voting.audio("Ann", 0, side) for side in "ab"}
     side = side_of_arm(*wavs.values())
     (arm, arm_rate), (control, control_rate) = samples_of(wavs[side]), samples_of(wavs[other_side(side)])
     source, _ = soundfile.read(run / "audio/request-0002.source.wav")
@@ -126,12 +126,12 @@ def test_both_sides_come_from_the_source_at_the_higher_rate_and_one_loudness(run
 
 
 def test_a_recording_that_changes_during_the_test_is_not_played_and_neither_side_is_blamed(runs):
-    with sit(runs[0]) as sitting:
+    with sit(runs[0]) as session:
         for path in runs[1].glob("audio/*.source.wav"):
             path.write_bytes(path.read_bytes()[:-2])
         for side in "ab":
             with pytest.raises(CampaignError, match=r"^a recording of this case cannot be played: it has changed"):
-                sitting.panel.audio("Ann", 0, side)
+                session.voting.audio("Ann", 0, side)
 
 
 def test_every_form_of_source_is_played_as_it_was_measured(sim, monkeypatch):
@@ -169,53 +169,53 @@ def test_loudness_agrees_with_ffmpeg(tmp_path, program, rate):
 
 
 def test_the_majority_is_taken_only_when_everyone_who_was_named_or_began_has_finished(run):
-    with sit(run, listeners=["Cy"]) as sitting:
-        vote(sitting, "Bo", ALL[:1], "control")
-        vote(sitting, "Ann", ALL)
+    with sit(run, listeners=["Cy"]) as session:
+        vote(session, "Bo", ALL[:1], "control")
+        vote(session, "Ann", ALL)
         with pytest.raises(CampaignError, match="can no longer change"):
-            sitting.panel.vote("Ann", 0, "tie")
-        vote(sitting, "Bo", ALL, "tie")  # the first one anew
-        assert ("tally" in screen_for(sitting, "Ann"), blind_test_of(run)["tally"]) == (False, None)
-        vote(sitting, "Cy", ALL[:2], "control")
-        vote(sitting, "Cy", ALL[2:])
-        assert sitting.is_done
+            session.voting.vote("Ann", 0, "tie")
+        vote(session, "Bo", ALL, "tie")  # the first one anew
+        assert ("tally" in page_state(session, "Ann"), blind_test_of(run)["tally"]) == (False, None)
+        vote(session, "Cy", ALL[:2], "control")
+        vote(session, "Cy", ALL[2:])
+        assert session.is_done
     assert (counts(run), blind_test_of(run)["tally"]["listener_count"]) == ([4, 0, 2], 3)
 
 
 def test_an_excused_listener_is_not_waited_for_and_still_counts(run):
-    with sit(run) as sitting:
-        vote(sitting, "Bo", ALL[:2], "control")
-        vote(sitting, "Ann", ALL)
+    with sit(run) as session:
+        vote(session, "Bo", ALL[:2], "control")
+        vote(session, "Ann", ALL)
     with pytest.raises(CampaignError, match="'Bob' is not a listener"), sit(run, excused=["Bob"]):
         pass
-    with sit(run, excused=["bo"]) as sitting:
-        assert sitting.is_done
+    with sit(run, excused=["bo"]) as session:
+        assert session.is_done
     assert counts(run) == [4, 0, 2]
     assert any("not every listener finished" in words for words in assessment_of(run)["promotion"]["caveats"])
 
 
 def test_a_policy_can_need_more_listeners(sim, runs):
     run = run_arm(sim, "wary", promotion={"control": "champion", "min_listeners": 2})
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL)
-        assert sitting.awaits_votes
-        vote(sitting, "Bo", ALL)
+    with sit(run) as session:
+        vote(session, "Ann", ALL)
+        assert session.awaits_votes
+        vote(session, "Bo", ALL)
     assert blind_test_of(run)["tally"]["listener_count"] == 2
 
 
 def test_a_copy_from_before_the_test_gets_the_same_votes(sim, run):
     copy = shutil.copytree(run, sim.folder / "copies" / run.name)
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL, "tie")
-    with sit(copy, restart=True) as sitting:
-        assert sitting.is_done
+    with sit(run) as session:
+        vote(session, "Ann", ALL, "tie")
+    with sit(copy, restart=True) as session:
+        assert session.is_done
     assert counts(run) == counts(copy) == [0, 0, CASES]
 
 
 def test_a_loss_rejects_and_a_copy_from_before_it_is_refused(sim, run):
     copy = shutil.copytree(run, sim.folder / "copies" / run.name)
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL, "control")
+    with sit(run) as session:
+        vote(session, "Ann", ALL, "control")
     assert (counts(run), assessment_of(run)["promotion"]["status"]) == ([0, CASES, 0], "rejected")
     with pytest.raises(CampaignError, match="superseded"), sit(copy, restart=True):
         pass
@@ -225,23 +225,23 @@ def test_a_test_cannot_be_dropped_unseen(sim, run):
     with sit(run):
         pass
     assert not (run / "steps").exists()
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL[:5], "control")
+    with sit(run) as session:
+        vote(session, "Ann", ALL[:5], "control")
     shutil.rmtree(sim.home / "listening")
     with pytest.raises(CampaignError, match="--restart"), sit(run):
         pass
-    with sit(run, restart=True) as sitting:
-        vote(sitting, "Ann", ALL)
+    with sit(run, restart=True) as session:
+        vote(session, "Ann", ALL)
     assert (blind_test_of(run)["abandoned_tests"], counts(run)) == (1, [CASES, 0, 0])
 
 
 def test_the_last_vote_is_kept_but_not_signed_while_the_run_does_not_verify(run):
     log = (run / "server.log").read_bytes()
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL[:-1])
+    with sit(run) as session:
+        vote(session, "Ann", ALL[:-1])
         (run / "server.log").write_text("edited")
         with pytest.raises(CampaignError, match="does not verify"):
-            vote(sitting, "Ann", ALL[-1:])
+            vote(session, "Ann", ALL[-1:])
     (run / "server.log").write_bytes(log)
     assert blind_test_of(run)["tally"] is None
     with sit(run):
@@ -254,19 +254,19 @@ def test_the_control_is_the_newest_complete_run_and_a_test_keeps_the_one_it_bega
     newer = run_arm(sim, "champion", answer={"seconds": 0.6})
     sim.script(1, step("answer", status=500))
     assert sim.run(name="champion", cases=CASES).code == 1
-    with sit(run) as sitting:
-        assert sitting.panel.test.control.run_id == newer.name
+    with sit(run) as session:
+        assert session.voting.test.control.run_id == newer.name
 
     (newer / "server.log").write_text("edited")
     with pytest.raises(CampaignError, match=f"{newer.name} does not verify"), sit(run):
         pass
     newer.rename(aside := sim.folder / "aside")
-    with open_sitting(begun, Options(sim.runs)) as sitting:
-        vote(sitting, "Ann", ALL[:1])
+    with open_session(begun, SessionOptions(sim.runs)) as session:
+        vote(session, "Ann", ALL[:1])
     aside.rename(newer)
     add(older, transcripts(evidence_of(older)))
-    with open_sitting(begun, Options(sim.runs)) as sitting:
-        vote(sitting, "Ann", ALL[1:])
+    with open_session(begun, SessionOptions(sim.runs)) as session:
+        vote(session, "Ann", ALL[1:])
     assert blind_test_of(begun)["control"]["run_id"] == older.name
 
 
@@ -283,18 +283,18 @@ def test_a_control_that_was_run_with_overrides_is_stated_before_the_test_and_aft
 
 def test_a_listener_who_reviewed_flags_before_their_last_vote_is_stated(sim, run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, listeners=["Ann", "Bo"]) as sitting:
-        vote(sitting, "Ann", ALL[:1])
-        vote(sitting, "Bo", ALL)
-        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
-        sitting.review_for("Bo").sign("Bo")
-    with sit(run, flags_only=True) as sitting:
+    with sit(run, listeners=["Ann", "Bo"]) as session:
+        vote(session, "Ann", ALL[:1])
+        vote(session, "Bo", ALL)
+        session.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
+        session.review_for("Bo").sign("Bo")
+    with sit(run, flags_only=True) as session:
         with pytest.raises(CampaignError, match="voice away to Ann"):
-            sitting.review.audio("Ann", "case-3")
-        sitting.review.unblind("Ann", None)
-        sitting.review.audio("Ann", "case-3")
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL[1:])
+            session.review.audio("Ann", "case-3")
+        session.review.unblind("Ann", None)
+        session.review.audio("Ann", "case-3")
+    with sit(run) as session:
+        vote(session, "Ann", ALL[1:])
 
     assert "not blind: Ann " in " ".join(sim.cli("show", run).stdout.split())
     assert any("before they voted" in words for words in assessment_of(run)["promotion"]["caveats"])
@@ -307,10 +307,10 @@ def test_an_arm_that_is_its_own_control_is_told_so_before_it_runs(sim):
 
 def test_verdicts_that_were_left_unsigned_are_pointed_out(sim, run):
     flag(run, case2=[NEGATION])
-    with sit(run, flags_only=True) as sitting:
-        sitting.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1)
-        sitting.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
-        sitting.review_for("Bo").sign("Bo")
+    with sit(run, flags_only=True) as session:
+        session.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1)
+        session.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
+        session.review_for("Bo").sign("Bo")
     listen = Listen(sim, run, "--flags-only")
     listen.screen("Ann")
     stopped = listen.end(signal.SIGINT)
@@ -331,8 +331,8 @@ def test_a_control_that_is_missing_or_spoke_other_texts_is_refused(sim, runs):
 
 def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, flags_only=True) as sitting:
-        review = sitting.review_for("Ann")
+    with sit(run, flags_only=True) as session:
+        review = session.review_for("Ann")
         played, _ = samples_of(review.audio("Ann", "case-2"))
         review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
         review.judge("Ann", "case-2", "cleared", reasons_shown=1)
@@ -342,9 +342,9 @@ def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(r
     assert list(played) == list(soundfile.read(run / "audio/request-0003.source.wav")[0])
     assert assessment_of(run)["promotion"]["status"] == "pending"
 
-    with sit(run, flags_only=True) as sitting:
-        sitting.review_for("Ann").sign("Ann")
-        assert sitting.is_done
+    with sit(run, flags_only=True) as session:
+        session.review_for("Ann").sign("Ann")
+        assert session.is_done
     cases = assessment_of(run)["independent_quality"]["flagged_cases"]
     assert [case["status"] for case in cases] == ["cleared", "confirmed"]
     assert assessment_of(run)["promotion"]["status"] == "rejected"
@@ -352,20 +352,20 @@ def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(r
 
 def test_a_reason_that_arrives_during_a_review_is_not_cleared_by_it(run):
     flag(run, case2=[NEGATION])
-    with sit(run, flags_only=True) as sitting:
-        review = sitting.review_for("Ann")
+    with sit(run, flags_only=True) as session:
+        review = session.review_for("Ann")
         review.judge("Ann", "case-2", "cleared", reasons_shown=1)
         flag(run, case2=[NUMBER])
         review.sign("Ann")
-        assert [len(item["reasons"]) for item in screen_for(sitting, "Ann")["clips"] if item["is_asked"]] == [2]
+        assert [len(item["reasons"]) for item in page_state(session, "Ann")["clips"] if item["is_asked"]] == [2]
         with pytest.raises(CampaignError, match="a new reason"):
             review.judge("Ann", "case-2", "cleared", reasons_shown=1)
 
 
 @pytest.mark.parametrize(("content", "words"), [("{", "restore the file"), ('{"format_version": 3}', "upgrade")])
 def test_saved_votes_that_cannot_be_read_are_left_alone(sim, run, content, words):
-    with sit(run) as sitting:
-        vote(sitting, "Ann", ALL[:1])
+    with sit(run) as session:
+        vote(session, "Ann", ALL[:1])
     (saved,) = (sim.home / "listening").glob("*.json")
     saved.write_text(content)
     with pytest.raises(CampaignError, match=words), sit(run, restart=True):

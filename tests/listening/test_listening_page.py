@@ -209,7 +209,7 @@ def test_a_tab_from_before_a_restart_is_refused_and_reloads(sim, run, page, phon
     enter(phone, "Ann", listen.url)
     answer(phone, 1)
     side_heard(phone, 2)
-    phone.route("**/here?*", lambda route: route.fulfill(json={}))  # or the tab would notice before the vote
+    phone.route("**/heartbeat?*", lambda route: route.fulfill(json={}))  # or the tab would notice before the vote
     listen.end(signal.SIGINT)
     listen = Listen(sim, run, "--http", port, "--restart")
     phone.context.new_page().goto(listen.url)  # which gives the old tab the new token

@@ -15,7 +15,7 @@ from simulator.paths import REPOSITORY
 from simulator.transcriber import Transcriber
 
 from campaign.arms.transcription import Transcription
-from campaign.quality.transcription.choice import Overrides, is_as_frozen, settings_for
+from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.recognisers import Endpoint, transcription_url
 from campaign.quality.transcription.whisper_files import find_model
 from campaign.support.errors import CampaignError
@@ -312,22 +312,22 @@ def test_an_endpoint_may_be_typed_in_several_ways(path):
 
 def test_an_arms_key_goes_only_to_its_endpoint_and_a_stranger_chooses_none():
     frozen = Transcription(endpoint="http://127.0.0.1:8000/v1", model="large", api_key_env="ASR_KEY")
-    assert is_as_frozen(settings_for(frozen, Overrides(), is_own_run=True), frozen)
-    elsewhere = settings_for(frozen, Overrides(endpoint="http://127.0.0.1:9000"), is_own_run=True)
+    assert is_as_frozen(settings_for(frozen, RecogniserOverrides(), is_own_run=True), frozen)
+    elsewhere = settings_for(frozen, RecogniserOverrides(endpoint="http://127.0.0.1:9000"), is_own_run=True)
     assert (elsewhere.model, elsewhere.api_key_env, is_as_frozen(elsewhere, frozen)) == (None, None, False)
-    assert settings_for(frozen, Overrides(local=True), is_own_run=True) == Transcription()
-    assert settings_for(frozen, Overrides(endpoint=frozen.endpoint), is_own_run=False).api_key_env is None
+    assert settings_for(frozen, RecogniserOverrides(local=True), is_own_run=True) == Transcription()
+    assert settings_for(frozen, RecogniserOverrides(endpoint=frozen.endpoint), is_own_run=False).api_key_env is None
     with pytest.raises(CampaignError, match="pass --endpoint, or --local"):
-        settings_for(frozen, Overrides(), is_own_run=False)
+        settings_for(frozen, RecogniserOverrides(), is_own_run=False)
 
 
 @pytest.mark.parametrize(
     ("overrides", "said"),
     [
-        (Overrides(model="base"), "openai/whisper-small"),
-        (Overrides(endpoint="127.0.0.1:8000"), "should look like"),
-        (Overrides(endpoint="http://me:secret@127.0.0.1:8000"), "no password"),
-        (Overrides(api_key_env="ASR_KEY"), "goes with endpoint"),
+        (RecogniserOverrides(model="base"), "openai/whisper-small"),
+        (RecogniserOverrides(endpoint="127.0.0.1:8000"), "should look like"),
+        (RecogniserOverrides(endpoint="http://me:secret@127.0.0.1:8000"), "no password"),
+        (RecogniserOverrides(api_key_env="ASR_KEY"), "goes with endpoint"),
     ],
 )
 def test_a_mistyped_recogniser_is_explained(overrides, said):

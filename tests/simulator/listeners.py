@@ -12,7 +12,7 @@ from campaign.assessment.blind_test import trials
 from campaign.custody.amend import amend
 from campaign.custody.verified import read_verified
 from campaign.evidence.steps import Ballot, Control, Listening, Plan, Poll, Review, Transcripts, Vote, seed_sha256
-from campaign.listening.sitting import Options, open_sitting
+from campaign.listening.session import SessionOptions, open_session
 from campaign.speech.findings import Finding
 from simulator.driver import Sim, step
 
@@ -121,16 +121,16 @@ def flag(run, **findings):
 
 
 def sit(run, **options):
-    return open_sitting(run, Options(run.parent, **options))
+    return open_session(run, SessionOptions(run.parent, **options))
 
 
-def vote(sitting, listener, numbers, prefer="arm"):
+def vote(session, listener, numbers, prefer="arm"):
     """By ear. Hands in once every pair has an answer."""
     for number in numbers:
-        side = side_of_arm(*(sitting.panel.audio(listener, number, side) for side in "ab"))
-        sitting.panel.vote(listener, number, {"arm": side, "control": other_side(side), "tie": "tie"}[prefer])
-    if len(sitting.panel.test.choices[listener]) == len(sitting.store.texts):
-        sitting.panel.hand_in(listener)
+        side = side_of_arm(*(session.voting.audio(listener, number, side) for side in "ab"))
+        session.voting.vote(listener, number, {"arm": side, "control": other_side(side), "tie": "tie"}[prefer])
+    if len(session.voting.test.choices[listener]) == len(session.store.texts):
+        session.voting.hand_in(listener)
 
 
 def blind_test_of(run):

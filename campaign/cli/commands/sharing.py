@@ -44,7 +44,7 @@ def verify(
         from campaign.cli.printing.verification import show_verification
         from campaign.custody.verify import verify_run
         from campaign.evidence.runs import find_run
-        from campaign.listening.progress import unrecorded_defect_notice
+        from campaign.listening.saved_answers import unrecorded_defect_notice
 
     output = Output(as_json)
     path = find_run(run, runs_dir)
@@ -80,7 +80,7 @@ def collect(
         from campaign.custody.verify import verify_run
         from campaign.evidence.records import ASSESSMENT
         from campaign.evidence.runs import find_run, is_zip
-        from campaign.listening.progress import unrecorded_defect_notice
+        from campaign.listening.saved_answers import unrecorded_defect_notice
 
     output = Output(as_json)
     path = find_run(run, runs_dir)

@@ -63,8 +63,8 @@ def transcribe(
     with importing():
         from campaign.cli.printing.transcription import show_progress
         from campaign.evidence.runs import find_run, whole_run
-        from campaign.listening.store import record_saved_defects
-        from campaign.quality.transcription.choice import Overrides
+        from campaign.listening.answer_store import record_saved_defects
+        from campaign.quality.transcription.choice import RecogniserOverrides
         from campaign.quality.transcription.transcribe import transcribe_run
         from campaign.supervisor.recovery import recover_all
         from campaign.supervisor.registry import run_lock
@@ -79,7 +79,7 @@ def transcribe(
     record_saved_defects(folder, signers=signers, key=key)
     if model and not endpoint and (model.startswith(".") or os.path.isdir(model)):
         model = os.path.abspath(model)
-    recogniser = Overrides(model, endpoint, api_key_env, local)
+    recogniser = RecogniserOverrides(model, endpoint, api_key_env, local)
     try:
         with run_lock(f"{folder.name}, being transcribed"), show_progress(output.err) as on_clip:
             assessment = transcribe_run(
@@ -159,11 +159,11 @@ def listen(
     with importing():
         from campaign.cli.printing import listening as printing
         from campaign.evidence.runs import find_run, whole_run
-        from campaign.listening.sitting import Options, open_sitting
+        from campaign.listening.session import SessionOptions, open_session
         from campaign.listening.web import serve
         from campaign.views.terminal.verdict import show_verdict
 
-    options = Options(
+    options = SessionOptions(
         runs_dir=runs_dir,
         signers=signers,
         key=key,
@@ -176,24 +176,24 @@ def listen(
     )
     output = Output(as_json)
     folder = whole_run(find_run(run, runs_dir))
-    with open_sitting(folder, options) as sitting:
-        printing.show_what_waits(output.text, sitting)
-        if sitting.is_for_browsing or not sitting.is_done:
+    with open_session(folder, options) as session:
+        printing.show_what_waits(output.text, session)
+        if session.is_for_browsing or not session.is_done:
             # The server raises the signal that stopped it again, once it has closed.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             try:
-                serve(sitting, http or _ANY_LOCAL_PORT, lambda url: printing.show_address(output.text, sitting, url))
+                serve(session, http or _ANY_LOCAL_PORT, lambda url: printing.show_address(output.text, session, url))
             except KeyboardInterrupt:
                 output.text.line()
-        elif sitting.store.recordings.playable:
+        elif session.store.recordings.playable:
             printing.show_that_nothing_waits(output.text)
-    assessment = sitting.store.run.assessment
+    assessment = session.store.run.assessment
     if as_json:
         output.json(assessment)
-    elif sitting.is_done:
+    elif session.is_done:
         output.out.line()
         show_verdict(output.out, assessment, folder)
-    if sitting.is_done:
+    if session.is_done:
         return 0
-    printing.show_how_to_resume(output, sitting, folder, options, http)
+    printing.show_how_to_resume(output, session, folder, options, http)
     return EXIT_CODES["interrupted"]

@@ -85,8 +85,8 @@ function show(wanted, index) {
   view = wanted;
   at = items ? Math.min(index ?? (view === "clips" ? 0 : nextUnanswered(items, -1)), items.length - 1) : 0;
   const hasMoved = before !== JSON.stringify([view, at]);
-  const wouldUnblind = Boolean(items && state.within_earshot?.length);
-  screen.replaceChildren(...draw(state, wouldUnblind ? "earshot" : view, at));
+  const wouldUnblind = Boolean(items && state.would_unblind?.length);
+  screen.replaceChildren(...draw(state, wouldUnblind ? "unblindWarning" : view, at));
   who.replaceChildren(...whoIs(state));
   if (hasMoved || !items) shownAt = performance.now();
   if (hasMoved) scrollTo(0, 0);
@@ -244,10 +244,10 @@ async function awaitResult(isNewest) {
 }
 
 // Someone may have begun to vote in another tab, who must not hear the clip that this one has loaded.
-async function sayHere(isNewest) {
-  const { within_earshot } = await ask("POST", "/here");
-  if (!isNewest() || !state.clips || !differs(within_earshot, state.within_earshot)) return;
-  state.within_earshot = within_earshot;
+async function sendHeartbeat(isNewest) {
+  const { would_unblind } = await ask("POST", "/heartbeat");
+  if (!isNewest() || !state.clips || !differs(would_unblind, state.would_unblind)) return;
+  state.would_unblind = would_unblind;
   show(view, at);
 }
 
@@ -257,7 +257,7 @@ async function poll() {
   isPolling = true;
   const before = requests;
   try {
-    await (view === "result" ? awaitResult : sayHere)(() => requests === before);
+    await (view === "result" ? awaitResult : sendHeartbeat)(() => requests === before);
   } catch (error) {
     if (error instanceof Stale) reload("This page was from an earlier test or another run");
   }

@@ -55,19 +55,19 @@ function stepper(items, at, onward) {
   return row("loose apart steps", step("Previous", "ArrowLeft", at - 1), step("Next", "ArrowRight", at + 1), onward);
 }
 
-function attendance(panel) {
-  if (!panel) return null;
-  const lines = panel.listeners.map(({ name, votes, handed_in, excused }) =>
-    `${name}: ${votes} of ${panel.pairs}${handed_in ? ", handed in" : ""}${excused ? ", excused" : ""}`);
-  const needs = panel.needs > 1 ? `, and each pair has ${panel.needs} votes` : "";
+function attendanceCard(attendance) {
+  if (!attendance) return null;
+  const lines = attendance.listeners.map(({ name, votes, handed_in, excused }) =>
+    `${name}: ${votes} of ${attendance.pairs}${handed_in ? ", handed in" : ""}${excused ? ", excused" : ""}`);
+  const needs = attendance.needs > 1 ? `, and each pair has ${attendance.needs} votes` : "";
   return card(make("h2", {}, "Listeners"), lines.length && list(lines),
     quiet(`The result is signed once every listener who was named or has begun has handed in${needs}. ` +
       "Until then nobody sees how it stands."));
 }
 
-function welcome({ panel, flags, known, longest_name }) {
+function welcome({ attendance, flags, known, longest_name }) {
   const tasks = [
-    panel && `Hear ${count(panel.pairs, "pair")} of clips, and say which of each you prefer. The sides change at random.`,
+    attendance && `Hear ${count(attendance.pairs, "pair")} of clips, and say which of each you prefer. The sides change at random.`,
     flags && `Review ${count(flags, "flagged clip")}, and say whether each has a defect.`,
     "Report a defect in any clip that you hear.",
   ];
@@ -78,7 +78,7 @@ function welcome({ panel, flags, known, longest_name }) {
       make("form", { class: "row loose" }, make("input", field), make("button", { class: "primary" }, "Start")),
       quiet("The run's owner sees your name and notes; a public copy has neither. " +
         "Each answer is saved at once, so you can stop and come back.")),
-    attendance(panel),
+    attendanceCard(attendance),
   ];
 }
 
@@ -90,7 +90,7 @@ function query({ listener, meant }) {
       button("Type it again", null, { "data-listener": "" })))];
 }
 
-function pairs({ pairs: items, panel }, at) {
+function pairs({ pairs: items, attendance }, at) {
   const item = items[at];
   const defect = (side) => button(`Defect in ${side.toUpperCase()}`, null,
     { id: `defect-${side}`, "data-defect": side, "aria-pressed": item.defects.includes(side), disabled: "" });
@@ -100,11 +100,11 @@ function pairs({ pairs: items, panel }, at) {
       row("", player("Play A", "a", 0), player("Play B", "b", 1)),
       answers(item, [["a", "A is better", "1"], ["tie", "No preference", "2"], ["b", "B is better", "3"]]),
       row("defects", defect("a"), defect("b")), hint(), stepper(items, at, onward)),
-    attendance(panel),
+    attendanceCard(attendance),
   ];
 }
 
-function handIn({ pairs: items, panel }) {
+function handIn({ pairs: items, attendance }) {
   const tied = items.filter((item) => item.answer === "tie").length;
   const defects = items.flatMap((item, at) => item.defects.map((side) => `A defect in ${side.toUpperCase()} of pair ${at + 1}`));
   return [
@@ -112,15 +112,15 @@ function handIn({ pairs: items, panel }) {
       list([`A preference in ${count(items.length - tied, "pair")}, and none in ${tied}`, ...defects]),
       quiet("Once they are handed in, none of them can change."),
       row("loose apart", link("Go back", "pairs"), final("Hand in my votes", { "data-post": "/hand-in" }))),
-    attendance(panel),
+    attendanceCard(attendance),
   ];
 }
 
-function earshot({ within_earshot }) {
-  const names = together(within_earshot);
+function unblindWarning({ would_unblind }) {
+  const names = together(would_unblind);
   return [card(title("These clips are not blind"),
     make("p", {}, `The blind test is unfinished here for ${names}. The next clips give the arm's voice away.`),
-    quiet(`Finish the pairs first, or go on: the assessment will then count ${count(within_earshot.length, "listener")} as not blind.`),
+    quiet(`Finish the pairs first, or go on: the assessment will then count ${count(would_unblind.length, "listener")} as not blind.`),
     row("loose apart", button("Change listener", null, { "data-listener": "", class: "primary" }),
       final("Go on anyway", { "data-unblind": "", class: "" })))];
 }
@@ -203,8 +203,8 @@ function afterwards({ waiting_for, advice, is_ending, may_finish }) {
 }
 
 function result(state) {
-  const { arm, status, policy, tally, blockers, caveats, panel } = state;
-  if (panel) return [card(title("Your answers are in"), quiet("You can close this page."), afterwards(state)), attendance(panel)];
+  const { arm, status, policy, tally, blockers, caveats, attendance } = state;
+  if (attendance) return [card(title("Your answers are in"), quiet("You can close this page."), afterwards(state)), attendanceCard(attendance)];
   const tone = { promotable: "good", rejected: "bad" }[status] ?? "warn";
   const facts = [
     ...(tally && !blockers.some((words) => words.startsWith(tally)) ? [["Blind test", tally]] : []),
@@ -219,7 +219,7 @@ function result(state) {
     afterwards(state))];
 }
 
-const VIEWS = { welcome, query, pairs, handIn, earshot, flags, clips, summary, result };
+const VIEWS = { welcome, query, pairs, handIn, unblindWarning, flags, clips, summary, result };
 
 export const draw = (state, view, at) => VIEWS[view](state, at).filter(Boolean);
 

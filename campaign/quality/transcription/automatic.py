@@ -16,7 +16,7 @@ from campaign.evidence import records
 from campaign.evidence.records import Ending
 from campaign.evidence.runs import load_assessment
 from campaign.evidence.steps import Transcript
-from campaign.quality.transcription.choice import Overrides
+from campaign.quality.transcription.choice import RecogniserOverrides
 from campaign.quality.transcription.recognisers import choose_recogniser
 from campaign.support.errors import CampaignError
 from monitors import signals
@@ -86,7 +86,9 @@ def _transcribe_as_child(request: str) -> int:
 
     folder, key, *named = json.loads(request)
     try:
-        transcribe_run(Path(folder), Overrides(*named), signers=None, key=key and Path(key), tell=tell, on_clip=on_clip)
+        transcribe_run(
+            Path(folder), RecogniserOverrides(*named), signers=None, key=key and Path(key), tell=tell, on_clip=on_clip
+        )
     except CampaignError as error:
         tell(f"campaign: {error}")
         return 1

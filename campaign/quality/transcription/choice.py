@@ -13,14 +13,14 @@ from campaign.support.secret_patterns import MASK
 from campaign.support.validation import describe
 
 
-class Overrides(NamedTuple):
+class RecogniserOverrides(NamedTuple):
     model: str | None = None
     endpoint: str | None = None
     api_key_env: str | None = None
     local: bool = False
 
 
-def settings_for(frozen: Transcription, overrides: Overrides, *, is_own_run: bool) -> Transcription:
+def settings_for(frozen: Transcription, overrides: RecogniserOverrides, *, is_own_run: bool) -> Transcription:
     """An arm's model and key belong to its endpoint, so neither follows the audio to another."""
     endpoint = None if overrides.local else overrides.endpoint or frozen.endpoint
     if endpoint and not overrides.endpoint and (not is_own_run or "<" in endpoint or MASK in endpoint):

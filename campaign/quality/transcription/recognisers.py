@@ -123,7 +123,7 @@ class Endpoint:
             answer = f"HTTP {response.status_code}: {self._quote(body.decode(errors='replace'))}".removesuffix(": ")
             raise CampaignError(f"{self._url} refused {name} ({answer}); check {advice}")
         try:
-            return self._masked(_Answer.model_validate_json(body).text).strip()
+            return self._masked(_EndpointAnswer.model_validate_json(body).text).strip()
         except ValueError:
             answer = self._quote(body.decode(errors="replace"))
             raise CampaignError(f'{self._url} should answer {{"text": ...}}, and said: {answer}') from None
@@ -135,7 +135,7 @@ class Endpoint:
         return " ".join(self._masked(text).split())[:200]
 
 
-class _Answer(BaseModel):
+class _EndpointAnswer(BaseModel):
     text: str
 
 

@@ -15,9 +15,9 @@ from campaign.evidence.base import FileRecord
 from campaign.evidence.keys import signing_key
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import Transcript, Transcripts
-from campaign.quality.transcription.choice import Overrides, is_as_frozen, settings_for
+from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
+from campaign.quality.transcription.heard_so_far import HeardSoFar
 from campaign.quality.transcription.recognisers import choose_recogniser
-from campaign.quality.transcription.unfinished import Unfinished
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
 from campaign.speech.containers import raw_layout, wav_layout
@@ -37,7 +37,7 @@ class _Clip(NamedTuple):
 
 def transcribe_run(
     folder: Path,
-    overrides: Overrides,
+    overrides: RecogniserOverrides,
     *,
     signers: Path | None,
     key: Path | None,
@@ -66,14 +66,14 @@ def transcribe_run(
         tell("this run already has transcripts: their flags still stand, and the worst error rate counts")
     for warning in language_warnings(run.evidence.corpus):
         tell(warning)
-    unfinished = Unfinished(run.evidence.runtime.run_id, recogniser.identity)
-    kept = sum((row.request_id, audio.sha256) in unfinished.heard for _, row, audio in clips)
+    so_far = HeardSoFar(run.evidence.runtime.run_id, recogniser.identity)
+    kept = sum((row.request_id, audio.sha256) in so_far.heard for _, row, audio in clips)
     tell(f"transcribing {len(clips)} cases with {_name(identity)}" + (f"; {kept} were heard before" if kept else ""))
     transcripts = []
     for case, row, audio in clips:
-        if (heard := unfinished.heard.get((row.request_id, audio.sha256))) is None:
+        if (heard := so_far.heard.get((row.request_id, audio.sha256))) is None:
             heard = recogniser.hear(_read(folder, audio), name=row.request_id, language=language_of(case))
-            unfinished.add(row.request_id, audio.sha256, heard)
+            so_far.add(row.request_id, audio.sha256, heard)
         scored = score(case, heard, request_id=row.request_id, audio_sha256=audio.sha256)
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
         transcripts.append(scored.model_copy(update={"findings": findings}))
@@ -87,7 +87,7 @@ def transcribe_run(
         recorded_at=timestamp(time.time()), campaign_version=__version__, recogniser=identity, cases=transcripts
     )
     assessment = amend(folder, record, signers=signers, key=key, require=require_same_audio)
-    unfinished.discard()
+    so_far.discard()
     return assessment
 
 

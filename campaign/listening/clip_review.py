@@ -4,15 +4,15 @@ from collections import defaultdict
 
 from campaign.assessment.quality import HEARD_BY_A_LISTENER
 from campaign.evidence.steps import Review, Verdict
+from campaign.listening.answer_store import AnswerStore
 from campaign.listening.clips import as_wav
-from campaign.listening.progress import add_once
-from campaign.listening.store import Store
+from campaign.listening.saved_answers import add_once
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content
 
 
 class ClipReview:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: AnswerStore) -> None:
         self._store = store
         self._offered: dict[str, set[str]] = defaultdict(set)  # by listener
 
@@ -23,7 +23,7 @@ class ClipReview:
         """The flags that wait for this listener. One that they were offered stays, whoever clears it meanwhile."""
         store, offered = self._store, self._offered[listener]
         offered.update(self.open_flags(), store.unsigned(listener))
-        is_named = listener in store.progress.expected
+        is_named = listener in store.answers.expected
         flags = [case.case_id for case in store.flags() if is_named or case.case_id in offered]
         return [case_id for case_id in flags if not store.signed_verdict(listener, case_id)]
 
@@ -31,11 +31,11 @@ class ClipReview:
         saved = self._store.unsigned(listener).get(case_id)
         return saved.verdict if saved else self._store.signed_verdict(listener, case_id)
 
-    def voters_within_earshot(self, listener: str, browser: str | None) -> list[str]:
+    def voters_it_would_unblind(self, listener: str, browser: str | None) -> list[str]:
         """Who would stop being blind if a labelled clip were played: those part-way through the test, here."""
         return [
             name
-            for test in self._store.progress.tests
+            for test in self._store.answers.tests
             if test.state == "open"
             for name, choices in test.choices.items()
             if choices
@@ -45,19 +45,19 @@ class ClipReview:
 
     def unblind(self, listener: str, browser: str | None) -> None:
         """Records that the voters within earshot are not blind, so that labelled clips may be played."""
-        voters = self.voters_within_earshot(listener, browser)
-        with self._store.saving() as progress:
-            for test in progress.tests:
+        voters = self.voters_it_would_unblind(listener, browser)
+        with self._store.saving() as answers:
+            for test in answers.tests:
                 if test.state == "open":
                     test.reviewed_first += [name for name in voters if name in test.choices]
 
     def audio(self, listener: str, case_id: str, *, browser: str | None = None) -> bytes:
         """At its own level, since clipping may be the reason."""
         self._require_clip(case_id)
-        if voters := self.voters_within_earshot(listener, browser):
+        if voters := self.voters_it_would_unblind(listener, browser):
             raise CampaignError(f"this clip would give the arm's voice away to {' and '.join(voters)}")
-        with self._store.saving() as progress:
-            add_once(progress.heard_labelled, progress.enrol(listener))
+        with self._store.saving() as answers:
+            add_once(answers.heard_labelled, answers.enrol(listener))
         return as_wav(self._store.recordings.clip(case_id))
 
     def judge(self, listener: str, case_id: str, verdict: Verdict | None, *, reasons_shown: int) -> None:
@@ -74,16 +74,16 @@ class ClipReview:
         if verdict != "confirmed" and self.verdict(listener, case_id) == "confirmed":
             store.withdraw(listener, case_id)  # first, so that a crash in between leaves the defect standing
         review = Review(case_id=case_id, listener=listener, verdict=verdict, reasons=reasons) if verdict else None
-        with store.saving() as progress:
-            progress.take_part(listener)
-            add_once(progress.heard_labelled, listener)
-            progress.set_verdict(listener, case_id, review)
+        with store.saving() as answers:
+            answers.take_part(listener)
+            add_once(answers.heard_labelled, listener)
+            answers.set_verdict(listener, case_id, review)
         store.update_record()
 
     def write_note(self, listener: str, case_id: str, text: str) -> None:
         self._require_clip(case_id)
-        with self._store.saving() as progress:
-            progress.notes.setdefault(progress.enrol(listener), {})[case_id] = text.strip()
+        with self._store.saving() as answers:
+            answers.notes.setdefault(answers.enrol(listener), {})[case_id] = text.strip()
 
     def summary_hash(self, listener: str) -> str:
         """Stands for the verdicts that a summary shows, so that nothing else is signed."""

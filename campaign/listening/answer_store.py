@@ -23,15 +23,15 @@ from campaign.evidence.listeners import ListenerDetails, Note, read_roster
 from campaign.evidence.runs import load_assessment
 from campaign.evidence.steps import DefectReport, Listening, Plan, Poll, Review
 from campaign.listening.clips import Recordings
-from campaign.listening.progress import (
+from campaign.listening.saved_answers import (
     AlreadyServed,
-    Progress,
+    SavedAnswers,
     add_once,
+    answers_path,
     has_saved_defect,
-    held,
-    load_progress,
-    progress_path,
-    save_progress,
+    load_answers,
+    locked,
+    save_answers,
 )
 from campaign.support.errors import CampaignError
 from monitors.trace import timestamp
@@ -40,9 +40,9 @@ _NOTHING_SAID = ListeningState(unsigned_defects=[], withdrawn_defects=[], awaite
 
 
 @contextmanager
-def open_store(folder: Path, *, signers: Path | None, key: Path | None) -> Iterator["Store"]:
-    store = Store(folder, signers=signers, key=key)
-    with held(store.progress_path):
+def open_answer_store(folder: Path, *, signers: Path | None, key: Path | None) -> Iterator["AnswerStore"]:
+    store = AnswerStore(folder, signers=signers, key=key)
+    with locked(store.answers_path):
         store.resume()
         yield store
 
@@ -54,11 +54,14 @@ def record_saved_defects(folder: Path, *, signers: Path | None, key: Path | None
     """
     require_amendable(folder)
     if has_saved_defect(load_assessment(folder).get("run_id")):
-        with suppress(AlreadyServed), open_store(folder, signers=signers, key=key) as store:  # that one has done it
+        with (
+            suppress(AlreadyServed),
+            open_answer_store(folder, signers=signers, key=key) as store,
+        ):  # that one has done it
             store.update_record()
 
 
-class Store:
+class AnswerStore:
     def __init__(self, folder: Path, *, signers: Path | None, key: Path | None) -> None:
         require_amendable(folder)
         self.folder, self._signers, self._key = folder.resolve(), signers, key
@@ -67,8 +70,8 @@ class Store:
         self.texts = {case.id: case.text for case in evidence.corpus}
         self.policy = evidence.arm.parsed().promotion
         self.recordings = Recordings(self.folder, evidence)
-        self.progress_path = progress_path(evidence)
-        self.progress = Progress(run_id=evidence.runtime.run_id)
+        self.answers_path = answers_path(evidence)
+        self.answers = SavedAnswers(run_id=evidence.runtime.run_id)
         self._unlocked_key = signing_key(key)  # now, while there is a terminal to ask for its passphrase
 
     def verified(self, folder: Path) -> VerifiedRun:
@@ -85,25 +88,25 @@ class Store:
 
     def resume(self) -> None:
         """Loads the saved answers, and adds what the run knows and they do not, as when it came from elsewhere."""
-        progress = self.progress = load_progress(self.progress_path, self.run.evidence)
-        known = set(progress.names)
-        names = {pseudonym: progress.enrol(name) for pseudonym, name in self._roster.names.items()}
-        progress.expected += [names[each] for each in self._on_record.awaited if names[each] not in known]
-        progress.excused += [names[each] for each in self._on_record.excused if names[each] not in known]
+        answers = self.answers = load_answers(self.answers_path, self.run.evidence)
+        known = set(answers.names)
+        names = {pseudonym: answers.enrol(name) for pseudonym, name in self._roster.names.items()}
+        answers.expected += [names[each] for each in self._on_record.awaited if names[each] not in known]
+        answers.excused += [names[each] for each in self._on_record.excused if names[each] not in known]
         for report in self._on_record.unsigned_defects:
-            progress.add_defect(names[report.listener], report.case_id)
+            answers.add_defect(names[report.listener], report.case_id)
         for review in (review for case in self._flags.values() for review in case.reviews):
-            add_once(progress.heard_labelled, names[review.listener])
+            add_once(answers.heard_labelled, names[review.listener])
 
     @contextmanager
-    def saving(self) -> Iterator[Progress]:
+    def saving(self) -> Iterator[SavedAnswers]:
         """Change what it yields. A change that cannot be saved is not made."""
-        changed = self.progress.model_copy(deep=True)
+        changed = self.answers.model_copy(deep=True)
         yield changed
         changed.release_pair_defects()
-        if changed != self.progress:
-            save_progress(self.progress_path, changed)
-            self.progress = changed
+        if changed != self.answers:
+            save_answers(self.answers_path, changed)
+            self.answers = changed
 
     def flag_on(self, case_id: str) -> FlaggedCase | None:
         """Only what a check found. A defect that one listener heard is no question for another."""
@@ -125,9 +128,7 @@ class Store:
 
     def unsigned(self, listener: str) -> dict[str, Review]:
         """The listener's saved verdicts that are yet to be signed, by case."""
-        return {
-            each.case_id: each for each in self.progress.reviews if each.listener == listener and self._is_due(each)
-        }
+        return {each.case_id: each for each in self.answers.reviews if each.listener == listener and self._is_due(each)}
 
     def _is_due(self, review: Review) -> bool:
         signed = self.signed_verdict(review.listener, review.case_id)
@@ -137,7 +138,7 @@ class Store:
         return signed is None and flag is not None and flag.reasons == review.reasons
 
     def note(self, listener: str, case_id: str) -> str:
-        return self.progress.notes.get(listener, {}).get(case_id, self._signed_note(listener, case_id))
+        return self.answers.notes.get(listener, {}).get(case_id, self._signed_note(listener, case_id))
 
     def _signed_note(self, listener: str, case_id: str) -> str:
         return self._roster.notes.get((self._roster.pseudonym_of(listener) or "", case_id), "")
@@ -149,7 +150,7 @@ class Store:
         def owes(listener: str, case_id: str) -> bool:
             return (listener, case_id) not in coming and not self.signed_verdict(listener, case_id)
 
-        named = [name for name in self.progress.expected if not self.progress.is_let_go(name)]
+        named = [name for name in self.answers.expected if not self.answers.is_excused_or_dropped(name)]
         return [name for name in named if any(owes(name, case.case_id) for case in self.flags())]
 
     def is_counted(self, listener: str) -> bool:
@@ -176,7 +177,7 @@ class Store:
         reported = {(each.listener, each.case_id) for each in self._on_record.unsigned_defects}
         return [
             DefectReport(listener=review.listener, case_id=review.case_id)
-            for review in self.progress.reviews
+            for review in self.answers.reviews
             if review.verdict == "confirmed"
             and self._is_due(review)
             and (self._roster.pseudonym_of(review.listener), review.case_id) not in reported
@@ -185,7 +186,7 @@ class Store:
     def _new_notes(self) -> list[Note]:
         return [
             Note(listener=listener, case_id=case_id, text=text)
-            for listener, notes in self.progress.notes.items()
+            for listener, notes in self.answers.notes.items()
             for case_id, text in notes.items()
             if text != self._signed_note(listener, case_id)
         ]
@@ -216,7 +217,7 @@ class Store:
             reported=renamed(self._unreported_defects()),
             withdrawn=renamed(withdrawn),
             awaited=[roster.enrol(name) for name in self.awaited(reviews)],
-            excused=[roster.enrol(name) for name in self.progress.excused],
+            excused=[roster.enrol(name) for name in self.answers.excused],
         )
         notes = renamed(self._new_notes())
         details = ListenerDetails(salt=secrets.token_hex(16), names=roster.names, notes=notes, seed=private_seed)

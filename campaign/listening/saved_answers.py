@@ -38,7 +38,7 @@ class PairDefect(BaseModel, frozen=True):
     is_the_arm: bool
 
 
-class Test(BaseModel):
+class SavedTest(BaseModel):
     """A blind test. Votes are kept by side, so a glance at the file does not tell how it is going."""
 
     control: Control
@@ -66,7 +66,7 @@ class Test(BaseModel):
         return hmac.digest(self.salt.encode(), name_key(listener).encode(), "sha256").hex()[:32]
 
 
-class Progress(BaseModel):
+class SavedAnswers(BaseModel):
     format_version: Literal[1, 2] = 2
     run_id: str
     names: list[str] = []  # one spelling for each person; everything below uses it
@@ -75,7 +75,7 @@ class Progress(BaseModel):
     dropped: list[str] = []
     off_list: list[str] = []  # those who joined although others had been named
     heard_labelled: list[str] = []  # those who were played a clip that they knew to be the arm's
-    tests: list[Test] = []  # finished ones stay, so that a copy of the run from before a test gets the same votes
+    tests: list[SavedTest] = []  # finished ones stay, so that a copy of the run from before a test gets the same votes
     abandoned_plans: list[str] = []  # by the seed's hash
     reviews: list[Review] = []  # signed defects stay too, for the same reason
     notes: dict[str, dict[str, str]] = {}  # by listener, then by case
@@ -118,7 +118,7 @@ class Progress(BaseModel):
                 test.dropped.append((listener, choices))
                 test.handed_in = [name for name in test.handed_in if name != listener]
 
-    def is_let_go(self, listener: str) -> bool:
+    def is_excused_or_dropped(self, listener: str) -> bool:
         return listener in self.excused or listener in self.dropped
 
     def set_verdict(self, listener: str, case_id: str, review: Review | None) -> None:
@@ -135,7 +135,7 @@ class Progress(BaseModel):
         """Once its listener has stopped voting, a defect on the arm's side of a pair is a defect like any other."""
         for test in self.tests:
             for defect in list(test.defects):
-                has_stopped = defect.listener in test.handed_in or self.is_let_go(defect.listener)
+                has_stopped = defect.listener in test.handed_in or self.is_excused_or_dropped(defect.listener)
                 if defect.is_the_arm and (has_stopped or test.state != "open"):
                     self.add_defect(defect.listener, defect.case_id)
                     test.defects.remove(defect)
@@ -146,7 +146,7 @@ def add_once(names: list[str], name: str) -> None:
         names.append(name)
 
 
-def progress_path(evidence: Evidence) -> Path:
+def answers_path(evidence: Evidence) -> Path:
     """By the run's content, so that it follows a run that is moved or copied."""
     identity = sha256_of_content([evidence.sha256[name] for name in (records.RUNTIME, records.CASES)])
     return make_home("listening") / f"{identity[:32]}.json"
@@ -156,8 +156,8 @@ def has_saved_defect(run_id: object) -> bool:
     """A quick look, which does not need the run to be verified."""
     for path in (home_folder() / "listening").glob("*.json"):
         with suppress(OSError, ValidationError):
-            progress = Progress.model_validate_json(path.read_bytes())
-            if progress.run_id == run_id and any(each.verdict == "confirmed" for each in progress.reviews):
+            answers = SavedAnswers.model_validate_json(path.read_bytes())
+            if answers.run_id == run_id and any(each.verdict == "confirmed" for each in answers.reviews):
                 return True
     return False
 
@@ -183,7 +183,7 @@ class AlreadyServed(CampaignError):
 
 
 @contextmanager
-def held(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     try:
         descriptor = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
@@ -196,23 +196,23 @@ def held(path: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def load_progress(path: Path, evidence: Evidence) -> Progress:
+def load_answers(path: Path, evidence: Evidence) -> SavedAnswers:
     try:
-        progress = Progress.model_validate_json(path.read_bytes())
+        answers = SavedAnswers.model_validate_json(path.read_bytes())
     except FileNotFoundError:
-        return Progress(run_id=evidence.runtime.run_id)
+        return SavedAnswers(run_id=evidence.runtime.run_id)
     except OSError as error:
         raise CampaignError(f"{path}: {error.strerror}") from None
     except ValidationError as error:
         if any(fault["loc"] == ("format_version",) for fault in error.errors()):
             raise CampaignError(f"{path}: these votes were saved by a newer release; upgrade campaign") from None
         raise CampaignError(f"{path}: {describe(error)}; restore the file, or move it away") from None
-    return _from_format_1(progress, len(evidence.corpus)) if progress.format_version == 1 else progress
+    return _from_format_1(answers, len(evidence.corpus)) if answers.format_version == 1 else answers
 
 
-def _from_format_1(old: Progress, pairs: int) -> Progress:
+def _from_format_1(old: SavedAnswers, pairs: int) -> SavedAnswers:
     """Format 1 could spell one name in several ways, kept notes in reviews, and took the last vote as handing in."""
-    new = Progress(run_id=old.run_id, tests=old.tests)
+    new = SavedAnswers(run_id=old.run_id, tests=old.tests)
     for test in new.tests:
         test.spellings = {new.enrol(name): name for name in test.choices}
         test.choices = {new.enrol(name): choices for name, choices in test.choices.items()}
@@ -229,9 +229,9 @@ def _from_format_1(old: Progress, pairs: int) -> Progress:
     return new
 
 
-def save_progress(path: Path, progress: Progress) -> None:
+def save_answers(path: Path, answers: SavedAnswers) -> None:
     try:
-        write_whole(path, pretty_json(progress.model_dump(mode="json")).encode(), mode=0o600)
+        write_whole(path, pretty_json(answers.model_dump(mode="json")).encode(), mode=0o600)
     except OSError as error:
         raise CampaignError(f"that could not be saved: {error.strerror}; free some space and try again") from None
     sync_path(path.parent)

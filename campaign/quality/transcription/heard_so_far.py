@@ -11,7 +11,7 @@ from campaign.support.home import make_home
 _FORMAT_VERSION = 1
 
 
-class Unfinished:
+class HeardSoFar:
     """A JSON line for each clip. One that was cut off, or is of another version, is simply heard again."""
 
     def __init__(self, run_id: str, recogniser: dict[str, Any]) -> None:

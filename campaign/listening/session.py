@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from campaign.arms.policy import MOST_LISTENERS
 from campaign.evidence.steps import name_key
-from campaign.listening.panel import Panel
-from campaign.listening.progress import Progress, add_once
-from campaign.listening.review import ClipReview
-from campaign.listening.store import Store, open_store
+from campaign.listening.answer_store import AnswerStore, open_answer_store
+from campaign.listening.clip_review import ClipReview
+from campaign.listening.saved_answers import SavedAnswers, add_once
+from campaign.listening.voting import BlindVoting
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content
 
@@ -21,7 +21,7 @@ _ASLEEP_S = 120  # a phone that is locked says nothing, and its listener may be 
 _BETWEEN_POLLS_S = 5  # a page asks for news every two seconds
 
 
-class Options(NamedTuple):
+class SessionOptions(NamedTuple):
     runs_dir: Path
     signers: Path | None = None
     key: Path | None = None
@@ -34,15 +34,15 @@ class Options(NamedTuple):
 
 
 @contextmanager
-def open_sitting(folder: Path, options: Options) -> Iterator["Sitting"]:
-    with open_store(folder, signers=options.signers, key=options.key) as store:
+def open_session(folder: Path, options: SessionOptions) -> Iterator["ListeningSession"]:
+    with open_answer_store(folder, signers=options.signers, key=options.key) as store:
         store.update_record()  # a saved defect counts even if the options turn out to be wrong
-        yield Sitting(store, options)
+        yield ListeningSession(store, options)
         store.update_record(with_notes=True)
 
 
-class Sitting:
-    def __init__(self, store: Store, options: Options) -> None:
+class ListeningSession:
+    def __init__(self, store: AnswerStore, options: SessionOptions) -> None:
         self.store, self.review = store, ClipReview(store)
         self.no_test_because = "--flags-only was given" if options.flags_only else _why_no_test(store)
         if options.restart and self.no_test_because:
@@ -50,77 +50,77 @@ class Sitting:
         flags_are_settled = store.flags() and not (self.review.open_flags() or self.unsigned or store.awaited())
         # Naming a listener does not by itself reopen a finished run, so a command that is repeated exits.
         self._waits_for_names = options.all_clips or not (flags_are_settled and _why_no_test(store))
-        self._apply(options, store.progress.model_copy(deep=True))  # a wrong name is refused before anything changes
-        self.panel: Panel | None = None
+        self._apply(options, store.answers.model_copy(deep=True))  # a wrong name is refused before anything changes
+        self.voting: BlindVoting | None = None
         if not self.no_test_because:
             runs_dirs = list(dict.fromkeys((options.runs_dir.resolve(), store.folder.parent)))
-            self.panel = Panel(store, runs_dirs, restart=options.restart)
-        with store.saving() as progress:
-            self._apply(options, progress)
-        for listener in filter(store.progress.is_let_go, store.progress.names):
+            self.voting = BlindVoting(store, runs_dirs, restart=options.restart)
+        with store.saving() as answers:
+            self._apply(options, answers)
+        for listener in filter(store.answers.is_excused_or_dropped, store.answers.names):
             self.review.sign(listener, defects_only=True)
-        if self.panel:
-            self.panel.conclude()
+        if self.voting:
+            self.voting.conclude()
         store.update_record()
         self.is_for_browsing = options.all_clips and bool(store.recordings.playable)  # until its listeners finish
         self._finished: set[str] = set()
-        self._hearing_until: dict[str, float] = {}  # by listener, as are the pages that wait for the result
+        self._listening_until: dict[str, float] = {}  # by listener, as are the pages that wait for the result
         self._waiting_until: dict[str, float] = {}
 
-    def _apply(self, options: Options, progress: Progress) -> None:
+    def _apply(self, options: SessionOptions, answers: SavedAnswers) -> None:
         def known(option: str, typed: str) -> str:
-            if (name := progress.spelling_of(typed)) not in progress.names:
-                raise CampaignError(f"{option}: {name!r} is not a listener here; they are {progress.names}")
+            if (name := answers.spelling_of(typed)) not in answers.names:
+                raise CampaignError(f"{option}: {name!r} is not a listener here; they are {answers.names}")
             return name
 
         for typed in options.listeners:
-            name = _with_room_for(progress.spelling_of(typed), progress)
+            name = _with_room_for(answers.spelling_of(typed), answers)
             if self._waits_for_names:
-                progress.expect(name)
+                answers.expect(name)
             else:
-                progress.enrol(name)
+                answers.enrol(name)
         for typed in options.excused:
-            add_once(progress.excused, known("--excuse", typed))
+            add_once(answers.excused, known("--excuse", typed))
         for typed in options.dropped:
             if self.store.is_counted(name := known("--drop", typed)):
                 raise CampaignError(f"--drop: the blind test is over, and the votes of {name!r} are signed")
-            progress.drop(name)
+            answers.drop(name)
 
     @property
     def edition(self) -> str:
         """Stands for the run and its test. A page that was drawn for another edition numbers other clips."""
-        return sha256_of_content([self.store.progress_path.stem, self.panel and self.panel.test.seed])[:16]
+        return sha256_of_content([self.store.answers_path.stem, self.voting and self.voting.test.seed])[:16]
 
     @property
-    def known(self) -> list[str]:
-        return [name for name in self.store.progress.names if name not in self.store.progress.dropped]
+    def listeners(self) -> list[str]:
+        return [name for name in self.store.answers.names if name not in self.store.answers.dropped]
 
-    def maybe_meant(self, listener: str) -> list[str] | None:
+    def likelier_names(self, listener: str) -> list[str] | None:
         """None if the name is taken as it is. Otherwise it is queried, and these are the likelier names."""
-        progress = self.store.progress
-        if listener in self.known:
+        answers = self.store.answers
+        if listener in self.listeners:
             return None
-        by_key = {name_key(name): name for name in self.known}
+        by_key = {name_key(name): name for name in self.listeners}
         similar = [by_key[key] for key in get_close_matches(name_key(listener), by_key)]
-        if similar or progress.expected or listener in progress.dropped:
-            return [name for name in dict.fromkeys((*similar, *progress.expected)) if name in self.known]
-        _with_room_for(listener, progress)
+        if similar or answers.expected or listener in answers.dropped:
+            return [name for name in dict.fromkeys((*similar, *answers.expected)) if name in self.listeners]
+        _with_room_for(listener, answers)
         return None
 
     def join(self, listener: str) -> None:
         """Lets a name in that was queried."""
-        with self.store.saving() as progress:
-            progress.take_part(_with_room_for(listener, progress))
-            if progress.expected and listener not in progress.expected:
-                add_once(progress.off_list, listener)
+        with self.store.saving() as answers:
+            answers.take_part(_with_room_for(listener, answers))
+            if answers.expected and listener not in answers.expected:
+                add_once(answers.off_list, listener)
 
-    def blind_test(self) -> Panel:
-        if not self.panel:
+    def require_voting(self) -> BlindVoting:
+        if not self.voting:
             raise CampaignError(f"there is no blind test: {self.no_test_because}")
-        return self.panel
+        return self.voting
 
     def is_voting(self, listener: str) -> bool:
-        return self.panel is not None and not self.panel.has_finished(listener)
+        return self.voting is not None and not self.voting.has_finished(listener)
 
     def review_for(self, listener: str) -> ClipReview:
         if self.is_voting(listener):
@@ -129,20 +129,20 @@ class Sitting:
 
     @property
     def awaits_votes(self) -> bool:
-        return self.panel is not None and not self.panel.is_over
+        return self.voting is not None and not self.voting.is_over
 
     @property
     def unsigned(self) -> dict[str, int]:
         """How many verdicts each listener who is waited for has saved and not signed."""
-        listeners = [name for name in self.known if not self.store.progress.is_let_go(name)]
+        listeners = [name for name in self.listeners if not self.store.answers.is_excused_or_dropped(name)]
         return {name: len(verdicts) for name in listeners if (verdicts := self.store.unsigned(name))}
 
     @property
     def yet_to_hand_in(self) -> list[str]:
-        if not (self.panel and self.awaits_votes):
+        if not (self.voting and self.awaits_votes):
             return []
-        voters = [name for name in self.panel.listeners if not self.panel.has_finished(name)]
-        return [name for name in voters if not self.store.progress.is_let_go(name)]
+        voters = [name for name in self.voting.listeners if not self.voting.has_finished(name)]
+        return [name for name in voters if not self.store.answers.is_excused_or_dropped(name)]
 
     @property
     def waited_for(self) -> list[str]:
@@ -157,7 +157,7 @@ class Sitting:
         if any(review.verdict == "confirmed" for review in self.store.unsigned(listener).values()):
             return f"{words}; that signs their defect, which rejects the configuration"
         if listener in self.yet_to_hand_in and any(
-            each.listener == listener for each in self.blind_test().test.defects
+            each.listener == listener for each in self.require_voting().test.defects
         ):
             return f"{words}; they marked a defect in a pair, which then rejects the configuration if it was the arm's"
         return words
@@ -166,18 +166,18 @@ class Sitting:
     def is_done(self) -> bool:
         return not (self.awaits_votes or self.review.open_flags() or self.unsigned or self.store.awaited())
 
-    def is_hearing(self, listener: str) -> None:
+    def saw_at_a_clip(self, listener: str) -> None:
         """Keeps the page served for someone who is at a clip, named or not."""
-        self._hearing_until[listener] = time.monotonic() + _ASLEEP_S
+        self._listening_until[listener] = time.monotonic() + _ASLEEP_S
 
-    def has_left(self, listener: str) -> None:
+    def saw_leave(self, listener: str) -> None:
         """They may only be reloading, so the page is served a little longer."""
-        if listener in self._hearing_until:
-            self._hearing_until[listener] = time.monotonic() + _BETWEEN_POLLS_S
+        if listener in self._listening_until:
+            self._listening_until[listener] = time.monotonic() + _BETWEEN_POLLS_S
 
-    def sees_the_result(self, listener: str) -> None:
+    def saw_at_the_result(self, listener: str) -> None:
         """The page is served until each who waits has been told how it ended."""
-        self._hearing_until.pop(listener, None)
+        self._listening_until.pop(listener, None)
         self._waiting_until[listener] = 0 if self.is_ending else time.monotonic() + _BETWEEN_POLLS_S
 
     def may_finish(self, listener: str) -> bool:
@@ -187,20 +187,20 @@ class Sitting:
         self._finished.add(listener)
 
     @property
-    def still_hearing(self) -> list[str]:
-        return [name for name, until in self._hearing_until.items() if until > time.monotonic()]
+    def still_listening(self) -> list[str]:
+        return [name for name, until in self._listening_until.items() if until > time.monotonic()]
 
     @property
     def yet_to_finish(self) -> list[str]:
-        """Of a sitting for browsing, the named listeners who have not said that they are done."""
-        progress = self.store.progress
-        named = progress.expected if self.is_for_browsing else []
-        return [name for name in named if name not in self._finished and not progress.is_let_go(name)]
+        """Of a session for browsing, the named listeners who have not said that they are done."""
+        answers = self.store.answers
+        named = answers.expected if self.is_for_browsing else []
+        return [name for name in named if name not in self._finished and not answers.is_excused_or_dropped(name)]
 
     @property
     def is_ending(self) -> bool:
         is_wanted = self.is_for_browsing and (not self._finished or bool(self.yet_to_finish))
-        return not is_wanted and not self.still_hearing and self.is_done
+        return not is_wanted and not self.still_listening and self.is_done
 
     @property
     def may_close(self) -> bool:
@@ -212,13 +212,13 @@ def option_for(option: str, listener: str) -> str:
     return f"--{option}{'=' if listener.startswith('-') else ' '}{shlex.quote(listener)}"
 
 
-def _with_room_for(listener: str, progress: Progress) -> str:
-    if listener not in progress.names and len(progress.names) - len(progress.dropped) >= MOST_LISTENERS:
+def _with_room_for(listener: str, answers: SavedAnswers) -> str:
+    if listener not in answers.names and len(answers.names) - len(answers.dropped) >= MOST_LISTENERS:
         raise CampaignError(f"a run has at most {MOST_LISTENERS} listeners")
     return listener
 
 
-def _why_no_test(store: Store) -> str | None:
+def _why_no_test(store: AnswerStore) -> str | None:
     if not store.policy.control:
         return "the arm names no promotion.control"
     if store.run.assessment["outcome"] != "complete":

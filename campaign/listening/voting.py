@@ -8,15 +8,15 @@ from pathlib import Path
 
 from campaign.assessment.blind_test import trials
 from campaign.evidence.steps import Ballot, Plan, Poll, Side, Vote, seed_sha256
+from campaign.listening.answer_store import AnswerStore, listening_steps
 from campaign.listening.clips import blinded
-from campaign.listening.control import newest_control, same_control
-from campaign.listening.progress import Choice, PairDefect, Test, add_once
-from campaign.listening.store import Store, listening_steps
+from campaign.listening.control_run import newest_control, same_control
+from campaign.listening.saved_answers import Choice, PairDefect, SavedTest, add_once
 from campaign.support.errors import CampaignError
 
 
-class Panel:
-    def __init__(self, store: Store, runs_dirs: Sequence[Path], *, restart: bool) -> None:
+class BlindVoting:
+    def __init__(self, store: AnswerStore, runs_dirs: Sequence[Path], *, restart: bool) -> None:
         self._store, self._case_ids = store, list(store.texts)
         self._pair = lru_cache(maxsize=8)(self._make_pair)
         begun, plan = self._begun(), self._plan()
@@ -26,7 +26,7 @@ class Panel:
         elif begun and not restart:
             self._as_opened = begun
             self._control = same_control(begun.control, Path(begun.control_folder), runs_dirs, store.verified)
-        elif plan and not restart and plan.seed_sha256 not in store.progress.abandoned_plans:
+        elif plan and not restart and plan.seed_sha256 not in store.answers.abandoned_plans:
             raise CampaignError(
                 "a blind test of this run was begun, and its votes are not in this $CAMPAIGN_HOME; "
                 "finish it where it began, or abandon it with --restart, which the assessment will state"
@@ -34,32 +34,32 @@ class Panel:
         else:
             control, folder, self._control = newest_control(store.run, runs_dirs, store.verified)
             seed, salt = secrets.token_hex(16), secrets.token_hex(16)
-            self._as_opened = Test(control=control, control_folder=str(folder), seed=seed, salt=salt)
+            self._as_opened = SavedTest(control=control, control_folder=str(folder), seed=seed, salt=salt)
             self._abandon_others()
 
     def _plan(self) -> Plan | None:
         plans = [step.plan for step in listening_steps(self._store.run) if step.plan]
         return plans[-1] if plans else None
 
-    def _begun(self) -> Test | None:
-        progress, plan = self._store.progress, self._plan()
-        tests = [test for test in reversed(progress.tests) if test.state != "abandoned"]
-        if plan and plan.seed_sha256 not in progress.abandoned_plans:
+    def _begun(self) -> SavedTest | None:
+        answers, plan = self._store.answers, self._plan()
+        tests = [test for test in reversed(answers.tests) if test.state != "abandoned"]
+        if plan and plan.seed_sha256 not in answers.abandoned_plans:
             return next((test for test in tests if seed_sha256(test.seed) == plan.seed_sha256), None)
         return next((test for test in tests if test.has_begun), None)
 
     def _abandon_others(self) -> None:
-        with self._store.saving() as progress:
+        with self._store.saving() as answers:
             if plan := self._plan():
-                add_once(progress.abandoned_plans, plan.seed_sha256)
-            for test in progress.tests:
+                add_once(answers.abandoned_plans, plan.seed_sha256)
+            for test in answers.tests:
                 if test.state == "open":
                     test.state = "abandoned"
 
     @property
-    def test(self) -> Test:
+    def test(self) -> SavedTest:
         """One that nobody has answered in is not saved, and leaves no trace."""
-        return next((test for test in self._store.progress.tests if test.seed == self._as_opened.seed), self._as_opened)
+        return next((test for test in self._store.answers.tests if test.seed == self._as_opened.seed), self._as_opened)
 
     @property
     def is_over(self) -> bool:
@@ -69,10 +69,10 @@ class Panel:
     def listeners(self) -> list[str]:
         return self._listeners_of(self.test)
 
-    def _listeners_of(self, test: Test) -> list[str]:
+    def _listeners_of(self, test: SavedTest) -> list[str]:
         """Those who were named, and those who have begun."""
-        progress = self._store.progress
-        return [name for name in dict.fromkeys((*progress.expected, *test.choices)) if name not in progress.dropped]
+        answers = self._store.answers
+        return [name for name in dict.fromkeys((*answers.expected, *test.choices)) if name not in answers.dropped]
 
     def has_finished(self, listener: str) -> bool:
         return self.test.state == "closed" or listener in self.test.handed_in
@@ -122,26 +122,26 @@ class Panel:
         return self.trials_of(listener)[number]
 
     @contextmanager
-    def _answering(self, listener: str, browser: str | None = None) -> Iterator[Test]:
+    def _answering(self, listener: str, browser: str | None = None) -> Iterator[SavedTest]:
         self._sign_plan()
-        with self._store.saving() as progress:
-            progress.take_part(listener)
-            test = self._among(progress.tests)
+        with self._store.saving() as answers:
+            answers.take_part(listener)
+            test = self._among(answers.tests)
             test.choices.setdefault(listener, {})
             if browser:
                 add_once(test.browsers.setdefault(listener, []), browser)
-            if listener in progress.heard_labelled:
+            if listener in answers.heard_labelled:
                 add_once(test.reviewed_first, listener)
             yield test
 
-    def _among(self, tests: list[Test]) -> Test:
+    def _among(self, tests: list[SavedTest]) -> SavedTest:
         """This test's entry, which is added if it has none."""
         if all(test.seed != self._as_opened.seed for test in tests):
             tests.append(self._as_opened.model_copy(deep=True))
         return next(test for test in tests if test.seed == self._as_opened.seed)
 
-    def _has_every_vote(self, test: Test) -> bool:
-        awaited = set(self._listeners_of(test)) - set(self._store.progress.excused) - set(test.handed_in)
+    def _has_every_vote(self, test: SavedTest) -> bool:
+        awaited = set(self._listeners_of(test)) - set(self._store.answers.excused) - set(test.handed_in)
         counts = (sum(case_id in choices for choices in test.choices.values()) for case_id in self._case_ids)
         return test.state == "closed" or (not awaited and min(counts) >= self._store.policy.min_listeners)
 
@@ -150,8 +150,8 @@ class Panel:
         plan = Plan(control=self.test.control, seed_sha256=seed_sha256(self.test.seed))
         if (signed := self._plan()) and signed.seed_sha256 == plan.seed_sha256:
             return
-        with self._store.saving() as progress:  # the seed, before the plan that needs it
-            self._among(progress.tests)
+        with self._store.saving() as answers:  # the seed, before the plan that needs it
+            self._among(answers.tests)
         if self.test.salt is None:
             self._store.sign_format_1_plan(plan)
         else:
@@ -161,8 +161,8 @@ class Panel:
         """Signs the votes, if they are all in."""
         if self.is_over or not self._has_every_vote(self.test):
             return
-        with self._store.saving() as progress:
-            self._among(progress.tests).state = "closed"
+        with self._store.saving() as answers:
+            self._among(answers.tests).state = "closed"
         self._sign_plan()
         test = self.test
         is_seed_private = test.salt is None  # its sides follow from names, so the seed would confirm a guess at one
@@ -185,5 +185,5 @@ class Panel:
             ],
             reviewed_first=listener in self.test.reviewed_first,
             order_key=self.test.order_key(listener) if self.test.salt else None,
-            off_list=listener in self._store.progress.off_list,
+            off_list=listener in self._store.answers.off_list,
         )

@@ -1,0 +1,118 @@
+"""All that the page is ever told. Until a listener's votes are handed in, it names no arm, run or case."""
+
+from typing import Any
+
+from campaign.listening.saved_answers import LONGEST_NAME
+from campaign.listening.session import ListeningSession
+from campaign.views.text import printable
+
+Json = dict[str, Any]
+
+
+def page_state(
+    session: ListeningSession, listener: str | None, *, browser: str | None = None, at_a_clip: bool = False
+) -> Json:
+    """`at_a_clip` says that the page stays at its clip, even if the result is ready."""
+    if listener is None:
+        content = _welcome(session)
+    elif (meant := session.likelier_names(listener)) is not None:
+        content = {"screen": "query", "meant": meant}
+    elif session.is_voting(listener):
+        content = {"screen": "pairs", "pairs": _pairs(session, listener)}
+    else:
+        content = _after_the_pairs(session, listener, browser, at_a_clip=at_a_clip)
+    shared = {"listener": listener, "edition": session.edition, "run": session.store.answers_path.stem}
+    return shared | {"attendance": _attendance(session)} | content
+
+
+def _welcome(session: ListeningSession) -> Json:
+    flags = session.store.flags() if session.store.awaited() else session.review.open_flags()
+    return {"screen": "welcome", "known": session.listeners, "longest_name": LONGEST_NAME, "flags": len(flags)}
+
+
+def _pairs(session: ListeningSession, listener: str) -> list[Json]:
+    voting = session.require_voting()
+    choices = voting.test.choices.get(listener, {})
+    return [
+        {
+            "text": _plain(session.store.texts[case_id]),
+            "answer": choices.get(case_id),
+            "defects": voting.defects_marked(listener, case_id, arm_side),
+        }
+        for case_id, arm_side in voting.trials_of(listener)
+    ]
+
+
+def _after_the_pairs(session: ListeningSession, listener: str, browser: str | None, *, at_a_clip: bool) -> Json:
+    """The result is kept back while there are verdicts to give, as a tally could sway them."""
+    review = session.review
+    asked, unsigned = set(review.asked_of(listener)), session.store.unsigned(listener)
+    content = {
+        "clips": [
+            _clip(session, listener, case_id) | {"is_asked": case_id in asked, "is_unsigned": case_id in unsigned}
+            for case_id in session.store.recordings.playable
+        ],
+        "summary": review.summary_hash(listener),
+        "would_unblind": review.voters_it_would_unblind(listener, browser),
+    }
+    if asked or unsigned or at_a_clip:
+        session.saw_at_a_clip(listener)
+    else:
+        session.saw_at_the_result(listener)
+    return content | ({"screen": "review"} if asked or unsigned else _result(session, listener))
+
+
+def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
+    store, flag = session.store, session.store.flag_on(case_id)
+    reasons, diff = (flag.reasons, flag.diff or []) if flag else ([], [])
+    return {
+        "case_id": case_id,
+        "label": printable(case_id),
+        "text": _plain(store.texts[case_id]),
+        "reasons": [{"kind": _plain(each.kind), "message": _plain(each.message)} for each in reasons],
+        "diff": [{key: _plain(words) for key, words in part} for part in diff],
+        "answer": session.review.verdict(listener, case_id),
+        "note": store.note(listener, case_id),
+    }
+
+
+def _result(session: ListeningSession, listener: str) -> Json:
+    store = session.store
+    others = (*store.awaited(), *session.unsigned, *session.still_listening, *session.yet_to_finish)
+    answers = {
+        "screen": "result",
+        "waiting_for": [name for name in dict.fromkeys(others) if name != listener],
+        "advice": [session.how_to_excuse(name) for name in session.waited_for if name != listener],
+        "is_ending": session.is_ending,
+        "may_finish": session.may_finish(listener),
+    }
+    if session.awaits_votes:
+        return answers
+    promotion, test = store.run.assessment["promotion"], store.quality.blind_test
+    return answers | {
+        "arm": printable(store.run.evidence.arm.arm),
+        "status": promotion["status"],
+        "policy": printable(promotion.get("policy") or "default"),
+        "tally": printable(test.tally.summary) if test and test.tally else None,
+        **{key: [printable(words) for words in promotion.get(key, ())] for key in ("blockers", "caveats")},
+    }
+
+
+def _attendance(session: ListeningSession) -> Json | None:
+    if not (session.voting and session.awaits_votes):
+        return None
+    test, store = session.voting.test, session.store
+    listeners = [
+        {
+            "name": name,
+            "votes": len(test.choices.get(name, ())),
+            "handed_in": name in test.handed_in,
+            "excused": name in store.answers.excused,
+        }
+        for name in sorted(session.voting.listeners)
+    ]
+    return {"pairs": len(store.texts), "needs": store.policy.min_listeners, "listeners": listeners}
+
+
+def _plain(text: str) -> str:
+    return printable(" ".join(text.split()))
