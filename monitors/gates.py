@@ -27,13 +27,21 @@ class Sample(NamedTuple):
 
 
 class Gate(NamedTuple):
+    """A limit on one figure of a sample."""
+
     name: str  # its key in an arm
     figure: str  # the field of Sample that it judges
     label: str
     is_floor: bool = False
     is_percent: bool = False
 
+    @property
+    def side(self) -> str:
+        """Where a reading lies that breaches this gate."""
+        return "below" if self.is_floor else "above"
+
     def parse(self, typed: object) -> float | None:
+        """The limit that a user typed, or None for a gate that is switched off."""
         if typed is False or str(typed).strip().lower() == "off":
             return None
         return parse_percent(typed) if self.is_percent else parse_size(typed)
@@ -42,10 +50,12 @@ class Gate(NamedTuple):
         return reading < limit if self.is_floor else reading > limit
 
     def stop_reason(self, limit: float) -> str:
+        """The stored name of a breach of this limit, like `swap_growth_above_512MiB`."""
         amount = f"{limit:g}_percent" if self.is_percent else spell_size(int(limit))
-        return f"{self.label.lower().replace(' ', '_')}_{'below' if self.is_floor else 'above'}_{amount}"
+        return f"{self.label.lower().replace(' ', '_')}_{self.side}_{amount}"
 
     def show(self, amount: float) -> str:
+        """A reading or a limit, for a reader."""
         return f"{round(amount, 2):g}%" if self.is_percent else round_size(amount)
 
 
@@ -65,6 +75,8 @@ DEFAULT_LIMITS: Limits = {SWAP.name: 512 * MIB, FREE.name: 15.0, STALL.name: 2.0
 
 
 class Breach(NamedTuple):
+    """A reading that is beyond its gate's limit."""
+
     gate: Gate
     observed: float
     limit: float
@@ -74,7 +86,7 @@ class Breach(NamedTuple):
         return ALL_GATES[self.gate.name].stop_reason(self.limit)
 
     def __str__(self) -> str:
-        gate, side = self.gate, "below" if self.gate.is_floor else "above"
+        gate, side = self.gate, self.gate.side
         observed, limit = gate.show(self.observed), gate.show(self.limit)
         if gate is STALL:
             return f"the host was thrashing: it waited for memory {observed} of the time, above the limit of {limit}"
@@ -84,6 +96,7 @@ class Breach(NamedTuple):
 
 
 def find_breach(sample: Sample, limits: Limits) -> Breach | None:
+    """The first gate that this sample breaches, if any. An unknown figure breaches nothing."""
     for gate in CHECKS:
         if (limit := limits.get(gate.name)) is not None:
             reading = getattr(sample, gate.figure)
@@ -99,7 +112,7 @@ def seconds_to_reach(gate: Gate, reading: float, limit: float, pool_bytes: int) 
 
 
 def next_pause_s(sample: Sample, limits: Limits, *, pool_bytes: int) -> float:
-    """As long as the fastest allocator would need to reach the nearest limit."""
+    """How long to wait for the next sample: as long as the fastest allocator needs to reach the nearest limit."""
     pause = LONGEST_PAUSE_S
     for name, limit in limits.items():
         if (gate := GATES.get(name)) and (reading := getattr(sample, gate.figure)) is not None:
@@ -108,6 +121,7 @@ def next_pause_s(sample: Sample, limits: Limits, *, pool_bytes: int) -> float:
 
 
 def why_swap_cannot_fire(swap_room_bytes: int | None, limit_bytes: float) -> str | None:
+    """In words, why swap cannot grow past the limit on this host. None if it can."""
     if swap_room_bytes is None or swap_room_bytes > limit_bytes:
         return None
     if swap_room_bytes == 0:

@@ -10,7 +10,7 @@ import time
 
 from monitors import signals
 from monitors.causes import Cause
-from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, find_breach
+from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
 from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
@@ -30,6 +30,8 @@ _TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
 
 
 class Guard:
+    """Samples the host, obeys its owner, and takes the server down at the first reason to stop."""
+
     def __init__(self, plan: GuardPlan, link: Link, ledger: int) -> None:
         self._plan, self._link = plan, link
         self._host, self._table = host_probe(), process_table()
@@ -52,6 +54,7 @@ class Guard:
         self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
 
     def watch(self, messages: list[Message]) -> None:
+        """Runs from the baseline until the server is down. `messages` are those that came with the plan."""
         signals.on_ending_signal()
         signal.signal(signal.SIGCHLD, lambda *_: setattr(self, "_child_exited", True))
         try:
@@ -70,7 +73,10 @@ class Guard:
         self._finish()
 
     def _wait(self) -> list[Message]:
-        """Until a whole sample is due. Far from every limit, most wake-ups only glance at the host."""
+        """Waits until a whole sample is due, and returns the owner's messages.
+
+        Far from every limit, most wake-ups only glance at the host.
+        """
         sampler, link, looked_at = self._sampler, self._link, self._ticked_at
         if self._syncs or self._server.stopping_since is not None:
             return link.receive(looked_at + min(sampler.pause_s, _TEARDOWN_PAUSE_S) - time.monotonic())
@@ -78,8 +84,8 @@ class Guard:
         while True:
             messages = link.receive(looked_at + sampler.pause_s - time.monotonic())
             looked_at = time.monotonic()
-            is_called = link.closed or signals.received or self._child_exited or not all(map(_is_routine, messages))
-            if is_called or looked_at >= calm_until or not sampler.glance():
+            has_news = link.closed or signals.received or self._child_exited or not all(map(_is_routine, messages))
+            if has_news or looked_at >= calm_until or not sampler.glance():
                 return messages
             for message in messages:
                 self._heard_at = looked_at
@@ -87,10 +93,14 @@ class Guard:
                     self._answer(message)
 
     def _may_be_going_blind(self) -> bool:
-        """Until that is settled no request goes out and the watch does not end, or a short run would pass unseen."""
+        """Whether a gated figure is missing, and has not been for long enough to stop the run.
+
+        Until that is settled no request goes out and the watch does not end, or a short run would pass unseen.
+        """
         return bool(self._sampler.unread) and "blind" not in self._causes
 
     def _begin(self) -> None:
+        """Takes the baseline, and launches the server unless there is already a reason to stop."""
         sampler = self._sampler
         sampler.follow_gpu()
         stay_resident()
@@ -114,7 +124,10 @@ class Guard:
         self._ticked_at = self._heard_at = time.monotonic()
 
     def _tick(self, *, keep: bool = False, extra: Message | None = None) -> Message | None:
-        """Takes a whole sample, and acts on it. Returns its row, if it was written."""
+        """Takes a whole sample, and acts on it. Returns its row, if it was written.
+
+        `keep` has it written whatever it shows, with the slower figures and `extra`.
+        """
         now, wall_s = time.monotonic(), time.time()
         sample = self._sampler.take(self._server.tree.members)
         breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
@@ -124,23 +137,32 @@ class Guard:
 
         moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
         row = None
-        if chosen := self._thinner.offer(moment, keep=keep or breach is not None):
+        keep = keep or breach is not None
+        if chosen := self._thinner.offer(moment, keep=keep):
             rows = [kept.row() for kept in chosen]
             row = rows[-1]
-            if keep or breach or now >= self._strain_due_at:
-                row.update(strain or self._read_strain(now, with_census=keep or breach is not None), **(extra or {}))
+            if keep or now >= self._strain_due_at:
+                row.update(strain or self._read_strain(now, with_census=keep), **(extra or {}))
             if breach:
-                self._causes.add("breach")
-                reason, reaction_ms = breach.stop_reason, round((killed_at - now) * 1000, 3)
-                self._emit("breach", stop_reason=reason, message=str(breach), row=row, reaction_ms=reaction_ms)
-                self._mark = {"phase": "teardown"}
-            if durable := now - self._synced_at > _TRACE_SYNC_INTERVAL_S:
-                self._synced_at = now
-            self._recorder.write(self._trace, rows, durable=durable)
-        self._child_exited, self._server_memory_bytes = False, sample.server_memory_bytes
+                self._report_breach(breach, row, reaction_s=killed_at - now)
+            self._write_rows(rows, now)
+        self._child_exited = False
+        self._server_memory_bytes = sample.server_memory_bytes
         self._server.tend(now, self._sampler.scan_within_s)
         self._ticked_at = now
         return row
+
+    def _report_breach(self, breach: Breach, row: Message, *, reaction_s: float) -> None:
+        self._causes.add("breach")
+        reaction_ms = round(reaction_s * 1000, 3)
+        self._emit("breach", stop_reason=breach.stop_reason, message=str(breach), row=row, reaction_ms=reaction_ms)
+        self._mark = {"phase": "teardown"}
+
+    def _write_rows(self, rows: list[Message], now: float) -> None:
+        is_sync_due = now - self._synced_at > _TRACE_SYNC_INTERVAL_S
+        if is_sync_due:
+            self._synced_at = now
+        self._recorder.write(self._trace, rows, durable=is_sync_due)
 
     def _read_strain(self, now: float, *, with_census: bool) -> Strain:
         self._strain_due_at = now + _STRAIN_INTERVAL_S
@@ -149,16 +171,18 @@ class Guard:
         return strain
 
     def _tell_of_shortage(self) -> None:
-        """So that the owner knows why, should this process freeze or be killed."""
+        """Tells the owner whether memory is short, so that it knows why if this process freezes or is killed."""
         if (shortage := self._sampler.shortage()) != self._shortage:
             self._shortage = shortage
             self._link.send({"event": "shortage", "words": shortage})
 
     def _check_health(self, *, heard: bool) -> None:
+        """Stops the run for anything but a breach: sleep, silence, blindness, a signal or the server's exit."""
         now, server = self._ticked_at, self._server
         # It is the difference of two clocks, so it dips if we are held up between reading them.
-        asleep_before_s, self._asleep_s = self._asleep_s, max(self._asleep_s, self._host.asleep_s())
-        if (slept_s := self._asleep_s - asleep_before_s) > _SLEEP_LIMIT_S:
+        slept_s = max(0.0, self._host.asleep_s() - self._asleep_s)
+        self._asleep_s += slept_s
+        if slept_s > _SLEEP_LIMIT_S:
             self._stop("slept", f"the host slept for {slept_s:.0f} s")
         if now - self._beat_at > SILENCE_LIMIT_S + BEAT_INTERVAL_S:
             self._lose_watcher("guard_stalled", f"the guard did not run for {now - self._beat_at:.1f} s")
@@ -200,6 +224,7 @@ class Guard:
                 self._server.kill()
 
     def _can_answer(self, sync: Message) -> bool:
+        """Whether the latest sample is good enough to answer this `sync`."""
         is_close_enough = not sync["exact"] or self._causes or self._table.sharpen(sync["heard_at"])
         return bool(is_close_enough) and not self._may_be_going_blind()
 
@@ -213,7 +238,7 @@ class Guard:
         )
 
     def _lose_watcher(self, cause: Cause, message: str) -> None:
-        """The guard or the supervisor did not run. If lack of memory explains that, it is a resource stop."""
+        """Stops the run because the guard or the supervisor did not run: a resource stop, if memory was short."""
         if cause in self._causes:
             return
         row = self._tick(keep=True)
@@ -234,6 +259,7 @@ class Guard:
         self._mark = {"phase": "teardown"}
 
     def _finish(self) -> None:
+        """Writes the last row and the `down` event, and waits for the disk."""
         server = self._server
         down_s = time.monotonic() - (server.stopping_since or 0)
         self._tick(keep=True, extra={"server_filled_bytes": self._table.bytes_filled_by_children()})
@@ -260,7 +286,7 @@ class Guard:
         self._link.flush()
 
     def _emit(self, event: str, **fields: object) -> None:
-        """The owner gets a copy, and writes the file anew if the disk refused ours."""
+        """Writes an event. The owner gets a copy, and writes the file anew if the disk refused ours."""
         message = {"event": event, "at": timestamp(time.time()), **fields}
         self._link.send(message)
         if self._events is not None:
@@ -268,7 +294,7 @@ class Guard:
 
 
 def _is_routine(message: Message) -> bool:
-    """Whether a glance at the host is enough to answer it."""
+    """Whether a glance at the host is enough to answer this message."""
     return bool(
         message["event"] == "beat" or (message["event"] == "sync" and not (message["scan"] or message["exact"]))
     )
@@ -281,6 +307,7 @@ def describe_exit(code: int) -> str:
 
 
 def main() -> None:
+    """Runs as `python -m monitors.guard LINK LEDGER`, with two open descriptors."""
     link, ledger = Link(int(sys.argv[1])), int(sys.argv[2])
     sys.setswitchinterval(0.0005)  # the writer and log threads must hand the interpreter back quickly
     messages: list[Message] = []
@@ -288,8 +315,8 @@ def main() -> None:
         if link.closed:
             return
         messages = link.receive(1.0)
-    fields = messages.pop(0)["plan"]
-    Guard(GuardPlan(Launch(*fields[0]), *fields[1:]), link, ledger).watch(messages)
+    launch, *rest = messages.pop(0)["plan"]
+    Guard(GuardPlan(Launch(*launch), *rest), link, ledger).watch(messages)
 
 
 if __name__ == "__main__":

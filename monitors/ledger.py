@@ -19,10 +19,13 @@ _BLOCK_BYTES = 64 * 1024
 
 
 class Ledger(NamedTuple):
+    """The ledger's entries, merged. `members` are the server's processes: a start time for each pid."""
+
     facts: dict[str, Any]  # host, boot, marker, owner, guard, stop_command_exit_code, and whatever the owner adds
     members: dict[int, int]
 
     def is_alive(self, role: str, table: ProcessTable) -> bool:
+        """Whether the "owner" or the "guard" still runs."""
         if role not in self.facts or self.facts["boot"] != table.boot_id():
             return False
         pid, started = self.facts[role]
@@ -30,6 +33,7 @@ class Ledger(NamedTuple):
 
 
 def opening_entry(table: ProcessTable) -> dict[str, Any]:
+    """A new ledger's first line: this host, boot and process, and a new mark for the server's processes."""
     owner = [os.getpid(), table.started(os.getpid())]
     return {"host": table.host_id(), "boot": table.boot_id(), "marker": os.urandom(16).hex(), "owner": owner}
 
@@ -40,7 +44,7 @@ def add_to_ledger(descriptor: int, **facts: Any) -> None:
 
 
 def read_ledger(descriptor: int) -> Ledger:
-    """Only members that still run are kept, as a server may start a process for each request of a long soak."""
+    """Reads a ledger, keeping only the members that still run: a soak may start a process for each request."""
     ledger, table = Ledger({}, {}), process_table()
     for line in _lines(descriptor):
         with suppress(ValueError, TypeError, AttributeError):  # a power cut tears the last line
@@ -51,7 +55,7 @@ def read_ledger(descriptor: int) -> Ledger:
 
 
 def _lines(descriptor: int) -> Iterator[bytes]:
-    """Read by position, because the guard shares the descriptor's offset."""
+    """The file's lines. It is read by position, because the guard shares the descriptor's offset."""
     offset, unfinished = 0, b""
     while block := os.pread(descriptor, _BLOCK_BYTES, offset):
         offset += len(block)

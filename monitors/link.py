@@ -18,6 +18,8 @@ _BEAT, _BEAT_LINE = {"event": "beat"}, b'{"event":"beat"}'  # all that an idle g
 
 
 class Launch(NamedTuple):
+    """How to start the server, and how to stop one that is outside our process tree."""
+
     command: list[str] | None  # None for a server that is already running
     cwd: str
     env: dict[str, str]
@@ -26,6 +28,8 @@ class Launch(NamedTuple):
 
 
 class GuardPlan(NamedTuple):
+    """All that the guard is told at its start."""
+
     launch: Launch
     limits: dict[str, float]
     trace_path: str
@@ -41,6 +45,8 @@ def json_line(message: Message) -> bytes:
 
 
 class Link:
+    """One end of the socket pair."""
+
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
         self.descriptor = descriptor
@@ -54,18 +60,20 @@ class Link:
         self.flush()
 
     def beat(self) -> None:
+        """Sends a heartbeat, unless earlier messages are still waiting to go."""
         if self.flush():  # beats must not pile up before a frozen reader
             self._outgoing = _BEAT_LINE + b"\n"
             self.flush()
 
     def flush(self) -> bool:
+        """Writes what the socket will take. Returns whether nothing is left."""
         with suppress(OSError):  # full for now, or closed, which receive() reports
             while self._outgoing:
                 self._outgoing = self._outgoing[os.write(self.descriptor, self._outgoing) :]
         return not self._outgoing
 
     def receive(self, timeout_s: float = 0) -> list[Message]:
-        """The messages that are there, waiting up to `timeout_s` for the first."""
+        """Returns the messages that have come, waiting up to `timeout_s` for the first."""
         if not (ready := self._poll.poll(round(timeout_s * 1000) if timeout_s > 0 else 0)):
             return []
         while ready:

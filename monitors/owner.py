@@ -31,12 +31,16 @@ _LONGEST_HARMLESS_GAP_S = 0.05  # some shells send SIGCONT on `fg`, with no paus
 
 
 class StopReason(NamedTuple):
+    """One reason to end the run, and when we learnt of it."""
+
     cause: Cause
     message: str
     at: str
 
 
 class Teardown(NamedTuple):
+    """What taking the server down came to."""
+
     processes_left: int
     stop_command_exit_code: int | None
 
@@ -51,6 +55,7 @@ class Stops:
         self.hurry = False  # a second signal: skip the grace period
 
     def add(self, cause: Cause, message: str) -> None:
+        """Notes a reason to end. Of each cause, only the first is kept."""
         if not self.has(cause):
             self.all.append(StopReason(cause, self._without_secrets(message), timestamp(time.time())))
         self.any.set()
@@ -59,7 +64,7 @@ class Stops:
         return any(stop.cause in causes for stop in self.all)
 
     def listen_for_signals(self) -> None:
-        """For the rest of the process's life: a late Ctrl-C must not cut the seal or the verdict short."""
+        """Turns the ending signals into stops, for good: a late Ctrl-C must not cut the seal short."""
         loop = asyncio.get_running_loop()
 
         def note(name: str) -> None:
@@ -74,6 +79,7 @@ class Stops:
 
 
 def is_pause(gap_s: float, *, ended_by_sigcont: bool) -> bool:
+    """Whether this process was held up for long enough to spoil a timing."""
     return gap_s > (_LONGEST_HARMLESS_GAP_S if ended_by_sigcont else SILENCE_LIMIT_S)
 
 
@@ -99,6 +105,7 @@ class PauseWatch:
         self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._tick)
 
     def check(self) -> None:
+        """Reports a pause that has just ended, without waiting for the next tick."""
         now = time.monotonic()
         gap_s, self._ran_at = now - self._ran_at, now
         self.longest_gap_s = max(self.longest_gap_s, gap_s, self._stopped_s)
@@ -110,7 +117,7 @@ class PauseWatch:
 
 
 class RunningGuard:
-    """A running guard."""
+    """The owner's handle on a guard process. `guarded` makes one."""
 
     def __init__(self, plan: GuardPlan, stops: Stops, ledger: int, locks: Sequence[int], *, timing: bool) -> None:
         self.stops = stops
@@ -145,14 +152,15 @@ class RunningGuard:
         add_to_ledger(self._ledger, guard=[self._guard.pid, self._table.started(self._guard.pid)])
         self._link.send({"event": "plan", "plan": self._plan})
         self._caffeinate = keep_awake(self._guard.pid)
-        asyncio.get_running_loop().add_reader(self._link.descriptor, self._hear)
-        self._minder = asyncio.create_task(self._mind())
+        asyncio.get_running_loop().add_reader(self._link.descriptor, self._receive)
+        self._supervision = asyncio.create_task(self._supervise())
 
     @property
     def guard_pid(self) -> int:
         return self._guard.pid
 
     def event(self, name: str) -> Message | None:
+        """The guard's first event of this kind, if it has sent one."""
         return next((event for event in self.events if event["event"] == name), None)
 
     async def sync(self, mark: Message | None = None, *, scan: bool = False, exact: bool = False) -> Message | None:
@@ -162,7 +170,7 @@ class RunningGuard:
         of the server's memory.
         """
         self.pauses.check()
-        if self._minder.done():
+        if self._supervision.done():
             return None
         self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact})
         return await self._acks.get()
@@ -172,19 +180,20 @@ class RunningGuard:
         self._link.send({"event": "follow", "pids": self._without_our_own(pids)})
 
     def _without_our_own(self, pids: Sequence[int]) -> tuple[int, ...]:
-        """We may be the server's child, and are no part of it."""
+        """Leaves out this process and its descendants: we may be the server's child, and are no part of it."""
         ours = {os.getpid(), *self._table.descendants([os.getpid()], ())} if pids else set()
         return tuple(pid for pid in pids if pid not in ours)
 
     async def close(self) -> None:
+        """Has the server taken down, and waits until the guard is gone."""
         self._closing = True
         self._link.send({"event": "stop"})
         try:
-            await asyncio.shield(self._minder)
+            await asyncio.shield(self._supervision)
         finally:
             self.pauses.close()
 
-    def _hear(self) -> None:
+    def _receive(self) -> None:
         for message in self._link.receive():
             self._heard, self._silent_s = True, 0.0
             if message["event"] == "ack":
@@ -200,11 +209,12 @@ class RunningGuard:
 
     def _note_pause(self, pause_s: float) -> None:
         message = f"the supervisor was paused for {pause_s:.2f} s"
-        if pause_s > SILENCE_LIMIT_S and not self.stops.has("supervisor_paused") and not self._minder.done():
+        if pause_s > SILENCE_LIMIT_S and not self.stops.has("supervisor_paused") and not self._supervision.done():
             self._link.send({"event": "paused", "message": message})  # the guard knows whether memory was to blame
         self.stops.add("supervisor_paused", message)
 
-    async def _mind(self) -> None:
+    async def _supervise(self) -> None:
+        """Sends heartbeats until the guard ends or freezes, and then clears up after it."""
         beat_at = 0.0
         try:
             while not self._link.closed and not self._is_frozen():
@@ -218,7 +228,7 @@ class RunningGuard:
                 self._silent_s += min(time.monotonic() - slept_at, 2 * _TICK_S)  # our own pause is not its silence
                 if self._heard and self._silent_s > 2 * BEAT_INTERVAL_S:
                     self._pressure.note(time.monotonic(), self._host.strain())
-            await self._bury_guard()
+            await self._end_guard()
         finally:
             self._acks.put_nowait(None)
 
@@ -227,9 +237,10 @@ class RunningGuard:
             return True
         return self._silent_s > (SILENCE_LIMIT_S if self._heard else _START_LIMIT_S)
 
-    async def _bury_guard(self) -> None:
+    async def _end_guard(self) -> None:
+        """Reaps a guard that finished, or takes over from one that died or froze."""
         how = "died" if self._link.closed else "froze"
-        self._hear()
+        self._receive()
         asyncio.get_running_loop().remove_reader(self._link.descriptor)
         if down := self.event("down"):
             self.teardown = Teardown(down["processes_left"], down["stop_command_exit_code"])
@@ -257,6 +268,7 @@ class RunningGuard:
         self._guard.wait()
 
     def _take_over(self) -> Teardown:
+        """Kills a lost guard and the server's whole tree, and runs the stop command."""
         below_guard = self._table.descendants([self._guard.pid], ())  # a frozen guard still holds its orphans
         tree = leftovers(read_ledger(self._ledger), self._table, parent=os.getpid() if self._adopts_orphans else None)
         tree.adopt(below_guard)
@@ -273,7 +285,7 @@ class RunningGuard:
 async def guarded(
     plan: GuardPlan, stops: Stops, *, ledger: int, locks: Sequence[int] = (), timing: bool = False
 ) -> AsyncIterator[RunningGuard]:
-    """However the block ends, the server is down and the guard reaped before the next line runs.
+    """Runs the block under a guard. However it ends, the server is down and the guard reaped before the next line.
 
     `timing` says that the block measures times, so that even a short pause of this process is a stop.
     """
@@ -285,6 +297,7 @@ async def guarded(
 
 
 def is_stopped(pid: int) -> bool:
+    """Whether a process is suspended, as by SIGSTOP."""
     try:
         return psutil.Process(pid).status() == psutil.STATUS_STOPPED
     except psutil.Error:
@@ -292,7 +305,10 @@ def is_stopped(pid: int) -> bool:
 
 
 def run_stop_command_once(launch: Launch, ledger: int) -> int | None:
-    """A second time it would fail, or stop a server that someone has started since."""
+    """Runs the stop command unless the ledger says that it has run, and returns its exit status.
+
+    A second time it would fail, or stop a server that someone has started since.
+    """
     facts = read_ledger(ledger).facts
     code: int | None = facts.get("stop_command_exit_code")
     if launch.stop_command and "stop_command_exit_code" not in facts:
@@ -302,6 +318,7 @@ def run_stop_command_once(launch: Launch, ledger: int) -> int | None:
 
 
 def _call(command: list[str], launch: Launch) -> int:
+    """Runs a command in the server's folder and environment. Returns its exit status, as a shell would."""
     quiet = subprocess.DEVNULL
     try:
         return subprocess.call(

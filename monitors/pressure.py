@@ -27,6 +27,8 @@ class _Counters(NamedTuple):
 
 
 class PressureWatch:
+    """Follows the host's stall counters over a sliding window."""
+
     def __init__(self) -> None:
         self.stall_percent: float | None = None  # the gated figure: how much of the window was lost to thrashing
         self._recent: deque[_Counters] = deque()
@@ -34,6 +36,7 @@ class PressureWatch:
         self._reread_when_quiet: int | None = None
 
     def note(self, now: float, strain: Strain) -> None:
+        """Takes a reading of the counters, and brings `stall_percent` up to date."""
         if not (latest := self._counters(now, strain)):
             return
         recent = self._recent
@@ -61,6 +64,7 @@ class PressureWatch:
         return f"programs had waited for memory for {stalled_s:.1f} s of the last {span_s:.0f} s"
 
     def _may_be_one_load(self, stalled_s: float, reread_bytes: int | None, pool_bytes: int | None) -> bool:
+        """Whether this stall may be no more than one load of a model."""
         if reread_bytes is None or self._reread_when_quiet is None or pool_bytes is None:
             return stalled_s <= _BRIEF_STALL_S
         return reread_bytes - self._reread_when_quiet <= pool_bytes
@@ -79,4 +83,5 @@ class PressureWatch:
 
 
 def describe_starving(symptom: str, shortage: str) -> str:
+    """The message of a stop for starvation."""
     return f"the host ran out of memory: {shortage}, and {symptom}"

@@ -28,19 +28,22 @@ def append_whole(descriptor: int, data: bytes) -> None:
 
 
 class Recorder:
+    """Queues rows for a thread to write. The first failure is kept in `error`."""
+
     def __init__(self) -> None:
         self.error: str | None = None
         self._waiting: queue.SimpleQueue[tuple[int, list[Message], bool] | threading.Event] = queue.SimpleQueue()
         threading.Thread(target=self._write_all, daemon=True).start()
 
     def write(self, descriptor: int, rows: list[Message], *, durable: bool = False) -> None:
+        """Queues rows for a file. `durable` syncs it afterwards."""
         if self._waiting.qsize() > _MOST_WAITING:
             self.error = self.error or "the disk has stopped taking writes"
         else:
             self._waiting.put((descriptor, rows, durable))
 
     def written(self) -> threading.Event:
-        """Set once everything handed over so far has been tried."""
+        """Returns an event that is set once everything queued so far has been tried."""
         done = threading.Event()
         self._waiting.put(done)
         return done

@@ -29,6 +29,8 @@ _GPU_INTERVAL_GATED_S, _GPU_INTERVAL_TRACED_S = 0.04, 0.25
 
 
 class Sampler:
+    """Takes samples, and says after each how soon the next is needed."""
+
     def __init__(
         self, host: HostProbe, table: ProcessTable, limits: Limits, server_env: Mapping[str, str] | None = None
     ) -> None:
@@ -59,9 +61,11 @@ class Sampler:
         self.scan_within_s = float("inf")  # how long a new worker may stay unseen
 
     def sources(self) -> dict[str, str]:
+        """Where each figure comes from, by its name in the trace."""
         return self._host.sources() | {SERVER.figure: self._table.memory_source}
 
     def follow_gpu(self) -> None:
+        """Starts the thread that reads the GPUs, if there are any."""
         if self.gpu:
             self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
 
@@ -81,6 +85,7 @@ class Sampler:
         return strain
 
     def shortage(self) -> str | None:
+        """In words, how memory is too short for a program to run. None if it is not."""
         return self._pressure.shortage(self._last_free)
 
     def glance(self) -> bool:
@@ -97,41 +102,57 @@ class Sampler:
         return True
 
     def take(self, pids: Collection[int]) -> Sample:
+        """Reads the host and the server's processes, and works out when to look next."""
         now = time.monotonic()
         free, swap, pool_bytes = self._read_host()
-        try:
-            server = self._table.measure(pids, self._limits.get(SERVER.name), self._limits.get(SWAP.name))
-            server_read = True
-        except _PROBE_ERRORS:
-            server, server_read = ServerReading(), False
+        server = self._read_server(pids)
         gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
-        growth = rise = None
-        if swap is not None:
-            if not self.samples:
-                self._baseline_swap = swap
-            self._lowest_swap = min(self._lowest_swap, swap)
-            rise = swap - self._lowest_swap
-            growth = None if self._baseline_swap is None else swap - self._baseline_swap
+        growth, rise = self._swap_changes(swap)
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
-        is_draining = (free is not None and free < self._lowest_free) or (swap or 0) > (self._last_swap or 0)
-        self._longest_gap_s, self._last_swap, self._last_free = 0.0, swap, free
-        self._lowest_free = min(self._lowest_free, 100 if free is None else free)
-        rss, memory, own_swap, ceiling, _ = server
+        rss, memory, own_swap, ceiling, _ = server or ServerReading()
         sample = Sample(free, swap, growth, rise, rss, memory, own_swap, gpu, gap_ms, self._pressure.stall_percent)
 
-        self.unread = []
-        if growth is None or free is None or not server_read or (self.gpu and gpu is None):
-            read = {SWAP.name: growth is not None, FREE.name: free is not None, SERVER.name: server_read}
-            self.unread = [GATES[name].label for name in self._live_limits if not read.get(name, gpu is not None)]
+        self.unread = self._unread(sample, has_server=server is not None)
         self.samples += 1
         if self.unread:
             self.failed_readings += 1
         else:
             self.seen_at = now
+
+        is_draining = (free is not None and free < self._lowest_free) or (swap or 0) > (self._last_swap or 0)
+        self._longest_gap_s, self._last_swap, self._last_free = 0.0, swap, free
+        if free is not None and free < self._lowest_free:
+            self._lowest_free = free
         nearest_swap = max(growth or 0, own_swap) if own_swap else growth
         at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling, gpu_memory_bytes=gpu)
+        self._schedule(at_worst, pool_bytes, is_draining=is_draining)
+        return sample
+
+    def _swap_changes(self, swap: int | None) -> tuple[int | None, int | None]:
+        """Swap's growth since the baseline, and its rise above the lowest reading."""
+        if swap is None:
+            return None, None
+        if not self.samples:
+            self._baseline_swap = swap
+        self._lowest_swap = min(self._lowest_swap, swap)
+        growth = None if self._baseline_swap is None else swap - self._baseline_swap
+        return growth, swap - self._lowest_swap
+
+    def _unread(self, sample: Sample, *, has_server: bool) -> list[str]:
+        """The labels of the live gates whose figure this sample lacks."""
+        was_read = {
+            SWAP.name: sample.swap_growth_bytes is not None,
+            FREE.name: sample.free_percentage is not None,
+            SERVER.name: has_server,
+            GPU.name: sample.gpu_memory_bytes is not None,
+        }
+        return [GATES[name].label for name in self._live_limits if not was_read[name]]
+
+    def _schedule(self, at_worst: Sample, pool_bytes: int, *, is_draining: bool) -> None:
+        """Sets how soon the next look, the next scan for workers and the next whole sample are due."""
         self.pause_s = next_pause_s(at_worst, self._live_limits, pool_bytes=pool_bytes)
-        server_safe_s = (self._limits.get(SERVER.name, float("inf")) - (ceiling or 0)) / FASTEST_GROWTH_BYTES_PER_S
+        server_room = self._limits.get(SERVER.name, float("inf")) - (at_worst.server_memory_bytes or 0)
+        server_safe_s = server_room / FASTEST_GROWTH_BYTES_PER_S
         # What an unseen worker takes from the host would be put down to other programs.
         self.scan_within_s = min(server_safe_s, self.pause_s) if is_draining else server_safe_s
         # A glance passes anything down to the lowest reading so far.
@@ -140,9 +161,15 @@ class Sampler:
             floor is None or seconds_to_reach(FREE, lowest, floor, pool_bytes) >= LONGEST_PAUSE_S
         )
         self.calm_s = server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
-        return sample
+
+    def _read_server(self, pids: Collection[int]) -> ServerReading | None:
+        try:
+            return self._table.measure(pids, self._limits.get(SERVER.name), self._limits.get(SWAP.name))
+        except _PROBE_ERRORS:
+            return None
 
     def _read_host(self) -> HostReading:
+        """The host's gated figures, with None for any that failed or is impossible."""
         try:
             free, swap, pool_bytes = self._host.read()
         except _PROBE_ERRORS:

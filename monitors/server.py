@@ -19,6 +19,8 @@ _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 
 
 class GuardedCommand:
+    """The command, its workers and its stop command."""
+
     def __init__(self, launch: Launch, table: ProcessTable, note: Callable[[Message], None]) -> None:
         """`note` takes entries for the ledger."""
         self._launch, self._table, self._note = launch, table, note
@@ -34,6 +36,7 @@ class GuardedCommand:
         self._scanned_at = self._scan_cost_s = 0.0
 
     def launch(self, output: int | None) -> None:
+        """Starts the command, if there is one. `output` is a descriptor for its log, or None for our own streams."""
         if self._launch.command:
             mark_descendants(self._launch.env[MARKER_VARIABLE])
             self._leader = self._spawn(self._launch.command, output)
@@ -59,13 +62,14 @@ class GuardedCommand:
         return process
 
     def terminate(self) -> None:
+        """Begins a teardown with SIGTERM. `tend` follows it with SIGKILL after the grace period."""
         if self.stopping_since is None:
             self.scan()
             self.tree.send(signal.SIGTERM)
             self._begin_stopping()
 
     def kill(self) -> float:
-        """Returns when the signals had gone out."""
+        """Sends SIGKILL to the whole tree. Returns the time at which the signals had gone out."""
         if self._leader and self.exit_code is None:  # unreaped, so the number is still its own
             _kill_group(self._leader.pid)
         self.tree.send(signal.SIGKILL)
@@ -99,26 +103,32 @@ class GuardedCommand:
         """Reap, look for workers, and carry a teardown forward. A new worker may stay unseen for `safe_s`."""
         reaped = self._reap()
         if self.stopping_since is not None:
-            self._press_on(now, self.stopping_since)
+            self._continue_teardown(now, self.stopping_since)
             return
         self._scan_wanted = self._table.may_have_grown() or self._scan_wanted
-        affordable_s = min(
-            _SCAN_LATEST_S, self._scan_cost_s / _SCAN_SHARE, max(safe_s, self._scan_cost_s / _URGENT_SHARE)
-        )
-        if reaped or now - self._scanned_at >= (affordable_s if self._scan_wanted else _SCAN_ANYWAY_S):
+        if reaped or now - self._scanned_at >= self._scan_interval_s(safe_s):
             self.scan()
 
+    def _scan_interval_s(self, safe_s: float) -> float:
+        """How long to leave between scans, so that they take only a small share of a core."""
+        if not self._scan_wanted:
+            return _SCAN_ANYWAY_S
+        urgent_s = max(safe_s, self._scan_cost_s / _URGENT_SHARE)
+        return min(_SCAN_LATEST_S, self._scan_cost_s / _SCAN_SHARE, urgent_s)
+
     def scan(self) -> dict[int, int]:
+        """Looks for new workers, notes them in the ledger, and returns them."""
         began = time.thread_time()
         newborn = self.tree.scan()
         if self._may_have_strays and not self.tree.members and not self._adopts_orphans:
             newborn = self.tree.adopt(set(marked_processes(self._launch.env[MARKER_VARIABLE])) - self.tree.spared)
             self._may_have_strays = bool(newborn)  # the sweep reads every process, so it is not repeated for nothing
         self._remember(newborn)
-        self._scan_wanted, self._scanned_at, self._scan_cost_s = False, time.monotonic(), time.thread_time() - began
+        self._scan_wanted = False
+        self._scanned_at, self._scan_cost_s = time.monotonic(), time.thread_time() - began
         return newborn
 
-    def _press_on(self, now: float, since: float) -> None:
+    def _continue_teardown(self, now: float, since: float) -> None:
         newborn = self.scan()
         if self._killed_at or now - since > TERM_GRACE_S:
             self.kill()
@@ -128,6 +138,7 @@ class GuardedCommand:
             _kill_group(self._stopper.pid)
 
     def _reap(self) -> bool:
+        """Collects the children that have exited. Returns whether there were any."""
         reaped = False
         while self._has_children:
             try:
@@ -146,6 +157,7 @@ class GuardedCommand:
         return reaped
 
     def has_ended(self, *, may_detach: bool) -> bool:
+        """Whether the server is over. With `may_detach`, a command that exits 0 may leave it running."""
         if self.exit_code is None:
             return False
         carries_on = self.processes_left() or self._launch.stop_command
@@ -155,7 +167,7 @@ class GuardedCommand:
         return len(self.tree.members) or int(self._has_children)
 
     def is_down(self, now: float) -> bool:
-        """True as well once we give up on a process that will not die."""
+        """Whether a teardown is over: nothing is left, or we have given up on a process that will not die."""
         if self.stopping_since is None:
             return False
         return not self.processes_left() or now - self.stopping_since > STOP_COMMAND_LIMIT_S + KILL_PATIENCE_S

@@ -34,15 +34,20 @@ class Masker:
         return data
 
     def feed(self, block: bytes) -> bytes:
-        """Holds back an end that may be the start of a secret. An empty block ends the stream."""
+        """Masks the next block, and holds back an end that may begin a secret. An empty block ends the stream."""
         data = self._held + block
         keep_from = len(data)
         if block:
-            keep_from -= max((n for s in self._secrets for n in range(len(s)) if data.endswith(s[:n])), default=0)
+            keep_from -= self._longest_beginning(data)
             while (start := self._straddling(data, keep_from)) is not None:
                 keep_from = start
         self._held = data[keep_from:]
         return self.mask(data[:keep_from])
+
+    def _longest_beginning(self, data: bytes) -> int:
+        """How many of the last bytes are the beginning of some secret."""
+        lengths = (n for secret in self._secrets for n in range(len(secret)) if data.endswith(secret[:n]))
+        return max(lengths, default=0)
 
     def _straddling(self, data: bytes, cut: int) -> int | None:
         """The start of a whole secret that the cut would split."""
@@ -53,6 +58,8 @@ class Masker:
 
 
 class ServerLog:
+    """Copies what the server writes to `sink` into the log file, on a thread."""
+
     def __init__(self, path: str, secrets: Iterable[str]) -> None:
         self._file = open_for_rows(path)
         self._source, self.sink = os.pipe()
@@ -63,12 +70,12 @@ class ServerLog:
         self.error: str | None = None
 
     def start(self) -> None:
-        """Call once the server holds the sink."""
+        """Starts copying. Call it once the server holds the sink."""
         os.close(self.sink)
         self._reader.start()
 
     def close(self) -> int:
-        """Returns how many bytes were cut."""
+        """Writes the end of a capped log. Returns how many bytes were cut from its middle."""
         if self._reader.is_alive():
             self._reader.join(1.0)  # a process that we could not kill keeps the pipe open
         cut_bytes = max(0, self._total_bytes - HEAD_BYTES - len(self._tail))

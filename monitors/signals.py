@@ -7,7 +7,7 @@ received: list[str] = []
 
 
 def on_ending_signal(notify: Callable[[str], None] = lambda _: None) -> None:
-    """From now on they end nothing by themselves: each is added to `received`, and its name passed to `notify`."""
+    """Catches the ending signals: each is added to `received`, and its name passed to `notify`."""
 
     def handle(number: int, _: object) -> None:
         received.append(name := signal.Signals(number).name)

@@ -14,6 +14,7 @@ _TYPED_UNITS = (
     | {"meg": 10**6, "gig": 10**9}
 )
 _SIZE = r"\+?([0-9]{0,19})(?:[.,]([0-9]{0,18}))?(?:e\+?([0-9]{1,2}))?[\s-]*([a-z]*)"
+# Digits in groups of three, where the separator cannot be a decimal mark.
 _GROUPED = r"[1-9][0-9]{0,2}(?:(?:[\s'\u2019][0-9]{3})+|(?:,[0-9]{3}){2,}|,[0-9]{3}(?=\.)|(?:\.[0-9]{3}){2,})(?![0-9])"
 _LARGEST = 2**60
 
@@ -31,10 +32,11 @@ def parse_size(typed: object) -> int:
     match = re.fullmatch(_SIZE, text)
     if not match or not (match[1] or match[2]):
         raise ValueError(f'{typed!r} is not a size; write it like "512MiB" or "1.5GiB", or "off"')
-    whole, fraction, unit = match[1], match[2] or "", re.sub("(?<=.)s$", "", match[4])
+    whole, fraction, exponent = match[1], match[2] or "", int(match[3] or 0)
+    unit = re.sub("(?<=.)s$", "", match[4])  # without a plural's s
     if unit and unit not in _TYPED_UNITS:
         raise ValueError(f"{typed!r} has an unknown unit; use MiB or GiB, or the decimal MB or GB")
-    size: int = int(whole + fraction) * 10 ** int(match[3] or 0) * _TYPED_UNITS.get(unit, 1) // 10 ** len(fraction)
+    size: int = int(whole + fraction) * 10**exponent * _TYPED_UNITS.get(unit, 1) // 10 ** len(fraction)
     if not unit and size < MIB:
         raise ValueError(f'{typed!r} has no unit, so it would mean bytes; write "{typed}MiB" or "{typed}GiB"')
     if size > _LARGEST:
@@ -43,6 +45,7 @@ def parse_size(typed: object) -> int:
 
 
 def parse_percent(typed: object) -> float:
+    """The number in `15`, `"15%"` or `"15 percent"`."""
     try:
         percent = float(re.sub(r"(%|per ?cent)$", "", str(typed).strip().lower()).replace(",", "."))
     except ValueError:

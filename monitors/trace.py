@@ -31,6 +31,8 @@ def timestamp(wall_s: float) -> str:
 
 
 class Moment(NamedTuple):
+    """A sample, with when it was taken."""
+
     elapsed_s: float
     wall_s: float
     sample: Sample
@@ -38,25 +40,30 @@ class Moment(NamedTuple):
     gpu_source: str | None = None
 
     def row(self) -> Message:
+        """The sample as a row of the trace."""
         row = {"at": timestamp(self.wall_s), "elapsed_seconds": round(self.elapsed_s, 6)}
         gpu = {"gpu_memory_source": self.gpu_source} if self.gpu_source else {}
         return row | self.sample._asdict() | gpu | self.mark
 
 
 class Thinner:
+    """Picks the samples to write: one in each interval, and those that set a new extreme."""
+
     def __init__(self) -> None:
         self._records = [float("-inf")] * len(_EXTREMES)
         self._holders: dict[int, Moment] = {}  # unwritten samples that hold a record
         self._due_s = 0.0
 
     def offer(self, moment: Moment, *, keep: bool = False) -> list[Moment]:
-        """The moments to write now, oldest first."""
+        """Takes a sample, and returns those to write now, oldest first. `keep` has this one written at once."""
         for slot, (place, direction) in enumerate(_EXTREMES):
             reading = moment.sample[place]
             if reading is not None and reading * direction > self._records[slot]:
-                self._records[slot], self._holders[slot] = reading * direction, moment
+                self._records[slot] = reading * direction
+                self._holders[slot] = moment
         if not keep and moment.elapsed_s < self._due_s:
             return []
         chosen = {held.elapsed_s: held for held in (*self._holders.values(), moment)}
-        self._holders, self._due_s = {}, moment.elapsed_s + ROW_INTERVAL_S
+        self._holders = {}
+        self._due_s = moment.elapsed_s + ROW_INTERVAL_S
         return [chosen[elapsed_s] for elapsed_s in sorted(chosen)]

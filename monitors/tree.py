@@ -21,6 +21,8 @@ _RLIMIT_LOCKS = 10
 
 
 class Tree:
+    """A set of processes that follows their descendants. `members` holds a start time for each pid."""
+
     def __init__(self, table: ProcessTable, *, parent: int | None = None) -> None:
         """`parent` is no member, but everything below it is, apart from the spared."""
         self._table = table
@@ -29,7 +31,7 @@ class Tree:
         self.spared: set[int] = set()
 
     def adopt(self, pids: Iterable[int]) -> dict[int, int]:
-        """Returns those that are new."""
+        """Makes these processes members. Returns those that are new."""
         strangers = (pid for pid in pids if pid not in self.members and pid != os.getpid())
         new = {pid: started for pid in strangers if (started := self._table.started(pid)) is not None}
         self.members |= new
@@ -42,6 +44,7 @@ class Tree:
         return self.adopt(self._table.descendants(roots, self.spared)) if roots else {}
 
     def send(self, number: int, pids: Iterable[int] | None = None) -> None:
+        """Sends a signal to these members, or to all. A pid that has been reused is left alone."""
         for pid in self.members if pids is None else pids:
             if self._table.started(pid) == self.members[pid]:
                 with suppress(ProcessLookupError, PermissionError):
@@ -77,10 +80,12 @@ class OutsideServer:
             self.is_followed = True
 
     def private_bytes(self) -> int | None:
+        """What it holds of its own, new workers included."""
         self._tree.scan()
         return self._table.private_bytes(self._tree.members)
 
     def bytes_read(self) -> int | None:
+        """What it has read since the run began."""
         total = self._table.bytes_read(self._tree.members)
         return None if total is None else max(0, total - self._read_before)
 
@@ -90,12 +95,14 @@ def _as_limit(marker: str) -> int:
 
 
 def mark_descendants(marker: str) -> None:
+    """Has every process that this one starts inherit the limit that stands for `marker`."""
     if sys.platform == "linux":
         with suppress(OSError, ValueError):  # under a low hard limit, the variable is the only mark
             resource.setrlimit(_RLIMIT_LOCKS, (_as_limit(marker), resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
 
 def marked_processes(marker: str) -> list[int]:
+    """The host's processes that carry either mark."""
     import psutil
 
     def has_limit(pid: int) -> bool:

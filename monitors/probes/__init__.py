@@ -30,6 +30,7 @@ def census_of(host: HostProbe) -> dict[str, int | None]:
 
 
 def process_table() -> ProcessTable:
+    """This system's way to find and measure processes."""
     if _system() == "darwin":
         from monitors.probes.macos import MacProcesses
 

@@ -3,16 +3,20 @@
 from collections.abc import Collection
 from typing import NamedTuple, Protocol
 
-CGROUP_SWAP = "the cgroup's swap counter, as the host shows no swap"  # a source
+CGROUP_SWAP = "the cgroup's swap counter, as the host shows no swap"  # in `sources`
 
 
 class HostReading(NamedTuple):
+    """The host's gated figures. None is a figure that could not be read."""
+
     free_percentage: float | None = None
     swap_used_bytes: int | None = None
     pool_bytes: int = 0  # the smallest pool that the percentage may be of, and so the fastest to drain
 
 
 class ServerReading(NamedTuple):
+    """The memory of a set of processes. None is a figure that could not be read."""
+
     rss_bytes: int | None = None
     memory_bytes: int | None = None  # swapped pages included
     swap_bytes: int | None = None
@@ -21,8 +25,10 @@ class ServerReading(NamedTuple):
 
 
 class HostProbe(Protocol):
+    """Reads the memory of the whole host."""
+
     def read(self) -> HostReading:
-        """The gated figures. Called up to a thousand times a second."""
+        """Reads the gated figures. It is called up to a thousand times a second."""
 
     def sources(self) -> dict[str, str]:
         """Where each figure comes from, by its name in the trace."""
@@ -44,12 +50,15 @@ class HostProbe(Protocol):
 
 
 class ProcessTable(Protocol):
+    """Finds and measures processes."""
+
     memory_source: str
 
-    def host_id(self) -> str: ...
+    def host_id(self) -> str:
+        """Names this machine, across boots."""
 
     def boot_id(self) -> str:
-        """Pids and start times mean something only while this stays the same."""
+        """Names this boot. Pids and start times mean something only while it stays the same."""
 
     def started(self, pid: int) -> int | None:
         """When a live process began, in the system's own ticks; None once it has exited."""
@@ -58,7 +67,7 @@ class ProcessTable(Protocol):
         """Everything below the roots, but not the spared processes or what is below them."""
 
     def may_have_grown(self) -> bool:
-        """False only if no process can have been created since the last call."""
+        """Whether a process may have been created since the last call."""
 
     def adopt_orphans(self) -> bool:
         """Make double-forked descendants this process's children, where the system can."""
@@ -66,7 +75,7 @@ class ProcessTable(Protocol):
     def measure(
         self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
     ) -> ServerReading:
-        """Near either limit, the figure is made exact sooner."""
+        """Reads these processes' memory. Near either limit, the figure is made exact sooner."""
 
     def private_bytes(self, pids: Collection[int]) -> int | None:
         """These processes' part of the host's `anonymous_bytes`, at most; None if any of them will not say."""

@@ -32,6 +32,8 @@ class SwapCounter:
 
 
 class Cgroups:
+    """The levels, from this process's cgroup up, that limit memory to less than the host has."""
+
     def __init__(self, root: str, *, host_bytes: int) -> None:
         self.version, self._folders = locate_cgroup(root)
         self._limited: list[tuple[int, KernelFile, KernelFile]] = []
@@ -56,13 +58,14 @@ class Cgroups:
         return pools
 
     def swap_counter(self) -> SwapCounter | None:
-        """That of the nearest level which counts swap."""
+        """The swap counter of the nearest level that has one."""
         for folder in self._folders:
             with suppress(OSError):
                 return SwapCounter(folder, self.version)
         return None
 
     def swap_rooms(self) -> list[int]:
+        """How much more swap each level that limits it allows."""
         rooms = []
         for folder in self._folders:
             if self.version == 2:
@@ -80,7 +83,7 @@ def _less(total: int | None, part: int | None) -> int | None:
 
 
 def _number(folder: str, name: str) -> int | None:
-    """None for an absent file, and for each version's way of writing "no limit"."""
+    """The number in a cgroup's file. None for an absent file, and for each version's way of writing "no limit"."""
     try:
         number = int(read_file(f"{folder}/{name}"))
     except (OSError, ValueError):
@@ -95,12 +98,16 @@ def locate_cgroup(root: str, controller: str = "memory", pid: int | str = "self"
         mounts = os.fsdecode(read_file(f"{root}/proc/self/mountinfo")).splitlines()
     except OSError:
         return None, []
-    paths = {name: path for _, names, path in (m.split(":", 2) for m in memberships) for name in names.split(",")}
+    paths: dict[str, str] = {}  # by controller; v2 has the empty name
+    for membership in memberships:
+        _, controllers, path = membership.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), path)
     version, path = (1, paths[controller]) if controller in paths else (2, paths.get("", "/"))  # a hybrid has both
     for mount in mounts:
         head, _, tail = mount.partition(" - ")
         kind, options = tail.split(" ")[0], tail.split(" ")[-1].split(",")
-        if (kind == "cgroup2") if version == 2 else (kind == "cgroup" and controller in options):
+        holds_controller = kind == "cgroup2" if version == 2 else kind == "cgroup" and controller in options
+        if holds_controller:
             top, mount_point = head.split()[3:5]
             below = os.path.relpath(path, top).split("/")
             steps = [] if below[0] in (".", "..") else below  # a container sees its own cgroup as the mount

@@ -48,16 +48,18 @@ class Quota(NamedTuple):
 
 
 class CpuCounters(Protocol):
+    """Reads the CPU time of cores, processes and threads."""
+
     def cores(self) -> dict[int, CoreTime]: ...
 
     def process(self, pid: int) -> ProcessTime | None:
-        """None once it is reaped. Raises PermissionError where the system hides it."""
+        """One process's time; None once it is reaped. Raises PermissionError where the system hides it."""
 
     def threads(self, pids: Iterable[int]) -> dict[int, ThreadTime]:
-        """By thread id. Empty where the system does not say."""
+        """The times of these processes' threads, by thread id. Empty where the system does not say."""
 
     def own_cores(self) -> frozenset[int]:
-        """That this process may run on. Empty where the system does not say."""
+        """The cores that this process may run on. Empty where the system does not say."""
 
     def quota(self, pid: int) -> Quota | None:
         """The tightest limit on that process's cgroup or a parent of it."""
@@ -68,15 +70,16 @@ def cpu_counters() -> CpuCounters:
 
 
 class LinuxCounters:
-    """Straight from /proc: psutil numbers cores by position, which is wrong once one is offline."""
+    """Counters straight from /proc: psutil numbers cores by position, which is wrong once one is offline."""
 
     def __init__(self, root: str = "", clock: Callable[[], float] = time.monotonic) -> None:
         self._root, self._clock = root, clock
         self._quotas: dict[int, tuple[float, str] | None] = {}
 
     def cores(self) -> dict[int, CoreTime]:
-        """Use is the time that went to nothing else. Idle time is measured, while use is only sampled at each tick,
-        and a virtual machine can lose most of its ticks.
+        """Each core's time, where use is what went to nothing else.
+
+        Idle time is measured, while use is only sampled at each tick, and a virtual machine can lose most of its ticks.
         """
         found, stat, now_s = {}, read_file(f"{self._root}/proc/stat"), self._clock()
         for line in stat.splitlines():
@@ -129,7 +132,7 @@ class LinuxCounters:
         return None
 
     def _find_quota(self, pid: int) -> tuple[float, str] | None:
-        """Its size in cores, and the file that counts what is used of it."""
+        """The tightest quota's size in cores, and the file that counts what is used of it."""
         version, folders = locate_cgroup(self._root, "cpu", pid)
         if version == 2:
             limit_files, usage_files = ["cpu.max"], [f"{folder}/cpu.stat" for folder in folders]
@@ -146,7 +149,7 @@ class LinuxCounters:
 
 
 class MacCounters:
-    """Processes come from libSystem, as psutil gives zero for a Mac's reaped children."""
+    """Counters for macOS. Processes come from libSystem, as psutil gives zero for a Mac's reaped children."""
 
     def __init__(self, library: Any = None) -> None:
         self._library = library or load_libsystem()

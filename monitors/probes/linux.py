@@ -22,6 +22,8 @@ _CLOCK_BOOTTIME = 7  # `time` names it only on Linux, and this module is type-ch
 
 
 class LinuxHost:
+    """The `HostProbe` for Linux. Tests give it a `root` of fake files."""
+
     def __init__(self, root: str = "") -> None:
         self._root = root
         self._meminfo = KernelFile(f"{root}/proc/meminfo")
@@ -68,6 +70,7 @@ class LinuxHost:
         some, _, full = self._pressure().partition(b"\n")
         vmstat, meminfo = _optional(f"{self._root}/proc/vmstat"), self._meminfo.read()
         stat = _optional(f"{self._cgroups.tightest}/memory.stat") if self._cgroups.tightest else b""
+        in_cgroup = _ANONYMOUS.search(stat)
         return {
             "pressure_some_us": number_after(some, b"total=") if some else None,
             "pressure_full_us": number_after(full, b"total=") if full else None,
@@ -76,7 +79,7 @@ class LinuxHost:
             "smallest_pool_bytes": self._cgroups.limit_bytes or self._memory_bytes,
             "pool_bytes": self._fullest_pool_bytes(meminfo),
             "anonymous_bytes": self._anonymous_bytes(meminfo),
-            "cgroup_anonymous_bytes": int(found[1]) if (found := _ANONYMOUS.search(stat)) else None,
+            "cgroup_anonymous_bytes": int(in_cgroup[1]) if in_cgroup else None,
         }
 
     def census(self) -> dict[str, int | None]:
@@ -92,7 +95,9 @@ class LinuxHost:
         """The memory that the free percentage is a share of."""
         with suppress(OSError, ValueError):
             available, total = _sizes(meminfo, b"MemAvailable:", b"MemTotal:")
-            return min([(available, total), *self._cgroups.pools()], key=lambda pool: pool[0] / pool[1])[1]
+            pools = [(available, total), *self._cgroups.pools()]
+            _, size = min(pools, key=lambda pool: pool[0] / pool[1])
+            return size
         return None
 
     def _anonymous_bytes(self, meminfo: bytes) -> int | None:
@@ -128,19 +133,22 @@ def _reread_bytes(stat: bytes, vmstat: bytes) -> int | None:
 
 
 def _sizes(meminfo: bytes, *keys: bytes) -> list[int]:
+    """These figures of /proc/meminfo, in bytes."""
     return [number_after(meminfo, key) * 1024 for key in keys]
 
 
 def _reader(path: str) -> Callable[[], bytes]:
-    """For a file that a kernel may lack, or refuse to read. It then reads as empty."""
+    """Returns a function that reads this file. One that the kernel lacks, or refuses to read, reads as empty."""
     try:
-        (file := KernelFile(path)).read()
+        file = KernelFile(path)
+        file.read()
     except OSError:
         return bytes
     return file.read
 
 
 def _optional(path: str) -> bytes:
+    """A file's content, or nothing if it cannot be read."""
     try:
         return read_file(path)
     except OSError:

@@ -20,6 +20,7 @@ _RUSAGE_FIGURES_AT = 64
 
 
 def load_libsystem() -> Any:
+    """Loads libSystem, with the argument types of the calls that we make."""
     library = ctypes.CDLL("/usr/lib/libSystem.B.dylib", use_errno=True)
     size_pointer = ctypes.POINTER(ctypes.c_size_t)
     library.sysctlbyname.argtypes = [ctypes.c_char_p, ctypes.c_void_p, size_pointer, ctypes.c_void_p, ctypes.c_size_t]
@@ -61,6 +62,8 @@ def _usage(library: Any, pid: int) -> _Usage | None:
 
 
 class MacHost:
+    """The `HostProbe` for macOS. Tests give it a fake `library`."""
+
     def __init__(self, library: Any = None) -> None:
         self._library = library or load_libsystem()
         self._memory_bytes = self._number("hw.memsize", "=Q")
@@ -111,6 +114,8 @@ class MacHost:
 
 
 class MacProcesses:
+    """The `ProcessTable` for macOS. Tests give it a fake `library`."""
+
     memory_source = "phys_footprint (proc_pid_rusage)"
 
     def __init__(self, library: Any = None) -> None:
@@ -137,12 +142,14 @@ class MacProcesses:
         """Children, and orphans still in a member's process group. The kernel lists both, where psutil reads all."""
         found, waiting, groups = set(roots), list(roots), {os.getpgrp()}
         while waiting:
-            kin = self._list(self._library.proc_listchildpids, pid := waiting.pop())
+            pid = waiting.pop()
+            kin = self._list(self._library.proc_listchildpids, pid)
             with suppress(OSError):
                 if (group := os.getpgid(pid)) not in groups:
                     groups.add(group)
                     kin |= self._list(self._library.proc_listpgrppids, group)
-            waiting += (new := kin.difference(found, spared))
+            new = kin.difference(found, spared)
+            waiting += new
             found |= new
         return found.difference(roots)
 

@@ -19,6 +19,8 @@ _STATE, _MINOR_FAULTS, _MAJOR_FAULTS, _THREADS, _STARTED, _RSS = 0, 7, 9, 17, 19
 
 
 class LinuxProcesses:
+    """The `ProcessTable` for Linux."""
+
     memory_source = (
         "proportional set size with swapped pages (/proc/PID/smaps_rollup), and between readings a lower bound from "
         "/proc/PID/status; RSS and swap for a process that hides its pages"
@@ -123,6 +125,7 @@ class _Followed:
 
 
 def _stat(pid: int) -> list[bytes] | None:
+    """The fields of a process's `stat` that follow its name. None once it has exited."""
     try:
         return _live_fields(read_file(f"/proc/{pid}/stat"))
     except _GONE:
@@ -145,7 +148,7 @@ def _children(pid: int) -> list[int]:
 
 
 def _memory_folder(pid: int, stat: list[bytes]) -> str:
-    """Once the main thread has exited, only the other threads show the process's memory."""
+    """The folder of /proc that shows a process's memory: another thread's, once the main one has exited."""
     threads = set(os.listdir(f"/proc/{pid}/task")) - {str(pid)} if stat[_STATE] == b"Z" else None
     return f"/proc/{pid}/task/{min(threads)}" if threads else f"/proc/{pid}"
 
@@ -164,6 +167,7 @@ def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
 
 
 def _read_exact(pid: int) -> Exact | None:
+    """Walks one process's pages, which is slow. None if it exits meanwhile."""
     if not ((stat := _stat(pid)) and (before := _read_counters(pid, stat))):
         return None
     try:

@@ -26,6 +26,8 @@ _EXIT_S = 0.5  # an exiting process is out of sight while it still holds its sha
 
 
 class Counters(NamedTuple):
+    """One process's cheap figures: bytes, and a count of page faults."""
+
     anonymous: int = 0
     mapped: int = 0  # files and shared memory
     swapped: int = 0  # anonymous pages only
@@ -34,6 +36,8 @@ class Counters(NamedTuple):
 
 
 class Exact(NamedTuple):
+    """One process's exact reading, and its counters on either side of it."""
+
     pss: int
     swap_pss: int
     before: Counters  # the process runs on while we read it
@@ -43,7 +47,10 @@ class Exact(NamedTuple):
 
 
 def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerReading:
-    """New anonymous pages are private, so they add in full; any other fault may or may not add a page."""
+    """Bounds a tree's memory from its counters `now` and its last exact readings, both by pid.
+
+    New anonymous pages are private, so they add in full; any other fault may or may not add a page.
+    """
     rss = floor = most_private = 0
     ceiling = sum(exact.pss + exact.swap_pss for exact in known.values())  # an exited worker's share passes on
     for pid, counters in now.items():
@@ -65,7 +72,10 @@ def bound(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> ServerRead
 
 
 def _bound_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> tuple[int, int]:
-    """Every worker that shares a page reports its move to swap, so only the largest such move surely adds."""
+    """The floor and ceiling of the tree's swap.
+
+    Every worker that shares a page reports its move to swap, so only the largest such move surely adds.
+    """
     if not (ceiling := sum(counters.swapped for counters in now.values())):
         return 0, 0
     stayed = most_added = 0
@@ -78,7 +88,10 @@ def _bound_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> tupl
 
 
 def _bound_shared_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) -> tuple[int, int]:
-    """No counter follows shared memory in swap. What leaves RAM may have gone there; what is added may replace it."""
+    """The floor and ceiling of the tree's shared memory in swap, which no counter follows.
+
+    What leaves RAM may have gone there; what is added may replace it.
+    """
     floor = ceiling = 0
     for pid, counters in now.items():
         before, swapped = known[pid].before, known[pid].shared_swap
@@ -90,6 +103,8 @@ def _bound_shared_swap(now: Mapping[int, Counters], known: Mapping[int, Exact]) 
 
 
 class PssMeter:
+    """Keeps the last exact readings, and starts a thread for new ones when they are due."""
+
     def __init__(self, read_exact: Callable[[int], Exact | None]) -> None:
         self._read_exact = read_exact
         self._known: dict[int, Exact] = {}
@@ -107,9 +122,11 @@ class PssMeter:
     def measure(
         self, counters: Mapping[int, Counters], limit_bytes: float | None, swap_limit_bytes: float | None = None
     ) -> ServerReading:
+        """Returns the bounds that these counters give. It never waits for an exact reading."""
         now = time.monotonic()
         if self._reader and not self._reader.is_alive():
-            self._reader, self._known, self._counters = None, self._fresh, None
+            self._reader = self._counters = None
+            self._known = self._fresh
             self._known_since, self._read_pids = self._pass_began, set(self._fresh)
             self._first_seen = {pid: seen for pid, seen in self._first_seen.items() if pid in counters}
         if counters != self._counters:
@@ -118,7 +135,8 @@ class PssMeter:
                 self._first_seen.setdefault(pid, now)
             if self._alive - counters.keys():
                 self._unsettled_until = now + _EXIT_S
-            self._counters, self._alive, self._reading = counters, set(counters), bound(counters, self._known)
+            self._counters, self._alive = counters, set(counters)
+            self._reading = bound(counters, self._known)
             if self._known_since < self._unsettled_until:
                 unshared = (self._reading.rss_bytes or 0) + (self._reading.swap_ceiling_bytes or 0)
                 self._reading = self._reading._replace(ceiling_bytes=unshared)
@@ -135,18 +153,23 @@ class PssMeter:
         return self._known_since >= since or not self._is_in_doubt(_LARGE_DOUBT)
 
     def _may_be_vforked(self, pid: int, now: float) -> bool:
-        """Until it execs, such a child reports its parent's pages as its own. A plain fork starts with fewer mapped."""
+        """Whether a newborn may be a vfork child, which reports its parent's pages as its own until it execs.
+
+        A plain fork starts with fewer pages mapped.
+        """
         counters, born = self._counters or {}, self._first_seen.setdefault(pid, now)
         elders = (found for other, found in counters.items() if self._first_seen.get(other, now) < born)
         return now - born <= _NEWBORN_S and any(elder.mapped == counters[pid].mapped for elder in elders)
 
     def _is_in_doubt(self, share: float) -> bool:
+        """Whether floor and ceiling differ by more than this share of the figure."""
         floor, ceiling = self._reading.memory_bytes or 0, self._reading.ceiling_bytes or 0
         return ceiling - floor > max(_TOLERATED_DOUBT_BYTES, share * floor)
 
     def _is_due(
         self, counters: Mapping[int, Counters], limit_bytes: float | None, swap_limit_bytes: float | None, age_s: float
     ) -> bool:
+        """Whether to take an exact reading, the last being `age_s` old. The more is at stake, the more CPU it may use."""
         reading = self._reading
         floor, ceiling = reading.memory_bytes or 0, reading.ceiling_bytes or 0
         if limit_bytes is not None and floor <= limit_bytes < ceiling:
