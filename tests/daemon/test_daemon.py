@@ -326,7 +326,5 @@ def test_the_printed_units_spare_the_run(sim):
     assert '"--http" "127.0.0.1:8765"' in systemd
     assert (launchd["AbandonProcessGroup"], launchd["EnvironmentVariables"]["CAMPAIGN_HOME"]) == (True, str(sim.home))
     process = sim.spawn(launchd["ProgramArguments"])
-    assert (
-        wait_until(lambda: (found := sim.cli("status", "--json")).code == 0 and found, pause_s=0.3).json["pid"]
-        == process.pid
-    )
+    wait_until(lambda: sim.cli("status").code == 0, "the daemon", pause_s=0.3)
+    assert sim.cli("status", "--json").json["pid"] == process.pid

@@ -104,12 +104,15 @@ def sign(page):
 
 
 def double_tap(page, name):
+    """The page's clock stands still meanwhile, so the taps are close together however slow this machine is."""
     expect(button(page, name)).to_be_enabled()
     button(page, name).scroll_into_view_if_needed()
     box = button(page, name).bounding_box()
+    page.evaluate("() => { const now = performance.now(); performance.now = () => now; }")
     for _ in range(2):
         page.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         page.wait_for_timeout(150)
+    page.evaluate("delete performance.now")
 
 
 def test_two_listeners_hold_a_test_at_once_through_a_reload_and_a_kill(sim, run, page, phone):
