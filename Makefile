@@ -1,14 +1,20 @@
 PYTHON ?= python3
 ARM ?= piper-ljspeech
 BIN := .venv/bin
+SLOW := piper or install or browser or dask
 
-.PHONY: run test lint test-swap bench schemas
+unexport PYTHONDONTWRITEBYTECODE # or every process that the tests start compiles the project anew
+
+.PHONY: run test test-slow lint test-swap bench schemas
 
 run: .venv/has-run
 	@$(BIN)/campaign run $(ARM)
 
 test: .venv/has-dev
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal -m "not ($(SLOW) or swap or gpu)"
+
+test-slow: .venv/has-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m "$(SLOW)"
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -40,6 +40,13 @@ def pytest_xdist_auto_num_workers():
     return min(2 * psutil.cpu_count(), 12)
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection searches all the tests and all that they import
 

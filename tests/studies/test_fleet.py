@@ -49,6 +49,7 @@ def assessment(sim, run_id):
     return json.loads((sim.runs / run_id / "assessment.json").read_text())
 
 
+@pytest.mark.dask
 def test_a_killed_workers_cell_is_reported_and_its_rerun_is_a_new_attempt(sim):
     write_sweep(sim, "abc")
     sim.script(1, step("when", body={"voice": "b"}, steps=HOLD))
@@ -97,6 +98,7 @@ def test_a_killed_workers_cell_is_reported_and_its_rerun_is_a_new_attempt(sim):
     assert len(list((sim.home / "sources").iterdir())) == 3, "`remedy` could not find the arm of a cell"
 
 
+@pytest.mark.dask
 def test_cells_go_by_label_to_every_kind_of_trusted_host_with_its_own_secrets(sim):
     places = '[fleet]\nevery_kind = true\n[[fleet.place]]\nwhen = { request.body.voice = "b" }\nlabel = "big"\n'
     request = {"api_key_env": "TTS_KEY", "body": {"host": "{vars.host}"}}
@@ -131,6 +133,7 @@ def test_cells_go_by_label_to_every_kind_of_trusted_host_with_its_own_secrets(si
     assert not any(copy.exists() for copy in copies.values())
 
 
+@pytest.mark.dask
 def test_over_tls_a_sweep_outlives_ctrl_c_and_a_kill_and_reports_a_missing_label_and_a_lost_scheduler(sim, program):
     def certified(name):
         subject = ("-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem", "-days", "1")
