@@ -6,14 +6,20 @@ cause. If they took at most a quarter, the server is, even where no process show
 Otherwise it is unknown.
 """
 
+import signal
 from typing import Literal, NamedTuple
 
+from campaign.assessment.outcome import server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary
-from campaign.evidence.records import TraceRow
+from campaign.evidence.records import Evidence, TraceRow
+from monitors.causes import Cause
 from monitors.gates import GPU, SERVER, STALL, Gate
 from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import round_size
 
+UNKNOWN_CAUSE = "nothing shows whether the server or other programs took the memory"
+_AFTER_THE_CASES = ("load", "probe", "teardown")
+_KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}  # a shell adds 128
 _OTHERS_CAUSED_IT = 1 / 2  # of what went
 _OTHERS_HAD_A_PART = 1 / 4
 _MATERIAL_SHARE = 0.1  # of the pool; less than this going does not explain a stall
@@ -21,8 +27,17 @@ _ONE_LOAD_SHARE = 1 / 3  # of what was read back; a server that read less did no
 
 
 class Blame(NamedTuple):
+    """Who took the memory; None where that is unknown."""
+
     caused_by: Literal["server", "others"] | None = None
     words: str | None = None  # for others, what shows it
+
+
+class MemoryKill(NamedTuple):
+    """A process was killed, and the server is not shown to have used up the memory."""
+
+    message: str
+    request_ids: set[str]  # of the cases that may have failed for that reason
 
 
 class _Shares(NamedTuple):
@@ -58,7 +73,7 @@ class MemoryAccount:
 
     def __init__(self, summary: TraceSummary, final: TraceRow | None = None, *, is_ours: bool = True) -> None:
         """`final` was read once our process tree was gone. `is_ours` says that the server was in that tree."""
-        self._summary, self._is_ours = summary, is_ours
+        self.summary, self._is_ours = summary, is_ours
         self._baseline = summary.baseline or TraceRow()
         self._final = final if is_ours else None
 
@@ -67,7 +82,7 @@ class MemoryAccount:
         return self._baseline.anonymous_bytes is not None
 
     def blame_for_stop(self, gate: Gate | None, row: TraceRow) -> Blame:
-        """For a stop at `row`. `gate` is None where the guard or the supervisor was starved."""
+        """Who caused a stop at `row`. `gate` is None where the guard or the supervisor was starved."""
         if gate is SERVER:
             return Blame("server")
         if gate is GPU:  # the figure for a server in our tree already leaves out other programs
@@ -88,7 +103,7 @@ class MemoryAccount:
         return rereading if gate is STALL else Blame()
 
     def blame_for_kill(self, *rows: TraceRow) -> Blame:
-        """For a process that was killed between these rows, as it is when all of the memory has gone."""
+        """Who used up the memory, if a process was killed between these rows because all of it had gone."""
         found = [shares for row in rows if (shares := self._shares(row))]
         if not found:
             return Blame()
@@ -97,7 +112,7 @@ class MemoryAccount:
         if shares.shows_others:
             return shares.blame_others()
         # Of several victims, one may be a neighbour that came and went between two readings.
-        may_hide_a_neighbour = (self._summary.increase("oom_kills") or 0) > 1
+        may_hide_a_neighbour = (self.summary.increase("oom_kills") or 0) > 1
         if may_hide_a_neighbour and shares.server <= _OTHERS_HAD_A_PART * shares.total:
             return Blame()
         return Blame("server" if shares.clears_others else None)
@@ -119,11 +134,11 @@ class MemoryAccount:
 
     def _growth_of_server(self) -> int:
         before = self._baseline.outside_server_bytes or 0
-        outside = self._summary.peaks.get("outside_server_bytes", before) - before
-        return int(outside) + (self._summary.largest_server_bytes or 0)
+        outside = self.summary.peaks.get("outside_server_bytes", before) - before
+        return int(outside) + (self.summary.largest_server_bytes or 0)
 
     def _growth_of_others(self, row: TraceRow, *, in_cgroup: bool) -> tuple[int, int] | None:
-        """At least and at most. None if nothing was read at the stop or after it."""
+        """How much other programs had grown by `row`, at least and at most. None if they were not measured."""
 
         def growth(later: TraceRow) -> int | None:
             figure = "cgroup_anonymous_bytes" if in_cgroup else "anonymous_bytes"
@@ -131,7 +146,7 @@ class MemoryAccount:
             return None if before is None or after is None else int(after - before)
 
         at_the_stop, afterwards = growth(row), growth(self._final) if self._final else None
-        in_our_tree = self._summary.largest_server_bytes
+        in_our_tree = self.summary.largest_server_bytes
         beside_our_tree = max(0, (at_the_stop or 0) - (in_our_tree or 0))
         if afterwards is not None:  # with the server gone, all that is left is theirs
             theirs = max(afterwards, beside_our_tree)
@@ -153,7 +168,7 @@ class MemoryAccount:
 
     def _blame_for_rereading(self, shares: _Shares) -> Blame:
         """Who made the kernel read evicted pages back. A program can thrash the file cache and hold no memory."""
-        reread_bytes, read_bytes = self._summary.increase("reread_bytes"), self._summary.peaks.get("server_read_bytes")
+        reread_bytes, read_bytes = self.summary.increase("reread_bytes"), self.summary.peaks.get("server_read_bytes")
         if not reread_bytes or read_bytes is None:
             return Blame()
         # Not every file system counts the reads of a mapped file, but a server that thrashes one fills the cache.
@@ -164,6 +179,56 @@ class MemoryAccount:
         if not self._is_ours:  # the pages that it maps are not counted
             return Blame()
         return _others(f"{round_size(reread_bytes)} had to be read back, and the server read {round_size(read_bytes)}")
+
+
+def account_of(evidence: Evidence, summary: TraceSummary) -> MemoryAccount:
+    return MemoryAccount(summary, _final_row(evidence, summary), is_ours=server_is_ours(evidence))
+
+
+def blame_for_stop(evidence: Evidence, account: MemoryAccount, gate: Gate | None, row: TraceRow) -> Blame:
+    """Who caused a run's stop at `row`. `gate` is None where the guard or the supervisor was starved."""
+    if server_is_remote(evidence):
+        return _others("the server is on another host")
+    if evidence.runtime.stand_in_probe and not account.counts_other_programs and row.phase != "baseline":
+        return Blame("server")  # a stand-in is the whole host, and this one has no other programs
+    if gate is None and evidence.guard_event("taken_over") and not server_is_ours(evidence):
+        return Blame()  # nobody measured it after the guard was lost
+    return account.blame_for_stop(gate, row)
+
+
+def find_memory_kill(evidence: Evidence, causes: set[Cause], account: MemoryAccount) -> MemoryKill | None:
+    """Finds a kill that no gate saw coming, and that is not shown to be the server's own doing.
+
+    The kernel counts its kills. A program such as earlyoom does not, so only a neighbour's growth shows one of those.
+    """
+    if server_is_remote(evidence) or not account.counts_other_programs:
+        return None
+    summary, down = account.summary, evidence.guard_event("down")
+    exit_code = down.server_exit_code if down and server_is_ours(evidence) else None
+    has_died = bool(causes & {"server_exit", "server_lost"})
+    may_be_a_victim = has_died and (exit_code is None or exit_code in _KILLED)
+    sent = [row.request_id for row in evidence.cases]
+    for before, after, last_request_id in summary.oom_kills:
+        caused_by, words = account.blame_for_kill(before, after)
+        if caused_by == "others" or (may_be_a_victim and caused_by is None):
+            message = f"the kernel killed a process for lack of memory ({words or UNKNOWN_CAUSE})"
+            later = sent[sent.index(last_request_id) :] if last_request_id in sent else sent
+            return MemoryKill(message, set() if before.phase in _AFTER_THE_CASES else set(later))
+    if may_be_a_victim and summary.last:
+        caused_by, words = account.blame_for_kill(summary.last)
+        if caused_by == "others":
+            return MemoryKill(f"the server was killed ({words})", set(sent[-1:]))
+    return None
+
+
+def _final_row(evidence: Evidence, summary: TraceSummary) -> TraceRow | None:
+    """The reading that was taken once our process tree was gone."""
+    if evidence.ending.processes_left:
+        return None
+    if taken_over := evidence.guard_event("taken_over"):
+        return taken_over.row
+    last = summary.last
+    return last if last and last.phase == "teardown" and last.rss_bytes is None else None
 
 
 def _others(proof: str) -> Blame:

@@ -30,17 +30,15 @@ def _draw(*words: str) -> bytes:
 
 
 def judge_blind_test(evidence: Evidence) -> BlindTest | None:
-    """The first poll that keeps to the plan before it is the result. Nothing after it counts."""
+    """The blind test's result: the first poll that keeps to the plan before it. Nothing after that counts."""
     policy, case_ids = evidence.arm.parsed().promotion, [case.id for case in evidence.corpus]
     plans: list[Plan] = []
     tally, sides_follow_names = None, False
     for step in evidence.steps:
         if tally or not isinstance(step, Listening):
             continue
-        if (plan := step.plan) and (plan.control.arm, plan.control.corpus_sha256) == (
-            policy.control,
-            evidence.arm.corpus_sha256,
-        ):
+        plan = step.plan
+        if plan and plan.control.arm == policy.control and plan.control.corpus_sha256 == evidence.arm.corpus_sha256:
             plans.append(plan)
             sides_follow_names = step.format_version == 1
         if not (step.poll and plans):
@@ -91,7 +89,7 @@ def _count_poll(poll: Poll, case_ids: Sequence[str], control: str, *, min_listen
 def count_votes(
     ballots: Sequence[Ballot], case_ids: Sequence[str], control: str, *, min_listeners: int
 ) -> Tally | None:
-    """None while a case lacks its votes."""
+    """Tallies the cases by their listeners' majority. None while a case lacks its votes."""
     votes: dict[str, list[Preference]] = {case_id: [] for case_id in case_ids}
     for ballot in ballots:
         for vote in ballot.votes:
@@ -100,9 +98,7 @@ def count_votes(
         return None
     cases = Counter(map(majority, votes.values()))
     won, lost, tied = cases["arm"], cases["control"], cases["tie"]
-    result: Literal["win", "loss", "draw"] = (
-        "win" if wins(won, lost, tied) else "loss" if wins(lost, won, tied) else "draw"
-    )
+    result = _result(won, lost, tied)
     low, high = wilson_interval(won, won + lost) if won + lost else (None, None)
     listeners = [ballot.listener for ballot in ballots if ballot.votes]
     verb = {"win": "won", "loss": "lost", "draw": "drew"}[result]
@@ -123,19 +119,26 @@ def count_votes(
     )
 
 
+def _result(won: int, lost: int, tied: int) -> Literal["win", "loss", "draw"]:
+    if wins(won, lost, tied):
+        return "win"
+    return "loss" if wins(lost, won, tied) else "draw"
+
+
 def majority(votes: Sequence[Preference]) -> Preference:
-    """More than half of the case's listeners, or it is a tie."""
+    """What more than half of a case's listeners preferred, or else a tie."""
     preference, count = Counter(votes).most_common(1)[0]
     return preference if 2 * count > len(votes) else "tie"
 
 
 def wins(won: int, lost: int, tied: int) -> bool:
-    """At least half of the cases not tied, 60% of those, and a Wilson 95% lower bound above 50%."""
+    """Whether a side wins: at least half of the cases not tied, 60% of those, and a Wilson lower bound above 50%."""
     decided = won + lost
     return decided >= max(tied, 1) and 5 * won >= 3 * decided and wilson_interval(won, decided)[0] > 0.5
 
 
 def wilson_interval(successes: int, count: int) -> tuple[float, float]:
+    """The Wilson score interval of a share, at 95%."""
     centre = successes + _Z_95**2 / 2
     reach = _Z_95 * math.sqrt(successes * (count - successes) / count + _Z_95**2 / 4)
     return max(0, (centre - reach) / (count + _Z_95**2)), min(1, (centre + reach) / (count + _Z_95**2))

@@ -41,6 +41,7 @@ class Requests:
         return row.failure
 
     def tts(self) -> Tts:
+        """The `tts` section: which cases succeeded, and how the others failed."""
         corpus, sha256 = self._evidence.corpus, self._evidence.sha256
         rates = {row.sample_rate for row in self.successes}
         sources = {row.sample_rate_source for row in self.successes} - {None}
@@ -66,6 +67,7 @@ class Requests:
         )
 
     def performance(self) -> Performance:
+        """The `performance` section: the timings of the successful warm cases."""
         category_of = {case.id: case.category or "uncategorised" for case in self._evidence.corpus}
         groups: dict[str, list[CaseRow]] = defaultdict(list, {category: [] for category in category_of.values()})
         for row in self.successes:

@@ -22,6 +22,7 @@ _NEVER_JUDGED = {
 
 
 def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> list[str]:
+    """What a reader must know beside the status, such as a gate that was off."""
     quality = judged.quality
     found = list(_idle_gates(judged.gate).values())
     if changes := evidence.arm.parsed().promotion.changes:
@@ -40,7 +41,7 @@ def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> lis
 
 
 def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
-    """Each entry is like "topic: why"."""
+    """What the verdict does not cover. Each entry is like "topic: why"."""
     reasons = [
         *_idle_gates(judged.gate).items(),
         *_unjudged_speed(judged),
@@ -53,6 +54,7 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
 
 
 def topic_of(entry: str) -> str:
+    """The topic of an entry of `not_judged`."""
     return entry.partition(": ")[0]
 
 
@@ -106,6 +108,7 @@ def _unheard_flags(quality: IndependentQuality) -> str | None:
 
 
 def spelled(settings: Mapping[str, Any]) -> str:
+    """Settings as they would be typed: `key = value, ...`."""
     return ", ".join(f"{key} = {json.dumps(value)}" for key, value in settings.items())
 
 

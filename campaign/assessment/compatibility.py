@@ -35,6 +35,7 @@ def judge_compatibility(evidence: Evidence) -> CompatibilityResults:
 
 
 def judge_probe(probe: StreamingProbe) -> ProbeFinding:
+    """Says what the streaming probe showed."""
     result, observation = _probe_result(probe)
     return ProbeFinding(result=result, observation=observation, streamed=probe.streamed, buffered=probe.buffered)
 
@@ -55,6 +56,7 @@ def _probe_result(probe: StreamingProbe) -> tuple[ProbeResult, str]:
 
 
 def attest(lists: ModelLists | None) -> ModelAttestation:
+    """Says whether the server's list of models confirms the one that the arm expects."""
     if lists is None:
         return ModelAttestation(status="not_attested", reason="the server was not asked which model it has loaded")
     status, reason = _attestation(lists)
@@ -68,7 +70,7 @@ def _attestation(lists: ModelLists) -> tuple[ModelStatus, str]:
     if lists.is_echo:
         return "not_attested", f"{asked} holds the name itself, so the answer may be an echo"
     if len(names) > 1:  # only what the cold request added is known to be loaded
-        names -= names if lists.before_cold is None else set(lists.before_cold)
+        names = set() if lists.before_cold is None else names - set(lists.before_cold)
         if not names or (lists.expected not in names and lists.expected in (lists.after_cold or ())):
             return "not_attested", f"{asked} lists several names, which may be aliases or models on disk"
     if lists.expected in names:

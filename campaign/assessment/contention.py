@@ -30,7 +30,7 @@ _MISCOUNTED_SHARE = 0.1  # of the cores; counters that disagree by more show not
 _TOLERATED_SHARE = 0.1  # of the cases, in busy stretches
 
 
-class _Pool(NamedTuple):
+class _CpuBudget(NamedTuple):
     """Seconds of CPU over some stretch: what there was, and where it went."""
 
     wall_s: float
@@ -48,7 +48,7 @@ class _Pool(NamedTuple):
 
     @property
     def adds_up(self) -> bool:
-        """The cores cannot have done much less than the server alone did."""
+        """Whether the counters agree: the cores cannot have done much less than the server alone did."""
         return self.others_s + self.own_s >= -_BLIP_ERRORS * self.error_s - _MISCOUNTED_SHARE * self.capacity_s
 
     @property
@@ -66,7 +66,7 @@ class _Pool(NamedTuple):
 
     @property
     def held_the_server_up(self) -> bool:
-        """A server also waits for its own threads, so others answer for no more than they took."""
+        """Whether others delayed the server. It also waits for its own threads, so they answer only for their use."""
         others_s = max(0, self.others_s)
         lost_s = max(min(others_s, self.waited_s), others_s - self.spare_s if self.is_full else 0)
         if self.server_s:
@@ -79,24 +79,28 @@ class _Pool(NamedTuple):
 
 
 def was_busy(cpu: CpuUse | None) -> bool | None:
-    """Of one request or load phase."""
+    """Whether other programs spoilt the timing of one request or load phase. None where that cannot be told."""
     return _were_busy([cpu] if cpu else [])
 
 
 def was_in_doubt(cpu: CpuUse | None) -> bool:
-    """Of one request or load phase."""
+    """Whether the cores were full during one request or load phase, and who filled them is not known."""
     return _were_in_doubt([cpu] if cpu else [])
 
 
 def _were_busy(uses: Sequence[CpuUse]) -> bool | None:
-    """Where the server was out of sight its time may be among the others', so the host can only be shown quiet."""
+    """Whether these periods, pooled, were busy.
+
+    Where the server was out of sight its time may be among the others', so the host can only be shown quiet.
+    """
     counted = [use for use in uses if use.others_s is not None]
     if _is_busy(_in_sight(counted)):
         return True
     if not counted or len(counted) < len(uses):
         return None
-    host = _host_pool(counted)
-    if _left_our_client_no_room(host) if _is_remote(counted) else _is_busy(counted):
+    host = _host_budget(counted)
+    may_have_been_busy = _left_our_client_no_room(host) if _is_remote(counted) else _is_busy(counted)
+    if may_have_been_busy:
         return None
     is_long_enough = _CROWDED_SHARE * host.capacity_s > host.error_s
     return False if is_long_enough and host.adds_up else None
@@ -106,15 +110,15 @@ def _were_in_doubt(uses: Sequence[CpuUse]) -> bool:
     counted = [use for use in uses if use.others_s is not None]
     if _were_busy(uses) is not None or not _is_busy(counted):
         return False
-    host, quota = _host_pool(counted), _quota_pool(counted)
+    host, quota = _host_budget(counted), _quota_budget(counted)
     return host.is_full or bool(quota and quota.is_full)
 
 
 def _in_sight(uses: Sequence[CpuUse]) -> list[CpuUse]:
-    """Those in which the server's time is told from other programs'."""
+    """The periods in which the server's time is told from other programs'."""
     seen = [use for use in uses if use.server_s is not None]
     if seen and seen[0].server == "outside":
-        listener = _host_pool(seen)
+        listener = _host_budget(seen)
         return seen if listener.server_s + listener.waited_s >= _PROXY_CORES * listener.wall_s else []
     return seen
 
@@ -123,23 +127,23 @@ def _is_remote(uses: Sequence[CpuUse]) -> bool:
     return any(use.server == "remote" for use in uses)
 
 
-def _left_our_client_no_room(host: _Pool) -> bool:
+def _left_our_client_no_room(host: _CpuBudget) -> bool:
     return host.is_full and not host.spare_s and host.is_crowded
 
 
 def _is_busy(uses: Sequence[CpuUse]) -> bool:
     if not sum(use.wall_s for use in uses):
         return False
-    host = _host_pool(uses)
-    if not (quota := _quota_pool(uses)):
+    host = _host_budget(uses)
+    if not (quota := _quota_budget(uses)):
         return host.is_busy
     if quota.is_full:  # then it waits for its quota, and not for the rest of the host
         host = host._replace(waited_s=0)
     return host.is_busy or quota.is_busy
 
 
-def _host_pool(uses: Sequence[CpuUse]) -> _Pool:
-    return _Pool(
+def _host_budget(uses: Sequence[CpuUse]) -> _CpuBudget:
+    return _CpuBudget(
         wall_s=sum(use.wall_s for use in uses),
         capacity_s=sum(use.wall_s * use.cores for use in uses),
         server_s=sum(use.server_s or 0 for use in uses),
@@ -151,11 +155,12 @@ def _host_pool(uses: Sequence[CpuUse]) -> _Pool:
     )
 
 
-def _quota_pool(uses: Sequence[CpuUse]) -> _Pool | None:
+def _quota_budget(uses: Sequence[CpuUse]) -> _CpuBudget | None:
+    """The same periods, against the server's cgroup quota. None without one."""
     limited = [(use, use.quota) for use in uses if use.quota and use.wall_s]
     if not limited:
         return None
-    return _host_pool([use for use, _ in limited])._replace(
+    return _host_budget([use for use, _ in limited])._replace(
         capacity_s=sum(use.wall_s * quota.cores for use, quota in limited),
         others_s=sum(quota.others_s for _, quota in limited),
         stolen_s=0,
@@ -163,7 +168,7 @@ def _quota_pool(uses: Sequence[CpuUse]) -> _Pool | None:
 
 
 def _stretches(rows: Sequence[CaseRow]) -> Iterator[list[CaseRow]]:
-    """Neighbouring rows, as few as are enough to judge. The last takes in what is left over."""
+    """Groups neighbouring rows, as few as are enough to judge. The last group takes in what is left over."""
     finished: list[CaseRow] = []
     growing: list[CaseRow] = []
     capacity_s = 0.0
@@ -182,6 +187,8 @@ def _uses(rows: Sequence[CaseRow]) -> list[CpuUse]:
 
 
 class WarmContention(NamedTuple):
+    """How busy the host was while the cases were timed."""
+
     busy: bool | None
     busy_cases: list[str]
     in_doubt: bool
@@ -189,7 +196,7 @@ class WarmContention(NamedTuple):
 
 
 def warm_contention(evidence: Evidence) -> WarmContention:
-    """Of the warm cases, or of the cold request where the run got no further."""
+    """Judges the warm cases, or the cold request where the run got no further."""
     rows = _timed_rows(evidence)
     verdicts = [(stretch, _were_busy(_uses(stretch))) for stretch in _stretches(rows) if stretch]
     spoilt = [row for stretch, busy in verdicts if busy for row in stretch]
@@ -220,10 +227,12 @@ def judge_contention(evidence: Evidence, warm: WarmContention | None = None) -> 
     busy_phases = [phase for phase in phases if was_busy(phase.cpu)]
     doubted_phases = [phase for phase in phases if was_in_doubt(phase.cpu)]
     verdicts = {warm.busy, *(was_busy(phase.cpu) for phase in phases)}
-    busy = True if True in verdicts else None if None in verdicts else False
+    busy = next(verdict for verdict in (True, None, False) if verdict in verdicts)
     seen = [use for use in _uses(rows) if use.server_s is not None and use.wall_s]
     counted = [use for use in seen if use.others_s is not None]
-    server, host, quota = seen and _host_pool(seen), counted and _host_pool(counted), _quota_pool(counted)
+    server = _host_budget(seen) if seen else None
+    host = _host_budget(counted) if counted else None
+    quota = _quota_budget(counted)
     if busy:
         summary = f"the host was busy: {_causes(warm.cause if warm.busy else None, busy_phases)}"
     elif warm.in_doubt or doubted_phases:
@@ -247,15 +256,16 @@ def judge_contention(evidence: Evidence, warm: WarmContention | None = None) -> 
     )
 
 
-def _cores(amount_s: float, pool: _Pool) -> float:
+def _cores(amount_s: float, pool: _CpuBudget) -> float:
+    """Seconds of CPU as an average number of cores."""
     return round(max(0, amount_s) / pool.wall_s, 2) if pool.wall_s else 0
 
 
 def who_took_what(uses: Sequence[CpuUse]) -> str:
-    """The cause, in words."""
+    """Says in words how many cores other programs took."""
     if not uses:
         return "the CPU that other programs took was not recorded"
-    host, quota = _host_pool(uses), _quota_pool(uses)
+    host, quota = _host_budget(uses), _quota_budget(uses)
     if quota and quota.is_busy:
         taken, cores = _cores(quota.others_s, quota), _cores(quota.capacity_s, quota)
         return f"other programs in its cgroup took {taken:g} of a quota of {cores:g} cores"
@@ -276,6 +286,7 @@ def _causes(warm_cause: str | None, phases: Sequence[LoadPhase]) -> str:
 
 
 def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUse]) -> str:
+    """The summary for a host that was neither busy nor in doubt."""
     is_out_of_sight = len(_in_sight(uses)) < len(uses)
     if busy is False and warm.busy_cases:
         return f"the host was quiet but for a moment: {warm.cause}"
@@ -289,6 +300,6 @@ def _other_summary(busy: bool | None, warm: WarmContention, uses: Sequence[CpuUs
         return "the CPU that other programs took was not recorded"
     if is_out_of_sight and not _is_remote(uses):
         return "the server's CPU time is out of sight, so it cannot be told from other programs'"
-    if not _host_pool(uses).adds_up:
+    if not _host_budget(uses).adds_up:
         return "the system's CPU counters do not add up, so whether the host was busy is not known"
     return "the timings were too short to tell whether the host was busy"

@@ -9,14 +9,14 @@ from campaign.support.files import sha256_of_content
 
 
 def fingerprint_sha256(evidence: Evidence) -> str | None:
-    """Null for a run of a release that took no fingerprint."""
+    """The hash of what served. None for a run of a release that took no fingerprint."""
     if evidence.fingerprint is None:
         return None
     return hash_fingerprint(evidence.arm.resolved_tts_configuration_sha256, evidence.fingerprint)
 
 
 def hash_fingerprint(configuration_sha256: str, fingerprint: Fingerprint) -> str:
-    """Spelled out key by key, because users keep these hashes. No path enters, so a folder may move."""
+    """Hashes a fingerprint, spelled out key by key because users keep these. No path enters, so a folder may move."""
     return sha256_of_content(
         {
             "configuration": configuration_sha256,
@@ -31,6 +31,7 @@ def hash_fingerprint(configuration_sha256: str, fingerprint: Fingerprint) -> str
 
 
 def summarise_fingerprint(evidence: Evidence) -> FingerprintSummary | None:
+    """The `fingerprint` section: how much it covers, and what it does not."""
     if (fingerprint := evidence.fingerprint) is None:
         return None
     changed = [file.path for file in fingerprint.changed_during_run]
@@ -83,6 +84,7 @@ def _changed_values(kind: str, earlier: Mapping[str, str], later: Mapping[str, s
 
 
 def _named_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
+    """What differs among the files that the arm points at."""
     before, after = ({file.key: file for file in side.files} for side in (earlier, later))
     # A run that is not over, or was cut short, cannot tell yet which files its server writes.
     unsure = {key for one, other in ((earlier, later), (later, earlier)) if not other.is_whole for key in one.written}
@@ -99,6 +101,7 @@ def _named_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
 
 
 def _seen_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
+    """What differs among the files that the server was seen to hold."""
     gone, new = _only_in(earlier, later), _only_in(later, earlier)
     in_both = {file.path for file in earlier.seen_files} & {file.path for file in later.seen_files}
     for name in sorted(gone.keys() | new.keys()):
@@ -111,6 +114,7 @@ def _seen_files(earlier: Fingerprint, later: Fingerprint) -> Iterator[str]:
 
 
 def _only_in(one: Fingerprint, other: Fingerprint) -> dict[str, SeenFile]:
+    """By name, the seen files of `one` whose content `other` lacks."""
     theirs = {file.content for file in other.seen_files}
     return {file_name(file.path): file for file in one.seen_files if file.content not in theirs}
 

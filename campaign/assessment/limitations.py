@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from campaign.assessment.model import ResourceGate
-from campaign.assessment.resources import server_is_ours
+from campaign.assessment.outcome import server_is_ours
 from campaign.evidence.records import Evidence
 from monitors.gates import GPU, SWAP
 from monitors.probes.nvidia import WITHOUT
@@ -12,13 +12,14 @@ from monitors.sizes import round_size
 
 
 def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
+    """The assessment's `limitations`: first the guard's, then the server's and the requests'."""
     if evidence.ending.recovered:
         yield "this run was cut off, and was recovered and sealed afterwards"
     if gate.breach and gate.breach.gate == SWAP.name and gate.breach.caused_by is None:
         own = gate.max_observed_server_swap_bytes
-        share = (
-            "this system does not tell the server's share" if own is None else f"the server's own was {round_size(own)}"
-        )
+        share = "this system does not tell the server's share"
+        if own is not None:
+            share = f"the server's own was {round_size(own)}"
         yield f"swap is measured for the whole host, so other programs may have contributed; {share}"
     if unread := gate.sources.get(GPU.figure, "").partition(WITHOUT)[2]:
         yield f"GPU memory leaves out {unread}, which gave no figure"

@@ -18,6 +18,7 @@ _BUSY_PERCENT = 85
 
 
 def judge_load(evidence: Evidence, *, rules: int) -> LoadResults | None:
+    """Judges each load phase against the playout limits. None for an arm with no load."""
     arm = evidence.arm.parsed()
     if not arm.load.has_phases:
         return None
@@ -48,8 +49,10 @@ def _phase(phase: LoadPhase, tally: PhaseTally, limits: Playout, *, rules: int) 
     elif rules >= 3 and quiet.last_busy:
         cause = f"for {quiet.busy_s:.0f} s of this phase; at the last, {who_took_what([quiet.last_busy])}"
         playout = unless_missed_when_quiet(playout, answers, quiet.count, cause)
-        servers_faults -= set() if quiet.count("timeout") else {"timeout"}
+        if not quiet.count("timeout"):
+            servers_faults -= {"timeout"}
     has_failed = bool(servers_faults) or playout.passed is False
+    if_not_failed = playout.passed if phase.finished and not failures else None
     has_rate = tally.audio_in_window_s is not None and phase.finished
     return PhaseResult(
         name=phase.phase,
@@ -59,7 +62,7 @@ def _phase(phase: LoadPhase, tally: PhaseTally, limits: Playout, *, rules: int) 
         rtfx=(tally.audio_in_window_s or 0) / phase.measured_s if has_rate else None,
         figures=figures,
         playout=playout,
-        within_limits=False if has_failed else playout.passed if phase.finished and not failures else None,
+        within_limits=False if has_failed else if_not_failed,
         client_bottleneck=_bottleneck(phase, tally, playout),
         memory_slope=tally.memory.slope(),
         host_busy=host_busy,
@@ -67,6 +70,7 @@ def _phase(phase: LoadPhase, tally: PhaseTally, limits: Playout, *, rules: int) 
 
 
 def _bottleneck(phase: LoadPhase, tally: PhaseTally, playout: PlayoutLimits) -> str | None:
+    """In words, why this phase says more about our client than about the server. None if it does not."""
     if unsent := tally.failures["not_run"]:
         return f"{unsent} requests were not sent, as our client was at its limit of open requests"
     lag_ms = max(phase.client_lag_p95_ms or 0, tally.late_ms.spread().p95 or 0)
@@ -86,7 +90,7 @@ def _bottleneck(phase: LoadPhase, tally: PhaseTally, playout: PlayoutLimits) -> 
 
 
 def _highest(by_level: dict[float, PhaseResult]) -> float | None:
-    """With every lower level within the limits too: a pass above a failure is luck."""
+    """The highest level that is within the limits, as is every lower one: a pass above a failure is luck."""
     return max(takewhile(lambda level: by_level[level].within_limits, sorted(by_level)), default=None)
 
 

@@ -66,7 +66,7 @@ class QuietMisses:
         self._in_this_stretch: Counter[str] = Counter()  # whose own row is still to come
 
     def count(self, what: str) -> int:
-        """`what` is a figure, or "timeout"."""
+        """How many were over the limit on this figure, or for "timeout" how many timed out."""
         return self._sure[what] + self._in_this_stretch[what]
 
     def add(self, request: LoadRequest) -> None:
@@ -89,7 +89,7 @@ class QuietMisses:
 
 
 class PhaseTally:
-    """One phase's totals come from the first pass over its rows. Its percentiles may take more."""
+    """Adds up one phase. Its totals come from the first pass over its rows, and its percentiles may take more."""
 
     def __init__(self, ceilings: Mapping[str, float]) -> None:
         self.requests = 0  # those that were open in the measured time

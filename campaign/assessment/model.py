@@ -29,7 +29,10 @@ def _require_all_but_later(schema: dict[str, Any]) -> None:
 class Section(
     BaseModel, frozen=True, populate_by_name=True, json_schema_extra=_require_all_but_later, defer_build=True
 ):
+    """A part of the assessment. Its fields are all required by the schema, but for the `later` ones."""
+
     def document(self) -> dict[str, Any]:
+        """The section as plain JSON values, under its stored keys."""
         return self.model_dump(mode="json", by_alias=True)
 
 

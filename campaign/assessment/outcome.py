@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from campaign.assessment.model import Outcome, ResourceGate, Tts
+from campaign.assessment.model import BreachRecord, Outcome, ResourceGate, Tts
 from campaign.evidence.records import Evidence, Stop
 from monitors.causes import Cause, ServerCause
 
@@ -10,7 +10,7 @@ _DEATHS: tuple[Cause, ...] = ("server_exit", "server_lost")
 
 
 def stops_of(evidence: Evidence) -> list[Stop]:
-    """The guard's and the supervisor's, oldest first, each cause once."""
+    """The guard's and the supervisor's stops, oldest first, each cause once."""
     guards = [
         Stop(cause=event.cause or "breach", message=event.message or "", at=event.at)
         for event in evidence.guard
@@ -23,18 +23,11 @@ def stops_of(evidence: Evidence) -> list[Stop]:
 
 
 def outcome_of(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: Tts) -> tuple[Outcome, str]:
+    """The outcome, and its reason in words. A breach outranks an interruption, and that the server's own faults."""
     if breach := gate.breach:
-        when = {"baseline": "before the launch", "startup": "during start-up", "teardown": "during teardown"}
-        when |= {
-            "cold": "at the cold request",
-            "warm": f"during {breach.case_id}" if breach.case_id else "between cases",
-            "setup": "during the setup requests",
-            "load": f"under load, in {breach.case_id}",
-            "probe": "during the streaming probe",
-        }
-        return "incomplete-resource", f"{breach.message}, {when.get(breach.phase or '', 'at an unknown point')}"
-    if ours := [stop for stop in stops if stop.cause not in get_args(ServerCause)]:
-        return "interrupted", ours[0].message
+        return "incomplete-resource", f"{breach.message}, {_when(breach)}"
+    if interruptions := [stop for stop in stops if stop.cause not in get_args(ServerCause)]:
+        return "interrupted", interruptions[0].message
     if evidence.guard_event("down") is None:
         return "interrupted", "the guard did not watch to the end"
     if stops:  # its exit says more than the failed request that the exit caused
@@ -46,6 +39,33 @@ def outcome_of(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: T
     return "complete", "every case succeeded"
 
 
+def _when(breach: BreachRecord) -> str:
+    by_phase = {
+        "baseline": "before the launch",
+        "startup": "during start-up",
+        "setup": "during the setup requests",
+        "cold": "at the cold request",
+        "warm": f"during {breach.case_id}" if breach.case_id else "between cases",
+        "load": f"under load, in {breach.case_id}",
+        "probe": "during the streaming probe",
+        "teardown": "during teardown",
+    }
+    return by_phase.get(breach.phase or "", "at an unknown point")
+
+
 def died_in_service(evidence: Evidence, stops: list[Stop]) -> bool:
-    """Only as the first stop: a shutdown that signals every process is no fault of the server."""
+    """Whether the server died after it was ready, before any other stop: a host's shutdown is not its fault."""
     return bool(evidence.ending.readiness and stops and stops[0].cause in _DEATHS)
+
+
+def server_is_ours(evidence: Evidence) -> bool:
+    """Whether the server is in the guard's process tree."""
+    readiness, server = evidence.ending.readiness, evidence.arm.parsed().server
+    if readiness:
+        return readiness.listener in ("ours", "unverified")
+    return server.command is not None and server.stop_command is None
+
+
+def server_is_remote(evidence: Evidence) -> bool:
+    """Whether the server is on another host."""
+    return evidence.ending.readiness is not None and evidence.ending.readiness.listener == "remote"

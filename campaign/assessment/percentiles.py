@@ -1,7 +1,7 @@
-"""Exact nearest-rank percentiles of any number of values, in bounded memory, by going through them more than once.
+"""Exact nearest-rank percentiles: of a list, or of any number of values by going through them more than once.
 
-Values are counted by their bits. When there are too many different ones, the lowest bits are dropped, so neighbours
-share a bucket. That tells which bucket holds the wanted rank, and the next pass counts only what falls in it.
+The search counts values by their bits. When there are too many different ones, the lowest bits are dropped, so
+neighbours share a bucket. That tells which bucket holds the wanted rank, and the next pass counts only what is in it.
 """
 
 import math
@@ -16,17 +16,19 @@ _BITS_AT_A_TIME = 4
 
 
 def nearest_rank(ordered: Sequence[float], percent: int) -> float | None:
+    """A percentile of sorted values; None if there are none."""
     return ordered[math.ceil(percent * len(ordered) / 100) - 1] if ordered else None
 
 
 def spread_of(rows: Iterable[object], figure: str) -> SpreadWithTail:
+    """The median, p95 and maximum of one figure, over the rows that have it."""
     ordered = sorted(value for row in rows if (value := getattr(row, figure)) is not None)
     median, p95, highest = (nearest_rank(ordered, percent) for percent in (50, 95, 100))
     return SpreadWithTail(n=len(ordered), median=median, p95=p95, max=highest)
 
 
 class SpreadSearch:
-    """`add` every value, then `end_pass`. Repeat with the same values until `is_done`."""
+    """Finds a spread in bounded memory: `add` every value, then `end_pass`, and repeat until `is_done`."""
 
     def __init__(self) -> None:
         self._count = 0

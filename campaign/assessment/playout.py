@@ -33,7 +33,7 @@ def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: Warm
         return undecided(as_timed, host.cause, only_misses=host.in_doubt)
     spoilt = set(host.busy_cases)
     at_best = judge_playout(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
-    return _together(
+    return _combined(
         [
             timed if timed.status == best.status else _on_a_busy_host(timed, host.cause)
             for timed, best in zip(as_timed.limits, at_best.limits, strict=True)
@@ -42,6 +42,7 @@ def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: Warm
 
 
 def _as_instant(row: CaseRow) -> CaseRow:
+    """The row with every limited figure at zero: the best that it could have been."""
     return row.model_copy(update={figure: 0 for figure, *_ in _LIMITS.values() if getattr(row, figure) is not None})
 
 
@@ -58,19 +59,20 @@ def _on_a_busy_host(result: LimitResult, cause: str, was: str = "was") -> LimitR
 
 
 def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest]) -> PlayoutLimits:
+    """Judges these answers against the limits, as they were timed."""
     spreads = {figure: spread_of(successes, figure) for figure, *_ in _LIMITS.values()}
     return judge_spreads(limits, spreads, len(successes))
 
 
 def judge_spreads(limits: Playout, spreads: Mapping[str, SpreadWithTail], answers: int) -> PlayoutLimits:
-    """`spreads` are by figure, over so many successful answers."""
-    return _together([_judge(name, limit, spreads, answers) for name, limit in limits if limit is not None])
+    """Judges the spread of each figure, over so many successful answers, against its limit."""
+    return _combined([_judge(name, limit, spreads, answers) for name, limit in limits if limit is not None])
 
 
 def undecided(playout: PlayoutLimits, cause: str, *, only_misses: bool) -> PlayoutLimits:
     """The same limits as timed on a busy host: neither passed nor missed. `only_misses` is for a host in doubt."""
     was = "may have been" if only_misses else "was"
-    return _together(
+    return _combined(
         [
             result if only_misses and result.status == "pass" else _on_a_busy_host(result, cause, was)
             for result in playout.limits
@@ -86,19 +88,24 @@ def ceilings_of(limits: Playout) -> dict[str, float]:
 def unless_missed_when_quiet(
     playout: PlayoutLimits, answers: int, quiet_misses: Callable[[str], int], cause: str
 ) -> PlayoutLimits:
-    """A miss must stand without the answers of the busy moments. `quiet_misses` counts the others over the limit."""
+    """Leaves a miss undecided unless it stands without the answers of the busy moments.
+
+    `quiet_misses` counts, for a figure, the other answers that are over its limit.
+    """
 
     def stands(result: LimitResult) -> bool:
         figure, statistic, *_ = _LIMITS[result.name]
         allowed = answers - math.ceil(95 * answers / 100) if statistic == "p95" else 0
         return result.status != "fail" or quiet_misses(figure) > allowed
 
-    return _together([result if stands(result) else _on_a_busy_host(result, cause) for result in playout.limits])
+    return _combined([result if stands(result) else _on_a_busy_host(result, cause) for result in playout.limits])
 
 
-def _together(results: list[LimitResult]) -> PlayoutLimits:
+def _combined(results: list[LimitResult]) -> PlayoutLimits:
     statuses = {result.status for result in results}
-    return PlayoutLimits(passed=False if "fail" in statuses else (statuses == {"pass"} or None), limits=results)
+    if "fail" in statuses:
+        return PlayoutLimits(passed=False, limits=results)
+    return PlayoutLimits(passed=True if statuses == {"pass"} else None, limits=results)
 
 
 def _judge(name: str, limit: float, spreads: Mapping[str, SpreadWithTail], answers: int) -> LimitResult:
@@ -117,6 +124,7 @@ def _judge(name: str, limit: float, spreads: Mapping[str, SpreadWithTail], answe
 
 
 def stalls_of(successes: Sequence[CaseRow]) -> Stalls:
+    """Adds up the stalls of the answers that were streamed."""
     streamed = [row for row in successes if (row.pieces or 0) > 1 or row.stall_count]
     if not streamed:
         return Stalls(streamed_cases=0, cases_with_stalls=None, count=None, longest_ms=None, total_ms=None)
@@ -130,6 +138,7 @@ def stalls_of(successes: Sequence[CaseRow]) -> Stalls:
 
 
 def cost_trend_of(successes: Sequence[CaseRow]) -> CostTrend:
+    """Whether, in most answers, a second of audio cost more late than early."""
     growth, rising = spread_of(successes, "cost_growth"), sum(bool(row.cost_rises) for row in successes)
     rises = rising > growth.n / 2 if growth.n else None
     return CostTrend(

@@ -29,22 +29,25 @@ from campaign.evidence.steps import (
 )
 from campaign.speech.findings import Finding
 
-Heard = dict[str, Transcript]  # by case
+TranscriptsByCase = dict[str, Transcript]
 
 HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener heard a defect that no check had flagged")
 
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:
+    """Gathers what the audio checks, every transcription and every listener found."""
     if rules >= 3:
         evidence = _without_names(evidence)
     transcriptions = [
-        (step, heard) for step in evidence.steps if isinstance(step, Transcripts) and (heard := _heard(step, successes))
+        (step, heard)
+        for step in evidence.steps
+        if isinstance(step, Transcripts) and (heard := _transcripts_by_case(step, successes))
     ]
     newest, heard = transcriptions[-1] if transcriptions else (None, {})
     flagged = _flagged_cases(evidence, successes, [each for _, each in transcriptions])
     was_checked = bool(heard) or any(row.audio_checks for row in successes)
     quality = IndependentQuality(
-        asr_status="not_evaluated" if not heard else "complete" if len(heard) == len(evidence.corpus) else "partial",
+        asr_status=_asr_status(len(heard), len(evidence.corpus)),
         qualification_status="not_evaluated",
         flagged_cases=flagged if was_checked or flagged else None,
         confirmed_acoustic_quality_claims=[_claim(case) for case in flagged if case.status == "confirmed"],
@@ -65,6 +68,12 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
             "qualification_status": _qualification(evidence, outcome, quality),
         }
     )
+
+
+def _asr_status(transcribed: int, cases: int) -> str:
+    if not transcribed:
+        return "not_evaluated"
+    return "complete" if transcribed == cases else "partial"
 
 
 def _without_names(evidence: Evidence) -> Evidence:
@@ -106,7 +115,8 @@ def _qualification(evidence: Evidence, outcome: Outcome, quality: IndependentQua
     return "pending" if is_pending else "passed"
 
 
-def _heard(step: Transcripts, successes: list[CaseRow]) -> Heard:
+def _transcripts_by_case(step: Transcripts, successes: list[CaseRow]) -> TranscriptsByCase:
+    """A step's transcripts that are of this run's very audio."""
     by_audio = {(case.request_id, case.audio_sha256): case for case in step.cases}
     return {
         row.case_id: transcript
@@ -115,7 +125,10 @@ def _heard(step: Transcripts, successes: list[CaseRow]) -> Heard:
     }
 
 
-def _flagged_cases(evidence: Evidence, successes: list[CaseRow], transcriptions: list[Heard]) -> list[FlaggedCase]:
+def _flagged_cases(
+    evidence: Evidence, successes: list[CaseRow], transcriptions: list[TranscriptsByCase]
+) -> list[FlaggedCase]:
+    """The cases in which a check or a listener found something, each with its reviews."""
     reviews: dict[str, list[Review]] = defaultdict(list)
     has_defect = set()
     for step in evidence.steps:
@@ -127,7 +140,9 @@ def _flagged_cases(evidence: Evidence, successes: list[CaseRow], transcriptions:
     for row in successes:
         transcripts = [heard[row.case_id] for heard in transcriptions if row.case_id in heard]
         found = (finding for source in (row.audio_checks, *transcripts) if source for finding in source.findings)
-        reasons = list(dict.fromkeys(found)) or [HEARD_BY_A_LISTENER] * (row.case_id in has_defect)
+        reasons = list(dict.fromkeys(found))
+        if not reasons and row.case_id in has_defect:
+            reasons = [HEARD_BY_A_LISTENER]
         if reasons:
             telling = [transcript for transcript in transcripts if transcript.findings] or transcripts
             flagged.append(
@@ -144,18 +159,19 @@ def _flagged_cases(evidence: Evidence, successes: list[CaseRow], transcriptions:
 
 
 def _status(reasons: list[Finding], reviews: list[Review]) -> Literal["open", "cleared", "confirmed"]:
+    """One confirmation confirms a case. It is cleared only once every reason has been reviewed."""
     if any(review.verdict == "confirmed" for review in reviews):
         return "confirmed"
     return "cleared" if set(reasons) <= {reason for review in reviews for reason in review.reasons} else "open"
 
 
 def _claim(case: FlaggedCase) -> str:
-    """`verify` compares these, so their form is fixed."""
+    """A confirmed defect, like `case-7: negation`. `verify` compares these, so their form is fixed."""
     kinds = {reason.kind for review in case.reviews if review.verdict == "confirmed" for reason in review.reasons}
     return f"{case.case_id}: {', '.join(sorted(kinds))}"
 
 
-def _error_rates(evidence: Evidence, heard: Heard) -> ErrorRates:
+def _error_rates(evidence: Evidence, heard: TranscriptsByCase) -> ErrorRates:
     groups: dict[str, list[Transcript]] = defaultdict(list)
     for case in evidence.corpus:
         if case.id in heard:

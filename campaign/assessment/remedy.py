@@ -16,12 +16,14 @@ _REQUIRES = (
 
 
 def why_no_field_can_help(caused_by: str | None, phase: str | None) -> str | None:
+    """For a stop that no change to the request can mend, the reason."""
     if caused_by == "others":
         return _NOT_THE_SERVERS
     return TOO_EARLY if phase in _BEFORE_REQUESTS else None
 
 
 def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObservation | None:
+    """The next value of the arm's `[remedy]`, or why there is none. None without a breach or a `[remedy]`."""
     if breach is None or arm.remedy is None:
         return None
     if reason := why_no_field_can_help(breach.caused_by, breach.phase):
@@ -44,6 +46,7 @@ def propose_remedy(arm: FrozenArm, breach: BreachRecord | None) -> RemedyObserva
 
 
 def look_up(body: dict[str, Any], field: str) -> Any:
+    """The value of a dotted field in a request's body; None if it is not set."""
     if field in body:
         return body[field]
     table, _, rest = field.partition(".")
@@ -51,6 +54,7 @@ def look_up(body: dict[str, Any], field: str) -> Any:
 
 
 def values_after(current: Any, values: list[Any]) -> list[Any]:
+    """The values of a `[remedy]` that are still to be tried after `current`, in order."""
     if current in values:
         return [value for value in values[values.index(current) :] if value != current]
     if all(type(value) in (int, float) for value in (current, *values)):

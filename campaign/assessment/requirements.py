@@ -6,6 +6,7 @@ from campaign.arms.policy import Policy
 from campaign.assessment.model import IndependentQuality, Outcome, PlayoutLimits, ResourceGate, Tts
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import DefectReport
+from campaign.support.validation import first_few
 from monitors.gates import GATES, SWAP
 from monitors.sizes import round_size
 
@@ -16,7 +17,7 @@ _MOST_NAMED = 5
 def unmet_by_the_run(
     evidence: Evidence, outcome: Outcome, gate: ResourceGate, tts: Tts, playout: PlayoutLimits
 ) -> Iterator[str]:
-    """No later step mends these."""
+    """The requirements that the run itself missed, which no later step mends."""
     policy = evidence.arm.parsed().promotion
     if outcome == "complete":
         if gate.passed is None:
@@ -46,6 +47,7 @@ def unmet_by_the_run(
 
 
 def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list[str]:
+    """The requirements that transcription and listening have yet to meet."""
     policy, run_id = evidence.arm.parsed().promotion, evidence.runtime.run_id
     unmet = list(_unmet_by_transcripts(policy, quality, run_id))
     still_open = [case.case_id for case in quality.flagged_cases or () if case.status == "open"]
@@ -71,7 +73,8 @@ def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: s
     elif newest is None:
         yield f"the texts hold no words to count errors in; {RUN_AGAIN} with another corpus"
     rates = [newest, *(each.error_rate.normalised for each in quality.earlier_transcriptions or ())]
-    if (worst := max((rate for rate in rates if rate is not None), default=0)) and round(100 * worst, 9) > limit:
+    worst = max((rate for rate in rates if rate is not None), default=0)
+    if worst and round(100 * worst, 9) > limit:
         which = "is" if worst == newest else "of an earlier transcription, which still counts, is"
         yield (
             f"the normalised error rate {which} {worst:.2%}, above the limit of {limit:g}%; "
@@ -80,22 +83,17 @@ def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: s
 
 
 def faults_heard(quality: IndependentQuality) -> list[str]:
-    """Of the speech, only what listeners said rejects a configuration."""
+    """What listeners said that rejects the configuration. Nothing else about the speech does."""
     faults = []
     if confirmed := [case.case_id for case in quality.flagged_cases or () if case.status == "confirmed"]:
-        faults.append(f"a listener confirmed a defect in {_named(confirmed)}")
+        faults.append(f"a listener confirmed a defect in {first_few(confirmed, _MOST_NAMED)}")
     if quality.blind_test and (tally := quality.blind_test.tally) and tally.result == "loss":
         faults.append(tally.summary)
     return faults
 
 
-def _named(case_ids: Sequence[str]) -> str:
-    more = f" and {len(case_ids) - _MOST_NAMED} more" if len(case_ids) > _MOST_NAMED else ""
-    return ", ".join(case_ids[:_MOST_NAMED]) + more
-
-
 def listening_blockers(evidence: Evidence, quality: IndependentQuality) -> Iterator[str]:
-    """What keeps a run pending, whatever its flags say."""
+    """What listeners left unfinished, which keeps a run pending whatever its flags say."""
     if not (state := quality.listening):
         return
     command = f"`campaign listen {evidence.runtime.run_id}`"

@@ -1,12 +1,12 @@
 """The `resource_gate` section, for a run and for a bare trace."""
 
-import signal
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from campaign.assessment.blame import Blame, MemoryAccount
+from campaign.assessment.blame import MemoryAccount, MemoryKill, account_of, blame_for_stop, find_memory_kill
 from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
+from campaign.assessment.outcome import server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
@@ -27,25 +27,18 @@ from monitors.gates import (
 from monitors.probes.base import CGROUP_SWAP
 
 STARVED_REASON = "starved_of_memory"
-UNKNOWN_CAUSE = "nothing shows whether the server or other programs took the memory"
-_AFTER_THE_CASES = ("load", "probe", "teardown")
-_KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}  # a shell adds 128
-
-
-class MemoryKill(NamedTuple):
-    """A process was killed, and the server is not shown to have used up the memory."""
-
-    message: str
-    request_ids: set[str]  # of the cases that may have failed for that reason
 
 
 class Resources(NamedTuple):
+    """The section, and what promotion needs to know beside it."""
+
     gate: ResourceGate
     breach_rejects: bool
     kill: MemoryKill | None
 
 
 def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
+    """Judges a bare trace against these limits, with the guard's own gate code."""
     rows = iter(rows)
     opening = list(islice(rows, 1))
     is_old = any(row.format_version == 1 for row in opening)
@@ -56,6 +49,7 @@ def replay(rows: Iterable[TraceRow], limits: Limits) -> ResourceGate:
 
 
 def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Resources:
+    """Judges a run against its arm's gates. `causes` are those of all of its stops."""
     baseline, down = evidence.guard_event("baseline"), evidence.guard_event("down")
     # The guard's events repeat the baseline and the breach, which a full disk may have kept from the trace.
     rows: Iterable[TraceRow] = chain((event.row for event in evidence.guard if event.row), evidence.trace)
@@ -68,15 +62,15 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     if sources.get("swap_used_bytes") == CGROUP_SWAP and SWAP in summary.worst and summary.worst[SWAP].reading > 0:
         cannot_fire.pop(SWAP.name, None)  # there was swap after all
     is_ours = server_is_ours(evidence)
-    account = MemoryAccount(summary, _final_row(evidence, summary), is_ours=is_ours)
-    breach = _stop_record(evidence, summary, account if rules >= 3 else None)
-    kill = _memory_kill(evidence, causes, summary, account) if rules >= 3 else None
+    account = account_of(evidence, summary) if rules >= 3 else None
+    breach = _stop_record(evidence, summary, account)
+    kill = find_memory_kill(evidence, causes, account) if account else None
     if not is_ours:
         cannot_fire[SERVER.name] = "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
             summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
-    if _is_remote(evidence):
+    if server_is_remote(evidence):
         cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}
     unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
@@ -100,7 +94,7 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
 
 
 def _with_swapped_pages(rows: Iterable[TraceRow]) -> Iterator[TraceRow]:
-    """A trace of format 1 leaves them out of the server's memory."""
+    """Adds the server's swapped pages to its memory, which a trace of format 1 does not."""
     for row in rows:
         if row.server_swap_bytes and row.server_memory_bytes:
             yield row.model_copy(update={"server_memory_bytes": row.server_memory_bytes + row.server_swap_bytes})
@@ -109,23 +103,16 @@ def _with_swapped_pages(rows: Iterable[TraceRow]) -> Iterator[TraceRow]:
 
 
 def _allocator_peak(evidence: Evidence, *, completed: bool) -> int | None:
-    """A server that we killed cannot be asked, so an aborted generation has a peak only if the server outlived it."""
+    """The highest peak that the server reported, over the requests that completed or over those that did not.
+
+    A server that we killed cannot be asked, so an aborted generation has a peak only if the server outlived it.
+    """
     peaks = (row.allocator_peak_bytes for row in evidence.cases if (row.failure is None) == completed)
     return max((peak for peak in peaks if peak is not None), default=None)
 
 
-def server_is_ours(evidence: Evidence) -> bool:
-    readiness, server = evidence.ending.readiness, evidence.arm.parsed().server
-    if readiness:
-        return readiness.listener in ("ours", "unverified")
-    return server.command is not None and server.stop_command is None
-
-
-def _is_remote(evidence: Evidence) -> bool:
-    return evidence.ending.readiness is not None and evidence.ending.readiness.listener == "remote"
-
-
 def _managed_down(evidence: Evidence) -> int | None:
+    """0 if teardown confirmed that the server is gone, 1 if it is not, and None if that is unknown."""
     ending, server = evidence.ending, evidence.arm.parsed().server
     if ending.processes_left:
         return 1
@@ -137,13 +124,14 @@ def _managed_down(evidence: Evidence) -> int | None:
 
 
 def _cannot_fire(summary: TraceSummary) -> dict[str, str]:
+    """By gate name, why the trace shows that it could not have fired."""
     why = why_swap_cannot_fire(summary.swap_room_bytes, summary.limits.get(SWAP.name, 0))
     floorless = {FREE.name: "nothing can fall below 0%"} if summary.limits.get(FREE.name) == 0 else {}
     return floorless | ({SWAP.name: why} if why else {})
 
 
 def _worst(gate: Gate, summary: TraceSummary) -> Worst | None:
-    """For swap, the worse of the host's growth and the server's own."""
+    """A gate's worst reading. For swap, the worse of the host's growth and the server's own."""
     worst, own = summary.worst.get(gate), summary.worst.get(OWN_SWAP)
     return own if gate is SWAP and own and own.reading > (worst.reading if worst else 0) else worst
 
@@ -164,6 +152,12 @@ def _gate_result(
     return GateResult(status="pass", **facts)
 
 
+def _have_passed(gates: list[GateResult]) -> bool | None:
+    """For a run with no breach: True if some gate held and none went unwatched, and otherwise unknown."""
+    statuses = {gate.status for gate in gates}
+    return True if "pass" in statuses and "not_evaluated" not in statuses else None
+
+
 def _resource_gate(
     summary: TraceSummary,
     breach: BreachRecord | None,
@@ -175,6 +169,7 @@ def _resource_gate(
     attributable: bool = True,
     **facts: Any,
 ) -> ResourceGate:
+    """Builds the section. `cannot_fire` and `unwatched` give reasons by gate name; `facts` are further fields."""
     worst = summary.worst
     if GPU in worst and (gpu_source := worst[GPU].row.gpu_memory_source):
         sources = sources | {GPU.figure: gpu_source}
@@ -189,14 +184,15 @@ def _resource_gate(
         for name, gate in GATES.items()
         if gate is not GPU or name in summary.limits
     ]
-    statuses = {gate.status for gate in gates}
     unmeasured = None if STALL in worst else "the host gives no figure for memory stalls"
     thrashing = _gate_result(
         STALL, summary, cannot_fire.get(STALL.name, unmeasured), unwatched.get(STALL.name), sources.get("pressure")
     )
     extremum = worst.get(summary.first_breach[0].gate if summary.first_breach else SWAP)
     swap = worst.get(SWAP)
-    stop_reason = summary.first_breach[0].stop_reason if summary.first_breach else STARVED_REASON if breach else None
+    stop_reason = STARVED_REASON if breach else None
+    if summary.first_breach:
+        stop_reason = summary.first_breach[0].stop_reason
 
     def size(gate: Gate) -> int | None:
         return int(worst[gate].reading) if gate in worst else None
@@ -208,7 +204,7 @@ def _resource_gate(
         return None if (microseconds := summary.increase(counter)) is None else microseconds / 1e6
 
     return ResourceGate(
-        passed=False if breach else (True if "pass" in statuses and "not_evaluated" not in statuses else None),
+        passed=False if breach else _have_passed(gates),
         stop_reason=stop_reason,
         breach=breach,
         gates=gates,
@@ -238,40 +234,6 @@ def _resource_gate(
     )
 
 
-def _final_row(evidence: Evidence, summary: TraceSummary) -> TraceRow | None:
-    """The reading that was taken once our process tree was gone."""
-    if evidence.ending.processes_left:
-        return None
-    if taken_over := evidence.guard_event("taken_over"):
-        return taken_over.row
-    last = summary.last
-    return last if last and last.phase == "teardown" and last.rss_bytes is None else None
-
-
-def _memory_kill(
-    evidence: Evidence, causes: set[Cause], summary: TraceSummary, account: MemoryAccount
-) -> MemoryKill | None:
-    """A kill that no gate saw coming: by the kernel, or by a program such as earlyoom, which leaves no count."""
-    if _is_remote(evidence) or not account.counts_other_programs:
-        return None
-    down = evidence.guard_event("down")
-    exit_code = down.server_exit_code if down and server_is_ours(evidence) else None
-    has_died = bool(causes & {"server_exit", "server_lost"})
-    may_be_a_victim = has_died and (exit_code is None or exit_code in _KILLED)
-    sent = [row.request_id for row in evidence.cases]
-    for before, after, last_request_id in summary.oom_kills:
-        caused_by, words = account.blame_for_kill(before, after)
-        if caused_by == "others" or (may_be_a_victim and caused_by is None):
-            message = f"the kernel killed a process for lack of memory ({words or UNKNOWN_CAUSE})"
-            later = sent[sent.index(last_request_id) :] if last_request_id in sent else sent
-            return MemoryKill(message, set() if before.phase in _AFTER_THE_CASES else set(later))
-    if may_be_a_victim and summary.last:
-        caused_by, words = account.blame_for_kill(summary.last)
-        if caused_by == "others":
-            return MemoryKill(f"the server was killed ({words})", set(sent[-1:]))
-    return None
-
-
 def _stop_record(evidence: Evidence, summary: TraceSummary, account: MemoryAccount | None) -> BreachRecord | None:
     """What a run was stopped for; and given an `account`, who caused it."""
     gate: Gate | None = None
@@ -284,28 +246,23 @@ def _stop_record(evidence: Evidence, summary: TraceSummary, account: MemoryAccou
         return None
     if account is None:
         return record
-    if _is_remote(evidence):
-        caused_by, words = Blame("others", "other programs took the memory: the server is on another host")
-    elif evidence.runtime.stand_in_probe and not account.counts_other_programs:
-        caused_by, words = Blame("server")  # a stand-in is the whole host, and this one has no other programs
-    elif gate is None and evidence.guard_event("taken_over") and not server_is_ours(evidence):
-        caused_by, words = Blame()  # nobody measured it after the guard was lost
-    else:
-        caused_by, words = account.blame_for_stop(gate, row)
+    caused_by, words = blame_for_stop(evidence, account, gate, row)
     message = f"{record.message} ({words})" if words else record.message
     return record.model_copy(update={"caused_by": caused_by, "message": message})
 
 
 def _starving(evidence: Evidence, summary: TraceSummary) -> tuple[BreachRecord, TraceRow] | None:
-    """The guard tells of a starved supervisor. The supervisor tells of a starved guard, whose trace ends there."""
+    """The record of a stop for starvation, and the row at which it came.
+
+    The guard tells of a starved supervisor. The supervisor tells of a starved guard, whose trace ends there.
+    """
     told = [(event.message or "", event.row) for event in evidence.guard if event.cause == "starved"]
     told += [(stop.message, summary.last) for stop in evidence.ending.stops if stop.cause == "starved"]
     if not told:
         return None
     message, row = told[0][0], told[0][1] or TraceRow()
-    return BreachRecord(
-        gate="starved", limit=None, observed=None, message=message, reaction_ms=None, **_place(row)
-    ), row
+    record = BreachRecord(gate="starved", limit=None, observed=None, message=message, reaction_ms=None, **_place(row))
+    return record, row
 
 
 def _breach_record(breach: Breach, row: TraceRow, reaction_ms: float | None = None) -> BreachRecord:
@@ -320,4 +277,5 @@ def _breach_record(breach: Breach, row: TraceRow, reaction_ms: float | None = No
 
 
 def _place(row: TraceRow) -> dict[str, Any]:
+    """When in the run a row was taken."""
     return row.model_dump(include={"at", "elapsed_seconds", "phase", "request_id", "case_id"})

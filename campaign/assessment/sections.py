@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from campaign.assessment.blame import MemoryKill
 from campaign.assessment.cases import Requests
 from campaign.assessment.compatibility import judge_compatibility
 from campaign.assessment.contention import judge_contention, warm_contention
@@ -25,7 +26,7 @@ from campaign.assessment.outcome import outcome_of, stops_of
 from campaign.assessment.playout import judge_playout, judge_warm_playout
 from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
-from campaign.assessment.resources import MemoryKill, judge_resources
+from campaign.assessment.resources import judge_resources
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
 from campaign.evidence.records import Evidence, Stop
@@ -49,7 +50,7 @@ class Sections(NamedTuple):
 
 
 def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
-    """A section that is judged differently from one version to the next is told which `rules` apply."""
+    """Judges each section. One that differs from one version to the next is told which `rules` apply."""
     stops, requests = stops_of(evidence), Requests(evidence)
     gate, breach_rejects, memory_kill = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
     tts = requests.tts()
@@ -76,6 +77,7 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
 
 
 def assemble(evidence: Evidence, judged: Sections, promotion: Promotion, *, rules: int) -> Assessment:
+    """Puts the judged sections, the promotion and the run's plain facts together."""
     arm, ending, down, gate = evidence.arm, evidence.ending, evidence.guard_event("down"), judged.gate
     bound_by_cases = {record.file for row in evidence.cases for record in row.audio_files}
     return Assessment(

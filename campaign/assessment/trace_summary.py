@@ -37,6 +37,8 @@ Column = Sequence[float | None]
 
 
 class Worst(NamedTuple):
+    """A gate's worst reading, and the row that holds it."""
+
     reading: float
     row: TraceRow
 
@@ -50,6 +52,8 @@ class OomKill(NamedTuple):
 
 
 class TraceSummary:
+    """The extremes of a trace and its first breach, from one pass over its rows."""
+
     def __init__(self, rows: Iterable[TraceRow], limits: Limits, *, gates_own_swap: bool = True) -> None:
         """`gates_own_swap` is false for a trace that is judged as it was before rules 3."""
         self.limits = limits
@@ -75,13 +79,14 @@ class TraceSummary:
 
     @property
     def largest_server_bytes(self) -> int | None:
-        """At most: pages that workers share may count for each."""
+        """The most that the server's tree can have held: pages that workers share may count for each."""
         if SERVER not in self.worst:
             return None
         unshared = self.peaks.get("rss_bytes", 0) + self.peaks.get("server_swap_bytes", 0)
         return int(max(unshared, self.worst[SERVER].reading))
 
     def increase(self, counter: str) -> int | None:
+        """How far a counter rose over the trace; None if it was never read."""
         return self._counters[counter][1] - self._counters[counter][0] if counter in self._counters else None
 
     def _add(self, rows: list[TraceRow]) -> None:
@@ -109,6 +114,7 @@ class TraceSummary:
         self.last = rows[-1]
 
     def _growth(self, row: TraceRow) -> int | None:
+        """A row's swap growth, worked out again from swap used where it has that."""
         if row.swap_used_bytes is None:
             return row.swap_growth_bytes
         if self.baseline_swap_bytes is None:  # an excerpt can start long after its baseline
@@ -150,6 +156,7 @@ class TraceSummary:
             self.peaks[figure] = max(*readings, self.peaks.get(figure, readings[0]))
 
     def _note_gaps(self, name: str, column: Column, rows: list[TraceRow]) -> None:
+        """Notes a gate whose figure was missing for longer than the guard would bear."""
         if None not in column:
             self._missing_since.pop(name, None)
             return

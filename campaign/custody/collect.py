@@ -17,12 +17,16 @@ _BLOCK_BYTES = 256 * 1024
 
 
 class Collected(NamedTuple):
+    """The files that were copied, and those that a public copy left out."""
+
     files: list[str]
     withheld: list[str]
 
 
 def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
-    load_assessment(source := whole_run(source))
+    """Copies a whole run to a zip, or its signed pair to a folder. `public` withholds what is private."""
+    source = whole_run(source)
+    load_assessment(source)  # refuses what is no sealed run
     if not can_be_signed(source):
         raise CampaignError(f"{source}: collect takes a run folder, its {records.ASSESSMENT}, or a .zip")
     if output.resolve().is_relative_to(source.resolve()):
@@ -32,7 +36,8 @@ def collect_run(source: Path, output: Path, *, public: bool) -> Collected:
         with open_run(source) as bundle:
             if public:
                 require_current(bundle)
-            return (_to_zip if is_zip(output) else _to_folder)(bundle, output, public=public)
+            copy = _to_zip if is_zip(output) else _to_folder
+            return copy(bundle, output, public=public)
     except OSError as error:
         raise CampaignError(f"{output}: {error.strerror}") from None
 
@@ -86,7 +91,7 @@ def _blocks(bundle: Bundle, names: Iterable[str]) -> Iterator[bytes]:
 
 
 class _Outbox(io.BytesIO):
-    """Cannot seek, so zipfile writes each size after its content and never goes back to what was sent."""
+    """A buffer that cannot seek, so zipfile writes each size after its content and never goes back to what was sent."""
 
     def tell(self) -> int:
         raise io.UnsupportedOperation

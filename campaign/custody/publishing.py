@@ -18,7 +18,7 @@ from campaign.evidence.reader import parse_assessment
 from campaign.evidence.records import PAIR
 from campaign.evidence.secrets import RunSecrets, without_listeners
 from campaign.support.errors import CampaignError
-from campaign.support.validation import dotted
+from campaign.support.validation import dotted, first_few
 
 _MOST_NAMED = 3
 _OTHER_WAYS = "A report of this run masks that, and `collect` without --public copies the run for someone you trust"
@@ -82,7 +82,7 @@ def require_current(bundle: Bundle) -> None:
 
 
 def without_secrets(run: VerifiedRun) -> VerifiedRun:
-    """The run as a comparison may quote it."""
+    """The run with its secrets masked, as a comparison may quote it."""
     arm, runtime = run.evidence.arm, run.evidence.runtime
     secrets = RunSecrets(arm.model_dump(), runtime.model_dump(), run.assessment)
     evidence = replace(
@@ -102,9 +102,10 @@ def _secrets_of(bundle: Bundle) -> RunSecrets:
 
 
 def _secret_places(bundle: Bundle, name: str, secrets: RunSecrets) -> list[Place]:
-    """Of a file of rows, only those in the first row that has any."""
+    """The places in one file that hold a secret. Of a file of rows, only those in the first row that has any."""
     if name.endswith(".json"):
-        return list(_differences(document := _document(bundle, name), secrets.masked(document)))
+        document = _document(bundle, name)
+        return list(_differences(document, secrets.masked(document)))
     if name == records.CORPUS:
         found = ([place for place, _ in secrets_in_case(case)] for case in _rows(_lines(bundle, name)))
     elif name.endswith(".jsonl") and name != records.TRACE:  # a soak has many rows, and few have words
@@ -119,10 +120,12 @@ def _secret_places(bundle: Bundle, name: str, secrets: RunSecrets) -> list[Place
 def _names_listeners(bundle: Bundle, name: str) -> bool:
     if not name.endswith((records.ASSESSMENT, records.LISTENING)):
         return False
-    return bool(without_listeners(document := _document(bundle, name)) != document)
+    document = _document(bundle, name)
+    return bool(without_listeners(document) != document)
 
 
 def _differences(stored: Any, masked: Any, place: Place = ()) -> Iterator[Place]:
+    """The places at which masking changed a document."""
     if stored == masked:
         return
     if isinstance(stored, dict) and isinstance(masked, dict):
@@ -136,7 +139,7 @@ def _differences(stored: Any, masked: Any, place: Place = ()) -> Iterator[Place]
 
 
 def _document(bundle: Bundle, name: str) -> Any:
-    """None for one that is missing or damaged, which `verify` reports."""
+    """Parses a JSON file of the run. None for one that is missing or damaged, which `verify` reports."""
     with suppress(UnreadableEvidence, ValueError, RecursionError):
         return json.loads(bundle.read(name))
     return None
@@ -148,6 +151,7 @@ def _lines(bundle: Bundle, name: str) -> Iterator[bytes]:
 
 
 def _rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """Parses JSON lines. A torn one becomes a message, so that it is still searched."""
     for line in lines:
         try:
             row = json.loads(line)
@@ -157,5 +161,4 @@ def _rows(lines: Iterable[bytes]) -> Iterator[dict[str, Any]]:
 
 
 def _some(places: list[str]) -> str:
-    more = f" and {len(places) - _MOST_NAMED} more" if places[_MOST_NAMED:] else ""
-    return ", ".join(places[:_MOST_NAMED]) + more
+    return first_few(places, _MOST_NAMED)

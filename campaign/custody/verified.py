@@ -18,7 +18,7 @@ from campaign.support.validation import describe
 
 
 class VerifiedRun(NamedTuple):
-    """The evidence's trace and load rows are read when asked for, and refused if they have changed since."""
+    """A run that verified. Its trace and load rows are read when asked for, and refused if they have changed since."""
 
     assessment: dict[str, Any]
     assessment_sha256: str
@@ -33,12 +33,13 @@ class VerifiedRun(NamedTuple):
 
 
 def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool = False) -> VerifiedRun:
-    """A run's folder or zip, unless any part of `verify` fails or its verdict cannot be recomputed."""
+    """Reads a run's folder or zip. Raises if any part of `verify` fails, or its verdict cannot be recomputed."""
     with open_run(path) as bundle:
         return verified_run(bundle, path, trusted_keys(signers, key), allow_withheld=allow_withheld)
 
 
 def require_verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> None:
+    """Raises CampaignError, naming the first check that does not pass."""
     result = verify_bundle(bundle, trusted, allow_withheld=allow_withheld)
     for check in (result.signature, result.trust, result.evidence, result.verdict):
         if check.status != "pass" and not (check is result.evidence and check.status == "withheld"):
@@ -46,6 +47,7 @@ def require_verified(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, a
 
 
 def verified_run(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow_withheld: bool) -> VerifiedRun:
+    """Like `read_verified`, for a run that is already open."""
     require_verified(bundle, path, trusted, allow_withheld=allow_withheld)
     assessment = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
     hashes = {record.file: record.sha256 for record in map(FileRecord.model_validate, assessment["source_records"])}

@@ -23,13 +23,14 @@ from campaign.evidence.records import CaseRow, previous, step_numbered, steps_am
 from campaign.evidence.runs import can_be_signed, open_run
 from campaign.evidence.signatures import BadSignature, allowed_signers, fingerprint, signer_of, signers_line
 from campaign.support.errors import CampaignError
-from campaign.support.validation import json_object
+from campaign.support.validation import first_few, json_object
 
 _MOST_NAMED = 10
 _FILE_RECORDS = TypeAdapter(list[FileRecord])
 
 
 def trusted_keys(signers: Path | None, key: Path | None) -> dict[bytes, str]:
+    """The public keys to trust, each with a name: those in the `signers` file, and this user's own."""
     trusted = allowed_signers(signers, datetime.now(UTC)) if signers else {}
     return trusted | dict.fromkeys(own_public_keys(key), "this machine's key")
 
@@ -37,6 +38,7 @@ def trusted_keys(signers: Path | None, key: Path | None) -> dict[bytes, str]:
 def verify_run(
     path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool, signature_only: bool = False
 ) -> Verification:
+    """Verifies a run's folder or zip. One that cannot be opened fails, and raises nothing."""
     trusted = trusted_keys(signers, key)
     if not can_be_signed(path):
         raise CampaignError(f"{path}: verify takes a run folder, its {records.ASSESSMENT}, or a .zip")
@@ -51,6 +53,7 @@ def verify_run(
 
 
 def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+    """Verifies an open run, and holds it against the later verdicts that this user remembers."""
     return _with_later_verdict(_verify_contents(bundle, trusted, allow_withheld=allow_withheld), bundle)
 
 
@@ -61,7 +64,7 @@ def _verify_signature(bundle: Bundle, trusted: dict[bytes, str]) -> Verification
 
 
 def _with_later_verdict(result: Verification, bundle: Bundle) -> Verification:
-    """A superseded copy says so. It fails if it claims more than the later verdict left standing."""
+    """Notes that a copy is superseded, and fails it if it claims more than the later verdict left standing."""
     try:
         claimed = parse_assessment(bundle.read(records.ASSESSMENT), records.ASSESSMENT)
     except CampaignError:
@@ -100,7 +103,7 @@ def _verify_contents(bundle: Bundle, trusted: dict[bytes, str], *, allow_withhel
 
 
 def _newer_than_us(bundle: Bundle) -> str | None:
-    """Before anything is read for its shape, which a later version is free to change."""
+    """Names a file that a later release wrote. Ask before reading any for its shape, which that may have changed."""
     known = {records.ASSESSMENT: ("rules_version", RULES_VERSION)}
     documents = (records.ARM, records.RUNTIME, records.ENDING, records.FINGERPRINT)
     known |= dict.fromkeys(documents, ("format_version", records.FORMAT_VERSION))
@@ -115,6 +118,7 @@ def _newer_than_us(bundle: Bundle) -> str | None:
 
 
 def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> tuple[Check, Check]:
+    """Checks the signature, and whether its key is trusted."""
     try:
         signer = signer_of(content, bundle.read(records.SIGNATURE))
     except (BadSignature, CampaignError) as error:
@@ -129,7 +133,7 @@ def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> 
 def _check_evidence(
     bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str], *, allow_withheld: bool
 ) -> tuple[Check, list[str]]:
-    """Also returns the files that are listed and absent."""
+    """Checks the files against the hashes in the assessment. Also returns those that are listed and absent."""
     try:
         listed = _FILE_RECORDS.validate_python(claimed.get("source_records"))
     except ValidationError:
@@ -141,13 +145,13 @@ def _check_evidence(
         listed += [record for row in read_rows(bundle, records.CASES, CaseRow, {}) for record in row.audio_files]
     names = {record.file for record in listed}
     unlisted = sha256.keys() - names
+    # Only cases.jsonl lists the audio, so without a sound one no clip can be called added.
     unbound = set() if cases_are_sound else {name for name in unlisted if name.startswith(f"{records.AUDIO}/")}
     missing = sorted(names - sha256.keys() - set(bundle.irregular))
     lost = [name for name in missing if not records.is_private(name, names)]
+    changed = {record.file for record in listed if sha256.get(record.file, record.sha256) != record.sha256}
     faults = {
-        "changed": sorted(
-            {record.file for record in listed if sha256.get(record.file, record.sha256) != record.sha256}
-        ),
+        "changed": sorted(changed),
         "added": sorted(unlisted - unbound),
         "not a plain file of this run": sorted(bundle.irregular),
         "missing": lost if allow_withheld else missing,
@@ -166,6 +170,7 @@ def _check_evidence(
 
 
 def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, str]) -> Check:
+    """Judges the evidence again, under the rules that signed it, and compares the core of the two assessments."""
     version = claimed["rules_version"]
     rules = RULES[version]
     try:
@@ -196,7 +201,10 @@ def _check_verdict(bundle: Bundle, claimed: dict[str, Any], sha256: dict[str, st
 
 
 def _broken_link(bundle: Bundle, sha256: dict[str, str]) -> str | None:
-    """Each superseded assessment is still signed, and vouches for exactly the evidence that came before its step."""
+    """Says where the chain of steps is broken, if it is.
+
+    Each superseded assessment must still be signed, and vouch for exactly the evidence that came before its step.
+    """
     steps = steps_among(bundle.names)
     before = {name for name in sha256 if records.is_verdict_input(name) and not name.startswith(f"{records.STEPS}/")}
     for number, step in enumerate(steps, 1):
@@ -207,7 +215,8 @@ def _broken_link(bundle: Bundle, sha256: dict[str, str]) -> str | None:
         if len(files - {name, signature}) != 1:
             return f"{step} should hold one record beside the pair that it superseded"
         try:
-            signer_of(content := bundle.read(name), bundle.read(signature))
+            content = bundle.read(name)
+            signer_of(content, bundle.read(signature))
         except BadSignature as error:
             return f"{name}: {error}"
         listed = _FILE_RECORDS.validate_python(parse_assessment(content, name).get("source_records"))
@@ -218,7 +227,6 @@ def _broken_link(bundle: Bundle, sha256: dict[str, str]) -> str | None:
     return None
 
 
-def _named(names: Iterable[str]) -> str:
-    names = list(names)
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(json.dumps(name)[1:-1] for name in names[:_MOST_NAMED]) + more
+def _named(files: Iterable[str]) -> str:
+    """Names some files, escaped, as a stranger may have chosen the names."""
+    return first_few([json.dumps(name)[1:-1] for name in files], _MOST_NAMED)

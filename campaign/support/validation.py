@@ -4,7 +4,7 @@ import difflib
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -157,3 +157,9 @@ def nested_too_deeply(value: Any, *, spare: int = 0) -> str | None:
         if not (level := [item for holder in holders for item in holder]):
             return None
     return f"is nested over {_DEEPEST_NESTING} deep"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Names the first `most`, and counts the rest: `a, b and 3 more`."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -169,7 +169,7 @@ class PssMeter:
     def _is_due(
         self, counters: Mapping[int, Counters], limit_bytes: float | None, swap_limit_bytes: float | None, age_s: float
     ) -> bool:
-        """Whether to take an exact reading, the last being `age_s` old. The more is at stake, the more CPU it may use."""
+        """Whether to take an exact reading, the last being `age_s` old. More at stake allows it more CPU."""
         reading = self._reading
         floor, ceiling = reading.memory_bytes or 0, reading.ceiling_bytes or 0
         if limit_bytes is not None and floor <= limit_bytes < ceiling:

@@ -94,6 +94,7 @@ def test_a_server_that_pushes_the_host_into_swap_is_stopped(sim, run_in_guest):
     assert (gate["server_exit_code"], gate["managed_down_exit_code"], gate["pressure"]["oom_kills"]) == (-9, 0, 0)
     assert gate["sources"]["swap_used_bytes"].startswith("/proc/meminfo")
     assert gate["max_observed_server_swap_bytes"] > 256 * MIB
+    assert (gate["breach"]["caused_by"], assessment["promotion"]["status"]) == ("server", "rejected")
     assert sim.cli("verify", "latest").code == 0
 
 
@@ -164,6 +165,36 @@ def test_a_stop_that_a_neighbour_caused_rejects_nothing(sim, run_in_guest, habit
     assert gate["stop_reason"].startswith(reason)
     assert (gate["breach"]["caused_by"], sim.assessment["promotion"]["status"]) == ("others", "pending")
     assert sim.assessment["bounded_remedy_observation"]["status"] == "no_proposal"
+
+
+def test_a_server_whose_memory_is_a_file_in_dev_shm_is_rejected(sim, run_in_guest):
+    fill = 'head -c 440M </dev/zero >/dev/shm/model; exec "$@"'
+    arm = sim.arm(server={"command": ["sh", "-c", fill, "sh", *sim.server_command()]}, request=PATIENT)
+    prelude = "mkdir -p /dev/shm; mount -t tmpfs -o size=450M tmpfs /dev/shm"
+    gate = resource_stop(sim, run_in_guest(arm, prelude=prelude))
+
+    assert (gate["breach"]["caused_by"], sim.assessment["promotion"]["status"]) == ("server", "rejected")
+    assert gate["max_observed_server_memory_bytes"] < 32 * MIB
+
+
+def test_a_server_that_the_kernel_kills_for_a_neighbours_memory_is_not_rejected(sim, run_in_guest):
+    """They share a cgroup that the guard is not in, so no gate sees it fill."""
+    join = "echo $$ >/sys/fs/cgroup/shared/cgroup.procs"
+    prelude = f"""
+        cd /sys/fs/cgroup && echo +memory >cgroup.subtree_control && mkdir shared &&
+        echo 256M >shared/memory.max && echo 0 >shared/memory.swap.max && cd - >/dev/null || exit 99
+        {beside_a_neighbour(sim, "take", 232)}
+        echo $! >/sys/fs/cgroup/shared/cgroup.procs
+    """
+    sim.script(2, step("allocate", mib=32), step("mark", name="go"), step("hang"))
+    command = ["sh", "-c", f'{join}; echo 1000 >/proc/self/oom_score_adj; exec "$@"', "sh", *sim.server_command()]
+    arm = sim.arm(server={"command": command}, gates={"min_free_percent": "off"}, request=PATIENT)
+    ended = run_in_guest(arm, prelude=prelude)
+    gate, promotion = sim.assessment["resource_gate"], sim.assessment["promotion"]
+    print(f"\n{promotion['blockers'][0]}")
+
+    assert (*ended, gate["breach"], gate["server_exit_code"], gate["pressure"]["oom_kills"]) == (4, [], None, -9, 1)
+    assert (promotion["status"], "other programs took the memory" in promotion["blockers"][0]) == ("pending", True)
 
 
 def test_a_supervisor_that_gets_no_memory_is_a_resource_stop(sim, run_in_guest):

@@ -13,8 +13,10 @@ from campaign.evidence.records import Evidence
 
 
 class Rules(Protocol):
+    """What the module of each version provides."""
+
     def can_judge(self, evidence: Evidence) -> bool:
-        """False for evidence that only a later release writes."""
+        """Whether these rules cover all of the evidence: not so for what only a later release writes."""
 
     def decide_promotion(self, evidence: Evidence, judged: Sections) -> Promotion: ...
 
@@ -27,6 +29,7 @@ RULES_VERSION = max(RULES)
 
 
 def assess(evidence: Evidence, rules_version: int = RULES_VERSION) -> Assessment:
+    """Judges a run's evidence. The same evidence and rules always give the same assessment."""
     judged = judge_sections(evidence, rules=rules_version)
     promotion = RULES[rules_version].decide_promotion(evidence, judged)
     return assemble(evidence, judged, promotion, rules=rules_version)

@@ -12,6 +12,7 @@ ABSENT = "(absent)"  # so that a field that was left out never passes for a null
 
 
 def under(section: str, *keys: str) -> tuple[str, ...]:
+    """The dotted paths of these keys in one section."""
     return tuple(f"{section}.{key}" for key in keys)
 
 

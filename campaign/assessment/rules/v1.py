@@ -30,7 +30,7 @@ def can_judge(evidence: Evidence) -> bool:
 
 
 def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
-    """The status alone. Nothing is signed under these rules any more, so no reasons are worded."""
+    """Decides the status alone. Nothing is signed under these rules any more, so no reasons are worded."""
     return Promotion(
         status="rejected" if is_rejected(evidence, judged) else "pending",
         promotable=False,

@@ -55,7 +55,7 @@ def can_judge(evidence: Evidence) -> bool:
 
 
 def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
-    """The status alone. Nothing is signed under these rules any more, so no reasons are worded."""
+    """Decides the status alone. Nothing is signed under these rules any more, so no reasons are worded."""
     policy = evidence.arm.parsed().promotion
     is_rejected = v1.is_rejected(evidence, judged) or _listeners_reject(judged.quality)
     is_promotable = not is_rejected and _run_meets(policy, evidence, judged) and _speech_meets(policy, judged.quality)

@@ -7,8 +7,9 @@
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
+from campaign.assessment.blame import UNKNOWN_CAUSE
 from campaign.assessment.caveats import caveats, not_judged, topic_of
 from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.model import Promotion
@@ -20,7 +21,6 @@ from campaign.assessment.requirements import (
     unmet_by_the_run,
     unmet_by_the_speech,
 )
-from campaign.assessment.resources import UNKNOWN_CAUSE
 from campaign.assessment.rules import v2
 from campaign.assessment.rules.core import pick, under
 from campaign.assessment.sections import Sections
@@ -51,8 +51,9 @@ def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
     rejections = list(_rejections(evidence, judged))
     obstacles = list(_obstacles(evidence, judged))
     is_promotable = not rejections and not obstacles
+    unless_rejected: Literal["promotable", "pending"] = "pending" if obstacles else "promotable"
     return Promotion(
-        status="rejected" if rejections else "promotable" if is_promotable else "pending",
+        status="rejected" if rejections else unless_rejected,
         promotable=is_promotable,
         policy=policy.title,
         policy_changes=policy.changes,
@@ -69,6 +70,7 @@ def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
 
 
 def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
+    """Each reason to reject the configuration, in words."""
     breach, tts, kill = judged.gate.breach, judged.tts, judged.memory_kill
     if breach and judged.breach_rejects:
         yield breach.message
@@ -105,13 +107,13 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
 
 
 def _timed_out_on_a_busy_host(evidence: Evidence) -> set[str]:
-    """Request ids. A timeout is a timing like any other."""
+    """The ids of requests whose timeout decides nothing, as it is a timing like any other."""
     timeouts = (row for row in evidence.cases if row.failure and row.failure.kind == "timeout")
     return {row.request_id for row in timeouts if was_busy(row.cpu) or was_in_doubt(row.cpu)}
 
 
 def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
-    """Also the topics that were not judged, so that none can be left out. Their wording is prose."""
+    """The values that `verify` compares. Of `not_judged` that is the topics, as their wording is prose."""
     core = pick(assessment, (*CORE, "promotion.not_judged"))
     if isinstance(entries := core["promotion.not_judged"], list):
         core["promotion.not_judged"] = sorted({topic_of(str(entry)) for entry in entries})
