@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
 import time
 from collections.abc import Iterable
@@ -80,22 +81,45 @@ def _accepts_connections(port: int) -> bool:
         return probe.connect_ex((LOOPBACK, port)) == 0
 
 
-class Holding(NamedTuple):
+class PortHolder(NamedTuple):
     ours: bool | None  # None where the system would not say
-    everywhere: bool | None = None
+    everywhere: bool | None = None  # it listens on every interface
 
 
-def who_holds(port: int, pids: Iterable[int]) -> Holding:
+def who_holds(port: int, our_pids: Iterable[int]) -> PortHolder:
+    """Whether one of our processes is what listens on this port of the loopback."""
     denied = False
-    for pid in pids:
+    for pid in our_pids:
         try:
-            connections = psutil.Process(pid).net_connections("tcp")
+            hosts = _hosts_listened_on(pid, port)
         except psutil.NoSuchProcess:
             continue
         except psutil.AccessDenied:
             denied = True
             continue
-        hosts = {c.laddr.ip for c in connections if c.status == psutil.CONN_LISTEN and c.laddr and c.laddr.port == port}
         if hosts & {LOOPBACK, f"::ffff:{LOOPBACK}", *_EVERYWHERE}:
-            return Holding(True, everywhere=not hosts.isdisjoint(_EVERYWHERE))
-    return Holding(None if denied else False)
+            return PortHolder(True, everywhere=not hosts.isdisjoint(_EVERYWHERE))
+    return PortHolder(None if denied else False)
+
+
+def outside_server(port: int) -> list[int]:
+    """The processes of a server that this user runs on this machine, and that we did not start."""
+    pids = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.uids().real == os.getuid() and listens(pid, port):
+                pids += [pid, *(child.pid for child in process.children(recursive=True))]
+    return pids
+
+
+def listens(pid: int, port: int) -> bool:
+    """Whether the process is seen to listen on this port."""
+    with suppress(psutil.Error):
+        return bool(_hosts_listened_on(pid, port))
+    return False
+
+
+def _hosts_listened_on(pid: int, port: int) -> set[str]:
+    listening = (each for each in psutil.Process(pid).net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+    return {each.laddr.ip for each in listening if each.laddr and each.laddr.port == port}

@@ -8,8 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from campaign.evidence.cpu import CpuUse, QuotaUse, ReferenceWork, ServerPlace
-from campaign.supervisor.address import Address
-from campaign.supervisor.fingerprint.processes import outside_server
+from campaign.supervisor.address import Address, outside_server
 from campaign.supervisor.host_speed import time_reference_work
 from monitors.link import Message
 from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table

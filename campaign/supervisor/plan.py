@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from campaign.arms.bodies import RequestBodies
-from campaign.arms.measurement import Load
+from campaign.arms.measurement import Load, Source
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
+from campaign.arms.secrets import published_variables
 from campaign.corpora.corpus import Case
 from campaign.speech.engine import Body, DecoderSettings, Engine, EngineSettings
 from campaign.supervisor.address import Address, address_of_url, free_address
+from campaign.supervisor.fingerprint.pointers import ArmInputs
+from campaign.supervisor.source_files import DeclaredSource
 from monitors.link import Launch
 
 
@@ -72,6 +75,7 @@ class RunPlan:
     allocator_path: str | None
     load: Load
     streaming_probe: Body | None  # what the probe changes in a case's body
+    inputs: ArmInputs  # for the fingerprint
 
 
 def plan_run(resolved: ResolvedArm) -> RunPlan:
@@ -79,22 +83,25 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
     arm, server, request = resolved.arm, resolved.arm.server, resolved.arm.request
     address = address_of_url(server.url, request.format.path) if server.url else free_address(server.port)
     workload = Workload(resolved.cases, resolved.bodies(address.port), request.timeout_s, request.cold_timeout_s)
+    launch, engine = resolved.launch(address.port), _engine_settings(resolved, address)
+    setup = _setup_requests(resolved, address.port)
     return RunPlan(
         address=address,
-        launch=resolved.launch(address.port),
+        launch=launch,
         runs_in_scratch=resolved.runs_in_scratch,
         passed_env=server.pass_env,
         limits=arm.gates.limits,
         secrets=resolved.secrets(),
         engine_class=request.engine_class,
-        engine=_engine_settings(resolved, address),
+        engine=engine,
         ready_check=_ready_check(resolved),
-        setup=_setup_requests(resolved, address.port),
+        setup=setup,
         model_check=_model_check(resolved, address.port, workload),
         workload=workload,
         allocator_path=server.allocator_path,
         load=arm.load,
         streaming_probe=_streaming_probe(resolved, address.port),
+        inputs=_inputs(resolved, launch, engine, workload, setup),
     )
 
 
@@ -161,3 +168,35 @@ def _streaming_probe(resolved: ResolvedArm, port: int) -> Body | None:
         return None
     changes: dict[str, Any] = resolved.filled(compatibility.probe_body, port, "compatibility", "probe_body")
     return changes
+
+
+def _inputs(
+    resolved: ResolvedArm, launch: Launch, engine: EngineSettings, workload: Workload, setup: Sequence[SetupRequest]
+) -> ArmInputs:
+    arm = resolved.arm
+    setup_bodies = {f"server.setup[{position}]": request.body for position, request in enumerate(setup)}
+    return ArmInputs(
+        launch=launch,
+        port=engine.port,
+        cwd=None if resolved.runs_in_scratch else launch.cwd,
+        arm_file=resolved.path,
+        base_files=list(resolved.inherited.values()),
+        set_env=list(arm.server.env),
+        passed_env=arm.server.pass_env,
+        variables=resolved.variables,
+        public_variables=published_variables(arm, resolved.variables, resolved.known_secrets),
+        bodies={"request.body": workload.bodies.shared} | setup_bodies,
+        local_assets={name: asset for name, asset in resolved.assets.items() if not arm.assets[name].repo},
+        hub_assets={name: asset for name, asset in resolved.assets.items() if arm.assets[name].repo},
+        decoder=engine.decoder,
+        clips=resolved.case_files if arm.request.send_files_as in ("path", "file-uri") else {},
+        sources=[_declared_source(resolved, source) for source in arm.compatibility.sources],
+        secrets=resolved.secrets(),
+    )
+
+
+def _declared_source(resolved: ResolvedArm, source: Source) -> DeclaredSource:
+    keys, path = ("compatibility", "sources"), None
+    if source.path:
+        path = resolved.folder_of(*keys) / os.path.expanduser(resolved.filled(source.path, None, *keys))
+    return DeclaredSource(source, path, source.note and resolved.known_secrets.masked(source.note))

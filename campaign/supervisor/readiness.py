@@ -29,7 +29,7 @@ class ReadinessProbe:
     def __init__(
         self, check: ReadyCheck, address: Address, engine: Engine, http: HttpClient, guard: RunningGuard
     ) -> None:
-        self._check, self._address, self._engine, self._http, self._watch = check, address, engine, http, guard
+        self._check, self._address, self._engine, self._http, self._guard = check, address, engine, http, guard
         self._stranger_since: float | None = None
         self._last_answer: str | None = None  # kept apart, as the last try is cut short by the deadline and says less
         self._last_seen = f"nothing listened on port {address.port}"
@@ -38,8 +38,8 @@ class ReadinessProbe:
 
     async def wait(self) -> Readiness | None:
         """Polls until the server is ready. None once there is a stop, as there is when the time runs out."""
-        stops, timeout_s = self._watch.stops, self._check.timeout_s
-        await self._watch.sync()  # the clock starts at the launch
+        stops, timeout_s = self._guard.stops, self._check.timeout_s
+        await self._guard.sync()  # the clock starts at the launch
         began = time.monotonic()
         while not stops.any.is_set():
             left_s = began + timeout_s - time.monotonic()
@@ -60,12 +60,12 @@ class ReadinessProbe:
             return None
         if not self._check.is_launched:
             return _FoundListener("remote" if self._address.is_remote else "outside")
-        ack = await self._watch.sync(scan=True)
-        if ack is None or self._watch.stops.any.is_set():
+        ack = await self._guard.sync(scan=True)
+        if ack is None or self._guard.stops.any.is_set():
             return None
-        holding = await asyncio.to_thread(who_holds, self._address.port, ack["pids"])
-        if holding.ours:
-            return _FoundListener("ours", holding.everywhere)
+        holder = await asyncio.to_thread(who_holds, self._address.port, ack["pids"])
+        if holder.ours:
+            return _FoundListener("ours", holder.everywhere)
         if self._check.may_be_outside:
             return _FoundListener("outside")
         self._stranger_since = self._stranger_since or time.monotonic()
@@ -75,9 +75,9 @@ class ReadinessProbe:
         )
         if time.monotonic() - self._stranger_since < _STRANGER_PATIENCE_S:
             return None
-        if holding.ours is None:
+        if holder.ours is None:
             return _FoundListener("unverified")
-        self._watch.stops.add("not_ready", self._last_seen)
+        self._guard.stops.add("not_ready", self._last_seen)
         return None
 
     async def _says_it_is_ready(self, left_s: float) -> bool:
@@ -89,7 +89,7 @@ class ReadinessProbe:
                 async with asyncio.timeout(left_s):
                     is_ready = await self._ready_path_answers() and await self._protocol_answers()
 
-        await unless_stopped(ask(), self._watch.stops)
+        await unless_stopped(ask(), self._guard.stops)
         return is_ready
 
     async def _ready_path_answers(self) -> bool:

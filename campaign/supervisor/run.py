@@ -18,7 +18,6 @@ from pathlib import Path
 
 from campaign._version import __version__
 from campaign.arms.resolve import ResolvedArm
-from campaign.arms.secrets import published_variables
 from campaign.arms.warnings import config_warnings
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
@@ -27,11 +26,11 @@ from campaign.evidence.writer import new_run_id
 from campaign.speech.engine import Engine
 from campaign.speech.http import HttpClient
 from campaign.speech.sockets import stamps_kept_on
+from campaign.supervisor.address import outside_server
 from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
 from campaign.supervisor.fingerprint.collector import Fingerprinter
-from campaign.supervisor.fingerprint.processes import outside_server
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import run_load_phases
@@ -115,8 +114,7 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
     http = HttpClient(plan.address.url, plan.engine.api_key)
     held.enter_context(stamps_kept_on())
 
-    variables = published_variables(resolved.arm, resolved.variables, resolved.known_secrets)
-    fingerprinter = Fingerprinter(resolved, plan.launch, plan.address.port, variables, (runs_dir, key_file))
+    fingerprinter = Fingerprinter(plan.inputs, ours=(runs_dir, key_file))
     attempts = earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
@@ -127,7 +125,7 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
         campaign_version=__version__,
         host=host.facts(),
         stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
-        variables=variables,
+        variables=dict(plan.inputs.public_variables),
         server=fingerprinter.server,
         sources=fingerprinter.sources,
         earlier_attempts=attempts,

@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import venv
@@ -10,8 +11,11 @@ import venv
 import pytest
 from simulator.driver import step
 
-from campaign.supervisor.fingerprint import processes
+from campaign.supervisor.fingerprint import seen
+from campaign.supervisor.fingerprint.editable import EditableSources
 from campaign.supervisor.fingerprint.listing import MOST_ENTRIES
+from campaign.supervisor.fingerprint.named import Contents
+from campaign.support.privacy import KnownSecrets
 
 
 def put(path, text="weights"):
@@ -363,6 +367,64 @@ def test_a_package_upgraded_between_requests_is_a_change(sim, engine):
     assert changed.endswith("site-packages/engine")
 
 
+def install_editable(packages, checkout, style):
+    """Leaves in `packages` what each kind of editable install does. Returns the folder of the package's source."""
+    source = checkout / ("src/speaker" if style == "src" else "speaker")
+    put(source / "__init__.py", "")
+    put(source / "text/rules.py", "PAUSE = 1")
+    put(source / "stages.yaml", "steps: 8")
+    put(checkout / "tests/__init__.py", "")
+    if style == "develop":
+        put(packages / "speaker.egg-link", f"{checkout}\n.")
+        return source
+    origin = {"url": checkout.as_uri(), "dir_info": {"editable": True}}
+    put(packages / "speaker-1.0.dist-info/direct_url.json", json.dumps(origin))
+    if style == "finder":
+        hook = put(packages / "__editable___speaker_finder.py", f"MAPPING: dict = {{'speaker': {str(source)!r}}}\n")
+    else:
+        hook = put(packages / "_speaker.pth", "import os" if style == "hook" else str(source.parent))
+    put(packages / "speaker-1.0.dist-info/RECORD", f"{hook.name},,\n")
+    return source
+
+
+@pytest.mark.parametrize("style", ["flat", "src", "finder", "hook", "develop"])
+def test_the_source_of_an_editable_package_is_part_of_its_version(tmp_path, style):
+    def version():
+        sources = EditableSources(Contents(KnownSecrets()), (), began_ns=2**63)
+        return sources.added_to({"speaker": "1.0"}, [str(tmp_path / "site")])["speaker"], sources.not_covered
+
+    source = install_editable(tmp_path / "site", tmp_path / "checkout", style)
+    first, notes = version()
+    assert (first.startswith("1.0@source-"), notes) == (True, [])
+
+    for beside in ("tests/test_rules.py", "README.md", "try_it.py"):
+        put(tmp_path / "checkout" / beside, "no part of the package")
+    put(source / "lexicon.txt")
+    assert version() == (first, ["the data files of the editable package speaker"])
+
+    put(source / "text/rules.py", "PAUSE = 2")
+    second, _ = version()
+    put(source / "stages.yaml", "steps: 4")
+    assert len({first, second, version()[0]}) == 3
+
+    shutil.rmtree(source)
+    assert version() == ("1.0", ["the source of the editable package speaker, which was not found"])
+
+
+def test_two_states_of_a_checkout_are_not_repeats_and_an_edit_during_the_cases_is_a_change(sim, engine):
+    packages, command = engine
+    source = install_editable(packages, sim.folder / "checkout", "flat")
+    sim.script("every", step("write", path=f"{source}/state.json"))
+    first, again = run(sim, server={"command": command}), run(sim, server={"command": command})
+    assert again["fingerprint_sha256"] == first["fingerprint_sha256"]
+    assert again["fingerprint"]["changed_during_run"] == []
+
+    sim.script(2, step("write", path=f"{source}/text/rules.py", text="PAUSE = 2"))
+    edited = run(sim, server={"command": command})
+    assert differences(edited)[0].startswith("package speaker went from 1.0@source-")
+    assert [os.path.basename(path) for path in edited["fingerprint"]["changed_during_run"]] == ["rules.py"]
+
+
 def test_a_running_server_of_this_user_is_looked_at_too(sim, voice):
     sim.script("startup", step("hold", path=str(voice)))
     _, port = sim.start_outside_server()
@@ -425,7 +487,7 @@ def test_lsof_shows_what_is_read_and_what_is_written(program, tmp_path):
     with model.open() as reading, log.open("a") as writing:
         holder = subprocess.Popen(["sleep", "60"], stdin=reading, stdout=writing)
     try:
-        assert {(str(model), False), (str(log), True)} <= set(processes._held_by_lsof(holder.pid))
+        assert {(str(model), False), (str(log), True)} <= set(seen._held_by_lsof(holder.pid))
     finally:
         holder.kill()
         holder.wait()

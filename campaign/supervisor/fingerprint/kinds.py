@@ -29,6 +29,11 @@ _OUTPUT_WORDS |= {"out", "outdir", "output", "outputs"}
 _MODEL_WORDS = {"", "m", "model", "voice", "checkpoint", "ckpt", "weights"}
 _SETTINGS_WORDS = {"config", "configuration", "conf", "cfg", "settings"}
 _PLACE_WORDS = {"dir", "directory", "folder", "path", "file", "root", "home", "to"}
+_PYTHON = re.compile(r"(python|pypy)[\d.]*t?", re.IGNORECASE)
+
+
+def is_python(program: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(program)))
 
 
 def is_model(path: str) -> bool:
@@ -80,12 +85,12 @@ def stem_of(path: str) -> str:
 
 
 def is_settings_of(model: str, path: str) -> bool:
-    """As voice.onnx.json and voice.yaml are of voice.onnx."""
+    """Whether it holds that model's settings, as voice.onnx.json and voice.yaml do for voice.onnx."""
     return is_settings(path) and stem_of(path) in (os.path.basename(model), stem_of(model))
 
 
 def names_output(name: str) -> bool:
-    """As --log-file, OUTPUT_DIR and a folder called tmp do, and --log-config does not."""
+    """Whether it names a place for output, as --log-file, OUTPUT_DIR and tmp do, and --log-config does not."""
     return _subject_of(name) in _OUTPUT_WORDS
 
 
@@ -98,5 +103,6 @@ def names_cache(name: str) -> bool:
 
 
 def _subject_of(name: str) -> str:
+    """Its last word that says more than "path" does: "model" for --voice-model-dir."""
     words = [word for word in re.findall(r"[a-z\d]+", name.lower()) if word not in _PLACE_WORDS]
     return words[-1] if words else ""

@@ -6,12 +6,14 @@ import tempfile
 import zipfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from campaign.evidence import records
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.pointers import Pointer, Scope, is_within
 from campaign.support.file_hashes import Stamp, stamp_of
+
+# What counts of a folder: all of it, its models with the files beside them, its code and models, or nothing.
+Scope = Literal["all", "models", "code", "output"]
 
 MOST_ENTRIES = 20_000
 _DEVICES = ("/dev", "/proc", "/sys")
@@ -22,7 +24,17 @@ _OUR_WORDS = re.compile(rb"\d{8}T\d{6}Z-[\w-]+-[0-9a-f]{4}\b|^extend *=|^command
 _SHARED = ("/tmp", "/var/tmp", "/var", "/usr", "/etc", "/run", "/opt")
 
 
-class Listed(NamedTuple):
+class Pointer(NamedTuple):
+    """A file or folder that the arm, or a process, names."""
+
+    key: str  # where the arm names it
+    path: str
+    scope: Scope = "all"
+    is_program: bool = False
+    is_fixed: bool = False  # given as the model or the configuration
+
+
+class ListedFile(NamedTuple):
     key: str
     path: str
     stamp: Stamp
@@ -33,8 +45,8 @@ class NotCovered(Exception):
     """Says why, in words that follow the path."""
 
 
-def files_behind(pointer: Pointer, left_out: Collection[str]) -> list[Listed]:
-    """`left_out` holds real paths that no folder's listing includes. Raises NotCovered."""
+def files_behind(pointer: Pointer, left_out: Collection[str]) -> list[ListedFile]:
+    """Lists the files that count for a pointer, but for the real paths in `left_out`. Raises NotCovered."""
     real = os.path.realpath(pointer.path)
     if pointer.scope == "output" or real == os.devnull or not os.path.exists(real):
         return []
@@ -49,8 +61,12 @@ def files_behind(pointer: Pointer, left_out: Collection[str]) -> list[Listed]:
     if kinds.is_litter(pointer.path) or (pointer.scope == "models" and not kinds.is_weights(pointer.path)):
         return []
     is_read_only = pointer.is_program or pointer.is_fixed or kinds.is_weights(pointer.path)
-    named = Listed(pointer.key, pointer.path, stamp, is_read_only)
+    named = ListedFile(pointer.key, pointer.path, stamp, is_read_only)
     return [named] if pointer.is_program else [named, *companions_of(named, left_out)]
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def is_special(real_path: str) -> bool:
@@ -58,12 +74,12 @@ def is_special(real_path: str) -> bool:
 
 
 def is_too_wide(real_path: str) -> bool:
-    """The home folder, any above it, and those that every program writes to."""
+    """Whether it is the home folder, one above it, or one that every program writes to."""
     shared = map(os.path.realpath, (*_SHARED, tempfile.gettempdir()))
     return is_within(os.path.realpath(os.path.expanduser("~")), real_path) or real_path in shared
 
 
-def companions_of(file: Listed, left_out: Collection[str]) -> Iterator[Listed]:
+def companions_of(file: ListedFile, left_out: Collection[str]) -> Iterator[ListedFile]:
     """The files that share its stem, beside it and, for a link, beside what it leads to."""
     places = {"": file.path}
     if os.path.islink(file.path):
@@ -76,7 +92,7 @@ def companions_of(file: Listed, left_out: Collection[str]) -> Iterator[Listed]:
                 continue
             if (stamp := stamp_of(path)) and not kinds.is_litter(name) and os.path.realpath(path) not in left_out:
                 is_read_only = kinds.is_weights(model) and kinds.is_settings_of(model, path)
-                yield Listed(f"{file.key}{label} *{name.removeprefix(stem)}", path, stamp, is_read_only)
+                yield ListedFile(f"{file.key}{label} *{name.removeprefix(stem)}", path, stamp, is_read_only)
 
 
 def names_in(folder: str) -> list[str]:
@@ -111,8 +127,8 @@ class _Walk:
     def __init__(self, left_out: Collection[str]) -> None:
         self._left_out, self._entries = left_out, 0
 
-    def files(self, pointer: Pointer) -> list[Listed]:
-        found: list[Listed] = []
+    def files(self, pointer: Pointer) -> list[ListedFile]:
+        found: list[ListedFile] = []
         visited: set[str] = set()
         waiting = [(pointer.key, pointer.path, pointer.scope)]
         while waiting:
@@ -122,11 +138,8 @@ class _Walk:
             visited.add(real)
             is_top = folder == pointer.path
             names = self._names_in(folder, real, is_top=is_top)
-            if (
-                "conda-meta" in names
-                or {records.ARM, records.RUNTIME} <= names
-                or (real in self._left_out and not is_top)
-            ):
+            is_conda, is_a_run = "conda-meta" in names, {records.ARM, records.RUNTIME} <= names
+            if is_conda or is_a_run or (real in self._left_out and not is_top):
                 continue
             if "pyvenv.cfg" in names:  # its packages stand for an environment, but models may be kept in one
                 names -= _OF_AN_ENVIRONMENT
@@ -154,19 +167,19 @@ class _Walk:
         return names
 
 
-def _files_among(key: str, folder: str, names: Collection[str], scope: Scope) -> Iterator[Listed]:
+def _files_among(key: str, folder: str, names: Collection[str], scope: Scope) -> Iterator[ListedFile]:
     weights = [name for name in names if kinds.is_weights(name)]
     stems = {*weights, *map(kinds.stem_of, weights)}
-    is_a_models = holds_a_model(names)
+    is_a_models_folder = holds_a_model(names)
     for name in sorted(names):
         is_read_only = kinds.is_weights(name) or (kinds.is_settings(name) and kinds.stem_of(name) in stems)
         counts = {
             "all": True,
-            "models": is_a_models,
+            "models": is_a_models_folder,
             "code": is_read_only or kinds.is_script(name) or kinds.is_library(name),
         }
         path = os.path.join(folder, name)
         if not counts[scope] or kinds.is_litter(name) or (os.path.islink(path) and is_special(os.path.realpath(path))):
             continue
         if stamp := stamp_of(path):
-            yield Listed(f"{key}/{name}", path, stamp, is_read_only)
+            yield ListedFile(f"{key}/{name}", path, stamp, is_read_only)

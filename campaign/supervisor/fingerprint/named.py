@@ -1,28 +1,34 @@
 """The files that an arm points at: hashed before the launch, and sorted out once the server is down."""
 
 import hashlib
+import json
 import os
 import re
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.listing import Listed, NotCovered, files_behind
-from campaign.supervisor.fingerprint.pointers import Pointer
-from campaign.supervisor.fingerprint.written import WrittenFiles
+from campaign.supervisor.fingerprint.listing import ListedFile, NotCovered, Pointer, files_behind
+from campaign.support.errors import CampaignError
 from campaign.support.file_hashes import Stamp, sha256_of_file, stamp_of
+from campaign.support.files import write_whole
+from campaign.support.home import home_folder, make_home
 from campaign.support.privacy import KnownSecrets
 from monitors.sizes import GIB
 
 MOST_BYTES = 64 * GIB  # that are read for one pointer
 _GUESSABLE_BYTES = 1024  # nobody guesses all of a longer file, so its hash gives no secret away
+_NOTES_FOLDER = "written-1"
+_UNFINISHED = "unfinished"  # a home folder has one run at a time
+_LATE_WRITES_NS = 10**9  # a server may write for this long after the last sample
 
 
-class Findings(NamedTuple):
-    covered: list[tuple[Listed, str]]  # each with its content
-    written: list[Listed]
+class SortedFiles(NamedTuple):
+    covered: list[tuple[ListedFile, str]]  # each with its content
+    written: list[ListedFile]
     changed: dict[str, str | None]  # the content afterwards, by path
     not_covered: list[str]
     rewritten: set[str]  # the paths among `written` that look like inputs
@@ -36,8 +42,8 @@ class Contents:
         self._known: dict[tuple[str, Stamp], str | None] = {}
         self.not_covered: list[str] = []
 
-    def of_all(self, files: Iterable[Listed]) -> list[tuple[Listed, str]]:
-        """The smallest first, and past MOST_BYTES by size alone. Credentials are left out."""
+    def of_all(self, files: Iterable[ListedFile]) -> list[tuple[ListedFile, str]]:
+        """Each file with its hash: the smallest first, and past MOST_BYTES by size alone. Leaves out credentials."""
         found, total = [], 0
         for file in sorted(files, key=lambda file: (file.stamp.size, file.key)):
             total += file.stamp.size
@@ -69,13 +75,77 @@ class Contents:
         with open(path, "rb") as file:
             text = file.read(_GUESSABLE_BYTES).decode(errors="surrogateescape")
         is_plain_code = path.endswith((".py", ".pyi")) and not any(self._secrets.spans(text))  # `key = f(x)` is none
-        if (masked := text if is_plain_code else self._secrets.masked(text)) != text:
+        masked = text if is_plain_code else self._secrets.masked(text)
+        if masked != text:
             self.not_covered.append(f"what looks like a secret in {path}")
         return hashlib.sha256(masked.encode(errors="surrogateescape")).hexdigest()
 
 
+class WrittenFiles:
+    """Remembers which files servers wrote, so that one run's output is not taken for the next one's input.
+
+    The home folder keeps a note for each folder, under its inode, so that it may move. A file that anyone has touched
+    since counts again.
+    """
+
+    def __init__(self) -> None:
+        self._notes: dict[str, dict[str, Stamp]] = {}
+
+    def has(self, path: str, stamp: Stamp) -> bool:
+        folder, name = os.path.split(path)
+        return self._note(folder).get(name) == stamp
+
+    def add(self, paths: Iterable[str]) -> None:
+        """Notes that a server wrote these files, as they are now."""
+        names: dict[str, set[str]] = defaultdict(set)
+        for folder, name in map(os.path.split, paths):
+            names[folder].add(name)
+        for folder, added in names.items():
+            before = self._note(folder)
+            stamps = ((name, stamp_of(os.path.join(folder, name))) for name in {*before, *added})
+            note = {name: stamp for name, stamp in stamps if stamp and (name in added or stamp == before[name])}
+            if note != before:
+                self._notes[folder] = note
+                with suppress(OSError, CampaignError):  # at worst, the next run names them as added
+                    write_whole(make_home(_NOTES_FOLDER) / _name_for(folder), json.dumps(note).encode(), mode=0o600)
+
+    def begin(self, pointers: Iterable[Pointer], inputs: Iterable[str], trace: str) -> None:
+        """Leaves what `catch_up` needs, should this run be cut off. `trace` grows while the server lives."""
+        note = {"began_ns": time.time_ns(), "trace": trace, "pointers": list(pointers), "inputs": list(inputs)}
+        with suppress(OSError, CampaignError):
+            write_whole(make_home(_NOTES_FOLDER) / _UNFINISHED, json.dumps(note).encode(), mode=0o600)
+
+    def end(self) -> None:
+        with suppress(OSError):
+            (home_folder() / _NOTES_FOLDER / _UNFINISHED).unlink()
+
+    def catch_up(self, left_out: Collection[str]) -> None:
+        """Remembers what was written during a run that was cut off."""
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            note = json.loads((home_folder() / _NOTES_FOLDER / _UNFINISHED).read_bytes())
+            span = range(note["began_ns"], os.stat(note["trace"]).st_mtime_ns + _LATE_WRITES_NS)
+            inputs = set(note["inputs"])
+            for fields in note["pointers"]:
+                with suppress(NotCovered):
+                    files = (file for file in files_behind(Pointer(*fields), left_out) if not file.is_read_only)
+                    self.add(file.path for file in files if file.stamp.ctime_ns in span and file.path not in inputs)
+        self.end()
+
+    def _note(self, folder: str) -> dict[str, Stamp]:
+        if folder not in self._notes:
+            self._notes[folder] = {}
+            with suppress(OSError, ValueError, TypeError, AttributeError):
+                kept = json.loads((home_folder() / _NOTES_FOLDER / _name_for(folder)).read_bytes())
+                self._notes[folder] = {name: Stamp(*stamp) for name, stamp in kept.items()}
+        return self._notes[folder]
+
+
+def _name_for(folder: str) -> str:
+    return str(os.stat(folder).st_ino)
+
+
 class NamedFiles:
-    """Nothing says who wrote a file, so the time decides.
+    """Sorts the files that an arm points at into inputs and output. Nothing says who wrote one, so the time decides.
 
     A server makes its logs, caches and optimised models by the end of its first request, or as it exits. A model, its
     configuration or a program that changes in between was replaced under it. So was a program, or the model that it was
@@ -83,27 +153,30 @@ class NamedFiles:
     """
 
     def __init__(
-        self, pointers: Sequence[Pointer], left_out: Collection[str], contents: Contents, memory: WrittenFiles
+        self, pointers: Sequence[Pointer], left_out: Collection[str], contents: Contents, written_files: WrittenFiles
     ) -> None:
-        self._left_out, self._contents, self._memory = left_out, contents, memory
+        self._left_out, self._contents, self._written = left_out, contents, written_files
         self._named_paths = {pointer.path for pointer in pointers}
         self._fixed = {p.path for p in pointers if p.is_program or (p.is_fixed and kinds.is_weights(p.path))}
-        self._too_much: set[Pointer] = set()
-        self.at_launch = Findings([], [], {}, [], set())
+        self._not_listed: set[Pointer] = set()
+        self.at_launch = SortedFiles([], [], {}, [], set())
         for pointer in pointers:
             try:
                 self._add(files_behind(pointer, left_out))
             except NotCovered as why:
-                self._too_much.add(pointer)
+                self._not_listed.add(pointer)
                 self.at_launch.not_covered.append(f"{pointer.path} ({pointer.key}), which {why}")
-        self._watched: list[Listed] = []
+        self._watched: list[ListedFile] = []
         self._replaced: set[str] = set()
         self._first_answer_ns: int | None = None
 
-    def _add(self, files: Sequence[Listed]) -> None:
-        inputs: list[Listed] = []
+    def _add(self, files: Sequence[ListedFile]) -> None:
+        inputs: list[ListedFile] = []
         for file in files:
-            (self.at_launch.written if self._memory.has(file.path, file.stamp) else inputs).append(file)
+            if self._written.has(file.path, file.stamp):
+                self.at_launch.written.append(file)
+            else:
+                inputs.append(file)
         self.at_launch.covered.extend(self._contents.of_all(inputs))
 
     @property
@@ -119,9 +192,9 @@ class NamedFiles:
     def note_last_answer(self) -> None:
         self._replaced = {file.path for file in self._watched if stamp_of(file.path) != file.stamp}
 
-    def afterwards(self, pointers: Iterable[Pointer]) -> Findings:
-        """`pointers` are as of now, since the server may have made what they name. Remembers what it wrote."""
-        result = Findings([], [], {}, list(self.at_launch.not_covered), set())
+    def afterwards(self, pointers: Iterable[Pointer]) -> SortedFiles:
+        """Sorts them again once the server is down. `pointers` are as of now, as it may have made what they name."""
+        result = SortedFiles([], [], {}, list(self.at_launch.not_covered), set())
         for file, content in self.at_launch.covered:
             stamp = stamp_of(file.path)
             now = content if stamp == file.stamp else self._content_now(file, stamp)
@@ -138,28 +211,29 @@ class NamedFiles:
         fetched = self._fetched_among(new)
         result.covered.extend(self._contents.of_all(fetched))
         result.written.extend(file for file in new if file not in fetched)
-        self._memory.add(file.path for file in result.written if file.path not in inputs)
+        self._written.add(file.path for file in result.written if file.path not in inputs)
         return result
 
-    def _is_meant_as_input(self, file: Listed) -> bool:
+    def _is_meant_as_input(self, file: ListedFile) -> bool:
         is_named = file.path in self._named_paths
         return is_named or file.is_read_only or kinds.is_script(file.path) or kinds.is_settings(file.path)
 
-    def _content_now(self, file: Listed, stamp: Stamp | None) -> str | None:
-        """A file of another size has changed, and is read only if the record needs its new content."""
+    def _content_now(self, file: ListedFile, stamp: Stamp | None) -> str | None:
+        """Its new hash. A file of another size has surely changed, and is read only if the record needs that."""
         if stamp and (stamp.size == file.stamp.size or file.path in self._replaced):
             return self._contents.of(file.path, stamp)
         return None
 
-    def _new_files(self, pointers: Iterable[Pointer]) -> list[Listed]:
+    def _new_files(self, pointers: Iterable[Pointer]) -> list[ListedFile]:
         known = {file.key for file, _ in self.at_launch.covered}
         files = []
         for pointer in pointers:
-            with suppress(NotCovered):
-                files += [] if pointer in self._too_much else files_behind(pointer, self._left_out)
+            if pointer not in self._not_listed:
+                with suppress(NotCovered):
+                    files += files_behind(pointer, self._left_out)
         return [file for file in files if file.key not in known and not kinds.holds_credentials(file.path)]
 
-    def _fetched_among(self, new: Iterable[Listed]) -> set[Listed]:
+    def _fetched_among(self, new: Iterable[ListedFile]) -> set[ListedFile]:
         """Models that came as the server started. One named after a model that was there is a converted copy."""
         there = {_first_name(file.path) for file, _ in self.at_launch.covered if kinds.is_weights(file.path)}
         written = {file.key for file in self.at_launch.written}

@@ -1,34 +1,68 @@
-"""The paths that an arm points at, found in its command, environment, variables, bodies and assets."""
+"""The paths that an arm points at, found in its command, environment, variables, bodies and assets.
+
+A script leads on to the modules that it imports, and a script or a settings file to the models that it names.
+"""
 
 import os
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from campaign.arms.resolve import ResolvedArm, find_program
+from campaign.arms.assets import Fetched
+from campaign.arms.resolve import find_program
+from campaign.speech.engine import DecoderSettings
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.interpreter import is_python
+from campaign.supervisor.fingerprint.listing import (
+    NotCovered,
+    Pointer,
+    Scope,
+    files_behind,
+    holds_a_model,
+    is_within,
+    names_in,
+)
+from campaign.supervisor.source_files import DeclaredSource
+from campaign.support.file_hashes import stamp_of
 from monitors.link import Launch
-
-# What counts of a folder: all of it, its models with the files beside them, its code and models, or nothing.
-Scope = Literal["all", "models", "code", "output"]
+from monitors.sizes import MIB
 
 _LONGEST_TEXT = 16_384  # a longer one is data, such as a clip in base64
 _MODULE = re.compile(r"([A-Za-z_]\w*)(\.\w+)*(:[\w.]+(\(\))?)?")
 _SWITCH = re.compile(r"--?(no|enable|disable|use|with|without)[_-]")  # takes no value
 _REPOSITORY = re.compile(r"(?:[\w-]+=)?([\w.-]+)/([\w.-]+)")
+_MOST_BYTES = MIB // 16  # a longer file is data, such as a vocabulary
+_IMPORT = re.compile(r"(?:^|[:;])[ \t]*(?:from[ \t]+(\w+)|import[ \t]+([\w., \t]+))", re.MULTILINE)
+_LITERAL = re.compile(r"""#.*|["']([\w~./@+-]+)["']""")
+# A comment, or a quoted or bare word that may be a field's name. JSON, YAML, TOML and INI are alike in these.
+_TOKEN = re.compile(r"""#.*|(?:"([^"\n]*)"|'([^'\n]*)'|([\w~./][\w~./+@-]*))([ \t]*[:=])?""")
 
 
-class Pointer(NamedTuple):
-    key: str  # where the arm names it
-    path: str
-    scope: Scope = "all"
-    is_program: bool = False
-    is_fixed: bool = False  # given as the model or the configuration
+@dataclass(frozen=True)
+class ArmInputs:
+    """All of an arm that may lead to a file, with its placeholders filled."""
+
+    launch: Launch
+    port: int
+    cwd: str | None  # that the server's relative paths start from; None for a scratch folder
+    arm_file: Path
+    base_files: Sequence[Path]  # that it extends
+    set_env: Sequence[str]  # names in `launch.env`
+    passed_env: Sequence[str]
+    variables: Mapping[str, str]
+    public_variables: Mapping[str, str]  # without secrets
+    bodies: Mapping[str, Any]  # by dotted key
+    local_assets: Mapping[str, Fetched]
+    hub_assets: Mapping[str, Fetched]
+    decoder: DecoderSettings | None
+    clips: Mapping[str, Path]  # by hash: the cases' files that the server reads for itself
+    sources: Sequence[DeclaredSource]
+    secrets: tuple[str, ...]
 
 
 class Mention(NamedTuple):
@@ -39,29 +73,24 @@ class Mention(NamedTuple):
     text: str
 
 
-def pointers_of(resolved: ResolvedArm, launch: Launch, port: int, *, to_missing: bool = False) -> list[Pointer]:
-    """To what exists now, and to the places named for output. `to_missing` adds what the server may yet make."""
-    cwd = None if resolved.runs_in_scratch else launch.cwd
-    pointers = [*_programs(resolved, launch), *_assets(resolved)]
-    for mention in _mentions(resolved, launch, port):
-        for key, option, path in paths_in(mention, cwd, to_missing=to_missing):
-            scope = _scope_of(option, path, resolved)
+def pointers_of(arm: ArmInputs, *, to_missing: bool = False) -> list[Pointer]:
+    """Pointers to what exists now, and to the places named for output. `to_missing` adds what the server may make."""
+    pointers = [*_programs(arm), *_assets(arm)]
+    for mention in _mentions(arm):
+        for key, option, path in paths_in(mention, arm.cwd, to_missing=to_missing):
+            scope = _scope_of(option, path, arm.passed_env)
             pointers.append(Pointer(key, path, scope, kinds.is_script(path), kinds.is_fixed(option, path)))
-        pointers += hub_snapshot(mention, launch.env)
+        pointers += _hub_snapshot(mention, arm.launch.env)
     outputs = {pointer.path for pointer in pointers if pointer.scope == "output"}
-    # A repository's snapshot also holds what other arms fetched, so its files are listed one by one.
-    snapshots = [str(resolved.assets[name].path) for name, asset in resolved.arm.assets.items() if asset.repo]
-    return [
-        pointer
-        for pointer in pointers
-        if not (pointer.key.startswith("vars.") and pointer.scope != "output" and pointer.path in outputs)
-        and not (os.path.isdir(pointer.path) and any(is_within(pointer.path, folder) for folder in snapshots))
-        and not (is_python(pointer.path) and os.path.isfile(pointer.path))  # its version stands for it
-    ]
 
+    def counts(pointer: Pointer) -> bool:
+        if pointer.key.startswith("vars.") and pointer.scope != "output" and pointer.path in outputs:
+            return False
+        if os.path.isdir(pointer.path):  # a snapshot also holds what other arms fetched, so its files come one by one
+            return not any(is_within(pointer.path, str(asset.path)) for asset in arm.hub_assets.values())
+        return not (kinds.is_python(pointer.path) and os.path.isfile(pointer.path))  # its version stands for it
 
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+    return list(with_references(filter(counts, pointers), arm.cwd, arm.launch.env))
 
 
 def is_written_as_a_path(text: str) -> bool:
@@ -104,12 +133,13 @@ def _absolute(text: str, cwd: str | None) -> str | None:
 
 
 def _tidy(path: str) -> str:
-    """A link keeps its own name and folder, where its companions lie. `..` after a link leads where the link does."""
+    """Normalises a path. A link keeps its own folder, where its companions lie, but `..` after one follows it."""
     folder, name = os.path.split(path)
     return os.path.normpath(os.path.join(os.path.realpath(folder), name) if "/../" in path else path)
 
 
 def _parts(mention: Mention) -> Iterator[Mention]:
+    """Splits it as the first that fits: NAME=VALUE, JSON, a list with commas, a shell's line, a list like PATH."""
     key, option, text = mention
     if (found := re.fullmatch(r"([\w.-]+)=(.*)", text, re.DOTALL)) and not re.search(r"[\s,][\w.-]+=", text):
         yield Mention(key, found[1], found[2])
@@ -125,6 +155,7 @@ def _parts(mention: Mention) -> Iterator[Mention]:
 
 
 def _shell_words(text: str) -> list[str]:
+    """Its words, less the files that output is sent to."""
     try:
         words = [word.rstrip(";") for word in shlex.split(text)]
     except ValueError:
@@ -136,16 +167,14 @@ def _is_prose(words: Sequence[str]) -> bool:
     return not any(re.search(r"\w/|/\w|\w\.\w|^--?\w", word) for word in words)
 
 
-def _mentions(resolved: ResolvedArm, launch: Launch, port: int) -> Iterator[Mention]:
-    arm = resolved.arm
-    yield from list(arguments_in("server.command", launch.command or []))[1:]
-    for name in sorted({*arm.server.env, *arm.server.pass_env} - {"PATH"}):  # of PATH, only the program found counts
-        yield Mention(f"server.env.{name}", name, launch.env.get(name, ""))
-    for name, value in resolved.variables.items():
+def _mentions(arm: ArmInputs) -> Iterator[Mention]:
+    yield from list(arguments_in("server.command", arm.launch.command or []))[1:]
+    for name in sorted({*arm.set_env, *arm.passed_env} - {"PATH"}):  # of PATH, only the program found counts
+        yield Mention(f"server.env.{name}", name, arm.launch.env.get(name, ""))
+    for name, value in arm.variables.items():
         yield Mention(f"vars.{name}", name, value)
-    yield from _texts("request.body", "", resolved.filled(arm.request.body, port, "request", "body"))
-    for position, step in enumerate(arm.server.setup):
-        yield from _texts(f"server.setup[{position}]", "", resolved.filled(step.body, port, "server", "setup"))
+    for key, body in arm.bodies.items():
+        yield from _texts(key, "", body)
 
 
 def _texts(key: str, field: str, value: Any) -> Iterator[Mention]:
@@ -159,32 +188,33 @@ def _texts(key: str, field: str, value: Any) -> Iterator[Mention]:
         yield Mention(key, field, value)
 
 
-def _scope_of(option: str, path: str, resolved: ResolvedArm) -> Scope:
+def _scope_of(option: str, path: str, passed_env: Sequence[str]) -> Scope:
     if kinds.names_output(option) and not kinds.is_weights(path):
         return "output"
-    if kinds.names_cache(option) or kinds.names_secret(option) or option in resolved.arm.server.pass_env:
+    if kinds.names_cache(option) or kinds.names_secret(option) or option in passed_env:
         return "models"
     return "code" if option == "PYTHONPATH" else "all"
 
 
-def _programs(resolved: ResolvedArm, launch: Launch) -> Iterator[Pointer]:
+def _programs(arm: ArmInputs) -> Iterator[Pointer]:
     """The command's program, and the modules of the user's own that the arm names."""
+    launch = arm.launch
     if launch.command and (program := find_program(launch.command[0], launch)):
         yield Pointer("server.command[0]", os.path.normpath(program), is_program=True)
-    if not resolved.runs_in_scratch:
-        yield from modules_named(arguments_in("server.command", launch.command or []), launch.cwd)
-    if module := _MODULE.fullmatch(resolved.arm.codec.decoder or ""):
-        yield from module_in("codec.decoder", str(resolved.folder_of("codec", "decoder")), module[1])
+    if arm.cwd:
+        yield from modules_named(arguments_in("server.command", launch.command or []), arm.cwd)
+    if arm.decoder and (module := _MODULE.fullmatch(arm.decoder.function)):
+        yield from _module_in("codec.decoder", str(arm.decoder.folder), module[1])
 
 
 def modules_named(arguments: Iterable[Mention], cwd: str) -> Iterator[Pointer]:
-    """As in `-m server` and `app.main:app`."""
+    """The modules in `cwd` that a command names, as in `-m server` and `app.main:app`."""
     for key, option, word in arguments:
         if (module := _MODULE.fullmatch(word)) and (option == "-m" or module[3]):
-            yield from module_in(f"{key}.module", cwd, module[1])
+            yield from _module_in(f"{key}.module", cwd, module[1])
 
 
-def module_in(key: str, folder: str, name: str) -> Iterator[Pointer]:
+def _module_in(key: str, folder: str, name: str) -> Iterator[Pointer]:
     path = os.path.normpath(os.path.join(folder, name))
     if os.path.isfile(f"{path}.py"):
         yield Pointer(key, f"{path}.py", is_program=True)
@@ -192,7 +222,7 @@ def module_in(key: str, folder: str, name: str) -> Iterator[Pointer]:
         yield Pointer(key, path, "code")
 
 
-def hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
+def _hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
     """What a name such as hexgrad/Kokoro-82M loads from the server's Hugging Face cache."""
     if name := _REPOSITORY.fullmatch(mention.text):
         caches = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME", "~"), ".cache")
@@ -203,11 +233,85 @@ def hub_snapshot(mention: Mention, env: Mapping[str, str]) -> Iterator[Pointer]:
             yield Pointer(f"{mention.key}.hub", str(repository / "snapshots" / commit))
 
 
-def _assets(resolved: ResolvedArm) -> Iterator[Pointer]:
-    """The frozen hash has their content. They are here for the files beside them, and in case they change."""
-    for name, fetched in resolved.assets.items():
-        if resolved.arm.assets[name].repo:
-            yield from (Pointer(f"assets.{name}/{file}", str(fetched.path / file)) for file in fetched.sha256)
-        else:
-            path = str(fetched.path)
-            yield Pointer(f"assets.{name}", path, is_program=kinds.is_script(path), is_fixed=kinds.is_fixed(name, path))
+def _assets(arm: ArmInputs) -> Iterator[Pointer]:
+    """The assets, for the files beside them and in case they change. The frozen hash has their content."""
+    for name, asset in arm.hub_assets.items():
+        yield from (Pointer(f"assets.{name}/{file}", str(asset.path / file)) for file in asset.sha256)
+    for name, asset in arm.local_assets.items():
+        path = str(asset.path)
+        yield Pointer(f"assets.{name}", path, is_program=kinds.is_script(path), is_fixed=kinds.is_fixed(name, path))
+
+
+def with_references(pointers: Iterable[Pointer], cwd: str | None, env: Mapping[str, str]) -> Iterator[Pointer]:
+    """Each pointer, and then what it leads to. `cwd` and `env` are the server's."""
+    for pointer in pointers:
+        yield pointer
+        if pointer.scope == "all" and kinds.is_settings(pointer.path):
+            yield from _named_in(pointer, _settings_in(pointer.path), cwd, env)
+        elif (pointer.is_program and pointer.path.endswith(".py")) or pointer.key.endswith(".module"):
+            modules = list(_imported_by(pointer))
+            yield from modules
+            for module in (pointer, *modules):
+                named = _named_in(module, _literals_in(module.path), cwd, env)
+                yield from (found for found in named if not kinds.is_clip(found.path))  # in code, most are output
+
+
+def _imported_by(program: Pointer) -> Iterator[Pointer]:
+    """The modules and packages beside it that it imports, directly or not. Other scripts there do not count."""
+    folder = os.path.dirname(os.path.realpath(program.path))
+    beside = {name.removesuffix(".py") for name in names_in(folder)} - {kinds.stem_of(program.path)}
+    waiting = [program]
+    while waiting:
+        for name in sorted(beside.intersection(_imports(waiting.pop()))):
+            beside.remove(name)
+            modules = list(_module_in(f"{program.key} > {name}", folder, name))
+            waiting += modules
+            yield from modules
+
+
+def _imports(module: Pointer) -> Iterator[str]:
+    with suppress(NotCovered):
+        for file in files_behind(module, ()):
+            if not file.path.endswith(".py"):
+                continue
+            for package, modules in _IMPORT.findall(_text_of(file.path, MIB)):
+                yield from [package] if package else re.findall(r"(?:^|,)\s*(\w+)", modules)
+
+
+def _settings_in(path: str) -> Iterator[Mention]:
+    field = ""
+    for *spellings, ends_a_name in _TOKEN.findall(_text_of(path, _MOST_BYTES)):
+        if ends_a_name:
+            field = "".join(spellings)
+        elif not kinds.names_output(field) and not kinds.names_cache(field):
+            yield Mention("", field, "".join(spellings))
+
+
+def _literals_in(path: str) -> Iterator[Mention]:
+    return (Mention("", "literal", text) for text in dict.fromkeys(_LITERAL.findall(_text_of(path, _MOST_BYTES))))
+
+
+def _named_in(file: Pointer, texts: Iterable[Mention], cwd: str | None, env: Mapping[str, str]) -> Iterator[Pointer]:
+    """Models, their folders and reference clips, by a path from `cwd` or else from the file's own folder."""
+    uses = Counter[str]()
+    for mention in (mention for mention in texts if re.search(r"[^\W\d]", mention.text)):
+        paths = list(paths_in(mention, cwd)) or list(paths_in(mention, os.path.dirname(file.path)))
+        for pointer in (*_inputs_among(paths), *_hub_snapshot(mention, env)):
+            name = f"{mention.option} {os.path.basename(mention.text)}"  # so that no other's coming or going moves it
+            uses[name] += 1
+            yield pointer._replace(key=f"{file.key} > {name} {uses[name]}")
+
+
+def _inputs_among(paths: Iterable[Mention]) -> Iterator[Pointer]:
+    for key, field, path in paths:
+        if holds_a_model(names_in(path)):
+            yield Pointer(key, path, "models")
+        elif os.path.isfile(path) and (kinds.is_model(path) or kinds.is_clip(path)):
+            yield Pointer(key, path, is_fixed=kinds.is_fixed(field, path))
+
+
+def _text_of(path: str, most_bytes: int) -> str:
+    if (stamp := stamp_of(path)) and stamp.size <= most_bytes and not kinds.holds_credentials(path):
+        with suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    return ""

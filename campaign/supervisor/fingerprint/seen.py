@@ -1,66 +1,137 @@
-"""What a look at the server's processes shows: its models and programs, and its packages."""
+"""A look at the running server: which processes serve, and which models, programs and packages they use.
+
+It reads what the system knows of them, and opens none of their models.
+"""
 
 import glob
 import os
 import re
+import shutil
+import subprocess
+import sys
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+import psutil
+
+from campaign.supervisor.address import listens
 from campaign.supervisor.fingerprint import kinds
-from campaign.supervisor.fingerprint.interpreter import packages_in
 from campaign.supervisor.fingerprint.listing import (
-    Listed,
+    ListedFile,
     NotCovered,
+    Pointer,
     companions_of,
     files_behind,
     is_special,
     is_too_wide,
     names_in,
 )
-from campaign.supervisor.fingerprint.pointers import Mention, Pointer, arguments_in, modules_named, paths_in
-from campaign.supervisor.fingerprint.processes import Process
-from campaign.supervisor.fingerprint.references import with_references
+from campaign.supervisor.fingerprint.pointers import Mention, arguments_in, modules_named, paths_in, with_references
+from campaign.supervisor.fingerprint.software import Environment, environment_of, packages_in
 from campaign.support.file_hashes import stamp_of
 from monitors.sizes import MIB
 
 _MODEL_BYTES = 16 * MIB  # a file this large that is only read counts as a model, whatever its name
 _PACKAGE_FOLDER = re.compile(r".*?/(site|dist)-packages(?=/)")
 _HUB_BLOB = re.compile(r"(.*/models--[^/]+)/blobs/[0-9a-f]+")
-_PYTHONS_OWN = ("PYTHON", "LD_", "DYLD_", "HOME")
+_LSOF_PATIENCE_S = 10
 
 
-class Environment(NamedTuple):
-    """What decides which packages a Python process finds."""
-
-    python: str
+class Process(NamedTuple):
+    program: str
+    python: str | None  # as it was started, which unlike `program` shows its environment
+    arguments: list[str]
     cwd: str
-    variables: tuple[tuple[str, str], ...]
+    env: dict[str, str]
+    listens: bool
+    reads: set[str]  # open or mapped
+    writes: set[str]
 
 
 class Look(NamedTuple):
-    used: dict[str, Listed]  # by path
-    beside: dict[str, Listed]  # those that share a model's stem
+    at_ns: int
+    used: dict[str, ListedFile]  # by path
+    beside: dict[str, ListedFile]  # those that share a model's stem
     made: set[str]  # beside a model, in this run
     writes: set[str]
     environments: dict[Environment, list[str]]  # each with the folders of packages that it was seen to use
     installed: dict[str, dict[str, str]]  # by folder
 
     @property
-    def files(self) -> dict[str, Listed]:
+    def files(self) -> dict[str, ListedFile]:
         return self.beside | self.used
 
 
-def environment_of(python: str, cwd: str, env: Mapping[str, str]) -> Environment:
-    variables = tuple(sorted((name, value) for name, value in env.items() if name.startswith(_PYTHONS_OWN)))
-    return Environment(os.path.normpath(python), os.path.realpath(cwd) if "PYTHONPATH" in env else "/", variables)
+def serving_processes(pids: Collection[int], port: int) -> list[Process]:
+    """Describes all of `pids` but the wrappers above the listener. Empty if no listener can be looked at."""
+    listeners = {pid for pid in pids if listens(pid, port)}
+    wrappers = set()
+    for pid in listeners:
+        with suppress(psutil.Error):
+            wrappers |= {parent.pid for parent in psutil.Process(pid).parents()}
+    processes = []
+    for pid in sorted(set(pids) - (wrappers - listeners)):
+        with suppress(psutil.Error, OSError, SystemError, subprocess.SubprocessError):  # gone, or not ours to read
+            if _sees_our_files(pid):
+                processes.append(_describe(psutil.Process(pid), is_listener=pid in listeners))
+    return processes if any(process.listens for process in processes) else []
+
+
+def _sees_our_files(pid: int) -> bool:
+    """Whether its paths mean what ours do, which in a container they do not."""
+    return sys.platform != "linux" or os.path.samefile(f"/proc/{pid}/root", "/")
+
+
+def _describe(process: psutil.Process, *, is_listener: bool) -> Process:
+    program, arguments, cwd, env = process.exe(), process.cmdline(), process.cwd(), process.environ()
+    held = list(_held_by_lsof(process.pid) if sys.platform == "darwin" else _held_in_proc(process))
+    writes = {path for path, is_written in held if is_written}
+    python = None
+    if kinds.is_python(program):
+        python = _python_as_started(arguments, cwd, env) or program
+    return Process(program, python, arguments, cwd, env, is_listener, {path for path, _ in held} - writes, writes)
+
+
+def _python_as_started(arguments: list[str], cwd: str, env: dict[str, str]) -> str | None:
+    """Python's path, by the name that started it, which a macOS framework notes in a variable."""
+    name = env.get("__PYVENV_LAUNCHER__") or (arguments[0] if arguments else "")
+    if not kinds.is_python(name):
+        return None
+    folders = os.pathsep.join(os.path.join(cwd, folder) for folder in os.get_exec_path(env))
+    return shutil.which(os.path.join(cwd, name) if "/" in name else name, path=folders)
+
+
+def _held_in_proc(process: psutil.Process) -> Iterator[tuple[str, bool]]:
+    """Each path, and whether it is held for writing. psutil's own list of maps would walk every page table."""
+    for file in process.open_files():
+        yield file.path, file.mode != "r"
+    with open(f"/proc/{process.pid}/maps", "rb") as maps:
+        for line in maps:
+            _, access, *_, path = os.fsdecode(line).rstrip("\n").split(None, 5)
+            if path.startswith("/"):
+                yield path, "w" in access and "s" in access
+
+
+def _held_by_lsof(pid: int) -> Iterator[tuple[str, bool]]:
+    """The same on macOS, where psutil lists neither maps nor access modes."""
+    command = [shutil.which("lsof") or "/usr/sbin/lsof", "-nPw", "-F0fatn", "-p", str(pid)]
+    answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LSOF_PATIENCE_S)
+    for line in os.fsdecode(answer.stdout).split("\0\n"):
+        fields = {field[:1]: field[1:] for field in line.split("\0")}
+        if fields.get("t") == "REG" and "n" in fields:
+            yield fields["n"], fields.get("a") in ("w", "u")
 
 
 def look_at(
     processes: Sequence[Process], launch_env: Mapping[str, str], left_out: Collection[str], since_ns: int
 ) -> Look:
-    """`since_ns` is when the run began. Younger settings and scripts were made for it, and may hold its port."""
-    used: dict[str, Listed] = {}
+    """Lists what these processes use.
+
+    `since_ns` is when the run began. Younger settings and scripts were made for it, and may hold its port.
+    """
+    used: dict[str, ListedFile] = {}
     environments: dict[Environment, list[str]] = {}
     for process in sorted(processes, key=lambda process: not process.listens):
         files = (*_held(process), *_started_with(process, launch_env, since_ns))
@@ -77,7 +148,7 @@ def look_at(
                 made.add(file.path)
             else:
                 beside[file.path] = file
-    return Look(used, beside, made, writes, environments, installed)
+    return Look(time.time_ns(), used, beside, made, writes, environments, installed)
 
 
 def _is_left_out(path: str, left_out: Collection[str]) -> bool:
@@ -85,12 +156,12 @@ def _is_left_out(path: str, left_out: Collection[str]) -> bool:
     return kinds.is_litter(path) or is_special(real) or real in left_out
 
 
-def _listed(path: str, *, is_read_only: bool = False) -> Iterator[Listed]:
+def _listed(path: str, *, is_read_only: bool = False) -> Iterator[ListedFile]:
     if stamp := stamp_of(path):
-        yield Listed(path, path, stamp, is_read_only or kinds.is_weights(path))
+        yield ListedFile(path, path, stamp, is_read_only or kinds.is_weights(path))
 
 
-def _held(process: Process) -> Iterator[Listed]:
+def _held(process: Process) -> Iterator[ListedFile]:
     if process.listens and not process.python:
         yield from _listed(process.program, is_read_only=True)
     for path in sorted(process.reads - {process.program}):
@@ -101,15 +172,15 @@ def _held(process: Process) -> Iterator[Listed]:
 
 
 def _names_of(path: str) -> list[str]:
-    """The system knows a file of the Hugging Face cache by its blob. Its name and its companions are in a snapshot."""
+    """The names of a file. The system knows one in the Hugging Face cache by its blob, and a snapshot has its name."""
     if not (blob := _HUB_BLOB.fullmatch(path)):
         return [path]
     links = glob.glob(f"{glob.escape(blob[1])}/snapshots/**", recursive=True)
     return sorted(link for link in links if os.path.realpath(link) == path) or [path]
 
 
-def _started_with(process: Process, launch_env: Mapping[str, str], since_ns: int) -> Iterator[Listed]:
-    """Many engines close a model once it is loaded, and then only what a wrapper passed to them shows it."""
+def _started_with(process: Process, launch_env: Mapping[str, str], since_ns: int) -> Iterator[ListedFile]:
+    """The inputs that its arguments and variables name, since many engines close a model once it is loaded."""
     mentions = list(arguments_in("", process.arguments))[1:]
     for name, value in process.env.items():
         if launch_env.get(name) != value and name not in ("PWD", "OLDPWD", "_", "PATH"):
@@ -128,8 +199,8 @@ def _started_with(process: Process, launch_env: Mapping[str, str], since_ns: int
                 yield file
 
 
-def _inputs_behind(pointer: Pointer) -> Iterator[Listed]:
-    """Of a folder, only its code or its model: nothing tells what else in it an earlier run wrote."""
+def _inputs_behind(pointer: Pointer) -> Iterator[ListedFile]:
+    """The file, or of a folder only its code or its model: nothing tells what else in it an earlier run wrote."""
     if not os.path.isdir(pointer.path):
         yield from _listed(pointer.path, is_read_only=pointer.is_program or pointer.is_fixed)
     elif pointer.scope == "code":
@@ -139,7 +210,7 @@ def _inputs_behind(pointer: Pointer) -> Iterator[Listed]:
         yield from _model_in(pointer.path)
 
 
-def _model_in(folder: str) -> Iterator[Listed]:
+def _model_in(folder: str) -> Iterator[ListedFile]:
     names = names_in(folder)
     if any(map(kinds.is_weights, names)):
         for name in names:
@@ -148,7 +219,7 @@ def _model_in(folder: str) -> Iterator[Listed]:
 
 
 def _package_folders(process: Process) -> set[str]:
-    """Those of its own environment, and those that it has loaded a library from."""
+    """The folders of packages of its own environment, and those that it has loaded a library from."""
     prefix = os.path.dirname(os.path.dirname(process.python or ""))
     folders = glob.glob(f"{glob.escape(prefix)}/lib/python*/site-packages") if _is_environment(prefix) else []
     folders += (found[0] for found in map(_PACKAGE_FOLDER.match, process.reads) if found)
