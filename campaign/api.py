@@ -2,17 +2,17 @@
 
 import json
 import os
-import signal
-import subprocess
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from campaign.arms.resolve import resolve_arm
 from campaign.custody.results import Verification
 from campaign.custody.verify import verify_run
 from campaign.evidence.runs import find_run, load_assessment
+from campaign.execution.child_run import ChildRun, new_child_name
+from campaign.execution.request import request_for
 from campaign.support.errors import CampaignError
 
 __all__ = ["CampaignError", "Run", "Verification", "load", "run", "verify"]
@@ -48,33 +48,27 @@ def run(
     `overrides` change the arm as `--set` does, like `{"request.body.speed": 1.2}`; None removes a key.
     The run has a process of its own, so the caller's signals, threads and event loop are left alone.
     """
-    request = {
-        "arm": arm,
-        "runs_dir": runs_dir,
-        "variables": {name: str(value) for name, value in (variables or {}).items()},
-        "key": key,
-        "overrides": dict(overrides or {}),
-    }
-    command = [sys.executable, "-P", "-m", "campaign.supervisor.worker"]
-    pipe = subprocess.PIPE
-    # In a session of its own, or a Ctrl-C would reach it twice: from the terminal, and from us.
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, start_new_session=True) as worker:
-        try:
-            output, _ = worker.communicate(json.dumps(request, default=os.fspath))
-        except BaseException:
-            worker.send_signal(signal.SIGTERM)
-            worker.wait()
-            raise
-    if not output:
-        raise CampaignError(f"the run's process ended with status {worker.returncode}; run `campaign recover`")
-    answer = json.loads(output.splitlines()[-1])
-    if "error" in answer:
-        raise CampaignError(answer["error"])
-    return load(answer["folder"])
+    filled = {name: str(value) for name, value in (variables or {}).items()}
+    changes = json.loads(json.dumps(dict(overrides or {}), default=os.fspath))  # paths as text, tuples as lists
+    resolved = resolve_arm(os.fspath(arm), filled, changes).prepared()
+    request = request_for(resolved, runs_dir=Path(runs_dir), key=Path(key) if key else None)
+    child = ChildRun(new_child_name())
+    try:
+        child.start(request, detached=True)
+        child.join()
+        report = child.report()
+    finally:
+        child.interrupt()  # if an exception, such as a Ctrl-C, ended the wait
+        child.discard()
+    if report.refusal:
+        raise CampaignError(report.refusal)
+    if not (report.ended_at and report.folder):
+        raise CampaignError("the run's process died; run `campaign recover`")
+    return load(report.folder)
 
 
 def load(run: PathLike, *, runs_dir: PathLike = "runs") -> Run:
-    """`run` is a folder, a zip, a run id, an arm's name (its newest run) or "latest"."""
+    """Open a sealed run, given as a folder, a zip, a run id, an arm's name (its newest run) or "latest"."""
     path = find_run(os.fspath(run), Path(runs_dir))
     return Run(path.absolute(), load_assessment(path))
 

@@ -11,11 +11,11 @@ from campaign.arms.resolve import resolve_arm
 from campaign.cli.options import Assignment, Variable
 from campaign.cli.output import Output
 from campaign.custody.verified import VerifiedRun
+from campaign.execution.host_wait import SettleTimes
+from campaign.execution.local import LocalExecutor
 from campaign.studies import remedy as remedies
 from campaign.studies.changes import as_toml, shown
 from campaign.studies.fit import STOPPED, FitResult, Fitter, headroom, summary, what_happened
-from campaign.studies.foreground import Foreground
-from campaign.studies.ticket import Pause
 from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -84,9 +84,8 @@ def fit_arm(arguments: FitArguments, printer: Output) -> int:
     resolved = resolve_arm(arguments.arm, dict(arguments.var), typed_overrides(arguments.set))
     if arguments.output:
         remedies.require_room_for(arguments.output)
-    foreground = Foreground(Pause(settle_s=arguments.settle, settle_limit_s=arguments.settle_limit), err)
-    fitter = Fitter(foreground, arguments.runs_dir, arguments.key, lambda line: err.line(line, style="bold"))
-    fitting = fitter.fit(resolved, arguments.confirm)
+    executor = LocalExecutor(arguments.runs_dir, arguments.key, SettleTimes(arguments.settle, arguments.settle_limit))
+    fitting = Fitter(resolved, arguments.runs_dir, arguments.key, err).fit(executor, arguments.confirm)
     written = None
     if arguments.output and not fitting.status and fitting.change and fitting.parent_run:
         try:
@@ -104,27 +103,27 @@ def fit_arm(arguments: FitArguments, printer: Output) -> int:
 
 
 def _show(fitting: FitResult, arguments: FitArguments, written: Path | None, out: Screen) -> None:
-    if fitting.trials:
+    if fitting.attempts:
         rows = [
             (n, shown(trial.value), trial.outcome, _peak(trial.assessment), len(trial.cut) or "-", trial.folder.name)
-            for n, trial in enumerate(fitting.trials, 1)
+            for n, trial in enumerate(fitting.attempts, 1)
         ]
         out.line()
         out.table(("attempt", fitting.field, "outcome", "server memory", "cut short", "run"), rows)
         out.line()
-    for number, trial in enumerate(fitting.trials, 1):
+    for number, trial in enumerate(fitting.attempts, 1):
         for index, case in enumerate(trial.cut):
             out.field("" if index else "Cut short", f"attempt {number}, {case.case_id}: {case.reason}")
         if trial.note:
             out.field("Note", f"attempt {number}: {trial.note}")
-    if any(trial.outcome == "complete" and not trial.is_transcribed for trial in fitting.trials):
+    if any(trial.outcome == "complete" and not trial.is_transcribed for trial in fitting.attempts):
         out.field("Speech", _BY_DURATION)
     out.field("Result", summary(fitting))
     if fitting.status:
         return
-    for index, room in enumerate(headroom(fitting.last_value_trials)):
+    for index, room in enumerate(headroom(fitting.last_value_attempts)):
         out.field("" if index else "Headroom", _room_in_words(room))
-    last = fitting.trials[-1]
+    last = fitting.attempts[-1]
     doubts = [f"{case.case_id}: {case.reason}" for case in last.doubted]
     more = [f"and {len(doubts) - _MOST_DOUBTS} more, which --json lists"] if doubts[_MOST_DOUBTS:] else []
     for index, doubt in enumerate(doubts[:_MOST_DOUBTS] + more):
@@ -141,7 +140,7 @@ def _show(fitting: FitResult, arguments: FitArguments, written: Path | None, out
 
 
 def _stops_before(fitting: FitResult) -> int:
-    attempts = fitting.trials[-1].assessment["earlier_attempts"] or ()
+    attempts = fitting.attempts[-1].assessment["earlier_attempts"] or ()
     return sum(attempt["promotion"] == "rejected" and not attempt.get("differences") for attempt in attempts)
 
 
@@ -164,9 +163,9 @@ def _document(fitting: FitResult, written: Path | None) -> dict[str, Any]:
         "schema": "campaign.fit/v1",
         "fits": fits,
         "field": fitting.field,
-        "value": fitting.trials[-1].value if fits else None,
+        "value": fitting.attempts[-1].value if fits else None,
         "summary": summary(fitting),
-        "headroom": headroom(fitting.last_value_trials) if fits else None,
+        "headroom": headroom(fitting.last_value_attempts) if fits else None,
         "output": written and str(written),
         "attempts": [
             {
@@ -182,6 +181,6 @@ def _document(fitting: FitResult, written: Path | None) -> dict[str, Any]:
                 "transcribed": trial.is_transcribed,
                 "note": trial.note,
             }
-            for trial in fitting.trials
+            for trial in fitting.attempts
         ],
     }

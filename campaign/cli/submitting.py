@@ -1,6 +1,5 @@
 """`submit`."""
 
-import os
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -19,7 +18,7 @@ from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job, Schedule
 from campaign.daemon.timetable import Timetable, parse_moment, parse_span, parse_zone
 from campaign.evidence.runs import load_assessment, state_of
-from campaign.execution.request import request_for, secret_proofs
+from campaign.execution.request import request_for
 from campaign.supervisor.attempts import warnings_ahead
 from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json
@@ -54,22 +53,14 @@ def submit(arguments: SubmitArguments, out: Screen, err: Screen) -> int:
     daemon.status()  # before any download
     variables, overrides = dict(arguments.var), typed_overrides(arguments.set)
     arms = [resolve_arm(arm, variables, overrides) for arm in arguments.arms]
-    orders = [request_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
+    requests = [request_for(arm.prepared(), runs_dir=arguments.runs_dir, key=arguments.key) for arm in arms]
     for arm in arms:
         for warning in config_warnings(arm):
             err.line(f"campaign: {arm.path}: {warning}")
-    names_by_hash = {order.resolved_tts_configuration_sha256: order.name for order in orders}
+    names_by_hash = {request.resolved_tts_configuration_sha256: request.name for request in requests}
     for warning in warnings_ahead(arguments.runs_dir, names_by_hash):
         err.line(warning)
-    nonce = os.urandom(16).hex()
-    submitted = daemon.submit(
-        {
-            "orders": [order.model_dump(mode="json") for order in orders],
-            "timing": timing and timing.model_dump(mode="json"),
-            "nonce": nonce,
-            "secret_proofs": secret_proofs({name for order in orders for name in order.secrets}, nonce),
-        }
-    )
+    submitted = daemon.submit(requests, timing)
     for name in submitted.differing_secrets:
         err.line(f"campaign: the daemon's {name} differs from yours, and the job will use the daemon's")
     words = err if arguments.json or arguments.wait else out

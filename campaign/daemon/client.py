@@ -1,6 +1,9 @@
-"""The commands' side of the socket."""
+"""The client with which commands talk to the daemon, over its socket."""
 
-from typing import Any
+import hmac
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -10,11 +13,15 @@ from campaign.daemon.models import Job, Schedule, Status, Submitted
 from campaign.daemon.paths import socket_path
 from campaign.support.errors import CampaignError
 
+if TYPE_CHECKING:  # `status` and `cancel` should not have to load these
+    from campaign.daemon.timetable import Timetable
+    from campaign.execution.request import RunRequest
+
 _PATIENCE_S = 60
 
 
 class NoDaemon(CampaignError):
-    pass
+    """No daemon is running, or it did not answer."""
 
 
 class Daemon:
@@ -45,10 +52,20 @@ class Daemon:
         return Status.model_validate(self._ask("GET", "/status"))
 
     def tell(self, action: str) -> Status:
-        """pause, resume or stop."""
+        """Have the daemon `pause`, `resume` or `stop`."""
         return Status.model_validate(self._ask("POST", f"/{action}"))
 
-    def submit(self, submission: dict[str, Any]) -> Submitted:
+    def submit(self, requests: "Sequence[RunRequest]", timetable: "Timetable | None" = None) -> Submitted:
+        """Queue or schedule the requests, all or none."""
+        for request in requests:
+            request.require_storable()
+        nonce = os.urandom(16).hex()
+        submission = {
+            "orders": [request.model_dump(mode="json") for request in requests],
+            "timing": timetable and timetable.model_dump(mode="json"),
+            "nonce": nonce,
+            "secret_proofs": secret_proofs({name for request in requests for name in request.secrets}, nonce),
+        }
         return Submitted.model_validate(self._ask("POST", "/jobs", submission))
 
     def find(self, name: str) -> Job | Schedule:
@@ -61,6 +78,12 @@ class Daemon:
 _ENTRY: TypeAdapter[Job | Schedule] = TypeAdapter(Job | Schedule)
 
 
+def secret_proofs(names: Iterable[str], nonce: str) -> dict[str, str]:
+    """An HMAC of each variable that is set, so that two processes can compare secrets without sending one."""
+    values = {name: os.fsencode(os.environ[name]) for name in names if os.environ.get(name)}
+    return {name: hmac.new(nonce.encode(), value, "sha256").hexdigest() for name, value in values.items()}
+
+
 def _route(name: str) -> str:
-    """Whatever was typed stays one step of the path, for the daemon to refuse in its own words."""
+    """The path for an id. Whatever was typed stays one step of it, for the daemon to refuse in its own words."""
     return "/jobs/" + quote(name.replace("/", " ").strip(".") or " ", safe="", errors="replace")

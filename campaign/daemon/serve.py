@@ -20,6 +20,7 @@ from campaign.daemon.paths import LOCK, open_private, socket_path
 from campaign.daemon.service import Service
 from campaign.daemon.socket_api import build_socket_app
 from campaign.daemon.store import prepare_queue
+from campaign.execution.host_wait import SettleTimes
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 
@@ -41,7 +42,7 @@ def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
             raise CampaignError("a daemon is already running; see `campaign status`, or `campaign daemon --stop`")
         prepare_queue()
         runs_dir = options.runs_dir.absolute()
-        dispatcher = Dispatcher(log, runs_dir, settle_s=options.settle_s, settle_limit_s=options.settle_limit_s)
+        dispatcher = Dispatcher(log, runs_dir, SettleTimes(options.settle_s, options.settle_limit_s))
         service, closing = Service(dispatcher, runs_dir, options.key), asyncio.Event()
         apps = [_web_page(service, options.http, closing, held)] if options.http else []
         apps.append((build_socket_app(service, ending.set), held.enter_context(_private_socket(held))))

@@ -1,23 +1,19 @@
 """What can be asked of the daemon, over its socket or from its page."""
 
-import json
 import os
 import re
-import signal
-import sqlite3
 from datetime import UTC, datetime
 from pathlib import Path
 
 from campaign.arms.catalog import known_arms
+from campaign.arms.resolve import resolve_arm
 from campaign.daemon import schedules
-from campaign.daemon.dispatcher import Dispatcher, lacks
+from campaign.daemon.dispatcher import Dispatcher
 from campaign.daemon.models import Job, Schedule, Status, Submitted
 from campaign.daemon.store import Queue, as_job, transaction
 from campaign.daemon.timetable import ONCE, Timetable
-from campaign.execution.request import RunRequest, place_order
+from campaign.execution.request import RunRequest, request_for
 from campaign.support.errors import CampaignError, NotFound
-from monitors.probes import process_table
-from monitors.tree import Tree
 
 _LATEST = 20
 _ENDED = "state NOT IN ('queued', 'running')"
@@ -28,24 +24,27 @@ class Service:
         self._dispatcher, self._runs_dir, self._key = dispatcher, runs_dir, key
         self.web_url: str | None = None
 
-    def submit(self, orders: list[RunRequest], timing: Timetable | None) -> Submitted:
-        """All of them or none."""
-        for order in orders:
-            order.check()
-            if missing := order.missing_secrets(os.environ):
-                raise CampaignError(f"arm {order.name!r}: {lacks(missing)}")
+    def submit(self, requests: list[RunRequest], timetable: Timetable | None) -> Submitted:
+        """Queue or schedule the requests, all or none."""
+        for request in requests:
+            request.require_runnable(os.environ)
         with transaction() as queue:
-            numbers = [queue.add_order(order) for order in orders]
-            if timing:
+            stored = [queue.add_request(request) for request in requests]
+            if timetable:
                 now = datetime.now(UTC)
-                return Submitted(jobs=[], schedules=[schedules.add_schedule(queue, n, timing, now) for n in numbers])
-            return Submitted(jobs=[self._job(queue, queue.add_job(number)) for number in numbers], schedules=[])
+                added = [schedules.add_schedule(queue, order_id, timetable, now) for order_id in stored]
+                return Submitted(jobs=[], schedules=added)
+            for order_id in stored:
+                queue.add_job(order_id)
+            return Submitted(jobs=self._queued(queue)[-len(stored) :], schedules=[])
 
     def submit_named(self, name: str) -> Job:
         if name not in known_arms():
             raise CampaignError(f"no arm is named {name!r} on this host")
-        path = str(known_arms()[name].absolute())
-        return self.submit([place_order(path, variables={}, runs_dir=self._runs_dir, key=self._key)], None).jobs[0]
+        resolved = resolve_arm(str(known_arms()[name].absolute()), {}).prepared()
+        request = request_for(resolved, runs_dir=self._runs_dir, key=self._key)
+        request.require_storable()
+        return self.submit([request], None).jobs[0]
 
     def arm_names(self) -> list[str]:
         return sorted(known_arms())
@@ -57,14 +56,14 @@ class Service:
 
     def status(self) -> Status:
         with transaction() as queue:
-            running = queue.jobs("state = 'running'")
+            running = queue.first_job("running")
             totals = queue.execute(f"SELECT coalesce(outcome, state), count(*) FROM jobs WHERE {_ENDED} GROUP BY 1")
             return Status(
                 totals=dict(totals.fetchall()),
                 pid=os.getpid(),
                 paused=bool(queue.setting("paused")),
                 web_url=self.web_url,
-                running=as_job(running[0]) if running else None,
+                running=as_job(running) if running else None,
                 queued=self._queued(queue),
                 schedules=schedules.live_schedules(queue),
                 finished=[as_job(row) for row in queue.jobs(f"{_ENDED} ORDER BY ended_at DESC LIMIT ?", _LATEST)],
@@ -72,6 +71,7 @@ class Service:
             )
 
     def _queued(self, queue: Queue) -> list[Job]:
+        """The waiting jobs in order, each with the reason why it waits."""
         rows = queue.jobs("state = 'queued' ORDER BY jobs.id")
         first = "the queue is paused" if queue.setting("paused") else self._dispatcher.waiting_for or "it is next"
         reasons = [first, *(f"it is behind job-{row['id']}" for row in rows)]
@@ -79,40 +79,26 @@ class Service:
 
     def _job(self, queue: Queue, number: int) -> Job:
         job = as_job(queue.job(number))
-        return (
-            next(waiting for waiting in self._queued(queue) if waiting.id == job.id) if job.state == "queued" else job
-        )
+        if job.state != "queued":
+            return job
+        return next(waiting for waiting in self._queued(queue) if waiting.id == job.id)
 
     def find(self, name: str) -> Job | Schedule:
-        """A one-off schedule that has fired stands for its job."""
+        """The job or schedule with this id. A one-off schedule that has fired stands for its job."""
         kind, number = _parse_name(name)
         with transaction() as queue:
             if kind == "job":
                 return self._job(queue, number)
             schedule = schedules.find_schedule(queue, number)
-            fired = [] if schedule.next_at else queue.jobs("schedule_id = ? ORDER BY jobs.id DESC LIMIT 1", number)
-            return self._job(queue, fired[0]["id"]) if fired and schedule.when == ONCE else schedule
+            if schedule.when == ONCE and not schedule.next_at and (fired := queue.jobs("schedule_id = ?", number)):
+                return self._job(queue, fired[-1]["id"])
+            return schedule
 
     def cancel(self, name: str) -> Job | Schedule:
         found = self.find(name)
         _, number = _parse_name(found.id)
         with transaction() as queue:
-            if isinstance(found, Schedule):
-                if found.next_at is None:
-                    raise CampaignError(f"{found.id} has already ended")
-                queue.update("schedules", number, next_at=None)
-                for waiting in queue.jobs("state = 'queued' AND schedule_id = ?", number):
-                    queue.end_job(waiting["id"], "cancelled")
-                return schedules.find_schedule(queue, number)
-            job = queue.job(number)
-            if job["state"] not in ("queued", "running"):
-                raise CampaignError(f"{found.id} has already ended: {job['outcome'] or job['state']}")
-            queue.update("jobs", number, cancelling=1)
-            if job["state"] == "queued":
-                queue.end_job(number, "cancelled")
-            cancelled = as_job(queue.job(number))
-        _interrupt(job)
-        return cancelled
+            return _cancel_schedule(queue, number) if isinstance(found, Schedule) else _cancel_job(queue, number)
 
     def set_paused(self, paused: bool) -> None:
         with transaction() as queue:
@@ -125,12 +111,21 @@ def _parse_name(name: str) -> tuple[str, int]:
     return found[1] or "job", int(found[2])
 
 
-def _interrupt(job: sqlite3.Row) -> None:
-    """A job that has not yet recorded its process sees the cancellation when it does."""
-    if job["worker"]:
-        boot, pid, started = json.loads(job["worker"])
-        if boot == (table := process_table()).boot_id():
-            worker = Tree(table)
-            worker.members = {pid: started}
-            worker.send(signal.SIGTERM)
-            worker.send(signal.SIGCONT)
+def _cancel_schedule(queue: Queue, number: int) -> Schedule:
+    if schedules.find_schedule(queue, number).next_at is None:
+        raise CampaignError(f"schedule-{number} has already ended")
+    queue.update("schedules", number, next_at=None)
+    for waiting in queue.jobs("state = 'queued' AND schedule_id = ?", number):
+        queue.end_job(waiting["id"], "cancelled")
+    return schedules.find_schedule(queue, number)
+
+
+def _cancel_job(queue: Queue, number: int) -> Job:
+    """End a waiting job, or mark a running one for the dispatcher to interrupt."""
+    job = queue.job(number)
+    if job["state"] not in ("queued", "running"):
+        raise CampaignError(f"job-{number} has already ended: {job['outcome'] or job['state']}")
+    queue.update("jobs", number, cancelling=1)
+    if job["state"] == "queued":
+        queue.end_job(number, "cancelled")
+    return as_job(queue.job(number))

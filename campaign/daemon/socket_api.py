@@ -1,4 +1,4 @@
-"""The HTTP API on the Unix socket. An order holds a command, so none of this is ever served on a port."""
+"""The HTTP API on the Unix socket. A request holds a command, so none of this is ever served on a port."""
 
 from collections.abc import Callable
 
@@ -7,10 +7,11 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
 from campaign._version import __version__
+from campaign.daemon.client import secret_proofs
 from campaign.daemon.models import Job, Schedule, Status, Submitted
 from campaign.daemon.service import Service
 from campaign.daemon.timetable import Timetable
-from campaign.execution.request import RunRequest, secret_proofs
+from campaign.execution.request import RunRequest
 from campaign.support.errors import CampaignError, NotFound
 
 

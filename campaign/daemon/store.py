@@ -1,4 +1,4 @@
-"""The queue, in SQLite. The daemon and the running job both write to it, each change in one transaction."""
+"""The queue, in SQLite. Each change is one transaction. The table `orders` holds the requests."""
 
 import json
 import os
@@ -10,8 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from campaign.daemon.models import Job
-from campaign.execution.request import UNREADABLE, RunRequest
+from campaign.daemon.models import Job, JobState
+from campaign.execution.child_run import ChildRun
+from campaign.execution.request import RunRequest
 from campaign.support.errors import CampaignError, NotFound
 from campaign.support.home import make_home
 
@@ -34,42 +35,42 @@ CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
-_JOBS = "SELECT jobs.*, arm, sha256 FROM jobs JOIN orders ON orders.id = order_id"
+_JOBS = "SELECT jobs.*, arm, sha256, runs_dir FROM jobs JOIN orders ON orders.id = order_id"
 
 
 def stamp(moment: datetime | None = None) -> str:
-    """Of fixed width and in UTC, so that SQLite can compare them as text."""
+    """A time, by default the present, of fixed width and in UTC, so that SQLite can compare it as text."""
     return (moment or datetime.fromtimestamp(time.time(), UTC)).astimezone(UTC).isoformat(timespec="microseconds")
 
 
 class Queue:
-    """One transaction's view."""
+    """The queue as one transaction sees it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.execute = connection.execute
 
     def insert(self, table: str, **fields: object) -> int:
-        marks = ", ".join("?" * len(fields))
-        return (
-            self.execute(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", [*fields.values()]).lastrowid
-            or 0
-        )
+        names, marks = ", ".join(fields), ", ".join("?" * len(fields))
+        cursor = self.execute(f"INSERT INTO {table} ({names}) VALUES ({marks})", [*fields.values()])
+        return cursor.lastrowid or 0
 
     def update(self, table: str, number: int, **fields: object) -> None:
         changes = ", ".join(f"{name} = ?" for name in fields)
         self.execute(f"UPDATE {table} SET {changes} WHERE id = ?", [*fields.values(), number])
 
-    def add_order(self, order: RunRequest) -> int:
-        sha256, runs_dir = order.resolved_tts_configuration_sha256, str(order.runs_dir)
-        return self.insert("orders", arm=order.name, sha256=sha256, runs_dir=runs_dir, content=order.model_dump_json())
+    def add_request(self, request: RunRequest) -> int:
+        """Store a request, and return the `order_id` by which jobs and schedules name it."""
+        return self.insert(
+            "orders",
+            arm=request.name,
+            sha256=request.resolved_tts_configuration_sha256,
+            runs_dir=str(request.runs_dir),
+            content=request.model_dump_json(),
+        )
 
-    def order(self, number: int) -> RunRequest:
-        try:
-            return RunRequest.model_validate_json(
-                self.execute("SELECT content FROM orders WHERE id = ?", [number]).fetchone()[0]
-            )
-        except ValueError:
-            raise CampaignError(UNREADABLE) from None
+    def stored_request(self, order_id: int) -> str:
+        content: str = self.execute("SELECT content FROM orders WHERE id = ?", [order_id]).fetchone()[0]
+        return content
 
     def add_job(self, order_id: int, schedule_id: int | None = None) -> int:
         return self.insert("jobs", order_id=order_id, schedule_id=schedule_id, state="queued", submitted_at=stamp())
@@ -82,14 +83,17 @@ class Queue:
             raise NotFound(f"there is no job-{number}; `campaign status` lists the jobs")
         return found[0]
 
-    def end_job(self, number: int, state: str, **fields: object) -> None:
-        """A job that was asked to stop ends as cancelled, whatever its run came to."""
-        self.update(
-            "jobs", number, state="cancelled" if self.job(number)["cancelling"] else state, ended_at=stamp(), **fields
-        )
+    def first_job(self, state: JobState) -> sqlite3.Row | None:
+        return next(iter(self.jobs("state = ? ORDER BY jobs.id LIMIT 1", state)), None)
+
+    def end_job(self, number: int, state: JobState, *, at: datetime | None = None, **fields: object) -> None:
+        """End a job. One that was asked to stop ends as cancelled, whatever its run came to."""
+        if self.job(number)["cancelling"]:
+            state = "cancelled"
+        self.update("jobs", number, state=state, ended_at=stamp(at), **fields)
 
     def put_back(self, number: int, *, disk_fault: str | None = None, **fields: object) -> None:
-        """For a job that launched nothing. It keeps its place, and a disk's fault as its reason."""
+        """Queue again a job that launched nothing. It keeps its place, and a disk's fault as its reason."""
         if self.job(number)["cancelling"]:
             self.end_job(number, "cancelled")
         else:
@@ -101,6 +105,11 @@ class Queue:
 
     def set(self, name: str, value: object) -> None:
         self.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", [name, json.dumps(value)])
+
+
+def child_of(number: int) -> ChildRun:
+    """The process of the job with this number."""
+    return ChildRun(f"job{number}")
 
 
 def as_job(row: sqlite3.Row, waiting_for: str | None = None) -> Job:
@@ -128,6 +137,7 @@ def _connection() -> Iterator[sqlite3.Connection]:
 
 
 def prepare_queue() -> None:
+    """Make the tables if there are none, and refuse a queue of a newer format."""
     with _connection() as connection:
         version = connection.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT_VERSION:

@@ -1,18 +1,16 @@
-"""An arm frozen for later, with all that its caller's shell would have supplied. Declared secrets go by name."""
+"""The request for one run: a frozen arm, with all that its caller's shell would have supplied."""
 
-import hmac
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
 from campaign.arms.assets import Fetched
 from campaign.arms.model import Arm
-from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm, resolve_arm
+from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm
 from campaign.corpora.corpus import Case
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
 from campaign.support.errors import CampaignError
@@ -22,7 +20,7 @@ UNREADABLE = "this release cannot read the frozen arm; after an upgrade, restart
 
 
 class RunRequest(BaseModel, frozen=True, extra="forbid"):
-    """Only `campaign submit` makes these, and their fields may change between releases."""
+    """What a child process runs, and what the queue stores. Declared secrets go by name."""
 
     format_version: Literal[1] = 1
     name: str
@@ -41,6 +39,13 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     overrides: dict[str, Any] = {}
     case_files: dict[str, Path] = {}
 
+    @classmethod
+    def from_json(cls, stored: str) -> Self:
+        try:
+            return cls.model_validate_json(stored)
+        except ValueError:
+            raise CampaignError(UNREADABLE) from None
+
     def resolved(self) -> ResolvedArm:
         arm = Arm.model_validate(self.arm)
         resolved = ResolvedArm(self.path, arm, self.cases, self.variables, self.assets, self.python)
@@ -52,71 +57,78 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
             case_files=self.case_files,
         )
 
-    def missing_secrets(self, daemons: Mapping[str, str]) -> list[str]:
-        return [name for name in self.secrets if not daemons.get(name)]
+    def require_runnable(self, daemons: Mapping[str, str]) -> None:
+        """Raise unless this release reads the arm as it was frozen, and the daemon's environment has its secrets."""
+        try:
+            sha256 = self.resolved().frozen().resolved_tts_configuration_sha256
+        except (ValueError, KeyError):
+            sha256 = None
+        if sha256 != self.resolved_tts_configuration_sha256:
+            raise CampaignError(UNREADABLE)
+        if missing := [name for name in self.secrets if not daemons.get(name)]:
+            raise CampaignError(
+                f"arm {self.name!r}: the daemon's environment lacks {', '.join(missing)}; "
+                "secrets are never queued, so start it with them set"
+            )
 
-    def check(self) -> Arm:
-        """Raises unless this release reads the order as the arm that was frozen."""
-        with suppress(ValueError, KeyError):
-            if self.resolved().frozen().resolved_tts_configuration_sha256 == self.resolved_tts_configuration_sha256:
-                return self.resolved().arm
-        raise CampaignError(UNREADABLE)
+    def require_storable(self) -> None:
+        """Raise if the queue could not store this request, or would store a secret with it."""
+        values = [os.environ.get(name, "") for name in self.secrets]
+        for name, filling in self.variables.items():
+            if any(len(value) >= SHORTEST_SECRET and value in filling for value in values):
+                words = "holds a secret, which the queue would store; use pass_env alone"
+                raise self.resolved().fault(f"vars.{name}", words)
+        try:
+            self.model_dump_json()
+        except ValueError:
+            raise CampaignError("a path or variable of this job is not valid UTF-8, so it cannot be queued") from None
 
     def run_environment(self, daemons: Mapping[str, str]) -> dict[str, str]:
-        """The daemon's, for the secrets that the caller named. All else that a server is handed is the caller's."""
+        """A job's environment: the daemon's secrets that the caller named, and otherwise the caller's variables."""
         callers = {*INHERITED_VARIABLES, *self.resolved().arm.server.pass_env} - set(self.secrets)
         return {name: value for name, value in daemons.items() if name not in callers} | self.environment
 
 
-def secret_proofs(names: Iterable[str], nonce: str) -> dict[str, str]:
-    """Lets two processes see whether they hold the same values, without either sending one."""
-    values = {name: os.fsencode(os.environ[name]) for name in names if os.environ.get(name)}
-    return {name: hmac.new(nonce.encode(), value, "sha256").hexdigest() for name, value in values.items()}
-
-
-def place_order(reference: str, *, variables: Mapping[str, str], runs_dir: Path, key: Path | None) -> RunRequest:
-    return request_for(resolve_arm(reference, variables).prepared(), runs_dir=runs_dir, key=key)
-
-
 def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> RunRequest:
-    """For an arm that is prepared."""
-    arm = resolved.arm
-    secrets = [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
-    secrets += filter(None, (arm.request.api_key_env, PASSPHRASE_VARIABLE if has_passphrase(key) else None))
-    if arm.transcription.automatic and arm.transcription.api_key_env:
-        secrets.append(arm.transcription.api_key_env)
-    for name, value in resolved.variables.items():
-        if any(len(secret := os.environ.get(n, "")) >= SHORTEST_SECRET and secret in value for n in secrets):
-            raise resolved.fault(f"vars.{name}", "holds a secret, which the queue would store; use pass_env alone")
+    """Freeze an arm whose assets have been fetched."""
     _require_writable(runs_dir.absolute())
-    order = RunRequest(
+    secrets = _secret_names(resolved.arm, key)
+    inherited = [name for name in INHERITED_VARIABLES if name in os.environ and name not in secrets]
+    return RunRequest(
         name=resolved.name,
         resolved_tts_configuration_sha256=resolved.frozen().resolved_tts_configuration_sha256,
         path=resolved.path.absolute(),
-        arm=arm.as_typed(),
+        arm=resolved.arm.as_typed(),
         cases=resolved.cases,
         variables=resolved.variables,
         assets=resolved.assets,
         python=resolved.python,
-        environment={
-            name: os.environ[name] for name in INHERITED_VARIABLES if name in os.environ and name not in secrets
-        },
-        secrets=list(dict.fromkeys(secrets)),
+        environment={name: os.environ[name] for name in inherited},
+        secrets=secrets,
         runs_dir=runs_dir.absolute(),
         key=key_path(key),
         inherited=list(resolved.inherited.items()),
         overrides=resolved.overrides,
         case_files=resolved.case_files,
     )
-    try:
-        order.model_dump_json()
-    except ValueError:
-        raise CampaignError("a path or variable of this job is not valid UTF-8, so it cannot be queued") from None
-    return order
+
+
+def passed_secrets(arm: Arm) -> list[str]:
+    """The names in `pass_env` that are set here, apart from those that every server inherits."""
+    return [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
+
+
+def _secret_names(arm: Arm, key: Path | None) -> list[str]:
+    names = [*passed_secrets(arm), arm.request.api_key_env]
+    if has_passphrase(key):
+        names.append(PASSPHRASE_VARIABLE)
+    if arm.transcription.automatic:
+        names.append(arm.transcription.api_key_env)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _require_writable(runs_dir: Path) -> None:
-    """Now, and not when the job's turn comes in the night."""
+    """Refuse a runs folder that cannot be written now, and not when the run's turn comes in the night."""
     nearest = next(folder for folder in (runs_dir, *runs_dir.parents) if os.path.lexists(folder))
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
         raise CampaignError(f"cannot make a run in {runs_dir}: {nearest} is not a writable folder; try --runs-dir")

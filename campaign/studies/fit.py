@@ -1,25 +1,25 @@
 """Walk an arm's [remedy] values, a whole campaign for each, until one fits."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up
 from campaign.custody.verified import read_verified
-from campaign.execution.request import request_for
-from campaign.studies.changes import name_with, remedy_keys, shown
+from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task
+from campaign.studies.changes import name_with, shown
 from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
-from campaign.studies.foreground import Foreground
 from campaign.studies.remedy import RemedyStep, changes_for, why_no_remedy
-from campaign.studies.ticket import Ticket, new_ticket_name
+from campaign.studies.runner import Runner, runner_on
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED
+from campaign.views.terminal.output import Screen
 from monitors.gates import GATES
 
 STOPPED = "incomplete-resource"
@@ -28,6 +28,8 @@ _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 @dataclass(frozen=True)
 class FitAttempt:
+    """One sealed run of the walk."""
+
     value: Any
     folder: Path
     assessment: dict[str, Any]
@@ -48,158 +50,176 @@ class FitAttempt:
 
 @dataclass
 class FitResult:
+    """The attempts of a walk, and why it ended. `status` is the exit status: 0 if a value fits."""
+
     field: str
     source: FrozenArm
-    trials: list[FitAttempt]
+    attempts: list[FitAttempt]
     status: int = EXIT_CODES[STOPPED]
     ending: str = "the values of [remedy] ran out"
     change: RemedyStep | None = None  # what fitted, unless the arm did as it was
     parent_run: str | None = None
 
     @property
-    def last_value_trials(self) -> list[FitAttempt]:
-        first = max((n for n, trial in enumerate(self.trials) if not trial.is_confirmation), default=0)
-        return self.trials[first:]
+    def last_value_attempts(self) -> list[FitAttempt]:
+        first = max((n for n, attempt in enumerate(self.attempts) if not attempt.is_confirmation), default=0)
+        return self.attempts[first:]
+
+    def end(self, status: int, ending: str) -> Literal[True]:
+        self.status, self.ending = status, ending
+        return True
 
 
 class Fitter:
-    def __init__(self, foreground: Foreground, runs_dir: Path, key: Path | None, tell: Callable[[str], None]) -> None:
-        self._foreground, self._runs_dir, self._key, self._tell = foreground, runs_dir, key, tell
-        self._heard: list[SpokenRun] = []
+    """Runs an arm, and then the arm with each later value of its [remedy], until one fits."""
 
-    def fit(self, resolved: ResolvedArm, confirmations: int) -> FitResult:
-        changes, source = changes_for(resolved), origin_of(resolved)
-        assert resolved.arm.remedy is not None
-        setting = resolved.arm.remedy.field
+    def __init__(self, resolved: ResolvedArm, runs_dir: Path, key: Path | None, screen: Screen) -> None:
+        self._runs_dir, self._key, self._screen = runs_dir, key, screen
+        origin = origin_of(resolved)
         # All are read now, so that a bad value is refused at once and an edit in the meantime changes nothing.
-        arms = [resolve_arm(str(source.path), resolved.variables, c.applied_to(source.overrides, "-")) for c in changes]
-        resolved = resolved.prepared()
-        fitting = FitResult(setting, resolved.frozen(), [])
-        self._heard = self._parent_of(resolved, setting)
-        with self._foreground.in_charge():
-            for change, arm in [(None, resolved), *zip(changes, arms, strict=True)]:
-                if change:
-                    fitting.change, fitting.parent_run = change, fitting.trials[-1].folder.name
-                    arm = replace(
-                        arm,
-                        arm=arm.arm.model_copy(update={"parent_run": fitting.parent_run}),
-                        overrides=change.applied_to(resolved.overrides, fitting.parent_run),  # as typed
-                        assets=resolved.assets,
-                        label=name_with(resolved.name, remedy_keys(arm.arm)[-1], change.after),
-                    )
-                if self._is_the_last(fitting, arm, confirmations):
-                    break
-        return fitting
+        self._steps = [
+            (step, resolve_arm(str(origin.path), resolved.variables, step.applied_to(origin.overrides, "-")))
+            for step in changes_for(resolved)
+        ]
+        assert resolved.arm.remedy is not None
+        self._first = resolved.prepared()
+        self._result = FitResult(resolved.arm.remedy.field, self._first.frozen(), [])
+        self._spoken = self._parent_run()
 
-    def _parent_of(self, arm: ResolvedArm, setting: str) -> list[SpokenRun]:
-        """An arm that `remedy` wrote is held against the run that it came from, if that is at hand."""
-        if parent := arm.arm.parent_run:
+    def fit(self, executor: Executor, confirmations: int) -> FitResult:
+        with runner_on(executor, self._screen) as runner:
+            for arm in self._arms():
+                if self._ends_the_walk(runner, arm, confirmations):
+                    break
+        return self._result
+
+    def _arms(self) -> Iterator[ResolvedArm]:
+        """The arm as it stands, and then each changed one, with the latest run as its parent."""
+        first, result = self._first, self._result
+        yield first
+        for step, changed in self._steps:
+            parent_run = result.attempts[-1].folder.name
+            result.change, result.parent_run = step, parent_run
+            yield replace(
+                changed,
+                arm=changed.arm.model_copy(update={"parent_run": parent_run}),
+                overrides=step.applied_to(first.overrides, parent_run),  # as typed
+                assets=first.assets,
+                label=name_with(first.name, step.keys[-1], step.after),
+            )
+
+    def _parent_run(self) -> list[SpokenRun]:
+        """The run that `remedy` wrote this arm from, if it is at hand, to hold the first attempt against."""
+        if parent := self._first.arm.parent_run:
             with suppress(CampaignError):
                 evidence = read_verified(self._runs_dir / Path(parent).name, signers=None, key=self._key).evidence
-                if evidence.corpus == arm.cases:
-                    return [spoken_in(evidence, look_up(evidence.arm.parsed().request.body, setting))]
+                if evidence.corpus == self._first.cases:
+                    return [spoken_in(evidence, look_up(evidence.arm.parsed().request.body, self._result.field))]
         return []
 
-    def _is_the_last(self, fitting: FitResult, arm: ResolvedArm, confirmations: int) -> bool:
+    def _ends_the_walk(self, runner: Runner, arm: ResolvedArm, confirmations: int) -> bool:
+        """Try one value, and confirm it if it fits. False if the next value should be tried."""
+        result = self._result
         for repeat in range(1 + confirmations):
-            if not (trial := self._try(fitting, arm, is_confirmation=repeat > 0)):
-                return True
-            if trial.fits:
-                continue
-            if trial.outcome not in ("complete", STOPPED):
-                fitting.status = EXIT_CODES[trial.outcome]
-                fitting.ending = f"the last run was {trial.outcome}, and [remedy] is only for resource stops"
-                return True
-            if trial.outcome == STOPPED and (reason := why_no_remedy(trial.assessment)):
-                fitting.ending = reason
-                return True
-            return False
-        fitting.status, fitting.ending = 0, ""
-        return True
+            status = NEVER_LAUNCHED if runner.is_interrupted else self._run(runner, arm, is_confirmation=repeat > 0)
+            if status.state == "refused":
+                return result.end(REFUSED, status.note or "it was refused")
+            if status.state != "sealed" or result.attempts[-1].outcome == "interrupted":
+                return result.end(EXIT_CODES["interrupted"], "it was interrupted")
+            attempt = result.attempts[-1]
+            if attempt.outcome not in ("complete", STOPPED):
+                ending = f"the last run was {attempt.outcome}, and [remedy] is only for resource stops"
+                return result.end(EXIT_CODES[attempt.outcome], ending)
+            if attempt.outcome == STOPPED and (reason := why_no_remedy(attempt.assessment)):
+                return result.end(EXIT_CODES[STOPPED], reason)
+            if not attempt.fits:
+                return False
+        return result.end(0, "")
 
-    def _try(self, fitting: FitResult, arm: ResolvedArm, *, is_confirmation: bool) -> FitAttempt | None:
-        value, trial, refusal = look_up(arm.arm.request.body, fitting.field), None, None
-        if not self._foreground.is_stopping:
-            again = ", again to confirm" if is_confirmation else ""
-            self._tell(f"attempt {len(fitting.trials) + 1}: {fitting.field} = {shown(value)}{again}")
-            ticket = Ticket(new_ticket_name())
-            news = self._foreground.run(ticket, request_for(arm, runs_dir=self._runs_dir, key=self._key))
-            ticket.discard()
-            refusal = news.refusal
-            if folder := news.sealed:
-                run = read_verified(folder, signers=None, key=self._key)
-                heard = spoken_in(run.evidence, value)
-                is_lowered = _is_past_the_first(value, arm) or any(earlier.value != value for earlier in self._heard)
-                cut, doubted = cut_short(fitting.field, heard, self._heard, is_lowered=is_lowered)
-                self._heard.append(heard)
-                trial = FitAttempt(
-                    value,
-                    self._runs_dir / folder.name,
-                    run.assessment,
-                    cut=cut,
-                    doubted=doubted,
-                    is_transcribed=bool(heard.lost_words),
-                    is_confirmation=is_confirmation,
-                    note=news.unsettled,
-                )
-                fitting.trials.append(trial)
-                self._tell(f"attempt {len(fitting.trials)}: {what_happened(trial)}")
-                if trial.outcome != "interrupted":
-                    return trial
-        fitting.status = REFUSED if refusal else EXIT_CODES["interrupted"]
-        fitting.ending = refusal or "it was interrupted"
-        return None
+    def _run(self, runner: Runner, arm: ResolvedArm, *, is_confirmation: bool) -> RunStatus:
+        """Make one run, and add it to the attempts if it was sealed."""
+        field, attempts = self._result.field, self._result.attempts
+        title, value = f"attempt {len(attempts) + 1}", look_up(arm.arm.request.body, field)
+        again = ", again to confirm" if is_confirmation else ""
+        self._screen.line(f"{title}: {field} = {shown(value)}{again}", style="bold")
+        status = runner.run_one(Task(title, arm, arm.frozen().resolved_tts_configuration_sha256))
+        if status.state != "sealed" or not status.folder:
+            return status
+        run = read_verified(status.folder, signers=None, key=self._key)
+        spoken = spoken_in(run.evidence, value)
+        is_lowered = _is_past_the_first(value, arm) or any(earlier.value != value for earlier in self._spoken)
+        shortfall = cut_short(field, spoken, self._spoken, is_lowered=is_lowered)
+        self._spoken.append(spoken)
+        attempt = FitAttempt(
+            value,
+            self._runs_dir / status.folder.name,
+            run.assessment,
+            cut=shortfall.cut,
+            doubted=shortfall.doubted,
+            is_transcribed=bool(spoken.lost_words),
+            is_confirmation=is_confirmation,
+            note=status.note,
+        )
+        attempts.append(attempt)
+        self._screen.line(f"{title}: {what_happened(attempt)}", style="bold")
+        return status
 
 
 def _is_past_the_first(value: Any, arm: ResolvedArm) -> bool:
-    """Of [remedy], which need not list the value."""
+    """Whether a value comes after the first of [remedy], which need not list it."""
     assert arm.arm.remedy is not None
     first, *later = arm.arm.remedy.values
     return value in later or (all(type(number) in (int, float) for number in (value, first)) and value < first)
 
 
-def what_happened(trial: FitAttempt) -> str:
-    if trial.outcome != "complete":
-        return f"{trial.outcome}: {trial.assessment['outcome_reason']}"
-    return f"complete, but {len(trial.cut)} case(s) were cut short" if trial.cut else "complete"
+def what_happened(attempt: FitAttempt) -> str:
+    if attempt.outcome != "complete":
+        return f"{attempt.outcome}: {attempt.assessment['outcome_reason']}"
+    return f"complete, but {len(attempt.cut)} case(s) were cut short" if attempt.cut else "complete"
 
 
-def summary(fitting: FitResult) -> str:
-    """What was seen, and no cause."""
-    last = fitting.last_value_trials
-    if fitting.status:
-        seen = f" in {_counted(len(fitting.trials), 'run')} ({_tally(fitting.trials)})" if fitting.trials else ""
-        return f"no fit was found{seen}: {fitting.ending}"
+def summary(result: FitResult) -> str:
+    """One sentence on what was seen. It claims no cause."""
+    if result.status:
+        seen = f" in {_counted(len(result.attempts), 'run')} ({_tally(result.attempts)})" if result.attempts else ""
+        return f"no fit was found{seen}: {result.ending}"
+    last = result.last_value_attempts
+    earlier = result.attempts[: -len(last)]
     times = {1: "once", 2: "twice"}.get(len(last)) or _counted(len(last), "time")
-    before = _tally(fitting.trials[: -len(last)])
-    return f"{fitting.field} = {shown(last[0].value)} completed {times}, " + (
-        f"after {before}" if before else "as the arm stands"
-    )
+    history = f"after {_tally(earlier)}" if earlier else "as the arm stands"
+    return f"{result.field} = {shown(last[0].value)} completed {times}, {history}"
 
 
-def _tally(trials: list[FitAttempt]) -> str:
-    def kind(trial: FitAttempt) -> tuple[str, str]:
-        if trial.outcome == "complete":
-            return "run", " that cut speech short" if trial.cut else " that completed"
-        return ("stop", "") if trial.outcome == STOPPED else ("run", f" that ended {trial.outcome}")
+def _tally(attempts: list[FitAttempt]) -> str:
+    """Like "two stops and one run that cut speech short"."""
 
-    return " and ".join(_counted(count, noun) + rest for (noun, rest), count in Counter(map(kind, trials)).items())
+    def kind(attempt: FitAttempt) -> tuple[str, str]:
+        if attempt.outcome == "complete":
+            return "run", " that cut speech short" if attempt.cut else " that completed"
+        return ("stop", "") if attempt.outcome == STOPPED else ("run", f" that ended {attempt.outcome}")
+
+    counts = Counter(map(kind, attempts))
+    return " and ".join(_counted(count, noun) + clause for (noun, clause), count in counts.items())
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{_NUMBERS[count] if count < len(_NUMBERS) else count} {noun}{'' if count == 1 else 's'}"
 
 
-def headroom(trials: list[FitAttempt]) -> list[dict[str, Any]]:
+def headroom(attempts: list[FitAttempt]) -> list[dict[str, Any]]:
     """For each gate that is on, the least room that any of these runs left. Null where it could not apply."""
-    rooms = []
-    for results in zip(*(trial.assessment["resource_gate"]["gates"] for trial in trials), strict=True):
-        gate, limit = GATES[results[0]["name"]], results[0]["limit"]
-        if limit is None:
-            continue
-        unjudged = next((result for result in results if result["status"] != "pass"), None)
-        worst = None if unjudged else (min if gate.is_floor else max)(result["observed"] for result in results)
-        room = None if worst is None else round(worst - limit if gate.is_floor else limit - worst, 2)
-        reason = unjudged and (unjudged["reason"] or unjudged["status"])
-        rooms.append({"gate": gate.name, "limit": limit, "observed": worst, "headroom": room, "reason": reason})
-    return rooms
+    by_gate = zip(*(attempt.assessment["resource_gate"]["gates"] for attempt in attempts), strict=True)
+    return [_least_room(results) for results in by_gate if results[0]["limit"] is not None]
+
+
+def _least_room(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The headroom under one gate, from that gate's result in each run."""
+    gate, limit = GATES[results[0]["name"]], results[0]["limit"]
+    unknown = {"gate": gate.name, "limit": limit, "observed": None, "headroom": None, "reason": None}
+    for result in results:
+        if result["status"] != "pass":
+            return unknown | {"reason": result["reason"] or result["status"]}
+    observed = [result["observed"] for result in results]
+    worst = min(observed) if gate.is_floor else max(observed)
+    room = worst - limit if gate.is_floor else limit - worst
+    return unknown | {"observed": worst, "headroom": round(room, 2)}

@@ -1,111 +1,122 @@
-"""The process behind a ticket: wait for the host to settle, run one arm, and leave word of it."""
+"""The one loop of every study: hand its tasks to an executor, show their progress, and report how they end."""
 
 import os
 import signal
-import sys
-import threading
-import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Protocol
 
-from pydantic import BaseModel
-
-from campaign.arms.resolve import ResolvedArm
-from campaign.execution.host_wait import MemoryReading, Settling, kind_of_reason
-from campaign.execution.request import RunRequest
-from campaign.studies.ticket import Pause, Ticket, is_alive
-from campaign.supervisor.recovery import recover_all
-from campaign.supervisor.registry import run_lock_holder
-from campaign.supervisor.run import run_arm
-from campaign.support.disks import is_disk_fault
-from campaign.support.errors import CampaignError, HostBusy, UnsealedRun
-from monitors.gates import Limits, Sample, find_breach
-from monitors.probes import host_probe, process_table
-from monitors.sampler import Sampler
-
-_TICK_S = 0.25
+from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunHandle, RunStatus, Task
+from campaign.views.terminal.output import Screen
+from campaign.views.terminal.progress import ProgressDisplay
+from monitors.owner import keep_awake
+from monitors.signals import on_ending_signal
 
 
-class Request(BaseModel, frozen=True):
-    order: RunRequest
-    pause: Pause
+class Study(Protocol):
+    """Decides which runs are wanted, and keeps what becomes of them."""
+
+    def due(self) -> Iterable[Task]:
+        """The tasks that have no result and no open attempt, in order. Asked often, so it should be lazy."""
+
+    def begin(self, attempts: dict[RunHandle, Task]) -> None:
+        """Take note of attempts that are about to start."""
+
+    def update(self, handle: RunHandle, status: RunStatus) -> None:
+        """Take note of how an attempt stands."""
 
 
-def perform(ticket: Ticket, pause: Pause, make_order: Callable[[], RunRequest]) -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+class Runner:
+    """Runs studies on one executor. Make it with `runner_on`."""
 
-    def say(line: str) -> None:
-        with suppress(OSError):
-            ticket.post(said=[*ticket.news().said, line])
+    def __init__(self, executor: Executor, screen: Screen) -> None:
+        self._executor, self._screen = executor, screen
+        self._signals = self._signals_passed_on = 0
+        self._progress: ProgressDisplay | None = None
 
-    try:
-        order = make_order()
-        for recovery in recover_all(order.runs_dir):  # a server left behind would keep the host from ever settling
-            if recovery.status != "running":
-                say(recovery.message)
-        while not _run_when_settled(ticket, order, order.resolved(), pause, say):
-            pass
-    except UnsealedRun as error:
-        say(str(error))
-    except CampaignError as error:
-        ticket.post(refusal=str(error))
+    @property
+    def is_interrupted(self) -> bool:
+        return self._signals > 0
 
+    def note_signal(self, _name: str) -> None:
+        self._signals += 1
 
-def _end_with_the_parent() -> None:
-    os.read(0, 1)
-    os.kill(os.getpid(), signal.SIGTERM)
+    def run(self, study: Study) -> None:
+        """Go on until the executor has nothing left to do. After an ending signal, nothing more is started."""
+        executor = self._executor
+        try:
+            while True:
+                if self._signals_passed_on < self._signals:
+                    self._signals_passed_on += 1
+                    executor.interrupt()
+                for handle, status in executor.poll():
+                    self._show(None if status.has_ended else status.folder)
+                    study.update(handle, status)
+                if not self.is_interrupted:
+                    self._start_what_can_start(study)
+                self._show_messages()
+                if not executor.has_work():
+                    return
+        finally:
+            self._show(None)
 
+    def run_one(self, task: Task) -> RunStatus:
+        """Run a single task to its end, for a study that chooses each run by the last."""
+        study = _SingleTask(task)
+        self.run(study)
+        return study.status
 
-def _run_when_settled(
-    ticket: Ticket, order: RunRequest, resolved: ResolvedArm, pause: Pause, say: Callable[[str], None]
-) -> bool:
-    """False if another run took the host at the last moment."""
-    free, unsettled = _wait_for_the_host(pause, resolved.arm.gates.limits, say)
-    ticket.post(free_before=free, unsettled=unsettled and f"it began on a host that had not settled: {unsettled}")
-    try:
-        run_arm(
-            resolved, runs_dir=order.runs_dir, key=order.key, tell=say, on_start=lambda run: ticket.post(folder=run)
-        )
-    except HostBusy:
-        if run_lock_holder() and not ticket.news().folder:
-            return False
-        raise
-    return True
+    def _start_what_can_start(self, study: Study) -> None:
+        attempts = self._executor.assign(study.due())
+        self._show_messages()
+        if attempts:
+            study.begin(attempts)
+        for handle, task in attempts.items():
+            self._executor.start(handle, task)
 
+    def _show(self, running: Path | None) -> None:
+        """Show the progress of the run in this folder, or of none."""
+        if self._progress and not running:
+            self._progress.close()
+            self._progress = None
+        self._show_messages()
+        if running and not self._progress:
+            self._progress = ProgressDisplay(self._screen)
+            self._progress.start(running)
 
-def _wait_for_the_host(pause: Pause, limits: Limits, say: Callable[[str], None]) -> tuple[float | None, str | None]:
-    """By the daemon's rules. Returns the free memory, and why the host had not settled when patience ran out."""
-    sampler, settling = Sampler(host_probe(), process_table(), {}), Settling(pause.settle_s, pause.free_before)
-    idle_since, said = time.monotonic(), set()
-    while True:
-        now = time.monotonic()
-        if holder := run_lock_holder() or (pause.after and is_alive(pause.after) and "a lost worker's"):
-            settling.note_busy()
-            idle_since, why = now, f"another run is going ({holder})"
-        else:
-            sample = sampler.take(())
-            settling.note(MemoryReading(now, sample.free_percentage, sample.swap_used_bytes))
-            breach, unsettled = find_breach(Sample(free_percentage=sample.free_percentage), limits), settling.why_not()
-            if not (breach or unsettled) or now - idle_since > pause.settle_limit_s:
-                return sample.free_percentage, unsettled
-            why = f"it is beyond a gate: {breach}" if breach else str(unsettled)
-        is_usual = not holder and now - idle_since <= pause.settle_s + 2 * _TICK_S
-        if not is_usual and (kind := kind_of_reason(why)) not in said:
-            said.add(kind)
-            say(f"waiting for the host: {why}")
-        time.sleep(_TICK_S)
-
-
-def main() -> None:
-    ticket = Ticket(sys.argv[1])
-    request = Request.model_validate_json(ticket.request.read_bytes())
-    try:
-        perform(ticket, request.pause, lambda: request.order)
-    except OSError as error:
-        if not is_disk_fault(error):
-            raise
-        sys.exit(f"campaign: {error.filename or ticket.folder}: {error.strerror}")  # the ticket cannot take the news
+    def _show_messages(self) -> None:
+        """Print the executor's lines, unless they would break a progress panel: then they wait for its end."""
+        while self._executor.messages and not self._progress:
+            self._screen.line(self._executor.messages.pop(0))
 
 
-if __name__ == "__main__":
-    main()
+@contextmanager
+def runner_on(executor: Executor, screen: Screen) -> Iterator[Runner]:
+    """Inside this, an ending signal raises nothing: it goes to the executor, and sets `is_interrupted`."""
+    runner = Runner(executor, screen)
+    with ExitStack() as cleanup:
+        if caffeinate := keep_awake(os.getpid()):  # a Mac must not sleep between two runs, either
+            cleanup.enter_context(caffeinate)
+            cleanup.callback(caffeinate.kill)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGHUP):
+            cleanup.callback(signal.signal, number, signal.getsignal(number))
+        on_ending_signal(runner.note_signal)
+        with closing(executor):
+            yield runner
+
+
+class _SingleTask:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.status = NEVER_LAUNCHED
+        self._has_begun = False
+
+    def due(self) -> list[Task]:
+        return [] if self._has_begun else [self._task]
+
+    def begin(self, attempts: dict[RunHandle, Task]) -> None:
+        self._has_begun = True
+
+    def update(self, handle: RunHandle, status: RunStatus) -> None:
+        self.status = status

@@ -23,7 +23,7 @@ from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, re
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.signatures import allowed_signers
 from campaign.evidence.trace_file import read_trace
-from campaign.execution.request import RunRequest, place_order
+from campaign.execution.request import RunRequest, request_for
 
 CASES = [{"id": "007", "text": "1,250.75"}, {"id": "b", "text": '"No," said Zo\u00eb; 007.'}]
 LINES = "".join(json.dumps(case) + "\n" for case in CASES)
@@ -298,7 +298,9 @@ def test_a_field_that_is_left_out_needs_no_file(sim):
 
 
 def test_a_queued_job_notices_a_changed_reference(sim):
-    stored = place_order(str(cloning_arm(sim)), variables={}, runs_dir=sim.runs, key=None).model_dump_json()
+    stored = request_for(
+        resolve_arm(str(cloning_arm(sim)), {}).prepared(), runs_dir=sim.runs, key=None
+    ).model_dump_json()
     order = RunRequest.model_validate_json(stored)
     order.check()
     order.resolved().prepared()

@@ -15,7 +15,7 @@ from simulator.mishaps import linux_only, recover, trapped
 
 from campaign.arms.resolve import resolve_arm
 from campaign.custody import history
-from campaign.daemon.room import Room, expected_bytes
+from campaign.execution.host_wait import DiskSpace, expected_bytes
 from campaign.support import disks
 from campaign.support.errors import CampaignError
 from monitors.sizes import GIB, KIB, MIB
@@ -166,14 +166,14 @@ def test_a_listeners_rejection_is_not_signed_until_it_can_be_remembered(sim, mon
 
 def test_a_disk_with_too_little_free_space_is_named_with_both_figures(tmp_path, monkeypatch):
     disk_of(monkeypatch, total=GIB, free=2 * MIB)
-    why = Room(tmp_path / "runs", 3 * MIB).why_not()
+    why = DiskSpace(tmp_path / "runs", 3 * MIB).why_not()
     assert why == f"the disk of {tmp_path / 'runs'} is full: 2.0 MiB is free, and 3.0 MiB is needed"
 
 
 def test_no_job_waits_for_more_than_a_small_disk_could_ever_have(tmp_path, monkeypatch):
     monkeypatch.setenv("CAMPAIGN_HOME", str(tmp_path))
     disk_of(monkeypatch, total=4 * MIB, free=3 * MIB)
-    assert Room(tmp_path, GIB).why_not() is None
+    assert DiskSpace(tmp_path, GIB).why_not() is None
     assert list(tmp_path.iterdir()) == []
 
 

@@ -7,12 +7,13 @@ import pytest
 import structlog
 from simulator.driver import wait_until
 
+from campaign.arms.resolve import resolve_arm
 from campaign.daemon import dispatcher
 from campaign.daemon.schedules import add_schedule, fire_due, latest_missed, live_schedules
 from campaign.daemon.store import prepare_queue, transaction
 from campaign.daemon.timetable import Timetable, parse_moment, parse_span
-from campaign.execution.host_wait import MemoryReading, Settling
-from campaign.execution.request import place_order
+from campaign.execution.host_wait import MemoryReading, SettleTimes, Settling
+from campaign.execution.request import request_for
 from monitors.owner import keep_awake
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -101,7 +102,7 @@ def order_id(sim, monkeypatch):
         monkeypatch.setenv(name, value)
     prepare_queue()
     with transaction() as queue:
-        return queue.add_order(place_order(str(sim.arm()), variables={}, runs_dir=sim.runs, key=None))
+        return queue.add_request(request_for(resolve_arm(str(sim.arm()), {}), runs_dir=sim.runs, key=None))
 
 
 @pytest.mark.parametrize(("woke", "jobs", "missed"), [("2031-01-04 03:40", 1, 3), ("2031-01-04 09:00", 0, 4)])
@@ -152,7 +153,7 @@ def test_a_mac_is_kept_awake_only_while_work_is_queued(sim, order_id, monkeypatc
     monkeypatch.setenv("PATH", f"{sim.folder}:{sim.env['PATH']}")
     started = []
     monkeypatch.setattr(dispatcher, "keep_awake", lambda pid: started.append(keep_awake(pid, "darwin")) or started[-1])
-    loop = dispatcher.Dispatcher(structlog.get_logger(), sim.runs, settle_s=1000, settle_limit_s=1000)
+    loop = dispatcher.Dispatcher(structlog.get_logger(), sim.runs, SettleTimes(1000, 1000))
     loop.tick()
     assert started == []
 

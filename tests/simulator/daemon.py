@@ -32,7 +32,9 @@ class RunningDaemon:
 
     def job_process(self):
         (job,) = (
-            child for child in psutil.Process(self.process.pid).children() if "campaign.daemon.job" in child.cmdline()
+            child
+            for child in psutil.Process(self.process.pid).children()
+            if "campaign.execution.child" in child.cmdline()
         )
         return job
 

@@ -12,6 +12,7 @@ _LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "12
 class Fleet:
     def __init__(self, sim, *tls):
         self._sim, self._tls = sim, tls
+        sim.env["DASK_DISTRIBUTED__DIAGNOSTICS__NVML"] = "False"  # the simulated host's NVML has only what we use
         file = sim.folder / "scheduler.json"
         self.scheduler = self._spawn("scheduler", "scheduler", "--port", "0", "--scheduler-file", file)
         self.address = json.loads(wait_until(lambda: self._whole(file), "the scheduler"))["address"]

@@ -1,1 +1,1 @@
-"""A sweep on many hosts, reached through Dask."""
+"""Runs on many hosts, reached through Dask."""

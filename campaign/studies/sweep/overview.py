@@ -29,9 +29,12 @@ class Overview:
 
     def exit_status(self) -> int:
         """0 once every cell has a verdict, whichever it is: finding the arms that stop is what a sweep is for."""
-        states = {attempts[-1].state for cell in self.unfinished if (attempts := self.journal.attempts_at(cell))}
-        if "refused" in states or "unverified" in states:
-            return REFUSED if "refused" in states else 1
+        attempts = [self.journal.attempts_at(cell) for cell in self.unfinished]
+        last_states = {at_cell[-1].state for at_cell in attempts if at_cell}
+        if "refused" in last_states or not all(attempts):  # no host would take it, or none came
+            return REFUSED
+        if "unverified" in last_states:
+            return 1
         return EXIT_CODES["interrupted"] if self.unfinished else 0
 
     def show_plan(self, out: Screen) -> None:

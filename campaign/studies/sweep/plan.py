@@ -18,6 +18,8 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content
 from campaign.support.validation import did_you_mean, dotted
 
+CellKey = tuple[str, str, int, str | None]  # the arm's hash, its variables' hash, the repeat and the kind of host
+
 
 @dataclass(frozen=True, eq=False)
 class MatrixPoint:
@@ -40,7 +42,7 @@ class Cell(NamedTuple):
     kind: str | None = None  # of host, where a fleet sends the cell to every kind
 
     @property
-    def key(self) -> tuple[str, str, int, str | None]:
+    def key(self) -> CellKey:
         return self.configuration.sha256, self.configuration.variables_sha256, self.repeat, self.kind
 
     def __str__(self) -> str:
@@ -56,8 +58,13 @@ def interleaved(configurations: Sequence[MatrixPoint], repeats: int) -> list[Cel
     ]
 
 
-def on_every_kind(cells: Sequence[Cell], kinds: Mapping[str, Collection[str]]) -> list[Cell]:
-    """`kinds` gives each kind's labels. A cell that no kind can take stays as it is, and is reported as not run."""
+def place_cells(sweep: Sweep, cells: Sequence[Cell], kinds: Mapping[str, Collection[str]]) -> list[Cell]:
+    """Repeat each cell for every kind of host that suits it, if the sweep asks for that.
+
+    `kinds` gives each kind's labels. A cell that no kind can take stays as it is, and is reported as not run.
+    """
+    if not sweep.fleet.every_kind:
+        return list(cells)
     spread = []
     for cell in cells:
         label = cell.configuration.label

@@ -5,7 +5,6 @@ import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
-from campaign.custody.history import remember_run
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.bundle import Bundle, open_bundle
@@ -18,8 +17,8 @@ from campaign.support.files import sync_path, whole_file, write_whole
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)
 
 
-class Trust:
-    """The keys in the user's file. Without one, each key that a worker presents, kept in `presented`."""
+class WorkerTrust:
+    """Decides whose runs to accept: the keys in the user's file, or else any key, which is written to `presented`."""
 
     def __init__(self, signers: Path | None, presented: Path) -> None:
         self._named = trusted_keys(signers, None) if signers else None
@@ -34,13 +33,14 @@ class Trust:
 
 
 def receive(archive: Path, runs_dir: Path, *, signer: bytes, sha256: str, run_id: str) -> Path:
-    """Raises CampaignError unless the zip is that run, of that configuration, signed by that key, and whole."""
+    """Unpack a zip into the runs folder, if it is that run, of that configuration, signed by that key, and whole."""
     with open_bundle(archive) as bundle:
         result = verify_bundle(bundle, {signer: "the worker's key"}, allow_withheld=False)
         for check in (result.signature, result.trust, result.evidence, result.verdict):
             if check.status != "pass":
                 raise CampaignError(check.detail.partition("\n")[0].partition("; if you trust it")[0])
-        assessment = parse_assessment(content := bundle.read(records.ASSESSMENT), records.ASSESSMENT)
+        content = bundle.read(records.ASSESSMENT)
+        assessment = parse_assessment(content, records.ASSESSMENT)
         if (assessment.get("run_id"), assessment.get("resolved_tts_configuration_sha256")) != (run_id, sha256):
             raise CampaignError("it is not the run that was asked for")
         for step in (run_id, *(step for name in bundle.names for step in name.split("/"))):
@@ -51,7 +51,6 @@ def receive(archive: Path, runs_dir: Path, *, signer: bytes, sha256: str, run_id
             _unpack(bundle, folder)
         elif not (ours := folder / records.ASSESSMENT).is_file() or ours.read_bytes() != content:
             raise CampaignError(f"{folder} exists, and is another run")
-    remember_run(folder)
     return folder
 
 

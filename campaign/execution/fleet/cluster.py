@@ -1,7 +1,6 @@
-"""The sweep's side of Dask: who is there, and a call to one of them."""
+"""The connection to a Dask scheduler: which workers are there, and a call to one of them."""
 
 import asyncio
-import base64
 import json
 import logging
 import warnings
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from campaign._version import __version__
-from campaign.studies.fleet import agent
+from campaign.execution.fleet import agent
 from campaign.support.errors import CampaignError
 
 _CONNECT_S = 10
@@ -27,7 +26,7 @@ class Tls(NamedTuple):
 
 
 class WorkerLost(Exception):
-    pass
+    """A worker left the cluster, or fell silent."""
 
 
 @dataclass(eq=False)
@@ -35,17 +34,21 @@ class Worker:
     address: str
     name: str
     labels: frozenset[str]
-    greeting: agent.Greeting | None = None  # None until it is found fit for cells
     gone: asyncio.Event = field(default_factory=asyncio.Event)
+    _facts: agent.HostFacts | None = None
+
+    def admit(self, facts: agent.HostFacts) -> None:
+        """Accept it as fit for runs."""
+        self._facts = facts
 
     @property
-    def facts(self) -> agent.Greeting:
-        assert self.greeting is not None
-        return self.greeting
+    def is_usable(self) -> bool:
+        return self._facts is not None and not self.gone.is_set()
 
     @property
-    def key(self) -> bytes:
-        return base64.b64decode(self.facts.key)
+    def facts(self) -> agent.HostFacts:
+        assert self._facts is not None
+        return self._facts
 
     @property
     def kind(self) -> str:
@@ -57,8 +60,11 @@ class Cluster:
         self._client, self.address = client, address
         self.workers: dict[str, Worker] = {}
 
+    def usable(self) -> list[Worker]:
+        return [worker for worker in self.workers.values() if worker.is_usable]
+
     async def newcomers(self) -> list[Worker]:
-        """Also marks those that have left."""
+        """The workers that have joined since the last call. Those that have left are marked as gone."""
         try:
             listed = (await asyncio.wait_for(self._identity(), _SILENCE_S))["workers"]
         except Exception as error:  # a closed client fails in several ways
@@ -80,7 +86,7 @@ class Cluster:
         return found
 
     async def ask(self, worker: Worker, call: str, *arguments: object) -> Any:
-        """Sent once. Raises CampaignError if the worker refuses, and WorkerLost if it leaves or falls silent."""
+        """Call a function of `agent` on the worker, once. Raises CampaignError if it refuses, or WorkerLost."""
         request = json.dumps({"version": __version__, "call": call, "arguments": arguments})
         asking = asyncio.ensure_future(self._client.run(agent.answer, request, workers=[worker.address]))
         leaving = asyncio.ensure_future(worker.gone.wait())
@@ -112,31 +118,41 @@ def _reason(error: BaseException) -> str:
 
 
 def _silence_dask() -> None:
-    """Every failure that matters reaches us as an error. Dask gives some of its inner loggers levels of their own."""
+    """Turn off each of Dask's loggers, as some have levels of their own. A failure that matters is an error."""
     for name in [*_NOISY, *logging.root.manager.loggerDict]:
         if name.partition(".")[0] in _NOISY:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     warnings.filterwarnings("ignore", module="distributed")  # its own versions may differ; ours are compared
 
 
+def _secured(address: str, tls: Tls) -> tuple[str, Any]:
+    """The address with its scheme, and Dask's `Security` for it."""
+    from distributed import Security
+
+    files = {"tls_ca_file": tls.ca_file, "tls_client_cert": tls.cert, "tls_client_key": tls.key}
+    for path in filter(None, files.values()):
+        if not path.is_file():
+            raise CampaignError(f"there is no file {path}; check the --tls options")
+    if any(tls) and "://" not in address:
+        address = f"tls://{address}"
+    if any(tls) and not address.startswith("tls://"):
+        raise CampaignError(f"--cluster {address}: with the --tls options, the address starts with tls://")
+    security: Any = Security(**{name: str(path) for name, path in files.items() if path})  # type: ignore[no-untyped-call]
+    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):  # nor in Dask's config
+        raise CampaignError(f"{address} needs a certificate; pass --tls-ca-file, --tls-cert and --tls-key")
+    return address, security
+
+
 @asynccontextmanager
 async def connected(address: str, tls: Tls) -> AsyncIterator[Cluster]:
     try:
-        from distributed import Client, Security
+        from distributed import Client
     except ImportError:
         raise CampaignError(
             "--cluster needs the 'fleet' extra; install campaign-runner[fleet] the way that you installed campaign"
         ) from None
     _silence_dask()
-    files = {"tls_ca_file": tls.ca_file, "tls_client_cert": tls.cert, "tls_client_key": tls.key}
-    for path in filter(None, files.values()):
-        if not path.is_file():
-            raise CampaignError(f"there is no file {path}; check the --tls options")
-    if any(tls) and not (address := address if "://" in address else f"tls://{address}").startswith("tls://"):
-        raise CampaignError(f"--cluster {address}: with the --tls options, the address starts with tls://")
-    security: Any = Security(**{name: str(path) for name, path in files.items() if path})  # type: ignore[no-untyped-call]
-    if address.startswith("tls://") and not (security.tls_ca_file and security.tls_client_cert):  # nor in Dask's config
-        raise CampaignError(f"{address} needs a certificate; pass --tls-ca-file, --tls-cert and --tls-key")
+    address, security = _secured(address, tls)
     client = None
     try:
         try:

@@ -20,11 +20,10 @@ from simulator.paths import FIXTURES
 from campaign.arms.resolve import resolve_arm
 from campaign.custody.collect import collect_run
 from campaign.evidence.signatures import allowed_signers
-from campaign.studies.fleet import cluster
-from campaign.studies.fleet.agent import answer
-from campaign.studies.fleet.parcel import pack, unpack
-from campaign.studies.fleet.receipt import receive
-from campaign.studies.ticket import Pause, Ticket
+from campaign.execution.fleet import cluster
+from campaign.execution.fleet.agent import answer
+from campaign.execution.fleet.portable_arm import pack, unpack
+from campaign.execution.fleet.receive import receive
 from campaign.support.errors import CampaignError
 
 pytest.importorskip("distributed")
@@ -212,31 +211,31 @@ def test_a_host_uses_its_own_copy_of_the_arms_folder_and_refuses_one_that_differ
     monkeypatch.setenv("CAMPAIGN_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TOKEN", "never-sent")
     monkeypatch.chdir(ours)
-    parcels = {}
+    sent = {}
     for name in ("arm", "bare"):
         resolved = resolve_arm(f"arms/{name}.toml", {}).with_assets()
         sha256 = resolved.frozen().resolved_tts_configuration_sha256
-        parcels[name] = pack(resolved, sha256, {}, [], Pause(settle_s=0, settle_limit_s=0))
+        sent[name] = pack(resolved, sha256, {})
     ours.rename(theirs)
-    (ticket := Ticket("t")).folder.mkdir(parents=True)
+    private = tmp_path / "private"
 
     monkeypatch.chdir(tmp_path)
-    assert unpack(parcels["bare"], ticket).path.parent == ticket.folder
+    assert unpack(sent["bare"], private).path.parent == private
     with pytest.raises(CampaignError, match="which this host lacks"):
-        unpack(parcels["arm"], ticket)
+        unpack(sent["arm"], private)
     monkeypatch.chdir(theirs)
-    assert unpack(parcels["arm"], ticket).assets["model"].path == theirs / "arms/model.bin"
+    assert unpack(sent["arm"], private).assets["model"].path == theirs / "arms/model.bin"
     for name, words in (("model.bin", r"assets \(model\) is not the sweep's"), ("serve.py", "py is not the sweep's")):
         (theirs / "arms" / name).write_text("another")
         with pytest.raises(CampaignError, match=words):
-            unpack(parcels["arm"], ticket)
+            unpack(sent["arm"], private)
     (theirs / "arms/serve.py").unlink()
     with pytest.raises(CampaignError, match=r"serve\.py, which this host lacks"):
-        unpack(parcels["arm"], ticket)
-    assert "never-sent" not in parcels["bare"].model_dump_json()
+        unpack(sent["arm"], private)
+    assert "never-sent" not in sent["bare"].model_dump_json()
     monkeypatch.delenv("TOKEN")
     with pytest.raises(CampaignError, match="lacks TOKEN"):
-        unpack(parcels["bare"], ticket)
+        unpack(sent["bare"], private)
 
 
 def test_nothing_is_unpacked_from_a_run_that_is_not_the_one_asked_for(sim):

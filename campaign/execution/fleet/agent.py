@@ -1,0 +1,208 @@
+"""What a Dask worker does when it is called. Each call is short: a run has a thread, and a process, of its own.
+
+These are calls to one named worker, and never tasks: Dask would run a lost worker's task again, or move it, unasked.
+"""
+
+import asyncio
+import base64
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+from campaign._version import __version__
+from campaign.custody.collect import collect_run
+from campaign.evidence import records
+from campaign.evidence.keys import public_key, signing_key
+from campaign.evidence.records import Attempt
+from campaign.execution.child_run import ChildRun, ProcessIdentity
+from campaign.execution.executor import NEVER_LAUNCHED, RunStatus
+from campaign.execution.fleet.portable_arm import PortableArm, case_file_in, unpack
+from campaign.execution.host_wait import HostWait, SettleTimes
+from campaign.execution.local import POLL_S, LocalRun
+from campaign.supervisor.attempts import note_attempts_elsewhere
+from campaign.supervisor.host import HostSurvey
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of_content
+from campaign.support.home import home_folder
+from monitors.probes import process_table
+from monitors.sizes import GIB, MIB
+
+MACHINE_VARIABLE = "CAMPAIGN_MACHINE"
+_PIECE_BYTES = 4 * MIB
+
+
+class HostFacts(BaseModel, frozen=True):
+    machine: str
+    home: str
+    hardware: str
+    key: str  # the public one, in base64
+
+    @property
+    def key_bytes(self) -> bytes:
+        return base64.b64decode(self.key)
+
+
+class LastRun(BaseModel, frozen=True):
+    """What the next run on a machine must wait for, whichever of its workers makes it."""
+
+    process: ProcessIdentity | None = None  # if its worker was lost, it may still be taking its server down
+    free_before: float | None = None  # the free memory that should come back
+
+
+class Assignment(BaseModel, frozen=True):
+    arm: PortableArm
+    earlier_attempts: list[Attempt]
+    settle: SettleTimes
+    last_run: LastRun
+
+
+class WorkerReport(BaseModel, frozen=True):
+    status: RunStatus
+    messages: list[str]
+    cases_done: int
+    last_run: LastRun | None  # once it has started
+
+
+class _HostedRun:
+    """An attempt on this worker. It goes on while nobody asks, and is interrupted if the worker ends."""
+
+    def __init__(self, name: str) -> None:
+        self.child = ChildRun(name)
+        self.status = RunStatus()
+        self.messages: list[str] = []
+        self.free_before: float | None = None
+        self.is_unpacking = True
+        self.must_stop = False
+
+    def perform(self, assignment: Assignment) -> None:
+        try:
+            self._perform(assignment)
+        except Exception as error:  # nobody else would hear of it in this thread
+            note = str(error) if isinstance(error, CampaignError | OSError) else f"it failed: {error!r}"
+            self.child.join()
+            self.status = RunStatus(state="lost" if self.status.run_id else "refused", note=note)
+
+    def _perform(self, assignment: Assignment) -> None:
+        request = unpack(assignment.arm, self.child.folder)
+        wait = HostWait(assignment.settle, assignment.last_run.free_before)
+        run = LocalRun(self.child, request, wait, self.messages.append, after=assignment.last_run.process)
+        self.is_unpacking = False
+        while not (self.must_stop or run.has_room()):
+            time.sleep(POLL_S)
+        if not self.must_stop:
+            self.child.make_folder()
+            note_attempts_elsewhere(request.runs_dir, assignment.arm.sha256, assignment.earlier_attempts)
+        has_interrupted = False
+        while not self.status.has_ended:
+            time.sleep(POLL_S)
+            if self.must_stop and not has_interrupted:
+                has_interrupted = True
+                run.interrupt()
+            self.status = run.poll()
+            self.free_before = wait.settling.free_before
+
+
+_hosted: dict[str, _HostedRun] = {}
+
+
+async def answer(request: str) -> str:
+    """Carry out one call. The name, `version` and `error` never change, so that two releases can tell each other."""
+    asked = json.loads(request)
+    try:
+        if asked["version"] != __version__:
+            raise CampaignError(f"it has campaign {__version__}, and the sweep has {asked['version']}; install one")
+        return json.dumps({"value": await asyncio.to_thread(_CALLS[asked["call"]], *asked["arguments"])})
+    except (CampaignError, OSError) as error:
+        return json.dumps({"error": str(error)})
+
+
+def _describe_host() -> dict[str, Any]:
+    signing_key(None)  # a key that cannot sign is found now, and not once for each cell
+    key = base64.b64encode(public_key(None)).decode()
+    facts = HostSurvey({}).facts()
+    memory = f"{round(facts['memory_bytes'] / GIB)} GiB" if facts.get("memory_bytes") else None
+    parts = (facts["system"], facts["processor"] or facts["machine"], f"{facts['cores']} cores", memory)
+    # The kernel's boot, as containers on one machine share its memory too.
+    machine = os.environ.get(MACHINE_VARIABLE) or process_table().boot_id().partition("/")[0]
+    return HostFacts(
+        machine=sha256_of_content(machine),
+        home=sha256_of_content([process_table().host_id(), str(home_folder()), key])[:16],
+        hardware=", ".join(filter(None, (*parts, *(facts["gpus"] or ())))),
+        key=key,
+    ).model_dump()
+
+
+def _store_case_file(name: str, sha256: str, suffix: str, content: str) -> None:
+    """Keep a file that a case names. It is checked against its hash before the launch."""
+    child = ChildRun(name)
+    child.make_folder()
+    case_file_in(child.folder, sha256, suffix).write_bytes(base64.b64decode(content))
+
+
+def _start(name: str, assignment: str) -> None:
+    parsed = Assignment.model_validate_json(assignment)
+    run = _hosted[name] = _HostedRun(name)
+    threading.Thread(target=run.perform, args=(parsed,), daemon=True).start()
+
+
+def _report(name: str) -> dict[str, Any]:
+    child = ChildRun(name)
+    messages: list[str] = []
+    if run := _hosted.get(name):
+        status = run.status
+        messages += run.messages
+        if run.must_stop and run.is_unpacking:  # no download is waited for
+            status = NEVER_LAUNCHED
+    elif child.folder.exists():  # an earlier worker's
+        status = child.poll(messages.append)
+    else:
+        status = RunStatus(state="lost", note="its host has no trace of it", is_untraceable=True)
+    cases = status.folder / records.CASES if status.folder else None
+    process = child.identity()
+    return WorkerReport(
+        status=status,
+        messages=messages,
+        cases_done=cases.read_bytes().count(b'"warm"') if cases and cases.exists() else 0,
+        last_run=LastRun(process=process, free_before=run.free_before if run else None) if process else None,
+    ).model_dump(mode="json")
+
+
+def _interrupt(name: str) -> None:
+    if run := _hosted.get(name):
+        run.must_stop = True
+    else:
+        ChildRun(name).interrupt()
+
+
+def _read_zip(name: str, offset: int) -> str:
+    """The next piece of the run as a zip, in base64. Empty at its end."""
+    child = ChildRun(name)
+    archive = child.folder / "run.zip"
+    if not archive.exists():
+        if not (folder := child.report().folder):
+            raise CampaignError("its run is not sealed")
+        collect_run(folder, archive, public=False)
+    with archive.open("rb") as file:
+        file.seek(offset)
+        return base64.b64encode(file.read(_PIECE_BYTES)).decode()
+
+
+def _discard(name: str) -> None:
+    _hosted.pop(name, None)
+    ChildRun(name).discard()
+
+
+_CALLS: dict[str, Callable[..., object]] = {
+    "describe_host": _describe_host,
+    "store_case_file": _store_case_file,
+    "start": _start,
+    "report": _report,
+    "interrupt": _interrupt,
+    "read_zip": _read_zip,
+    "discard": _discard,
+}

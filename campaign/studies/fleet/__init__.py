@@ -1,1 +1,0 @@
-"""A sweep on many hosts, reached through Dask."""
