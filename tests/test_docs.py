@@ -10,8 +10,8 @@ import pytest
 import schemas
 from simulator.paths import REPOSITORY
 
-from campaign.arms.arm_file import read_arm, tables_in
-from campaign.arms.model import Arm
+from campaign.arms.arm_file import read_arm
+from campaign.arms.model import Arm, tables_in
 from campaign.arms.resolve import INHERITED_VARIABLES
 from campaign.corpora.corpus import parse_corpus, read_corpus
 

@@ -11,19 +11,17 @@ from pydantic import ValidationError
 
 from campaign.arms.catalog import find_base, shipped_corpora
 from campaign.arms.layers import Layer, Place, leaves, merged, split_key, writer_of
-from campaign.arms.model import Arm, table_at
-from campaign.arms.model import tables_in as tables_in
+from campaign.arms.model import Arm, table_at, tables_in
 from campaign.arms.placeholders import placeholders
 from campaign.support.errors import CampaignError
 from campaign.support.files import read_text
-from campaign.support.validation import did_you_mean as did_you_mean
-from campaign.support.validation import dotted, first_fault, nested_too_deeply, typing_slip
+from campaign.support.validation import did_you_mean, dotted, first_fault, nested_too_deeply, typing_slip
 from monitors.sizes import MIB
 
 LONGEST_CHAIN = 16
-_OF_ONE_FILE = ("description", "parent_run")  # true of the file that says them, and so not inherited
+_NOT_INHERITED = ("description", "parent_run")  # they are true only of the file that says them
 _ENDLESS_KEY = re.compile(r"""(?:\. *+[\w"'-]++ *+){200}""")  # tomllib's time and memory grow with its square
-_SLIPS = {
+_HINTS_FOR_BAD_TOML = {
     r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
     r"=\s*(null|None|nil)\b": "TOML has no null, so leave the key out",
     r"=\s*\{[^}]*$|,\s*\}": "a table in braces stays on one line, with no comma at its end; or give it a [heading]",
@@ -39,10 +37,11 @@ def read_arm(path: Path) -> Arm:
 
 
 def read_layers(path: Path) -> list[Layer]:
-    """The furthest base first, and this file last."""
+    """Reads an arm file and those that it extends: the furthest base first, and this file last."""
     layers: list[Layer] = []
     while True:
-        layers.insert(0, layer := _read_layer(path))
+        layer = _read_layer(path)
+        layers.insert(0, layer)
         if (reference := layer.fields.pop("extend", None)) is None:
             return layers
         if not isinstance(reference, str) or not reference.strip() or "\0" in reference:
@@ -59,13 +58,14 @@ def read_layers(path: Path) -> list[Layer]:
 
 
 def read_toml(path: Path) -> Layer:
-    """Any TOML file that a user wrote, with `fault` to name a line of it."""
+    """Reads any TOML file that a user wrote. The result's `fault` names a line of it."""
     text = read_text(path, limit_bytes=MIB)
     return Layer(str(path), _parse(path, text), path=path, text=text)
 
 
 def _read_layer(path: Path) -> Layer:
-    fields = (layer := read_toml(path)).fields
+    layer = read_toml(path)
+    fields = layer.fields
     if isinstance(version := fields.get("format_version"), int) and version > 1:
         raise layer.fault(("format_version",), f"{version} is newer than this release knows; upgrade campaign")
     for key, value in fields.items():
@@ -82,9 +82,10 @@ def _read_layer(path: Path) -> Layer:
 
 
 def arm_from(layers: Sequence[Layer]) -> Arm:
+    """Merges the layers and validates the arm. A fault names the layer that wrote the key."""
     fields = merged(layers)
     files = [layer for layer in layers if layer.path]
-    for key in _OF_ONE_FILE:
+    for key in _NOT_INHERITED:
         if writer_of((key,), layers) in files[:-1]:
             fields.pop(key, None)
     if _replaces_its_corpus(layers):
@@ -96,6 +97,11 @@ def arm_from(layers: Sequence[Layer]) -> Arm:
         place, words = (unknown[0], _unknown_key(unknown[0])) if unknown else first_fault(error)
         place = tuple(step for step in place if step != "[key]")
         raise writer_of(place, layers).fault(place, words) from None
+    _require_declared_placeholders(arm, layers)
+    return arm.model_copy(update={"description": _description(arm, layers)})
+
+
+def _require_declared_placeholders(arm: Arm, layers: Sequence[Layer]) -> None:
     declared = [f"assets.{name}" for name in arm.assets] + [f"vars.{name}" for name in arm.vars]
     for place, name in placeholders(arm):
         if "." in name and name not in declared:
@@ -104,7 +110,6 @@ def arm_from(layers: Sequence[Layer]) -> Arm:
             words = f"{{{name}}} is not declared; {did_you_mean(name, declared) or fix}"
             users = [layer for layer in layers if f"{{{name}}}" in repr(layer.fields)]
             raise writer_of(place, users).fault(place, words)
-    return arm.model_copy(update={"description": _description(arm, layers)})
 
 
 def _replaces_its_corpus(layers: Sequence[Layer]) -> bool:
@@ -119,7 +124,7 @@ def _replaces_its_corpus(layers: Sequence[Layer]) -> bool:
 
 
 def _corpus_file(layer: Layer, layers: Sequence[Layer]) -> str:
-    """An override's path is relative to the arm."""
+    """The real path of the corpus that a layer names. An override's path is relative to the arm."""
     writer = layer.path or [each.path for each in layers if each.path][-1]
     return os.path.realpath(writer.parent / os.path.expanduser(str(layer.fields["corpus"]).replace("\0", "")))
 
@@ -133,7 +138,7 @@ def _description(arm: Arm, layers: Sequence[Layer]) -> str | None:
     if words is None and own:
         words, since = Path(layers[own - 1].source).stem, own
     changed = [keys for layer in layers[since:] for keys in (*layer.unset, *leaves(layer.fields))]
-    names = dict.fromkeys(dotted(keys[:3]) for keys in changed if keys[0] not in (*_OF_ONE_FILE, "format_version"))
+    names = dict.fromkeys(dotted(keys[:3]) for keys in changed if keys[0] not in (*_NOT_INHERITED, "format_version"))
     return f"{words}, with {', '.join(names)} changed" if words and names else words
 
 
@@ -147,13 +152,13 @@ def _parse(path: Path, text: str) -> dict[str, Any]:
     except ValueError as error:
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1] if place else ""
-        hint = typing_slip(line) or next(
-            (words for slip, words in _SLIPS.items() if re.search(slip, line[:2000])), None
-        )
+        hints = (words for slip, words in _HINTS_FOR_BAD_TOML.items() if re.search(slip, line[:2000]))
+        hint = typing_slip(line) or next(hints, None)
         raise CampaignError(f"{path}: not valid TOML: {error}" + (f"; {hint}" if hint else "")) from None
 
 
 def _unknown_key(place: Place) -> str:
+    """Says that a key is unknown, and where it belongs or what was probably meant."""
     key, table = str(place[-1]), table_at(place[:-1])
     if key in Arm.model_fields:
         return "unknown key here; it belongs at the top of the file, before the first [table]"

@@ -15,12 +15,14 @@ _MOST_FILES = 100_000
 
 
 class Fetched(NamedTuple):
+    """Where an asset is on this machine, and what it holds."""
+
     path: Path
     sha256: dict[str, str]  # by name inside the folder; "." for an asset that is one file
 
 
 def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
-    """Raises CampaignError with words that the caller puts behind the asset's name."""
+    """Finds or downloads an asset, and hashes its files. The caller puts the asset's name before any error."""
     try:
         if asset.path:
             root = Path(os.path.normpath(arm_dir / Path(os.path.expanduser(asset.path))))
@@ -44,6 +46,7 @@ def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
 
 
 def fetch_again(asset: Asset, arm_dir: Path, before: Fetched) -> Fetched:
+    """Fetches an asset as it was before. Raises CampaignError if any file has changed."""
     if asset.repo:  # a snapshot's folder is named by its commit, and the arm's branch may have moved on
         asset = asset.model_copy(update={"revision": before.path.name})
     now = fetch_asset(asset, arm_dir)
@@ -64,8 +67,9 @@ def _files_below(root: Path) -> Iterator[str]:
 
     count = 0
     for folder, subfolders, names in os.walk(root, followlinks=True, onerror=fail):
-        here = Path(folder).resolve()
-        subfolders[:] = [n for n in subfolders if n not in _LITTER and not here.is_relative_to((here / n).resolve())]
+        real = Path(folder).resolve()
+        loops = [name for name in subfolders if real.is_relative_to((real / name).resolve())]
+        subfolders[:] = [name for name in subfolders if name not in (*_LITTER, *loops)]
         count += len(names) + 1
         if count > _MOST_FILES:
             raise CampaignError(f"{root} holds over {_MOST_FILES:,} files; name the model's own folder")

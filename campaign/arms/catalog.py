@@ -28,6 +28,7 @@ def _is_path(reference: str) -> bool:
 
 
 def find_arm(reference: str) -> Path:
+    """The file of an arm, given its name or its path."""
     if _is_path(reference):
         return Path(os.path.expanduser(reference))
     arms = known_arms()
@@ -39,7 +40,7 @@ def find_arm(reference: str) -> Path:
 
 
 def find_base(reference: str, extender: Path) -> Path:
-    """A name is looked for beside the file first. A file may have the name of the shipped arm that it extends."""
+    """The file that `extender` extends. A name is looked for beside it first, and may be its own name."""
     if _is_path(reference):
         if not os.path.isfile(path := extender.parent / os.path.expanduser(reference)):
             raise CampaignError(f"there is no file {path}; give a path relative to this file, or an arm's name")
@@ -58,6 +59,7 @@ def shipped_corpora() -> dict[str, Path]:
 
 
 def find_corpus(reference: str, folder: Path) -> Path:
+    """The file of a corpus, given a shipped one's name or a path from `folder`."""
     shipped = shipped_corpora()
     path = shipped.get(reference) or folder / Path(os.path.expanduser(reference))
     if not os.path.isfile(path):

@@ -24,6 +24,8 @@ HTTP_SCHEMES = ("http", "https")
 
 
 def matching(pattern: str, advice: str) -> AfterValidator:
+    """A validator that gives `advice` for a text that does not match."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(advice)  # not the text itself: it may be a secret typed in the wrong place
@@ -37,6 +39,7 @@ def _number_as_text(value: Any) -> Any:
 
 
 def _sendable(value: Any, depth: int = 0) -> Any:
+    """Checks that JSON can carry a value."""
     if not depth and (words := nested_too_deeply(value)):
         raise ValueError(words)
     if isinstance(value, dict | list):
@@ -57,6 +60,7 @@ def _words(command: Any) -> Any:
 
 
 def schema_of(*kinds: str, or_false: bool = False) -> WithJsonSchema:
+    """The JSON Schema of a value that may be typed in several ways."""
     return WithJsonSchema({"anyOf": [*({"type": kind} for kind in kinds), *([{"const": False}] if or_false else [])]})
 
 
@@ -89,6 +93,8 @@ def plain_url(url: str, schemes: Collection[str], *, example: str, key_field: st
 
 
 class Table(BaseModel):
+    """A table of an arm file: frozen, and with no unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     @field_validator("*", mode="before")
@@ -100,5 +106,8 @@ class Table(BaseModel):
         return value
 
     def beyond_defaults(self) -> dict[str, Any]:
-        """The canonical form of a table added since the first release. Its defaults can therefore never change."""
+        """The keys that differ from their defaults.
+
+        That is how a table added since the first release is hashed, so its defaults can never change.
+        """
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -81,13 +81,14 @@ class FrozenArm(BaseModel, frozen=True):
         return Configuration.model_validate(self.configuration)
 
     def has_its_hash(self) -> bool:
+        """Whether the stored configuration gives the stored hash."""
         return _hash(self.configuration, self.redactions) == self.resolved_tts_configuration_sha256
 
 
 def freeze(
     name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]], overrides: dict[str, Any]
 ) -> FrozenArm:
-    """The hash is of the arm as typed. What is kept holds none of its secrets, and none of this machine's names."""
+    """Hashes an arm as it was typed, and makes the copy for arm.json, without secrets or this machine's names."""
     configuration, redactions = _canonical_form(arm, corpus_sha256(cases), assets), []
     known = typed_secrets(arm, overrides)
 
@@ -121,7 +122,7 @@ def _without_names(value: Any) -> Any:
 
 
 def _hash(configuration: dict[str, Any], redactions: Sequence[Redaction]) -> str:
-    """Each text enters by its own digest, so that hiding one from the public neither moves the hash nor blinds it."""
+    """Hashes a canonical form. Each text enters by its digest, so hiding one neither moves the hash nor blinds it."""
     hidden = {redaction.place: redaction.sha256 for redaction in redactions}
     return sha256_of_content(_map_texts(configuration, lambda place, text: hidden.get(place) or _digest(text)))
 
@@ -139,7 +140,7 @@ def _map_texts(value: Any, change: Callable[[Place, str], str], place: Place = (
 
 
 def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str]]) -> dict[str, Any]:
-    """Spelled out key by key, because users keep these hashes.
+    """The part of an arm that is hashed. It is spelled out key by key, because users keep these hashes.
 
     A key added later must be left out while it has the value that gives the old behaviour.
     """
@@ -179,6 +180,7 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
 
 
 def _later_tables(arm: Arm) -> dict[str, Any]:
+    """The tables added since the first release, each with only the keys that differ from their defaults."""
     names = ("playout", "codec", "compatibility", "attestation", "load", "transcription", "promotion")
     tables = {name: table.beyond_defaults() for name in names if (table := getattr(arm, name))}
     tables["compatibility"].pop("sources", None)  # remarks about the server, which change nothing that is run

@@ -18,8 +18,8 @@ Place = tuple[str | int, ...]
 _KEY = r"""\s*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')\s*"""
 _DEEPEST_KEY = 40
 
-# A layer that gives the first of these has chosen against the others, which could not stand beside it.
-_RIVALS = {
+# A layer that sets one of these keys removes the inherited ones that could not stand beside it.
+_DISPLACES = {
     ("server", "url"): ("command", "port", "stop_command"),
     ("server", "command"): ("url",),
     ("assets", "path"): ("repo", "revision", "files", "sha256"),
@@ -31,6 +31,8 @@ _RIVALS = {
 
 @dataclass(frozen=True)
 class Layer:
+    """One arm file, or one override."""
+
     source: str  # as a message names it
     fields: dict[str, Any]
     unset: list[Keys] = field(default_factory=list)
@@ -39,15 +41,18 @@ class Layer:
     whole: Keys = ()  # a table that takes the place of the one before it, and is not merged
 
     def fault(self, place: Place, words: str) -> CampaignError:
+        """An error that names this layer, the line of `place` if it is found, and the key."""
         found_at, text = None, self.text
         for step in place:  # tomllib keeps no positions, so follow the keys down the text
             key = re.compile(rf"""^(?:[^#\n]*?[\s\[{{,."'])?({re.escape(str(step))})["']?[ \t]*[=.\]]""", re.MULTILINE)
-            if isinstance(step, str) and (found := key.search(text, text.rfind("\n", 0, found_at or 0) + 1)):
+            line_start = text.rfind("\n", 0, found_at or 0) + 1
+            if isinstance(step, str) and (found := key.search(text, line_start)):
                 found_at = found.start(1)
         line = "" if found_at is None else f", line {text.count(chr(10), 0, found_at) + 1}"
         return CampaignError(": ".join(filter(None, (f"{self.source}{line}", dotted(place), words))))
 
     def depth_reached(self, place: Place) -> int:
+        """How many steps of `place` this layer's tables have."""
         value: Any = self.fields
         for depth, step in enumerate(place):
             if not isinstance(value, dict):
@@ -59,7 +64,7 @@ class Layer:
 
 
 def split_key(typed: str) -> Keys:
-    """A dotted key, as TOML reads it. Raises ValueError."""
+    """Splits a dotted key as TOML does. Raises ValueError."""
     if not re.fullmatch(rf"{_KEY}(?:\.{_KEY}){{0,{_DEEPEST_KEY}}}", typed):
         raise ValueError(f"{typed[:80]!r} should be a dotted key, like request.body.voice")
     steps = [step.strip() for step in re.findall(_KEY, typed)]
@@ -71,6 +76,7 @@ def join_key(keys: Keys) -> str:
 
 
 def leaves(fields: Mapping[str, Any], above: Keys = ()) -> Iterator[Keys]:
+    """The keys of every value that is not a table with something in it."""
     for key, value in fields.items():
         if isinstance(value, dict) and value:
             yield from leaves(value, (*above, key))
@@ -84,6 +90,7 @@ def writer_of(place: Place, layers: Sequence[Layer]) -> Layer:
 
 
 def merged(layers: Sequence[Layer]) -> dict[str, Any]:
+    """The fields of all the layers, each laid over those before it."""
     fields: dict[str, Any] = {}
     for layer in layers:
         for keys in layer.unset:
@@ -93,7 +100,9 @@ def merged(layers: Sequence[Layer]) -> dict[str, Any]:
 
 
 def overlaid(body: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    _merge(result := deepcopy(body), changes, ("body",), ())
+    """A copy of a request's body, with `changes` merged into it."""
+    result = deepcopy(body)
+    _merge(result, changes, ("body",), ())
     return result
 
 
@@ -109,8 +118,8 @@ def _remove(fields: dict[str, Any], keys: Keys, layer: Layer) -> None:
 
 def _merge(into: dict[str, Any], changes: dict[str, Any], above: Keys, whole: Keys) -> None:
     if above == ("server",) or (len(above) == 2 and above[0] == "assets"):
-        for rival in {rival for key in changes for rival in _RIVALS.get((above[0], key), ())}:
-            into.pop(rival, None)
+        for displaced in {displaced for key in changes for displaced in _DISPLACES.get((above[0], key), ())}:
+            into.pop(displaced, None)
     for key, value in changes.items():
         if isinstance(value, dict) and isinstance(into.get(key), dict) and (*above, key) != whole:
             _merge(into[key], value, (*above, key), whole)

@@ -21,22 +21,31 @@ class Phase(NamedTuple):
 
 
 def phases_of(load: Load) -> list[Phase]:
-    """Lightest first, so that a breach under a heavy load costs no lighter result."""
-    return [
-        *(Phase(f"closed-loop-{n}", "closed_loop", load.duration_s, n) for n in sorted(set(load.concurrency))),
-        *(Phase(f"poisson-{r:.12g}", "poisson", load.duration_s, None, r) for r in sorted(set(load.arrivals_per_s))),
-        *([Phase("soak", "soak", load.soak_s, load.soak_concurrency)] if load.soak_s else []),
+    """The phases that a `[load]` asks for, lightest first, so that a breach costs no lighter result."""
+    phases = [
+        Phase(f"closed-loop-{count}", "closed_loop", load.duration_s, concurrency=count)
+        for count in sorted(set(load.concurrency))
     ]
+    phases += [
+        Phase(f"poisson-{rate:.12g}", "poisson", load.duration_s, arrivals_per_s=rate)
+        for rate in sorted(set(load.arrivals_per_s))
+    ]
+    if load.soak_s:
+        phases.append(Phase("soak", "soak", load.soak_s, concurrency=load.soak_concurrency))
+    return phases
 
 
 def _uniform(seed: int, stream: str, index: int) -> float:
-    return (int.from_bytes(hashlib.sha256(f"{seed}:{stream}:{index}".encode()).digest()[:8], "big") >> 11) / 2**53
+    """A random number from 0 up to 1, which depends on its arguments alone."""
+    digest = hashlib.sha256(f"{seed}:{stream}:{index}".encode()).digest()
+    return (int.from_bytes(digest[:8], "big") >> 11) / 2**53
 
 
 def poisson_times(seed: int, phase: str, per_s: float) -> Iterator[float]:
+    """The endless arrival times of a Poisson phase, in seconds from its start."""
     return itertools.accumulate(-math.log1p(-_uniform(seed, phase, index)) / per_s for index in itertools.count())
 
 
 def shuffled(cases: Sequence[Case], seed: int) -> list[Case]:
-    """A corpus is often sorted by category, and a short phase would never reach its long texts."""
+    """The cases in a seeded order. A corpus is often sorted, and a short phase would never reach its long texts."""
     return [cases[index] for index in sorted(range(len(cases)), key=lambda index: _uniform(seed, "cases", index))]

@@ -8,7 +8,7 @@ from campaign.arms.fields import Json, Positive, Route, Seconds, Sha256, Table, 
 
 MOST_IN_FLIGHT = 512
 
-Callable = Annotated[str, matching(r"[^\W\d][\w.]*:[^\W\d][\w.]*", 'should look like "my_module:make_decoder"')]
+FunctionName = Annotated[str, matching(r"[^\W\d][\w.]*:[^\W\d][\w.]*", 'should look like "my_module:make_decoder"')]
 Concurrency = Annotated[StrictInt, Field(ge=1, le=MOST_IN_FLIGHT)]
 LineNumber = Annotated[StrictInt, Field(ge=1, le=10_000_000)]
 
@@ -26,7 +26,7 @@ class Playout(Table):
 
 
 class Codec(Table):
-    decoder: Callable | None = Field(
+    decoder: FunctionName | None = Field(
         None, description="`module:callable`, imported from the arm's folder or the interpreter's packages."
     )
     python: Text = Field(

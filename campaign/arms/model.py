@@ -154,6 +154,7 @@ class Request(Table):
 
     @property
     def renamed_fields(self) -> dict[str, str]:
+        """The server's names for the cases' fields, where they differ."""
         return {ours: theirs for ours, theirs in self.case_fields.items() if theirs not in ("", ours)}
 
     def kept_of(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -327,7 +328,7 @@ class Arm(Table):
 
 
 def tables_in(table: type[Table]) -> dict[str, type[Table]]:
-    """By key, whether the key holds one table, a list of them or a table of them."""
+    """The tables inside this one, by key: whether the key holds one table, a list of them or a table of them."""
     return {
         key: kind
         for key, field in table.model_fields.items()
@@ -337,6 +338,7 @@ def tables_in(table: type[Table]) -> dict[str, type[Table]]:
 
 
 def table_at(place: Sequence[str | int]) -> type[Table]:
+    """The model of the innermost table on the way to `place`."""
     table: type[Table] = Arm
     for step in place:
         table = tables_in(table).get(str(step), table)

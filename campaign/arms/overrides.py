@@ -15,7 +15,7 @@ from campaign.support.validation import nested_too_deeply
 
 
 def typed_overrides(settings: Iterable[tuple[str, str | None]]) -> dict[str, Any]:
-    """From the command line, where the last word on a key counts."""
+    """Parses the command line's keys and values. The last one for a key counts, and None removes it."""
     overrides: dict[str, Any] = {}
     for key, typed in settings:
         overrides.pop(key.strip(), None)
@@ -24,7 +24,7 @@ def typed_overrides(settings: Iterable[tuple[str, str | None]]) -> dict[str, Any
 
 
 def _value(keys: Keys, typed: str) -> Any:
-    """A TOML value, or else text. Where only text will do, 1.10 and true stay as they were typed."""
+    """Parses a TOML value, or else gives the text. Where only text will do, 1.10 and true stay as typed."""
     try:
         (value,) = tomllib.loads(f"value = {typed}").values()
         json.dumps(value, allow_nan=False)  # a date, or "nan", is a word here
@@ -36,6 +36,7 @@ def _value(keys: Keys, typed: str) -> Any:
 
 
 def _holds_text(keys: Keys) -> bool:
+    """Whether the key takes only text."""
     if keys[:-1] in (("server", "env"), ("vars",)):
         return True
     is_free = keys[:2] in (("request", "body"), ("compatibility", "probe_body"))
@@ -45,7 +46,7 @@ def _holds_text(keys: Keys) -> bool:
 
 
 def override_layers(overrides: Mapping[str, Any], source: str, folder: Path) -> list[Layer]:
-    """A layer for each, in order. None removes its key."""
+    """A layer for each override, in order. None removes its key."""
     layers = []
     for key, value in overrides.items():
         keys = _keys(key, source)
@@ -70,12 +71,14 @@ def _keys(key: str, source: str) -> Keys:
 
 
 def _with_paths_from(folder: Path, value: Any, keys: Keys = ()) -> Any:
-    """A corpus or an asset is looked for where the override was written, and then beside the arm."""
+    """Makes a corpus's or an asset's path absolute if it is found from `folder`. Others start at the arm."""
     if isinstance(value, dict):
         return {key: _with_paths_from(folder, item, (*keys, key)) for key, item in value.items()}
-    is_path = (keys == ("corpus",) and value not in list(shipped_corpora())) or (
-        len(keys) == 3 and keys[::2] == ("assets", "path")
-    )
-    if is_path and isinstance(value, str) and value and os.path.exists(found := folder / os.path.expanduser(value)):
-        return str(found.absolute())
-    return value
+    if not value or not isinstance(value, str):
+        return value
+    is_corpus = keys == ("corpus",) and value not in shipped_corpora()
+    is_asset = len(keys) == 3 and keys[::2] == ("assets", "path")
+    if not (is_corpus or is_asset):
+        return value
+    path = folder / os.path.expanduser(value)
+    return str(path.absolute()) if os.path.exists(path) else value

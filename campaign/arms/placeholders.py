@@ -10,7 +10,7 @@ _PLACEHOLDER = re.compile(r"\{(port|python|arm_dir|(?:assets|vars)\.[\w-]+)\}")
 
 
 def expand(value: Any, values: Mapping[str, str]) -> Any:
-    """One pass, so that braces inside a value stay as they are."""
+    """Fills the placeholders in every text of `value`. One pass, so braces inside a filling stay as they are."""
     if isinstance(value, dict):
         return {key: expand(item, values) for key, item in value.items()}
     if isinstance(value, list):

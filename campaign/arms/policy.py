@@ -28,7 +28,7 @@ def _trimmed(typed: Any) -> Any:
 
 
 def _arm_name(reference: str) -> str:
-    """Runs are found by their arm's name, which is its file's stem."""
+    """The name of an arm that is given by name or by file. Runs are found by that name."""
     return PurePath(reference).stem if reference.lower().endswith(".toml") else reference
 
 
@@ -76,13 +76,13 @@ class Policy(Table):
         return self
 
     def beyond_defaults(self) -> dict[str, Any]:
-        """pydantic never leaves out a default that has a serializer."""
+        """The keys that differ from their defaults. pydantic would keep a default that has a serializer."""
         changed = {key for key, field in Policy.model_fields.items() if getattr(self, key) != field.default}
         return self.model_dump(mode="json", include=changed)
 
     @property
     def changes(self) -> dict[str, Any]:
-        """Naming a control is none: the default policy provides for one."""
+        """How it differs from the default policy, which itself provides for a name and a control."""
         return {key: value for key, value in self.beyond_defaults().items() if key not in ("name", "control")}
 
     @property

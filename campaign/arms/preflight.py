@@ -40,7 +40,7 @@ def _listed(name: str, path: Path) -> ListedArm:
 
 
 def why_it_cannot_run(path: Path) -> list[str]:
-    """Each in the words of its refusal. On the wrong kind of host, that alone: no other is worth mending."""
+    """The reasons, each in the words of its refusal. On the wrong kind of host, that reason alone."""
     try:
         resolved = resolve_arm(str(path), {})
     except CampaignError as error:

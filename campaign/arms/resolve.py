@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import re
-import shutil
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -16,11 +15,11 @@ from campaign.arms.assets import Fetched, fetch_again, fetch_asset
 from campaign.arms.bodies import RequestBodies
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped, shipped_corpora
 from campaign.arms.frozen import FrozenArm, freeze
-from campaign.arms.layers import Keys, leaves, merged, writer_of
+from campaign.arms.layers import Keys, Layer, leaves, merged, writer_of
 from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
-from campaign.arms.requirements import lacking, this_machine
+from campaign.arms.requirements import advice_on_path, lacking, this_machine, why_it_cannot_start
 from campaign.arms.secrets import secrets_of
 from campaign.corpora.case_files import require_unchanged
 from campaign.corpora.corpus import Case, load_corpus
@@ -38,6 +37,8 @@ INHERITED_VARIABLES = (
 
 @dataclass(frozen=True)
 class ResolvedArm:
+    """An arm with its corpus, and with the variables, paths and assets that it has on this machine."""
+
     path: Path
     arm: Arm
     cases: list[Case]
@@ -56,6 +57,7 @@ class ResolvedArm:
 
     @property
     def runs_in_scratch(self) -> bool:
+        """Whether the server starts in a scratch folder, so that it cannot write among the shipped arms."""
         return is_shipped(self.file_of("server", "cwd")) and self.arm.server.cwd == "{arm_dir}"
 
     def file_of(self, *keys: str) -> Path:
@@ -67,17 +69,18 @@ class ResolvedArm:
         return self.file_of(*keys).parent.absolute()
 
     def fault(self, place: str, words: str) -> CampaignError:
+        """An error that names the dotted key `place`, and the file that wrote it."""
         return CampaignError(f"{self.file_of(*place.split('.'))}: {place}: {self.known_secrets.masked(words)}")
 
     def prepared(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
-        """With its assets. A missing program is refused before any download, and one inside an asset after it."""
+        """Fetches the assets. A missing program is refused before any download, and one inside an asset after it."""
         self.require_programs()
         resolved = self.with_assets(trust_declared_hashes=trust_declared_hashes)
         resolved.require_programs()
         return resolved
 
     def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
-        """Assets that were fetched before, and the files that cases name, must still be what they were."""
+        """Fetches the assets. Any that were fetched before, and the cases' files, must still be what they were."""
         require_unchanged(self.case_files)
         assets = {}
         for name, asset in self.arm.assets.items():
@@ -96,13 +99,15 @@ class ResolvedArm:
         return freeze(self.name, self.arm, self.cases, hashes, self.overrides)
 
     def filled(self, value: Any, port: int | None, *keys: str) -> Any:
-        """With its placeholders expanded. `keys` say where in the arm the value stands."""
+        """Fills the placeholders in `value`. `keys` say where in the arm it stands."""
         if isinstance(value, dict) and self.inherited:
             return {key: self.filled(item, port, *keys, key) for key, item in value.items()}
         values = {"python": self.python, "arm_dir": str(self.folder_of(*keys))}
         values |= {f"assets.{name}": str(asset.path) for name, asset in self.assets.items()}
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
-        return expand(value, values | ({} if port is None else {"port": str(port)}))
+        if port is not None:
+            values["port"] = str(port)
+        return expand(value, values)
 
     def bodies(self, port: int | None) -> RequestBodies:
         request = self.arm.request
@@ -110,6 +115,7 @@ class ResolvedArm:
         return RequestBodies(shared, request.case_fields, self.case_files, request.send_files_as)
 
     def launch(self, port: int | None) -> Launch:
+        """The server's command, folder and environment. With no port, {port} stays as it is."""
         server = self.arm.server
         env = {"PYTHONUNBUFFERED": "1"}  # or a killed server takes the end of its log with it
         env |= {name: os.environ[name] for name in (*INHERITED_VARIABLES, *server.pass_env) if name in os.environ}
@@ -126,6 +132,7 @@ class ResolvedArm:
         return [os.path.expanduser(filled[0]), *filled[1:]] if filled else None
 
     def api_key(self) -> str | None:
+        """The key from the variable that the arm names. Raises if that is not set."""
         name = self.arm.request.api_key_env
         if name is None:
             return None
@@ -150,47 +157,32 @@ class ResolvedArm:
         if missing := lacking(self.arm.requires, this_machine()):
             advice = "run it on such a host, or try it here with --unset requires"
             raise self.fault("requires", f"this arm needs {missing}; {advice}")
-        used = {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}
-        for name in sorted(used):
-            if not self.variables[name]:
-                raise self.fault(f"vars.{name}", f"has no value; pass --var {name}=VALUE or set {_variable_for(name)}")
+        self._require_variables()
         launch = self.launch(None)
         if "{assets." in launch.cwd:
             return
         if not os.path.isdir(launch.cwd):
-            cwd = self.filled(self.arm.server.cwd, None, "server", "cwd")
-            raise self.fault(
-                "server.cwd", f"there is no folder {launch.cwd}; {_fix(cwd, self.folder_of('server', 'cwd'))}"
-            )
+            typed = self.filled(self.arm.server.cwd, None, "server", "cwd")
+            advice = advice_on_path(typed, self.folder_of("server", "cwd"))
+            raise self.fault("server.cwd", f"there is no folder {launch.cwd}; {advice}")
         for place, command in (("server.command", launch.command), ("server.stop_command", launch.stop_command)):
-            if (
-                command
-                and "{assets." not in command[0] + launch.env.get("PATH", "")
-                and not find_program(command[0], launch)
-            ):
-                fix = _fix(command[0], launch.cwd) if "/" in command[0] else "install it or correct the path"
-                fix = "write each word as an item of the list" if " " in command[0] else fix
-                raise self.fault(place, f"the program {command[0]!r} was not found, or is not executable; {fix}")
-        runs_our_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
-        if (
-            runs_our_piper
-            and self.python == sys.executable
-            and not all(importlib.util.find_spec(module) for module in ("piper", "flask"))
-        ):
+            if command and (why := why_it_cannot_start(command[0], launch)):
+                raise self.fault(place, why)
+        self._require_the_piper_extra()
+
+    def _require_variables(self) -> None:
+        used = {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}
+        for name in sorted(used):
+            if not self.variables[name]:
+                raise self.fault(f"vars.{name}", f"has no value; pass --var {name}=VALUE or set {_variable_for(name)}")
+
+    def _require_the_piper_extra(self) -> None:
+        runs_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
+        if runs_piper and self.python == sys.executable and not all(map(importlib.util.find_spec, ("piper", "flask"))):
             raise CampaignError(
                 f"arm {self.name!r} needs the 'piper' extra; install campaign-runner[piper] the way that you installed "
                 'campaign, as in: pipx install --force ".[piper]", uv tool install ".[piper]" or pip install ".[piper]"'
             )
-
-
-def _fix(path: str, start: Path | str) -> str:
-    return "correct the path" if path.startswith(("/", "~")) else f"a relative path starts at {start}"
-
-
-def find_program(program: str, launch: Launch) -> str | None:
-    """Where the launch will find it: relative to the server's folder, or on the server's PATH."""
-    folders = (os.path.join(launch.cwd, folder) for folder in os.get_exec_path(launch.env))
-    return shutil.which(os.path.join(launch.cwd, program) if "/" in program else program, path=os.pathsep.join(folders))
 
 
 def resolve_arm(
@@ -209,10 +201,7 @@ def resolve_arm(
     source, folder = (str(written_in), written_in.parent) if written_in else (f"{path} with --set", Path())
     layers = files + override_layers(overrides, source, folder)
     arm = arm_from(layers)
-    writers = {keys: writer_of(keys, layers) for keys in leaves(merged(layers))}
-    # With no cwd, a server starts beside the file that wrote its command, whose relative paths then hold.
-    writers.setdefault(("server", "cwd"), writer_of(("server", "command"), files))
-    inherited = {keys: layer.path.absolute() for keys, layer in writers.items() if layer.path and layer.path != path}
+    inherited = _inherited_values(path, files, layers)
     for name in variables.keys() - arm.vars.keys():
         advice = did_you_mean(name, arm.vars) or "declare it under [vars]"
         raise CampaignError(f"{path}: there is no variable {name!r}; {advice}")
@@ -222,14 +211,29 @@ def resolve_arm(
         raise writer_of(("corpus",), layers).fault(("corpus",), str(error)) from None
     encoding = None if corpus_path in shipped_corpora().values() else arm.corpus_encoding
     corpus = load_corpus(corpus_path, arm.request.kept_of, encoding=encoding)
-    resolved = ResolvedArm(
-        path, arm, corpus.cases, variables_for(arm) | dict(variables), {}, inherited=inherited, overrides=overrides
+    return ResolvedArm(
+        path=path,
+        arm=arm,
+        cases=corpus.cases,
+        variables=variables_for(arm) | dict(variables),
+        assets={},
+        inherited=inherited,
+        overrides=overrides,
+        case_files=corpus.files,
+        corpus_read_as=(corpus.format, corpus.encoding),
     )
-    return replace(resolved, case_files=corpus.files, corpus_read_as=(corpus.format, corpus.encoding))
+
+
+def _inherited_values(path: Path, files: list[Layer], layers: list[Layer]) -> dict[Keys, Path]:
+    """The keys that a base of the arm at `path` wrote, each with that file."""
+    writers = {keys: writer_of(keys, layers) for keys in leaves(merged(layers))}
+    # With no cwd, a server starts beside the file that wrote its command, whose relative paths then hold.
+    writers.setdefault(("server", "cwd"), writer_of(("server", "command"), files))
+    return {keys: layer.path.absolute() for keys, layer in writers.items() if layer.path and layer.path != path}
 
 
 def variables_for(arm: Arm) -> dict[str, str]:
-    """As this host has them: from the environment, or else the arm's defaults."""
+    """The arm's variables as this host has them: from the environment, or else their defaults."""
     return {name: os.environ.get(_variable_for(name)) or default for name, default in arm.vars.items()}
 
 

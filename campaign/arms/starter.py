@@ -119,6 +119,7 @@ class Starter(NamedTuple):
 
 
 def starter(server: str) -> Starter:
+    """The text of a new arm for one of SERVERS, with remarks and examples as comments."""
     source = SERVERS[server]
     text, arm = source.read_text(encoding="utf-8"), read_arm(source)
     own_files = [asset.path for asset in arm.assets.values() if asset.path]

@@ -15,6 +15,10 @@ def is_folder(model: str) -> bool:
     return model.startswith(("/", "~"))
 
 
+def _is_repo(model: str) -> bool:
+    return not model.startswith(".") and bool(_REPO.fullmatch(model))
+
+
 class Transcription(Table):
     automatic: bool = Field(
         False, description="Transcribe once the run is sealed and the server is down, before the run lock is released."
@@ -47,11 +51,6 @@ class Transcription(Table):
         if self.endpoint is None and self.api_key_env:
             raise ValueError("api_key_env goes with endpoint")
         # A run is transcribed later, and from anywhere, so a folder cannot be relative to its arm.
-        relative = self.model and self.model.startswith(".")
-        if (
-            self.endpoint is None
-            and self.model
-            and (relative or not (is_folder(self.model) or _REPO.fullmatch(self.model)))
-        ):
+        if self.endpoint is None and self.model and not (is_folder(self.model) or _is_repo(self.model)):
             raise ValueError('model should look like "openai/whisper-small", or be a folder that starts with / or ~')
         return self

@@ -1,4 +1,4 @@
-"""What is valid in an arm or its corpus, and probably not what its author meant."""
+"""Warnings about what is valid in an arm or its corpus, and probably not what its author meant."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -22,12 +22,14 @@ _CASE_KEYS = ("category", "language", "critical_words", "request")
 
 
 def arm_warnings(arm: Arm) -> Iterator[str]:
+    """The warnings that the arm alone gives, without its corpus."""
     known = ["port", "python", "arm_dir", *(f"assets.{n}" for n in arm.assets), *(f"vars.{n}" for n in arm.vars)]
     filled = repr((arm.server, arm.request.body, arm.codec.python, arm.compatibility.probe_body, arm.attestation))
     for name in sorted(set(re.findall(r"(?<!\$)\{([\w.-]+)\}", filled)) - set(known)):
         if guess := did_you_mean(name, known, cutoff=0.75):
             yield f"{{{name}}} is no placeholder, and is passed on as it is; {guess}"
-    for name in sorted({name for place, name in placeholders(arm) if place[1] == "body" and name.startswith("vars.")}):
+    in_the_body = {name for place, name in placeholders(arm) if place[1] == "body"}
+    for name in sorted(name for name in in_the_body if name.startswith("vars.")):
         yield f"request.body uses {{{name}}}, whose value is sent as text and is not part of the arm's hash"
     field = arm.remedy.field.partition(".")[0] if arm.remedy else None
     if field and field not in arm.request.body and (guess := did_you_mean(field, arm.request.body, cutoff=0.8)):
@@ -66,7 +68,7 @@ def _measurement_warnings(arm: Arm) -> Iterator[str]:
 
 
 def _text_warnings(cases: Sequence[Case]) -> Iterator[str]:
-    """A text is sent as it was typed, so these are pointed out and not mended."""
+    """Points out texts that look misread. They are sent as they were typed, and never mended."""
     slips: dict[str, Callable[[Case], object]] = {
         "holds a control character, such as a terminal's colour code": lambda case: _CONTROL.search(case.text),
         "looks garbled by a wrong encoding; check the file, and any corpus_encoding": (
@@ -79,10 +81,12 @@ def _text_warnings(cases: Sequence[Case]) -> Iterator[str]:
     }
     for words, applies in slips.items():
         if ids := [case.id for case in cases if applies(case)]:
-            yield f"corpus: the text of {ids[0]!r}{f' (and {len(ids) - 1} more)' if ids[1:] else ''} {words}"
+            others = f" (and {len(ids) - 1} more)" if ids[1:] else ""
+            yield f"corpus: the text of {ids[0]!r}{others} {words}"
 
 
 def language_warnings(cases: Sequence[Case]) -> Iterator[str]:
+    """Names the cases' languages that are not known."""
     labels = dict.fromkeys(case.language for case in cases if case.language)
     unknown = (label for label in labels if knows_languages() and not language_code(label))
     for label in islice(unknown, 10):
@@ -90,13 +94,14 @@ def language_warnings(cases: Sequence[Case]) -> Iterator[str]:
 
 
 def _runs_on(case: Case) -> bool:
+    """Whether a text seems to have been split at a comma, with its end in the next column."""
     label = case.category or case.language or ""
     splits_a_number = case.text[-1].isdigit() and re.match(r"[0-9]{3}\b", label)
     return bool(splits_a_number) or (case.text[-1].isalnum() and label.endswith((".", "!", "?")))
 
 
 def config_warnings(resolved: ResolvedArm) -> Iterator[str]:
-    """Those of the arm, and those that take its corpus to see."""
+    """Every warning about an arm and its corpus."""
     arm, cases = resolved.arm, resolved.cases
     yield from arm_warnings(arm)
     yield from secret_warnings(arm, resolved.overrides, cases)

@@ -47,7 +47,10 @@ class Decoded(Measured):
 
 
 class OnsetFinder:
-    """The first of two consecutive 20 ms windows, 10 ms apart, whose RMS about their mean reaches -45 dBFS."""
+    """Finds where the sound starts.
+
+    That is the first of two consecutive 20 ms windows, 10 ms apart, whose RMS about their mean reaches -45 dBFS.
+    """
 
     def __init__(self, sample_rate: int) -> None:
         self._window, self._hop = round(sample_rate * 0.02), round(sample_rate * 0.01)
@@ -56,7 +59,8 @@ class OnsetFinder:
         self.onset: int | None = None
 
     def feed(self, block: Samples) -> None:
-        for at in range(0, len(block), step := 16 * self._hop):  # the onset is usually early, and the search is dear
+        step = 16 * self._hop  # the onset is usually early, and the search is costly
+        for at in range(0, len(block), step):
             if self.onset is None:
                 self._search(block[at : at + step])
 
@@ -73,41 +77,44 @@ class OnsetFinder:
 
 
 def measure(body: bytes, layout: Layout | None) -> Measured:
-    """Only what the playback clock needs, which is cheap enough to do while other requests are being timed."""
-    return _listen(*read_blocks(body, layout), lambda block, mono: None)
+    """Finds only the length and the onset, which is cheap enough to do while other requests are being timed."""
+    return _measure_blocks(*read_blocks(body, layout), lambda block, mono: None)
 
 
 def decode(body: bytes, layout: Layout | None) -> Decoded:
+    """Decodes a body in full: its length, onset and levels, and a 16 kHz mono WAV."""
     rate, blocks = read_blocks(body, layout)
     meter, resampler = LevelMeter(rate), soxr.ResampleStream(rate, CANONICAL_RATE, 1, dtype="float32")
     canonical = io.BytesIO()
     with soundfile.SoundFile(canonical, "w", CANONICAL_RATE, 1, "PCM_16", format="WAV") as sink:
 
         def write(mono: Samples, *, last: bool = False) -> None:
-            sink.write(np.rint(resampler.resample_chunk(mono, last=last) * 32768).clip(-32768, 32767).astype(np.int16))
+            resampled = resampler.resample_chunk(mono, last=last)
+            sink.write(np.rint(resampled * 32768).clip(-32768, 32767).astype(np.int16))
 
         def keep(block: Samples, mono: Samples) -> None:
             meter.feed(block)
             write(mono)
 
-        measured = _listen(rate, blocks, keep)
+        measured = _measure_blocks(rate, blocks, keep)
         write(np.empty(0, np.float32), last=True)
     return Decoded(rate, measured.samples, measured.onset_sample, canonical.getvalue(), meter.levels())
 
 
-def _listen(rate: int, blocks: Iterator[Samples], also: Callable[[Samples, Samples], None]) -> Measured:
+def _measure_blocks(rate: int, blocks: Iterator[Samples], on_block: Callable[[Samples, Samples], None]) -> Measured:
     finder, samples = OnsetFinder(rate), 0
     for block in blocks:
         samples += len(block)
-        finder.feed(mono := block.clip(-1, 1).mean(axis=1))
-        also(block, mono)
+        mono = block.clip(-1, 1).mean(axis=1)
+        finder.feed(mono)
+        on_block(block, mono)
     if not samples:
         raise InvalidAudio("the audio has no samples")
     return Measured(rate, samples, finder.onset)
 
 
 def read_blocks(body: bytes, layout: Layout | None) -> tuple[int, Iterator[Samples]]:
-    """The rate, and blocks with a column for each channel. With no `layout`, `body` is compressed."""
+    """Decodes a body to its rate, and blocks with a column for each channel. With no `layout`, it is compressed."""
     if layout:
         files = [b"".join(memoryview(body)[start:end] for start, end in layout.spans)]
     elif not (files := whole_files(body)):
@@ -127,7 +134,8 @@ def _blocks(files: list[bytes], layout: Layout | None, rate: int) -> Iterator[Sa
             while len(block := source.read(_BLOCK_FRAMES, dtype="float32", always_2d=True)):
                 if not np.isfinite(block).all():
                     raise InvalidAudio("the audio holds NaN or infinite samples")
-                if (total := total + len(block)) > LONGEST_AUDIO_S * rate:
+                total += len(block)
+                if total > LONGEST_AUDIO_S * rate:
                     raise AudioTooLong(f"the audio is longer than {LONGEST_AUDIO_S} s")
                 yield block
             if source.format == "FLAC" and total - began < source.frames < _UNKNOWN_LENGTH:
@@ -136,7 +144,7 @@ def _blocks(files: list[bytes], layout: Layout | None, rate: int) -> Iterator[Sa
 
 class _ReadOnce(soundfile.SoundFile):  # type: ignore[misc]
     def seekable(self) -> bool:
-        """Or each read ends in a seek, which fails at the end of a FLAC of unstated length."""
+        """False, or each read would end in a seek, which fails at the end of a FLAC of unstated length."""
         return False
 
 

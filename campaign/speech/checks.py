@@ -46,6 +46,8 @@ class _Stretches:
 
 
 class LevelMeter:
+    """Measures clipping, silence and DC offset in audio that comes in blocks."""
+
     def __init__(self, sample_rate: int) -> None:
         self._sample_rate, self._window = sample_rate, round(sample_rate * _WINDOW_S)
         self._pending: NDArray[np.float32] = np.empty(0, np.float32)
@@ -71,6 +73,7 @@ class LevelMeter:
 
 
 def check_audio(levels: Levels, audio_s: float, case: Case) -> AudioChecks:
+    """Turns a clip's levels and length into findings."""
     least_s, most_s = plausible_duration(case.text)
     lasts = f"{audio_s:.1f} s of audio, for a text that takes"
     offset = levels.dc_offset or 0

@@ -54,7 +54,7 @@ class ChunkRecord(_Stored, frozen=True):
         return self.sample_rate or self.codec_start.sample_rate
 
     def figures(self, rate: float) -> dict[str, Any]:
-        """From the chunks alone, apart from `total_s` and the leading silence, which they cannot give."""
+        """Recomputes the figures from the chunks. Only `total_s` and the leading silence are taken as stored."""
         chunks = [Chunk(chunk.t_ms, chunk.samples) for chunk in self.chunks if chunk.samples]
         onset = None if self.leading_silence_ms is None else round(self.leading_silence_ms * rate / 1000)
         audio_s = sum(chunk.samples for chunk in chunks) / rate + (self.tail_audio_s or 0)

@@ -13,11 +13,13 @@ _RISE, _RISE_EACH_QUARTER = 1.25, 1.05
 
 
 class Chunk(NamedTuple):
+    """Samples that became playable together, `t_ms` after the request was sent."""
+
     t_ms: float
     samples: int
 
 
-class Playout(NamedTuple):
+class Playback(NamedTuple):
     ttfa_ms: float
     audible_ttfa_ms: float | None
     playback_start_ms: float
@@ -31,9 +33,11 @@ class CostGrowth(NamedTuple):
     cost_rises: bool
 
 
-def play(chunks: Sequence[Chunk], sample_rate: float, onset_sample: int | None = None) -> Playout:
-    """`chunks` holds at least one chunk, and no empty ones."""
-    start_ms, audible_ms, before, stalls_ms = chunks[0].t_ms, None, 0, []
+def play(chunks: Sequence[Chunk], sample_rate: float, onset_sample: int | None = None) -> Playback:
+    """Works out when sound would start and where it would stall. There is at least one chunk, and none is empty."""
+    first_ms = start_ms = chunks[0].t_ms  # start_ms: the earliest start from which nothing so far would stall
+    audible_ms, stalls_ms = None, []
+    before = 0  # samples
     for t_ms, samples in chunks:
         # A player with no buffer is behind by every stall so far, which is the same running maximum.
         needed_ms = t_ms - 1000 * before / sample_rate
@@ -43,26 +47,28 @@ def play(chunks: Sequence[Chunk], sample_rate: float, onset_sample: int | None =
         if onset_sample is not None and before <= onset_sample < before + samples:
             audible_ms = start_ms + 1000 * onset_sample / sample_rate
         before += samples
-    first_ms = chunks[0].t_ms
-    return Playout(first_ms, audible_ms, start_ms, start_ms - first_ms, len(stalls_ms), max(stalls_ms, default=0.0))
+    return Playback(first_ms, audible_ms, start_ms, start_ms - first_ms, len(stalls_ms), max(stalls_ms, default=0.0))
 
 
 def pieces_of(chunks: Sequence[Chunk]) -> list[Chunk]:
-    """Chunks that came together as one, at the time of the last."""
+    """Joins the chunks that came together into one, at the time of the last."""
     pieces: list[Chunk] = []
     began_ms = 0.0
     for t_ms, samples in chunks:
         patience_ms = min(_TOGETHER_MS, samples / _WIRE_SAMPLES_PER_MS)
-        joins = pieces and (t_ms - began_ms < _TOGETHER_MS or t_ms - pieces[-1].t_ms < patience_ms)
-        began_ms = began_ms if joins else t_ms
-        pieces.append(Chunk(t_ms, samples + (pieces.pop().samples if joins else 0)))
+        if pieces and (t_ms - began_ms < _TOGETHER_MS or t_ms - pieces[-1].t_ms < patience_ms):
+            pieces[-1] = Chunk(t_ms, pieces[-1].samples + samples)
+        else:
+            pieces.append(Chunk(t_ms, samples))
+            began_ms = t_ms
     return pieces
 
 
 def cost_growth(pieces: Sequence[Chunk]) -> CostGrowth | None:
-    """The wait for each second of audio, later half over earlier. It must rise in every quarter, or one stall would do.
+    """Compares the wait for each second of audio in the later half with that in the earlier.
 
-    The first piece also pays for the prompt, and the last is often a short one at full price, so neither counts.
+    To count as rising it must rise in every quarter, or one stall would do. The first piece also pays for the prompt,
+    and the last is often a short one at full price, so neither counts.
     """
     steps = [(later.t_ms - earlier.t_ms, later.samples) for earlier, later in pairwise(pieces[:-1])]
     if len(steps) < 4:

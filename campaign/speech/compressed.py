@@ -19,12 +19,13 @@ _OGG_LAST_PAGE = 4
 
 
 def untagged_format(body: bytes) -> str | None:
+    """ "mp3" or "aac" for a body that opens with bare frames of one."""
     formats = {"mp3": _mp3_frame_bytes, "aac": _aac_frame_bytes}
     return next((name for name, frame_bytes in formats.items() if _opens_with_frames(body, frame_bytes)), None)
 
 
 def whole_files(body: bytes) -> list[bytes]:
-    """One file, or one for each segment that the server encoded."""
+    """Splits a compressed body into files: one, or one for each segment that the server encoded."""
     if body.startswith(b"OggS"):
         return list(_ogg_files(body))
     if body.startswith(b"fLaC"):
@@ -36,7 +37,7 @@ def whole_files(body: bytes) -> list[bytes]:
 
 
 def _opens_with_frames(body: bytes, frame_bytes: Callable[[bytes], int]) -> bool:
-    """With no tag, only a chain of frame headers tells these from raw samples, of which -1 looks like one."""
+    """Whether it starts with a chain of frame headers. One alone is not enough: a raw sample of -1 looks like one."""
     at = 0
     for _ in range(3):
         header = body[at : at + 6]
@@ -47,6 +48,7 @@ def _opens_with_frames(body: bytes, frame_bytes: Callable[[bytes], int]) -> bool
 
 
 def _mp3_frame_bytes(header: bytes) -> int:
+    """The length of the frame with this header, or 0 if it is no header."""
     version, bitrate, rate = header[1] >> 3 & 3, header[2] >> 4, header[2] >> 2 & 3
     if header[1] & 0xE6 != 0xE2 or version == 1 or bitrate in (0, 15) or rate == 3:
         return 0
@@ -101,6 +103,7 @@ def _mp3_files(body: bytes) -> Iterator[list[bytes]]:
 
 
 def _with_length(frames: list[bytes]) -> bytes:
+    """Joins the frames of one MP3, behind a header that gives their true number."""
     if header := _MP3_LENGTH.search(frames[0], 4, 50):
         if (promised := int.from_bytes(header[1], "big")) > len(frames):  # some encoders count the header's own
             raise InvalidAudio(

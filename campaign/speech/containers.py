@@ -36,6 +36,8 @@ class Pcm(NamedTuple):
 
 
 class Layout(NamedTuple):
+    """The format of a body's uncompressed samples, and where they lie."""
+
     pcm: Pcm
     spans: list[tuple[int, int]]  # where the samples start and end
 
@@ -51,7 +53,7 @@ class Layout(NamedTuple):
 
 
 def container_of(body: bytes, *, raw_expected: bool) -> str | None:
-    """A file suffix, or None for something that is not audio."""
+    """Tells a body's format by its content. Returns a file suffix, or None for something that is not audio."""
     if known := _SIGNATURES.get(body[:4]):
         return known
     if not body or (_is_text(body) and not (raw_expected and _starts_as_sound(body))):
@@ -60,7 +62,7 @@ def container_of(body: bytes, *, raw_expected: bool) -> str | None:
 
 
 def _is_text(data: bytes) -> bool:
-    """An error message would pass for raw samples, and loud ones at that. Half of real audio's bytes are no letters."""
+    """Whether it is text, such as an error that would pass for raw samples. Half of audio's bytes are no letters."""
     start = data[:4096].decode("utf-16" if data[:2] == b"\xff\xfe" and not any(data[3:64:2]) else "utf-8", "replace")
     letters = sum(letter != "\ufffd" and (letter >= " " or letter in "\t\r\n") for letter in start)
     return letters >= 0.9 * len(start) and len(set(start)) >= min(len(start), 4)
@@ -90,18 +92,19 @@ def require_plausible_rate(sample_rate: object) -> int:
 
 
 def wav_header(sample_rate: int, channels: int, *, is_float: bool) -> bytes:
-    """For samples of unstated length, 16-bit unless float."""
+    """A header for samples of unstated length, 16-bit unless float."""
     tag, bits = (3, 32) if is_float else (1, 16)
     form = (16, tag, channels, sample_rate, sample_rate * channels * bits // 8, channels * bits // 8, bits)
     return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 2**32 - 1, b"WAVEfmt ", *form, b"data", 2**32 - 1)
 
 
 def raw_layout(body: bytes, sample_rate: int) -> Layout:
+    """The layout of a body that is all mono 16-bit samples. Raises InvalidAudio."""
     return _checked(Layout(Pcm(sample_rate), [(0, len(body))]), body)
 
 
 def wav_layout(body: bytes) -> Layout:
-    """One WAV, or several back to back."""
+    """Finds the samples in one WAV, or in several back to back. Raises InvalidAudio."""
     pcm: Pcm | None = None
     spans: list[tuple[int, int]] = []
     at, awaits_samples = 0, False

@@ -97,7 +97,7 @@ class Decoder:
 
     @contextmanager
     def stream(self) -> Iterator[Callable[[DecodeJob], Awaitable[tuple[bytes, float]]]]:
-        """Gives a function from frames to 32-bit samples and the milliseconds that the decoder spent on them."""
+        """Opens one answer's stream: a function from frames to 32-bit samples and the milliseconds spent on them."""
         number = next(self._streams)
 
         async def decode(job: DecodeJob) -> tuple[bytes, float]:

@@ -28,7 +28,7 @@ _MANNERS = _words(
     "sorrowful speaker stern surprised tired tone vocalized voice warm wistful worried"
 )
 _QUALIFIERS = _words("a an and brief deep hard heavy in light long quick say short speak start very with")
-_ENDINGS = {
+_ENDINGS = {  # and what each replaced
     "": "",
     "s": "",
     "ies": "y",
@@ -37,7 +37,7 @@ _ENDINGS = {
     "tly": "tle",
     "ily": "y",
     "ally": "",
-}  # and what each replaced
+}
 _ENDINGS |= {"ing": "", "ling": "le", "hing": "he", "zing": "ze", "bing": "", "ming": "", "ping": ""}
 _SET_PHRASE = re.compile(  # speakers' turns, timed pauses, and ChatTTS's tokens
     r"(s|spk|speaker)[ _]?\d+|(pause|break|silence)[ :=]*[\d.]+ ?(m?s|sec|seconds?)?|clear(s|ing)?[ _]throat"
@@ -64,7 +64,7 @@ _SENTENCE_STARTS = re.compile(r"""\s*([\[(<"'\u201c\u00bf\u00a1]|\w)""")
 
 
 def without_directions(text: str) -> str:
-    """What may be said aloud."""
+    """Removes what is surely a direction, leaving what may be said aloud."""
     text = _PRONUNCIATION.sub(r"\1", _ALIAS.sub(r"\2", text))
     text, tags = _SSML.subn(" ", text)
     text = _ENCLOSED.sub(lambda found: " " if _is_direction(found) else found[0], text)
@@ -72,7 +72,7 @@ def without_directions(text: str) -> str:
 
 
 def without_unheard_asides(text: str, heard: str) -> str:
-    """Less what may be a direction and was not spoken."""
+    """Removes what may be a direction, where it is not among the words `heard`."""
     text = _PRONUNCIATION.sub(r"\1", text)
     written, said = (Counter(re.findall(r"\w+", words.lower())) for words in (text, heard))
 
@@ -124,7 +124,7 @@ def _may_be_a_direction(found: re.Match[str]) -> bool:
 
 
 def _follows_a_sentence(found: re.Match[str]) -> bool:
-    """Or starts the text."""
+    """Whether it comes after the end of a sentence, or starts the text."""
     return bool(_SENTENCE_ENDED.search(found.string[max(0, found.start() - 20) : found.start()]))
 
 

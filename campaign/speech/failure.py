@@ -22,4 +22,4 @@ class Failure(BaseModel, frozen=True):
 
 
 class InvalidAudio(Exception):
-    pass
+    """What the server sent cannot be read as audio, or reports an error."""

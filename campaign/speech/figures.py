@@ -8,7 +8,7 @@ from campaign.speech.judge import Audio, Judgement
 
 
 def figures_of(exchange: Exchange, judgement: Judgement[Audio], *, waited_ms: float = 0) -> dict[str, Any]:
-    """`waited_ms` lay before time zero, and is counted in."""
+    """The timings and lengths of an answer that came whole. `waited_ms` lay before time zero, and is counted in."""
     if exchange.failure or exchange.total_s is None:
         return {}
     total_s = exchange.total_s + waited_ms / 1000
@@ -26,9 +26,10 @@ def figures_of(exchange: Exchange, judgement: Judgement[Audio], *, waited_ms: fl
         playout, pieces = play(chunks, audio.sample_rate, audio.onset_sample), pieces_of(chunks)
         was_whole = judgement.framing == "content-length" and not playout.stall_count
         growth = None if was_whole else cost_growth(pieces)
-        figures |= (
-            playout._asdict() | {"pieces": 1 if was_whole else len(pieces)} | (growth._asdict() if growth else {})
-        )
+        figures |= playout._asdict()
+        figures["pieces"] = 1 if was_whole else len(pieces)
+        if growth:
+            figures |= growth._asdict()
     return figures
 
 
@@ -46,7 +47,7 @@ def _codec_figures(codes: Codes, total_s: float) -> dict[str, Any]:
 
 
 def timeline_of(exchange: Exchange, judgement: Judgement[Audio]) -> dict[str, Any]:
-    """The parts of a row that grow with the audio."""
+    """The chunks of an answer: the part of its row that grows with the audio."""
     if exchange.codes and not exchange.codes.is_decoded:
         arrivals = [{"arrival_ms": step.arrival_ms, "frames": step.frames} for step in exchange.codes.decodes]
         return {"chunks": None, "token_chunks": arrivals}

@@ -14,7 +14,7 @@ _SYLLABIC = {"CJK": (2.5, 3.5), "HIRAGANA": (1.5, 2), "KATAKANA": (1.5, 2), "HAN
 
 
 def plausible_duration(text: str) -> tuple[float, float]:
-    """The least and the most seconds."""
+    """The least and the most seconds that it can take to say a text."""
     text = unicodedata.normalize("NFC", text)
     said = without_directions(without_unheard_asides(text, heard=""))
     said = re.sub(r"(.)\1{2,}", r"\1\1", said)  # "1000000" and "sooooo" are quickly said

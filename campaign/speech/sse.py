@@ -41,7 +41,7 @@ def events_in(body: bytes) -> Iterator[Event]:
 
 
 def unwrap(exchange: Exchange) -> tuple[Exchange, InvalidAudio | None]:
-    """The audio inside the events, each part at the time of the read that completed its event, up to any fault."""
+    """Takes the audio out of the events, up to any fault. Each part has the time of the read that ended its event."""
     inner = replace(exchange, body=bytearray(), reads=[])
     offsets = [offset for _, offset in exchange.reads]
     is_done = False

@@ -1,1 +1,1 @@
-"""One run, from launch to seal, and the recovery of runs that were cut off."""
+"""One run, from launch to seal, and the recovery of runs that were cut off. Start at run.py."""

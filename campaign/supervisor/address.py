@@ -28,6 +28,7 @@ class Address(NamedTuple):
 
     @property
     def is_remote(self) -> bool:
+        """Whether it is on another machine."""
         with suppress(ValueError):
             number = ipaddress.ip_address(self.host)
             own = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}

@@ -14,17 +14,19 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
 
-_FOLDER = "sources"
+_FOLDER = "sources"  # as earlier releases named it
 
 
 class ArmOrigin(BaseModel, frozen=True):
+    """The file and the overrides that give an arm."""
+
     format_version: Literal[1] = 1
     path: Path
     overrides: dict[str, Any] = {}
 
 
 def origin_of(resolved: ResolvedArm) -> ArmOrigin:
-    """An override that names a corpus or an asset is kept as it was found, so that it holds from any folder."""
+    """Where an arm came from. A corpus or an asset in an override is kept as found, so it holds from any folder."""
     typed, overrides = resolved.arm.as_typed(), dict(resolved.overrides)
     for key, value in overrides.items():
         if value is not None and (keys := split_key(key))[0] in ("corpus", "assets"):
@@ -34,7 +36,7 @@ def origin_of(resolved: ResolvedArm) -> ArmOrigin:
 
 
 def remember_origin(resolved: ResolvedArm, frozen: FrozenArm) -> None:
-    """Only a convenience for `remedy`, so a failure does not stop the run."""
+    """Notes the origin in the home folder. Only `remedy` needs it, so a failure does not stop the run."""
     with suppress(OSError, ValueError, CampaignError):
         write_whole(make_home(_FOLDER) / _name(frozen), origin_of(resolved).model_dump_json().encode(), mode=0o600)
 

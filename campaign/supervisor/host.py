@@ -13,6 +13,8 @@ from monitors.sampler import Sampler
 
 
 class HostSurvey:
+    """One sample of this host, taken as the guard would take it."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         try:
@@ -23,6 +25,7 @@ class HostSurvey:
         self.sample = self._sampler.take(())
 
     def require_room(self) -> None:
+        """Raises if the host cannot be guarded, or HostBusy if it is already beyond a gate."""
         if unread := self._sampler.unread:
             raise CampaignError(f"this host gives no usable figure for {' or '.join(unread)}; see `campaign doctor`")
         if breach := find_breach(self.sample, self._limits):
@@ -31,7 +34,7 @@ class HostSurvey:
             )
 
     def stall_gate(self) -> dict[str, Any]:
-        """As `gates` describes the others. A stall takes seconds to measure, so it has no reading."""
+        """Describes the stall gate as `gates` does the others, but with no reading: that would take seconds."""
         self._sampler.read_strain(())
         can_fire = self._sampler.take(()).memory_stall_percent is not None
         reason = None if can_fire else "the host gives no figure for memory stalls"
@@ -39,7 +42,7 @@ class HostSurvey:
         return {"name": STALL.name, "can_fire": can_fire, "reason": reason, "now": None, "source": source}
 
     def facts(self) -> dict[str, Any]:
-        """Nothing that names the machine or its user."""
+        """Describes the host for runtime.json, with nothing that names the machine or its user."""
         return {
             "system": platform.system(),
             "release": platform.mac_ver()[0] or platform.release(),
@@ -50,6 +53,7 @@ class HostSurvey:
         } | self._probe.facts()
 
     def gates(self) -> list[dict[str, Any]]:
+        """For each gate: whether it can fire here or why not, its reading now, and where that comes from."""
         sampler, gates = self._sampler, []
         sources = sampler.sources() | {"gpu_memory_bytes": "NVML"}
         for name, gate in GATES.items():

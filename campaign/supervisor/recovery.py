@@ -37,8 +37,8 @@ from monitors.trace import timestamp
 from monitors.tree import Tree
 
 _GUARD_PATIENCE_S = TERM_GRACE_S + 2 * SILENCE_LIMIT_S
-_UNASKED_PATIENCE_S = 10  # for a seal that stands still, when other work is waiting
-_UNASKED_TRIES = 2  # at a seal that crashes, before it is left to `campaign recover`
+_PATIENCE_IN_PASSING_S = 10  # for a seal that stands still, when other work is waiting
+_TRIES_IN_PASSING = 2  # at a seal that crashes, before it is left to `campaign recover`
 
 
 class Recovery(NamedTuple):
@@ -47,7 +47,7 @@ class Recovery(NamedTuple):
     message: str
 
 
-class _Event(Record, frozen=True, extra="allow"):
+class _LoggedEvent(Record, frozen=True, extra="allow"):
     event: str
     request_id: str | None = None
 
@@ -61,7 +61,7 @@ def stop_recipe(launch: Launch, secret_names: Sequence[str], address: Address) -
 
 
 def recover_all(runs_dir: Path, *, insist: bool = False) -> Iterator[Recovery]:
-    """Unless told to `insist`, it passes over a seal that has hung or keeps crashing, and says so."""
+    """Recovers each run that was cut off. Unless told to `insist`, it passes over a seal that hangs or crashes."""
     for path in ledger_paths():
         try:
             with open(os.open(path, os.O_RDWR | os.O_APPEND), "rb") as file:
@@ -73,6 +73,8 @@ def recover_all(runs_dir: Path, *, insist: bool = False) -> Iterator[Recovery]:
 
 
 class _Recoverer:
+    """Recovers the run of one ledger."""
+
     def __init__(self, path: Path, descriptor: int, runs_dir: Path, *, insist: bool) -> None:
         self._path, self._descriptor, self._runs_dir, self._insist = path, descriptor, runs_dir, insist
         self._name, self._table = path.stem, process_table()
@@ -93,12 +95,14 @@ class _Recoverer:
         ledger = read_ledger(self._descriptor)
         if "teardown" in ledger.facts:
             return self._conclude(ledger, ledger.facts["teardown"], cleaned=None)
-        return self._conclude(ledger, *self._clean_up(ledger._replace(members=ledger.members | held_by_guard)))
+        teardown, cleaned = self._clean_up(ledger._replace(members=ledger.members | held_by_guard))
+        return self._conclude(ledger, teardown, cleaned)
 
     def _clean_up(self, ledger: Ledger) -> tuple[dict[str, Any], str]:
-        """Returns the teardown's fields of an Ending, and the same in words."""
+        """Kills what the run left. Returns the teardown's fields of an Ending, and the same in words."""
         tree = leftovers(ledger, self._table)
-        killed, left = len(tree.members), tree.destroy()
+        killed = len(tree.members)
+        left = tree.destroy()
         teardown = {"processes_left": left} | self._stop_outside_server(ledger)
         if scratch := ledger.facts.get("scratch"):
             shutil.rmtree(scratch, ignore_errors=True)
@@ -111,8 +115,9 @@ class _Recoverer:
         return teardown, words
 
     def _conclude(self, ledger: Ledger, teardown: dict[str, Any], cleaned: str | None) -> Recovery | None:
-        """`cleaned` is None where an earlier recovery did that part, and could not seal."""
-        name, folder, also = self._name, self._folder(ledger), f"; {cleaned}" if cleaned else ""
+        """Seals the folder and removes the ledger. `cleaned` is None where an earlier recovery did the cleaning."""
+        name, folder = self._name, self._folder(ledger)
+        also = f"; {cleaned}" if cleaned else ""
         if not folder and "folder" in ledger.facts and "guard" in ledger.facts:  # moved, or on an unplugged disk
             advice = f"if it was moved, `campaign recover --runs-dir DIR` seals it{also}"
             return Recovery(name, "cleaned", f"{ledger.facts['folder']} is gone; {advice}") if cleaned else None
@@ -130,11 +135,11 @@ class _Recoverer:
         return recovery
 
     def _try_to_seal(self, folder: Path, ledger: Ledger, teardown: dict[str, Any]) -> str | None:
-        """Returns why it could not."""
+        """Seals the folder in a child process. Returns why it could not."""
         failures, last_failure = ledger.facts.get("seal_failures", 0), ledger.facts.get("last_seal_failure")
-        if failures >= _UNASKED_TRIES and not self._insist:
+        if failures >= _TRIES_IN_PASSING and not self._insist:
             return f"at the last try, {last_failure}"
-        patience_s = PATIENCE_S if self._insist else _UNASKED_PATIENCE_S
+        patience_s = PATIENCE_S if self._insist else _PATIENCE_IN_PASSING_S
         # Counted beforehand, as what kills the seal may kill us too.
         add_to_ledger(
             self._descriptor, seal_failures=failures + 1, last_seal_failure="recovery was killed as it sealed"
@@ -144,7 +149,7 @@ class _Recoverer:
             clear_partial_files(folder)
             seal_in_child(folder, _ending(folder, teardown), key, lock=self._descriptor, patience_s=patience_s)
         except BrokenSeal as error:
-            failures += _UNASKED_TRIES if isinstance(error, HungSeal) else 1
+            failures += _TRIES_IN_PASSING if isinstance(error, HungSeal) else 1
             last_failure = str(error)
             return last_failure
         except (OSError, CampaignError) as error:
@@ -154,7 +159,7 @@ class _Recoverer:
         return None
 
     def _wait_out_the_guard(self, ledger: Ledger) -> dict[int, int]:
-        """An orphaned guard ends by itself. One that does not is killed; returns the processes that it held."""
+        """Waits for an orphaned guard to end. One that does not is killed; returns the processes that it held."""
         deadline = time.monotonic() + _GUARD_PATIENCE_S
         while ledger.is_alive("guard", self._table):
             pid, started = ledger.facts["guard"]
@@ -175,6 +180,7 @@ class _Recoverer:
         return next((folder for folder in (Path(recorded), self._runs_dir / self._name) if folder.is_dir()), None)
 
     def _stop_outside_server(self, ledger: Ledger) -> dict[str, Any]:
+        """Runs the arm's stop command, if it has one. Returns its fields of an Ending."""
         recipe = ledger.facts.get("stop")
         # After a reboot, whatever answers to the stop command is not the server that we started.
         if not recipe or ledger.facts["boot"] != self._table.boot_id() or "guard" not in ledger.facts:
@@ -188,16 +194,19 @@ class _Recoverer:
 
 
 def _ending(folder: Path, teardown: dict[str, Any]) -> Ending:
+    """How a run that was cut off ended, as far as its folder shows."""
     now = timestamp(time.time())
     with open_bundle(folder) as bundle:
         if records.ENDING in bundle.names:  # it was cut off while sealing
             ending = read_document(bundle, records.ENDING, Ending)
         else:
             ready = sent = None
-            for event in read_rows(bundle, records.EVENTS, _Event, {}):
-                sent = event.request_id if event.event == "request_sent" else sent
-                with suppress(ValueError):
-                    ready = Readiness.model_validate(event.model_dump()) if event.event == "server_ready" else ready
+            for event in read_rows(bundle, records.EVENTS, _LoggedEvent, {}):
+                if event.event == "request_sent":
+                    sent = event.request_id
+                elif event.event == "server_ready":
+                    with suppress(ValueError):
+                        ready = Readiness.model_validate(event.model_dump())
             cut_off = Stop(cause="cut_off", message="the run was cut off before it could be sealed", at=now)
             ending = Ending(ended_at=now, stops=[cut_off], readiness=ready, last_request_sent=sent, **teardown)
     return ending.model_copy(update={"recovered": True, "ended_at": now})

@@ -22,6 +22,7 @@ _RUN_LOCK = "run.lock"
 
 
 def try_lock(descriptor: int, *, patience_s: float = 0) -> bool:
+    """Takes an exclusive lock on an open file, and returns whether it got it within `patience_s`."""
     deadline = time.monotonic() + patience_s
     while True:
         try:
@@ -36,6 +37,7 @@ def try_lock(descriptor: int, *, patience_s: float = 0) -> bool:
 
 @contextmanager
 def run_lock(arm: str) -> Iterator[int]:
+    """Holds the lock that allows one run at a time, and gives its descriptor. Raises HostBusy if it is taken."""
     path = make_home() / _RUN_LOCK
     try:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -53,6 +55,7 @@ def run_lock(arm: str) -> Iterator[int]:
 
 
 def run_lock_holder() -> str | None:
+    """The arm and process that hold the run lock, if any do."""
     with suppress(FileNotFoundError), (home_folder() / _RUN_LOCK).open("rb") as file:
         return None if try_lock(file.fileno()) else _holder(file.fileno())
     return None
@@ -67,7 +70,7 @@ def ledger_paths() -> list[Path]:
 
 
 class OpenLedger:
-    """Removed by `finish`. Any other end leaves it for recovery."""
+    """The locked ledger of one guard. `finish` removes it; any other end leaves it for recovery."""
 
     def __init__(self, name: str, **facts: Any) -> None:
         self._path = make_home(_LEDGERS) / f"{name}.jsonl"

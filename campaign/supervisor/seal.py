@@ -17,13 +17,13 @@ from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write
 
 
 def clear_partial_files(folder: Path) -> None:
-    """Drafts that a crash left, and the space that we reserved for the seal."""
+    """Removes the drafts that a crash left, and frees the space that we reserved for the seal."""
     for path in (*folder.glob(f".*{PARTIAL_SUFFIX}"), *(folder / records.AUDIO).glob(f".*{PARTIAL_SUFFIX}")):
         path.unlink()
 
 
 def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
-    """The assessment is read from the folder, as a stranger would read it, and never from our own memory."""
+    """Assesses and signs a folder. The evidence is read back as a stranger would read it, never from our memory."""
     write_whole(folder / records.ENDING, pretty_json(ending.model_dump(mode="json")).encode())
     _compare_with_earlier_attempts(folder)
     with open_bundle(folder) as bundle:
@@ -38,7 +38,7 @@ def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
 
 
 def _compare_with_earlier_attempts(folder: Path) -> None:
-    """Again, now that the fingerprint also holds what the server was seen to load."""
+    """Updates the attempts' differences, now that the fingerprint also holds what the server was seen to load."""
     with open_bundle(folder) as bundle:
         runtime = read_document(bundle, records.RUNTIME, Runtime)
         if not runtime.earlier_attempts or records.FINGERPRINT not in bundle.names:

@@ -1,4 +1,4 @@
-"""Seals that come to an end. Whatever goes wrong in one, its caller gets an error and can go on to other runs.
+"""Watches a seal, so that whatever goes wrong in it, its caller gets an error and can go on to other runs.
 
 A seal has hung if it stops using the processor, or uses far more of it than its evidence needs. Neither test depends on
 how busy the host is.
@@ -26,7 +26,7 @@ from campaign.support.errors import CampaignError
 from monitors.sizes import MIB
 
 PATIENCE_S = 30
-_LOOK_S = 0.25
+_POLL_S = 0.25
 _PROGRESS_CPU_S = 0.1  # more than looking at it costs
 _LEAST_CPU_BUDGET_S = 60
 _CPU_BUDGET_S_PER_MIB = 1  # some thirty times what a seal takes
@@ -42,7 +42,7 @@ class HungSeal(BrokenSeal):
 
 
 def seal_or_give_up(folder: Path, ending: Ending, key: Ed25519PrivateKey, *, patience_s: float = PATIENCE_S) -> None:
-    """On a thread, which is left behind if it hangs: for a process that is about to exit."""
+    """Seals on a thread, which is left behind if it hangs. For a process that is about to exit."""
     sealed: Future[None] = Future()
 
     def work() -> None:
@@ -55,14 +55,14 @@ def seal_or_give_up(folder: Path, ending: Ending, key: Ed25519PrivateKey, *, pat
 
     try:
         threading.Thread(target=work, daemon=True).start()
-        _wait_for(lambda: bool(wait([sealed], _LOOK_S).done), time.process_time, folder, patience_s)
+        _wait_for(lambda: bool(wait([sealed], _POLL_S).done), time.process_time, folder, patience_s)
         sealed.result()
     except BaseException as error:  # a panic in a compiled library is no Exception
-        raise _in_words(error) from None
+        raise _as_campaign_error(error) from None
 
 
 def seal_in_child(folder: Path, ending: Ending, key: Ed25519PrivateKey, *, lock: int, patience_s: float) -> None:
-    """In a process of its own, which may abort or be killed and take nothing with it. It shares `lock`."""
+    """Seals in a process of its own, which may abort or be killed and take nothing with it. It shares `lock`."""
     request = {"folder": str(folder), "ending": ending.model_dump(mode="json"), "key": key.private_bytes_raw().hex()}
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
@@ -89,7 +89,7 @@ def seal_in_child(folder: Path, ending: Ending, key: Ed25519PrivateKey, *, lock:
 
 def _has_exited(child: "subprocess.Popen[bytes]") -> bool:
     with suppress(subprocess.TimeoutExpired):
-        child.wait(_LOOK_S)
+        child.wait(_POLL_S)
     return child.returncode is not None
 
 
@@ -101,21 +101,21 @@ def _cpu_s(child: "subprocess.Popen[bytes]") -> float:
 
 
 def _wait_for(is_over: Callable[[], bool], cpu_s: Callable[[], float], folder: Path, patience_s: float) -> None:
-    """`is_over` waits for one look. Looks are counted in place of time, so that a pause of ours is not its hang."""
+    """Polls `is_over`, or raises HungSeal. It counts polls, not time, so that a pause of ours is not a hang."""
     began_s = last_progress_s = cpu_s()
     budget_s = _LEAST_CPU_BUDGET_S + _CPU_BUDGET_S_PER_MIB * size_of(folder) / MIB
-    idle_looks = 0
+    idle_polls = 0
     while not is_over():
-        idle_looks += 1
+        idle_polls += 1
         if (now_s := cpu_s()) - last_progress_s > _PROGRESS_CPU_S:
-            last_progress_s, idle_looks = now_s, 0
-        if idle_looks * _LOOK_S > patience_s:
+            last_progress_s, idle_polls = now_s, 0
+        if idle_polls * _POLL_S > patience_s:
             raise HungSeal(f"the seal made no progress for {patience_s:g} s")
         if now_s - began_s > budget_s:
             raise HungSeal(f"the seal was still going after {budget_s:.0f} s of processor time")
 
 
-def _in_words(error: BaseException) -> CampaignError:
+def _as_campaign_error(error: BaseException) -> CampaignError:
     if isinstance(error, CampaignError):
         return error
     if isinstance(error, OSError):
@@ -147,7 +147,7 @@ def _seal_as_child() -> int:
         key = Ed25519PrivateKey.from_private_bytes(bytes.fromhex(request["key"]))
         seal(Path(request["folder"]), Ending.model_validate(request["ending"]), key)
     except Exception as error:
-        failure = _in_words(error)
+        failure = _as_campaign_error(error)
         print(json.dumps([isinstance(failure, BrokenSeal), f"{failure!s:.600}"]))
         return 1
     return 0

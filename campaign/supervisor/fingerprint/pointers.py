@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from campaign.arms.assets import Fetched
-from campaign.arms.resolve import find_program
+from campaign.arms.requirements import find_program
 from campaign.speech.engine import DecoderSettings
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.listing import (

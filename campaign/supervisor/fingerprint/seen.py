@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
+from campaign.arms.requirements import find_program
 from campaign.supervisor.address import listens
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.listing import (
@@ -31,6 +32,7 @@ from campaign.supervisor.fingerprint.listing import (
 from campaign.supervisor.fingerprint.pointers import Mention, arguments_in, modules_named, paths_in, with_references
 from campaign.supervisor.fingerprint.software import Environment, environment_of, packages_in
 from campaign.support.file_hashes import stamp_of
+from monitors.link import Launch
 from monitors.sizes import MIB
 
 _MODEL_BYTES = 16 * MIB  # a file this large that is only read counts as a model, whatever its name
@@ -99,8 +101,7 @@ def _python_as_started(arguments: list[str], cwd: str, env: dict[str, str]) -> s
     name = env.get("__PYVENV_LAUNCHER__") or (arguments[0] if arguments else "")
     if not kinds.is_python(name):
         return None
-    folders = os.pathsep.join(os.path.join(cwd, folder) for folder in os.get_exec_path(env))
-    return shutil.which(os.path.join(cwd, name) if "/" in name else name, path=folders)
+    return find_program(name, Launch(arguments, cwd, env))
 
 
 def _held_in_proc(process: psutil.Process) -> Iterator[tuple[str, bool]]:

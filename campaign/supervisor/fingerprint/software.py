@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from campaign.arms.resolve import find_program
+from campaign.arms.requirements import find_program
 from campaign.evidence.fingerprint import Software
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.editable import EditableSources
