@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -31,6 +32,10 @@ def source(sim, program):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
     call(git, *identity, "commit", "-m", "test", cwd=copy)
     (copy / "configs" / "arms" / "signing_key").write_text("private")
+    for stray in ("voices/server.pem", "arms/.hidden.toml", "arms/ignored.toml"):
+        (copy / "configs" / stray).write_text("private")
+    with (copy / ".gitignore").open("a") as ignored:
+        ignored.write("ignored.toml\n")
     return copy
 
 
@@ -46,17 +51,31 @@ def run_piper(sim, programs):
     return subprocess.run(command, cwd=sim.folder / "empty", env=sim.env, capture_output=True, text=True)
 
 
-def test_from_a_wheel(sim, source, programs):
-    call(sys.executable, "-m", "build", "--outdir", sim.folder / "dist", source)
-    (wheel,) = (sim.folder / "dist").glob("*.whl")
+def test_the_wheel_and_the_sdist_hold_every_shipped_config_and_nothing_stray(sim, source):
+    call(sys.executable, "-m", "build", "--sdist", "--wheel", "--outdir", sim.folder / "dist", source)
+    (wheel,), (sdist,) = ((sim.folder / "dist").glob(pattern) for pattern in ("*.whl", "*.tar.gz"))
+    with tarfile.open(sdist) as archive:
+        in_sdist = {name.partition("/configs/")[2] for name in archive.getnames() if "/configs/" in name}
     with zipfile.ZipFile(wheel) as archive:
         packed = {name.removeprefix("campaign/_configs/") for name in archive.namelist() if "_configs" in name}
     configs = REPOSITORY / "configs"
-    assert packed == {
+    shipped = {
         str(path.relative_to(configs))
         for suffix in ("toml", "jsonl", "py", "flac")
         for path in configs.rglob(f"*.{suffix}")
     }
+    assert (packed, in_sdist) == (shipped, shipped)
+
+
+def test_an_editable_install_reads_the_checkouts_configs(sim, source, programs):
+    call(programs / "pip", "install", "--no-compile", "--editable", source)
+    shutil.copy(source / "configs/arms/piper-john.toml", source / "configs/arms/added-later.toml")
+    assert "added-later" in call(programs / "campaign", "arms", cwd=sim.folder, env=sim.env)
+
+
+def test_from_a_wheel(sim, source, programs):
+    call(sys.executable, "-m", "build", "--outdir", sim.folder / "dist", source)
+    (wheel,) = (sim.folder / "dist").glob("*.whl")
 
     call(programs / "pip", "install", "--no-compile", wheel)
     refused = run_piper(sim, programs)
