@@ -17,6 +17,7 @@ from simulator.paths import FIXTURES
 
 from campaign import CampaignError
 from campaign.arms.arm_file import read_arm
+from campaign.arms.model import Request
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, load_corpus, parse_corpus, read_corpus
@@ -179,7 +180,7 @@ def test_a_text_is_never_retyped(tmp_path_factory, texts, delimiter, encoding):
 )
 def test_a_fault_is_named_with_its_line(tmp_path, name, content, message):
     with pytest.raises(CampaignError) as refusal:
-        read_corpus(path := saved(tmp_path, name, content))
+        load_corpus(path := saved(tmp_path, name, content), Request().kept_of)
     assert str(refusal.value).startswith(str(path))
     assert message in str(refusal.value)
 
