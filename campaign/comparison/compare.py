@@ -14,7 +14,9 @@ from campaign.comparison.model import ComparedConfiguration, ComparedRun, Compar
 from campaign.comparison.under_load import LoadSide, differences_under_load, load_side, unshared_phases
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
+from campaign.evidence.secrets import has_guessable_secret
 from campaign.support.errors import CampaignError
+from campaign.support.secret_patterns import MASK
 
 Group = list[VerifiedRun]
 
@@ -27,14 +29,18 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     `control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete.
     """
     _require_one_corpus(runs)
+    guessable = {_hash(run) for run in runs if has_guessable_secret(run.evidence.arm.model_dump())}
     distinct = list({_id(run): without_secrets(run) for run in runs}.values())  # a folder and its zip are one run
     groups, chosen = _groups(distinct, control)
     if chosen is None:
         chosen = next(filter(_complete, groups), None) if may_skip else groups[0]
-    names = _names(groups)
+    names = _names(groups, guessable)
     baseline = _complete(chosen or [])
     baseline_load = load_side(baseline) if baseline and len(groups) > 1 else None
     entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
+    entries = [
+        _without_hashes(each) if each.resolved_tts_configuration_sha256 in guessable else each for each in entries
+    ]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
     warnings = [
         *differing_conditions(named),
@@ -52,6 +58,12 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
         resamples=RESAMPLES,
         seed=SEED,
     )
+
+
+def _without_hashes(entry: ComparedConfiguration) -> ComparedConfiguration:
+    """Masks the hashes, for an arm whose typed password they would give away."""
+    hidden = {"resolved_tts_configuration_sha256": MASK, "fingerprint_sha256": entry.fingerprint_sha256 and MASK}
+    return entry.model_copy(update=hidden)
 
 
 def _id(run: VerifiedRun) -> str:
@@ -122,13 +134,13 @@ def _fits(run: VerifiedRun, other: VerifiedRun) -> bool:
     return _fingerprint(run) is None
 
 
-def _names(groups: list[Group]) -> list[str]:
+def _names(groups: list[Group], guessable: Collection[str]) -> list[str]:
     """Name each group for its arm. Two that would share a name add what was overridden, or the hash, or a number."""
     arms = {_hash(group[0]): group[0].evidence.arm for group in groups}
     by_hash = {sha256: " ".join((arm.arm, *_differing_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
     uses = Counter(by_hash.values())
     for sha256, name in by_hash.items():
-        if uses[name] > 1:
+        if uses[name] > 1 and sha256 not in guessable:
             by_hash[sha256] = f"{name} {sha256[:6]}"
     return list(_numbered([by_hash[_hash(group[0])] for group in groups]))
 

@@ -2,13 +2,16 @@
 
 import base64
 import hashlib
+import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import quote
 
 from campaign.support.errors import CampaignError
 from monitors.sizes import MIB, round_size
@@ -18,6 +21,9 @@ Sending = Literal["path", "file-uri", "data-uri", "base64"]
 LARGEST_FILE_BYTES = 32 * MIB
 _HASH, _LITERAL = "file_sha256", "literal"
 _SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".npy", ".pt", ".safetensors")
+_SUFFIX = re.compile("|".join(map(re.escape, sorted(_SUFFIXES, reverse=True))), re.IGNORECASE)
+_ENCODED_FILE = re.compile(r"(?:[A-Za-z0-9+/]|\\/){100,}=*")  # base64, which is longer than any hash or word
+_FILE_MASK = "[file]"
 _MEDIA_TYPES = {  # by content, as only that is hashed
     rb"RIFF....WAVE": "audio/wav",
     rb"fLaC": "audio/flac",
@@ -66,6 +72,33 @@ class CaseFiles:
             raise ValueError(f"{field}: {error}") from None
         self.paths.setdefault(digest, path.absolute())
         return digest
+
+
+class CaseFileMasker:
+    """Takes the names and contents of cases' files out of a server's words, which may repeat a request."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._by_name: dict[str, list[Path]] = defaultdict(list)
+        for path in paths:
+            for name in _spellings(path.name):
+                self._by_name[name].append(path)
+        self._name_lengths = sorted({len(name) for name in self._by_name}, reverse=True)
+
+    def masked(self, text: str) -> str:
+        text = _ENCODED_FILE.sub(_FILE_MASK, text)
+        ends = [found.end() for found in _SUFFIX.finditer(text)]
+        names = {text[max(0, end - length) : end] for end in ends for length in self._name_lengths}
+        paths = {path for name in names for path in self._by_name.get(name, ())}
+        private = {spelling for path in paths for part in (str(path), path.name) for spelling in _spellings(part)}
+        for spelling in sorted(private, key=len, reverse=True):
+            text = text.replace(spelling, _FILE_MASK)
+        return text
+
+
+def _spellings(text: str) -> set[str]:
+    """As it is, and escaped for JSON or a URL."""
+    in_json = json.dumps(text)[1:-1]
+    return {text, in_json, in_json.replace("/", "\\/"), quote(os.fsencode(text))}
 
 
 def require_unchanged(paths: Mapping[str, Path]) -> None:

@@ -53,8 +53,7 @@ def require_publishable(bundle: Bundle, names: Iterable[str]) -> None:
             f"this run cannot be published: it holds what looks like a secret, in {_some(places)}, and a signed file "
             f"cannot be edited. {advice} the arm again; `campaign check` says what will be masked. {_OTHER_WAYS}"
         )
-    if records.ARM in names:
-        require_unguessable(bundle)
+    require_unguessable(bundle)
     if named := [name for name in names if _names_listeners(bundle, name)]:
         raise CampaignError(
             f"this run cannot be published: it holds listeners' names or notes, in {_some(named)}, and a signed file "

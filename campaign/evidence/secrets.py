@@ -20,6 +20,7 @@ from campaign.support.secret_patterns import MASK
 
 # The corpus's words, and what was heard: a text may well read "your password: abc123".
 _SPOKEN = re.compile(r"text|heard|diff|findings|reviews|flagged_cases|category|\w*case_ids?")
+_DIGESTS_OF_THE_ARM = ("resolved_tts_configuration_sha256", "fingerprint_sha256")
 _HOLDS_LISTENERS = ("listener", "listeners", "reviewed_first")
 _PSEUDONYM = re.compile(r"listener [0-9]+")
 
@@ -36,6 +37,14 @@ class RunSecrets:
             values += secrets_in([*_settings_of(arm), *_settings_of(_table(assessment, "declared"))])
             values += secrets_in(settings_in({"vars": variables}))
         self._known = KnownSecrets([*values, *(variables[name] for name in self._variables)])
+        self._is_guessable = has_guessable_secret(arm)
+
+    def shown(self, document: Any) -> Any:
+        """An arm or an assessment as a page may show it: masked, and with no hash that would give a secret away."""
+        masked = self.masked(document)
+        if not (self._is_guessable and isinstance(masked, dict)):
+            return masked
+        return masked | {key: MASK for key in _DIGESTS_OF_THE_ARM if masked.get(key)}
 
     def masked(self, document: Any) -> Any:
         """Any of the run's documents, rows or texts, with each secret as [secret]. None if it is nested too deep."""
@@ -60,6 +69,16 @@ class RunSecrets:
             return masked_settings({"vars": value}, self._known)["vars"] | used
         masked = {name: item if _SPOKEN.fullmatch(name) else self._masked(item, name) for name, item in value.items()}
         return masked | masked_settings({name: value[name] for name in REMARKS if name in value}, self._known)
+
+
+def has_guessable_secret(arm: Any) -> bool:
+    """Whether the hash in this `arm.json` would confirm a guess at a secret, whether that is masked or as typed."""
+    redactions = arm.get("redactions") if isinstance(arm, dict) else None
+    if isinstance(redactions, list) and any(isinstance(each, dict) and each.get("guessable") for each in redactions):
+        return True
+    with suppress(RecursionError):
+        return any(setting.is_guessable(KnownSecrets()) for setting in settings_in(_table(arm, "configuration")))
+    return False
 
 
 def without_listeners(document: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from campaign.corpora.case_files import CaseFileMasker
 from campaign.speech.engine import Body, Engine
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
@@ -41,12 +42,21 @@ async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
 
 class GuardedServer:
     def __init__(
-        self, address: Address, engine: Engine, http: HttpClient, guard: RunningGuard, masker: Masker, *, is_ours: bool
+        self,
+        address: Address,
+        engine: Engine,
+        http: HttpClient,
+        guard: RunningGuard,
+        masker: Masker,
+        *,
+        case_files: CaseFileMasker,
+        is_ours: bool,
     ) -> None:
         """`is_ours` says that the server is in the guard's process tree, so that the tree's memory is the server's."""
         self.address, self.engine, self._http = address, engine, http
         self.guard, self.stops = guard, guard.stops
         self.masker, self.is_ours = masker, is_ours
+        self._case_files = case_files
 
     @property
     def is_stopped(self) -> bool:
@@ -125,10 +135,10 @@ class GuardedServer:
                 await self.stops.any.wait()
 
     def quote(self, words: bytes | str) -> str:
-        """A server's words as one short line, without secrets or this machine's names."""
+        """A server's words as one short line, without secrets, cases' files or this machine's names."""
         raw = words if isinstance(words, bytes) else words.encode(errors="replace")
         text = self.masker.mask(raw)[: 16 * _QUOTE_CHARACTERS].decode(errors="replace")
-        text = " ".join(anonymous_text(text).split())
+        text = " ".join(anonymous_text(self._case_files.masked(text)).split())
         return text if len(text) <= _QUOTE_CHARACTERS else text[:_QUOTE_CHARACTERS] + "..."
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 from campaign._version import __version__
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.warnings import config_warnings
+from campaign.corpora.case_files import CaseFileMasker
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Runtime
@@ -185,7 +186,8 @@ async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedSe
     if plan.launch.command and readiness.listener == "outside":
         guard.follow_outside_server(await asyncio.to_thread(outside_server, plan.address.port))
     is_ours = readiness.listener in ("ours", "unverified")
-    return GuardedServer(plan.address, run.engine, run.http, guard, Masker(plan.secrets), is_ours=is_ours)
+    masker, case_files = Masker(plan.secrets), CaseFileMasker(plan.workload.bodies.files.values())
+    return GuardedServer(plan.address, run.engine, run.http, guard, masker, case_files=case_files, is_ours=is_ours)
 
 
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:

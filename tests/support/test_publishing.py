@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 import zipfile
 
@@ -180,6 +181,44 @@ def test_a_secret_that_masking_cannot_protect_is_warned_of_and_never_published(s
     with pytest.raises(CampaignError, match=cause):
         collect_run(sim.latest, sim.folder / "public.zip", public=True)
     assert not (sim.folder / "public.zip").exists()
+
+
+def test_a_hash_that_would_confirm_a_guess_at_a_password_is_in_no_report_comparison_or_page(sim):
+    runs, hashes = [], []
+    for password in ("hunter2", "hunter3"):
+        assessment = sim.run(cases=1, server={"env": {"DB_PASSWORD": password}}).json
+        runs.append(sim.runs / assessment["run_id"])
+        hashes += [assessment[key][:6].encode() for key in ("resolved_tts_configuration_sha256", "fingerprint_sha256")]
+    compared = sim.cli("compare", *runs, "--json")
+    shown = {"compare": compared.stdout.encode()}
+    for suffix in ("html", "md", "csv"):
+        assert sim.cli("report", *runs, "--output", f"report.{suffix}").code == 0
+        shown[suffix] = (sim.folder / f"report.{suffix}").read_bytes()
+    with browser(sim) as client:
+        shown |= pages_of(client, runs[0])
+        assert client.get(f"/runs/{runs[0].name}/assessment.json").status_code == 409
+
+    assert len(compared.json["configurations"]) == 2
+    words = {name: re.findall(rb"\b[0-9a-f]{6}", content) for name, content in shown.items()}
+    assert [name for name in shown if set(hashes) & set(words[name])] == []
+
+
+def test_an_error_that_repeats_a_cases_file_is_published_without_its_name_or_content(sim):
+    (clip := sim.folder / "private clients" / "Zo\u00eb Quist.wav").parent.mkdir()
+    clip.write_bytes(b"RIFF" + bytes(range(256)))
+    case = {"id": "a", "text": "Hi.", "request": {"ref_audio": str(clip)}}
+    (sim.folder / "voices.jsonl").write_text(json.dumps(case))
+    encoded = base64.b64encode(clip.read_bytes()).decode()
+    echo = json.dumps({"input": encoded, "path": str(clip), "uri": clip.as_uri(), "why": "short"})
+    sim.script(1, step("answer", status=422, text=f"{clip.name} is bad: {echo}"))
+    sim.run(corpus="voices.jsonl")
+    collect_run(sim.latest, sim.folder / "public.zip", public=True)
+
+    published = unzipped((sim.folder / "public.zip").read_bytes())
+    assert leaks(published, ["Quist", "clients", encoded[:20]]) == []
+    message = json.loads(published["cases.jsonl"].splitlines()[1])["failure"]["message"]
+    masked = {"input": "[file]", "path": "[file]", "uri": "file://[file]", "why": "short"}
+    assert message == f"HTTP 422: [file] is bad: {json.dumps(masked)}"
 
 
 def test_a_login_with_an_ordinary_password_is_hidden_whole_and_published(sim):

@@ -66,7 +66,7 @@ class RunView:
         self._stored_arm = peek_json(files, records.ARM)
         stored_runtime = peek_json(files, records.RUNTIME)
         self.secrets = RunSecrets(self._stored_arm, stored_runtime)
-        self.arm = ArmView.model_validate(self.secrets.masked(self._stored_arm))
+        self.arm = ArmView.model_validate(self.secrets.shown(self._stored_arm))
         self.runtime = RuntimeView.model_validate(self.secrets.masked(stored_runtime))
         self.configuration, self.arm_fault = _configuration_in(self._stored_arm)
         self.cases = CaseList(files, self.secrets)
@@ -108,7 +108,7 @@ class RunView:
     def take_assessment(self, document: dict[str, Any] | None) -> None:
         """Keeps the run's assessment as it stands on this machine. None stands for one that cannot be read."""
         secrets = self.secrets if self._stored_arm else RunSecrets(assessment=document)
-        public = without_listeners(secrets.masked(document))
+        public = without_listeners(secrets.shown(document))
         self.assessment = None if public is None else as_it_stands(view_of(public), self.path, secrets=secrets)
 
     def failures(self) -> list[CaseView]:
