@@ -217,6 +217,30 @@ def test_a_long_name_takes_a_line_of_its_own_and_wide_letters_line_up():
     ]
 
 
+def test_a_table_takes_no_cell_for_markup_and_a_pipe_gets_whole_plain_rows():
+    cells = ["[bold]a[/] :smile: \\[x] [/nothing]", "\x1b[2J\t\n", "word " * 60 + "end"]
+    spelled_out = [cells[0], r"\x1b[2J\t\n", cells[2]]
+    pipe = io.TextIOWrapper(io.BytesIO(), encoding="utf-8")
+    with mock.patch.dict("os.environ", COLUMNS="40", FORCE_COLOR="1"):
+        Screen(pipe).table(cells, [cells])
+    assert pipe.buffer.getvalue().decode().splitlines() == ["  ".join(spelled_out)] * 2
+    assert on_terminal(40, Screen.table, cells, [cells]).splitlines() == ["  ".join(spelled_out)] * 2
+
+
+def test_a_run_that_thrashed_has_its_stalls_charted_in_the_report(rich, tmp_path):
+    run = shutil.copytree(rich, tmp_path / "run")
+    rows = ({"elapsed_seconds": n, "memory_stall_percent": n} for n in range(4))
+    (run / "resource-trace.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    facts, document = load_run(run), assessment_of(run)
+    document["resource_gate"]["thrashing"] = {"status": "fail", "observed": 3, "limit": 2}
+    document["resource_gate"]["breach"] = {"gate": "max_memory_stall", "observed": 3, "elapsed_seconds": 3}
+    facts.take_assessment(document)
+    html = html_report([(facts, Custody({}))], written_at="")
+    figure = Document(re.search(r'<figure data-gate="max_memory_stall".*?</figure>', html, re.DOTALL)[0])
+    assert "peak 3%, limit 2% fail" in figure.text
+    assert "0% 1% 2% 3% limit 2% breach at 0:03" in figure.text
+
+
 def test_show_draws_one_case_by_any_of_its_names(sim, rich):
     shown = sim.cli("show", rich, "--case", "case-2").stdout
     assert len(re.findall(r"^\d +[\d,]+ ms", shown, re.MULTILINE)) == len(rows_of(rich / "cases.jsonl")[2]["chunks"])

@@ -20,6 +20,7 @@ from simulator.driver import Sim, rows_of, step, wait_until
 from campaign.views.model.cases import CaseView
 from campaign.views.model.progress import CaseEnded, RunEvent
 from campaign.views.model.run import RunView
+from campaign.views.terminal.watch_frame import Scene, frame
 
 MIB = 2**20
 TRACE = "resource-trace.jsonl"
@@ -377,3 +378,41 @@ def test_time_left_goes_by_the_length_of_the_texts_to_come(finished):
     for now_s, left_s in ((21, 15), (25, 11), (500, 5)):
         progress.latest = {"elapsed_seconds": now_s}
         assert progress.seconds_left(lengths) == pytest.approx(left_s)
+
+
+def starve(folder, told_in):
+    """Makes the run's stop a pause that lack of memory explains, as the guard or the supervisor records it."""
+    paused, starved = "the supervisor was paused for 4.00 s", "the host ran out of memory: 2% was free"
+    guard = [row for row in rows_of(folder / "guard.jsonl") if row["event"] in ("baseline", "launched")]
+    events = rows_of(folder / "events.jsonl")
+    (stopping,) = (row for row in events if row["event"] == "stopping")
+    stopping["reason"] = paused
+    stops = [{"cause": "supervisor_paused", "message": paused}, {"cause": "starved", "message": starved}]
+    stops = [stop | {"at": stopping["at"]} for stop in stops]
+    guard += [stop | {"event": "stop"} for stop in stops[: 2 if told_in == "guard.jsonl" else 1]]
+    for name, rows in {"guard.jsonl": guard, "events.jsonl": events, "ending.json": [{"stops": stops}]}.items():
+        (folder / name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return starved
+
+
+@pytest.mark.parametrize("told_in", ["guard.jsonl", "ending.json"])
+def test_a_run_that_was_starved_of_memory_is_not_called_paused(sim, finished, told_in):
+    starved = starve(finished, told_in)
+    lines = sim.cli("watch").stdout
+    assert re.findall("stopping the server.*", lines) == [f"stopping the server: {starved}"]
+    run = RunView.following(finished)
+    run.catch_up()
+    screen = "".join(
+        text for line in frame(Scene(run, run.progress, True), (80, 24), unicode=False) for text, _ in line
+    )
+    assert (f"stopped: {starved}" in screen, "paused" in lines + screen) == (True, False)
+
+
+@pytest.mark.parametrize(("peak", "is_charted"), [(6.5, True), (0, False)])
+def test_memory_stalls_get_a_chart_once_there_are_any(sim, finished, peak, is_charted):
+    write_trace(finished, 50, {number: {"memory_stall_percent": peak * (number > 40)} for number in range(50)})
+    terminal = Terminal(sim)
+    terminal.press(b" ")
+    heading, chart = re.search("(?s)memory stall +([^\n]*)\n(.*?)0:00", terminal.ends()).groups()
+    assert heading.split() == f"peak {peak}% stops above 2% {'BREACH' * is_charted}".split()
+    assert bool(re.search(f"(?s)6.5% \u2524.*[{DOTS}].*2% \u2524", chart)) == is_charted
