@@ -217,7 +217,7 @@ def test_a_host_uses_its_own_copy_of_the_arms_folder_and_refuses_one_that_differ
         sha256 = resolved.frozen().resolved_tts_configuration_sha256
         sent[name] = pack(resolved, sha256, {})
     ours.rename(theirs)
-    private = tmp_path / "private"
+    (private := tmp_path / "private").mkdir()
 
     monkeypatch.chdir(tmp_path)
     assert unpack(sent["bare"], private).path.parent == private

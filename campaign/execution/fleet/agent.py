@@ -88,6 +88,7 @@ class _HostedRun:
             self.status = RunStatus(state="lost" if self.status.run_id else "refused", note=note)
 
     def _perform(self, assignment: Assignment) -> None:
+        self.child.make_folder()
         request = unpack(assignment.arm, self.child.folder)
         wait = HostWait(assignment.settle, assignment.last_run.free_before)
         run = LocalRun(self.child, request, wait, self.messages.append, after=assignment.last_run.process)
@@ -95,7 +96,6 @@ class _HostedRun:
         while not (self.must_stop or run.has_room()):
             time.sleep(POLL_S)
         if not self.must_stop:
-            self.child.make_folder()
             note_attempts_elsewhere(request.runs_dir, assignment.arm.sha256, assignment.earlier_attempts)
         has_interrupted = False
         while not self.status.has_ended:
