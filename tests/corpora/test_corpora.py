@@ -160,7 +160,8 @@ def test_a_text_is_never_retyped(tmp_path_factory, texts, delimiter, encoding):
             '[\n{"id": "a", "text": "x"},\n{"id": "a",\n"text": "y"}]',
             "line 3: the id 'a' is already on line 2",
         ),
-        ("c.json", '[\n{"id": "a",\n"text": "x",\n}]', "line 4: not valid JSON"),
+        ("c.json", '[\n{"id": "a",\n"text": "x",\n}]', ": not valid JSON"),  # which line depends on the Python
+        ("c.json", '[\n{"id": "a",\n"text": "x"\n"b"}]', "line 4: not valid JSON"),
         ("c.json", '[\n{"id": "a", "text": "x"},\n', "is the file cut short?"),
         ("c.json", "[1]", "1 is not a JSON object"),
         ("c.jsonl", '{"id": "a", "text": "x"\n{"id": "b", "text": "y"}', "line 1: not valid JSON"),

@@ -34,7 +34,8 @@ def release(sim):
 def trapped(sim, signal_name, event, text, *arguments):
     """A command that is signalled at an exact point; see trap.py."""
     command = [sys.executable, "-m", "simulator.trap", signal_name, event, text, *arguments]
-    return sim.finish(sim.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+    may_fork = event != "import"
+    return sim.finish(sim.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, may_fork=may_fork))
 
 
 def guard_of(supervisor):

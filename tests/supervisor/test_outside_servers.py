@@ -128,7 +128,7 @@ def test_a_server_started_again_before_recovery_is_not_blamed_on_the_teardown(si
 def test_a_repeated_recovery_does_not_repeat_the_stop_command(sim):
     sim.script(2, *HOLD)
     kill_both(held(sim, container(sim)))
-    assert trapped(sim, "SIGKILL", "subprocess.Popen", "supervisor.sealing", "recover").code == -9
+    assert trapped(sim, "SIGKILL", "subprocess.Popen", "supervisor.seal_watchdog", "recover").code == -9
     assert (recover(sim), stops(sim)) == (["sealed"], ["stop"])
     assert aftermath(sim, recovered=True)["resource_gate"]["managed_down_exit_code"] == 0
 

@@ -103,7 +103,7 @@ def test_a_breach_outlasts_a_kill_before_the_seal(sim):
 
 
 def test_a_recovery_that_is_killed_can_be_repeated(sim, cut_off):
-    assert trapped(sim, "SIGKILL", "subprocess.Popen", "supervisor.sealing", "recover").code == -signal.SIGKILL
+    assert trapped(sim, "SIGKILL", "subprocess.Popen", "supervisor.seal_watchdog", "recover").code == -signal.SIGKILL
     assert recover(sim) == ["sealed"]
     aftermath(sim, recovered=True)
 
