@@ -13,7 +13,7 @@ from typing import NamedTuple
 from campaign.assessment.model import HostContention
 from campaign.assessment.percentiles import spread_of
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.probes import LoadPhase
+from campaign.evidence.load import LoadPhase
 from campaign.evidence.records import CaseRow, Evidence
 
 RUN_WHEN_QUIET = "run it again when the host is quiet"

@@ -8,7 +8,7 @@ from campaign.assessment.contention import was_busy, was_in_doubt, who_took_what
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
 from campaign.assessment.model import LoadResults, PhaseResult, PlayoutLimits
 from campaign.assessment.playout import ceilings_of, judge_spreads, undecided, unless_missed_when_quiet
-from campaign.evidence.probes import LoadPhase
+from campaign.evidence.load import LoadPhase
 from campaign.evidence.records import Evidence
 
 _NOT_THE_SERVERS = {"aborted", "not_run"}

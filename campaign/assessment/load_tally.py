@@ -10,7 +10,7 @@ from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.model import MemorySlope
 from campaign.assessment.percentiles import SpreadSearch
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.probes import AnyLoadRow, LoadMemory, LoadPhase, LoadRequest, LoadStretch
+from campaign.evidence.load import AnyLoadRow, LoadMemory, LoadPhase, LoadRequest, LoadStretch
 
 FIGURES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "longest_stall_ms", "rtf")
 _BATCH_ROWS = 128  # a column at a time is quicker, while the rows still fit the processor's cache

@@ -7,7 +7,7 @@ from campaign.arms.measurement import Playout
 from campaign.assessment.contention import RUN_WHEN_QUIET, WarmContention
 from campaign.assessment.model import CostTrend, LimitResult, PlayoutLimits, SpreadWithTail, Stalls
 from campaign.assessment.percentiles import spread_of
-from campaign.evidence.probes import LoadRequest
+from campaign.evidence.load import LoadRequest
 from campaign.evidence.records import CaseRow
 
 _LIMITS = {  # the figure, which of its statistics, and how to say it

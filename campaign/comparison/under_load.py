@@ -25,7 +25,7 @@ from campaign.comparison.measures import (
 )
 from campaign.comparison.model import Difference, Finding
 from campaign.custody.verified import VerifiedRun
-from campaign.evidence.probes import LoadRequest, LoadStretch
+from campaign.evidence.load import LoadRequest, LoadStretch
 
 _TIMINGS = (START, START_TAIL, RTF, STALLS)
 _SOURCES = {measure.source for measure in _TIMINGS}

@@ -31,14 +31,14 @@ class ChangedFile(Record, frozen=True):
 
 
 class Software(Record, frozen=True):
-    """Where processes serve from several environments, a name's versions are joined by commas."""
+    """The versions that served. Where processes serve from several environments, commas join them."""
 
     python: str | None = None
     packages: dict[str, str] = {}
 
 
 class Fingerprint(Record, frozen=True):
-    """Written before the launch, and again once the server is down."""
+    """What served. It is written before the launch, and again once the server is down."""
 
     format_version: Literal[1] = 1
     variables: dict[str, str] = {}  # those that are neither paths nor secrets

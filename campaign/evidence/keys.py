@@ -27,11 +27,13 @@ def _own_key_path() -> Path:
 
 
 def key_path(named: Path | None) -> Path:
+    """The key that is named, or else the environment's, or else this machine's own."""
     chosen = named or os.environ.get("CAMPAIGN_SIGNING_KEY")
     return Path(os.path.expanduser(chosen)).absolute() if chosen else _own_key_path()
 
 
 def _read_key(named: Path | None) -> tuple[str, Path]:
+    """The key file's text and its path. This machine's own key is made if it is missing."""
     path = key_path(named)
     if path == _own_key_path() and not path.exists():
         _create(path)
@@ -39,14 +41,18 @@ def _read_key(named: Path | None) -> tuple[str, Path]:
 
 
 def public_key(named: Path | None) -> bytes:
-    return _public_part(*_read_key(named))[0]
+    """The public half, in OpenSSH's wire format. It needs no passphrase."""
+    public, _ = _public_part(*_read_key(named))
+    return public
 
 
 def has_passphrase(named: Path | None) -> bool:
-    return _public_part(*_read_key(named))[1]
+    _, is_encrypted = _public_part(*_read_key(named))
+    return is_encrypted
 
 
 def signing_key(named: Path | None) -> Ed25519PrivateKey:
+    """The private key. Its passphrase comes from the environment, or is asked for."""
     text, path = _read_key(named)
     _, encrypted = _public_part(text, path)
     try:
@@ -59,7 +65,7 @@ def signing_key(named: Path | None) -> Ed25519PrivateKey:
 
 
 def own_public_keys(named: Path | None) -> list[bytes]:
-    """Makes no key and needs no passphrase."""
+    """The keys that this user signs with. It makes no key, and needs no passphrase."""
     paths = [path for path in {key_path(named), _own_key_path()} if path != _own_key_path() or path.exists()]
     return [public_key(path) for path in paths]
 

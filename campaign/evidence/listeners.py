@@ -50,24 +50,27 @@ class Roster:
 
 
 def read_roster(folder: Path) -> Roster:
-    """From every step of a run. A pseudonym whose name was withheld stands for itself."""
+    """Gathers names and notes from every step of a run. A pseudonym whose name was withheld stands for itself."""
     roster = Roster()
     with open_bundle(folder) as bundle:
         steps = {
-            step: read_document(bundle, name, Listening)
+            step: read_document(bundle, f"{step}/{records.LISTENING}", Listening)
             for step in steps_among(bundle.names)
-            if (name := f"{step}/{records.LISTENING}") in bundle.names
+            if f"{step}/{records.LISTENING}" in bundle.names
         }
         renamed = pseudonyms_for_format_1(steps.values())
         for step, record in steps.items():
+            private = f"{step}/{records.LISTENERS}"
             if record.format_version == 1:
                 names = {renamed[name_key(name)]: name for name in record.listeners}
                 notes = {(renamed[name_key(r.listener)], r.case_id): r.note for r in record.reviews if r.note}
-            elif (private := f"{step}/{records.LISTENERS}") in bundle.names:
+            elif private in bundle.names:
                 details = read_document(bundle, private, ListenerDetails)
-                names, notes = details.names, {(note.listener, note.case_id): note.text for note in details.notes}
+                names = details.names
+                notes = {(note.listener, note.case_id): note.text for note in details.notes}
             else:
-                names, notes = {listener: listener for listener in record.listeners}, {}
+                names = {listener: listener for listener in record.listeners}
+                notes = {}
             roster.names = names | roster.names
             roster.notes |= notes
     return roster

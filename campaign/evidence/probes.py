@@ -1,12 +1,8 @@
-"""What was learnt of the server outside the cases: its sources, its model, whether it streams, how it bears load."""
+"""What was learnt of the server outside the cases: its sources, its model, and whether it streams."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field, RootModel
-
-from campaign.arms.load_plan import PhaseKind
 from campaign.evidence.base import Record
-from campaign.evidence.cpu import CpuUse
 from campaign.speech.failure import Failure
 
 ModelStatus = Literal["confirmed", "mismatch", "not_attested"]
@@ -19,6 +15,8 @@ class HashedLines(Record, frozen=True):
 
 
 class SourceFile(Record, frozen=True):
+    """A source file of the server that the arm declares, as it was at the launch."""
+
     file: str
     sha256: str | None
     why_unread: str | None = None
@@ -28,7 +26,7 @@ class SourceFile(Record, frozen=True):
 
 
 class ModelLists(Record, frozen=True):
-    """attestation.json. A list is null where the server gave none."""
+    """The models that the server named, in `attestation.json`. A list is null where the server gave none."""
 
     format_version: Literal[1] = 1
     path: str
@@ -40,7 +38,7 @@ class ModelLists(Record, frozen=True):
 
 
 class ProbeAnswer(Record, frozen=True):
-    """It holds no timing, so that none can be taken for a latency."""
+    """How one request of the probe ended. It holds no timing, so that none can be taken for a latency."""
 
     http_status: int | None
     failure: Failure | None
@@ -50,73 +48,9 @@ class ProbeAnswer(Record, frozen=True):
 
 
 class StreamingProbe(Record, frozen=True):
-    """probe.json."""
+    """What happened when the server was asked to stream, in `probe.json`."""
 
     format_version: Literal[1] = 1
     case_id: str
     streamed: ProbeAnswer
     buffered: ProbeAnswer | None  # asked only after a failure, to see whether the server is well
-
-
-class LoadRequest(Record, frozen=True):
-    event: Literal["request"] = "request"
-    phase: str
-    case_id: str
-    due_s: float  # from the start of the measured time, so negative in the warm-up
-    ended_s: float | None = None  # null for one that was never sent
-    late_ms: float  # from then until we began to connect
-    failure: Failure | None
-    ttfa_ms: float | None = None
-    audible_ttfa_ms: float | None = None
-    playback_start_ms: float | None = None
-    stall_at_ttfa_ms: float | None = None
-    stall_count: int | None = None
-    longest_stall_ms: float | None = None
-    total_s: float | None = None
-    audio_s: float | None = None
-    rtf: float | None = None
-    audio_in_window_s: float | None = None
-
-    @property
-    def is_measured(self) -> bool:
-        """Whether it was open after the warm-up. A starved client may never get to send another."""
-        return self.due_s >= 0 or (self.ended_s or 0) > 0
-
-
-class LoadMemory(Record, frozen=True):
-    event: Literal["memory"] = "memory"
-    phase: str
-    at_s: float
-    server_memory_bytes: int
-
-
-class LoadStretch(Record, frozen=True):
-    """Who used the processor since the phase's last such row. Written every few seconds, and as the phase ends."""
-
-    event: Literal["stretch"] = "stretch"
-    phase: str
-    until_s: float
-    cpu: CpuUse
-
-
-class LoadPhase(Record, frozen=True):
-    """Written as the phase ends."""
-
-    event: Literal["phase"] = "phase"
-    phase: str
-    kind: PhaseKind
-    concurrency: int | None
-    arrivals_per_s: float | None
-    measured_s: float
-    finished: bool
-    client_lag_p95_ms: float | None
-    client_cpu_percent: float | None
-    decoder_busy_percent: float | None = None
-    cpu: CpuUse | None = None
-
-
-AnyLoadRow = LoadRequest | LoadMemory | LoadStretch | LoadPhase
-
-
-class LoadRow(RootModel[Annotated[AnyLoadRow, Field(discriminator="event")]]):
-    """A row of load.jsonl."""

@@ -22,7 +22,8 @@ from campaign.evidence import records
 from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, Bundle, RunFiles, UnreadableEvidence
 from campaign.evidence.fingerprint import Fingerprint
-from campaign.evidence.probes import AnyLoadRow, LoadRow, ModelLists, StreamingProbe
+from campaign.evidence.load import AnyLoadRow, LoadRow
+from campaign.evidence.probes import ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow, previous, steps_among
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.support.validation import describe, json_object

@@ -17,7 +17,8 @@ from campaign.corpora.corpus import Case
 from campaign.evidence.base import Bytes, FileRecord, Record
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint
-from campaign.evidence.probes import AnyLoadRow, ModelLists, SourceFile, StreamingProbe
+from campaign.evidence.load import AnyLoadRow
+from campaign.evidence.probes import ModelLists, SourceFile, StreamingProbe
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
@@ -57,7 +58,7 @@ Listener = Literal["ours", "outside", "remote", "unverified"]
 
 
 def is_verdict_input(name: str) -> bool:
-    """Also the files that only some runs have."""
+    """Whether the verdict rests on this file, in the runs that have it."""
     if name.startswith(f"{STEPS}/"):
         return not name.endswith(f"/{LISTENERS}")
     return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, FINGERPRINT)
@@ -74,7 +75,7 @@ def is_private(name: str, names: Container[str]) -> bool:
 
 
 def request_id(position: int) -> str:
-    """The cold request has position 0, so case 57 is request-0058."""
+    """The id of the request at this position. The cold request has position 0, so case 57 is request-0058."""
     return f"request-{position + 1:04d}"
 
 
@@ -98,6 +99,8 @@ def arriving(step: str, name: str) -> str:
 
 
 class TraceRow(Record, frozen=True):
+    """A row of resource-trace.jsonl: one look by the guard at the host and the server."""
+
     format_version: int | None = Field(
         None, description="2, in the first row. Under 1, the server's own swap was not gated, nor part of its memory."
     )
@@ -170,6 +173,8 @@ class TraceRow(Record, frozen=True):
 
 
 class GuardEvent(Record, frozen=True):
+    """A row of guard.jsonl."""
+
     event: str  # baseline, launched, breach, stop, down, or taken_over where the guard was lost
     at: str
     row: TraceRow | None = None
@@ -270,6 +275,8 @@ class Attempt(Record, frozen=True):
 
 
 class Runtime(Record, frozen=True):
+    """Where and when the run began, in runtime.json."""
+
     format_version: Literal[1] = 1
     run_id: str
     started_at: str
@@ -283,12 +290,16 @@ class Runtime(Record, frozen=True):
 
 
 class Stop(Record, frozen=True):
+    """One reason for which the run was stopped."""
+
     cause: Cause
     message: str
     at: str
 
 
 class Readiness(Record, frozen=True):
+    """How soon the server answered, and whose process held its port."""
+
     ready_s: float
     listener: Listener
     listens_beyond_loopback: bool | None
@@ -311,6 +322,8 @@ class Ending(Record, frozen=True):
 
 @dataclass(frozen=True)
 class Evidence:
+    """Everything that a verdict is worked out from."""
+
     arm: FrozenArm
     corpus: list[Case]
     runtime: Runtime
@@ -328,4 +341,5 @@ class Evidence:
     previous_assessment: FileRecord | None = None
 
     def guard_event(self, name: str) -> GuardEvent | None:
+        """The first of this name."""
         return next((event for event in self.guard if event.event == name), None)

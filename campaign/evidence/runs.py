@@ -19,13 +19,15 @@ State = Literal["sealed", "running", "cut-off"]
 
 
 class RunEntry(NamedTuple):
+    """A run in a runs folder, and what little is read to find and order it."""
+
     folder: Path
     arm: str | None
     started_at: str
 
 
 def runs_in(runs_dir: Path, *, configuration_sha256: str | None = None) -> list[RunEntry]:
-    """Oldest first."""
+    """The runs in a runs folder, or only those of one frozen configuration. Oldest first."""
     return sorted(_listed(runs_dir, configuration_sha256), key=lambda run: (run.started_at, run.folder.name))
 
 
@@ -40,33 +42,35 @@ def _listed(runs_dir: Path, sha256: str | None) -> Iterator[RunEntry]:
         if sha256 and configuration_of(folder) != sha256:
             continue
         if (folder / records.ARM).is_file() or (folder / records.ASSESSMENT).is_file():
-            arm = _peek(folder / records.ARM, "arm") or _peek(folder / records.ASSESSMENT, "arm")
-            started_at = _peek(folder / records.RUNTIME, "started_at") or _peek(
-                folder / records.ASSESSMENT, "started_at_utc"
-            )
+            assessment = folder / records.ASSESSMENT
+            arm = _text_in(folder / records.ARM, "arm") or _text_in(assessment, "arm")
+            started_at = _text_in(folder / records.RUNTIME, "started_at") or _text_in(assessment, "started_at_utc")
             yield RunEntry(folder, arm, started_at or "")
 
 
 def configuration_of(folder: Path) -> str | None:
-    return _peek(folder / records.ARM, "resolved_tts_configuration_sha256")
+    """The hash of the run's frozen configuration."""
+    return _text_in(folder / records.ARM, "resolved_tts_configuration_sha256")
 
 
-def _peek(path: Path, key: str) -> str | None:
+def _text_in(path: Path, key: str) -> str | None:
+    """One text value of a JSON file, if the file can be read and has it."""
     with suppress(OSError, ValueError):
-        if path.is_file() and isinstance(value := json_object(path.read_bytes()).get(key), str):
-            return value
+        value = json_object(path.read_bytes()).get(key) if path.is_file() else None
+        return value if isinstance(value, str) else None
     return None
 
 
 def find_run(reference: str, runs_dir: Path) -> Path:
-    """A folder, a zip or an assessment file."""
+    """The folder, zip or assessment file that a path, a run id, an arm's name or `latest` stands for."""
     path = Path(os.path.expanduser(reference))
     is_run = any(os.path.exists(path / name) for name in (records.ARM, records.ASSESSMENT))
     if reference and (is_run or (os.path.isfile(path) and path.suffix.lower() in (".zip", ".json"))):
         return path
     runs = runs_in(runs_dir)
-    matches = [run for run in runs if run.folder.name == reference]
-    if matches := matches or [run for run in runs if reference in (run.arm, "latest")]:
+    by_id = [run for run in runs if run.folder.name == reference]
+    by_arm = [run for run in runs if reference in (run.arm, "latest")]
+    if matches := by_id or by_arm:
         return matches[-1].folder
     if os.path.isfile(path):  # last, as a launch script may share its arm's name
         return path
@@ -77,18 +81,18 @@ def find_run(reference: str, runs_dir: Path) -> Path:
 
 
 def whole_run(path: Path) -> Path:
-    """An assessment, or its signature, inside its run stands for the run."""
+    """The run's folder, for an assessment or a signature that lies inside it. Any other path is left as it is."""
     is_inside = _is_of_pair(path) and any(path.with_name(name).exists() for name in records.VERDICT_INPUTS)
     return path.parent if is_inside else path
 
 
 def can_be_signed(path: Path) -> bool:
-    """Unlike an assessment under another name, which has no signature beside it."""
+    """Whether a signature can go with this path. An assessment under another name has none beside it."""
     return path.is_dir() or is_zip(path) or _is_of_pair(path)
 
 
 def open_run(path: Path) -> AbstractContextManager[Bundle]:
-    """Of a pair that lies among other things, as in a downloads folder, only the pair."""
+    """Opens a sealed run. Of a signed pair that lies among other things, as in a downloads folder, only the pair."""
     path = whole_run(path)
     if path.is_dir() and (why := why_unsealed(path)):
         raise CampaignError(why)
@@ -100,8 +104,9 @@ def _is_of_pair(path: Path) -> bool:
 
 
 def require_outside_runs(output: Path) -> None:
-    """Anything written inside a run changes its evidence."""
-    for folder in (target := Path(os.path.realpath(output)), *target.parents):
+    """Refuses to write inside a run, as that would change its evidence."""
+    target = Path(os.path.realpath(output))
+    for folder in (target, *target.parents):
         if all(os.path.exists(folder / name) for name in (records.ARM, records.RUNTIME)):
             raise CampaignError(f"{output} would change the evidence in {folder}; choose another place")
 
@@ -111,7 +116,7 @@ def is_zip(path: Path) -> bool:
 
 
 def state_of(folder: Path) -> State:
-    """The supervisor and the guard hold a lock on the event log for as long as either lives."""
+    """Whether a run is sealed, going or cut off. Its supervisor and guard lock the event log while either lives."""
     try:
         if not (folder / records.ASSESSMENT).exists():
             with (folder / records.EVENTS).open("rb") as events:
@@ -124,6 +129,7 @@ def state_of(folder: Path) -> State:
 
 
 def why_unsealed(folder: Path) -> str | None:
+    """A sentence on why the run has no assessment, and what to do. None if it has one."""
     return {
         "sealed": None,
         "running": f"{folder} has no assessment yet: the run is still going; `campaign watch` follows it",
@@ -131,8 +137,14 @@ def why_unsealed(folder: Path) -> str | None:
     }[state_of(folder)]
 
 
+def has_step_arriving(folder: Path) -> bool:
+    """Whether a step has brought an assessment that has yet to replace the one at the top."""
+    return any(folder.glob(arriving(f"{records.STEPS}/*", records.ASSESSMENT)))
+
+
 def load_assessment(path: Path) -> dict[str, Any]:
-    if is_zip(path) or any(path.glob(arriving(f"{records.STEPS}/*", records.ASSESSMENT))):
+    """The newest assessment of a run, or the one in a file. It is not verified."""
+    if is_zip(path) or has_step_arriving(path):
         with open_bundle(path) as bundle:
             return parse_assessment(bundle.read(records.ASSESSMENT), str(path))
     if path.is_dir():

@@ -1,4 +1,4 @@
-"""Secrets and listeners' names in a stored run, as one of an earlier release may hold. It may be a stranger's. Pure."""
+"""Hides the secrets and listeners' names that a run of an earlier release may hold. It may be a stranger's. Pure."""
 
 import re
 from collections.abc import Iterator
@@ -97,9 +97,8 @@ def without_listeners(document: Any) -> Any:
     if not isinstance(document, dict):
         return document
     try:
-        return document | {
-            key: hidden(document[key], key) for key in ("independent_quality", "reviews", "poll") if key in document
-        }
+        sections = [key for key in ("independent_quality", "reviews", "poll") if key in document]
+        return document | {key: hidden(document[key], key) for key in sections}
     except RecursionError:
         return None
 

@@ -26,7 +26,7 @@ _TIME_FORMATS = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 class BadSignature(Exception):
-    pass
+    """A signature is damaged, of another kind, or not for these bytes."""
 
 
 def _pack(*fields: bytes) -> bytes:
@@ -50,6 +50,7 @@ def public_blob(key: Ed25519PrivateKey) -> bytes:
 
 
 def fingerprint(blob: bytes) -> str:
+    """A public key's short name, as `ssh-keygen -l` prints it."""
     return "SHA256:" + base64.b64encode(hashlib.sha256(blob).digest()).decode().rstrip("=")
 
 
@@ -58,9 +59,12 @@ def _to_sign(content: bytes, algorithm: bytes) -> bytes:
 
 
 def sign(content: bytes, key: Ed25519PrivateKey) -> bytes:
+    """A detached signature, as `ssh-keygen -Y sign` writes it."""
     signature = _pack(KEY_TYPE.encode(), key.sign(_to_sign(content, b"sha512")))
-    text = base64.b64encode(_MAGIC + _VERSION + _pack(public_blob(key), NAMESPACE.encode(), b"", b"sha512", signature))
-    return b"\n".join([_BEGIN, *(text[at : at + _COLUMNS] for at in range(0, len(text), _COLUMNS)), _END, b""])
+    fields = _pack(public_blob(key), NAMESPACE.encode(), b"", b"sha512", signature)
+    text = base64.b64encode(_MAGIC + _VERSION + fields)
+    lines = [text[at : at + _COLUMNS] for at in range(0, len(text), _COLUMNS)]
+    return b"\n".join([_BEGIN, *lines, _END, b""])
 
 
 def signer_of(content: bytes, armoured: bytes) -> bytes:
@@ -87,31 +91,38 @@ def signer_of(content: bytes, armoured: bytes) -> bytes:
 
 
 def signers_line(blob: bytes) -> str:
-    """The name comes from the key, so that the line gives away no user or host."""
+    """An allowed-signers line for this key. Its name comes from the key, to give away no user or host."""
     name = f"campaign-{hashlib.sha256(blob).hexdigest()[:8]}"
     return f'{name} namespaces="{NAMESPACE}" {KEY_TYPE} {base64.b64encode(blob).decode()}'
 
 
 def allowed_signers(path: Path, now: datetime) -> dict[bytes, str]:
     """The keys that the file allows to sign assessments now, each with its name."""
-    allowed = {}
+    allowed: dict[bytes, str] = {}
     for number, line in enumerate(read_text(path, limit_bytes=16 * MIB).split("\n"), 1):
-        if not (line := line.strip()) or line.startswith("#"):
+        line = line.strip()
+        if not line or line.startswith("#"):
             continue
-        try:  # mail and chat curl the quotes of a pasted line
-            if not (found := _LINE.fullmatch(re.sub("[\u201c\u201d]", '"', line))):
-                raise ValueError("this is not a signer")
-            blob = base64.b64decode(found[4])
-            if unpack(blob, 2)[0][0] != found[3].encode():
-                raise ValueError("the key is damaged")
-            if all(
-                _permits(name.lower(), quoted or bare, now) for name, quoted, bare in _OPTION.findall(found[2] or "")
-            ):
-                allowed[blob] = found[1].strip('"')
+        try:
+            allowed |= _allowed_by(line, now)
         except ValueError as error:
             shape = f"write NAME {KEY_TYPE} KEY, as `campaign key` prints it"
             raise CampaignError(f"{path}, line {number}: {error}; {shape}") from None
     return allowed
+
+
+def _allowed_by(line: str, now: datetime) -> dict[bytes, str]:
+    """The line's key and name, unless its options rule the key out. Raises ValueError if it is no signer's line."""
+    found = _LINE.fullmatch(re.sub("[\u201c\u201d]", '"', line))  # mail and chat curl the quotes of a pasted line
+    if not found:
+        raise ValueError("this is not a signer")
+    name, options, key_type, encoded_key = found.groups("")
+    blob = base64.b64decode(encoded_key)
+    (type_in_key, _), _ = unpack(blob, 2)
+    if type_in_key != key_type.encode():
+        raise ValueError("the key is damaged")
+    is_allowed = all(_permits(option.lower(), quoted or bare, now) for option, quoted, bare in _OPTION.findall(options))
+    return {blob: name.strip('"')} if is_allowed else {}
 
 
 def _permits(option: str, value: str, now: datetime) -> bool:

@@ -40,6 +40,8 @@ class DiffPart(Record, frozen=True):
 
 
 class Transcript(Record, frozen=True):
+    """What a recogniser heard in one case, against its text."""
+
     case_id: str
     request_id: str
     audio_sha256: str = Field(description="Of the 16 kHz WAV that was heard.")
@@ -53,6 +55,8 @@ class Transcript(Record, frozen=True):
 
 
 class Transcripts(StepRecord, frozen=True):
+    """One transcription of a run."""
+
     recogniser: dict[str, Any] = Field(
         description=(
             "The model, its revision and SHA-256, library versions and decoding settings. For an endpoint, "
@@ -65,6 +69,8 @@ class Transcripts(StepRecord, frozen=True):
 
 
 class Review(Record, frozen=True):
+    """One listener's answer on one clip."""
+
     case_id: str
     listener: str
     verdict: Verdict
@@ -91,7 +97,7 @@ class Control(Record, frozen=True):
 
 
 class Plan(Record, frozen=True):
-    """Signed before the first vote, so that a test cannot be dropped, or its control changed, unseen."""
+    """A blind test as announced. It is signed before any vote, so the test cannot be dropped or changed unseen."""
 
     control: Control
     seed_sha256: str  # the seed itself would tell the sides
@@ -104,10 +110,14 @@ class Vote(Record, frozen=True):
 
     @property
     def preference(self) -> Preference:
-        return "tie" if self.chose == "tie" else "arm" if self.chose == self.arm_side else "control"
+        if self.chose == "tie":
+            return "tie"
+        return "arm" if self.chose == self.arm_side else "control"
 
 
 class Ballot(Record, frozen=True):
+    """One listener's votes in a blind test."""
+
     listener: str
     votes: list[Vote] = Field(
         description="In the order offered: `case_id`, `arm_side`, and `chose` (`a`, `b` or `tie`)."
@@ -137,6 +147,8 @@ class Poll(Record, frozen=True):
 
 
 class Listening(StepRecord, frozen=True):
+    """What listeners said in one step."""
+
     format_version: Literal[1, 2] = Field(  # type: ignore[assignment]
         1, description="2. Format 1 holds names in place of pseudonyms, and a `note` in each review."
     )
@@ -190,7 +202,8 @@ def pseudonyms_for_format_1(steps: Iterable[object]) -> dict[str, str]:
             continue
         for listener in step.listeners:
             if step.format_version == 1:
-                taken.add(given.setdefault(name_key(listener), pseudonym(len(taken) + 1)))
+                its_pseudonym = given.setdefault(name_key(listener), pseudonym(len(taken) + 1))
+                taken.add(its_pseudonym)
             else:
                 taken.add(listener)
     return given

@@ -23,7 +23,7 @@ _LARGEST_DOCUMENT_BYTES = 64 * MIB
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:
-    """JSON Lines is read a line at a time, at any size. An array, or rows that jq has indented, is read whole."""
+    """Each row, with its line number. JSON Lines is read a line at a time; an array or indented rows, whole."""
     if os.path.isfile(path) and re.match(_DOCUMENT, opening_of(path)):  # a pipe can be read only once
         text = read_text(path, limit_bytes=_LARGEST_DOCUMENT_BYTES)
         with faults_of(str(path)):
@@ -33,6 +33,7 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def read_trace(path: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
+    """The trace's rows. A bad one raises CampaignError with its line, but a torn last one only calls `warn`."""
     baseline: int | None = None
     has_figures = False
     for number, line in _rows(path):

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
 from structlog import processors, wrap_logger
 
 from campaign.arms.frozen import FrozenArm
@@ -29,16 +30,33 @@ _RESERVE_BYTES_PER_CASE = 512
 
 
 def new_run_id(arm: str) -> str:
+    """The time, the arm's name and four random digits."""
     slug = re.sub(r"[^A-Za-z0-9_-]+", "-", arm).strip("-")[:60] or "arm"
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug}-{os.urandom(2).hex()}"
 
 
 def staging_folder(folder: Path) -> Path:
+    """Where a run's folder is made ready, before it gets its name."""
     return folder.with_name(f".{folder.name}{PARTIAL_SUFFIX}")
 
 
+def _as_document(record: BaseModel) -> bytes:
+    return pretty_json(record.model_dump(mode="json")).encode()
+
+
+def _first_files(arm: FrozenArm, cases: Sequence[Case], runtime: Runtime, fingerprint: Fingerprint) -> dict[str, bytes]:
+    return {
+        records.ARM: _as_document(arm),
+        records.CORPUS: b"".join(json_line(case.content()) for case in cases),
+        records.RUNTIME: _as_document(runtime),
+        records.FINGERPRINT: _as_document(fingerprint),
+        RESERVE: os.urandom(MIB // 4 + _RESERVE_BYTES_PER_CASE * len(cases)),  # zeros would compress away
+        **dict.fromkeys((records.TRACE, records.GUARD, records.CASES, records.SERVER_LOG, records.EVENTS), b""),
+    }
+
+
 class RunWriter:
-    """The folder appears under its name with everything that was frozen, and already locked."""
+    """Makes a run's folder and adds to it. It appears with everything that was frozen, and already locked."""
 
     def __init__(
         self,
@@ -54,14 +72,7 @@ class RunWriter:
         staging = staging_folder(folder)
         try:
             (staging / records.AUDIO).mkdir(parents=True)
-            for name, content in {
-                records.ARM: pretty_json(arm.model_dump(mode="json")).encode(),
-                records.CORPUS: b"".join(json_line(case.content()) for case in cases),
-                records.RUNTIME: pretty_json(runtime.model_dump(mode="json")).encode(),
-                records.FINGERPRINT: pretty_json(fingerprint.model_dump(mode="json")).encode(),
-                RESERVE: os.urandom(MIB // 4 + _RESERVE_BYTES_PER_CASE * len(cases)),  # zeros would compress away
-                **dict.fromkeys((records.TRACE, records.GUARD, records.CASES, records.SERVER_LOG, records.EVENTS), b""),
-            }.items():
+            for name, content in _first_files(arm, cases, runtime, fingerprint).items():
                 write_whole(staging / name, content)
             self.lock = open_for_rows(str(staging / records.EVENTS))
             fcntl.flock(self.lock, fcntl.LOCK_EX)
@@ -84,7 +95,7 @@ class RunWriter:
             self._on_error(error)
 
     def add_load_row(self, row: Record) -> None:
-        """Not synced, as other requests are being timed."""
+        """Adds a row to load.jsonl. It is not synced, as other requests are being timed."""
         try:
             if self._load is None:
                 self._load = open_for_rows(str(self.folder / records.LOAD))
@@ -93,10 +104,10 @@ class RunWriter:
             self._on_error(error)
 
     def add_document(self, name: str, record: Record) -> None:
-        write_whole(self.folder / name, pretty_json(record.model_dump(mode="json")).encode())
+        write_whole(self.folder / name, _as_document(record))
 
     def sync_events(self) -> None:
-        """Before a request, so that after a power cut recovery never calls it unsent."""
+        """Puts the log on disk. Call it before a request, so that after a power cut none is called unsent."""
         sync_path(self.folder / records.EVENTS)
 
     def save_audio(self, name: str, content: bytes) -> FileRecord:
@@ -104,18 +115,19 @@ class RunWriter:
         return FileRecord(file=f"{records.AUDIO}/{name}", sha256=hashlib.sha256(content).hexdigest())
 
     def add_case(self, row: dict[str, Any]) -> None:
-        """After its audio, so that no row outlives a power cut without the files that it names."""
+        """Adds a row to cases.jsonl. Its audio is synced first, so no row outlives a power cut without its files."""
         sync_path(self.folder / records.AUDIO)
         append_whole(self._cases, json_line(row))
         sync_path(self.folder / records.CASES)
 
     def close(self) -> None:
-        """No more rows or events. The lock stays until `release`."""
+        """Ends the writing of rows and events. The lock stays until `release`."""
         for descriptor in filter(None, (self._cases, self._load)):
             os.close(descriptor)
         self.log = None
 
     def release(self) -> None:
+        """Gives up the lock that marks the run as going."""
         os.close(self.lock)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from campaign.arms.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.arms.measurement import MOST_IN_FLIGHT, Load
 from campaign.corpora.corpus import Case
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest, LoadStretch
+from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import Measured, measure
 from campaign.speech.clock import Chunk

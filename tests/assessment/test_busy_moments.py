@@ -8,7 +8,7 @@ from simulator.driver import rows_of, step
 from campaign.arms.measurement import Load, Playout
 from campaign.assessment.load import judge_load
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.probes import LoadPhase, LoadRequest, LoadStretch
+from campaign.evidence.load import LoadPhase, LoadRequest, LoadStretch
 from campaign.speech.failure import Failure
 
 LENGTH_S, HOG = 1000, range(100, 120)

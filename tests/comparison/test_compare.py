@@ -17,7 +17,7 @@ from campaign.comparison.intervals import from_repeats, interval_of_shares, mean
 from campaign.comparison.regression import check_regression
 from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse, ReferenceWork
-from campaign.evidence.probes import LoadPhase, LoadRequest, LoadStretch
+from campaign.evidence.load import LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.steps import Transcripts
 from campaign.speech.failure import Failure
 from campaign.support.errors import CampaignError

@@ -18,7 +18,7 @@ from campaign.assessment.load_tally import FIGURES, MemoryTrend, tally_phases
 from campaign.assessment.percentiles import SpreadSearch, spread_of
 from campaign.assessment.rules import assess
 from campaign.evidence.bundle import UnreadableEvidence, open_bundle
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
+from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
 from campaign.views.model import series
 from campaign.views.model.run import load_run

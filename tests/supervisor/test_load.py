@@ -12,7 +12,7 @@ from campaign.arms.load_plan import poisson_times
 from campaign.assessment.load import judge_load
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.probes import LoadMemory, LoadPhase, LoadRequest
+from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
 
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}

@@ -27,7 +27,7 @@ _SAFEGUARDS = {
 
 
 class Gatekeeper:
-    """Stands before every route, so that a new one cannot be left open."""
+    """Checks the host name, origin and token of every request. It stands before the routes, so none is left open."""
 
     def __init__(self, app: ASGIApp, *, token: str, host: str, port: int, shown_by: str = "campaign status") -> None:
         self._app, self._token, self._host = app, token, host
@@ -41,14 +41,15 @@ class Gatekeeper:
             await send(message)
 
         if scope["type"] == "http":
-            await (self._own_answer(Request(scope)) or self._app)(scope, receive, send_guarded)
+            answer = self._own_answer(Request(scope)) or self._app
+            await answer(scope, receive, send_guarded)
         elif scope["type"] == "lifespan":
             await self._app(scope, receive, send)
         else:
             await send({"type": "websocket.close"})
 
     def _own_answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+        """A refusal or a redirect. None lets the request through."""
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         if not is_our_name(host, bound_to=self._host):
             return PlainTextResponse("This page does not go by that host name.\n", 403)
@@ -80,6 +81,7 @@ class Gatekeeper:
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """A listening socket, or a CampaignError that says why there can be none."""
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -88,12 +90,17 @@ def bind(host: str, port: int) -> socket.socket:
 
 
 def address_with_token(host: str, port: int, token: str) -> str:
-    shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    """The address for the user to open. A page that is bound to every interface is shown at loopback."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    shown = f"[{host}]" if ":" in host else host
     return f"http://{shown}:{port}/?token={token}"
 
 
 def is_our_name(host_header: str, *, bound_to: str) -> bool:
-    """Stops DNS rebinding, which needs a name that its owner can point at us. The port may be a tunnel's."""
+    """Whether a Host header names this machine, on any port, as that may be a tunnel's.
+
+    This stops DNS rebinding, which needs a name that its owner can point at us.
+    """
     if not (match := _HOST_HEADER.fullmatch(host_header)):
         return False
     name = match["address"] or match["name"]

@@ -10,8 +10,7 @@ from campaign.custody.history import History
 from campaign.evidence import records
 from campaign.evidence.bundle import LiveFolder, UnreadableEvidence, open_bundle
 from campaign.evidence.reader import peek_json
-from campaign.evidence.records import arriving
-from campaign.evidence.runs import state_of
+from campaign.evidence.runs import has_step_arriving, state_of
 from campaign.views.model.assessment import view_of
 from campaign.views.model.run import ArmView, RuntimeView
 from campaign.views.model.superseded import as_it_stands
@@ -61,7 +60,7 @@ def seal_stamp(folder: Path) -> Stamp | None:
 
 def current_assessment(folder: Path) -> dict[str, Any] | None:
     """The run's newest assessment, unchecked. None if it cannot be read."""
-    if any(folder.glob(arriving(f"{records.STEPS}/*", records.ASSESSMENT))):
+    if has_step_arriving(folder):
         with suppress(UnreadableEvidence), open_bundle(folder) as bundle:
             return peek_json(bundle, records.ASSESSMENT)
     return peek_json(LiveFolder(folder), records.ASSESSMENT)

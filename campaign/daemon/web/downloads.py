@@ -19,7 +19,7 @@ _AUDIO_NAME = re.compile(r"request-[0-9]+\.\w+\.wav")
 
 
 def document(folder: Path, name: str) -> Response:
-    """As `verify` sees it: while a later step is on its way in, the file at the top is the superseded one."""
+    """The assessment or its signature, as `verify` sees it: a step on its way in may hold the newest."""
     with open_bundle(folder) as files:
         if name not in files.names:
             raise HTTPException(404, f"this run has no {name}")
@@ -29,7 +29,7 @@ def document(folder: Path, name: str) -> Response:
 
 
 def audio(folder: Path, name: str) -> Response:
-    """Always typed as sound, whatever a server put in the file."""
+    """A clip. It is always typed as sound, whatever a server put in the file."""
     if not _AUDIO_NAME.fullmatch(name):
         raise HTTPException(404, "this run has no such audio")
     return FileResponse(_plain_file(folder, f"{records.AUDIO}/{name}"), media_type="audio/wav")

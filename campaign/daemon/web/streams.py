@@ -11,11 +11,12 @@ from starlette.types import Receive, Scope, Send
 from campaign.daemon.web.feeds import Feed
 
 _STALLED_S = 120  # a watcher that takes nothing for this long is dropped; a browser reconnects by itself
-_FAREWELL_S = 0.2
+_LAST_WRITE_S = 0.2
+_KEEP_ALIVE = b":\n\n"
 
 
 async def changes(feed: Feed, *, page: int = 1) -> AsyncGenerator[bytes, None]:
-    """Each event holds the parts that changed, and the case rows that are new."""
+    """A feed as events. Each holds the parts that changed, and the case rows that are new."""
     sent: dict[str, str] = {}
     rows_sent = 0
     yield b"retry: 1000\n\n"
@@ -24,16 +25,18 @@ async def changes(feed: Feed, *, page: int = 1) -> AsyncGenerator[bytes, None]:
         is_over, parts = feed.is_over, feed.parts  # in this order, as the feed sets them in the other
         rows = list(feed.case_rows(page, skip=rows_sent))
         changed = {name: html for name, html in parts.items() if sent.get(name) != html}
-        sent, rows_sent = parts, rows_sent + len(rows)
+        sent = parts
+        rows_sent += len(rows)
         event = {"parts": changed, "rows": rows, "over": is_over}
-        yield f"data: {json.dumps(event)}\n\n".encode() if changed or rows or is_over else b":\n\n"
+        has_news = changed or rows or is_over
+        yield f"data: {json.dumps(event)}\n\n".encode() if has_news else _KEEP_ALIVE
         if is_over:
             return
         await asyncio.sleep(feed.seconds_to_next())
 
 
 class EventStream(Response):
-    """Ends when the daemon closes, even in the middle of a write to someone who never reads."""
+    """A response of events. It ends when the daemon closes, even within a write to someone who never reads."""
 
     def __init__(self, chunks: AsyncGenerator[bytes, None], closing: asyncio.Event) -> None:
         self._chunks, self._closing = chunks, closing
@@ -42,7 +45,7 @@ class EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-        tasks = [asyncio.create_task(job) for job in (self._pump(send), _hang_up(receive), self._closing.wait())]
+        tasks = [asyncio.create_task(job) for job in (self._pump(send), _until_hang_up(receive), self._closing.wait())]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -52,7 +55,7 @@ class EventStream(Response):
         with suppress(TimeoutError):
             for task in done:
                 task.result()
-            async with asyncio.timeout(_FAREWELL_S):
+            async with asyncio.timeout(_LAST_WRITE_S):
                 await send({"type": "http.response.body", "body": b""})
 
     async def _pump(self, send: Send) -> None:
@@ -62,6 +65,6 @@ class EventStream(Response):
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
 
 
-async def _hang_up(receive: Receive) -> None:
+async def _until_hang_up(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

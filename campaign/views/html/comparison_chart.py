@@ -16,6 +16,8 @@ _MOST_NAMED, _LONGEST_NAME = 8, 44
 
 
 class Dot(NamedTuple):
+    """One configuration on the chart."""
+
     number: int  # its row in the table
     entry: ComparedConfiguration
     x: float | None  # None: it has no playback start, or only one from a busy host
@@ -35,6 +37,7 @@ class TradeOff(NamedTuple):
 
 
 def trade_off(comparison: Comparison) -> TradeOff | None:
+    """Peak memory against playback start. None if no configuration's memory was measured."""
     entries = list(enumerate(comparison.configurations, 1))
     placed = [(n, e, memory, _start_ms(e)) for n, e in entries if (memory := e.figures[MEMORY.key]) is not None]
     if not placed:
@@ -43,10 +46,13 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     end_ms = 1.15 * max(1, *(start or 0 for *_, start in placed))
     dots = []
     for number, entry, memory, start in sorted(placed, key=lambda point: -point[2]):
-        x, y = None if start is None else round(100 * start / end_ms, 2), round(HEIGHT * (1 - memory / top), 1)
+        x = None if start is None else round(100 * start / end_ms, 2)
+        y = round(HEIGHT * (1 - memory / top), 1)
         lacking = "timed on a busy host" if entry.timed_on_busy_host else "no playback start"
         words = f"{MEMORY.show(memory)}, {lacking if start is None else START.show(start)}"
-        dots.append(Dot(number, entry, x, y, y, "", words if entry.complete_runs else f"incomplete, at {words}"))
+        if not entry.complete_runs:
+            words = f"incomplete, at {words}"
+        dots.append(Dot(number, entry, x, y, label_y=y, name="", words=words))
     named = _spaced([dot._replace(name=_name(dot.entry)) for dot in dots]) if len(dots) <= _MOST_NAMED else []
     names_fit = named and all(dot.is_labelled and dot.label_y - dot.y < 1.5 * _LINE_PX for dot in named)
     return TradeOff(
@@ -66,7 +72,8 @@ def _spaced(dots: list[Dot]) -> list[Dot]:
     taken = [(dot.x, dot.x, dot.y) for dot in dots if dot.x is not None]  # left, right and y
     spaced = []
     for dot in dots:
-        at, reach = 100 if dot.x is None else dot.x, max(_NUMBER_REACH, _LETTER_REACH * (len(dot.name) + 4))
+        at = 100 if dot.x is None else dot.x
+        reach = max(_NUMBER_REACH, _LETTER_REACH * (len(dot.name) + 4))
         left, right = (at - reach, at) if at > _LEFTWARD_FROM else (at, at + reach)
         label_y = dot.y
         for used_y in sorted(used_y for a, b, used_y in taken if a < right and left < b):
@@ -80,6 +87,6 @@ def _spaced(dots: list[Dot]) -> list[Dot]:
 
 
 def _name(entry: ComparedConfiguration) -> str:
-    """A sweep's cells differ at the end."""
+    """Its name for a label. A long one keeps its end, which is where a sweep's cells differ."""
     name = entry.name if len(entry.name) <= _LONGEST_NAME else f"...{entry.name[-_LONGEST_NAME:]}"
     return name if entry.complete_runs else f"{name}, incomplete"

@@ -78,7 +78,8 @@ def memory_chart(run: RunView) -> MemoryChart:
         for place, span in enumerate(spans)
         if place % stride == 0 or span.phase in ("load", "probe")
     ]
-    stages = [(next(group).start_s, stage) for stage, group in groupby(spans, lambda span: _stage(run, span))]
+    by_stage = groupby(spans, lambda span: _stage(run, span))
+    stages = [(next(group).start_s, stage) for stage, group in by_stage]
     labelled = [_fitted(band) for band in _bands(stages, run, across) if band.label and band.width >= 1]
     return MemoryChart(panels, _bands(names, run, across), labelled, _times(across))
 
@@ -92,13 +93,15 @@ def _fitted(band: Band) -> Band:
 
 
 def _name(span: PhaseSpan) -> str:
+    """The case or the load phase, or else the phase."""
     return span.case_id if span.phase in ("warm", "load") and span.case_id else str(span.phase)
 
 
 def _stage(run: RunView, span: PhaseSpan) -> str:
     if span.phase == "load":
         return span.case_id or "load"
-    return (span.phase == "warm" and run.cases.category_of(span.case_id)) or _PHASES.get(span.phase or "", "")
+    category = run.cases.category_of(span.case_id) if span.phase == "warm" else None
+    return category or _PHASES.get(span.phase or "", "")
 
 
 def _bands(starts: list[tuple[float, str]], run: RunView, scale: _PlotScale) -> list[Band]:

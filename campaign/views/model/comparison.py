@@ -51,6 +51,8 @@ class ArmRow(NamedTuple):
 
 
 class ComparisonView(NamedTuple):
+    """A comparison as text, ready to be laid out."""
+
     comparison: Comparison
     header: list[str]
     rows: list[ArmRow]
@@ -60,19 +62,29 @@ class ComparisonView(NamedTuple):
 
 def comparison_view(comparison: Comparison) -> ComparisonView:
     entries = comparison.configurations
-    shown = [m for m in _COLUMNS if m in (MEMORY, START) or any(e.figures[m.key] is not None for e in entries)]
+    measured = {key for entry in entries for key, figure in entry.figures.items() if figure is not None}
+    shown = [measure for measure in _COLUMNS if measure in (MEMORY, START) or measure.key in measured]
+    header = ["Arm", "complete", *(_COLUMNS[measure] for measure in shown)]
+    rows = [_row(entry, shown) for entry in entries]
+    return ComparisonView(comparison, header, rows, _caveats(entries), _legend(entries, shown))
+
+
+def _caveats(entries: list[ComparedConfiguration]) -> list[str]:
+    """Each caveat once, with the configurations that it is about, unless that is all of them."""
     holders: dict[str, list[str]] = defaultdict(list)
     for entry in entries:
-        for words in dict.fromkeys(words for run in entry.runs for words in run.caveats):
-            holders[words].append(entry.name)
-    caveats = [words if len(who) == len(entries) else f"{', '.join(who)}: {words}" for words, who in holders.items()]
-    header = ["Arm", "complete", *(_COLUMNS[measure] for measure in shown)]
-    legend = " ".join(_LEGEND[measure] for measure in shown if measure in _LEGEND)
+        for caveat in dict.fromkeys(caveat for run in entry.runs for caveat in run.caveats):
+            holders[caveat].append(entry.name)
+    return [caveat if len(who) == len(entries) else f"{', '.join(who)}: {caveat}" for caveat, who in holders.items()]
+
+
+def _legend(entries: list[ComparedConfiguration], shown: list[Measure]) -> str:
+    sentences = [_LEGEND[measure] for measure in shown if measure in _LEGEND]
     if not all(entry.complete_runs for entry in entries):
-        legend += " Figures in brackets are as far as an incomplete run got, and are not compared."
+        sentences.append("Figures in brackets are as far as an incomplete run got, and are not compared.")
     if any(entry.timed_on_busy_host for entry in entries):
-        legend += " Timings in brackets are from a busy host, and are not compared."
-    return ComparisonView(comparison, header, [_row(entry, shown) for entry in entries], caveats, legend)
+        sentences.append("Timings in brackets are from a busy host, and are not compared.")
+    return " ".join(sentences)
 
 
 def _row(entry: ComparedConfiguration, shown: list[Measure]) -> ArmRow:
@@ -102,7 +114,8 @@ def _cell(entry: ComparedConfiguration, measure: Measure) -> str:
 
 
 def _change(found: Difference) -> ChangeRow:
-    measure, whisker = ALL_MEASURES[found.figure], None
+    measure = ALL_MEASURES[found.figure]
+    whisker = None
     if found.ratio is not None:
         low, high = found.ratio_interval or (found.ratio, found.ratio)
         whisker = (_across(low), _across(found.ratio), _across(high))
@@ -116,7 +129,7 @@ def _change(found: Difference) -> ChangeRow:
 
 
 def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]:
-    """A share of the control's figure goes with an interval of the ratio. A rate's change is in points."""
+    """The change and its interval: in points for a rate, else as shares where both have one, else as amounts."""
     if found.difference is None:
         return "-", "-"
     if measure in (ERRORS, FAILURES):
@@ -155,7 +168,8 @@ def _notes(differences: list[Difference]) -> Iterator[str]:
 def _load_notes(differences: list[Difference]) -> Iterator[str]:
     phases: dict[str, dict[str, None]] = defaultdict(dict)
     for found in differences:
-        if found.phase and (found.difference if found.figure == FAILURES.key else _was_not_judged(found)):
+        needs_a_note = found.difference if found.figure == FAILURES.key else _was_not_judged(found)
+        if found.phase and needs_a_note:
             phases[found.basis][found.phase] = None
     yield from (f"In {', '.join(names)}: {basis}." for basis, names in phases.items())
     if any(found.phase for found in differences):
