@@ -16,19 +16,23 @@ SETTLE_S = 5.0
 SETTLE_LIMIT_S = 600.0
 
 
-class Assignment(NamedTuple):
-    """`NAME=VALUE`. `--unset NAME` has None for its value."""
+class KeyOverride(NamedTuple):
+    """`--set KEY=VALUE`, or `--unset KEY`, which has None for its value."""
 
-    name: str
+    key: str
     value: str | None
 
 
 class Variable(NamedTuple):
+    """`--var NAME=VALUE`."""
+
     name: str
     value: str
 
 
-class Address(NamedTuple):
+class PageAddress(NamedTuple):
+    """Where a web page is served."""
+
     host: str
     port: int
 
@@ -50,11 +54,11 @@ def parse_seconds(typed: str | float) -> float:
     return seconds
 
 
-def parse_address(typed: str) -> Address:
+def parse_address(typed: str) -> PageAddress:
     host, _, port = typed.rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
         raise BadParameter(f"{typed!r} should be PORT or HOST:PORT, like 127.0.0.1:8765")
-    return Address(host.strip("[]") or "127.0.0.1", int(port))
+    return PageAddress(host.strip("[]") or "127.0.0.1", int(port))
 
 
 def _parse_variable(typed: str) -> Variable:
@@ -64,8 +68,8 @@ def _parse_variable(typed: str) -> Variable:
     return Variable(name, value)
 
 
-def _parse_assignment(typed: str) -> Assignment:
-    return Assignment(*_parse_variable(typed))
+def _parse_override(typed: str) -> KeyOverride:
+    return KeyOverride(*_parse_variable(typed))
 
 
 def require_at_most_one(options: Mapping[str, object]) -> None:
@@ -75,7 +79,7 @@ def require_at_most_one(options: Mapping[str, object]) -> None:
         raise CampaignError(f"{' and '.join(given)} do not go together; choose one")
 
 
-def complete_arms(incomplete: str) -> list[str]:
+def complete_arms() -> list[str]:
     from campaign.arms.catalog import known_arms
 
     return _plain([*known_arms(), *(path.name for path in Path().glob("*.toml"))])
@@ -106,10 +110,10 @@ RunArguments = Annotated[list[str], Argument(metavar="RUN...", help=_A_RUN, auto
 
 # Its parameter must be called `overrides`: `parsing` adds `--unset` beside it, and merges the two.
 SetOption = Annotated[
-    list[Assignment],
+    list[KeyOverride],
     Option(
         "--set",
-        parser=_parse_assignment,
+        parser=_parse_override,
         default_factory=list,
         show_default=False,
         metavar="KEY=VALUE",

@@ -1,6 +1,11 @@
 """Where a command's text goes: its result to stdout, and everything else to stderr."""
 
 import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from campaign.views.terminal.output import Screen
 
 
 class Output:
@@ -29,3 +34,9 @@ class Output:
 
     def warn(self, message: str) -> None:
         self.err.line(f"campaign: {message}")
+
+
+def show_lines(screen: "Screen", label: str, lines: Iterable[object], *, wrap: bool = True) -> None:
+    """Print lines beside one label, or nothing if there are none."""
+    for number, line in enumerate(lines):
+        screen.field("" if number else label, line, wrap=wrap)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from campaign.cli.options import Assignment
+from campaign.cli.options import KeyOverride
 
 Function = TypeVar("Function", bound=Callable[..., int])
 
@@ -85,10 +85,10 @@ class _Command(TyperCommand):
                 ctx.fail(f"{word} needs a value")
         yield from words
 
-    def _overrides_in_order(self, ctx: Any, words: list[str]) -> list[Assignment]:
+    def _overrides_in_order(self, ctx: Any, words: list[str]) -> list[KeyOverride]:
         """Merge `--set` and `--unset` in the order in which they were typed, as the last word on a key counts."""
         values, _, order = self.make_parser(ctx).parse_args(words)
-        unset = [Assignment(key, None) for key in values.get("unset", ())]
+        unset = [KeyOverride(key, None) for key in values.get("unset", ())]
         given = {"overrides": iter(ctx.params["overrides"]), "unset": iter(unset)}
         return [next(given[option.name]) for option in order if option.name in given]
 

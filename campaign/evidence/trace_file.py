@@ -8,7 +8,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from campaign.evidence.records import TraceRow
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.reader import read_rows
+from campaign.evidence.records import TRACE, TraceRow
+from campaign.evidence.runs import find_run, is_zip
 from campaign.support.errors import CampaignError, faults_of
 from campaign.support.files import numbered_lines, opening_of, read_text
 from campaign.support.validation import describe, json_lines_slip, json_values
@@ -20,6 +23,19 @@ _FLAG = re.compile(rf'"({"|".join(_FIGURES)})"\s*:\s*(true|false)')  # pydantic 
 _DOCUMENT = r'\s*(\[|\{\s*\n|\{\s*"rows"\s*:\s*\[\s*\{)'
 _SHAPE = 'a trace is JSON, with rows like {"swap_used_bytes": 0, "free_percentage": 40}'
 _LARGEST_DOCUMENT_BYTES = 64 * MIB
+
+
+def read_named_trace(reference: str, runs_dir: Path, warn: Callable[[str], None]) -> Iterator[TraceRow]:
+    """The rows of a trace file, or of a run's trace."""
+    path = Path(reference)
+    is_a_path = path.suffix.lower() == ".jsonl" or ("/" in reference and os.path.exists(path))
+    if not is_a_path:
+        path = find_run(reference, runs_dir)
+    if is_zip(path):
+        with open_bundle(path) as bundle:
+            yield from read_rows(bundle, TRACE, TraceRow, {})
+    else:
+        yield from read_trace(path / TRACE if os.path.isdir(path) else path, warn)
 
 
 def _rows(path: Path) -> Iterator[tuple[int, str]]:

@@ -14,7 +14,7 @@ from campaign.custody.verified import read_verified
 from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task
 from campaign.studies.changes import name_with, shown
 from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
-from campaign.studies.remedy import RemedyStep, changes_for, why_no_remedy
+from campaign.studies.remedy import RemedyStep, changes_for, find_source, why_no_remedy, write_arm
 from campaign.studies.runner import Runner, runner_on
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
@@ -223,3 +223,41 @@ def _least_room(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
     worst = min(observed) if gate.is_floor else max(observed)
     room = worst - limit if gate.is_floor else limit - worst
     return unknown | {"observed": worst, "headroom": round(room, 2)}
+
+
+def write_fitted_arm(result: FitResult, resolved: ResolvedArm, output: Path, runs_dir: Path) -> None:
+    """Write the arm with the value that fitted. Raises CampaignError if it cannot, or no value was changed."""
+    if not (result.change and result.parent_run):
+        raise CampaignError("the arm fits as it stands")
+    source = find_source(result.source, str(resolved.path), resolved.overrides, runs_dir)
+    write_arm(source, result.change, result.parent_run, output)
+
+
+def fit_document(result: FitResult, written: Path | None) -> dict[str, Any]:
+    """What `fit --json` prints. `written` is the file of the arm that fitted."""
+    fits = not result.status
+    return {
+        "schema": "campaign.fit/v1",
+        "fits": fits,
+        "field": result.field,
+        "value": result.attempts[-1].value if fits else None,
+        "summary": summary(result),
+        "headroom": headroom(result.last_value_attempts) if fits else None,
+        "output": written and str(written),
+        "attempts": [
+            {
+                "value": attempt.value,
+                "run_id": attempt.folder.name,
+                "path": str(attempt.folder),
+                "resolved_tts_configuration_sha256": attempt.assessment["resolved_tts_configuration_sha256"],
+                "outcome": attempt.outcome,
+                "result": what_happened(attempt),
+                "confirmation": attempt.is_confirmation,
+                "cut_short": [case._asdict() for case in attempt.cut],
+                "doubted": [case._asdict() for case in attempt.doubted],
+                "transcribed": attempt.is_transcribed,
+                "note": attempt.note,
+            }
+            for attempt in result.attempts
+        ],
+    }

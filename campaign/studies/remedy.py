@@ -14,6 +14,7 @@ from campaign.arms.frozen import FrozenArm
 from campaign.arms.layers import Keys, join_key, split_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
+from campaign.custody.verified import VerifiedRun
 from campaign.evidence.runs import require_outside_runs
 from campaign.studies.changes import as_toml, name_with, remedy_keys
 from campaign.supervisor.arm_origins import ArmOrigin, origin_of, recall_origin
@@ -36,6 +37,47 @@ class RemedyStep(NamedTuple):
         """The overrides that give the changed arm."""
         ours = {join_key(self.keys): self.after, "parent_run": parent_run}
         return {key: value for key, value in overrides.items() if key not in ours} | ours
+
+
+class RemedyProposal(NamedTuple):
+    """An arm that was written, and has not been run."""
+
+    parent_run: str
+    source: Path
+    change: RemedyStep
+    output: Path
+    sha256: str
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "status": "proposal_only_not_run_or_proven",
+            "parent_run": self.parent_run,
+            "key": join_key(self.change.keys),
+            "before": self.change.before,
+            "after": self.change.after,
+            "resolved_tts_configuration_sha256": self.sha256,
+            "source": str(self.source),
+            "output": str(self.output),
+        }
+
+
+def propose_remedy(
+    run: VerifiedRun, *, arm: str | None, overrides: dict[str, Any], output: Path | None, runs_dir: Path
+) -> RemedyProposal:
+    """Write the stopped run's arm with the next value of its [remedy]. Raises NoRemedy if none could help."""
+    require_a_stop(run.assessment)
+    source = find_source(run.evidence.arm, arm, overrides, runs_dir)
+    changes = changes_for(source)
+    if not changes:
+        raise NoRemedy(f"{source.path}: [remedy] has no value left to try; add one to its values")
+    parent_run, change = run.assessment["run_id"], changes[0]
+    output = output or shortened(default_output(source, change))
+    return RemedyProposal(parent_run, source.path, change, output, write_arm(source, change, parent_run, output))
+
+
+def shortened(path: Path) -> Path:
+    """The path from the current folder, if it lies inside that."""
+    return Path(os.path.relpath(path)) if path.absolute().is_relative_to(Path.cwd()) else path
 
 
 def require_a_stop(assessment: dict[str, Any]) -> None:

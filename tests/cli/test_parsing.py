@@ -123,7 +123,7 @@ def test_a_usage_error_names_its_cause(line, message):
     ("line", "message"),
     [
         ("daemon --stop --detach", "--detach and --stop do not go together"),
-        ("sweep s --cancel --cluster ''", "--cluster and --cancel do not go together"),
+        ("sweep s --cancel --cluster there", "--cluster and --cancel do not go together"),
         ("transcribe a --local --endpoint url", "--endpoint and --local do not go together"),
         ("fit a --confirm '[red]\x1b[2J'", "'[red]\\x1b[2J' should be"),
     ],

@@ -18,6 +18,7 @@ from campaign.cli.output import Output
 from campaign.cli.parsing import Syntax, parsed_with
 from campaign.cli.process import importing, keeping_exit_status
 from campaign.support.errors import CampaignError
+from campaign.support.outcomes import EXIT_CODES
 from monitors.gates import DEFAULT_LIMITS, FREE, GPU, SERVER, STALL, SWAP, Gate
 
 
@@ -112,10 +113,18 @@ def replay(
     Exit status: 0, or 3 on a breach.
     """
     with importing():
-        from campaign.cli.reading import replay_trace
+        from campaign.assessment import resources
+        from campaign.evidence.trace_file import read_named_trace
+        from campaign.views.terminal.verdict import show_replay
 
+    output = Output(as_json)
     limits = _limits(max_swap_growth, min_free_percent, max_server_memory, max_gpu_memory, max_memory_stall)
-    return replay_trace(trace, limits, runs_dir, Output(as_json))
+    gate = resources.replay(read_named_trace(trace, runs_dir, output.warn), limits)
+    if as_json:
+        output.json(gate.document())
+    else:
+        show_replay(output.out, gate.document())
+    return EXIT_CODES["incomplete-resource"] if gate.breach else 0
 
 
 def doctor(*, as_json: JsonOption = False) -> int:

@@ -9,10 +9,10 @@ from campaign.cli.options import (
     RUNS_DIR,
     SETTLE_LIMIT_S,
     SETTLE_S,
-    Address,
     ArmArguments,
     JsonOption,
     KeyOption,
+    PageAddress,
     RunsDirOption,
     SetOption,
     SettleLimitOption,
@@ -24,6 +24,8 @@ from campaign.cli.options import (
 from campaign.cli.output import Output
 from campaign.cli.parsing import Syntax, parsed_with
 from campaign.cli.process import importing
+from campaign.support.errors import CampaignError
+from campaign.support.outcomes import EXIT_CODES
 
 _SERVICE_MANAGER = "launchd" if sys.platform == "darwin" else "systemd"
 
@@ -46,7 +48,7 @@ def daemon(
         ),
     ] = None,
     http: Annotated[
-        Address | None,
+        PageAddress | None,
         Option(
             parser=parse_address, metavar="[[HOST:]PORT]", help="Serve the web page. Given alone: on 127.0.0.1:8765."
         ),
@@ -118,11 +120,28 @@ def submit(
     Exit status: 0. With --wait, that of `run`; for several runs, the first of 2, 3, 5, 4 and 1 that any has.
     """
     with importing():
-        from campaign.cli.submitting import SubmitArguments, submit
+        from campaign.arms.overrides import typed_overrides
+        from campaign.arms.resolve import resolve_arm
+        from campaign.cli.printing.submit import follow_submitted, show_submitted
+        from campaign.daemon.client import Daemon
+        from campaign.daemon.submit import parse_timetable, submit_arms
 
     output = Output(as_json)
-    arguments = SubmitArguments(arms, at, every, cron, timezone, wait, overrides, variables, key, runs_dir, as_json)
-    return submit(arguments, output.out, output.err)
+    timetable = parse_timetable(at=at, every=every, cron=cron, timezone=timezone)
+    if wait and timetable and timetable.repeats:
+        raise CampaignError("--wait would never return for --every or --cron; leave one of them out")
+    Daemon().status()  # with no daemon, refuse before any download
+    resolved = [resolve_arm(arm, dict(variables), typed_overrides(overrides)) for arm in arms]
+    submitted = submit_arms(resolved, timetable, runs_dir=runs_dir, key=key, tell=output.err.line)
+    show_submitted(output.err if wait else output.text, submitted)
+    if not wait:
+        output.result(submitted.model_dump(mode="json"))
+        return 0
+    try:
+        return follow_submitted(output, submitted)
+    except KeyboardInterrupt:
+        output.warn("no longer waiting; the work goes on, and `campaign cancel ID` stops it")
+        return EXIT_CODES["interrupted"]
 
 
 def status(*, as_json: JsonOption = False) -> int:
@@ -131,7 +150,7 @@ def status(*, as_json: JsonOption = False) -> int:
     It also says why each queued job waits, which times were missed, and the latest results.
     """
     with importing():
-        from campaign.cli.queueing import show_status
+        from campaign.cli.printing.queue import show_status
         from campaign.daemon.client import Daemon
 
     output = Output(as_json)
@@ -139,7 +158,7 @@ def status(*, as_json: JsonOption = False) -> int:
     if as_json:
         output.json(state.model_dump(mode="json"))
     else:
-        show_status(state, output.out)
+        show_status(output.out, state)
     return 0
 
 

@@ -27,9 +27,16 @@ _FORMATS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".mark
 def list_runs(*, runs_dir: RunsDirOption = RUNS_DIR, as_json: JsonOption = False) -> int:
     """List the runs, with those still running or cut off."""
     with importing():
-        from campaign.cli.reading import show_runs
+        from campaign.views.terminal.run_list import show_runs, summaries_of
 
-    show_runs(runs_dir, Output(as_json))
+    output = Output(as_json)
+    runs = summaries_of(runs_dir)
+    if as_json:
+        output.json(runs)
+    elif runs:
+        show_runs(output.out, runs)
+    else:
+        output.out.line(f"There are no runs in {runs_dir}. Start one with `campaign run ARM`.")
     return 0
 
 
@@ -50,15 +57,30 @@ def show(
     Exit status: 0, whatever the verdict.
     """
     with importing():
-        from campaign.cli.reading import show_one_case, show_run
+        from campaign.cli.printing.assessment import show_assessment
         from campaign.evidence.runs import find_run
+        from campaign.listening.saved_answers import unrecorded_defect_notice
 
+    output = Output(as_json)
     path = find_run(run, runs_dir)
-    if case is None:
-        show_run(path, Output(as_json))
-    else:
-        show_one_case(path, case, Output(as_json))
+    if case is not None:
+        _show_case(output, path, case)
+        return 0
+    show_assessment(output, path)
+    if notice := unrecorded_defect_notice(path):
+        output.warn(notice)
     return 0
+
+
+def _show_case(output: Output, path: Path, case_id: str) -> None:
+    with importing():
+        from campaign.views.terminal.case import find_case, show_case
+
+    row, text = find_case(path, case_id)
+    if output.as_json:
+        output.json(row)
+    else:
+        show_case(output.out, path, row, text)
 
 
 def report(
@@ -200,9 +222,15 @@ def playout(
 ) -> int:
     """Recompute the timing figures of a chunk record."""
     with importing():
-        from campaign.cli.playout import show_playout
+        from campaign.cli.printing.playout import show_figures
+        from campaign.evidence.chunk_file import recompute_playout
 
     if sample_rate is not None and sample_rate < 1:
         raise CampaignError("--sample-rate should be above 0")
-    show_playout(file, runs_dir, sample_rate, Output(as_json))
+    output = Output(as_json)
+    figures = recompute_playout(file, runs_dir, sample_rate)
+    if as_json:
+        output.json(figures)
+    else:
+        show_figures(output.out, figures)
     return 0

@@ -1,6 +1,9 @@
 """Run an arm: `run`, `watch` and `recover`."""
 
+import re
+import signal
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -90,11 +93,47 @@ def watch(
     or deleted, or its trace was cut short; 5 if, with --json, you left before there was an assessment.
     """
     with importing():
-        from campaign.cli.watching import watch_run
+        from campaign.cli.printing.assessment import show_assessment
+        from campaign.views.terminal import watch as view
 
     if as_json and jsonl:
         raise CampaignError("--json prints the assessment and --jsonl the trace; choose one")
-    return watch_run(run, runs_dir, Output(as_json), jsonl=jsonl)
+    output = Output(as_json)
+    folder = view.choose_run(_run_of_a_job(run, runs_dir, output) or run, runs_dir)
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, a hang-up stays ignored
+            signal.signal(number, signal.default_int_handler)
+    try:
+        damaged_rows = view.stream_rows(folder, output.out) if jsonl else view.follow_run(folder, output.text)
+    except (view.WatcherLeft, KeyboardInterrupt):
+        if view.is_running(folder):
+            output.err.line(f"The run goes on. To come back: campaign watch {folder}")
+        return EXIT_CODES["interrupted"] if as_json else 0
+    if damaged_rows:
+        output.warn(f"left out {damaged_rows} damaged {'row' if damaged_rows == 1 else 'rows'} of {folder}")
+    view.require_sealed(folder)
+    if not jsonl:
+        show_assessment(output, folder)
+    return 0
+
+
+def _run_of_a_job(reference: str | None, runs_dir: Path, output: Output) -> str | None:
+    """The folder to watch, if it is the daemon that knows: for a job's id, or for no name while nothing runs here."""
+    with importing():
+        from campaign.daemon.paths import has_had_a_daemon
+        from campaign.evidence.runs import runs_in
+        from campaign.views.terminal.watch import is_running
+
+    if reference:
+        asks_the_daemon = bool(re.fullmatch(r"job-[0-9]+", reference))
+    else:
+        asks_the_daemon = has_had_a_daemon() and not any(is_running(run.folder) for run in runs_in(runs_dir))
+    if not asks_the_daemon:
+        return None
+    with importing():
+        from campaign.daemon.waiting import wait_for_start
+
+    return wait_for_start(reference, output.err.line)
 
 
 def recover(*, runs_dir: RunsDirOption = RUNS_DIR, as_json: JsonOption = False) -> int:

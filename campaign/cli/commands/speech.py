@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from campaign.cli.options import (
     RUNS_DIR,
-    Address,
     JsonOption,
     KeyOption,
+    PageAddress,
     RunArgument,
     RunsDirOption,
     SignersOption,
@@ -23,7 +23,7 @@ from campaign.cli.process import importing
 from campaign.support.errors import HostBusy
 from campaign.support.outcomes import EXIT_CODES
 
-_ANY_LOCAL_PORT = Address("127.0.0.1", 0)
+_ANY_LOCAL_PORT = PageAddress("127.0.0.1", 0)
 
 
 def transcribe(
@@ -136,7 +136,7 @@ def listen(
         Option("--all-clips", help="Serve the page even if nothing waits, to hear any clip and report a defect in it."),
     ] = False,
     http: Annotated[
-        Address | None,
+        PageAddress | None,
         Option(
             parser=parse_address,
             metavar="[HOST:]PORT",

@@ -26,6 +26,8 @@ from campaign.cli.options import (
 )
 from campaign.cli.output import Output
 from campaign.cli.process import importing
+from campaign.support.errors import CampaignError
+from campaign.support.outcomes import EXIT_CODES
 
 _MOST_CONFIRMATIONS = 100
 
@@ -65,12 +67,30 @@ def remedy(
     Exit status: 0, or 3 with no value to propose.
     """
     with importing():
-        from campaign.cli.fitting import propose_remedy
+        from campaign.arms.overrides import typed_overrides
+        from campaign.cli.printing.fit import show_proposal
         from campaign.custody.verified import read_verified
         from campaign.evidence.runs import find_run
+        from campaign.studies.remedy import NoRemedy, propose_remedy
+        from campaign.supervisor.attempts import warnings_ahead
 
+    output = Output(as_json)
     stopped = read_verified(find_run(run, runs_dir), signers=signers, key=key, allow_withheld=True)
-    return propose_remedy(stopped, arm, overrides, file, runs_dir, Output(as_json))
+    try:
+        proposal = propose_remedy(
+            stopped, arm=arm, overrides=typed_overrides(overrides), output=file, runs_dir=runs_dir
+        )
+    except NoRemedy as error:
+        output.warn(str(error))
+        output.result({"status": "no_proposal", "parent_run": stopped.assessment["run_id"], "reason": str(error)})
+        return EXIT_CODES["incomplete-resource"]
+    for warning in warnings_ahead(runs_dir, {proposal.sha256: str(proposal.output)}):
+        output.err.line(warning)
+    if as_json:
+        output.json(proposal.document())
+    else:
+        show_proposal(output.out, proposal, stopped.assessment["outcome_reason"])
+    return 0
 
 
 def _parse_confirmations(typed: str | int) -> int:
@@ -116,10 +136,42 @@ def fit(
     Exit status: 0; 3 if no value fits; else the status of the run that ended the search.
     """
     with importing():
-        from campaign.cli.fitting import FitArguments, fit_arm
+        from campaign.arms.overrides import typed_overrides
+        from campaign.arms.resolve import resolve_arm
+        from campaign.cli.printing.fit import show_fit, show_how_to_rerun
+        from campaign.execution.host_wait import SettleTimes
+        from campaign.execution.local import LocalExecutor
+        from campaign.studies.fit import Fitter, fit_document, write_fitted_arm
+        from campaign.studies.remedy import require_room_for
 
-    arguments = FitArguments(arm, overrides, variables, confirm, file, settle_s, settle_limit_s, key, runs_dir)
-    return fit_arm(arguments, Output(as_json))
+    output = Output(as_json)
+    resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
+    if file:
+        require_room_for(file)
+    executor = LocalExecutor(runs_dir, key, SettleTimes(settle_s, settle_limit_s))
+    result = Fitter(resolved, runs_dir, key, output.err).fit(executor, confirm)
+    fits = result.status == 0
+    written = None
+    if fits and file:
+        try:
+            write_fitted_arm(result, resolved, file, runs_dir)
+            written = file
+        except CampaignError as error:  # hours of runs still get their summary
+            output.warn(f"{file} was not written: {error}")
+    show_fit(output.text, result)
+    if fits and result.change:
+        show_how_to_rerun(
+            output.text, result.change, arm=arm, overrides=overrides, variables=variables, written=written
+        )
+    if as_json:
+        output.json(fit_document(result, written))
+    return result.status
+
+
+def _parse_scheduler(typed: str) -> str:
+    if not typed.strip():
+        raise BadParameter("it needs a scheduler's address, like tcp://10.0.0.5:8786")
+    return typed.strip()
 
 
 def sweep(
@@ -152,7 +204,11 @@ def sweep(
     cancel: Annotated[bool, Option("--cancel", help="Take this sweep's cells out of the daemon's queue.")] = False,
     cluster: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="Run the cells on a Dask scheduler's workers, like tls://10.0.0.5:8786."),
+        Option(
+            parser=_parse_scheduler,
+            metavar="ADDRESS",
+            help="Run the cells on a Dask scheduler's workers, like tls://10.0.0.5:8786.",
+        ),
     ] = None,
     worker_wait_s: Annotated[
         float, Option("--worker-wait", parser=parse_seconds, metavar="SECONDS", help="How long to wait for a worker.")
@@ -195,29 +251,74 @@ def sweep(
     interrupted.
     """
     with importing():
-        from campaign.cli.sweeping import SweepArguments, sweep
+        from campaign.arms.overrides import typed_overrides
+        from campaign.cli.printing.sweep import show_final_report, show_how_to_resume
+        from campaign.daemon.client import Daemon
+        from campaign.execution.fleet.cluster import Tls
+        from campaign.execution.host_wait import SettleTimes
+        from campaign.studies.sweep.final_report import FinalReport, require_report_path, write_final_report
+        from campaign.studies.sweep.journal import Journal, held_journal
+        from campaign.studies.sweep.overview import Overview
+        from campaign.studies.sweep.plan import interleaved, place_cells, plan
+        from campaign.studies.sweep.run import RunOptions, SweepRun, cancel_sweep
+        from campaign.studies.sweep.sweep_file import find_sweep, read_sweep
 
     require_at_most_one({"--daemon": daemon, "--cluster": cluster, "--cancel": cancel})
-    arguments = SweepArguments(
-        file=file,
-        dry_run=dry_run,
-        daemon=daemon,
-        no_wait=no_wait,
-        cancel=cancel,
-        cluster=cluster,
-        worker_wait=worker_wait_s,
-        tls_ca_file=tls_ca_file,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        output=report_file,
-        settle=settle_s,
-        settle_limit=settle_limit_s,
-        set=overrides,
-        var=variables,
-        signers=signers,
-        key=key,
-        runs_dir=runs_dir,
-        json=as_json,
-    )
+    require_at_most_one({"--cancel": cancel, "--dry-run": dry_run})
+    if no_wait and not daemon:
+        raise CampaignError("--no-wait goes with --daemon")
+    if not cluster and (tls_ca_file or tls_cert or tls_key):
+        raise CampaignError("the --tls options go with --cluster")
+    if cluster and key:
+        raise CampaignError("each host signs with its own key; set CAMPAIGN_SIGNING_KEY there, in place of --key")
+    if report_file:
+        require_report_path(report_file)
     output = Output(as_json)
-    return sweep(arguments, output.out, output.err)
+    path = find_sweep(file)
+
+    if cancel:
+        with held_journal(runs_dir, path.stem) as journal:
+            jobs = cancel_sweep(journal)
+        output.result({"cancelled": jobs}, f"cancelled {len(jobs)} job(s)")
+        return 0
+
+    matrix = read_sweep(path)
+    if daemon and not dry_run:
+        Daemon().status()  # with no daemon, refuse before any download
+    configurations = plan(matrix, dict(variables), typed_overrides(overrides), fetch=not (dry_run or cluster))
+    cells = interleaved(configurations, matrix.repeats)
+    if dry_run:
+        journal = Journal(runs_dir, matrix.name)
+        overview = Overview(matrix, place_cells(matrix, cells, journal.kinds()), journal)
+        overview.show_plan(output.text)
+        if as_json:
+            output.json(overview.document())
+        return 0
+
+    options = RunOptions(
+        key=key,
+        settle=SettleTimes(settle_s, settle_limit_s),
+        daemon=daemon,
+        wait=not no_wait,
+        cluster=cluster,
+        tls=Tls(tls_ca_file, tls_cert, tls_key),
+        signers=signers,
+        variables=dict(variables),
+        worker_wait_s=worker_wait_s,
+    )
+    with held_journal(runs_dir, matrix.name) as journal:
+        run = SweepRun(matrix, cells, journal, output.err)
+        run.run(options)
+        overview = run.overview()
+        overview.show_attempts(output.text)
+        if run.is_interrupted or (no_wait and overview.unfinished):
+            final = FinalReport()
+            show_how_to_resume(output.text, is_queued=daemon)
+            status = EXIT_CODES["interrupted"] if run.is_interrupted else 0
+        else:
+            final = write_final_report(overview, signers=signers, key=key, output=report_file)
+            show_final_report(output.text, final, overview)
+            status = overview.exit_status() or int(bool(final.faults))
+        if as_json:
+            output.json(overview.document() | final.document())
+    return status

@@ -11,6 +11,7 @@ from campaign.arms.measurement import Load
 from campaign.arms.model import Arm
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import masked_overrides, secret_places
+from campaign.cli.output import show_lines
 from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, STALL
 
@@ -20,9 +21,9 @@ _MASKED_SECTIONS = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy"
 
 def show_frozen_arm(screen: Screen, resolved: ResolvedArm, frozen: FrozenArm) -> None:
     for label, lines in _sections(resolved, frozen).items():
-        for number, line in enumerate(lines):
-            shown = resolved.known_secrets.masked(str(line)) if label in _MASKED_SECTIONS else line
-            screen.field("" if number else label, shown, wrap=label not in ("File", "Inherits"))
+        if label in _MASKED_SECTIONS:
+            lines = [resolved.known_secrets.masked(str(line)) for line in lines]
+        show_lines(screen, label, lines, wrap=label not in ("File", "Inherits"))
 
 
 def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from campaign.assessment.caveats import spelled
-from campaign.cli.options import Address
+from campaign.cli.options import PageAddress
 from campaign.cli.output import Output
 from campaign.listening.session import ListeningSession, SessionOptions, option_for
 from campaign.listening.voting import BlindVoting
@@ -14,7 +14,7 @@ from campaign.views.terminal.output import Screen
 
 
 def show_how_to_resume(
-    output: Output, session: ListeningSession, folder: Path, options: SessionOptions, http: Address | None
+    output: Output, session: ListeningSession, folder: Path, options: SessionOptions, http: PageAddress | None
 ) -> None:
     for line in _unfinished_reviews(session):
         output.warn(line)
@@ -24,7 +24,7 @@ def show_how_to_resume(
     output.warn(f"stopped, with every answer kept; `{command}` goes on from here")
 
 
-def _resume_command(folder: Path, options: SessionOptions, http: Address | None, *, as_json: bool) -> str:
+def _resume_command(folder: Path, options: SessionOptions, http: PageAddress | None, *, as_json: bool) -> str:
     """The command that goes on from here, in any folder. It lacks --restart, which would abandon the new test too."""
     words = ["campaign", "listen", str(folder.absolute())]
     for option, path in {"--runs-dir": options.runs_dir, "--signers": options.signers, "--key": options.key}.items():

@@ -7,6 +7,7 @@ from typing import Any
 from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
 from campaign.custody.verified import read_verified
+from campaign.evidence.runs import require_outside_runs
 from campaign.studies.sweep.caps import cut_short_warnings
 from campaign.studies.sweep.overview import Overview
 from campaign.support.errors import CampaignError
@@ -27,6 +28,13 @@ class FinalReport:
             "presented_signers": self.presented and str(self.presented),
             "faults": self.faults,
         }
+
+
+def require_report_path(output: Path) -> None:
+    """Refuse, before the first run, a place where the report cannot go."""
+    require_outside_runs(output)
+    if output.suffix.lower() not in (".html", ".htm"):
+        raise CampaignError(f"{output}: the report is a page, so end its name in .html")
 
 
 def write_final_report(

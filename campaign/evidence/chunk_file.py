@@ -1,4 +1,4 @@
-"""`playout`."""
+"""The chunk records that a user names, in a file or a run, and their timing figures."""
 
 import json
 import os
@@ -8,38 +8,27 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from campaign.cli.output import Output
 from campaign.evidence.bundle import LARGEST_DOCUMENT_BYTES, open_bundle
 from campaign.evidence.reader import read_json_rows
 from campaign.evidence.records import CASES
 from campaign.evidence.runs import find_run, is_zip
 from campaign.speech.chunk_record import ChunkRecord
 from campaign.support.errors import CampaignError
-from campaign.support.files import pretty_json, read_text
+from campaign.support.files import read_text
 from campaign.support.validation import describe, json_slip_at
-from campaign.views.terminal.output import Screen
 
 _VALUE = re.compile(r"\S")
-_COLUMNS = {  # in a table of several records
-    "ttfa_ms": "TTFA ms",
-    "playback_start_ms": "start ms",
-    "stall_count": "stalls",
-    "stall_at_ttfa_ms": "stalled ms",
-    "rtf": "RTF",
-}
+
+PlayoutFigures = dict[str, Any]
 
 
-def show_playout(file: Path, runs_dir: Path, sample_rate: int | None, output: Output) -> None:
-    out, path = output.out, _find(file, runs_dir)
+def recompute_playout(file: Path, runs_dir: Path, sample_rate: int | None) -> PlayoutFigures | list[PlayoutFigures]:
+    """The figures of a record, or of each record in a list or a run. `sample_rate` is for those that state none."""
+    path = _find(file, runs_dir)
     stored = _read(path)
     if isinstance(stored, list):
-        _show_several(out, _figures_of_each(stored, path, sample_rate), as_json=output.as_json)
-        return
-    figures = _figures(stored, str(path), sample_rate)
-    if output.as_json:
-        out.write(pretty_json(figures))
-    else:
-        out.table(("Figure", "value"), [(key, _shown(value)) for key, value in figures.items() if value is not None])
+        return _figures_of_each(stored, path, sample_rate)
+    return _figures(stored, str(path), sample_rate)
 
 
 def _find(path: Path, runs_dir: Path) -> Path:
@@ -54,7 +43,9 @@ def _read(path: Path) -> Any:
     if is_zip(path):
         with open_bundle(path) as bundle:
             return list(read_json_rows(bundle, CASES))
-    text, decoder, values, at = read_text(path, limit_bytes=LARGEST_DOCUMENT_BYTES), json.JSONDecoder(), [], 0
+    text = read_text(path, limit_bytes=LARGEST_DOCUMENT_BYTES)
+    decoder = json.JSONDecoder()
+    values, at = [], 0
     try:
         while (start := _VALUE.search(text, at)) is not None:
             value, at = decoder.raw_decode(text, start.start())
@@ -66,42 +57,32 @@ def _read(path: Path) -> Any:
     return values[0] if len(values) == 1 and path.suffix.lower() != ".jsonl" else values
 
 
-def _figures_of_each(stored: list[Any], path: Path, rate: int | None) -> list[dict[str, Any]]:
-    """A request of ours that failed, or that cannot be timed, has null for its chunks."""
+def _figures_of_each(stored: list[Any], path: Path, rate: int | None) -> list[PlayoutFigures]:
     results = [
         _figures(record, f"{path}, record {number}", rate)
         for number, record in enumerate(stored, 1)
-        if not (isinstance(record, dict) and "request_id" in record and record.get("chunks") is None)
+        if not _is_untimed(record)
     ]
     if not results:
         raise CampaignError(f"{path}: no record has chunks")
     return results
 
 
-def _figures(stored: Any, place: str, given_rate: int | None) -> dict[str, Any]:
+def _is_untimed(record: Any) -> bool:
+    """Whether it is a request of ours that failed or cannot be timed, and so has null for its chunks."""
+    return isinstance(record, dict) and "request_id" in record and record.get("chunks") is None
+
+
+def _figures(stored: Any, place: str, given_rate: int | None) -> PlayoutFigures:
     if not isinstance(stored, dict):
         raise CampaignError(f"""{place}: a record looks like {{"sample_rate": 24000, "chunks": [[t_ms, samples]]}}""")
     try:
         record = ChunkRecord.model_validate(stored)
     except ValidationError as error:
         raise CampaignError(f"{place}: {describe(error)}") from None
-    if not (rate := record.stated_rate or given_rate):
+    rate = record.stated_rate or given_rate
+    if not rate:
         raise CampaignError(f"{place}: it states no sample_rate; pass --sample-rate")
     if given_rate not in (None, rate):
         raise CampaignError(f"{place}: it states a rate of {rate:g} Hz, and --sample-rate says {given_rate}")
     return record.figures(rate)
-
-
-def _show_several(out: Screen, results: list[dict[str, Any]], *, as_json: bool) -> None:
-    if as_json:
-        out.write(pretty_json(results))
-        return
-    rows = [
-        (figures.get("name") or figures.get("case_id") or number, *(_shown(figures[key]) for key in _COLUMNS))
-        for number, figures in enumerate(results, 1)
-    ]
-    out.table(("Record", *_COLUMNS.values()), rows)
-
-
-def _shown(value: object) -> str:
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
