@@ -25,8 +25,11 @@ YesOrNo = StrictBool | None
 Words = Annotated[str, BeforeValidator(or_unknown)]  # in a list, which one odd entry must not empty
 
 
-class Tolerant(BaseModel, frozen=True, defer_build=True):
-    """A model that accepts any JSON: a field that is absent, null or of the wrong type takes its default."""
+class Tolerant(BaseModel, frozen=True):
+    """A model that accepts any JSON: a field that is absent, null or of the wrong type takes its default.
+
+    Its validator is built on import, or the progress display would build it while a request is being timed.
+    """
 
     @model_validator(mode="wrap")
     @classmethod

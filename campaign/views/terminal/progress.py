@@ -33,8 +33,9 @@ class ProgressDisplay:
         self._thread: threading.Thread | None = None
 
     def start(self, folder: Path) -> None:
+        """Returns at once: even the corpus is read in the thread."""
         follow = self._draw_panel if self._screen.is_terminal else self._print_lines
-        self._thread = threading.Thread(target=follow, args=(RunView.following(folder),), daemon=True)
+        self._thread = threading.Thread(target=lambda: follow(RunView.following(folder)), daemon=True)
         self._thread.start()
 
     def close(self) -> None:
