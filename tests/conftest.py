@@ -9,7 +9,7 @@ import psutil
 import pytest
 from hypothesis import settings
 from simulator.driver import PATIENCE_S, Sim, plain_environment
-from simulator.fork_server import ForkServer
+from simulator.forking import Forker
 from simulator.paths import REPOSITORY
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -28,10 +28,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if sys.platform == "linux" and not config.getoption("--no-fork"):  # macOS's libraries do not survive a fork
         # Two take turns. Forks of one share its hash seed, which would hide a result that depends on a set's order.
-        servers = [ForkServer(plain_environment()) for _ in range(2)]
-        Sim.fork_servers = itertools.cycle(servers)
-        for server in servers:
-            config.add_cleanup(server.close)
+        forkers = [Forker(plain_environment()) for _ in range(2)]
+        Sim.forkers = itertools.cycle(forkers)
+        for forker in forkers:
+            config.add_cleanup(forker.close)
 
 
 @pytest.hookimpl(optionalhook=True)

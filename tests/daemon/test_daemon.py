@@ -202,7 +202,7 @@ def test_after_sigkill_the_running_job_is_picked_up_and_each_job_runs_once_in_or
 
 
 def test_a_run_outlives_a_stopped_daemon_and_records_its_own_end(sim):
-    daemon = start_daemon(sim)
+    daemon = start_daemon(sim, may_fork=False)
     sim.script(1, *HOLD)
     submit(sim, voiced(sim, "a"))
     sim.reached("busy")
@@ -216,7 +216,7 @@ def test_a_run_outlives_a_stopped_daemon_and_records_its_own_end(sim):
 
 
 def test_a_job_that_dies_with_its_daemon_is_recovered_and_not_run_again(sim):
-    daemon = start_daemon(sim)
+    daemon = start_daemon(sim, may_fork=False)
     sim.script(1, *HOLD)
     submit(sim, voiced(sim, "a"), voiced(sim, "b"))
     sim.reached("busy")

@@ -46,10 +46,8 @@ REJECTED = {"cases": 1, "playout": {"max_rtf": 0.000_001}}
 
 def fill(sim, hook, words=None):
     """Returns the flag. Deleting it makes room."""
-    (trap := sim.folder / "trap").mkdir()
-    (full := trap / "full").touch()
-    (trap / "sitecustomize.py").write_text(hook.format(flag=str(full), words=words))
-    sim.env["PYTHONPATH"] += f"{os.pathsep}{trap}"
+    (full := sim.folder / "full").touch()
+    sim.hook(hook.format(flag=str(full), words=words))
     return full
 
 

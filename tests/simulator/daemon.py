@@ -31,6 +31,7 @@ class RunningDaemon:
         return self.until(lambda status: len(status["finished"]) >= jobs, f"{jobs} jobs to end")["finished"][::-1]
 
     def job_process(self):
+        """Of a daemon that was started with `may_fork=False`."""
         (job,) = (
             child
             for child in psutil.Process(self.process.pid).children()
@@ -44,9 +45,9 @@ class RunningDaemon:
         self.process.wait()
 
 
-def start_daemon(sim, *flags):
+def start_daemon(sim, *flags, **options):
     with (sim.folder / "daemon.stderr").open("a") as log:
-        process = sim.start("daemon", "--json", "--settle", "0", *flags, stderr=log)
+        process = sim.start("daemon", "--json", "--settle", "0", *flags, stderr=log, **options)
     announced = "".join(iter(lambda: process.stdout.readline() or "}\n", "}\n"))
     assert announced, (sim.folder / "daemon.stderr").read_text()
     return RunningDaemon(sim, process, json.loads(announced + "}")["web_url"])

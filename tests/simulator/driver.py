@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from simulator.forking import HOOK_FOLDER
 from simulator.host import FILE_VARIABLE, change_host
 
 HERE = Path(__file__).parent
@@ -71,7 +72,7 @@ def plain_environment():
 class Sim:
     """A user's machine in a folder: a home, runs, a scripted host and a scripted server."""
 
-    fork_servers = None  # an endless supply, which conftest.py sets
+    forkers = None  # an endless supply, which conftest.py sets
 
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -97,6 +98,13 @@ class Sim:
         self._script[str(key)] = steps
         (self.stage / "script.json").write_text(json.dumps(self._script))
 
+    def hook(self, source):
+        """Every Python process of the test runs this before its command, until the folder that is returned is gone."""
+        (folder := self.folder / HOOK_FOLDER).mkdir(exist_ok=True)
+        (folder / "sitecustomize.py").write_text(source)
+        self.env["PYTHONPATH"] += f"{os.pathsep}{folder}"
+        return folder
+
     def server_command(self, port="{port}"):
         return [sys.executable, "-S", str(HERE / "start" / "server.py"), str(port), str(self.stage)]
 
@@ -115,8 +123,8 @@ class Sim:
         """Any process that the test starts; `close` kills it."""
         defaults = {"cwd": self.folder, "env": self.env, "stdin": subprocess.DEVNULL, "start_new_session": True}
         options, start = defaults | options, subprocess.Popen
-        if may_fork and self.fork_servers and (server := next(self.fork_servers)).can_start(options):
-            start = server.start
+        if may_fork and self.forkers and (forker := next(self.forkers)).can_start(options):
+            start = forker.start
         self._started.append(start([str(word) for word in command], **options))
         return self._started[-1]
 

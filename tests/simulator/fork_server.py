@@ -1,10 +1,7 @@
-"""Starts `python -m MODULE` by forking a Python that has `campaign` loaded, which saves a second of each command.
-
-The command is still a real process, with its own pid, session, streams, folder, environment and exit status, and what
-it starts is started afresh. `pytest --no-fork` starts every command afresh, as happens anyway off Linux.
-"""
+"""Loads `campaign` once, and forks for each command that forking.py asks for."""
 
 import atexit
+import fcntl
 import gc
 import importlib
 import json
@@ -14,12 +11,13 @@ import runpy
 import socket
 import subprocess
 import sys
-import threading
-import time
+import warnings
+from contextlib import suppress
 
-_LONGEST_MESSAGE_BYTES = 2**18
-_READ_AT_START = ("PYTHON", "LC_", "LANG", "TZ", "LD_")  # variables that a running interpreter has already acted on
-_OPTIONS = {"cwd", "env", "stdin", "stdout", "stderr", "text", "start_new_session"}
+from simulator.forking import HOOK_FOLDER, LONGEST_MESSAGE_BYTES, Forker
+
+_MOST_DESCRIPTORS = 16
+_PARENTS = {"daemon", "fit", "recover", "sweep"}  # the commands that start more of `campaign`, again and again
 _LIBRARIES = (
     "anyio._backends._asyncio",
     "monitors.probes.procfs",
@@ -28,80 +26,6 @@ _LIBRARIES = (
 )  # that a run loads late
 # Left to the few commands that need them: they are large, or read the environment as they load.
 _NOT_PRELOADED = {"__main__", "quality", "fleet"}
-
-
-class ForkServer:
-    """The test's end. The server starts with the first command, and ends with `close`."""
-
-    def __init__(self, env):
-        self._env, self._process, self._lock = env, None, threading.Lock()
-
-    def can_start(self, options):
-        """Whether a fork would behave as `Popen(**options)` does."""
-        return set(options) <= _OPTIONS and _startup_variables(options["env"]) == _startup_variables(self._env)
-
-    def start(self, command, **options):
-        return _ForkedProcess(self, command, **options)
-
-    def ask(self, request, descriptors=()):
-        with self._lock:
-            if not self._process:
-                self._launch()
-            socket.send_fds(self._socket, [json.dumps(request).encode()], descriptors)
-            answer = self._socket.recv(_LONGEST_MESSAGE_BYTES)
-        assert answer, "the fork server has died"
-        return json.loads(answer)
-
-    def _launch(self):
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-            self._process = subprocess.Popen(
-                command, env=self._env, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()], start_new_session=True
-            )
-
-    def close(self):
-        if self._process:
-            self._socket.close()
-            self._process.wait()
-
-
-def _startup_variables(env):
-    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
-
-
-class _ForkedProcess(subprocess.Popen):
-    """Popen makes the pipes and reads them. The fork server is the parent, so it starts the process and reaps it."""
-
-    def __init__(self, server, command, **options):
-        self._server, self._options, self._reaping = server, options, threading.Lock()
-        super().__init__(command, **options)
-
-    def _execute_child(self, command, *arguments):
-        pipes = arguments[9:15]  # both ends of each standard stream, or -1
-        theirs = (pipes[0], pipes[3], pipes[5])
-        request = {
-            "words": command[2:],
-            "cwd": str(self._options["cwd"]),
-            "env": {name: os.fspath(value) for name, value in self._options["env"].items()},
-            "new_session": self._options["start_new_session"],
-        }
-        self.pid = self._server.ask(request, [number if end == -1 else end for number, end in enumerate(theirs)])
-        self._close_pipe_fds(*pipes)
-
-    def poll(self):
-        with self._reaping:
-            if self.returncode is None:
-                self.returncode = self._server.ask({"reap": self.pid})
-        return self.returncode
-
-    def wait(self, timeout=None):
-        began, pause_s = time.monotonic(), 0.001
-        while self.poll() is None:
-            if timeout is not None and time.monotonic() - began > timeout:
-                raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(pause_s := min(2 * pause_s, 0.05))
-        return self.returncode
 
 
 def _preload():
@@ -125,44 +49,86 @@ def _preload():
 
 def _serve(link):
     """Returns only in a child, with its request."""
+    statuses = {}
     while True:
-        message, streams, _, _ = socket.recv_fds(link, _LONGEST_MESSAGE_BYTES, 3)
+        try:
+            message, descriptors, _, _ = socket.recv_fds(link, LONGEST_MESSAGE_BYTES, _MOST_DESCRIPTORS)
+        except ConnectionError:
+            message = None
         if not message:
             os._exit(0)
         request = json.loads(message)
-        if "reap" in request:
-            pid, status = os.waitpid(request["reap"], os.WNOHANG)
-            link.send(json.dumps(os.waitstatus_to_exitcode(status) if pid else None).encode())
-            continue
-        if os.fork() == 0:
+        if pid := request.get("reap"):
+            if pid not in statuses and (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                statuses[pid] = os.waitstatus_to_exitcode(ended[1])
+            _answer(link, request, statuses.get(pid))
+        elif pid := os.fork():
+            statuses.pop(pid, None)
+            for descriptor in descriptors:
+                os.close(descriptor)
+        else:
             if request["new_session"]:
                 os.setsid()
-            link.send(json.dumps(os.getpid()).encode())  # only now may the test signal its group
+            _answer(link, request, os.getpid())  # only now may the caller signal its group
             link.close()
-            _take_streams(streams)
+            _renumber(descriptors, request["descriptors"])
             return request
-        for stream in streams:
-            os.close(stream)
 
 
-def _take_streams(streams):
-    """Buffers each one as a new interpreter would."""
-    for number, (name, descriptor) in enumerate(zip(("stdin", "stdout", "stderr"), streams, strict=True)):
+def _answer(link, request, answer):
+    with suppress(ConnectionError):  # the caller was killed
+        link.send(json.dumps([request["number"], answer]).encode())
+
+
+def _renumber(descriptors, numbers):
+    out_of_the_way = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1) for descriptor in descriptors]
+    for descriptor in descriptors:
+        os.close(descriptor)
+    for descriptor, number in zip(out_of_the_way, numbers, strict=True):
         os.dup2(descriptor, number)
         os.close(descriptor)
+
+
+def _fork_a_server_for(request):
+    """Makes this command's Popen fork too. Returns the request, or in a process that it later starts, that one's."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    if os.fork() == 0:
+        ours.close()
+        os.setsid()  # out of reach of signals to the command's group
+        _renumber([os.open(os.devnull, os.O_RDWR) for _ in range(3)], [0, 1, 2])
+        return _serve(theirs)
+    theirs.close()
+    forker = Forker(dict(os.environ), ours)
+
+    class Popen(subprocess.Popen):
+        def __new__(cls, command, **options):
+            if command[:3] == [sys.executable, "-P", "-m"] and forker.can_start(options):
+                return forker.start(command, **options)
+            return super().__new__(cls)
+
+    subprocess.Popen = Popen
+    return request
+
+
+def _become(request):
+    """Does what a new interpreter would."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
         old = getattr(sys, name)
         new = os.fdopen(number, "w" if number else "r", encoding=old.encoding, errors=old.errors, closefd=False)
         new.reconfigure(line_buffering=name == "stderr" or new.isatty(), newline="\n")
         setattr(sys, name, new)
         setattr(sys, f"__{name}__", new)
-
-
-def _become(request):
     os.chdir(request["cwd"])
     os.environ.clear()
     os.environ.update(request["env"])
-    sys.path.insert(0, os.getcwd())
-    sys.argv = request["words"]
+    for folder in set(os.environ["PYTHONPATH"].split(os.pathsep)):
+        if os.path.basename(folder) == HOOK_FOLDER and os.path.isdir(folder):
+            runpy.run_path(os.path.join(folder, "sitecustomize.py"))
+    words = request["words"]
+    if words[0] != "-P":
+        sys.path.insert(0, os.getcwd())
+    sys.argv = words[words.index("-m") + 1 :]
+    warnings.filterwarnings("ignore", ".* found in sys.modules", RuntimeWarning, "runpy")
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
@@ -181,12 +147,16 @@ def main():
     statuses = []
     atexit.register(_exit_quickly, statuses)
     _preload()
+    request = _serve(socket.socket(fileno=int(sys.argv[1])))
+    if _PARENTS.intersection(request["words"][2:3]):
+        request = _fork_a_server_for(request)
     try:
-        _become(_serve(socket.socket(fileno=int(sys.argv[1]))))
+        _become(request)
     except SystemExit as ending:
         if isinstance(ending.code, int):
             statuses.append(ending.code)
         raise
+    statuses.append(0)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """A run that cannot be sealed loses nothing, and holds up no other."""
 
-import os
 import shutil
 import threading
 from pathlib import Path
 
 import pytest
 from simulator.daemon import start_daemon
+from simulator.forking import HOOK_FOLDER
 from simulator.mishaps import amend_ledger, kill_both, recover, release, start_held
 
 from campaign.supervisor import seal_watchdog
@@ -29,14 +29,13 @@ sys.addaudithook(spring)
 
 def doom(sim, blow):
     """Returns how to count the seals that were tried."""
-    (folder := sim.folder / "trap").mkdir(exist_ok=True)
-    (folder / "sitecustomize.py").write_text(TRAP.format(blow=blow, log=str(folder / "tries")))
-    sim.env["PYTHONPATH"] += f"{os.pathsep}{folder}"
-    return lambda: len((folder / "tries").read_text())
+    tries = sim.folder / HOOK_FOLDER / "tries"
+    sim.hook(TRAP.format(blow=blow, log=str(tries)))
+    return lambda: len(tries.read_text())
 
 
 def lift_doom(sim):
-    shutil.rmtree(sim.folder / "trap")
+    shutil.rmtree(sim.folder / HOOK_FOLDER)
 
 
 @pytest.fixture

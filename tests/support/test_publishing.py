@@ -232,6 +232,7 @@ def test_a_login_with_an_ordinary_password_is_hidden_whole_and_published(sim):
     assert b"--proxy=http://[secret]" in published["arm.json"]
 
 
+@pytest.mark.dask
 def test_a_fleet_sweep_shows_and_keeps_none(sim):
     pytest.importorskip("distributed")
     leaky_arm(sim)
