@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import schemas
+from simulator.driver import step
 from simulator.paths import REPOSITORY
 
 from campaign.arms.arm_file import read_arm
@@ -131,3 +132,44 @@ def test_every_command_line_in_the_manual_has_a_real_command_and_options():
         assert command in help_of
         for option in re.findall(r" (--[a-z-]+)", arguments):
             assert option in re.findall(r"--[a-z-]+", help_of[command]), f"campaign {command}{arguments}"
+
+
+def test_the_files_and_names_in_the_architecture_exist():
+    prose = re.sub(r"```.*?```", "", (REPOSITORY / "docs" / "architecture.md").read_text(), flags=re.DOTALL)
+    paths = re.findall(r"`(\w[\w/]*(?:\.py|/))`", prose)
+    assert len(paths) > 40
+    assert [path for path in paths if not any((REPOSITORY / top / path).exists() for top in ("", "campaign"))] == []
+
+    files = [path for folder in ("campaign", "monitors", "tests") for path in (REPOSITORY / folder).rglob("*.py")]
+    words = {word for path in files for word in re.findall(r"\w+", path.read_text())}
+    assert [name for name in re.findall(r"`(?:\w+\.(?!py))?(\w+)`", prose) if name not in words] == []
+
+
+def test_the_architecture_lists_the_packages_in_the_enforced_order():
+    contracts = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    enforced = [layer.replace("campaign.", "").split(" | ") for layer in contracts[0]["layers"]]
+    table = (REPOSITORY / "docs" / "architecture.md").read_text().split("## Packages")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
+    assert [re.findall(r"`(\w+)", row) for row in rows] == enforced
+
+
+def test_the_protocol_in_the_architecture_makes_a_complete_run(sim, shell):
+    (sim.folder / "line.py").write_text(blocks("docs/architecture.md", "python")[0])
+    server = {
+        "command": [sys.executable, "-m", "simulator.line_protocol", "serve", "{port}", "-1"],
+        "env": {"PYTHONPATH": sim.env["PYTHONPATH"]},
+    }
+    sim.arm("line", server=server, request={"protocol": "line", "text_field": "say", "sample_rate": 24000})
+    program = (
+        "from campaign.speech.protocols import PROTOCOLS\n"
+        "PROTOCOLS['line'] = 'line:LineEngine'\n"
+        "from campaign.cli.main import main\n"
+        "raise SystemExit(main(['run', 'line.toml']))"
+    )
+    assert "3 of 3 succeeded" in shell(program, (sys.executable, "-c"))
+
+
+def test_the_test_in_the_architecture_passes(sim):
+    names = {"step": step}
+    exec(blocks("docs/architecture.md", "python")[1], names)
+    names["test_low_memory_stops_the_run"](sim)
