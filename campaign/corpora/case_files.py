@@ -36,18 +36,20 @@ _MEDIA_TYPES = {  # by content, as only that is hashed
 
 
 def names_a_file(text: str) -> bool:
+    """Whether a field's value is the name of an audio or tensor file, and no URL."""
     return text.lower().endswith(_SUFFIXES) and "\n" not in text and not re.match(r"\w\w+://|data:", text)
 
 
 class CaseFiles:
-    """Those of one corpus. Each is read once, however many cases name it."""
+    """The files that one corpus names. Each is read once, however many cases name it."""
 
     def __init__(self, folder: Path) -> None:
         self.paths: dict[str, Path] = {}  # by hash
-        self._folder, self._hashes = folder, dict[str, str]()
+        self._folder = folder
+        self._hashes: dict[str, str] = {}  # by the name as it was typed
 
     def hashed(self, value: Any, field: str = "request") -> Any:
-        """With a hash in place of each file's name. Raises ValueError."""
+        """A case's fields with a hash in place of each file's name. Raises ValueError."""
         if isinstance(value, dict) and value.keys() == {_HASH}:
             raise ValueError(f"{field}: a run's copy of its corpus lacks the files; use the corpus that it came from")
         if isinstance(value, dict) and value.keys() != {_LITERAL}:
@@ -85,6 +87,8 @@ class CaseFileMasker:
         self._name_lengths = sorted({len(name) for name in self._by_name}, reverse=True)
 
     def masked(self, text: str) -> str:
+        if not self._by_name:
+            return text
         text = _ENCODED_FILE.sub(_FILE_MASK, text)
         ends = [found.end() for found in _SUFFIX.finditer(text)]
         names = {text[max(0, end - length) : end] for end in ends for length in self._name_lengths}
@@ -102,6 +106,7 @@ def _spellings(text: str) -> set[str]:
 
 
 def require_unchanged(paths: Mapping[str, Path]) -> None:
+    """Raises unless each file still has its hash."""
     for digest, path in paths.items():
         if _unchanged_content(path, digest) is None:
             raise CampaignError(
@@ -114,14 +119,19 @@ def with_files(value: Any, send: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         if value.keys() == {_HASH}:
             return send(value[_HASH])
-        return value[_LITERAL] if value.keys() == {_LITERAL} else {k: with_files(v, send) for k, v in value.items()}
+        if value.keys() == {_LITERAL}:
+            return value[_LITERAL]
+        return {key: with_files(item, send) for key, item in value.items()}
     return [with_files(item, send) for item in value] if isinstance(value, list) else value
 
 
 @lru_cache(maxsize=8)  # under load, a few voices are sent over and over
 def as_sent(path: Path, digest: str, sending: Sending) -> str:
-    if sending in ("path", "file-uri"):
-        return str(path) if sending == "path" else path.as_uri()
+    """A file as a request's field holds it: a path, a URI or base64."""
+    if sending == "path":
+        return str(path)
+    if sending == "file-uri":
+        return path.as_uri()
     if (content := _unchanged_content(path, digest)) is None:  # this reaches the assessment, so it names no path
         raise CampaignError(f"the file whose file_sha256 is {digest} has changed or gone during the run")
     kinds = (kind for start, kind in _MEDIA_TYPES.items() if re.match(start, content, re.DOTALL))
@@ -131,8 +141,9 @@ def as_sent(path: Path, digest: str, sending: Sending) -> str:
 
 def _unchanged_content(path: Path, digest: str) -> bytes | None:
     with suppress(CampaignError):
-        if os.path.isfile(path) and hashlib.sha256(content := _content(path)).hexdigest() == digest:
-            return content
+        if os.path.isfile(path):
+            content = _content(path)
+            return content if hashlib.sha256(content).hexdigest() == digest else None
     return None
 
 

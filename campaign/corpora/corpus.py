@@ -26,7 +26,10 @@ def _tidy(value: Any) -> Any:
 
 
 def _tidy_label(value: Any) -> Any:
-    """Labels that look alike are alike. A text keeps its own code points, as a server may speak them differently."""
+    """Tidies an id or a label, so that those which look alike are alike.
+
+    A text keeps its own code points, as a server may speak them differently.
+    """
     value = _tidy(value)
     return unicodedata.normalize("NFC", value) if isinstance(value, str) else value
 
@@ -35,6 +38,8 @@ Label = Annotated[str | None, Field(max_length=200), BeforeValidator(lambda valu
 
 
 class Case(BaseModel):
+    """One text to speak, with its labels and any request fields of its own."""
+
     model_config = ConfigDict(frozen=True, extra="allow")
 
     id: Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_tidy_label)]
@@ -53,6 +58,8 @@ def corpus_sha256(cases: Sequence[Case]) -> str:
 
 
 class Corpus(NamedTuple):
+    """The cases in a user's file, and how it was read."""
+
     cases: list[Case]
     files: dict[str, Path]  # those that its cases name, by hash
     format: str
@@ -62,7 +69,7 @@ class Corpus(NamedTuple):
 def load_corpus(
     path: Path, fields_to_send: Callable[[Fields], Fields] = dict, *, encoding: str | None = None
 ) -> Corpus:
-    """Read a user's file. `fields_to_send` picks those of a case's own fields that an arm sends, or refuses them."""
+    """Reads a user's file. `fields_to_send` picks those of a case's own fields that an arm sends, or refuses them."""
     files = CaseFiles(path.parent)
 
     def with_files_hashed(rows: Rows) -> Rows:
@@ -77,21 +84,24 @@ def load_corpus(
             yield line, row
 
     with faults_of(str(path)):
-        reading = read_rows(path, encoding)
-        return Corpus(_cases(with_files_hashed(reading.rows)), files.paths, reading.format, reading.encoding)
+        file = read_rows(path, encoding)
+        cases = _cases(with_files_hashed(file.rows))
+    return Corpus(cases, files.paths, file.format, file.encoding)
 
 
 def read_corpus(path: Path) -> list[Case]:
+    """The cases in a file, with all their own fields."""
     return load_corpus(path).cases
 
 
 def parse_corpus(lines: Iterable[tuple[int, str]], source: str) -> list[Case]:
-    """A run's own copy, which needs no other file."""
+    """Reads a run's own copy of its corpus, which needs no other file."""
     with faults_of(source):
         return _cases(json_lines(lines))
 
 
 def _cases(rows: Rows) -> list[Case]:
+    """Validates the rows, and refuses a repeated id."""
     cases: list[Case] = []
     line_of: dict[str, int] = {}
     for line, row in rows:

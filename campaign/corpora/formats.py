@@ -46,20 +46,20 @@ _META_FIELDS = {
 }
 
 
-class Reading(NamedTuple):
+class CorpusFile(NamedTuple):
     format: str
     encoding: str
     rows: Rows
 
 
-def read_rows(path: Path, encoding: str | None) -> Reading:
-    """JSON is known by its content, whatever the file is called. The rest go by the suffix first."""
+def read_rows(path: Path, encoding: str | None) -> CorpusFile:
+    """Opens a corpus in any format. JSON is known by its content, and the rest by their suffix first."""
     suffix = path.suffix.lower()
     text, encoding = read_document(path, limit_bytes=_LARGEST_FILE_BYTES, encoding=encoding, advice=_ENCODING_ADVICE)
     if text.count("\n") > _MOST_LINES:
         raise LineFault(None, f"the file is over the limit of {_MOST_LINES:,} lines")
     if suffix in _JSON_SUFFIXES or _JSON.search(text[:4000]):
-        return Reading("JSON", encoding, _json_rows(text))
+        return CorpusFile("JSON", encoding, _json_rows(text))
     if suffix in _OTHER_SUFFIXES or _MARKUP.match(text[:4000]):
         raise LineFault(None, "this is in no format of a corpus; save it as CSV UTF-8, JSON Lines or plain text")
     header = find_header(text)
@@ -69,11 +69,15 @@ def read_rows(path: Path, encoding: str | None) -> Reading:
     elif header and not header.is_certain:
         header = None
     if header:  # Excel's "Unicode Text" is a table in a .txt
-        return Reading("a table", encoding, table_rows(text, header))
-    first = text.lstrip().partition("\n")[0].split("|")
-    if suffix == ".lst" or (len(first) in (3, 4, 5) and names_a_file(first[2].strip())):
-        return Reading("meta.lst", encoding, _meta_rows(text))
-    return Reading("plain text", encoding, _plain_rows(text))
+        return CorpusFile("a table", encoding, table_rows(text, header))
+    if suffix == ".lst" or _starts_like_meta_lst(text):
+        return CorpusFile("meta.lst", encoding, _meta_rows(text))
+    return CorpusFile("plain text", encoding, _plain_rows(text))
+
+
+def _starts_like_meta_lst(text: str) -> bool:
+    cells = text.lstrip().partition("\n")[0].split("|")
+    return len(cells) in (3, 4, 5) and names_a_file(cells[2].strip())
 
 
 def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -85,6 +89,7 @@ def _filled_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def json_lines(lines: Iterable[tuple[int, str]]) -> Rows:
+    """The rows of strict JSON Lines."""
     for number, line in lines:
         if line.strip():
             try:
@@ -94,6 +99,7 @@ def json_lines(lines: Iterable[tuple[int, str]]) -> Rows:
 
 
 def _json_rows(text: str) -> Rows:
+    """The rows of JSON as people write it: lines, an array of objects, or an array of texts."""
     for count, (line, value) in enumerate(json_values(text, holder="cases"), 1):
         if isinstance(value, str):
             value = {"id": f"case-{count}", "text": value}
@@ -108,6 +114,7 @@ def _json_rows(text: str) -> Rows:
 
 
 def _meta_rows(text: str) -> Rows:
+    """The rows of a `meta.lst`, whose cells are parted by `|`."""
     for number, line in _filled_lines(text):
         cells = [cell.strip() for cell in line.rstrip().split("|", len(_META_FIELDS) + 2)]
         if len(cells) == 5 and not cells[4]:
@@ -120,6 +127,7 @@ def _meta_rows(text: str) -> Rows:
 
 
 def _plain_rows(text: str) -> Rows:
+    """A row for each line. It refuses what looks like a table without headings."""
     for mark, suffix in _COLUMNS_WITH_NO_HEADINGS.items():
         lines = islice(_filled_lines(text), 1000)
         if "\n" in text.strip() and all(re.search(mark, line.strip(), re.ASCII) for _, line in lines):

@@ -10,13 +10,13 @@ LANGUAGE_ADVICE = 'write a code or a name, like "de", "de-DE" or "German"'
 
 
 def knows_languages() -> bool:
-    """The names come with the `quality` extra, as only transcribing uses them."""
+    """Whether the library of languages' names is installed. It comes with the `quality` extra."""
     return all(map(find_spec, ("langcodes", "language_data")))
 
 
 @lru_cache(maxsize=1024)
 def language_code(label: str) -> str | None:
-    """`de` for `de-DE`, `de_DE`, `deu`, `ger`, `German` or `Deutsch`. None if it names no language."""
+    """The code for a label: `de` for `de-DE`, `deu`, `German` or `Deutsch`. None if it names no language."""
     if label == "en":  # the shipped corpus need not wait for the library
         return label
     import langcodes

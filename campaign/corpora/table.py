@@ -28,6 +28,8 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,][0-9]{1,20})?([eE][-+]?[0-9]{1
 
 
 class Header(NamedTuple):
+    """A table's row of headings."""
+
     line: int  # its last, as a heading may be wrapped
     delimiter: str
     columns: list[str]
@@ -35,7 +37,10 @@ class Header(NamedTuple):
 
 
 def column_name(typed: str) -> str:
-    """`Critical Words` and `REQUEST.VOICE` are ours. The capital in `request.speakerId` is a server's."""
+    """A heading in its standard spelling.
+
+    `Critical Words` and `REQUEST.VOICE` are ours. The capital in `request.speakerId` is a server's.
+    """
     name = re.sub(r"\w+", _lower_plain_words, typed.strip().strip(INVISIBLE))
     name = re.sub(r"^request\s*[.:\s]\s*", "request.", name, flags=re.IGNORECASE)
     name = re.sub(r"\s+", "_", name)
@@ -48,12 +53,14 @@ def _lower_plain_words(found: re.Match[str]) -> str:
 
 
 def find_header(text: str) -> Header | None:
-    """Of the rows near the top that name text, the first with the most headings that we know."""
+    """The row of headings: of those near the top that name `text`, the first with the most that we know."""
     top = [
         line[: csv.field_size_limit()] for line in islice(io.StringIO(text[:_TOP_CHARACTERS]), ROWS_ABOVE_HEADER + 1)
     ]
-    declared, found = _DECLARED_DELIMITER.match(text), []
-    for delimiter in [declared[1]] if declared else [*_DELIMITERS, _NO_DELIMITER]:
+    declared = _DECLARED_DELIMITER.match(text)
+    delimiters = [declared[1]] if declared else [*_DELIMITERS, _NO_DELIMITER]
+    found = []
+    for delimiter in delimiters:
         for line, is_first, cells in _top_rows(top, delimiter):
             if not any(len(cell) < 100 and "text" in cell.lower() and column_name(cell) == "text" for cell in cells):
                 continue
@@ -61,13 +68,15 @@ def find_header(text: str) -> Header | None:
                 continue
             columns = [column_name(cell) for cell in cells]
             known = len({column for column in columns if column.partition(".")[0] in _OUR_COLUMNS})
-            is_certain = bool(declared) or known > 1 or (delimiter == "\t" if sum(map(bool, columns)) > 1 else is_first)
+            has_other_columns = sum(map(bool, columns)) > 1
+            is_unlike_prose = delimiter == "\t" if has_other_columns else is_first
+            is_certain = bool(declared) or known > 1 or is_unlike_prose
             found.append(((-known, line), Header(line, delimiter, columns, is_certain)))
     return min(found, key=lambda ranked: ranked[0])[1] if found else None
 
 
 def _top_rows(top: list[str], delimiter: str) -> Iterator[tuple[int, bool, list[str]]]:
-    """Each with its last line, and whether it is the first that holds anything."""
+    """The rows, each with its last line and whether it is the first that holds anything."""
     at, is_first = 0, True
     while at < len(top):
         cells, length = top[at].split(delimiter), 1
@@ -89,12 +98,12 @@ def _quoted_record(lines: Iterator[str], delimiter: str) -> tuple[list[str], int
         if '" ' not in first or len(first) > csv.field_size_limit():
             raise
     mark = re.escape(delimiter)  # columns that were lined up by hand have spaces after their closing quotes
-    return next(
-        csv.reader([re.sub(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*+") *(?={mark}|$)', r"\1", first)], **dialect)
-    ), 1
+    unpadded = re.sub(rf'(?:^|(?<={mark})) *("(?:[^"]|"")*+") *(?={mark}|$)', r"\1", first)
+    return next(csv.reader([unpadded], **dialect)), 1
 
 
 def missing_header(text: str) -> LineFault:
+    """The fault for a table in which no heading is `text`, with the likely cause."""
     names = re.findall(r"\w+", text[:200].strip().partition("\n")[0])
     slip = next((name for name in names if did_you_mean(name, ["text"], cutoff=0.75) and name.lower() != "text"), None)
     advice = f"is {slip!r} meant to be text?" if slip else "put a row like id,text above the cases"
@@ -104,11 +113,14 @@ def missing_header(text: str) -> LineFault:
 
 
 def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The cases below the headings, each with its line."""
     named = Counter(filter(None, header.columns))
-    for repeated in (column for column, times in named.items() if times > 1):
-        raise LineFault(header.line, f"two columns are headed {repeated}; rename one")
+    for column, times in named.items():
+        if times > 1:
+            raise LineFault(header.line, f"two columns are headed {column}; rename one")
     first = header.columns.index(next(iter(named)))  # what stands before it is a margin, or pandas' row numbers
-    count, kinds = 0, dict[str, dict[bool, int]]()
+    count = 0
+    kinds: dict[str, dict[bool, int]] = {}
     for line, cells in _records(text, header):
         filled = "".join(cells[first:]).strip()
         if not filled.strip(INVISIBLE) or _is_header(cells, header) or _is_rule(filled, line, header):
@@ -124,7 +136,7 @@ def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, Any]]
                 advice = f"give its column one, or put a text that holds {header.delimiter!r} in straight double quotes"
                 raise LineFault(line, f"the cell {cell[:40]!r} has no heading; {advice}")
             try:
-                _put(row, header.columns[place], cell)
+                _put_cell(row, header.columns[place], cell)
             except ValueError as error:
                 raise LineFault(line, f"{header.columns[place]}: {error}") from None
         _require_one_kind(row.get("request", {}), line, kinds)
@@ -132,29 +144,33 @@ def table_rows(text: str, header: Header) -> Iterator[tuple[int, dict[str, Any]]
 
 
 def _require_one_kind(fields: dict[str, Any], line: int, kinds: dict[str, dict[bool, int]]) -> None:
-    """An "n/a" among numbers would be sent as it is. `kinds` has each field's first line of text, and of a number."""
+    """Refuses a column that mixes text and numbers, as an "n/a" among numbers would be sent as it is.
+
+    `kinds` has each field's first line of text, and of a number.
+    """
     for name, value in fields.items():
         if type(value) in (str, int, float):
-            (seen := kinds.setdefault(name, {})).setdefault(isinstance(value, str), line)
+            seen = kinds.setdefault(name, {})
+            seen.setdefault(isinstance(value, str), line)
             if len(seen) == 2:
                 words = f"is text on line {seen[True]} and a number on line {seen[False]}"
                 raise LineFault(line, f'request.{name} {words}; mend one, or write the number as text, like "12"')
 
 
 def _is_rule(filled: str, line: int, header: Header) -> bool:
-    """Markdown draws one below the headings."""
+    """Whether this is the rule that Markdown draws below the headings."""
     return header.delimiter == "|" and line == header.line + 1 and not filled.strip("-: ")
 
 
 def _is_header(cells: list[str], header: Header) -> bool:
-    """Files that were joined repeat it."""
+    """Whether this row repeats the headings, as it does where files were joined."""
     at = header.columns.index("text")
     is_likely = len(cells) > max(at, 1) and cells[at].strip().lower() == "text"
     return is_likely and list(map(column_name, cells)) == header.columns
 
 
 def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
-    """Each with the line on which it starts."""
+    """The rows below the headings as cells, each with the line on which it starts."""
     lines, number = text.split("\n"), header.line
     quotes_are_optional = header.delimiter in ("\t", "|", _NO_DELIMITER)
     while number < len(lines):
@@ -175,11 +191,12 @@ def _records(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
         yield start, cells
 
 
-def _put(row: dict[str, Any], column: str, cell: str) -> None:
+def _put_cell(row: dict[str, Any], column: str, cell: str) -> None:
+    """Puts a cell's value where its column belongs in the case. Raises ValueError."""
     if _CELL_ERROR.fullmatch(cell):
         raise ValueError(f"{cell} is a spreadsheet's error; format the column as text, and type the cell again")
     if column == "critical_words":
-        row[column] = _words(cell)
+        row[column] = _critical_words(cell)
     elif column == "request":
         row[column] = json_object(cell) | row.get(column, {})
     elif column.startswith("request."):
@@ -193,7 +210,8 @@ def _put(row: dict[str, Any], column: str, cell: str) -> None:
         row[column] = cell
 
 
-def _words(cell: str) -> Any:
+def _critical_words(cell: str) -> Any:
+    """The critical words in a cell."""
     if cell.startswith("[") and cell.endswith("]"):
         return json_object(f'{{"words": {cell}}}')["words"]
     between = r"[;|\n]" if re.search(r"[;|\n]", cell) else r"(?<![0-9]),|,(?![0-9])"  # 1,250.75 is one word
@@ -201,7 +219,7 @@ def _words(cell: str) -> Any:
 
 
 def _field_value(cell: str) -> Any:
-    """What JSON would read there, or else the text: 007 and 1,250.75 are no JSON."""
+    """The value that JSON would read in a cell, or else its text: 007 and 1,250.75 are no JSON."""
     if cell.lower() in ("true", "false"):
         return cell.lower() == "true"
     if _NUMBER.fullmatch(narrow := cell.translate(_FULL_WIDTH)):

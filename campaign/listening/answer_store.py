@@ -1,4 +1,4 @@
-"""The run that is being listened to and the answers so far: saving them, and signing them into its evidence.
+"""Saves listeners' answers, and signs them into the run's evidence.
 
 Everything here goes by listeners' names. They become pseudonyms at the last moment, as a step is signed.
 """
@@ -41,6 +41,7 @@ _NOTHING_SAID = ListeningState(unsigned_defects=[], withdrawn_defects=[], awaite
 
 @contextmanager
 def open_answer_store(folder: Path, *, signers: Path | None, key: Path | None) -> Iterator["AnswerStore"]:
+    """Verifies the run, and holds its saved answers locked."""
     store = AnswerStore(folder, signers=signers, key=key)
     with locked(store.answers_path):
         store.resume()
@@ -48,9 +49,10 @@ def open_answer_store(folder: Path, *, signers: Path | None, key: Path | None) -
 
 
 def record_saved_defects(folder: Path, *, signers: Path | None, key: Path | None) -> None:
-    """Before another command's step can make a run promotable: its record may lack a defect that is saved here.
+    """Signs into a run any defect that is saved here and that its record lacks.
 
-    That is so if an earlier release saved it, or if the run was restored from a backup.
+    Call it before another command's step can make the run promotable. The record may lack a defect if an earlier
+    release saved it, or if the run was restored from a backup.
     """
     require_amendable(folder)
     if has_saved_defect(load_assessment(folder).get("run_id")):
@@ -62,6 +64,8 @@ def record_saved_defects(folder: Path, *, signers: Path | None, key: Path | None
 
 
 class AnswerStore:
+    """One run as it is signed, beside the answers that are saved for it."""
+
     def __init__(self, folder: Path, *, signers: Path | None, key: Path | None) -> None:
         require_amendable(folder)
         self.folder, self._signers, self._key = folder.resolve(), signers, key
@@ -75,6 +79,7 @@ class AnswerStore:
         self._unlocked_key = signing_key(key)  # now, while there is a terminal to ask for its passphrase
 
     def verified(self, folder: Path) -> VerifiedRun:
+        """Reads any run, trusting the same signers as for this one."""
         return read_verified(folder, signers=self._signers, key=self._key)
 
     def _read_run(self) -> None:
@@ -95,12 +100,13 @@ class AnswerStore:
         answers.excused += [names[each] for each in self._on_record.excused if names[each] not in known]
         for report in self._on_record.unsigned_defects:
             answers.add_defect(names[report.listener], report.case_id)
-        for review in (review for case in self._flags.values() for review in case.reviews):
-            add_once(answers.heard_labelled, names[review.listener])
+        for case in self._flags.values():
+            for review in case.reviews:
+                add_once(answers.heard_labelled, names[review.listener])
 
     @contextmanager
     def saving(self) -> Iterator[SavedAnswers]:
-        """Change what it yields. A change that cannot be saved is not made."""
+        """Yields the answers to change, and saves them. A change that cannot be saved is not made."""
         changed = self.answers.model_copy(deep=True)
         yield changed
         changed.release_pair_defects()
@@ -109,7 +115,7 @@ class AnswerStore:
             self.answers = changed
 
     def flag_on(self, case_id: str) -> FlaggedCase | None:
-        """Only what a check found. A defect that one listener heard is no question for another."""
+        """What a check found in this case. A defect that one listener heard is no question for another."""
         case = self._flags.get(case_id)
         return case if case and case.reasons != [HEARD_BY_A_LISTENER] else None
 
@@ -117,7 +123,7 @@ class AnswerStore:
         return [case for case_id in self._flags if (case := self.flag_on(case_id))]
 
     def signed_verdict(self, listener: str, case_id: str) -> str | None:
-        """A clearance lapses when a reason is added; a defect stays."""
+        """The listener's verdict in the run, if any. A clearance lapses when a reason is added; a defect stays."""
         if not (case := self._flags.get(case_id)):
             return None
         pseudonym = self._roster.pseudonym_of(listener)
@@ -128,9 +134,14 @@ class AnswerStore:
 
     def unsigned(self, listener: str) -> dict[str, Review]:
         """The listener's saved verdicts that are yet to be signed, by case."""
-        return {each.case_id: each for each in self.answers.reviews if each.listener == listener and self._is_due(each)}
+        return {
+            each.case_id: each
+            for each in self.answers.reviews
+            if each.listener == listener and self._awaits_signing(each)
+        }
 
-    def _is_due(self, review: Review) -> bool:
+    def _awaits_signing(self, review: Review) -> bool:
+        """Whether a saved verdict still applies, and is not yet signed."""
         signed = self.signed_verdict(review.listener, review.case_id)
         if review.verdict == "confirmed":
             return signed != "confirmed"
@@ -174,12 +185,13 @@ class AnswerStore:
         self.sign(withdrawn=[DefectReport(listener=listener, case_id=case_id)])
 
     def _unreported_defects(self) -> list[DefectReport]:
+        """The saved defects that the run does not mention yet."""
         reported = {(each.listener, each.case_id) for each in self._on_record.unsigned_defects}
         return [
             DefectReport(listener=review.listener, case_id=review.case_id)
             for review in self.answers.reviews
             if review.verdict == "confirmed"
-            and self._is_due(review)
+            and self._awaits_signing(review)
             and (self._roster.pseudonym_of(review.listener), review.case_id) not in reported
         ]
 
@@ -203,29 +215,31 @@ class AnswerStore:
         """Adds a step with these, and with every saved defect and note that the run lacks."""
         roster = deepcopy(self._roster)
 
-        def renamed(answers: Sequence[Any]) -> list[Any]:
+        def with_pseudonyms(answers: Sequence[Any]) -> list[Any]:
             return [each.model_copy(update={"listener": roster.enrol(each.listener)}) for each in answers]
 
         if poll:
-            poll = poll.model_copy(update={"ballots": renamed(poll.ballots), "dropped": renamed(poll.dropped)})
+            poll = poll.model_copy(
+                update={"ballots": with_pseudonyms(poll.ballots), "dropped": with_pseudonyms(poll.dropped)}
+            )
         record = Listening(
             format_version=2,
-            **_stamp(),
+            **_time_and_version(),
             plan=plan,
             poll=poll,
-            reviews=renamed(reviews),
-            reported=renamed(self._unreported_defects()),
-            withdrawn=renamed(withdrawn),
+            reviews=with_pseudonyms(reviews),
+            reported=with_pseudonyms(self._unreported_defects()),
+            withdrawn=with_pseudonyms(withdrawn),
             awaited=[roster.enrol(name) for name in self.awaited(reviews)],
             excused=[roster.enrol(name) for name in self.answers.excused],
         )
-        notes = renamed(self._new_notes())
+        notes = with_pseudonyms(self._new_notes())
         details = ListenerDetails(salt=secrets.token_hex(16), names=roster.names, notes=notes, seed=private_seed)
         self._add_step(record, details)
 
     def sign_format_1_plan(self, plan: Plan) -> None:
-        """For votes that were saved in format 1. The plan's format is what lets their poll withhold its seed."""
-        self._add_step(Listening(format_version=1, **_stamp(), plan=plan), None)
+        """Signs a plan for votes that were saved in format 1. That format lets their poll withhold its seed."""
+        self._add_step(Listening(format_version=1, **_time_and_version(), plan=plan), None)
 
     def _add_step(self, record: Listening, details: ListenerDetails | None) -> None:
         def require_no_other_listening(now: VerifiedRun) -> None:
@@ -248,5 +262,5 @@ def listening_steps(run: VerifiedRun) -> list[Listening]:
     return [step for step in run.evidence.steps if isinstance(step, Listening)]
 
 
-def _stamp() -> dict[str, Any]:
+def _time_and_version() -> dict[str, Any]:
     return {"recorded_at": timestamp(time.time()), "campaign_version": __version__}

@@ -12,6 +12,8 @@ from campaign.support.files import sha256_of_content
 
 
 class ClipReview:
+    """Plays the arm's clips, labelled, and takes listeners' verdicts and notes on them."""
+
     def __init__(self, store: AnswerStore) -> None:
         self._store = store
         self._offered: dict[str, set[str]] = defaultdict(set)  # by listener
@@ -28,6 +30,7 @@ class ClipReview:
         return [case_id for case_id in flags if not store.signed_verdict(listener, case_id)]
 
     def verdict(self, listener: str, case_id: str) -> str | None:
+        """The listener's present verdict on a clip, saved or signed."""
         saved = self._store.unsigned(listener).get(case_id)
         return saved.verdict if saved else self._store.signed_verdict(listener, case_id)
 
@@ -44,7 +47,7 @@ class ClipReview:
         ]
 
     def unblind(self, listener: str, browser: str | None) -> None:
-        """Records that the voters within earshot are not blind, so that labelled clips may be played."""
+        """Records that the voters in this browser are not blind, so that labelled clips may be played."""
         voters = self.voters_it_would_unblind(listener, browser)
         with self._store.saving() as answers:
             for test in answers.tests:
@@ -52,7 +55,7 @@ class ClipReview:
                     test.reviewed_first += [name for name in voters if name in test.choices]
 
     def audio(self, listener: str, case_id: str, *, browser: str | None = None) -> bytes:
-        """At its own level, since clipping may be the reason."""
+        """A clip as a WAV file. It keeps its own level, since clipping may be the reason for its flag."""
         self._require_clip(case_id)
         if voters := self.voters_it_would_unblind(listener, browser):
             raise CampaignError(f"this clip would give the arm's voice away to {' and '.join(voters)}")
@@ -86,10 +89,11 @@ class ClipReview:
             answers.notes.setdefault(answers.enrol(listener), {})[case_id] = text.strip()
 
     def summary_hash(self, listener: str) -> str:
-        """Stands for the verdicts that a summary shows, so that nothing else is signed."""
+        """A hash of the verdicts that a summary shows, so that nothing else is signed."""
         return sha256_of_content([each.model_dump(mode="json") for each in self._store.unsigned(listener).values()])
 
     def sign(self, listener: str, *, defects_only: bool = False) -> None:
+        """Signs the listener's saved verdicts into the run."""
         reviews = [
             review.model_copy(update={"reasons": review.reasons or [HEARD_BY_A_LISTENER]})
             for review in self._store.unsigned(listener).values()

@@ -10,7 +10,7 @@ import soundfile
 import soxr
 
 from campaign.evidence.records import CaseRow, Evidence
-from campaign.listening.loudness import matched
+from campaign.listening.loudness import at_equal_loudness
 from campaign.speech.audio import Samples, read_blocks
 from campaign.speech.containers import raw_layout, wav_layout
 from campaign.speech.failure import InvalidAudio
@@ -18,12 +18,14 @@ from campaign.support.errors import CampaignError
 
 
 class Clip(NamedTuple):
+    """Mono audio, decoded."""
+
     samples: Samples
     rate: int
 
 
 class Recordings:
-    """A verified run's successful cases. A file that has changed since is never played."""
+    """The audio of a verified run's successful cases. A file that has changed since is never played."""
 
     def __init__(self, folder: Path, evidence: Evidence) -> None:
         self._folder = folder
@@ -32,10 +34,11 @@ class Recordings:
 
     @property
     def has_audio(self) -> bool:
+        """Whether every successful case has audio, as opposed to codec tokens alone."""
         return len(self.playable) == len(self._rows)
 
     def clip(self, case_id: str) -> Clip:
-        """Its errors name no run: they are shown on the blind page."""
+        """Reads and decodes a case's audio. Its errors name no run, as they are shown on the blind page."""
         row = self._rows[case_id]
         assert row.source_audio
         try:
@@ -61,13 +64,15 @@ def _decoded(body: bytes, row: CaseRow) -> Clip:
 
 def as_wav(clip: Clip) -> bytes:
     whole = np.rint(clip.samples * 32768).clip(-32768, 32767).astype(np.int16)
-    soundfile.write(file := io.BytesIO(), whole, clip.rate, "PCM_16", format="WAV")
+    file = io.BytesIO()
+    soundfile.write(file, whole, clip.rate, "PCM_16", format="WAV")
     return file.getvalue()
 
 
 def blinded(clips: list[Clip]) -> list[bytes]:
-    """Files that differ in their samples alone: one rate, one loudness and, by silence at the end, one length."""
+    """WAV files that differ in their samples alone: one rate, one loudness and, by silence at the end, one length."""
     rate = max(clip.rate for clip in clips)
-    level = matched([soxr.resample(clip.samples, clip.rate, rate, "VHQ") for clip in clips], rate)
-    length = max(map(len, level))
-    return [as_wav(Clip(np.pad(samples, (0, length - len(samples))), rate)) for samples in level]
+    resampled = [soxr.resample(clip.samples, clip.rate, rate, "VHQ") for clip in clips]
+    levelled = at_equal_loudness(resampled, rate)
+    length = max(map(len, levelled))
+    return [as_wav(Clip(np.pad(samples, (0, length - len(samples))), rate)) for samples in levelled]

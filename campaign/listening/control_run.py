@@ -16,8 +16,12 @@ Verify = Callable[[Path], VerifiedRun]
 
 
 def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) -> tuple[Control, Path, Recordings]:
-    """Never an older run in its place: that would let whoever spoils the newest choose the opponent."""
-    arm, name = run.evidence.arm, run.evidence.arm.parsed().promotion.control
+    """Finds and verifies the control's newest complete run.
+
+    It never falls back on an older one: that would let whoever spoils the newest choose the opponent.
+    """
+    arm = run.evidence.arm
+    name = arm.parsed().promotion.control
     if name == arm.arm:
         raise CampaignError(f"{name} is named as its own control; name another arm in promotion.control")
     listed = [each for runs_dir in runs_dirs for each in runs_in(runs_dir)]
@@ -33,7 +37,8 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
     theirs = verify(folder)
     if theirs.evidence.arm.corpus_sha256 != arm.corpus_sha256:
         raise CampaignError(f"the control's run {folder.name} spoke another corpus; run {name} with this run's corpus")
-    if not (recordings := Recordings(folder, theirs.evidence)).has_audio:
+    recordings = Recordings(folder, theirs.evidence)
+    if not recordings.has_audio:
         raise CampaignError(f"the control's run {folder.name} has no audio; set its codec.decoder and run it again")
     control = Control(
         arm=theirs.evidence.arm.arm,
@@ -53,8 +58,8 @@ def _says_complete(folder: Path) -> bool:
 
 
 def same_control(control: Control, last_seen: Path, runs_dirs: Sequence[Path], verify: Verify) -> Recordings:
-    """The run that a test began with, whatever has been run, or added to it, since."""
-    for folder in _places(control, last_seen, runs_dirs):
+    """Finds the control's run that a test began with, whatever has been run, or added to it, since."""
+    for folder in _possible_folders(control, last_seen, runs_dirs):
         theirs = verify(folder)
         if control.assessment_sha256 in (theirs.assessment_sha256, *theirs.evidence.sha256.values()):
             return Recordings(folder, theirs.evidence)
@@ -64,7 +69,8 @@ def same_control(control: Control, last_seen: Path, runs_dirs: Sequence[Path], v
     )
 
 
-def _places(control: Control, last_seen: Path, runs_dirs: Sequence[Path]) -> Iterator[Path]:
+def _possible_folders(control: Control, last_seen: Path, runs_dirs: Sequence[Path]) -> Iterator[Path]:
+    """The folders in which that run may be now."""
     yield from (each.folder for place in runs_dirs for each in runs_in(place) if each.folder.name == control.run_id)
     if last_seen.is_dir():
         yield last_seen

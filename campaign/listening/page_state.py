@@ -12,7 +12,7 @@ Json = dict[str, Any]
 def page_state(
     session: ListeningSession, listener: str | None, *, browser: str | None = None, at_a_clip: bool = False
 ) -> Json:
-    """`at_a_clip` says that the page stays at its clip, even if the result is ready."""
+    """What the page should show this listener. With `at_a_clip` it stays at its clip, even if the result is ready."""
     if listener is None:
         content = _welcome(session)
     elif (meant := session.likelier_names(listener)) is not None:
@@ -35,7 +35,7 @@ def _pairs(session: ListeningSession, listener: str) -> list[Json]:
     choices = voting.test.choices.get(listener, {})
     return [
         {
-            "text": _plain(session.store.texts[case_id]),
+            "text": _one_line(session.store.texts[case_id]),
             "answer": choices.get(case_id),
             "defects": voting.defects_marked(listener, case_id, arm_side),
         }
@@ -44,7 +44,7 @@ def _pairs(session: ListeningSession, listener: str) -> list[Json]:
 
 
 def _after_the_pairs(session: ListeningSession, listener: str, browser: str | None, *, at_a_clip: bool) -> Json:
-    """The result is kept back while there are verdicts to give, as a tally could sway them."""
+    """The clips to review, or else the result. That is kept back until then, as a tally could sway a verdict."""
     review = session.review
     asked, unsigned = set(review.asked_of(listener)), session.store.unsigned(listener)
     content = {
@@ -63,14 +63,15 @@ def _after_the_pairs(session: ListeningSession, listener: str, browser: str | No
 
 
 def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
-    store, flag = session.store, session.store.flag_on(case_id)
+    store = session.store
+    flag = store.flag_on(case_id)
     reasons, diff = (flag.reasons, flag.diff or []) if flag else ([], [])
     return {
         "case_id": case_id,
         "label": printable(case_id),
-        "text": _plain(store.texts[case_id]),
-        "reasons": [{"kind": _plain(each.kind), "message": _plain(each.message)} for each in reasons],
-        "diff": [{key: _plain(words) for key, words in part} for part in diff],
+        "text": _one_line(store.texts[case_id]),
+        "reasons": [{"kind": _one_line(each.kind), "message": _one_line(each.message)} for each in reasons],
+        "diff": [{key: _one_line(words) for key, words in part} for part in diff],
         "answer": session.review.verdict(listener, case_id),
         "note": store.note(listener, case_id),
     }
@@ -79,7 +80,7 @@ def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
 def _result(session: ListeningSession, listener: str) -> Json:
     store = session.store
     others = (*store.awaited(), *session.unsigned, *session.still_listening, *session.yet_to_finish)
-    answers = {
+    waiting = {
         "screen": "result",
         "waiting_for": [name for name in dict.fromkeys(others) if name != listener],
         "advice": [session.how_to_excuse(name) for name in session.waited_for if name != listener],
@@ -87,9 +88,9 @@ def _result(session: ListeningSession, listener: str) -> Json:
         "may_finish": session.may_finish(listener),
     }
     if session.awaits_votes:
-        return answers
+        return waiting
     promotion, test = store.run.assessment["promotion"], store.quality.blind_test
-    return answers | {
+    return waiting | {
         "arm": printable(store.run.evidence.arm.arm),
         "status": promotion["status"],
         "policy": printable(promotion.get("policy") or "default"),
@@ -99,6 +100,7 @@ def _result(session: ListeningSession, listener: str) -> Json:
 
 
 def _attendance(session: ListeningSession) -> Json | None:
+    """How far each listener has come in the blind test, while that is open."""
     if not (session.voting and session.awaits_votes):
         return None
     test, store = session.voting.test, session.store
@@ -114,5 +116,6 @@ def _attendance(session: ListeningSession) -> Json | None:
     return {"pairs": len(store.texts), "needs": store.policy.min_listeners, "listeners": listeners}
 
 
-def _plain(text: str) -> str:
+def _one_line(text: str) -> str:
+    """On one line, and without control characters."""
     return printable(" ".join(text.split()))

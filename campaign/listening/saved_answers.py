@@ -1,4 +1,4 @@
-"""Who is listening, and their answers that are not yet evidence.
+"""Who is listening, and their answers that are not yet evidence: the stored form, and reading and writing it.
 
 They lie in `$CAMPAIGN_HOME`, and each is on disk before it is shown. Listeners go by their names here.
 """
@@ -60,13 +60,15 @@ class SavedTest(BaseModel):
         return any(self.choices.values()) or bool(self.dropped or self.defects)
 
     def order_key(self, listener: str) -> str:
-        """With the seed, it gives the listener's order and sides."""
+        """The key that, with the seed, gives this listener's order of pairs and their sides."""
         if self.salt is None:
             return self.spellings.get(listener, listener)
         return hmac.digest(self.salt.encode(), name_key(listener).encode(), "sha256").hex()[:32]
 
 
 class SavedAnswers(BaseModel):
+    """Everything that listeners have said about one run."""
+
     format_version: Literal[1, 2] = 2
     run_id: str
     names: list[str] = []  # one spelling for each person; everything below uses it
@@ -81,7 +83,7 @@ class SavedAnswers(BaseModel):
     notes: dict[str, dict[str, str]] = {}  # by listener, then by case
 
     def spelling_of(self, typed: str) -> str:
-        """One person has one name, however they space or capitalise it."""
+        """The name as it is kept. One person has one, however they space or capitalise it."""
         name = " ".join(unicodedata.normalize("NFC", typed).split())
         if not 0 < len(name) <= LONGEST_NAME or printable(name) != name:
             raise CampaignError(f"a listener's name is 1 to {LONGEST_NAME} characters, with no control characters")
@@ -91,18 +93,20 @@ class SavedAnswers(BaseModel):
         return next((known for known in self.names if name_key(known) == name_key(name)), None)
 
     def enrol(self, name: str) -> str:
-        """Returns the spelling that stands for the name."""
-        if (known := self._known_as(name)) is None:
+        """Adds the name if it is new, and returns the spelling that stands for it."""
+        known = self._known_as(name)
+        if known is None:
             self.names.append(name)
         return known or name
 
     def take_part(self, listener: str) -> None:
-        """Whoever answers is a listener, and is waited for again if they had been excused."""
+        """Makes a listener of whoever answers. One who had been excused is waited for again."""
         self.enrol(listener)
         self.excused = [name for name in self.excused if name != listener]
         self.dropped = [name for name in self.dropped if name != listener]
 
     def expect(self, listener: str) -> None:
+        """Adds a listener who must be waited for."""
         self.take_part(listener)
         add_once(self.expected, listener)
         self.off_list = [name for name in self.off_list if name != listener]
@@ -114,7 +118,8 @@ class SavedAnswers(BaseModel):
             add_once(self.excused, listener)
         self.reviews = [each for each in self.reviews if each.listener != listener or each.verdict == "confirmed"]
         for test in self.tests:
-            if test.state == "open" and (choices := test.choices.pop(listener, None)):
+            choices = test.choices.pop(listener, None) if test.state == "open" else None
+            if choices:
                 test.dropped.append((listener, choices))
                 test.handed_in = [name for name in test.handed_in if name != listener]
 
@@ -122,6 +127,7 @@ class SavedAnswers(BaseModel):
         return listener in self.excused or listener in self.dropped
 
     def set_verdict(self, listener: str, case_id: str, review: Review | None) -> None:
+        """Replaces the listener's saved verdict on a case. None removes it."""
         others = [each for each in self.reviews if (each.listener, each.case_id) != (listener, case_id)]
         self.reviews = [*others, review] if review else others
 
@@ -132,7 +138,7 @@ class SavedAnswers(BaseModel):
             self.set_verdict(listener, case_id, defect)
 
     def release_pair_defects(self) -> None:
-        """Once its listener has stopped voting, a defect on the arm's side of a pair is a defect like any other."""
+        """Turns each defect on the arm's side of a pair into an ordinary one, once its listener has stopped voting."""
         for test in self.tests:
             for defect in list(test.defects):
                 has_stopped = defect.listener in test.handed_in or self.is_excused_or_dropped(defect.listener)
@@ -147,13 +153,13 @@ def add_once(names: list[str], name: str) -> None:
 
 
 def answers_path(evidence: Evidence) -> Path:
-    """By the run's content, so that it follows a run that is moved or copied."""
+    """Where a run's answers are saved. It goes by the run's content, so it follows a run that is moved or copied."""
     identity = sha256_of_content([evidence.sha256[name] for name in (records.RUNTIME, records.CASES)])
     return make_home("listening") / f"{identity[:32]}.json"
 
 
 def has_saved_defect(run_id: object) -> bool:
-    """A quick look, which does not need the run to be verified."""
+    """Whether a listener saved a defect in this run here. A quick look, for which it need not be verified."""
     for path in (home_folder() / "listening").glob("*.json"):
         with suppress(OSError, ValidationError):
             answers = SavedAnswers.model_validate_json(path.read_bytes())
@@ -163,7 +169,10 @@ def has_saved_defect(run_id: object) -> bool:
 
 
 def unrecorded_defect_notice(run: Path) -> str | None:
-    """For a run that says `promotable` beside a saved defect: an earlier release saved it, or its step failed."""
+    """A warning for a run that says `promotable` beside a saved defect, or else None.
+
+    That happens if an earlier release saved the defect, or if its step failed.
+    """
     try:
         assessment = load_assessment(run)
     except CampaignError:  # `verify` says what is wrong with it
@@ -184,6 +193,7 @@ class AlreadyServed(CampaignError):
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
+    """Keeps any other `listen` from these answers. Raises AlreadyServed if one has them."""
     try:
         descriptor = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
     except OSError as error:
@@ -197,6 +207,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def load_answers(path: Path, evidence: Evidence) -> SavedAnswers:
+    """The saved answers in today's format, or empty ones."""
     try:
         answers = SavedAnswers.model_validate_json(path.read_bytes())
     except FileNotFoundError:
@@ -211,7 +222,10 @@ def load_answers(path: Path, evidence: Evidence) -> SavedAnswers:
 
 
 def _from_format_1(old: SavedAnswers, pairs: int) -> SavedAnswers:
-    """Format 1 could spell one name in several ways, kept notes in reviews, and took the last vote as handing in."""
+    """Converts answers of format 1.
+
+    That could spell one name in several ways, kept notes in reviews, and took the last vote as handing in.
+    """
     new = SavedAnswers(run_id=old.run_id, tests=old.tests)
     for test in new.tests:
         test.spellings = {new.enrol(name): name for name in test.choices}

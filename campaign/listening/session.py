@@ -22,6 +22,8 @@ _BETWEEN_POLLS_S = 5  # a page asks for news every two seconds
 
 
 class SessionOptions(NamedTuple):
+    """The options of `campaign listen`."""
+
     runs_dir: Path
     signers: Path | None = None
     key: Path | None = None
@@ -35,6 +37,7 @@ class SessionOptions(NamedTuple):
 
 @contextmanager
 def open_session(folder: Path, options: SessionOptions) -> Iterator["ListeningSession"]:
+    """Opens a run for listening. On the way out, it signs any notes that the run lacks."""
     with open_answer_store(folder, signers=options.signers, key=options.key) as store:
         store.update_record()  # a saved defect counts even if the options turn out to be wrong
         yield ListeningSession(store, options)
@@ -42,6 +45,8 @@ def open_session(folder: Path, options: SessionOptions) -> Iterator["ListeningSe
 
 
 class ListeningSession:
+    """Holds a run's blind test and clip review together, and knows who is still waited for."""
+
     def __init__(self, store: AnswerStore, options: SessionOptions) -> None:
         self.store, self.review = store, ClipReview(store)
         self.no_test_because = "--flags-only was given" if options.flags_only else _why_no_test(store)
@@ -68,9 +73,13 @@ class ListeningSession:
         self._waiting_until: dict[str, float] = {}
 
     def _apply(self, options: SessionOptions, answers: SavedAnswers) -> None:
+        """Applies --listener, --excuse and --drop to these answers."""
+
         def known(option: str, typed: str) -> str:
-            if (name := answers.spelling_of(typed)) not in answers.names:
-                raise CampaignError(f"{option}: {name!r} is not a listener here; they are {answers.names}")
+            name = answers.spelling_of(typed)
+            if name not in answers.names:
+                everyone = ", ".join(answers.names) or "nobody yet"
+                raise CampaignError(f"{option}: {name!r} is not a listener here (the listeners: {everyone})")
             return name
 
         for typed in options.listeners:
@@ -82,13 +91,14 @@ class ListeningSession:
         for typed in options.excused:
             add_once(answers.excused, known("--excuse", typed))
         for typed in options.dropped:
-            if self.store.is_counted(name := known("--drop", typed)):
+            name = known("--drop", typed)
+            if self.store.is_counted(name):
                 raise CampaignError(f"--drop: the blind test is over, and the votes of {name!r} are signed")
             answers.drop(name)
 
     @property
     def edition(self) -> str:
-        """Stands for the run and its test. A page that was drawn for another edition numbers other clips."""
+        """An id of the run and its test. A page that was drawn for another edition numbers other clips."""
         return sha256_of_content([self.store.answers_path.stem, self.voting and self.voting.test.seed])[:16]
 
     @property
@@ -96,7 +106,7 @@ class ListeningSession:
         return [name for name in self.store.answers.names if name not in self.store.answers.dropped]
 
     def likelier_names(self, listener: str) -> list[str] | None:
-        """None if the name is taken as it is. Otherwise it is queried, and these are the likelier names."""
+        """The names to offer in place of one that may be mistyped. None if it is taken as it is."""
         answers = self.store.answers
         if listener in self.listeners:
             return None
@@ -123,6 +133,7 @@ class ListeningSession:
         return self.voting is not None and not self.voting.has_finished(listener)
 
     def review_for(self, listener: str) -> ClipReview:
+        """The clip review, which is refused to a listener who is still voting."""
         if self.is_voting(listener):
             raise CampaignError("finish the blind test first: the arm's clips would give its voice away")
         return self.review
@@ -150,20 +161,20 @@ class ListeningSession:
         return list(dict.fromkeys((*self.yet_to_hand_in, *self.store.awaited(), *self.unsigned)))
 
     def how_to_excuse(self, listener: str) -> str:
-        """The option, and what it would do. It never tells whose side of a pair was marked."""
+        """Advice on going on without this listener. It never tells whose side of a pair was marked."""
         words = (
             f"if {listener} will not come back, start `campaign listen` again with `{option_for('excuse', listener)}`"
         )
         if any(review.verdict == "confirmed" for review in self.store.unsigned(listener).values()):
             return f"{words}; that signs their defect, which rejects the configuration"
-        if listener in self.yet_to_hand_in and any(
-            each.listener == listener for each in self.require_voting().test.defects
-        ):
+        pair_defects = self.require_voting().test.defects if listener in self.yet_to_hand_in else []
+        if any(defect.listener == listener for defect in pair_defects):
             return f"{words}; they marked a defect in a pair, which then rejects the configuration if it was the arm's"
         return words
 
     @property
     def is_done(self) -> bool:
+        """Whether every vote and verdict that is needed has been signed."""
         return not (self.awaits_votes or self.review.open_flags() or self.unsigned or self.store.awaited())
 
     def saw_at_a_clip(self, listener: str) -> None:
@@ -171,12 +182,12 @@ class ListeningSession:
         self._listening_until[listener] = time.monotonic() + _ASLEEP_S
 
     def saw_leave(self, listener: str) -> None:
-        """They may only be reloading, so the page is served a little longer."""
+        """Notes that a listener's page closed. They may only be reloading, so it is served a little longer."""
         if listener in self._listening_until:
             self._listening_until[listener] = time.monotonic() + _BETWEEN_POLLS_S
 
     def saw_at_the_result(self, listener: str) -> None:
-        """The page is served until each who waits has been told how it ended."""
+        """Notes that a listener waits for the result. The page is served until each has been told how it ended."""
         self._listening_until.pop(listener, None)
         self._waiting_until[listener] = 0 if self.is_ending else time.monotonic() + _BETWEEN_POLLS_S
 
@@ -199,26 +210,31 @@ class ListeningSession:
 
     @property
     def is_ending(self) -> bool:
+        """Whether the work is done, and nobody wants to hear more."""
         is_wanted = self.is_for_browsing and (not self._finished or bool(self.yet_to_finish))
         return not is_wanted and not self.still_listening and self.is_done
 
     @property
     def may_close(self) -> bool:
+        """Whether it is ending, and every page that waits has been told."""
         return self.is_ending and all(until <= time.monotonic() for until in self._waiting_until.values())
 
 
 def option_for(option: str, listener: str) -> str:
-    """As it is typed in a shell."""
-    return f"--{option}{'=' if listener.startswith('-') else ' '}{shlex.quote(listener)}"
+    """An option with a listener's name, as it is typed in a shell."""
+    between = "=" if listener.startswith("-") else " "
+    return f"--{option}{between}{shlex.quote(listener)}"
 
 
 def _with_room_for(listener: str, answers: SavedAnswers) -> str:
+    """Returns the name, or raises if the run can take no more listeners."""
     if listener not in answers.names and len(answers.names) - len(answers.dropped) >= MOST_LISTENERS:
         raise CampaignError(f"a run has at most {MOST_LISTENERS} listeners")
     return listener
 
 
 def _why_no_test(store: AnswerStore) -> str | None:
+    """Why no blind test can be held, or None if one can."""
     if not store.policy.control:
         return "the arm names no promotion.control"
     if store.run.assessment["outcome"] != "complete":

@@ -1,4 +1,7 @@
-"""Holding the blind test. No tally exists before the last vote, so nobody can stop, join or leave on seeing one."""
+"""The blind test: each listener hears every case from the arm and from its control, and votes.
+
+No tally exists before the last vote, so nobody can stop, join or leave on seeing one.
+"""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -16,10 +19,12 @@ from campaign.support.errors import CampaignError
 
 
 class BlindVoting:
+    """Resumes or begins a run's blind test, takes its votes, and signs them once they are all in."""
+
     def __init__(self, store: AnswerStore, runs_dirs: Sequence[Path], *, restart: bool) -> None:
         self._store, self._case_ids = store, list(store.texts)
         self._pair = lru_cache(maxsize=8)(self._make_pair)
-        begun, plan = self._begun(), self._plan()
+        begun, plan = self._test_to_resume(), self._signed_plan()
         if begun and self._has_every_vote(begun):  # cut off before it was signed; too late to abandon it
             self._as_opened = begun
             self.conclude()
@@ -37,20 +42,23 @@ class BlindVoting:
             self._as_opened = SavedTest(control=control, control_folder=str(folder), seed=seed, salt=salt)
             self._abandon_others()
 
-    def _plan(self) -> Plan | None:
+    def _signed_plan(self) -> Plan | None:
+        """The newest plan that is signed into the run, if any."""
         plans = [step.plan for step in listening_steps(self._store.run) if step.plan]
         return plans[-1] if plans else None
 
-    def _begun(self) -> SavedTest | None:
-        answers, plan = self._store.answers, self._plan()
+    def _test_to_resume(self) -> SavedTest | None:
+        """The saved test to go on with, if there is one."""
+        answers, plan = self._store.answers, self._signed_plan()
         tests = [test for test in reversed(answers.tests) if test.state != "abandoned"]
         if plan and plan.seed_sha256 not in answers.abandoned_plans:
             return next((test for test in tests if seed_sha256(test.seed) == plan.seed_sha256), None)
         return next((test for test in tests if test.has_begun), None)
 
     def _abandon_others(self) -> None:
+        """Marks every earlier test that is still open as abandoned."""
         with self._store.saving() as answers:
-            if plan := self._plan():
+            if plan := self._signed_plan():
                 add_once(answers.abandoned_plans, plan.seed_sha256)
             for test in answers.tests:
                 if test.state == "open":
@@ -58,19 +66,21 @@ class BlindVoting:
 
     @property
     def test(self) -> SavedTest:
-        """One that nobody has answered in is not saved, and leaves no trace."""
-        return next((test for test in self._store.answers.tests if test.seed == self._as_opened.seed), self._as_opened)
+        """The test as it stands. One that nobody has answered in is not saved, and leaves no trace."""
+        saved = (test for test in self._store.answers.tests if test.seed == self._as_opened.seed)
+        return next(saved, self._as_opened)
 
     @property
     def is_over(self) -> bool:
-        return bool((test := self._store.quality.blind_test) and test.tally)
+        signed = self._store.quality.blind_test
+        return bool(signed and signed.tally)
 
     @property
     def listeners(self) -> list[str]:
+        """Those who were named, and those who have begun."""
         return self._listeners_of(self.test)
 
     def _listeners_of(self, test: SavedTest) -> list[str]:
-        """Those who were named, and those who have begun."""
         answers = self._store.answers
         return [name for name in dict.fromkeys((*answers.expected, *test.choices)) if name not in answers.dropped]
 
@@ -78,9 +88,11 @@ class BlindVoting:
         return self.test.state == "closed" or listener in self.test.handed_in
 
     def trials_of(self, listener: str) -> list[tuple[str, Side]]:
+        """This listener's pairs in their order: each case, and the side on which the arm plays."""
         return trials(self.test.seed, self.test.order_key(listener), self._case_ids)
 
     def audio(self, listener: str, number: int, side: Side) -> bytes:
+        """One side of a pair, as a WAV file."""
         case_id, arm_side = self._trial(listener, number)
         arm, control = self._pair(case_id)  # both are made for either request, so its time tells nothing
         return arm if side == arm_side else control
@@ -94,12 +106,16 @@ class BlindVoting:
             test.choices[listener][case_id] = choice
 
     def mark_defect(self, listener: str, number: int, side: Side, *, is_heard: bool) -> None:
+        """Saves that a defect was heard on one side of a pair, or takes that back."""
         case_id, arm_side = self._trial(listener, number)
         defect = PairDefect(listener=listener, case_id=case_id, is_the_arm=side == arm_side)
         with self._answering(listener) as test:
-            test.defects = [other for other in test.defects if other != defect] + [defect] * is_heard
+            test.defects = [other for other in test.defects if other != defect]
+            if is_heard:
+                test.defects.append(defect)
 
     def defects_marked(self, listener: str, case_id: str, arm_side: Side) -> list[Side]:
+        """The sides of a pair on which this listener marked a defect."""
         marked = {each.is_the_arm for each in self.test.defects if (each.listener, each.case_id) == (listener, case_id)}
         sides: tuple[Side, Side] = ("a", "b")
         return [side for side in sides if (side == arm_side) in marked]
@@ -123,10 +139,11 @@ class BlindVoting:
 
     @contextmanager
     def _answering(self, listener: str, browser: str | None = None) -> Iterator[SavedTest]:
+        """Yields the saved test, to put this listener's answer in."""
         self._sign_plan()
         with self._store.saving() as answers:
             answers.take_part(listener)
-            test = self._among(answers.tests)
+            test = self._entry_in(answers.tests)
             test.choices.setdefault(listener, {})
             if browser:
                 add_once(test.browsers.setdefault(listener, []), browser)
@@ -134,24 +151,26 @@ class BlindVoting:
                 add_once(test.reviewed_first, listener)
             yield test
 
-    def _among(self, tests: list[SavedTest]) -> SavedTest:
-        """This test's entry, which is added if it has none."""
+    def _entry_in(self, tests: list[SavedTest]) -> SavedTest:
+        """This test's entry among the saved ones, which is added if it has none."""
         if all(test.seed != self._as_opened.seed for test in tests):
             tests.append(self._as_opened.model_copy(deep=True))
         return next(test for test in tests if test.seed == self._as_opened.seed)
 
     def _has_every_vote(self, test: SavedTest) -> bool:
+        """Whether nobody is awaited, and each case has as many votes as the policy asks."""
         awaited = set(self._listeners_of(test)) - set(self._store.answers.excused) - set(test.handed_in)
         counts = (sum(case_id in choices for choices in test.choices.values()) for case_id in self._case_ids)
         return test.state == "closed" or (not awaited and min(counts) >= self._store.policy.min_listeners)
 
     def _sign_plan(self) -> None:
-        """Before the first answer, so that from then on the test cannot be dropped unseen."""
+        """Signs the plan into the run. It comes before the first answer, so that the test cannot be dropped unseen."""
         plan = Plan(control=self.test.control, seed_sha256=seed_sha256(self.test.seed))
-        if (signed := self._plan()) and signed.seed_sha256 == plan.seed_sha256:
+        signed = self._signed_plan()
+        if signed and signed.seed_sha256 == plan.seed_sha256:
             return
         with self._store.saving() as answers:  # the seed, before the plan that needs it
-            self._among(answers.tests)
+            self._entry_in(answers.tests)
         if self.test.salt is None:
             self._store.sign_format_1_plan(plan)
         else:
@@ -162,7 +181,7 @@ class BlindVoting:
         if self.is_over or not self._has_every_vote(self.test):
             return
         with self._store.saving() as answers:
-            self._among(answers.tests).state = "closed"
+            self._entry_in(answers.tests).state = "closed"
         self._sign_plan()
         test = self.test
         is_seed_private = test.salt is None  # its sides follow from names, so the seed would confirm a guess at one

@@ -38,6 +38,8 @@ class StalePage(CampaignError):
 
 @dataclass
 class _Caller:
+    """What every request says about the page that sent it."""
+
     listener: str
     edition: str = ""
     browser: Browser = None
@@ -56,10 +58,11 @@ class _SelfClosingServer(uvicorn.Server):
 
 
 def serve(session: ListeningSession, address: tuple[str, int], announce: Callable[[str], None]) -> None:
-    """Until nothing is left to listen to and nobody is listening, or a signal comes."""
-    host, token, lock = address[0], secrets.token_urlsafe(32), _SessionLock(session)
-    with bind(*address) as listener:
-        port = listener.getsockname()[1]
+    """Serves the page until nothing is left to listen to and nobody is listening, or a signal comes."""
+    host, token = address[0], secrets.token_urlsafe(32)
+    lock = _SessionLock(session)
+    with bind(*address) as server_socket:
+        port = server_socket.getsockname()[1]
         app = FastAPI(openapi_url=None, redirect_slashes=False)
         app.add_middleware(Gatekeeper, token=token, host=host, port=port, shown_by="campaign listen")
         app.add_exception_handler(CampaignError, _refusal)
@@ -76,7 +79,7 @@ def serve(session: ListeningSession, address: tuple[str, int], announce: Callabl
         )
         announce(address_with_token(host, port, token))
         try:
-            _SelfClosingServer(config, lock.may_close).run([listener])
+            _SelfClosingServer(config, lock.may_close).run([server_socket])
         finally:
             lock.close()
 
@@ -89,7 +92,9 @@ class _SessionLock:
     """Lets one request at a time at the session, and only from a page that is up to date."""
 
     def __init__(self, session: ListeningSession) -> None:
-        self._session, self._lock, self._is_closed = session, threading.Lock(), False
+        self._session = session
+        self._lock = threading.Lock()
+        self._is_closed = False
 
     @contextmanager
     def for_anyone(self) -> Iterator[None]:
@@ -100,7 +105,7 @@ class _SessionLock:
 
     @contextmanager
     def for_listener(self, caller: _Caller, *, is_joining: bool = False) -> Iterator[str]:
-        """Yields the listener's name."""
+        """Holds the lock for a listener's request, and yields their name."""
         with self.for_anyone():
             if caller.edition != self._session.edition:
                 raise StalePage("this page was from an earlier test or another run, so its answer was not saved")
@@ -110,7 +115,7 @@ class _SessionLock:
             yield name
 
     def may_close(self) -> bool:
-        """Never waits: it is called from the server's own loop."""
+        """Whether the session is over. It never waits, as it is called from the server's own loop."""
         if not self._lock.acquire(blocking=False):
             return False
         try:
@@ -119,12 +124,12 @@ class _SessionLock:
             self._lock.release()
 
     def close(self) -> None:
-        """Waits for an answer that is being saved."""
+        """Refuses further requests, once an answer that is being saved is safe."""
         with self._lock:
             self._is_closed = True
 
 
-def _shipped(package: str, name: str) -> str:
+def _static_file(package: str, name: str) -> str:
     return (files(package) / "static" / name).read_text(encoding="utf-8")
 
 
@@ -133,18 +138,22 @@ def _static_routes() -> APIRouter:
 
     @router.get("/")
     def page(browser: Browser = None) -> Response:
-        response = Response(_shipped("campaign.listening", "listen.html"), media_type="text/html")
+        response = Response(_static_file("campaign.listening", "listen.html"), media_type="text/html")
         response.set_cookie(_BROWSER, browser or secrets.token_hex(8), max_age=_YEAR_S, httponly=True, samesite="lax")
         return response
 
     @router.get("/static/{name}")
     def static(name: str) -> Response:
         if name in _SCRIPTS:
-            return Response(_shipped("campaign.listening", name), media_type="text/javascript")
+            return Response(_static_file("campaign.listening", name), media_type="text/javascript")
         if name == "icon.svg":
-            return Response(_shipped("campaign.daemon.web", name), media_type="image/svg+xml")
+            return Response(_static_file("campaign.daemon.web", name), media_type="image/svg+xml")
         if name == "listen.css":
-            sheets = (stylesheet(), _shipped("campaign.daemon.web", "page.css"), _shipped("campaign.listening", name))
+            sheets = (
+                stylesheet(),
+                _static_file("campaign.daemon.web", "page.css"),
+                _static_file("campaign.listening", name),
+            )
             return Response("".join(sheets), media_type="text/css")
         raise HTTPException(404)
 
@@ -168,6 +177,7 @@ def _attendance_routes(session: ListeningSession, lock: _SessionLock) -> APIRout
 
     @router.post("/heartbeat")
     def heartbeat(caller: Caller) -> Json:
+        """Keeps the page served, and tells it who has begun to vote in this browser."""
         with lock.for_listener(caller) as name:
             if not session.is_voting(name):
                 session.saw_at_a_clip(name)
@@ -244,9 +254,10 @@ def _clip_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
 
     @router.post("/note", status_code=204)
     def note(case_id: str, text: Annotated[str, Query(max_length=500)], at: int, caller: Caller) -> None:
-        """`at` is the browser's clock, so that a request which was overtaken changes nothing."""
+        """Saves a note. `at` is the browser's clock, so that a request which was overtaken changes nothing."""
         with lock.for_listener(caller) as name:
-            if at >= typed_at.get(key := (name, case_id, caller.browser), at):
+            key = (name, case_id, caller.browser)
+            if at >= typed_at.get(key, at):
                 session.review.write_note(name, case_id, text)
                 typed_at[key] = at
 

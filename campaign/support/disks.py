@@ -15,7 +15,7 @@ _DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO,
 
 
 def size_of(folder: Path) -> int:
-    """Of the files in it and below it, leaving out any that cannot be read."""
+    """The bytes in a folder's files and below, leaving out any that cannot be read."""
     total = 0
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -25,13 +25,17 @@ def size_of(folder: Path) -> int:
 
 
 def capacity_of(folder: Path) -> int | None:
+    """The size in bytes of the disk that holds this folder, or would. None if that is not known."""
     with suppress(OSError):
         return shutil.disk_usage(_nearest(folder)).total or None
     return None
 
 
 def why_no_room(folder: Path, needed_bytes: int) -> str | None:
-    """Tries a real write too, as free space says nothing of a quota, a read-only disk or a lack of inodes."""
+    """Why so many bytes cannot be written in a folder, or None if they can.
+
+    It tries a real write too, as free space says nothing of a quota, a read-only disk or a lack of inodes.
+    """
     nearest, needed = _nearest(folder), _in_mib(needed_bytes)
     try:
         usage = shutil.disk_usage(nearest)
@@ -59,10 +63,12 @@ def _in_mib(size_bytes: int) -> str:
 
 
 def _nearest(folder: Path) -> Path:
+    """The folder, or else the nearest above it that exists."""
     return next((place for place in (folder, *folder.parents) if os.path.lexists(place)), folder)
 
 
 def _occupy(file: IO[bytes], size_bytes: int) -> None:
+    """Makes the file take this much of its disk. Raises OSError."""
     if hasattr(os, "posix_fallocate"):
         try:
             return os.posix_fallocate(file.fileno(), 0, size_bytes)

@@ -29,7 +29,7 @@ class BadSetting(CampaignError):
 
 
 class LineFault(Exception):
-    """Found by code that has a file's text and not its name. `faults_of` adds that."""
+    """A fault at a line of a file, found by code that has its text and not its name. `faults_of` adds that."""
 
     def __init__(self, line: int | None, words: str) -> None:
         self.line, self.words = line, words
@@ -37,7 +37,9 @@ class LineFault(Exception):
 
 @contextmanager
 def faults_of(source: str) -> Iterator[None]:
+    """Turns a LineFault into an error that names `source`."""
     try:
         yield
     except LineFault as fault:
-        raise CampaignError(f"{source}{f', line {fault.line}' if fault.line else ''}: {fault.words}") from None
+        place = f"{source}, line {fault.line}" if fault.line else source
+        raise CampaignError(f"{place}: {fault.words}") from None

@@ -38,22 +38,24 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """None unless the path leads to a regular file."""
+    """The stamp of a regular file, or None if the path leads to none."""
     with suppress(OSError, ValueError):
-        if stat.S_ISREG((status := os.stat(path)).st_mode):
+        status = os.stat(path)
+        if stat.S_ISREG(status.st_mode):
             return Stamp.of(status)
     return None
 
 
 def sha256_of_file(path: str | Path) -> str:
-    """Raises OSError, also for a pipe or a device, which is never waited for."""
+    """The file's hash, in hex. Raises OSError, also for a pipe or a device, which is never waited for."""
     with open(path, "rb", buffering=0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
         status = os.fstat(file.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file", str(path))
         if status.st_size < _LARGE_BYTES:
             return sha256_of(file)
-        stamp, entry = Stamp.of(status), hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
+        stamp = Stamp.of(status)
+        entry = hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()
         if known := _recall(entry, stamp):
             return known
         is_settled = _is_settled(stamp)
@@ -64,12 +66,17 @@ def sha256_of_file(path: str | Path) -> str:
 
 
 def _is_settled(stamp: Stamp) -> bool:
-    """A second write within one tick of the file system's clock would leave the stamp as it is."""
-    tick_ns = _SECOND_NS // 50 if stamp.ctime_ns % (_SECOND_NS // 100) else 2 * _SECOND_NS
+    """Whether the file is old enough for its stamp to be trusted.
+
+    A second write within one tick of the file system's clock would leave the stamp as it is.
+    """
+    has_a_fine_clock = stamp.ctime_ns % (_SECOND_NS // 100) != 0
+    tick_ns = _SECOND_NS // 50 if has_a_fine_clock else 2 * _SECOND_NS
     return time.time_ns() - stamp.ctime_ns > tick_ns
 
 
 def _recall(entry: str, stamp: Stamp) -> str | None:
+    """The hash that was kept for this version of a file, if any."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         kept = json.loads((home_folder() / _FOLDER / entry).read_bytes())
         if Stamp(*kept["stamp"]) == stamp and len(bytes.fromhex(kept["sha256"])) == hashlib.sha256().digest_size:
@@ -83,7 +90,7 @@ def _remember(entry: str, stamp: Stamp, sha256: str) -> None:
 
 
 def _read_past_the_cache(descriptor: int) -> str:
-    """So that the run which hashes a model starts with the same page cache as one that does not."""
+    """Hashes a file without caching it, so that the run which hashes a model starts as one that does not."""
     digest = hashlib.sha256()
     with suppress(OSError):  # some file systems cannot
         _bypass_cache(descriptor, True)

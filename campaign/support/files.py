@@ -39,12 +39,16 @@ def encoding_named(name: str) -> webencodings.Encoding:
 
 
 def _web_encoding(name: str) -> webencodings.Encoding | None:
-    """Browsers read a name as people mean it: "latin-1" and "shift_jis" are Windows' larger sets."""
+    """The encoding that browsers know by this name, if any.
+
+    They read a name as people mean it: "latin-1" and "shift_jis" are Windows' larger sets.
+    """
     found = webencodings.lookup(name)
     return found if found and name != "ascii" and found.name not in ("replacement", "x-user-defined") else None
 
 
 def read_text(path: Path, *, limit_bytes: int) -> str:
+    """A whole file that is UTF-8 or has a byte-order mark, with plain line ends."""
     return read_document(path, limit_bytes=limit_bytes)[0]
 
 
@@ -91,10 +95,13 @@ def _with_plain_line_ends(text: str) -> str:
 
 
 def _require_text(text: str, path: Path, *, first_line: int, advice: str) -> None:
+    """Raises for characters which show that the file was decoded wrongly."""
     if found := _NOT_TEXT.search(text):
         line = first_line + text.count("\n", 0, found.start())
-        cause = "a NUL character, as UTF-16 with no byte-order mark does"
-        cause = cause if found[0] == "\0" else "UTF-16 in the other byte order"
+        if found[0] == "\0":
+            cause = "a NUL character, as UTF-16 with no byte-order mark does"
+        else:
+            cause = "UTF-16 in the other byte order"
         raise CampaignError(f"{path}, line {line}: this holds {cause}; {advice}")
 
 
@@ -106,8 +113,10 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with path.open("rb") as file:
             while not has_ended:
-                has_ended = not (block := file.readline(_LONGEST_LINE))
-                *lines, rest = (rest + line_ends.decode(decoder.decode(block, has_ended), has_ended)).split("\n")
+                block = file.readline(_LONGEST_LINE)
+                has_ended = not block
+                text = line_ends.decode(decoder.decode(block, has_ended), has_ended)
+                *lines, rest = (rest + text).split("\n")
                 if max(map(len, [*lines[:1], rest])) > _LONGEST_LINE:
                     raise CampaignError(f"{path}, line {number}: the line is over the limit of 1 MiB")
                 for line in lines:
@@ -144,7 +153,7 @@ def sha256_of_content(content: Any) -> str:
 
 
 def pretty_json(content: Any) -> str:
-    """ASCII only, so that a server's escape codes stay text wherever it is printed."""
+    """JSON as it is stored and printed. It is ASCII, so that a server's escape codes stay text."""
     return json.dumps(content, indent=2, sort_keys=True) + "\n"
 
 
@@ -164,12 +173,13 @@ def whole_file(path: Path, *, mode: int = 0o666) -> Iterator[IO[bytes]]:
 
 
 def write_whole(path: Path, content: bytes, *, mode: int = 0o666) -> None:
+    """Writes a file so that it appears complete and on disk, or not at all."""
     with whole_file(path, mode=mode) as file:
         file.write(content)
 
 
 def write_new(path: Path, content: bytes) -> None:
-    """Never over another file, and never left half written."""
+    """Writes a file that must not exist yet, and never leaves it half written."""
     with path.open("xb", buffering=0) as file:
         try:
             while content:
@@ -180,7 +190,7 @@ def write_new(path: Path, content: bytes) -> None:
 
 
 def sync_path(path: Path) -> None:
-    """Put a file, or the names in a folder, on disk."""
+    """Puts a file, or the names in a folder, on disk."""
     with suppress(OSError):  # some file systems cannot
         descriptor = os.open(path, os.O_RDONLY)
         try:

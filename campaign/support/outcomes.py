@@ -1,4 +1,4 @@
-"""Exit statuses."""
+"""The exit status of each outcome of a run, and of a refusal."""
 
 REFUSED = 2
 EXIT_CODES = {

@@ -20,6 +20,7 @@ SHORTEST_SECRET = 6  # masking every "1" or "cuda" would garble a log and hide n
 
 @cache
 def _home() -> re.Pattern[str] | None:
+    """A pattern for this user's home folder, or None if there is none to hide."""
     home = os.path.expanduser("~")
     spellings = {path.rstrip("/") for path in (home, os.path.realpath(home))} - {"", "~"}
     choices = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
@@ -35,6 +36,7 @@ def _user() -> str:
 
 @cache
 def host_names() -> list[str]:
+    """This machine's full and short names, in lower case."""
     name = socket.gethostname().lower()
     return [n for n in dict.fromkeys((name, name.partition(".")[0])) if n and n != "localhost"]
 
@@ -44,12 +46,12 @@ def _replace_word(text: str, word: str, stand_in: str) -> str:
 
 
 def anonymous_text(text: str) -> str:
-    """Without this machine's names, or any secret that can be recognised."""
+    """The text without this machine's names, or any secret that can be recognised."""
     return without_names(masked_text(text))
 
 
 def without_names(text: str) -> str:
-    """With the home folder as ~, and the host's and the user's names as <host> and <user> wherever they stand."""
+    """The text with the home folder as ~, and the host's and the user's names as <host> and <user>."""
     if home := _home():
         text = home.sub("~", text)
     for name in host_names():
@@ -58,8 +60,9 @@ def without_names(text: str) -> str:
 
 
 def spellings_of(secret: str) -> set[str]:
-    """The forms in which a server is likely to give it back."""
-    raw, escaped = os.fsencode(secret), {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
+    """The forms in which a server is likely to give a secret back."""
+    raw = os.fsencode(secret)
+    escaped = {json.dumps(secret, ensure_ascii=only)[1:-1] for only in (True, False)}
     others = {
         repr(secret)[1:-1],
         repr(raw)[2:-1],
@@ -69,8 +72,9 @@ def spellings_of(secret: str) -> set[str]:
         html.escape(secret),
         shlex.quote(secret).removeprefix("'").removesuffix("'"),
         base64.b64encode(raw).decode().rstrip("="),
-        *filter(lambda decoded: len(decoded) >= SHORTEST_SECRET, [unquote(secret)]),
     }
+    if len(unquote(secret)) >= SHORTEST_SECRET:
+        others.add(unquote(secret))
     return {secret, *escaped, *(text.replace("/", "\\/") for text in escaped), *others}
 
 
@@ -79,9 +83,8 @@ class KnownSecrets:
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         lines = {line.strip() for value in values for line in (value, *value.splitlines())}
-        self.spellings = tuple(
-            sorted({s for line in lines if len(line) >= SHORTEST_SECRET for s in spellings_of(line)})
-        )
+        long_enough = [line for line in lines if len(line) >= SHORTEST_SECRET]
+        self.spellings = tuple(sorted({spelling for line in long_enough for spelling in spellings_of(line)}))
 
     def spans(self, text: str) -> Iterator[Span]:
         for spelling in filter(text.__contains__, self.spellings):

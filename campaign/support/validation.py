@@ -1,4 +1,4 @@
-"""pydantic's and json's findings, as a sentence for the person who typed the file."""
+"""Parsing what people typed, with pydantic's and json's faults as a sentence that they can act on."""
 
 import difflib
 import json
@@ -27,7 +27,7 @@ _PLAIN_WORDS = {
 
 
 def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
-    """Where, and what is wrong there."""
+    """Where the first fault is, and what is wrong there."""
     fault = error.errors(include_url=False)[0]
     words = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("String ")
     if fault["type"] == "int_parsing" and fault["loc"][-1:] == ("int",):  # the first member of `int | float`
@@ -40,15 +40,18 @@ def first_fault(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
 
 
 def describe(error: ValidationError) -> str:
+    """The first fault as a sentence, after its dotted key."""
     place, words = first_fault(error)
     return f"{dotted(place)}: {words}" if place else words
 
 
 def dotted(place: tuple[str | int, ...]) -> str:
+    """A place in nested tables as a key, like `server.command[2]`."""
     return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place).removeprefix(".")
 
 
 def did_you_mean(typed: str, choices: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    """A question that offers the nearest choice, or None if none is near."""
     nearest = difflib.get_close_matches(typed.lower(), list(choices), n=1, cutoff=cutoff)
     return f"did you mean {nearest[0]!r}?" if nearest else None
 
@@ -65,6 +68,7 @@ def typing_slip(line: str) -> str | None:
 
 
 def json_lines_slip(line: str) -> str | None:
+    """The likely cause, for a line of JSON Lines that would not parse."""
     if line.lstrip().startswith(("#", "//")):
         return "JSON has no comments, so remove the line"
     if line.lstrip().startswith("["):
@@ -75,14 +79,16 @@ def json_lines_slip(line: str) -> str | None:
 
 
 def json_slip_at(text: str, stop: int) -> str | None:
-    """For indented JSON, in which a line may well end in a comma."""
+    """The likely cause of a fault at `stop` in indented JSON, where a line may well end in a comma."""
     if text[stop : stop + 1] in ("}", "]") and text[:stop].rstrip().endswith(","):
         return "remove the comma before this"
     return json_lines_slip(_line_at(text, stop).rstrip(", ").lstrip("[ "))
 
 
 def _line_at(text: str, at: int) -> str:
-    return text[max(text.rfind("\n", 0, at) + 1, at - 1000) : at + 1000].partition("\n")[0]
+    """The line around `at`, or enough of a very long one."""
+    start = max(text.rfind("\n", 0, at) + 1, at - 1000)
+    return text[start : at + 1000].partition("\n")[0]
 
 
 def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -100,7 +106,7 @@ def _finite(typed: str) -> float:
     return number
 
 
-_ONE_READING: dict[str, Any] = {"object_pairs_hook": _no_repeats, "parse_constant": _finite, "parse_float": _finite}
+_STRICT_JSON: dict[str, Any] = {"object_pairs_hook": _no_repeats, "parse_constant": _finite, "parse_float": _finite}
 
 
 def _json_words(error: Exception) -> str:
@@ -110,9 +116,9 @@ def _json_words(error: Exception) -> str:
 
 
 def json_object(text: str | bytes) -> dict[str, Any]:
-    """Raises ValueError, in plain words, unless `text` is one JSON object that can be read only one way."""
+    """Parses one JSON object. Raises ValueError, in plain words, for anything else, or a repeated key or a NaN."""
     try:
-        parsed = json.loads(text, **_ONE_READING)
+        parsed = json.loads(text, **_STRICT_JSON)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(_json_words(error)) from None
     if not isinstance(parsed, dict):
@@ -121,10 +127,15 @@ def json_object(text: str | bytes) -> dict[str, Any]:
 
 
 def json_values(text: str, *, holder: str) -> Iterator[tuple[int, Any]]:
-    """Values one after another, or in an array, which may be `{holder: [...]}`. Each comes with its first line."""
-    decoder, line, counted = json.JSONDecoder(**_ONE_READING), 1, 0
+    """Parses values that follow one another, or stand in an array, which may be `{holder: [...]}`.
+
+    Each comes with its first line.
+    """
+    decoder = json.JSONDecoder(**_STRICT_JSON)
+    line, counted = 1, 0  # the line at the offset `counted`
     opening = re.match(rf'\s*(?:\[|(\{{)\s*"{holder}"\s*:\s*\[(?=\s*\{{))', text)
-    at, end = opening.end() if opening else 0, len(text.rstrip())
+    at = opening.end() if opening else 0
+    end = len(text.rstrip())
     closing = re.compile(r"\]\s*\}\s*\Z" if opening and opening[1] else r"\]\s*\Z")
     while (at := _after(_SPACE, text, at)) < end:
         line, counted = line + text.count("\n", counted, at), at
@@ -146,6 +157,7 @@ def json_values(text: str, *, holder: str) -> Iterator[tuple[int, Any]]:
 
 
 def _after(pattern: re.Pattern[str], text: str, at: int) -> int:
+    """Where a match of the pattern at `at` ends, or else `at`."""
     return found.end() if (found := pattern.match(text, at)) else at
 
 
@@ -154,7 +166,8 @@ def nested_too_deeply(value: Any, *, spare: int = 0) -> str | None:
     level = [value]
     for _ in range(_DEEPEST_NESTING + spare + 1):
         holders = [item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)]
-        if not (level := [item for holder in holders for item in holder]):
+        level = [item for holder in holders for item in holder]
+        if not level:
             return None
     return f"is nested over {_DEEPEST_NESTING} deep"
 

@@ -16,7 +16,7 @@ from simulator.transcriber import Transcriber
 
 from campaign.arms.transcription import Transcription
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
-from campaign.quality.transcription.recognisers import Endpoint, transcription_url
+from campaign.quality.transcription.recognisers import RemoteRecogniser, transcription_url
 from campaign.quality.transcription.whisper_files import find_model
 from campaign.support.errors import CampaignError
 
@@ -292,14 +292,14 @@ def test_the_api_returns_the_transcribed_run(sim):
 def test_a_bad_answer_is_an_error_and_never_a_transcript(one_run, monkeypatch, answer, said):
     monkeypatch.setenv("ASR_KEY", KEY)
     with Transcriber(one_run.latest, {"gate": lambda: answer}) as endpoint, pytest.raises(CampaignError, match=said):
-        Endpoint(Transcription(endpoint=endpoint.url, api_key_env="ASR_KEY")).hear(
+        RemoteRecogniser(Transcription(endpoint=endpoint.url, api_key_env="ASR_KEY")).hear(
             b"", name="request-0002", language=None
         )
 
 
 def test_an_endpoint_that_is_down_is_named(one_run):
     with Transcriber(one_run.latest) as endpoint:
-        recogniser = Endpoint(Transcription(endpoint=endpoint.url))
+        recogniser = RemoteRecogniser(Transcription(endpoint=endpoint.url))
     with pytest.raises(CampaignError, match="check that it is up"):
         recogniser.hear(b"", name="request-0002", language=None)
 

@@ -25,7 +25,7 @@ _POLL_S = 0.1
 
 
 def require_recogniser(resolved: ResolvedArm) -> None:
-    """Before the launch: raises if the transcription that the arm asks for could not be done. Loads no model."""
+    """Raises, before the launch, if the transcription that the arm asks for could not be done. Loads no model."""
     try:
         choose_recogniser(resolved.arm.transcription, tell=lambda _: None)
     except CampaignError as error:
@@ -35,7 +35,10 @@ def require_recogniser(resolved: ResolvedArm) -> None:
 def transcribe_sealed(
     resolved: ResolvedArm, folder: Path, *, key: Path | None, lock: int, tell: Callable[[str], None]
 ) -> None:
-    """With the server down and the run lock still held. A failure is told, and leaves the run as it was sealed."""
+    """Transcribes a run that was just sealed, with the server down and the run lock still held.
+
+    A failure is told, and leaves the run as it was sealed.
+    """
     later = f"`campaign transcribe {folder}`"
     ending = Ending.model_validate_json((folder / records.ENDING).read_bytes())
     if signals.received or ending.processes_left or ending.port_still_open:
@@ -57,7 +60,10 @@ def transcribe_sealed(
 
 
 def _run_child(request: str, lock: int, tell: Callable[[str], None]) -> int:
-    """It holds the lock too, so that no run starts beside it even if we are killed."""
+    """Runs the transcription in a child, passes on what it says, and returns its exit status.
+
+    The child holds the lock too, so that no run starts beside it even if we are killed.
+    """
     command = [sys.executable, "-P", "-m", __name__, request]
     with subprocess.Popen(
         command, bufsize=0, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, pass_fds=[lock], start_new_session=True

@@ -14,6 +14,8 @@ from campaign.support.validation import describe
 
 
 class RecogniserOverrides(NamedTuple):
+    """The options of `campaign transcribe` that choose a recogniser."""
+
     model: str | None = None
     endpoint: str | None = None
     api_key_env: str | None = None
@@ -21,12 +23,17 @@ class RecogniserOverrides(NamedTuple):
 
 
 def settings_for(frozen: Transcription, overrides: RecogniserOverrides, *, is_own_run: bool) -> Transcription:
-    """An arm's model and key belong to its endpoint, so neither follows the audio to another."""
+    """The arm's settings, with the command's options laid over them.
+
+    An arm's model and key belong to its endpoint, so neither follows the audio to another.
+    """
     endpoint = None if overrides.local else overrides.endpoint or frozen.endpoint
-    if endpoint and not overrides.endpoint and (not is_own_run or "<" in endpoint or MASK in endpoint):
+    is_masked = endpoint and ("<" in endpoint or MASK in endpoint)
+    if endpoint and not overrides.endpoint and (is_masked or not is_own_run):
         why = "which hides a name or key" if is_own_run else "and a run that others signed cannot choose where to send"
         raise CampaignError(f"the arm names the endpoint {endpoint}, {why}; pass --endpoint, or --local")
-    inherited = frozen if _place(_checked(endpoint=endpoint)) == _place(frozen) else Transcription()
+    is_same_endpoint = _stored_url(_checked(endpoint=endpoint)) == _stored_url(frozen)
+    inherited = frozen if is_same_endpoint else Transcription()
     return _checked(
         endpoint=endpoint,
         model=overrides.model or inherited.model,
@@ -35,15 +42,16 @@ def settings_for(frozen: Transcription, overrides: RecogniserOverrides, *, is_ow
 
 
 def is_as_frozen(settings: Transcription, frozen: Transcription) -> bool:
-    return (_place(settings), _model(settings)) == (_place(frozen), _model(frozen))
+    """Whether these settings name the recogniser that the arm was frozen with."""
+    return (_stored_url(settings), _stored_model(settings)) == (_stored_url(frozen), _stored_model(frozen))
 
 
-def _place(settings: Transcription) -> str | None:
-    """As `arm.json` spells it, without this machine's names."""
+def _stored_url(settings: Transcription) -> str | None:
+    """The endpoint's URL as `arm.json` spells it, without this machine's names. None for a local model."""
     return settings.endpoint and _as_stored(transcription_url(settings.endpoint))
 
 
-def _model(settings: Transcription) -> str:
+def _stored_model(settings: Transcription) -> str:
     return _as_stored(settings.model or (ENDPOINT_MODEL if settings.endpoint else DEFAULT_MODEL))
 
 

@@ -12,7 +12,10 @@ _FORMAT_VERSION = 1
 
 
 class HeardSoFar:
-    """A JSON line for each clip. One that was cut off, or is of another version, is simply heard again."""
+    """Lets an interrupted transcription carry on.
+
+    A JSON line for each clip. One that was cut off, or is of another version, is simply heard again.
+    """
 
     def __init__(self, run_id: str, recogniser: dict[str, Any]) -> None:
         self._path = make_home("transcribing") / f"{sha256_of_content([run_id, recogniser])[:32]}.jsonl"

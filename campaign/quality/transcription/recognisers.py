@@ -32,12 +32,15 @@ _DECODING = {"beam_size": 5, "temperature": 0, "condition_on_previous_text": Fal
 
 
 class Recogniser(Protocol):
+    """Turns a 16 kHz WAV file into text."""
+
     identity: dict[str, Any]  # published, and the same whenever the same clip would be heard the same
 
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str: ...
 
 
 def require_extra(settings: Transcription) -> None:
+    """Raises unless the libraries for these settings are installed."""
     local = () if settings.endpoint else ("faster_whisper", "safetensors")
     scoring = ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "text_to_num", "whisper_normalizer")
     if not all(map(find_spec, (*scoring, *local))):
@@ -49,12 +52,15 @@ def require_extra(settings: Transcription) -> None:
 
 def choose_recogniser(settings: Transcription, tell: Callable[[str], None]) -> Recogniser:
     require_extra(settings)
-    return Endpoint(settings) if settings.endpoint else LocalWhisper(settings.model, tell)
+    return RemoteRecogniser(settings) if settings.endpoint else LocalWhisper(settings.model, tell)
 
 
 class LocalWhisper:
+    """faster-whisper on this machine's CPU. The model loads at the first clip."""
+
     def __init__(self, model: str | None, tell: Callable[[str], None]) -> None:
-        self._files, self._tell = (files := find_model(model)), tell
+        files = find_model(model)
+        self._files, self._tell = files, tell
         self.identity: dict[str, Any] = {
             "engine": "faster-whisper",
             "model": files.name,
@@ -75,7 +81,8 @@ class LocalWhisper:
             raise CampaignError(f"the recogniser {self._files.name} does not load: {error}") from None
 
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str:
-        known, language = self._model.supported_languages, _WHISPER_CODES.get(language, language)
+        known = self._model.supported_languages
+        language = _WHISPER_CODES.get(language, language)
         if language not in (None, "en") and known == ["en"]:
             raise CampaignError(f"{self._files.name} knows only English, and {name} is in {language!r}; try --model")
         samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
@@ -83,7 +90,9 @@ class LocalWhisper:
         return "".join(segment.text for segment in segments).strip()
 
 
-class Endpoint:
+class RemoteRecogniser:
+    """A server with OpenAI's `/audio/transcriptions`."""
+
     def __init__(self, settings: Transcription) -> None:
         assert settings.endpoint
         self._url = transcription_url(settings.endpoint)
@@ -106,18 +115,7 @@ class Endpoint:
         fields = {"model": self._model, "response_format": "json", "temperature": "0"}
         language = _WHISPER_CODES.get(language, language)
         fields |= {"language": language} if language and len(language) == 2 else {}
-        body, deadline = bytearray(), time.monotonic() + _LONGEST_WAIT_S
-        try:
-            file = {"file": (f"{name}.wav", wav, "audio/wav")}
-            with self._client.stream("POST", self._url, data=fields, files=file) as response:
-                for block in response.iter_raw():
-                    if len(body := body + block) > _LARGEST_ANSWER_BYTES:
-                        raise CampaignError(f"{self._url} answered {name} with over 1 MiB, which is no transcript")
-                    if time.monotonic() > deadline:  # httpx's own limit is for each read
-                        raise httpx.ReadTimeout(f"the answer took over {_LONGEST_WAIT_S} s")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            reason = self._quote(f"{type(error).__name__}: {error}")
-            raise CampaignError(f"{self._url} did not answer ({reason}); check that it is up") from None
+        response, body = self._post(wav, name, fields)
         if not response.is_success:
             advice = "the key, named by --api-key-env" if response.status_code in (401, 403) else "the URL and --model"
             answer = f"HTTP {response.status_code}: {self._quote(body.decode(errors='replace'))}".removesuffix(": ")
@@ -127,6 +125,23 @@ class Endpoint:
         except ValueError:
             answer = self._quote(body.decode(errors="replace"))
             raise CampaignError(f'{self._url} should answer {{"text": ...}}, and said: {answer}') from None
+
+    def _post(self, wav: bytes, name: str, fields: dict[str, str]) -> tuple[httpx.Response, bytearray]:
+        """Sends a clip, and reads an answer of bounded size and time."""
+        body, deadline = bytearray(), time.monotonic() + _LONGEST_WAIT_S
+        try:
+            file = {"file": (f"{name}.wav", wav, "audio/wav")}
+            with self._client.stream("POST", self._url, data=fields, files=file) as response:
+                for block in response.iter_raw():
+                    body += block
+                    if len(body) > _LARGEST_ANSWER_BYTES:
+                        raise CampaignError(f"{self._url} answered {name} with over 1 MiB, which is no transcript")
+                    if time.monotonic() > deadline:  # httpx's own limit is for each read
+                        raise httpx.ReadTimeout(f"the answer took over {_LONGEST_WAIT_S} s")
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            reason = self._quote(f"{type(error).__name__}: {error}")
+            raise CampaignError(f"{self._url} did not answer ({reason}); check that it is up") from None
+        return response, body
 
     def _masked(self, text: str) -> str:
         return text.replace(self._key, "***") if self._key and len(self._key) >= SHORTEST_SECRET else text
@@ -140,7 +155,7 @@ class _EndpointAnswer(BaseModel):
 
 
 def transcription_url(endpoint: str) -> str:
-    """From a server's address, an OpenAI base URL or the route itself."""
+    """The route's URL, from a server's address, an OpenAI base URL or the route itself."""
     if endpoint.endswith(_ROUTE):
         return endpoint
     return endpoint + ("" if urlsplit(endpoint).path else "/v1") + _ROUTE

@@ -44,7 +44,10 @@ def transcribe_run(
     tell: Callable[[str], None],
     on_clip: OnClip,
 ) -> dict[str, Any]:
-    """Returns the newest assessment, which is the present one where this recogniser has already heard the run."""
+    """Hears and scores each successful case, signs the transcripts into the run, and returns the new assessment.
+
+    Where this recogniser has already heard the run, it adds nothing and returns the present one.
+    """
     require_amendable(folder)
     run = read_verified(folder, signers=signers, key=key)
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
@@ -58,7 +61,7 @@ def transcribe_run(
     identity = recogniser.identity | {"as_frozen": is_as_frozen(settings, frozen), "flag_rules": FLAG_RULES_VERSION}
     earlier = [step.recogniser for step in run.evidence.steps if isinstance(step, Transcripts)]
     if identity in earlier:
-        tell(f"{_name(identity)} has already transcribed this run, so nothing was added")
+        tell(f"{_recogniser_name(identity)} has already transcribed this run, so nothing was added")
         return run.assessment
     if not identity["as_frozen"]:
         tell("this is not the recogniser that the arm was frozen with, and the assessment will say so")
@@ -68,11 +71,15 @@ def transcribe_run(
         tell(warning)
     so_far = HeardSoFar(run.evidence.runtime.run_id, recogniser.identity)
     kept = sum((row.request_id, audio.sha256) in so_far.heard for _, row, audio in clips)
-    tell(f"transcribing {len(clips)} cases with {_name(identity)}" + (f"; {kept} were heard before" if kept else ""))
+    tell(
+        f"transcribing {len(clips)} cases with {_recogniser_name(identity)}"
+        + (f"; {kept} were heard before" if kept else "")
+    )
     transcripts = []
     for case, row, audio in clips:
-        if (heard := so_far.heard.get((row.request_id, audio.sha256))) is None:
-            heard = recogniser.hear(_read(folder, audio), name=row.request_id, language=language_of(case))
+        heard = so_far.heard.get((row.request_id, audio.sha256))
+        if heard is None:
+            heard = recogniser.hear(_read_unchanged(folder, audio), name=row.request_id, language=language_of(case))
             so_far.add(row.request_id, audio.sha256, heard)
         scored = score(case, heard, request_id=row.request_id, audio_sha256=audio.sha256)
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
@@ -92,27 +99,31 @@ def transcribe_run(
 
 
 def clip_line(done: int, total: int, transcript: Transcript) -> str:
+    """A line of progress for a clip that has been heard."""
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in transcript.findings))
     return f"{done}/{total} {transcript.case_id}: " + (f"needs listening ({kinds})" if kinds else "no flag")
 
 
 def _clips(evidence: Evidence) -> list[_Clip]:
+    """The run's successful cases that have audio. Raises if there are none."""
     cases, run_id = {case.id: case for case in evidence.corpus}, evidence.runtime.run_id
     successes = [row for row in evidence.cases if row.phase == "warm" and not row.failure]
     if not successes:
         raise CampaignError(
             f"no case of {run_id} succeeded, so there is nothing to transcribe; `campaign show` says why"
         )
-    if not (clips := [_Clip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]):
+    clips = [_Clip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]
+    if not clips:
         raise CampaignError(f"{run_id} holds codec tokens and no audio; give the arm a codec.decoder, and run it again")
     return clips
 
 
-def _name(identity: dict[str, Any]) -> str:
+def _recogniser_name(identity: dict[str, Any]) -> str:
     return f"{identity['model']} at {identity['endpoint']}" if "endpoint" in identity else str(identity["model"])
 
 
-def _read(folder: Path, record: FileRecord) -> bytes:
+def _read_unchanged(folder: Path, record: FileRecord) -> bytes:
+    """A file of the run, which must still have its recorded hash."""
     try:
         content = (folder / record.file).read_bytes()
     except OSError as error:
@@ -123,10 +134,13 @@ def _read(folder: Path, record: FileRecord) -> bytes:
 
 
 def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Finding]:
-    """The first release made none. They need the source, as resampling rounds off what was clipped."""
+    """Makes the audio checks of a case that has none, as in a run of the first release.
+
+    They need the source, as resampling rounds off what was clipped.
+    """
     if row.audio_checks or not row.source_audio or not row.sample_rate:
         return []
-    body, container = _read(folder, row.source_audio), row.source_audio.file.rpartition(".")[2]
+    body, container = _read_unchanged(folder, row.source_audio), row.source_audio.file.rpartition(".")[2]
     try:
         layout = wav_layout(body) if container == "wav" else None
         audio = decode(body, raw_layout(body, row.sample_rate) if container == "pcm" else layout)

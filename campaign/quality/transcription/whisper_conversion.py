@@ -12,7 +12,10 @@ from safetensors import safe_open
 
 
 class _Weights:
-    """Each tensor is read as it is needed, and kept in half precision, as faster-whisper's own models are."""
+    """Fills CTranslate2's layers from a safetensors file.
+
+    Each tensor is read as it is needed, and kept in half precision, as faster-whisper's own models are.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -25,7 +28,7 @@ class _Weights:
         spec.gamma, spec.beta = self.read(f"{name}.weight"), self.read(f"{name}.bias")
 
     def linear(self, spec: Any, *names: str) -> None:
-        """Several projections of one input are fused into one. Whisper's key projections have no bias."""
+        """Fuses several projections of one input into one. Whisper's key projections have no bias."""
         weights = [self.read(f"{name}.weight") for name in names]
         biases = [
             np.zeros(len(weight), np.float16) if name.endswith("k_proj") else self.read(f"{name}.bias")
@@ -52,6 +55,7 @@ class _Weights:
 
 
 def convert(source: Path, output: Path) -> None:
+    """Writes the model in the folder `source` into the folder `output`."""
     config, generation = (_json(source / name) for name in ("config.json", "generation_config.json"))
     sizes = (config[f"{stack}_{size}"] for stack in ("encoder", "decoder") for size in ("layers", "attention_heads"))
     spec, weights = WhisperSpec(*sizes), _Weights(source / "model.safetensors")
@@ -73,7 +77,7 @@ def convert(source: Path, output: Path) -> None:
 
 
 def _vocabulary(tokenizer: dict[str, Any], size: int) -> list[str]:
-    """Older tokenizers leave out the timestamps, which come last and are 20 ms apart."""
+    """The tokens in order. Older tokenizers leave out the timestamps, which come last and are 20 ms apart."""
     numbers = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     tokens = sorted(numbers, key=numbers.get)
     return [*tokens, *(f"<|{step * 0.02:.2f}|>" for step in range(size - len(tokens)))]

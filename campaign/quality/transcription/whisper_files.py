@@ -25,6 +25,8 @@ _BESIDE_ORIGINAL = ("config.json", "generation_config.json", "preprocessor_confi
 
 
 class WhisperFiles(NamedTuple):
+    """A model's files on this machine, with the hash of each."""
+
     name: str
     revision: str | None
     folder: Path
@@ -33,7 +35,10 @@ class WhisperFiles(NamedTuple):
 
 
 def find_model(reference: str | None) -> WhisperFiles:
-    """`reference` is a folder, `owner/name` or `owner/name@revision`. Downloads and hashes, and loads nothing."""
+    """Fetches and hashes a model, and loads nothing.
+
+    `reference` is a folder, `owner/name` or `owner/name@revision`.
+    """
     reference = reference or DEFAULT_MODEL
     try:
         files = _in_folder(reference) if is_folder(reference) else _on_hub(reference)
@@ -72,7 +77,10 @@ def _on_hub(reference: str) -> WhisperFiles:
 
 
 def loadable(files: WhisperFiles, tell: Callable[[str], None]) -> Path:
-    """Converts once. The caller holds the run lock, so no other process is converting into this home."""
+    """The folder that faster-whisper can load, into which the model is converted once if need be.
+
+    The caller holds the run lock, so no other process is converting into this home.
+    """
     if files.weights == _CONVERTED:
         return files.folder
     source = [_CONVERSION_VERSION, *(files.sha256[name] for name in (_ORIGINAL, *_BESIDE_ORIGINAL))]
@@ -107,7 +115,7 @@ def _convert(files: WhisperFiles, folder: Path) -> None:
 
 
 def _is_intact(folder: Path) -> bool:
-    """The record names the published weights, so the copy that is loaded must still be what they converted to."""
+    """Whether a converted copy is unchanged, as it must be for the record to name the published weights."""
     return (folder / ".sha256").is_file() and (folder / ".sha256").read_bytes() == _digest(folder).encode()
 
 

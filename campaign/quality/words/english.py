@@ -205,6 +205,7 @@ def _rewritten(text: str, rewrites: list[Rewrite]) -> str:
 
 
 def _normalised(piece: str) -> list[str]:
+    """A piece of text through Whisper's normaliser."""
     try:
         words = _whisper()(piece).split()
     except (ValueError, AssertionError, ArithmeticError):  # its number parser, on a number that is none
@@ -213,6 +214,7 @@ def _normalised(piece: str) -> list[str]:
 
 
 def _number_spellings(word: str) -> list[str]:
+    """Other ways to say a number, like `10k` for 10000."""
     if re.fullmatch(r"[1-9]\d{0,2}000", word):
         return [f"{word[:-3]}k"]
     if re.fullmatch(r"\d+s", word):

@@ -64,6 +64,7 @@ _HOURS = r"(?:h|uhr|heures?|horas?)"
 
 
 def date_words(language: str | None) -> frozenset[str]:
+    """The language's months, weekdays and words like "today"."""
     return frozenset(f"{_MONTHS[language]} {_DAYS[language]}".split() if language in _MONTHS else ())
 
 
@@ -94,6 +95,7 @@ def other_spellings(text: str, language: str) -> Iterator[tuple[str, str]]:
 
 
 def _may_be_a_date(found: re.Match[str], word: str) -> bool:
+    """Whether a day and month with no year may be a date, and is not plainly a decimal or a fraction."""
     before = found["before"].strip().lower()
     if found["mark"] == ".":
         return bool(found["dot"]) or before == "am"
@@ -112,6 +114,7 @@ def in_one_spelling(text: str, language: str) -> str:
 
 
 def _with_numbers_in_digits(text: str, language: str) -> str:
+    """Puts numbers that are in words into digits."""
     text = re.sub(r"\b(zwei|drei|vier|fünf|sechs|sieben|acht|neun|zehn|zwölf)mal\b", r"\1 mal", text)
     text = re.sub(r"(?<=\d )(mio|mrd)\b\.?", lambda found: "1000000" if found[1] == "mio" else "1000000000", text)
     # The library writes a decimal comma, and takes Portuguese weekdays for ordinals.
