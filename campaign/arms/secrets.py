@@ -13,7 +13,8 @@ from campaign.arms.placeholders import expand
 from campaign.arms.settings import Place, Setting, map_settings, settings_in
 from campaign.corpora.corpus import Case
 from campaign.support.privacy import SHORTEST_SECRET, KnownSecrets, without_names
-from campaign.support.secret_patterns import MASK, could_be_secret, is_guessable, is_secret_name
+from campaign.support.secret_names import is_secret_name
+from campaign.support.secret_values import MASK, could_be_secret, is_guessable
 from campaign.support.validation import dotted
 
 _MOST_FROM_CASES = 100  # each case may have a signed URL of its own, and the log is searched for every secret

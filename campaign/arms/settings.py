@@ -5,15 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from campaign.support.privacy import KnownSecrets
-from campaign.support.secret_patterns import (
-    MASK,
-    Span,
-    is_guessable,
-    is_secret_name,
-    name_of_short_option,
-    secret_spans,
-    with_secrets_masked,
-)
+from campaign.support.secret_names import is_secret_name, name_of_short_option
+from campaign.support.secret_patterns import Span, secret_spans, with_secrets_masked
+from campaign.support.secret_values import MASK, is_guessable
 
 Place = tuple[int | str, ...]
 

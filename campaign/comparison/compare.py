@@ -16,7 +16,7 @@ from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.secrets import has_guessable_secret
 from campaign.support.errors import CampaignError
-from campaign.support.secret_patterns import MASK
+from campaign.support.secret_values import MASK
 
 Group = list[VerifiedRun]
 

@@ -16,7 +16,7 @@ from campaign.arms.secrets import (
 from campaign.arms.settings import Setting, settings_in
 from campaign.evidence.steps import name_key, pseudonym
 from campaign.support.privacy import KnownSecrets
-from campaign.support.secret_patterns import MASK
+from campaign.support.secret_values import MASK
 
 # The corpus's words, and what was heard: a text may well read "your password: abc123".
 _SPOKEN = re.compile(r"text|heard|diff|findings|reviews|flagged_cases|category|\w*case_ids?")

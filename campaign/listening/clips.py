@@ -12,7 +12,7 @@ import soxr
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.listening.loudness import at_equal_loudness
 from campaign.speech.audio import Samples, read_blocks
-from campaign.speech.containers import raw_layout, wav_layout
+from campaign.speech.containers import stored_layout
 from campaign.speech.failure import InvalidAudio
 from campaign.support.errors import CampaignError
 
@@ -56,8 +56,7 @@ class Recordings:
 def _decoded(body: bytes, row: CaseRow) -> Clip:
     assert row.source_audio
     assert row.sample_rate
-    suffix = row.source_audio.file.rpartition(".")[2]
-    layout = wav_layout(body) if suffix == "wav" else raw_layout(body, row.sample_rate) if suffix == "pcm" else None
+    layout = stored_layout(body, row.source_audio.file, row.sample_rate)
     rate, blocks = read_blocks(body, layout)
     return Clip(np.concatenate([block.clip(-1, 1).mean(axis=1) for block in blocks]), rate)
 

@@ -98,6 +98,13 @@ def wav_header(sample_rate: int, channels: int, *, is_float: bool) -> bytes:
     return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 2**32 - 1, b"WAVEfmt ", *form, b"data", 2**32 - 1)
 
 
+def stored_layout(body: bytes, file_name: str, sample_rate: int) -> Layout | None:
+    """The layout of an answer that a run stored, by its suffix. None for a format that only a decoder can read."""
+    if file_name.endswith(".wav"):
+        return wav_layout(body)
+    return raw_layout(body, sample_rate) if file_name.endswith(".pcm") else None
+
+
 def raw_layout(body: bytes, sample_rate: int) -> Layout:
     """The layout of a body that is all mono 16-bit samples. Raises InvalidAudio."""
     return _checked(Layout(Pcm(sample_rate), [(0, len(body))]), body)

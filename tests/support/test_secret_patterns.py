@@ -12,7 +12,8 @@ from campaign.arms.catalog import known_arms
 from campaign.arms.secrets import hashable_variables, masked_settings
 from campaign.arms.settings import Setting
 from campaign.support.privacy import KnownSecrets
-from campaign.support.secret_patterns import MASK, is_guessable, masked_text
+from campaign.support.secret_patterns import masked_text
+from campaign.support.secret_values import MASK, is_guessable
 
 WORDS = "plain-words-only"  # has no shape of a key, so only its name or its place can give it away
 COMMIT = "3f1c9a7be24d05861fa0c7d93b5e48a1726cd0e9"

@@ -3,44 +3,49 @@
 
 import { keepNote, sendNotes, unsentNote } from "./notes.js";
 import { Clip, stop } from "./player.js";
-import { draw, itemsOf, whoIs } from "./screens.js";
-import { Refusal, Stale, ask, caller, urlOf } from "./server.js";
+import { draw, itemsOf, listenerLabel } from "./screens.js";
+import { Refusal, StalePage, caller, request, urlOf } from "./server.js";
 
 const POLL_MS = 2000;
-const SETTLE_MS = 800; // longer than a double tap
+const DOUBLE_TAP_MS = 800; // longer than the slowest one
 
 const [screen, refusal, who] = ["screen", "refusal", "who"].map((id) => document.getElementById(id));
-const all = (selector) => [...screen.querySelectorAll(selector)];
-let state, view, at = 0, shownAt = 0, markedAt = 0;
+const findAll = (selector) => [...screen.querySelectorAll(selector)];
+let state; // what the server last said: see page_state.py
+let view; // the name of the screen that is drawn
+let at = 0; // the index of the item on screen
+let shownAt = 0, markedAt = 0; // when the screen appeared, and when a defect was last marked
 let audio = { clips: [] }; // of the item on screen
-let isBusy = false, isPolling = false, requests = 0;
+let isBusy = false, isPolling = false;
+let requests = 0; // counted, so that a poll can tell when it was overtaken
 
-const current = () => itemsOf(state, view)?.[at];
+const currentItem = () => itemsOf(state, view)?.[at];
 
-function complain(error) {
-  if (error instanceof Stale) return reload(error.message);
+function showError(error) {
+  if (error instanceof StalePage) return reloadPage(error.message);
   refusal.textContent = error.message;
   refusal.hidden = false;
 }
 
-function reload(why) {
+function reloadPage(why) {
   sessionStorage.setItem("notice", `${why}. It has been loaded again.`);
   location.reload();
 }
 
-// One request at a time, so that a key pressed twice cannot answer the next item unheard.
+// Sends a request, takes the new state and calls `then`.
+// One goes at a time, so that a key pressed twice cannot answer the next item unheard.
 async function send(method, path, values, then = () => show(homeView())) {
   if (isBusy) return;
   isBusy = true;
   requests += 1;
   try {
     if (state?.clips && state.listener === caller.listener) await sendNotes(state.run);
-    take(await ask(method, path, values));
+    acceptState(await request(method, path, values));
     refusal.hidden = true;
     then();
   } catch (error) {
-    if (error instanceof Refusal && !(error instanceof Stale)) await catchUp(path === "/screen");
-    complain(error);
+    if (error instanceof Refusal && !(error instanceof StalePage)) await catchUp(path === "/screen");
+    showError(error);
   }
   isBusy = false;
 }
@@ -49,17 +54,19 @@ async function send(method, path, values, then = () => show(homeView())) {
 async function catchUp(wasTheNameRefused) {
   if (wasTheNameRefused) caller.listener = null;
   const before = state?.screen;
-  await ask("GET", "/screen", { at_a_clip: view === "clips" }).then((next) => {
-    take(next);
-    state.screen === before ? show(view, at) : show(homeView());
+  await request("GET", "/screen", { at_a_clip: view === "clips" }).then((next) => {
+    acceptState(next);
+    if (state.screen === before) show(view, at);
+    else show(homeView());
   }, () => {});
 }
 
-function take(next) {
-  if (caller.edition && caller.edition !== next.edition) throw new Stale("This page was from an earlier test or another run");
+function acceptState(next) {
+  if (caller.edition && caller.edition !== next.edition) throw new StalePage("This page was from an earlier test or another run");
   state = next;
   Object.assign(caller, { listener: state.listener, edition: state.edition });
-  state.listener === null ? sessionStorage.removeItem("listener") : sessionStorage.setItem("listener", state.listener);
+  if (state.listener === null) sessionStorage.removeItem("listener");
+  else sessionStorage.setItem("listener", state.listener);
   for (const clip of state.clips ?? []) clip.note = unsentNote(state.run, clip.case_id) ?? clip.note;
 }
 
@@ -77,63 +84,75 @@ function nextUnanswered(items, from) {
   return open.find((index) => index > from) ?? open[0] ?? Math.max(from, 0);
 }
 
+const firstToShow = (items) => (view === "clips" ? 0 : nextUnanswered(items, -1));
+
+// Draws a view at the item `index`, or else where the listener should go on.
 function show(wanted, index) {
   const items = itemsOf(state, wanted);
   if (items?.length === 0) return show(homeView());
   const focused = document.activeElement;
   const before = JSON.stringify([view, at]);
   view = wanted;
-  at = items ? Math.min(index ?? (view === "clips" ? 0 : nextUnanswered(items, -1)), items.length - 1) : 0;
+  at = items ? Math.min(index ?? firstToShow(items), items.length - 1) : 0;
   const hasMoved = before !== JSON.stringify([view, at]);
   const wouldUnblind = Boolean(items && state.would_unblind?.length);
   screen.replaceChildren(...draw(state, wouldUnblind ? "unblindWarning" : view, at));
-  who.replaceChildren(...whoIs(state));
+  who.replaceChildren(...listenerLabel(state));
   if (hasMoved || !items) shownAt = performance.now();
   if (hasMoved) scrollTo(0, 0);
-  // Focus never lands on something that a stray Space would set off.
-  const again = focused.id && (!hasMoved || focused.id === "pick") && document.getElementById(focused.id);
-  (document.getElementById("name") || again || screen.querySelector("h1")).focus({ preventScroll: true });
-  if (again?.id === "note") again.setSelectionRange(focused.selectionStart, focused.selectionEnd);
-  load(wouldUnblind ? [] : sourcesOfItem());
-  if (state.clips) sendNotes(state.run).catch(complain);
+  restoreFocus(focused, hasMoved);
+  loadAudio(wouldUnblind ? [] : sourcesOfItem());
+  if (state.clips) sendNotes(state.run).catch(showError);
+}
+
+// Puts the focus back after a redraw. It never lands on something that a stray Space would set off.
+function restoreFocus(focused, hasMoved) {
+  const mayKeep = focused.id && (!hasMoved || focused.id === "pick");
+  const redrawn = mayKeep && document.getElementById(focused.id);
+  const target = document.getElementById("name") || redrawn || screen.querySelector("h1");
+  target.focus({ preventScroll: true });
+  if (redrawn?.id === "note") redrawn.setSelectionRange(focused.selectionStart, focused.selectionEnd);
 }
 
 function sourcesOfItem() {
   if (view === "pairs") return ["a", "b"].map((side) => [`/pairs/${at}/${side}.wav`]);
-  return current() ? [["/clip.wav", { case_id: current().case_id }]] : [];
+  return currentItem() ? [["/clip.wav", { case_id: currentItem().case_id }]] : [];
 }
 
-function load(sources) {
+// Fetches the item's clips, unless they are the ones already loaded.
+function loadAudio(sources) {
   const key = sources.map((source) => urlOf(...source)).join();
   if (key !== audio.key || audio.hasFailed) {
     stop();
-    const mine = (audio = { key, clips: [] });
-    Promise.all(sources.map(([path, values]) => ask("GET", path, values, { read: Clip.of }))).then(
+    const mine = { key, clips: [] };
+    audio = mine;
+    Promise.all(sources.map(([path, values]) => request("GET", path, values, { read: Clip.of }))).then(
       (clips) => (mine.clips = clips),
       (error) => {
         mine.hasFailed = true;
-        if (mine === audio) complain(error);
+        if (mine === audio) showError(error);
       },
     );
   }
-  refresh();
+  refreshControls();
 }
 
-function refresh() {
+// Enables each button that may be pressed now, and moves the position bars.
+function refreshControls() {
   const { clips, hasFailed } = audio;
-  for (const button of all("[data-final]")) button.disabled = performance.now() - shownAt < SETTLE_MS;
+  for (const button of findAll("[data-final]")) button.disabled = performance.now() - shownAt < DOUBLE_TAP_MS;
   const hint = document.getElementById("hint");
   if (!hint) return;
-  const item = current();
+  const item = currentItem();
   const isLocked = item.answer === "confirmed" && !item.is_unsigned;
   const mayAnswer = item.answer || (clips.length && clips.every((clip) => clip.wasHeard));
-  for (const button of all("[data-answer]")) button.disabled = isLocked || !mayAnswer;
-  for (const button of all("[data-defect]")) button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
-  for (const button of all("[data-play]")) {
+  for (const button of findAll("[data-answer]")) button.disabled = isLocked || !mayAnswer;
+  for (const button of findAll("[data-defect]")) button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
+  for (const button of findAll("[data-play]")) {
     button.disabled = !clips.length;
     button.setAttribute("aria-pressed", Boolean(clips[button.dataset.play]?.isPlaying));
   }
-  for (const bar of all("[data-seek]")) bar.value = clips[bar.dataset.seek]?.fraction ?? 0;
+  for (const bar of findAll("[data-seek]")) bar.value = clips[bar.dataset.seek]?.fraction ?? 0;
   screen.querySelector("[data-reload]").hidden = !hasFailed;
   let words = mayAnswer ? "" : `Play ${clips.length > 1 ? "both" : "it"} before you answer.`;
   if (isLocked) words = "You have signed this defect.";
@@ -141,17 +160,22 @@ function refresh() {
   if (hint.textContent !== words) hint.textContent = words;
 }
 
+// Sends the answer, and moves to the next item that has none.
 // After the last answer the page stays where it is, so a second tap meets the same button.
 // It also stays if a note was begun while the answer was on its way.
 function answer(value) {
-  const item = current(), { note } = item;
-  const moveOn = () => show(view, view === "clips" || item.note !== note ? at : nextUnanswered(itemsOf(state, view), at));
+  const item = currentItem();
+  const { note } = item;
+  const moveOn = () => {
+    const stays = view === "clips" || item.note !== note;
+    show(view, stays ? at : nextUnanswered(itemsOf(state, view), at));
+  };
   if (view === "pairs") return send("POST", `/pairs/${at}`, { answer: value }, moveOn);
   const { case_id, reasons, answer: shown } = item;
   send("POST", "/clip", { case_id, answer: value, shown: shown ?? "none", reasons: reasons.length }, moveOn);
 }
 
-async function enter(name) {
+async function switchListener(name) {
   if (state?.clips) {
     sendNotes(state.run).catch(() => {}); // they stay in the browser's storage
     navigator.sendBeacon(urlOf("/leave"));
@@ -162,17 +186,18 @@ async function enter(name) {
   if (state && state.listener !== caller.listener) caller.listener = before; // no answer, so the page is still theirs
 }
 
+// What a press does, by the data attribute that its button has.
 const ACTIONS = {
   play: (index) => (audio.clips[index].isPlaying ? stop() : audio.clips[index].play()),
   seek: (index, event) => audio.clips[index]?.play(Math.max(0, event.offsetX / event.target.clientWidth)),
   reload() {
     refusal.hidden = true;
-    load(sourcesOfItem());
+    loadAudio(sourcesOfItem());
   },
   answer,
   defect(side) {
-    const isMarked = current().defects.includes(side);
-    if (isMarked && performance.now() - markedAt < SETTLE_MS) return; // a double tap must not take it back
+    const isMarked = currentItem().defects.includes(side);
+    if (isMarked && performance.now() - markedAt < DOUBLE_TAP_MS) return; // a double tap must not take it back
     send("POST", `/pairs/${at}/${side}`, { defect: !isMarked }, () => {
       markedAt = performance.now();
       show(view, at);
@@ -181,7 +206,7 @@ const ACTIONS = {
   go: (index) => show(view, Number(index)),
   view: (name) => (name === "home" ? send("GET", "/screen") : show(name)),
   open: (index) => show("clips", Number(index)),
-  listener: (name) => enter(name || null),
+  listener: (name) => switchListener(name || null),
   unblind: () => send("POST", "/unblind", {}, () => show(view, at)),
   post: (path) => send("POST", path, path === "/sign" ? { summary: state.summary } : {}),
 };
@@ -192,19 +217,19 @@ document.addEventListener("click", (event) => {
   const isSecondTap = event.detail > 1 && !["play", "seek", "go"].includes(action);
   if (!action || isBusy || isSecondTap) return;
   ACTIONS[action](data[action], event);
-  refresh();
+  refreshControls();
 });
 
 screen.addEventListener("input", ({ target }) => {
   if (target.id === "pick") show(view, Number(target.value));
   if (target.id !== "note") return;
-  current().note = target.value;
-  keepNote(state.run, current().case_id, target.value, complain);
+  currentItem().note = target.value;
+  keepNote(state.run, currentItem().case_id, target.value, showError);
 });
 
 screen.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!isBusy) enter(document.getElementById("name").value);
+  if (!isBusy) switchListener(document.getElementById("name").value);
 });
 
 document.addEventListener("keydown", (event) => {
@@ -214,7 +239,7 @@ document.addEventListener("keydown", (event) => {
     return;
   }
   if (event.key === "Escape") stop();
-  const button = all("[data-key]").find(({ dataset }) => dataset.key.toLowerCase() === event.key.toLowerCase());
+  const button = findAll("[data-key]").find(({ dataset }) => dataset.key.toLowerCase() === event.key.toLowerCase());
   if (button) event.preventDefault();
   button?.click();
 });
@@ -236,16 +261,17 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 const differs = (one, other) => JSON.stringify(one) !== JSON.stringify(other);
 
-async function awaitResult(isNewest) {
-  const next = await ask("GET", "/screen");
+async function pollForResult(isNewest) {
+  const next = await request("GET", "/screen");
   if (!isNewest() || view !== "result" || !differs(next, state)) return;
-  take(next);
+  acceptState(next);
   show(homeView());
 }
 
-// Someone may have begun to vote in another tab, who must not hear the clip that this one has loaded.
+// Says that the page is open, and learns of anyone who has begun to vote in another tab.
+// They must not hear the clip that this one has loaded.
 async function sendHeartbeat(isNewest) {
-  const { would_unblind } = await ask("POST", "/heartbeat");
+  const { would_unblind } = await request("POST", "/heartbeat");
   if (!isNewest() || !state.clips || !differs(would_unblind, state.would_unblind)) return;
   state.would_unblind = would_unblind;
   show(view, at);
@@ -253,20 +279,22 @@ async function sendHeartbeat(isNewest) {
 
 // Tells the server that someone is still listening, and brings news to someone who waits.
 async function poll() {
-  if (isBusy || isPolling || !state || ["welcome", "query"].includes(view) || (view === "result" && state.is_ending)) return;
+  if (isBusy || isPolling || !state) return;
+  const hasNoListener = ["welcome", "query"].includes(view);
+  if (hasNoListener || (view === "result" && state.is_ending)) return;
   isPolling = true;
   const before = requests;
   try {
-    await (view === "result" ? awaitResult : sendHeartbeat)(() => requests === before);
+    await (view === "result" ? pollForResult : sendHeartbeat)(() => requests === before);
   } catch (error) {
-    if (error instanceof Stale) reload("This page was from an earlier test or another run");
+    if (error instanceof StalePage) reloadPage("This page was from an earlier test or another run");
   }
   isPolling = false;
 }
 
-setInterval(refresh, 50);
+setInterval(refreshControls, 50);
 setInterval(poll, POLL_MS);
 const notice = sessionStorage.getItem("notice");
 sessionStorage.removeItem("notice");
 await send("GET", "/screen");
-if (notice) complain(new Error(notice));
+if (notice) showError(new Error(notice));

@@ -1,10 +1,10 @@
 // Plays clips that were fetched whole beforehand, so that neither side of a pair starts sooner than the other.
 
-let context, sounding;
+let context, playing;
 
 export function stop() {
-  sounding?.source.stop();
-  sounding = undefined;
+  playing?.source.stop();
+  playing = undefined;
 }
 
 export class Clip {
@@ -16,11 +16,11 @@ export class Clip {
   }
 
   get isPlaying() {
-    return sounding?.clip === this;
+    return playing?.clip === this;
   }
 
   get fraction() {
-    return this.isPlaying ? (context.currentTime - sounding.zero) / this.buffer.duration : 0;
+    return this.isPlaying ? (context.currentTime - playing.startedAt) / this.buffer.duration : 0;
   }
 
   play(fraction = 0) {
@@ -29,11 +29,11 @@ export class Clip {
     const source = new AudioBufferSourceNode(context, { buffer: this.buffer });
     const offset = fraction * this.buffer.duration;
     source.onended = () => {
-      if (sounding?.source === source) sounding = undefined;
+      if (playing?.source === source) playing = undefined;
     };
     source.connect(context.destination);
     source.start(0, offset);
-    sounding = { clip: this, source, zero: context.currentTime - offset };
+    playing = { clip: this, source, startedAt: context.currentTime - offset };
     this.wasHeard = true;
   }
 }

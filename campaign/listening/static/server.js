@@ -6,7 +6,7 @@ const RETRY_AFTER_MS = [300, 1000, 2500];
 export const caller = { listener: sessionStorage.getItem("listener"), edition: "" };
 
 export class Refusal extends Error {}
-export class Stale extends Refusal {}
+export class StalePage extends Refusal {}
 
 export function urlOf(path, values = {}) {
   const { listener, edition } = caller;
@@ -18,11 +18,11 @@ async function refusalIn(response) {
   const isJson = response.headers.get("content-type") === "application/json";
   const { detail, is_stale } = isJson ? await response.json() : { detail: await response.text() };
   const words = typeof detail === "string" ? `${detail[0].toUpperCase()}${detail.slice(1)}` : "That was not accepted.";
-  return is_stale ? new Stale(words) : new Refusal(words);
+  return is_stale ? new StalePage(words) : new Refusal(words);
 }
 
 // `read` takes in the body, so that one which is cut short is asked for again too.
-export async function ask(method, path, values, { read = (response) => response.json(), ...options } = {}) {
+export async function request(method, path, values, { read = (response) => response.json(), ...options } = {}) {
   const url = urlOf(path, values);
   for (const wait of [...RETRY_AFTER_MS, null]) {
     try {

@@ -9,7 +9,7 @@ from campaign.quality.transcription.recognisers import ENDPOINT_MODEL, transcrip
 from campaign.quality.transcription.whisper_files import DEFAULT_MODEL
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import anonymous_text
-from campaign.support.secret_patterns import MASK
+from campaign.support.secret_values import MASK
 from campaign.support.validation import describe
 
 

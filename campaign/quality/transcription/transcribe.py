@@ -20,7 +20,7 @@ from campaign.quality.transcription.heard_so_far import HeardSoFar
 from campaign.quality.transcription.recognisers import choose_recogniser
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
-from campaign.speech.containers import raw_layout, wav_layout
+from campaign.speech.containers import stored_layout
 from campaign.speech.failure import InvalidAudio
 from campaign.speech.findings import Finding
 from campaign.support.errors import CampaignError
@@ -140,10 +140,9 @@ def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Findin
     """
     if row.audio_checks or not row.source_audio or not row.sample_rate:
         return []
-    body, container = _read_unchanged(folder, row.source_audio), row.source_audio.file.rpartition(".")[2]
+    body = _read_unchanged(folder, row.source_audio)
     try:
-        layout = wav_layout(body) if container == "wav" else None
-        audio = decode(body, raw_layout(body, row.sample_rate) if container == "pcm" else layout)
+        audio = decode(body, stored_layout(body, row.source_audio.file, row.sample_rate))
     except InvalidAudio as fault:
         return [Finding(kind="unchecked_audio", message=f"the audio could not be checked: {fault}")]
     return check_audio(audio.levels, audio.samples / audio.sample_rate, case).findings
