@@ -22,7 +22,7 @@ from campaign.views.text import clock
 from monitors.gates import GATES
 
 POLL_S = 0.1  # with a row every 0.25 s, this keeps a view well under 0.5 s behind
-_REPLAY_S, _REPLAY_FRAME_S = 3.0, 0.05
+_REPLAY_FRAMES, _REPLAY_FRAME_S = 50, 0.05
 _SILENCE_S = 2.0
 _STATUS_INTERVAL_S = 5.0
 _KEPT_CHART_ROWS = 16
@@ -176,9 +176,9 @@ def _replay(run: RunView, screen: Screen, full: FullScreen) -> None:
     """Plays a finished run through in a few seconds, unless a key is pressed."""
     ahead: deque[Happening] = deque()
     run.catch_up(ahead.append)
-    progress, began_at = run.fresh_progress(), time.monotonic()
-    while run.series.rows and (share := (time.monotonic() - began_at) / _REPLAY_S) < 1:
-        replayed_s = share * run.series.end_s
+    progress = run.fresh_progress()
+    for number in range(_REPLAY_FRAMES if run.series.rows else 0):  # counted, so that a slow host skips none
+        replayed_s = number / _REPLAY_FRAMES * run.series.end_s
         while ahead and ahead[0].elapsed_s <= replayed_s:
             progress.note(ahead.popleft())
         scene, size = Scene(run, progress, is_live=False, replayed_s=replayed_s), size_of(screen)
