@@ -55,7 +55,7 @@ def run(
     child = ChildRun(new_child_name())
     try:
         child.start(request, detached=True)
-        child.join()
+        child.close()
         report = child.report()
     finally:
         child.interrupt()  # if an exception, such as a Ctrl-C, ended the wait

@@ -11,7 +11,8 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -20,7 +21,7 @@ from typing import IO, Literal, NamedTuple
 from pydantic import BaseModel
 
 from campaign.evidence.runs import state_of
-from campaign.execution.executor import NEVER_LAUNCHED, RunStatus
+from campaign.execution.executor import NEVER_LAUNCHED, Console, RunStatus
 from campaign.execution.request import RunRequest
 from campaign.supervisor.recovery import recover_all
 from campaign.supervisor.registry import try_lock
@@ -32,6 +33,7 @@ from monitors.tree import Tree
 
 DETACHED = "--detached"
 _FOLDERS = "attempts"
+_POLL_S = 0.1
 
 
 class ProcessIdentity(NamedTuple):
@@ -80,7 +82,6 @@ class ChildRun:
         self._report_file = self.folder / "news.json"
         self._process_file = self.folder / "process"  # locked for as long as the child lives
         self._process: subprocess.Popen[bytes] | None = None
-        self._lines_told = 0
 
     def make_folder(self) -> None:
         (make_home(_FOLDERS) / self.name).mkdir(mode=0o700, exist_ok=True)
@@ -96,13 +97,12 @@ class ChildRun:
         log: IO[bytes] | None = None,
     ) -> None:
         """Start the child. Unless it is `detached`, its run is interrupted when this process ends."""
-        self.join()
+        self.close()
         try:
             self.make_folder()
             with self._process_file.open("w") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 self._write(ChildReport(unsettled=unsettled))
-                self._lines_told = 0
                 self._process = process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "campaign.execution.child", self.name, *[DETACHED] * detached],
                     stdin=subprocess.PIPE,
@@ -116,14 +116,14 @@ class ChildRun:
                 table = process_table()
                 json.dump(ProcessIdentity(table.boot_id(), process.pid, table.started(process.pid)), lock)
         except OSError as error:
-            self.join()
+            self.close()
             raise CampaignError(f"{self.folder}: {error.strerror}; free some space, or set CAMPAIGN_HOME") from None
         assert process.stdin is not None
         with suppress(BrokenPipeError):  # it died as it started, which its report shows
             process.stdin.write(_as_json(request) + b"\n")
             process.stdin.flush()
 
-    def join(self) -> None:
+    def close(self) -> None:
         """Wait for a child that we started to exit. One that is not detached is interrupted first."""
         if self._process:
             with suppress(BrokenPipeError):
@@ -160,31 +160,44 @@ class ChildRun:
         write_whole(self._report_file, _as_json(report))
         sync_path(self.folder)
 
-    def poll(self, tell: Callable[[str], None]) -> RunStatus:
-        """Pass on the child's new lines, and say how it stands. A run that it left unsealed is recovered first."""
-        is_running = self.is_running()  # before the report is read, or its last change could be missed
-        report = self.report()
-        for line in report.said[self._lines_told :]:
-            tell(line)
-        self._lines_told = len(report.said)
-        folder = report.folder
-        if is_running:
-            return RunStatus(folder=folder, run_id=folder.name if folder else None)
-        self.join()
-        if folder is None and report.refusal:
-            return RunStatus(state="refused", note=report.refusal)
-        if folder is None:
-            return NEVER_LAUNCHED
-        if state_of(folder) != "sealed":
-            recover_earlier_runs(folder.parent, tell)
-        if state_of(folder) != "sealed":
-            return RunStatus(state="lost", note="its run is not sealed", folder=folder, run_id=folder.name)
-        return RunStatus(state="sealed", note=report.unsettled, folder=folder, run_id=folder.name)
+    def follow(self, console: Console) -> Iterator[RunStatus]:
+        """Yield how it stands until it ends, passing on its lines and the console's interrupts."""
+        lines_told = interrupts_passed_on = 0
+        while True:
+            is_running = self.is_running()  # before the report is read, or its last change could be missed
+            report = self.report()
+            for line in report.said[lines_told:]:
+                console.tell(line)
+            lines_told = len(report.said)
+            if not is_running:
+                yield _end_of(report, console)
+                return
+            if interrupts_passed_on < console.interrupts:
+                interrupts_passed_on += 1
+                self.interrupt()
+            yield RunStatus(folder=report.folder, run_id=report.folder.name if report.folder else None)
+            time.sleep(_POLL_S)
 
     def discard(self) -> None:
         """Delete its private folder, once it has exited."""
-        self.join()
+        self.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def discard_unless_lost(self, status: RunStatus) -> None:
+        if status.state != "lost":  # its run may yet be sealed, and then be asked for
+            self.discard()
+
+
+def _end_of(report: ChildReport, console: Console) -> RunStatus:
+    """How a child ended. A run that it left unsealed is recovered first."""
+    folder = report.folder
+    if folder is None:
+        return RunStatus(state="refused", note=report.refusal) if report.refusal else NEVER_LAUNCHED
+    if state_of(folder) != "sealed":
+        recover_earlier_runs(folder.parent, console.tell)
+    if state_of(folder) != "sealed":
+        return RunStatus(state="lost", note="its run is not sealed", folder=folder, run_id=folder.name)
+    return RunStatus(state="sealed", note=report.unsettled, folder=folder, run_id=folder.name)
 
 
 def recover_earlier_runs(runs_dir: Path, tell: Callable[[str], None]) -> None:

@@ -1,10 +1,9 @@
 """The interface behind which runs are made: on this host, through the daemon's queue, or on a fleet."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from pydantic import BaseModel
 
@@ -20,12 +19,12 @@ RunState = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Task:
     """A run that is wanted."""
 
     title: str
-    resolved: ResolvedArm
+    resolved: ResolvedArm = field(compare=False)
     sha256: str
     label: str | None = None  # that a host of a fleet must have
     kind: str | None = None  # that the host must be of
@@ -61,33 +60,64 @@ class RunStatus(BaseModel, frozen=True):
 NEVER_LAUNCHED = RunStatus(state="cancelled", note="it ended before any launch")
 
 
-class Executor(ABC):
-    """Makes runs for one caller, who calls `poll`, `assign` and `start` in turn for as long as it `has_work`."""
+class Study(Protocol):
+    """Decides which runs are wanted, and keeps what becomes of them."""
 
-    def __init__(self) -> None:
-        self.messages: list[str] = []  # for the user; the caller takes them out
-        self.host_kinds: dict[str, list[str]] = {}  # the kinds of host that have joined, each with its labels
+    def due(self) -> Iterable[Task]:
+        """The tasks that have no result and no open attempt, in order."""
 
-    @abstractmethod
-    def assign(self, tasks: Iterable[Task]) -> dict[RunHandle, Task]:
-        """Find a place for as many of the tasks as can begin now, leaving out those that it has tried enough."""
+    def begin(self, attempts: dict[RunHandle, Task]) -> None:
+        """Take note of attempts that are about to start."""
 
-    @abstractmethod
-    def start(self, handle: RunHandle, task: Task) -> None:
-        """Begin an assigned task. The caller has had the chance to store its handle."""
+    def update(self, handle: RunHandle, status: RunStatus) -> None:
+        """Take note of how an attempt stands. What was kept for one that has ended is deleted only afterwards."""
 
-    @abstractmethod
-    def poll(self) -> Iterator[tuple[RunHandle, RunStatus]]:
-        """Wait a moment, and yield how the attempts stand. An end is cleaned up only after the caller has had it."""
 
-    @abstractmethod
-    def has_work(self) -> bool:
-        """Whether an attempt is open, or a task waits for a host."""
+class Console(Protocol):
+    """Whoever is watching."""
 
-    @abstractmethod
-    def interrupt(self) -> None:
-        """Pass on one Ctrl-C."""
+    interrupts: int  # how many times they have asked to stop
 
-    @abstractmethod
-    def close(self) -> None:
-        """Let go of every process and connection, however the work ended."""
+    def tell(self, line: str) -> None: ...
+
+    def follow(self, statuses: Iterable[RunStatus]) -> RunStatus:
+        """Show the progress of one attempt on this host, and return its last status."""
+
+
+class Executor(Protocol):
+    def run(self, study: Study, console: Console) -> None:
+        """Make the study's runs, until none is left that can be made. After an interrupt, start no more."""
+
+
+@dataclass
+class _SingleTask:
+    task: Task
+    status: RunStatus | None = None
+
+    def due(self) -> list[Task]:
+        return [] if self.status else [self.task]
+
+    def begin(self, attempts: dict[RunHandle, Task]) -> None:
+        self.status = RunStatus()
+
+    def update(self, handle: RunHandle, status: RunStatus) -> None:
+        self.status = status
+
+
+def run_one(executor: Executor, task: Task, console: Console) -> RunStatus:
+    """Try a single task once, for a study that chooses each run by the last."""
+    study = _SingleTask(task)
+    executor.run(study, console)
+    return study.status or NEVER_LAUNCHED
+
+
+def telling_once(tell: Callable[[str], None]) -> Callable[[str], None]:
+    """Wrap `tell` so that a reason to wait is told once, and not again for each new figure in it."""
+    told: set[str] = set()
+
+    def tell_once(line: str) -> None:
+        if (letters := "".join(filter(str.isalpha, line))) not in told:
+            told.add(letters)
+            tell(line)
+
+    return tell_once

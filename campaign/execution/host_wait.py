@@ -44,11 +44,6 @@ class MemoryReading(NamedTuple):
     swap_used_bytes: int | None
 
 
-def without_figures(reason: str) -> str:
-    """A reason's letters alone, so that it is told once and not for each new figure."""
-    return "".join(filter(str.isalpha, reason))
-
-
 class Settling:
     """Decides from recent readings whether memory and swap have settled. It reads no clock and no host."""
 

@@ -11,11 +11,11 @@ from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up
 from campaign.custody.verified import read_verified
-from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task
+from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task, run_one
 from campaign.studies.changes import name_with, shown
+from campaign.studies.console import TerminalConsole
 from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
 from campaign.studies.remedy import RemedyStep, changes_for, find_source, why_no_remedy, write_arm
-from campaign.studies.runner import Runner, runner_on
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED
@@ -75,6 +75,7 @@ class Fitter:
 
     def __init__(self, resolved: ResolvedArm, runs_dir: Path, key: Path | None, screen: Screen) -> None:
         self._runs_dir, self._key, self._screen = runs_dir, key, screen
+        self._console = TerminalConsole(screen)
         origin = origin_of(resolved)
         # All are read now, so that a bad value is refused at once and an edit in the meantime changes nothing.
         self._steps = [
@@ -87,9 +88,9 @@ class Fitter:
         self._spoken = self._parent_run()
 
     def fit(self, executor: Executor, confirmations: int) -> FitResult:
-        with runner_on(executor, self._screen) as runner:
+        with self._console.in_charge():
             for arm in self._arms():
-                if self._ends_the_walk(runner, arm, confirmations):
+                if self._ends_the_walk(executor, arm, confirmations):
                     break
         return self._result
 
@@ -117,11 +118,11 @@ class Fitter:
                     return [spoken_in(evidence, look_up(evidence.arm.parsed().request.body, self._result.field))]
         return []
 
-    def _ends_the_walk(self, runner: Runner, arm: ResolvedArm, confirmations: int) -> bool:
+    def _ends_the_walk(self, executor: Executor, arm: ResolvedArm, confirmations: int) -> bool:
         """Try one value, and confirm it if it fits. False if the next value should be tried."""
         result = self._result
         for repeat in range(1 + confirmations):
-            status = NEVER_LAUNCHED if runner.is_interrupted else self._run(runner, arm, is_confirmation=repeat > 0)
+            status = self._run(executor, arm, is_confirmation=repeat > 0)
             if status.state == "refused":
                 return result.end(REFUSED, status.note or "it was refused")
             if status.state != "sealed" or result.attempts[-1].outcome == "interrupted":
@@ -136,13 +137,15 @@ class Fitter:
                 return False
         return result.end(0, "")
 
-    def _run(self, runner: Runner, arm: ResolvedArm, *, is_confirmation: bool) -> RunStatus:
+    def _run(self, executor: Executor, arm: ResolvedArm, *, is_confirmation: bool) -> RunStatus:
         """Make one run, and add it to the attempts if it was sealed."""
+        if self._console.interrupts:
+            return NEVER_LAUNCHED
         field, attempts = self._result.field, self._result.attempts
         title, value = f"attempt {len(attempts) + 1}", look_up(arm.arm.request.body, field)
         again = ", again to confirm" if is_confirmation else ""
         self._screen.line(f"{title}: {field} = {shown(value)}{again}", style="bold")
-        status = runner.run_one(Task(title, arm, arm.frozen().resolved_tts_configuration_sha256))
+        status = run_one(executor, Task(title, arm, arm.frozen().resolved_tts_configuration_sha256), self._console)
         if status.state != "sealed" or not status.folder:
             return status
         run = read_verified(status.folder, signers=None, key=self._key)

@@ -8,8 +8,8 @@ import base64
 import json
 import os
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
 from pydantic import BaseModel
@@ -23,7 +23,7 @@ from campaign.execution.child_run import ChildRun, ProcessIdentity
 from campaign.execution.executor import NEVER_LAUNCHED, RunStatus
 from campaign.execution.fleet.portable_arm import PortableArm, case_file_in, unpack
 from campaign.execution.host_wait import HostWait, SettleTimes
-from campaign.execution.local import POLL_S, LocalRun
+from campaign.execution.local import run_when_ready
 from campaign.supervisor.attempts import note_attempts_elsewhere
 from campaign.supervisor.host import HostSurvey
 from campaign.support.errors import CampaignError
@@ -63,48 +63,48 @@ class Assignment(BaseModel, frozen=True):
 
 class WorkerReport(BaseModel, frozen=True):
     status: RunStatus
-    messages: list[str]
-    cases_done: int
-    last_run: LastRun | None  # once it has started
+    messages: list[str] = []
+    cases_done: int = 0
+    last_run: LastRun = LastRun()
 
 
 class _HostedRun:
-    """An attempt on this worker. It goes on while nobody asks, and is interrupted if the worker ends."""
+    """An attempt on this worker, and its `Console`. It goes on while nobody asks, and ends if the worker does."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, assignment: Assignment | None) -> None:
+        """With no assignment, it takes up a child that an earlier worker started."""
         self.child = ChildRun(name)
         self.status = RunStatus()
         self.messages: list[str] = []
-        self.free_before: float | None = None
-        self.is_unpacking = True
-        self.must_stop = False
+        self.interrupts = 0
+        self.is_unpacking = assignment is not None
+        self.wait: HostWait | None = None
+        threading.Thread(target=self._perform, args=(assignment,), daemon=True).start()
 
-    def perform(self, assignment: Assignment) -> None:
+    def tell(self, line: str) -> None:
+        self.messages.append(line)
+
+    def follow(self, statuses: Iterable[RunStatus]) -> RunStatus:
+        for status in statuses:
+            if not status.has_ended:
+                self.status = status
+        return status
+
+    def _perform(self, assignment: Assignment | None) -> None:
         try:
-            self._perform(assignment)
+            with closing(self.child):
+                self.status = self.follow(self._start(assignment) if assignment else self.child.follow(self))
         except Exception as error:  # nobody else would hear of it in this thread
             note = str(error) if isinstance(error, CampaignError | OSError) else f"it failed: {error!r}"
-            self.child.join()
             self.status = RunStatus(state="lost" if self.status.run_id else "refused", note=note)
 
-    def _perform(self, assignment: Assignment) -> None:
+    def _start(self, assignment: Assignment) -> Iterator[RunStatus]:
         self.child.make_folder()
         request = unpack(assignment.arm, self.child.folder)
-        wait = HostWait(assignment.settle, assignment.last_run.free_before)
-        run = LocalRun(self.child, request, wait, self.messages.append, after=assignment.last_run.process)
+        note_attempts_elsewhere(request.runs_dir, assignment.arm.sha256, assignment.earlier_attempts)
         self.is_unpacking = False
-        while not (self.must_stop or run.has_room()):
-            time.sleep(POLL_S)
-        if not self.must_stop:
-            note_attempts_elsewhere(request.runs_dir, assignment.arm.sha256, assignment.earlier_attempts)
-        has_interrupted = False
-        while not self.status.has_ended:
-            time.sleep(POLL_S)
-            if self.must_stop and not has_interrupted:
-                has_interrupted = True
-                run.interrupt()
-            self.status = run.poll()
-            self.free_before = wait.settling.free_before
+        self.wait = HostWait(assignment.settle, assignment.last_run.free_before)
+        return run_when_ready(self.child, request, self.wait, self, after=assignment.last_run.process)
 
 
 _hosted: dict[str, _HostedRun] = {}
@@ -145,38 +145,29 @@ def _store_case_file(name: str, sha256: str, suffix: str, content: str) -> None:
 
 
 def _start(name: str, assignment: str) -> None:
-    parsed = Assignment.model_validate_json(assignment)
-    run = _hosted[name] = _HostedRun(name)
-    threading.Thread(target=run.perform, args=(parsed,), daemon=True).start()
+    _hosted[name] = _HostedRun(name, Assignment.model_validate_json(assignment))
 
 
 def _report(name: str) -> dict[str, Any]:
-    child = ChildRun(name)
-    messages: list[str] = []
-    if run := _hosted.get(name):
-        status = run.status
-        messages += run.messages
-        if run.must_stop and run.is_unpacking:  # no download is waited for
-            status = NEVER_LAUNCHED
-    elif child.folder.exists():  # an earlier worker's
-        status = child.poll(messages.append)
-    else:
-        status = RunStatus(state="lost", note="its host has no trace of it", is_untraceable=True)
+    if name not in _hosted and not ChildRun(name).folder.exists():
+        gone = RunStatus(state="lost", note="its host has no trace of it", is_untraceable=True)
+        return WorkerReport(status=gone).model_dump(mode="json")
+    run = _hosted[name] = _hosted.get(name) or _HostedRun(name, None)
+    status = NEVER_LAUNCHED if run.interrupts and run.is_unpacking else run.status  # no download is waited for
+    if status.state == "lost":  # so that recovery is tried again when it is next asked for
+        del _hosted[name]
     cases = status.folder / records.CASES if status.folder else None
-    process = child.identity()
+    free_before = run.wait.settling.free_before if run.wait else None
     return WorkerReport(
         status=status,
-        messages=messages,
+        messages=run.messages,
         cases_done=cases.read_bytes().count(b'"warm"') if cases and cases.exists() else 0,
-        last_run=LastRun(process=process, free_before=run.free_before if run else None) if process else None,
+        last_run=LastRun(process=run.child.identity(), free_before=free_before),
     ).model_dump(mode="json")
 
 
 def _interrupt(name: str) -> None:
-    if run := _hosted.get(name):
-        run.must_stop = True
-    else:
-        ChildRun(name).interrupt()
+    _hosted[name].interrupts += 1
 
 
 def _read_zip(name: str, offset: int) -> str:

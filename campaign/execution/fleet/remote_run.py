@@ -3,14 +3,14 @@
 import asyncio
 import base64
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from campaign.corpora.case_files import as_sent
 from campaign.custody.history import remember_run
-from campaign.execution.executor import RunHandle, RunState, RunStatus
+from campaign.execution.executor import Console, RunHandle, RunState, RunStatus, Study
 from campaign.execution.fleet.agent import Assignment, WorkerReport
 from campaign.execution.fleet.cluster import Cluster, Worker, WorkerLost
 from campaign.execution.fleet.receive import receive
@@ -24,15 +24,16 @@ _PROGRESS_S = 15
 _LARGEST_RUN_BYTES = 64 * GIB
 
 
+@dataclass
 class RemoteRun:
-    def __init__(
-        self, cluster: Cluster, worker: Worker, handle: RunHandle, runs_dir: Path, tell: Callable[[str], None]
-    ) -> None:
-        self._cluster, self._runs_dir, self._tell = cluster, runs_dir, tell
-        self.worker, self.handle = worker, handle
-        self.status = RunStatus()
-        self.report: WorkerReport | None = None  # the latest
-        self.must_stop = False
+    cluster: Cluster
+    worker: Worker
+    handle: RunHandle
+    runs_dir: Path
+    study: Study
+    console: Console
+    status: RunStatus = field(default_factory=RunStatus)
+    report: WorkerReport | None = None  # the latest
 
     async def perform(self, assignment: Assignment | None) -> None:
         """Start the attempt, follow it, and fetch its run. With no assignment, it was started before."""
@@ -48,24 +49,25 @@ class RemoteRun:
             elif ended.state == "refused":
                 self._end("refused", f"on {name}: {ended.note}")
             else:
-                self.status = ended
+                self._note(ended)
         except WorkerLost as error:
             self.worker.gone.set()
             self._end("lost", f"the worker {name} was lost: {error}")
         except CampaignError as error:
             self._end("lost" if self.report else "refused", f"on {name}: {error}")
-
-    async def discard(self) -> None:
-        """Delete what the worker holds of it, unless that may be the only sound copy of a run."""
-        if self.status.state in ("sealed", "refused", "cancelled"):
+        if self.status.state in ("sealed", "refused", "cancelled"):  # else the worker may hold the only sound copy
             with suppress(WorkerLost, CampaignError):
                 await self._ask("discard")
 
+    def _note(self, status: RunStatus) -> None:
+        self.status = status
+        self.study.update(self.handle, status)
+
     def _end(self, state: RunState, note: str | None, folder: Path | None = None) -> None:
-        self.status = RunStatus(state=state, note=note, run_id=self.status.run_id, folder=folder)
+        self._note(RunStatus(state=state, note=note, run_id=self.status.run_id, folder=folder))
 
     async def _ask(self, call: str, *arguments: object) -> Any:
-        return await self._cluster.ask(self.worker, call, self.handle.child, *arguments)
+        return await self.cluster.ask(self.worker, call, self.handle.child, *arguments)
 
     async def _start(self, assignment: Assignment) -> None:
         for sha256, path in assignment.arm.case_files.items():
@@ -80,28 +82,28 @@ class RemoteRun:
         while True:
             self.report = report = WorkerReport.model_validate(await self._ask("report"))
             for line in report.messages[lines_told:]:
-                self._tell(f"{name}: {line}")
+                self.console.tell(f"{name}: {line}")
             lines_told = len(report.messages)
             if report.status.run_id and not self.status.run_id:
-                self.status = RunStatus(run_id=report.status.run_id)
-                self._tell(f"{name}: running {report.status.run_id}")
+                self._note(RunStatus(run_id=report.status.run_id))
+                self.console.tell(f"{name}: running {report.status.run_id}")
             if report.status.has_ended:
                 return report.status
-            if self.must_stop and not has_interrupted:
+            if self.console.interrupts and not has_interrupted:
                 has_interrupted = True
                 await self._ask("interrupt")
             if report.cases_done and time.monotonic() - shown_at > _PROGRESS_S:
                 shown_at = time.monotonic()
-                self._tell(f"{name}: {self.handle.title}, {report.cases_done} case(s) done")
+                self.console.tell(f"{name}: {self.handle.title}, {report.cases_done} case(s) done")
             await asyncio.sleep(_POLL_S)
 
     async def _fetch(self, note: str | None) -> None:
-        archive = self._runs_dir / f".{self.handle.child}.zip"
+        archive = self.runs_dir / f".{self.handle.child}.zip"
         try:
             await self._download(archive)
             await self._take_in(archive, note)
         except OSError as error:
-            raise CampaignError(f"its run could not be stored in {self._runs_dir}: {error.strerror}") from None
+            raise CampaignError(f"its run could not be stored in {self.runs_dir}: {error.strerror}") from None
         finally:
             archive.unlink(missing_ok=True)
 
@@ -117,13 +119,13 @@ class RemoteRun:
             folder = await asyncio.to_thread(
                 receive,
                 archive,
-                self._runs_dir,
+                self.runs_dir,
                 signer=self.worker.facts.key_bytes,
                 sha256=self.handle.sha256,
                 run_id=self.status.run_id or "",
             )
         except CampaignError as error:
-            kept = archive.rename(self._runs_dir / f"unverified-{self.handle.child}.zip")
+            kept = archive.rename(self.runs_dir / f"unverified-{self.handle.child}.zip")
             self._end("unverified", f"{error}; what {self.worker.name} sent is in {kept}")
         else:
             await self._remember(folder)
@@ -134,8 +136,8 @@ class RemoteRun:
         if remember_run(folder):
             return
         fault = f"the verdict of {folder.name} cannot be written in {home_folder()}"
-        self._tell(f"waiting for room: {fault}")
+        self.console.tell(f"waiting for room: {fault}")
         while not remember_run(folder):
-            if self.must_stop:
+            if self.console.interrupts:
                 raise CampaignError(f"{fault}; make room there, and run the sweep again")
             await asyncio.sleep(_POLL_S)

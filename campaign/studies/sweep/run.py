@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from campaign.daemon.executor import QueueExecutor, cancel_jobs, job_status
@@ -12,8 +11,8 @@ from campaign.execution.executor import Executor, RunHandle, RunStatus, Task
 from campaign.execution.fleet.cluster import Tls
 from campaign.execution.fleet.executor import FleetExecutor, FleetOptions
 from campaign.execution.host_wait import SettleTimes
-from campaign.execution.local import LocalExecutor, finish_abandoned
-from campaign.studies.runner import runner_on
+from campaign.execution.local import LocalExecutor
+from campaign.studies.console import TerminalConsole
 from campaign.studies.sweep.journal import Entry, Journal
 from campaign.studies.sweep.overview import Overview
 from campaign.studies.sweep.plan import Cell, CellKey, place_cells
@@ -38,22 +37,22 @@ class RunOptions:
 
 
 class SweepRun:
-    """One command's work on a sweep. It is the `Study` that the runner drives."""
+    """One command's work on a sweep. It is the `Study` that an executor runs."""
 
     def __init__(self, sweep: Sweep, cells: Sequence[Cell], journal: Journal, screen: Screen) -> None:
         self._sweep, self._planned, self._journal, self._screen = sweep, cells, journal, screen
         self._host_kinds = journal.kinds()
-        self._executor: Executor | None = None
-        self._tasks: dict[CellKey, Task] = {}
+        self._console = TerminalConsole(screen)
         self._cells_by_task: dict[Task, Cell] = {}
         self._entries: dict[RunHandle, Entry] = {}
         self._finished: set[CellKey] = set()  # so that the disk is asked only once
-        self.is_interrupted = False
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self._console.interrupts > 0
 
     def _cells(self) -> list[Cell]:
         """The planned cells, spread over the kinds of host that are known by now."""
-        if self._executor:
-            self._host_kinds |= self._executor.host_kinds
         return place_cells(self._sweep, self._planned, self._host_kinds)
 
     def overview(self) -> Overview:
@@ -69,17 +68,13 @@ class SweepRun:
         self.overview().show_resumption(self._screen)
         entries_before = len(self._journal.entries)
         try:
-            self._executor = self._executor_for(options)
-            with runner_on(self._executor, self._screen) as runner:
-                runner.run(self)
-            self.is_interrupted = runner.is_interrupted
-        except KeyboardInterrupt:
-            self.is_interrupted = True
+            with self._console.in_charge():
+                self._executor_for(options).run(self, self._console)
         except CampaignError as error:
             if not options.cluster or len(self._journal.entries) == entries_before:
                 raise
             self._screen.line(f"campaign: {error}")  # the scheduler was lost, and the sweep can be resumed
-            self.is_interrupted = True
+            self._console.interrupts += 1
 
     def _close_earlier_attempts(self) -> None:
         """Record how the attempts ended that an earlier command left open, or could not seal."""
@@ -90,9 +85,12 @@ class SweepRun:
                 journal.record(entry, RunStatus(state="lost", note="the sweep lost touch with it"))
             if entry.worker or not entry.ticket:
                 continue
-            if entry.state == "open" or (entry.state == "lost" and ChildRun(entry.ticket).folder.exists()):
+            child = ChildRun(entry.ticket)
+            if entry.state == "open" or (entry.state == "lost" and child.folder.exists()):
                 entry.note = entry.note or "the sweep was cut off"
-                finish_abandoned(entry.ticket, self._screen.line, partial(self._record, entry))
+                *_, status = child.follow(self._console)  # it began to stop when that sweep did
+                self._record(entry, status)
+                child.discard_unless_lost(status)
 
     def _executor_for(self, options: RunOptions) -> Executor:
         if options.cluster:
@@ -135,8 +133,11 @@ class SweepRun:
             variables=options.variables,
             settle=options.settle,
             worker_wait_s=options.worker_wait_s,
+            lost=list(self._entries),
+            attempts_without_runs=journal.attempts_without_runs,
+            host_kinds=self._host_kinds,
         )
-        return FleetExecutor(fleet, lost=self._entries, attempts_without_runs=journal.attempts_without_runs)
+        return FleetExecutor(fleet)
 
     def due(self) -> Iterator[Task]:
         for cell in self._cells():
@@ -144,16 +145,11 @@ class SweepRun:
                 continue
             if self._journal.is_finished(cell):
                 self._finished.add(cell.key)
-            else:
-                yield self._task_for(cell)
-
-    def _task_for(self, cell: Cell) -> Task:
-        """The same task each time, as an executor counts its tries."""
-        if cell.key not in self._tasks:
+                continue
             point = cell.configuration
-            task = self._tasks[cell.key] = Task(str(cell), point.resolved, point.sha256, point.label, cell.kind)
+            task = Task(str(cell), point.resolved, point.sha256, point.label, cell.kind)
             self._cells_by_task[task] = cell
-        return self._tasks[cell.key]
+            yield task
 
     def begin(self, attempts: dict[RunHandle, Task]) -> None:
         for handle, task in attempts.items():
