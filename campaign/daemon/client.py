@@ -51,7 +51,7 @@ class Daemon:
     def status(self) -> Status:
         return Status.model_validate(self._ask("GET", "/status"))
 
-    def tell(self, action: str) -> Status:
+    def control(self, action: str) -> Status:
         """Have the daemon `pause`, `resume` or `stop`."""
         return Status.model_validate(self._ask("POST", f"/{action}"))
 

@@ -40,7 +40,7 @@ def start_detached(options: DaemonOptions) -> Status:
 
 def stop_daemon() -> Status:
     """Stop the daemon, and wait until it has gone. Returns its last status."""
-    status = Daemon().tell("stop")
+    status = Daemon().control("stop")
     with open_private(LOCK) as lock:
         if not try_lock(lock.fileno(), patience_s=_PATIENCE_S):
             raise CampaignError(f"the daemon, process {status.pid}, was told to stop and has not")

@@ -70,7 +70,7 @@ class DaemonControls(Protocol):
     def arm_names(self) -> list[str]: ...
 
     def submit_named(self, name: str) -> Job:
-        """Only a name from `arm_names`."""
+        """Queue an arm by a name from `arm_names`."""
 
     def cancel(self, name: str) -> Job | Schedule: ...
 

@@ -15,6 +15,7 @@ _LONGEST_SOCKET_PATH = 103  # on macOS; Linux allows a few more
 
 
 def open_private(name: str) -> IO[bytes]:
+    """Open a file in the home folder for reading and appending, making it if need be."""
     path = make_home() / name
     try:
         return open(path, "a+b", buffering=0, opener=lambda file, flags: os.open(file, flags, 0o600))
@@ -27,7 +28,7 @@ def has_had_a_daemon() -> bool:
 
 
 def socket_path() -> Path:
-    """In the home folder if the path fits. If not, in /tmp, and not $TMPDIR, which differs between a user's shells."""
+    """The socket: in the home folder if the path fits, or else in /tmp, as $TMPDIR differs between shells."""
     path = home_folder().resolve() / "daemon.sock"
     if len(os.fsencode(path)) <= _LONGEST_SOCKET_PATH:
         return path

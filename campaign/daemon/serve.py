@@ -29,6 +29,7 @@ _RETRY_S = 5.0
 
 
 def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
+    """Run the daemon until it is stopped. `announce` is called once its socket listens."""
     log = structlog.wrap_logger(
         _Stderr(),
         [
@@ -43,9 +44,10 @@ def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
         prepare_queue()
         runs_dir = options.runs_dir.absolute()
         dispatcher = Dispatcher(log, runs_dir, SettleTimes(options.settle_s, options.settle_limit_s))
-        service, closing = Service(dispatcher, runs_dir, options.key), asyncio.Event()
+        service = Service(dispatcher, runs_dir, options.key)
+        closing = asyncio.Event()  # ends the page's event streams
         apps = [_web_page(service, options.http, closing, held)] if options.http else []
-        apps.append((build_socket_app(service, ending.set), held.enter_context(_private_socket(held))))
+        apps.append((build_socket_app(service, ending.set), _private_socket(held)))
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, lambda *_: threading.Thread(target=ending.set).start())  # set() takes a lock
@@ -56,7 +58,7 @@ def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
             try:
                 dispatcher.tick()
             except Exception as error:  # a full disk may not stay full, and without a daemon nothing can be cancelled
-                dispatcher.waiting_for = f"the daemon is in trouble: {error}"
+                dispatcher.waiting_for = f"the daemon met an error, and will try again: {error}"
                 log.error("tick_failed", error=repr(error))
                 ending.wait(_RETRY_S)
             time.sleep(_TICK_S)
@@ -77,7 +79,8 @@ class _Stderr:
 
 
 def _private_socket(held: ExitStack) -> socket.socket:
-    path, listener = socket_path(), socket.socket(socket.AF_UNIX)
+    path = socket_path()
+    listener = held.enter_context(socket.socket(socket.AF_UNIX))
     try:
         path.unlink(missing_ok=True)  # we hold the lock, so it is a dead daemon's
         listener.bind(str(path))
@@ -102,11 +105,12 @@ def _web_page(
 
 
 def _token() -> str:
-    """Kept, so that a bookmark or a Prometheus job survives a restart."""
+    """The page's token. It is kept, so that a bookmark or a Prometheus job survives a restart."""
     with open_private("web_token") as file:
         file.seek(0)
         if not (token := file.read().strip()):
-            file.write(token := secrets.token_urlsafe(32).encode())
+            token = secrets.token_urlsafe(32).encode()
+            file.write(token)
     return token.decode(errors="replace")
 
 

@@ -21,7 +21,7 @@ StandardOutput=append:{log.replace("%", "%%")}
 Restart=on-failure
 # Stop the daemon alone: a run goes on, and the next daemon picks it up.
 KillMode=process
-# If the kernel kills a server for its memory, that is the run's news, and no reason to stop the daemon.
+# If the kernel kills a server for its memory, that is the run's result, and no reason to stop the daemon.
 OOMPolicy=continue
 
 [Install]

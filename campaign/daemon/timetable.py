@@ -18,6 +18,7 @@ from pydantic import AwareDatetime, BaseModel, Field, model_validator
 ONCE = "once"
 _INSTANT = timedelta(microseconds=1)
 _CLOCK_CHANGE = timedelta(hours=2)
+_LEAP_YEAR = 2028
 _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _LONGEST_S = 3660 * 86_400
 _SPAN = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?)\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*")
@@ -41,6 +42,8 @@ _MACROS = {
 
 
 class Timetable(BaseModel, frozen=True, extra="forbid"):
+    """The times of a schedule: once, at an interval, or by a cron line."""
+
     at: AwareDatetime | None = Field(None, description="The only time, or with every_s the first.")
     every_s: float | None = Field(None, ge=1, le=_LONGEST_S)
     cron: str | None = Field(None, max_length=1000)
@@ -78,13 +81,21 @@ class Timetable(BaseModel, frozen=True, extra="forbid"):
 
 
 def _next_by_cron(line: str, zone: ZoneInfo, moment: datetime) -> datetime | None:
-    """By the wall clock. At a fixed hour, a time that autumn repeats fires once, and one that spring skips, late."""
+    """The next time of a cron line, by the zone's wall clock.
+
+    At a fixed hour, a time that autumn repeats fires once, and one that spring skips fires late.
+    """
     offsets = {(moment + side * _CLOCK_CHANGE).astimezone(zone).utcoffset() for side in (-1, 1)}
     margin = _CLOCK_CHANGE if len(offsets) > 1 else timedelta(0)  # near a change, wall times are out of order
     folds = (0, 1) if _fields(line)[1].startswith("*") else (0,)
-    trigger, wall = _cron_trigger(line), moment.astimezone(zone).replace(tzinfo=UTC, fold=0)
-    wall, far_enough, found = wall - margin, wall + margin, list[datetime]()
-    while (not found or wall < far_enough) and (wall := trigger.get_next_fire_time(None, wall + _INSTANT)):
+    trigger = _cron_trigger(line)
+    wall_now = moment.astimezone(zone).replace(tzinfo=UTC, fold=0)  # wall times are held as if they were UTC
+    wall = wall_now - margin
+    found: list[datetime] = []
+    while not found or wall < wall_now + margin:
+        wall = trigger.get_next_fire_time(None, wall + _INSTANT)
+        if wall is None:
+            break
         reals = [wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in folds]
         found += [real for real in reals if real > moment and real >= reals[0]]
     return min(found, default=None)
@@ -95,19 +106,21 @@ def _fields(line: str) -> list[str]:
 
 
 def _cron_trigger(line: str) -> Any:
-    """With cron's rules, where APScheduler's differ: Sunday is 0 or 7, and either a day or a weekday may match."""
+    """A trigger with cron's rules, where APScheduler's differ: Sunday is 0 or 7, and a day or a weekday may match."""
     typed = _fields(line)
     if len(typed) != len(_FIELDS):
         raise ValueError(f'{line!r} should have five fields, minute hour day month weekday, like "0 3 * * 1"')
     minutes, hours, days, months, weekdays = (_values(t, *field) for t, field in zip(typed, _FIELDS, strict=True))
     common = {"minute": _listed(minutes), "hour": _listed(hours), "month": _listed(months), "timezone": UTC}
-    by_day, by_weekday = {"day": _listed(days)}, {"day_of_week": ",".join({_WEEKDAYS[n % 7] for n in weekdays})}
-    day_exists = any(min(days) <= (29 if month == 2 else 30 if month in (4, 6, 9, 11) else 31) for month in months)
+    by_day = {"day": _listed(days)}
+    by_weekday = {"day_of_week": ",".join({_WEEKDAYS[n % 7] for n in weekdays})}
+    day_exists = any(min(days) <= calendar.monthrange(_LEAP_YEAR, month)[1] for month in months)
     if typed[2].startswith("*") or typed[4].startswith("*"):
         if not day_exists:
             raise ValueError(f"{line!r} would never fire: those months have no such day")
         return CronTrigger(**common, **by_day, **by_weekday)
-    return OrTrigger([CronTrigger(**common, **rule) for rule in (by_weekday, *([by_day] if day_exists else []))])
+    rules = [by_weekday, by_day] if day_exists else [by_weekday]
+    return OrTrigger([CronTrigger(**common, **rule) for rule in rules])
 
 
 def _listed(values: set[int]) -> str:
@@ -115,8 +128,11 @@ def _listed(values: set[int]) -> str:
 
 
 def _values(typed: str, label: str, lowest: int, highest: int, names: tuple[str, ...]) -> set[int]:
+    """The numbers that one field of a cron line stands for."""
+
     def number(word: str) -> int:
-        return names.index(word[:3]) + lowest if word[:3] in names and word in (word[:3], *_FULL_NAMES) else int(word)
+        is_a_name = word[:3] in names and (len(word) == 3 or word in _FULL_NAMES)
+        return names.index(word[:3]) + lowest if is_a_name else int(word)
 
     values: set[int] = set()
     for part in typed.split(","):
@@ -124,8 +140,11 @@ def _values(typed: str, label: str, lowest: int, highest: int, names: tuple[str,
         start, dash, end = span.partition("-")
         try:
             first = lowest if span == "*" else number(start)
-            last = number(end) if dash else highest if span == "*" or slash else first
-            last = 7 if names is _WEEKDAYS and last == 0 < first else last  # fri-sun
+            last = highest if span == "*" or slash else first
+            if dash:
+                last = number(end)
+            if names is _WEEKDAYS and last == 0 < first:  # fri-sun
+                last = 7
             if not lowest <= first <= last <= highest or int(step if slash else 1) < 1:
                 raise ValueError
         except ValueError:
@@ -142,6 +161,7 @@ def parse_zone(name: str) -> ZoneInfo:
 
 
 def parse_span(typed: str) -> float:
+    """The seconds in a length of time like `90s` or `1h30m`."""
     text = typed.strip().lower()
     if not text or _SPAN.sub("", text):
         raise ValueError(f"{typed!r} is no length of time; write it like 90s, 30m, 6h or 1d")
@@ -152,18 +172,20 @@ def parse_span(typed: str) -> float:
 
 
 def spell_span(seconds: float) -> str:
+    """A length of time in the largest unit that divides it."""
     unit, size = next(((unit, size) for unit, size in _UNITS_S.items() if seconds % size == 0), ("s", 1))
     return f"{seconds / size:g}{unit}"
 
 
 def parse_moment(typed: str, zone: ZoneInfo, now: datetime) -> datetime:
-    """`22:30` (the next one), `2031-03-14 22:30`, the same with an offset, or `+2h`."""
+    """Read a time: `22:30` (the next one), `2031-03-14 22:30`, the same with an offset, or `+2h`."""
     text = typed.strip()
     if text.startswith("+"):
         return now + timedelta(seconds=parse_span(text[1:]))
     try:
         if re.fullmatch(r"[0-9]{1,2}(:[0-9]{2}){1,2}", text):
-            today, clock = now.astimezone(zone).date(), time.fromisoformat(text.zfill(len(text) + (text[1] == ":")))
+            today = now.astimezone(zone).date()
+            clock = time.fromisoformat(f"0{text}" if text[1] == ":" else text)
             choices = (datetime.combine(today + timedelta(days), clock, zone).astimezone(UTC) for days in (0, 1))
             return next(moment for moment in choices if moment > now)
         moment = datetime.fromisoformat(text)

@@ -1,1 +1,1 @@
-"""Many runs for one question: remedies, fits and sweeps, on this host or a fleet."""
+"""Many runs for one question: remedies, fits and sweeps. An executor makes the runs."""

@@ -36,6 +36,8 @@ class CutCase(NamedTuple):
 
 
 class Shortfall(NamedTuple):
+    """The cases of a run that look short."""
+
     cut: list[CutCase]
     doubted: list[CutCase]  # they look short, and the evidence does not lay that to the setting
 
@@ -49,11 +51,11 @@ class SpokenRun(NamedTuple):
     lost_words: dict[str, str | None]
 
     def seconds(self, *, without: str = "") -> dict[str, float]:
-        """Of the cases that succeeded, apart from those with that kind of finding.
+        """The length of each case that succeeded, apart from those with that kind of finding.
 
         The cold request stands for the first case, if that is all that a stopped run said.
         """
-        left_out = self.found(without)
+        left_out = self.findings(without)
         return {
             row.case_id: length
             for row in self.rows
@@ -62,9 +64,11 @@ class SpokenRun(NamedTuple):
         }
 
     def sizes(self, *, in_words: bool = False) -> dict[str, int]:
+        """The length of each text, in characters or in words."""
         return {case: len(text.split() if in_words else text) for case, text in self.texts.items()}
 
-    def found(self, kind: str) -> dict[str, str]:
+    def findings(self, kind: str) -> dict[str, str]:
+        """By case, the message of an audio check's finding of this kind."""
         said = {row.case_id: row for row in self.rows if not row.failure}
         return {
             row.case_id: finding.message
@@ -76,19 +80,23 @@ class SpokenRun(NamedTuple):
 
 
 def spoken_in(evidence: Evidence, value: Any) -> SpokenRun:
+    """What a run with this value of the setting spoke."""
     lost_words: dict[str, str | None] = {}
-    for transcript in (case for step in evidence.steps if isinstance(step, Transcripts) for case in step.cases):
+    transcriptions = [step for step in evidence.steps if isinstance(step, Transcripts)]
+    for transcript in (case for step in transcriptions for case in step.cases):
         losses = (finding.message for finding in transcript.findings if finding.kind in _LOST_WORDS)
         lost_words[transcript.case_id] = lost_words.get(transcript.case_id) or next(losses, None)
     return SpokenRun(value, evidence.cases, {case.id: case.text for case in evidence.corpus}, lost_words)
 
 
 def cut_short(field: str, attempt: SpokenRun, earlier: Sequence[SpokenRun], *, is_lowered: bool) -> Shortfall:
-    """In the corpus's order. Until a value is lowered, only a top that some cases stay under shows a cap's work."""
+    """Find the cases that this attempt's value cut short, and those that only look so, in the corpus's order."""
     higher = [other for other in earlier if _may_say_more(other.value, attempt.value)]
-    seconds, ceiling = attempt.seconds(), _at_one_ceiling(attempt)
+    seconds = attempt.seconds()
+    ceiling = _at_one_ceiling(attempt)
     shorter = dict(case for other in reversed(higher) for case in _shorter_than_before(field, attempt, other))
-    too_short, capped = attempt.found("too_short"), _out_of_pace(attempt) | ceiling
+    too_short = attempt.findings("too_short")
+    capped = _out_of_pace(attempt) | ceiling
     signs = too_short | capped | shorter
     quick = too_short.keys() - capped.keys() - shorter.keys() if _speaks_quickly(attempt) else set()
     unchanged = {case for other in higher for case in _as_short_as_before(attempt, other)} - shorter.keys()
@@ -112,29 +120,40 @@ def cut_short(field: str, attempt: SpokenRun, earlier: Sequence[SpokenRun], *, i
 
 
 def _may_say_more(earlier: Any, now: Any) -> bool:
-    """Another model or voice speaks at its own pace, so only numbers are compared. None is the server's default."""
-    return type(now) in (int, float) and (earlier is None or (type(earlier) in (int, float) and earlier > now))
+    """Whether the earlier value was a higher number, or the server's default. Another voice has its own pace."""
+    if type(now) not in (int, float):
+        return False
+    return earlier is None or (type(earlier) in (int, float) and earlier > now)
 
 
 def _shorter_than_before(field: str, attempt: SpokenRun, earlier: SpokenRun) -> Iterator[CutCase]:
-    now, before = attempt.seconds(), earlier.seconds(without="too_long")  # a cap that ends a runaway has cut no words
-    longest, shared = max(now.values(), default=0), [case for case in now if case in before]
+    """The cases that last clearly less than they did in an earlier run."""
+    now = attempt.seconds()
+    before = earlier.seconds(without="too_long")  # a cap that ends a runaway has cut no words
+    longest = max(now.values(), default=0)
+    shared = [case for case in now if case in before]
     # A setting such as the speed shortens every case alike, which no cap does.
     ratios = [now[case] / before[case] for case in shared if now[case] < longest * _BELOW_THE_CEILING]
     pace = min(1, median(ratios)) if ratios and not NAMES_A_CAP.search(field) else 1
     at_ceiling = _at_the_top(now)
     others = [case for case in shared if case not in at_ceiling]
     is_repeatable = len(others) >= _FEWEST_FOR_A_PACE and all(now[case] == before[case] for case in others)
-    share_at_ceiling = 1 if is_repeatable else _SHORTER if len(at_ceiling) > 1 else _CLEARLY_SHORTER
+    share_at_ceiling = _SHORTER if len(at_ceiling) > 1 else _CLEARLY_SHORTER
+    if is_repeatable:
+        share_at_ceiling = 1
     for case in shared:
         share = share_at_ceiling if case in at_ceiling else _CLEARLY_SHORTER
-        if now[case] < min(before[case] * pace * share, before[case] * pace - _LEAST_LOSS_S):
+        expected = before[case] * pace
+        if now[case] < min(expected * share, expected - _LEAST_LOSS_S):
             setting = "unset" if earlier.value is None else f"at {earlier.value}"
             yield CutCase(case, f"{now[case]:.1f} s of audio, against {before[case]:.1f} s with {field} {setting}")
 
 
 def _as_short_as_before(attempt: SpokenRun, earlier: SpokenRun) -> set[str]:
-    """The earlier run stopped part way, so what it shows of the server stands for the cases that it did not reach."""
+    """The cases that were no longer at the earlier value.
+
+    That run stopped part way, so what it shows of the server stands for the cases that it did not reach.
+    """
     now, before = attempt.seconds(), earlier.seconds()
     kept = {case for case in now if case in before and now[case] >= before[case] * _SHORTER}
     early = _out_of_pace(attempt).keys()
@@ -145,21 +164,23 @@ def _as_short_as_before(attempt: SpokenRun, earlier: SpokenRun) -> set[str]:
     if before and now and abs(max(before.values()) / max(now.values()) - 1) <= _CEILING_BAND:
         was_cut_too = bool(early & set(_at_the_top(before)))  # or else a whole text just filled the cap
         unchanged |= set(_at_the_top(now)) - newly_lost - (set() if was_cut_too else early)
-    if 2 * len(kept & earlier.found("too_short").keys()) > len(before):  # a quick speaker
-        unchanged |= attempt.found("too_short").keys() - capped - newly_lost
+    if 2 * len(kept & earlier.findings("too_short").keys()) > len(before):  # a quick speaker
+        unchanged |= attempt.findings("too_short").keys() - capped - newly_lost
     return unchanged
 
 
 def _at_the_top(seconds: dict[str, float]) -> list[str]:
+    """The cases that last as long as the longest."""
     longest = max(seconds.values(), default=0)
     return [case for case, length in seconds.items() if length >= longest * (1 - _CEILING_BAND)]
 
 
 def _at_one_ceiling(attempt: SpokenRun) -> dict[str, str]:
-    """The stop often came at the first long case, so these may have no earlier length to compare with."""
+    """Texts of different lengths that all end at the longest time. This sign needs no earlier run."""
     seconds = attempt.seconds()
     top = _at_the_top(seconds)
-    sizes, words = (sorted(map(attempt.sizes(in_words=unit).__getitem__, top)) for unit in (False, True))
+    sizes = sorted(len(attempt.texts[case]) for case in top)
+    words = sorted(len(attempt.texts[case].split()) for case in top)
     if len(top) < 2 or sizes[-1] < sizes[0] * 1.01 or 1 < words[0] == words[-1]:  # some scripts have no spaces
         return {}
     # Texts of about one length may well take one time, so more of them must agree.
@@ -171,7 +192,7 @@ def _at_one_ceiling(attempt: SpokenRun) -> dict[str, str]:
 
 
 def _under_the_top(attempt: SpokenRun) -> dict[str, float]:
-    """What a cap cannot have ended, as other cases ran on for longer."""
+    """The lengths of the cases that a cap cannot have ended, as other cases ran on for longer."""
     seconds = attempt.seconds()
     top = set(_at_the_top(seconds))
     return {case: length for case, length in seconds.items() if case not in top}
@@ -203,12 +224,13 @@ def _quickest_pace(attempt: SpokenRun, free: dict[str, float]) -> tuple[dict[str
 
 
 def _speaks_quickly(attempt: SpokenRun) -> bool:
-    """Most cases under the top are too short, and yet a longer text lasts longer, which a cap would not allow."""
+    """Whether the voice is just quick: most cases are too short, yet longer texts last longer, unlike under a cap."""
     free = _under_the_top(attempt)
-    if 2 * len(free.keys() & attempt.found("too_short").keys()) <= len(free):
+    if 2 * len(free.keys() & attempt.findings("too_short").keys()) <= len(free):
         return False
     for in_words in (False, True):
-        sizes = list(map(attempt.sizes(in_words=in_words).__getitem__, free))
+        size_of = attempt.sizes(in_words=in_words)
+        sizes = [size_of[case] for case in free]
         if len(set(sizes)) == 1 and not in_words:  # nothing speaks against it
             return True
         with suppress(StatisticsError):  # one of the two never varies

@@ -12,10 +12,10 @@ from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up
 from campaign.custody.verified import read_verified
 from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task, run_one
-from campaign.studies.changes import name_with, shown
 from campaign.studies.console import TerminalConsole
 from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
 from campaign.studies.remedy import RemedyStep, changes_for, find_source, why_no_remedy, write_arm
+from campaign.studies.setting_text import name_with, shown
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED

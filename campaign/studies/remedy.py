@@ -16,7 +16,7 @@ from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.runs import require_outside_runs
-from campaign.studies.changes import as_toml, name_with, remedy_keys
+from campaign.studies.setting_text import as_toml, name_with
 from campaign.supervisor.arm_origins import ArmOrigin, origin_of, recall_origin
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
@@ -29,6 +29,8 @@ class NoRemedy(CampaignError):
 
 
 class RemedyStep(NamedTuple):
+    """A change of one setting to another value of [remedy]."""
+
     keys: Keys
     before: Any
     after: Any
@@ -81,6 +83,7 @@ def shortened(path: Path) -> Path:
 
 
 def require_a_stop(assessment: dict[str, Any]) -> None:
+    """Raise unless the run ended in a resource stop that a request field might mend."""
     if (outcome := assessment["outcome"]) != "incomplete-resource":
         raise CampaignError(f"{assessment['run_id']} is {outcome}, and a remedy follows only a resource stop")
     if reason := why_no_remedy(assessment):
@@ -94,17 +97,28 @@ def why_no_remedy(assessment: dict[str, Any]) -> str | None:
 
 
 def changes_for(resolved: ResolvedArm) -> list[RemedyStep]:
-    """To each value of [remedy] that is still to be tried, in order."""
+    """A step to each value of [remedy] that is still to be tried, in order."""
     if (remedy := resolved.arm.remedy) is None:
         raise CampaignError(f"{resolved.path} has no [remedy]; {ADD_A_REMEDY}, which leaves the hash as it is")
     current = look_up(resolved.arm.request.body, remedy.field)
     later = values_after(current, remedy.values)
     distinct = [value for number, value in enumerate(later) if value not in later[:number]]
-    return [RemedyStep(remedy_keys(resolved.arm), current, value) for value in distinct]
+    return [RemedyStep(_keys_of(resolved.arm.request.body, remedy.field), current, value) for value in distinct]
+
+
+def _keys_of(body: dict[str, Any], field: str) -> Keys:
+    """Where [remedy]'s field stands in the arm. As in the proposal, a key that holds dots comes before a table."""
+    keys, table, rest = ["request", "body"], body, field
+    while rest not in table and "." in rest:
+        step, _, rest = rest.partition(".")
+        keys.append(step)
+        inner = table.get(step)
+        table = inner if isinstance(inner, dict) else {}
+    return (*keys, rest)
 
 
 def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> ResolvedArm:
-    """The arm that has the run's hash. [remedy] is outside the hash, so it may have been added since."""
+    """Find the arm that has the run's hash. [remedy] is outside the hash, so it may have been added since."""
     misses = []
     for source in _candidates(frozen, named, overrides, runs_dir):
         try:
@@ -112,7 +126,8 @@ def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
         except CampaignError as error:
             misses.append(str(error))
             continue
-        if (now := resolved.frozen()).resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
+        now = resolved.frozen()
+        if now.resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
             return resolved
         differing = ", ".join(list(_differences(frozen.configuration, now.configuration))[:3]) or "a private path"
         misses.append(f"{source.path} differs from it in {differing}")
@@ -123,12 +138,14 @@ def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
 
 
 def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[ArmOrigin]:
+    """The files, each with overrides, that may be the arm of this run: the likeliest first."""
     remembered = recall_origin(frozen)
     if named:
         paths = [find_arm(named)]
     else:
+        paths = [remembered.path] if remembered else []
         nearby = [folder / f"{Path(frozen.arm).name}.toml" for folder in (Path(), runs_dir.parent)]
-        paths = [*([remembered.path] if remembered else []), *filter(os.path.isfile, nearby)]
+        paths += filter(os.path.isfile, nearby)
         paths += filter(None, [known_arms().get(frozen.arm)])
     for path in dict.fromkeys(path.absolute() for path in paths):
         if remembered and remembered.overrides and not overrides:
@@ -139,6 +156,7 @@ def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
 
 
 def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
+    """The keys at which two configurations differ."""
     if isinstance(ran, dict) and isinstance(now, dict):
         for key in sorted(ran.keys() | now.keys()):
             yield from _differences(ran.get(key), now.get(key), (*keys, key))
@@ -151,7 +169,7 @@ def default_output(resolved: ResolvedArm, change: RemedyStep) -> Path:
     return folder / f"{name_with(resolved.path.stem, change.keys[-1], change.after)}.toml"
 
 
-def require_room_for(output: Path) -> None:
+def require_new_arm_file(output: Path) -> None:
     if output.suffix.lower() != ".toml":
         raise CampaignError(f"{output}: the name of an arm file ends in .toml")
     if os.path.lexists(output):
@@ -160,18 +178,20 @@ def require_room_for(output: Path) -> None:
 
 
 def write_arm(resolved: ResolvedArm, change: RemedyStep, parent_run: str, output: Path) -> str:
-    """Returns the new arm's hash. The file is read back first, and must be the same arm but for the change."""
+    """Write the changed arm, and return its hash. It is read back first, and must differ only by the change."""
     source = origin_of(resolved)
     wanted = resolve_arm(str(source.path), {}, change.applied_to(source.overrides, parent_run))
     sha256 = _hash(wanted, like=resolved)
     is_copy = not source.overrides and output.absolute().parent.resolve() == source.path.parent.resolve()
     try:
-        content = (_edited_copy if is_copy else _extension)(source, change, parent_run, output).encode()
+        text = _edited_copy(source, change, parent_run) if is_copy else _extension(source, change, parent_run, output)
+        content = text.encode()
         if output.is_file() and output.read_bytes() == content:
             return sha256
-        require_room_for(output)
+        require_new_arm_file(output)
         output.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(draft := output.with_name(f".{os.getpid()}{output.name}"), content)
+        draft = output.with_name(f".{os.getpid()}{output.name}")
+        write_whole(draft, content)
         try:
             if _hash(resolve_arm(str(draft.absolute()), {}), like=resolved) != sha256:
                 raise CampaignError(
@@ -187,7 +207,7 @@ def write_arm(resolved: ResolvedArm, change: RemedyStep, parent_run: str, output
 
 
 def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
-    """Without reading the models again, unless a path now leads elsewhere."""
+    """An arm's hash, with the assets of `like` unless a path leads elsewhere, so that no model is read again."""
 
     def places(arm: ResolvedArm) -> dict[str, object]:
         return {
@@ -200,18 +220,20 @@ def _hash(resolved: ResolvedArm, *, like: ResolvedArm) -> str:
     return resolved.with_assets(trust_declared_hashes=True).frozen().resolved_tts_configuration_sha256
 
 
-def _edited_copy(source: ArmOrigin, change: RemedyStep, parent_run: str, _: Path) -> str:
-    """Beside the source, where its relative paths hold. Comments, layout and line ends are kept."""
+def _edited_copy(source: ArmOrigin, change: RemedyStep, parent_run: str) -> str:
+    """The source with the change, to stand beside it. Comments, layout and line ends are kept."""
     document, heading = tomlkit.parse(read_toml(source.path).text), ""
     _put(document, change.keys, change.after)
     if "parent_run" in document:
         document["parent_run"] = parent_run
     else:
         heading = tomlkit.dumps({"parent_run": parent_run})
-    return (heading + tomlkit.dumps(document)).replace("\n", "\r\n" if b"\r\n" in source.path.read_bytes() else "\n")
+    line_end = "\r\n" if b"\r\n" in source.path.read_bytes() else "\n"
+    return (heading + tomlkit.dumps(document)).replace("\n", line_end)
 
 
 def _extension(source: ArmOrigin, change: RemedyStep, parent_run: str, output: Path) -> str:
+    """An arm that extends the source with its overrides and the change."""
     base = os.path.relpath(source.path.parent.resolve() / source.path.name, output.absolute().parent.resolve())
     is_named = is_shipped(source.path) and known_arms().get(source.path.stem) == source.path
     fields: dict[str, Any] = {"extend": source.path.stem if is_named else base}
@@ -228,6 +250,7 @@ def _extension(source: ArmOrigin, change: RemedyStep, parent_run: str, output: P
 
 
 def _put(table: Any, keys: Keys, value: Any) -> None:
+    """Set a value in a TOML document, making any tables that are missing inline."""
     first, *rest = keys
     if rest and isinstance(table.get(first), dict):
         _put(table[first], tuple(rest), value)

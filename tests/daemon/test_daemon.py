@@ -1,5 +1,6 @@
 """The daemon and its queue, as real processes."""
 
+import json
 import os
 import plistlib
 import signal
@@ -12,6 +13,8 @@ import psutil
 import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import step, wait_until
+
+from monitors.probes import process_table
 
 HOLD = (step("mark", name="busy"), step("wait_for", name="go"))
 
@@ -290,6 +293,29 @@ def test_a_host_that_never_settles_does_not_hold_the_queue_for_ever(sim):
 
     assert (refused["state"], "stayed beyond a gate" in refused["reason"]) == ("refused", True)
     assert (done["outcome"], "had not settled" in done["reason"]) == ("complete", True)
+
+
+def test_a_job_that_starts_before_memory_is_back_says_so(sim):
+    daemon = start_daemon(sim, "--settle-limit", "1")
+    sim.script(1, step("host", free_percentage=30))
+    submit(sim, voiced(sim, "a"), voiced(sim, "b"))
+    assert "free memory is 30%, and was 60% before the last run" in daemon.drained(2)[1]["reason"]
+
+
+def test_the_running_job_of_an_earlier_release_is_not_started_again_and_can_be_cancelled(sim):
+    daemon = start_daemon(sim)
+    sim.cli("pause")
+    submit(sim, voiced(sim, "a"))
+    daemon.kill()
+    older, table = sim.spawn(["sleep", "300"]), process_table()
+    worker = json.dumps([table.boot_id(), older.pid, table.started(older.pid)])
+    with closing(sqlite3.connect(sim.home / "queue.sqlite")) as queue, queue:
+        queue.execute("UPDATE jobs SET state = 'running', worker = ?", [worker])
+    daemon = start_daemon(sim)
+    wait_until(lambda: "job_picked_up" in (sim.folder / "daemon.stderr").read_text(), "the job to be picked up")
+
+    assert "job-1 is stopping" in sim.cli("cancel", "job-1").stdout
+    assert (older.wait(), daemon.drained(1)[0]["state"], sim.requests) == (-signal.SIGTERM, "cancelled", [])
 
 
 def test_a_schedule_queues_one_job_and_records_the_times_that_it_missed(sim):

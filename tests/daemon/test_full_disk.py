@@ -11,6 +11,7 @@ import pytest
 from simulator import listeners
 from simulator.daemon import start_daemon
 from simulator.driver import wait_until
+from simulator.fleet import Fleet
 from simulator.mishaps import linux_only, recover, trapped
 
 from campaign.arms.resolve import resolve_arm
@@ -114,6 +115,47 @@ def test_a_foreground_sweep_waits_for_room(sim, gives_up):
         resource.prlimit(sweep.pid, resource.RLIMIT_FSIZE, unlimited)
     result = sim.finish(sweep)
     assert (result.code == 0, len(list(sim.runs.glob("*/assessment.json")))) == ((False, 0) if gives_up else (True, 2))
+
+
+@linux_only
+def test_fit_waits_for_room(sim):
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    arm = sim.arm(cases=1, remedy={"field": "max_tokens", "values": [64]})
+    with (said := sim.folder / "said").open("w") as stderr:
+        fit = sim.start(
+            *("fit", arm, "--settle", "0"),
+            stderr=stderr,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200 * KIB, unlimited[1])),
+        )
+    wait_until(lambda: "waiting for room" in said.read_text(), "fit to wait")
+    assert sim.requests == []
+    resource.prlimit(fit.pid, resource.RLIMIT_FSIZE, unlimited)
+    assert (sim.finish(fit).code, sim.assessment["outcome"]) == (0, "complete")
+
+
+@linux_only
+def test_a_fleet_waits_for_room_on_the_host_and_then_for_room_to_remember_the_verdict(sim):
+    pytest.importorskip("distributed")
+    full_home = fill(sim, NO_NEW_FILE, f"{sim.home}/verdicts/")
+    sim.arm(**REJECTED)
+    (sim.folder / "s.toml").write_text('base = "arm.toml"\n')
+    fleet = Fleet(sim)
+    worker = fleet.worker("one")
+    fleet.joined("one")
+    unlimited = resource.prlimit(worker.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (200 * KIB, unlimited[1]))
+    with (said := sim.folder / "said").open("w") as stderr:
+        sweep = sim.start("sweep", "s.toml", "--cluster", fleet.address, "--settle", "0", stderr=stderr)
+    wait_until(lambda: "one: waiting for room" in said.read_text(), "the host to wait")
+    assert sim.requests == []
+
+    resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, unlimited)
+    wait_until(lambda: "waiting for room: the verdict of" in said.read_text(), "the sweep to wait")
+    assert len(list(sim.folder.glob("home-one/attempts/*/runs/*/assessment.json"))) == 1
+
+    full_home.unlink()
+    assert sim.finish(sweep).code == 0
+    assert (len(list(sim.home.glob("verdicts/*.json"))), list(sim.folder.glob("home-one/attempts/*"))) == (1, [])
 
 
 def test_a_sweep_whose_home_fills_names_the_cause_and_resumes(sim):

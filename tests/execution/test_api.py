@@ -37,6 +37,16 @@ def test_run_load_and_verify_even_inside_an_event_loop(here):
     assert campaign.verify(run).ok
 
 
+def test_what_the_queue_could_not_store_can_still_be_run(here, monkeypatch):
+    monkeypatch.setenv("TTS_KEY", "a-secret-of-the-caller")
+    arm = here.arm(cases=1, vars={"key": ""}, request={"api_key_env": "TTS_KEY"})
+    runs_dir = "caf\udce9" if sys.platform == "linux" else "runs"  # macOS has no such names
+
+    run = campaign.run(arm, runs_dir=runs_dir, variables={"key": "a-secret-of-the-caller"})
+    assert (run.outcome, run.path.parent.name) == ("complete", runs_dir)
+    assert list((here.home / "attempts").iterdir()) == []
+
+
 def test_a_refusal_raises(here):
     with pytest.raises(campaign.CampaignError, match="no arm is named 'absent'"):
         campaign.run("absent")

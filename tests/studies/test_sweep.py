@@ -251,6 +251,22 @@ def test_through_the_daemon_cells_are_queued_once_and_can_be_cancelled(sim):
     assert f"the last was {stop}" in sim.cli("submit", "arm.toml", "--set", "request.body.voice=c").stderr
 
 
+def test_ctrl_c_ends_only_the_wait_for_a_job_and_its_end_is_seen_with_no_daemon(sim):
+    sweep = write_sweep(sim, "a")
+    sim.script(1, *HOLD)
+    start_daemon(sim)
+    waiting = sim.start("sweep", sweep, "--daemon", "--json")
+    sim.reached("busy")
+    waiting.send_signal(signal.SIGINT)
+    left = sim.finish(waiting)
+    assert (left.code, outcomes(left)) == (5, [["open"]]), left
+
+    assert sim.cli("daemon", "--stop").code == 0
+    (sim.stage / "go").touch()
+    result = wait_until(lambda: (tried := sim.cli("sweep", sweep, *QUICK)).code != 2 and tried, pause_s=0.5)
+    assert (result.code, outcomes(result), voices(sim)) == (0, [["complete"]], "a"), result
+
+
 def test_a_sweep_file_and_its_journal_of_format_1_still_name_the_same_cells(tmp_path):
     """From a real sweep of Piper, interrupted once. If a cell's key moved, users' sweeps would start over."""
     sweep, journal = read_sweep(FIXTURE / "piper-voices.toml"), Journal(FIXTURE, "piper-voices")

@@ -190,7 +190,7 @@ def pause(*, as_json: JsonOption = False) -> int:
     with importing():
         from campaign.daemon.client import Daemon
 
-    state = Daemon().tell("pause")
+    state = Daemon().control("pause")
     line = "the queue is paused"
     if state.running:
         line += f"; {state.running.id} goes on to its end"
@@ -203,7 +203,7 @@ def resume(*, as_json: JsonOption = False) -> int:
     with importing():
         from campaign.daemon.client import Daemon
 
-    state = Daemon().tell("resume")
+    state = Daemon().control("resume")
     line = f"the queue goes on, with {len(state.queued)} job(s) waiting"
     Output(as_json).result(state.model_dump(mode="json"), line)
     return 0

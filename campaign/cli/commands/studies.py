@@ -142,12 +142,12 @@ def fit(
         from campaign.execution.host_wait import SettleTimes
         from campaign.execution.local import LocalExecutor
         from campaign.studies.fit import Fitter, fit_document, write_fitted_arm
-        from campaign.studies.remedy import require_room_for
+        from campaign.studies.remedy import require_new_arm_file
 
     output = Output(as_json)
     resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
     if file:
-        require_room_for(file)
+        require_new_arm_file(file)
     executor = LocalExecutor(runs_dir, key, SettleTimes(settle_s, settle_limit_s))
     result = Fitter(resolved, runs_dir, key, output.err).fit(executor, confirm)
     fits = result.status == 0

@@ -8,9 +8,9 @@ from typing import Any
 from campaign.arms.layers import join_key
 from campaign.cli.options import KeyOverride, Variable
 from campaign.cli.output import show_lines
-from campaign.studies.changes import as_toml, shown
 from campaign.studies.fit import FitAttempt, FitResult, headroom, summary
 from campaign.studies.remedy import RemedyProposal, RemedyStep, shortened
+from campaign.studies.setting_text import as_toml, shown
 from campaign.views.terminal.output import Screen
 from monitors.gates import GATES, SERVER
 

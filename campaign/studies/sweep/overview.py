@@ -1,13 +1,14 @@
 """Where a sweep stands: each cell with every attempt at it, in words and as JSON."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from campaign.arms.layers import join_key
-from campaign.studies.changes import shown
+from campaign.studies.setting_text import shown
 from campaign.studies.sweep.journal import Entry, Journal
 from campaign.studies.sweep.plan import Cell
-from campaign.studies.sweep.sweep_file import Sweep
+from campaign.studies.sweep.sweep_file import BASE, Sweep
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.views.terminal.output import Screen
 
@@ -38,22 +39,17 @@ class Overview:
         return EXIT_CODES["interrupted"] if self.unfinished else 0
 
     def show_plan(self, out: Screen) -> None:
-        axes = [keys for keys, values in self.sweep.axes.items() if len(values) > 1]
-        is_placed = any(cell.kind or cell.configuration.label for cell in self.cells)
-        rows = [
-            (
-                number,
-                cell.configuration.name,
-                cell.repeat,
-                *(_clipped(shown(cell.configuration.values[keys])) for keys in axes if keys != ("base",)),
-                *([cell.kind or cell.configuration.label or "any"] if is_placed else []),
-                cell.configuration.sha256[:12],
-                ", ".join(map(self._result, self.journal.attempts_at(cell))) or "-",
-            )
-            for number, cell in enumerate(self.cells, 1)
-        ]
-        names = [keys[-1] for keys in axes if keys != ("base",)]
-        out.table(("cell", "arm", "repeat", *names, *(["host"] if is_placed else []), "hash", "so far"), rows)
+        axes = [keys for keys, values in self.sweep.axes.items() if len(values) > 1 and keys != BASE]
+        has_hosts = any(cell.kind or cell.configuration.label for cell in self.cells)
+        rows = []
+        for number, cell in enumerate(self.cells, 1):
+            point = cell.configuration
+            values = [_clipped(shown(point.values[keys])) for keys in axes]
+            host = [cell.kind or point.label or "any"] if has_hosts else []
+            so_far = ", ".join(map(self._result, self.journal.attempts_at(cell))) or "-"
+            rows.append((number, point.name, cell.repeat, *values, *host, point.sha256[:12], so_far))
+        names = [keys[-1] for keys in axes] + (["host"] if has_hosts else [])
+        out.table(("cell", "arm", "repeat", *names, "hash", "so far"), rows)
         spread = ", each on every kind of host that joins" if self.sweep.fleet.every_kind else ""
         out.line(f"{len(self.cells)} cell(s){spread}; {len(self.unfinished)} to run")
         self._show_changes(out)
@@ -65,35 +61,37 @@ class Overview:
             self._show_changes(out)
 
     def _show_changes(self, out: Screen) -> None:
-        hashes = {cell.configuration.name: cell.configuration.sha256 for cell in self.cells}
-        fillings = {cell.configuration.sha256: cell.configuration.variables_sha256 for cell in self.cells}
+        """Say which earlier attempts no longer count, and why."""
+        names = {cell.configuration.name for cell in self.cells}
+        variables_by_hash = {cell.configuration.sha256: cell.configuration.variables_sha256 for cell in self.cells}
 
         def why(entry: Entry) -> str:
-            if entry.key[0] not in fillings and entry.name in hashes:
+            variables = variables_by_hash.get(entry.resolved_tts_configuration_sha256)
+            if variables is None and entry.name in names:
                 return "its arm, corpus or an asset has changed"
-            is_refilled = fillings.get(entry.key[0], entry.variables_sha256) != entry.variables_sha256
-            return "its variables have changed" if is_refilled else "the sweep no longer has that cell"
+            if variables not in (None, entry.variables_sha256):
+                return "its variables have changed"
+            return "the sweep no longer has that cell"
 
         for (name, reason), count in Counter((entry.name, why(entry)) for entry in self.superseded).items():
             out.line(f"{name}: {reason}, so {count} earlier attempt(s) no longer count")
 
     def show_attempts(self, out: Screen) -> None:
-        has_hosts = any(entry.worker for entry in self.journal.entries)
-        rows: list[tuple[object, ...]] = []
+        has_workers = any(entry.worker for entry in self.journal.entries)
 
-        def row(number: object, name: str, entry: Entry) -> tuple[object, ...]:
-            host = [entry.worker or "-"] if has_hosts else []
-            run = entry.run_id or entry.job or "-"
-            return number, name, entry.repeat, entry.attempt, *host, self._result(entry), run
+        def row(number: object, name: str, repeat: int, entry: Entry | None) -> tuple[object, ...]:
+            worker = [(entry and entry.worker) or "-"] if has_workers else []
+            if entry is None:
+                return number, name, repeat, "-", *worker, "not run", "-"
+            return number, name, repeat, entry.attempt, *worker, self._result(entry), entry.run_id or entry.job or "-"
 
+        rows = []
         for number, cell in enumerate(self.cells, 1):
-            name = cell.configuration.name
-            rows += [row(number, name, entry) for entry in self.journal.attempts_at(cell)] or [
-                (number, name, cell.repeat, "-", *(["-"] if has_hosts else []), "not run", "-")
-            ]
-        rows += [row("old", entry.name, entry) for entry in self.superseded]
+            entries: Sequence[Entry | None] = self.journal.attempts_at(cell) or [None]
+            rows += [row(number, cell.configuration.name, cell.repeat, entry) for entry in entries]
+        rows += [row("old", entry.name, entry.repeat, entry) for entry in self.superseded]
         out.line()
-        out.table(("cell", "arm", "repeat", "attempt", *(["worker"] if has_hosts else []), "outcome", "run"), rows)
+        out.table(("cell", "arm", "repeat", "attempt", *(["worker"] if has_workers else []), "outcome", "run"), rows)
         for index, entry in enumerate(entry for entry in self.journal.entries if entry.note):
             out.field("" if index else "Notes", f"{entry}: {entry.note}")
         out.field("Cells", f"{len(self.cells) - len(self.unfinished)} of {len(self.cells)} finished")
@@ -122,7 +120,8 @@ class Overview:
 
     def _attempt(self, entry: Entry) -> dict[str, Any]:
         public = entry.model_dump(include={"attempt", "state", "outcome", "run_id", "job", "worker", "note"})
-        return public | {"path": str(folder) if (folder := self.journal.folder_of(entry)) else None}
+        folder = self.journal.folder_of(entry)
+        return public | {"path": str(folder) if folder else None}
 
 
 def _clipped(text: str) -> str:

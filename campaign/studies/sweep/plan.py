@@ -11,7 +11,7 @@ from campaign.arms.layers import Keys, join_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.arms.secrets import hashable_variables, masked_value
 from campaign.corpora.corpus import Case
-from campaign.studies.changes import word_for
+from campaign.studies.setting_text import word_for
 from campaign.studies.sweep.sweep_file import BASE, Sweep
 from campaign.supervisor.arm_origins import origin_of
 from campaign.support.errors import CampaignError
@@ -23,7 +23,7 @@ CellKey = tuple[str, str, int, str | None]  # the arm's hash, its variables' has
 
 @dataclass(frozen=True, eq=False)
 class MatrixPoint:
-    """One point of the matrix."""
+    """One combination of the matrix's values, and the arm that it gives."""
 
     values: dict[Keys, Any]  # as they are shown, without secrets
     resolved: ResolvedArm
@@ -37,6 +37,8 @@ class MatrixPoint:
 
 
 class Cell(NamedTuple):
+    """One run that a sweep wants: a point of the matrix, and a repeat of it."""
+
     configuration: MatrixPoint
     repeat: int
     kind: str | None = None  # of host, where a fleet sends the cell to every kind
@@ -50,7 +52,7 @@ class Cell(NamedTuple):
 
 
 def interleaved(configurations: Sequence[MatrixPoint], repeats: int) -> list[Cell]:
-    """A B C, then C B A: over each two rounds all have the same mean place, so a steady drift favours none."""
+    """Order the cells as A B C, then C B A, so that a steady drift of the host favours none."""
     return [
         Cell(configuration, repeat)
         for repeat in range(1, repeats + 1)
@@ -74,23 +76,27 @@ def place_cells(sweep: Sweep, cells: Sequence[Cell], kinds: Mapping[str, Collect
 
 
 def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], *, fetch: bool) -> list[MatrixPoint]:
-    """Every arm is read before any asset is fetched. Without `fetch`, an asset that declares its hashes is left."""
+    """Resolve and hash the arm for each point of the matrix.
+
+    Every arm is read before any asset is fetched. Without `fetch`, an asset that declares its hashes is left.
+    """
     for key in overrides.keys() & set(map(join_key, sweep.axes)):
         raise CampaignError(f"--set {key}: {sweep.path} varies it; change the matrix")
     points = [dict(zip(sweep.axes, values, strict=True)) for values in itertools.product(*sweep.axes.values())]
-    arms, hashed = _resolved(sweep, points, variables, overrides), _Assets(fetch)
-    seen: dict[str, str] = {}
+    arms = _resolve_arms(sweep, points, variables, overrides)
+    assets = _AssetCache(fetch)
+    names_by_hash: dict[str, str] = {}
     configurations = []
     shown = [_without_secrets(values, arm) for values, arm in zip(points, arms, strict=True)]
     for values, public, name, arm in zip(points, shown, _names(sweep, shown), arms, strict=True):
-        arm = replace(hashed.filled_in(arm), label=name)
+        arm = replace(assets.filled_in(arm), label=name)
         sha256 = arm.frozen().resolved_tts_configuration_sha256
-        if sha256 in seen:
-            words = f"{seen[sha256]} and {name} are the same configuration; remove one, or use repeats"
+        if sha256 in names_by_hash:
+            words = f"{names_by_hash[sha256]} and {name} are the same configuration; remove one, or use repeats"
             raise sweep.layer.fault(("matrix",) if len(sweep.axes) > 1 else BASE, words)
-        seen[sha256] = name
-        filling = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
-        configurations.append(MatrixPoint(public, arm, sha256, filling, sweep.label_for(values)))
+        names_by_hash[sha256] = name
+        variables_sha256 = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
+        configurations.append(MatrixPoint(public, arm, sha256, variables_sha256, sweep.label_for(values)))
     return configurations
 
 
@@ -100,7 +106,7 @@ def _without_secrets(values: dict[Keys, Any], arm: ResolvedArm) -> dict[Keys, An
     }
 
 
-def _resolved(
+def _resolve_arms(
     sweep: Sweep, points: list[dict[Keys, Any]], variables: Mapping[str, str], overrides: dict[str, Any]
 ) -> list[ResolvedArm]:
     bases = {name: resolve_arm(str(path.absolute()), {}, overrides) for name, path in sweep.bases.items()}
@@ -119,7 +125,8 @@ def _resolved(
             arm = resolve_arm(str(base.path), {}, fixed | origin_of(base).overrides | varied, written_in=sweep.path)
         except CampaignError as error:
             raise _with_its_line(sweep, error) from None
-        if (cases := cases or arm.cases) != arm.cases:
+        cases = cases or arm.cases  # one list for all, to save memory
+        if cases != arm.cases:
             words = "these arms speak different corpora, and could not be compared; name one corpus under [set]"
             raise sweep.layer.fault(BASE, words)
         own = {name: value for name, value in variables.items() if name in arm.variables}
@@ -129,15 +136,19 @@ def _resolved(
 
 
 def _with_its_line(sweep: Sweep, error: CampaignError) -> CampaignError:
+    """An arm's error, at the line of the sweep file that set the key, if one did."""
     place, _, words = str(error).removeprefix(f"{sweep.path}: ").partition(": ")
     for table, entries in (("matrix", sweep.axes), ("set", sweep.fixed)):
         for keys in entries:
-            if f"{dotted(keys)}.".startswith(f"{place}.") or place.startswith((f"{dotted(keys)}.", f"{dotted(keys)}[")):
-                return sweep.layer.fault((table, *keys), words if place == dotted(keys) else f"{place}: {words}")
+            key = dotted(keys)
+            if place == key:
+                return sweep.layer.fault((table, *keys), words)
+            if key.startswith(f"{place}.") or place.startswith((f"{key}.", f"{key}[")):  # one is inside the other
+                return sweep.layer.fault((table, *keys), f"{place}: {words}")
     return error
 
 
-class _Assets:
+class _AssetCache:
     """Hashes each model once, however many cells use it."""
 
     def __init__(self, fetch: bool) -> None:
@@ -147,7 +158,8 @@ class _Assets:
     def filled_in(self, resolved: ResolvedArm) -> ResolvedArm:
         assets = {}
         for name, asset in resolved.arm.assets.items():
-            identity = asset.model_dump_json(), str(resolved.folder_of("assets", name, "path")) if asset.path else ""
+            folder = str(resolved.folder_of("assets", name, "path")) if asset.path else ""
+            identity = asset.model_dump_json(), folder
             if identity not in self._known:
                 alone = replace(resolved, arm=resolved.arm.model_copy(update={"assets": {name: asset}}))
                 self._known[identity] = alone.with_assets(trust_declared_hashes=not self._fetch).assets.get(name)
@@ -157,13 +169,16 @@ class _Assets:
 
 
 def _names(sweep: Sweep, points: list[dict[Keys, Any]]) -> list[str]:
-    """Like `fish-max_tokens-512`. With several axes their keys are left out, to keep it short."""
+    """Name each point, like `fish-max_tokens-512`. With several axes their keys are left out, to keep it short."""
     varied = {keys: values for keys, values in sweep.axes.items() if keys != BASE and len(values) > 1}
 
     def name(values: dict[Keys, Any]) -> str:
         words = [word_for(values[keys]) for keys in varied]
-        axis = [word_for(keys[1] if keys[0] == "assets" and keys[1:] else keys[-1]) for keys in varied]
-        return "-".join([sweep.bases[values[BASE]].stem, *(axis if len(varied) == 1 else ()), *words])
+        if len(varied) == 1:
+            (keys,) = varied
+            is_asset = keys[0] == "assets" and len(keys) > 1
+            words.insert(0, word_for(keys[1] if is_asset else keys[-1]))
+        return "-".join([sweep.bases[values[BASE]].stem, *words])
 
     names = list(map(name, points))
     uses = Counter(names)

@@ -1,4 +1,4 @@
-"""A sweep file. A fault is reported once, with its file, line and key."""
+"""Reading a sweep file. A fault is reported once, with its file, line and key."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from campaign.arms.arm_file import read_toml
 from campaign.arms.catalog import SHIPPED, find_base
 from campaign.arms.fields import Table, Text
 from campaign.arms.layers import Keys, Layer, join_key, split_key
-from campaign.studies.changes import shown
+from campaign.studies.setting_text import shown
 from campaign.support.errors import CampaignError
 from campaign.support.validation import did_you_mean, first_fault, nested_too_deeply
 
@@ -61,6 +61,8 @@ class SweepFields(Table):
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep file, read and checked."""
+
     path: Path
     layer: Layer
     bases: dict[str, Path]
@@ -75,6 +77,7 @@ class Sweep:
         return os.fsencode(self.path.stem).decode(errors="replace")
 
     def label_for(self, values: dict[Keys, Any]) -> str | None:
+        """The label that a host needs for this point of the matrix."""
         matching = (label for when, label in self.placements if all(_same(values[k], v) for k, v in when.items()))
         return next(matching, self.fleet.label)
 
@@ -100,15 +103,8 @@ def read_sweep(path: Path) -> Sweep:
         axes[keys] = _axis(layer, keys, values)
     fixed = _flattened(layer, ("set",), fields.set)
     _refuse_overlaps(layer, list(axes)[1:], fixed)
-    if (count := math.prod(map(len, axes.values())) * fields.repeats) > MOST_CELLS:
-        size = f"{count:,} cells" if count < 10**12 else "too many cells"
-        words = f"this makes {size}, over the limit of {MOST_CELLS:,}; split the sweep"
-        raise layer.fault(("repeats",) if fields.repeats > MOST_CELLS or not fields.matrix else ("matrix",), words)
-    for keys, values in axes.items():
-        for number, value in enumerate(values):
-            if any(_same(value, earlier) for earlier in values[:number]):
-                words = f"{shown(value)} is listed twice; remove one, and use repeats to run it again"
-                raise layer.fault(BASE if keys == BASE else ("matrix", *keys), words)
+    _refuse_too_many_cells(layer, axes, fields)
+    _refuse_repeated_values(layer, axes)
     try:
         bases = {reference: find_base(reference.strip(), path) for reference in fields.base}
     except CampaignError as error:
@@ -131,14 +127,18 @@ def _validated(layer: Layer) -> SweepFields:
         return SweepFields.model_validate(layer.fields)
     except ValidationError as error:
         for place in (fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden"):
-            known = (SweepFields if len(place) == 1 else Fleet if len(place) == 2 else Placement).model_fields
+            tables: dict[int, type[Table]] = {1: SweepFields, 2: Fleet}  # by depth
+            known = tables.get(len(place), Placement).model_fields
             advice = did_you_mean(str(place[-1]), known) or f"use {', '.join(known)}"
             raise layer.fault(place, f"unknown key; {advice}") from None
         raise layer.fault(*first_fault(error)) from None
 
 
 def _flattened(layer: Layer, place: Keys, table: dict[str, Any]) -> dict[Keys, Any]:
-    """`a.b = 1`, `"a.b" = 1` and `b = 1` under [....a] are one key. A quoted key's table is a value, set whole."""
+    """A table's values by their full keys.
+
+    `a.b = 1`, `"a.b" = 1` and `b = 1` under [....a] are one key. A quoted key's table is a value, set whole.
+    """
 
     def entries(above: Keys, inner: dict[str, Any]) -> Iterator[tuple[Keys, Any]]:
         for key, value in inner.items():
@@ -167,15 +167,35 @@ def _axis(layer: Layer, keys: Keys, values: Any) -> list[Any]:
     return values
 
 
+def _refuse_too_many_cells(layer: Layer, axes: dict[Keys, list[Any]], fields: SweepFields) -> None:
+    count = math.prod(map(len, axes.values())) * fields.repeats
+    if count > MOST_CELLS:
+        size = f"{count:,} cells" if count < 10**12 else "too many cells"
+        culprit = "repeats" if fields.repeats > MOST_CELLS or not fields.matrix else "matrix"
+        raise layer.fault((culprit,), f"this makes {size}, over the limit of {MOST_CELLS:,}; split the sweep")
+
+
+def _refuse_repeated_values(layer: Layer, axes: dict[Keys, list[Any]]) -> None:
+    for keys, values in axes.items():
+        for number, value in enumerate(values):
+            if any(_same(value, earlier) for earlier in values[:number]):
+                words = f"{shown(value)} is listed twice; remove one, and use repeats to run it again"
+                raise layer.fault(BASE if keys == BASE else ("matrix", *keys), words)
+
+
 def _refuse_overlaps(layer: Layer, axes: list[Keys], fixed: dict[Keys, Any]) -> None:
+    """Refuse a key that is an axis, or lies inside one, and is given again."""
     known = set(axes)
-    for table, keys in [*(("matrix", keys) for keys in axes), *(("set", keys) for keys in fixed)]:
-        for length in range(1, len(keys) + (table == "set")):
-            if keys[:length] in known:
-                raise layer.fault((table, *keys), f"[matrix] already varies {join_key(keys[:length])}; remove one")
+    for table, entries in (("matrix", axes), ("set", list(fixed))):
+        for keys in entries:
+            longest = len(keys) if table == "set" else len(keys) - 1  # an axis does not overlap itself
+            for holder in (keys[:length] for length in range(1, longest + 1)):
+                if holder in known:
+                    raise layer.fault((table, *keys), f"[matrix] already varies {join_key(holder)}; remove one")
 
 
 def _condition(layer: Layer, rule: Placement, axes: dict[Keys, list[Any]]) -> dict[Keys, Any]:
+    """The values that a placement rule matches, each of which some cell must have."""
     place = ("fleet", "place", "when")
     when = _flattened(layer, place, rule.when)
     for keys, value in when.items():
@@ -187,4 +207,5 @@ def _condition(layer: Layer, rule: Placement, axes: dict[Keys, list[Any]]) -> di
 
 
 def _same(one: Any, other: Any) -> bool:
+    """Whether two values are equal, where `true` is not 1."""
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
