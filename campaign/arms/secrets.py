@@ -69,7 +69,8 @@ def masked_overrides(overrides: Mapping[str, Any], known: KnownSecrets | None = 
 
 def override_settings(overrides: Mapping[str, Any]) -> Iterator[Setting]:
     for key, value in overrides.items():
-        yield from settings_in(value, keys := _keys_of(key), _name_of(keys))
+        keys = _keys_of(key)
+        yield from settings_in(value, keys, _name_of(keys))
 
 
 def published_variables(arm: Arm, variables: Mapping[str, str], known: KnownSecrets) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Each single value of an arm, with what its place says about whether it is a secret. Pure."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from campaign.support.privacy import KnownSecrets
@@ -37,7 +37,7 @@ class Setting(NamedTuple):
     value: Any
 
     def secret_spans(self, *, random_words: bool = True) -> list[Span]:
-        """In `str(value)`, as a number can be a secret too."""
+        """Where `str(value)` holds secrets. A number can be one too."""
         if self._is_exempt or type(self.value) not in (str, int) or _SPOKEN.fullmatch(self.name):
             return []
         keys = tuple(step for step in self.place if isinstance(step, str))
@@ -58,11 +58,9 @@ class Setting(NamedTuple):
         text, spans = str(self.value), self.secret_spans()
         if self._is_exempt or self._must_stay_valid:
             return spans
-        for start, end in [] if self.place[:1] == ("vars",) or self.place == ("server", "url") else spans.copy():
-            user, host = _USER.search(text, max(0, start - 200), start), _OTHER_HOST.match(text, end)
-            if user and host:
-                spans.append((user.start(), host.end()))
-        return [*spans, *known.spans(text)]
+        shows_its_host = self.place[:1] == ("vars",) or self.place == ("server", "url")
+        logins = () if shows_its_host else _logins_around(spans, text)
+        return [*spans, *logins, *known.spans(text)]
 
     def is_guessable(self, known: KnownSecrets) -> bool:
         """Whether its masked form and its digest would together give its secrets away."""
@@ -81,12 +79,20 @@ class Setting(NamedTuple):
 
     @property
     def _must_stay_valid(self) -> bool:
-        """A run's `[transcription]` is read back as a table, whose values have set forms."""
+        """Whether it is in `[transcription]`, which is read back from a run as a table whose values have set forms."""
         return self.place[:1] == ("transcription",)
 
 
+def _logins_around(passwords: Iterable[Span], text: str) -> Iterator[Span]:
+    """The whole of `user:password@host`, for each password that stands in one."""
+    for start, end in passwords:
+        user, host = _USER.search(text, max(0, start - 200), start), _OTHER_HOST.match(text, end)
+        if user and host:
+            yield user.start(), host.end()
+
+
 def map_settings(value: Any, change: Callable[[Setting], Any], place: Place = (), name: str = "") -> Any:
-    """`value` is an arm's tables, or the part of them at `place`."""
+    """Applies `change` to each single value. `value` is an arm's tables, or the part of them at `place`."""
     if isinstance(value, dict):
         return {
             key: map_settings(item, change, (*place, key), _name_in_table(key, value, name, place))
@@ -107,11 +113,14 @@ def settings_in(value: Any, place: Place = (), name: str = "") -> list[Setting]:
 
 
 def _name_in_table(key: str, table: dict[str, Any], name: str, place: Place) -> str:
+    """The name that says whether the value at `key` is a secret: its own key, a label beside it, or its table's."""
     if place == ("remedy",) and key == "values":
         return str(table.get("field"))
     if "value" in table and key in ("name", "key", "value"):  # { name = "X-Api-Key", value = "..." }
+        if key != "value":
+            return "name"
         label = table.get("name") or table.get("key")
-        return "name" if key != "value" else label if isinstance(label, str) else name
+        return label if isinstance(label, str) else name
     return name if is_secret_name(name) and key not in _DESCRIBES_A_LOGIN else key
 
 

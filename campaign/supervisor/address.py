@@ -21,7 +21,7 @@ _CONNECT_LIMIT_S = 5.0
 _CLOSE_PATIENCE_S = 5.0
 
 
-class Address(NamedTuple):
+class ServerAddress(NamedTuple):
     url: str
     host: str
     port: int
@@ -54,15 +54,15 @@ class Address(NamedTuple):
         return is_open
 
 
-def address_of_url(url: str, request_path: str) -> Address:
+def address_of_url(url: str, request_path: str) -> ServerAddress:
     """The address of a server that is already running."""
     parts = urlsplit(url)
     # A base URL as OpenAI's clients take it already ends in the /v1 that the route begins with.
     base = url.removesuffix("/v1") if request_path.startswith("/v1/") else url
-    return Address(base, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+    return ServerAddress(base, parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
 
 
-def free_address(fixed_port: int | None) -> Address:
+def free_address(fixed_port: int | None) -> ServerAddress:
     """An address for a server that we will launch. Raises BadSetting if `fixed_port` is taken."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(fixed_port))
@@ -73,7 +73,7 @@ def free_address(fixed_port: int | None) -> Address:
         port = fixed_port or probe.getsockname()[1]
     if fixed_port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
         raise BadSetting("server.port", f"port {port}: something already listens there; free it or change it")
-    return Address(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
+    return ServerAddress(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
 
 
 def _accepts_connections(port: int) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from campaign.evidence.cpu import CpuUse, QuotaUse, ReferenceWork, ServerPlace
-from campaign.supervisor.address import Address, outside_server
+from campaign.supervisor.address import ServerAddress, outside_server
 from campaign.supervisor.host_speed import time_reference_work
 from monitors.link import Message
 from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table
@@ -35,7 +35,7 @@ class CpuReading(NamedTuple):
 
 
 class CpuMeter:
-    def __init__(self, guard_pid: int, address: Address, *, server_is_ours: bool) -> None:
+    def __init__(self, guard_pid: int, address: ServerAddress, *, server_is_ours: bool) -> None:
         self._guard_pid, self._port = guard_pid, address.port
         elsewhere: ServerPlace = "remote" if address.is_remote else "outside"
         self._place: ServerPlace = "ours" if server_is_ours else elsewhere

@@ -11,7 +11,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.http import HttpClient
 from campaign.speech.judge import Audio, ExpectedAudio, Judgement, ReadAudio, judge
-from campaign.supervisor.address import Address
+from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.support.privacy import anonymous_text
 from monitors.causes import Cause
@@ -43,7 +43,7 @@ async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
 class GuardedServer:
     def __init__(
         self,
-        address: Address,
+        address: ServerAddress,
         engine: Engine,
         http: HttpClient,
         guard: RunningGuard,

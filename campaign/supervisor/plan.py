@@ -12,7 +12,7 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
 from campaign.corpora.corpus import Case
 from campaign.speech.engine import Body, DecoderSettings, Engine, EngineSettings
-from campaign.supervisor.address import Address, address_of_url, free_address
+from campaign.supervisor.address import ServerAddress, address_of_url, free_address
 from campaign.supervisor.fingerprint.pointers import ArmInputs
 from campaign.supervisor.source_files import DeclaredSource
 from monitors.link import Launch
@@ -60,7 +60,7 @@ class ModelCheck:
 
 @dataclass(frozen=True)
 class RunPlan:
-    address: Address
+    address: ServerAddress
     launch: Launch
     runs_in_scratch: bool  # a folder that is made for the run takes the place of `launch.cwd`
     passed_env: Sequence[str]  # the names in `launch.env` whose values are secrets
@@ -105,7 +105,7 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
     )
 
 
-def _engine_settings(resolved: ResolvedArm, address: Address) -> EngineSettings:
+def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSettings:
     request, codec, decoder = resolved.arm.request, resolved.arm.codec, None
     if codec.decoder:
         decoder = DecoderSettings(

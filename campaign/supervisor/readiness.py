@@ -8,7 +8,7 @@ from typing import NamedTuple
 from campaign.evidence.records import Listener, Readiness
 from campaign.speech.engine import Engine
 from campaign.speech.http import HttpClient
-from campaign.supervisor.address import Address, who_holds
+from campaign.supervisor.address import ServerAddress, who_holds
 from campaign.supervisor.guarded_server import unless_stopped
 from campaign.supervisor.plan import ReadyCheck
 from monitors.owner import RunningGuard
@@ -27,7 +27,7 @@ class ReadinessProbe:
     """A server is ready once its port is open, its `ready_path` gives 2xx, and its protocol finds nothing lacking."""
 
     def __init__(
-        self, check: ReadyCheck, address: Address, engine: Engine, http: HttpClient, guard: RunningGuard
+        self, check: ReadyCheck, address: ServerAddress, engine: Engine, http: HttpClient, guard: RunningGuard
     ) -> None:
         self._check, self._address, self._engine, self._http, self._guard = check, address, engine, http, guard
         self._stranger_since: float | None = None

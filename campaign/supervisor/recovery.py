@@ -22,7 +22,7 @@ from campaign.evidence.keys import signing_key
 from campaign.evidence.reader import read_document, read_rows
 from campaign.evidence.records import Ending, Readiness, Stop
 from campaign.evidence.writer import staging_folder
-from campaign.supervisor.address import Address
+from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.registry import LEDGER_VERSION, ledger_paths, try_lock
 from campaign.supervisor.seal import clear_partial_files
 from campaign.supervisor.seal_watchdog import PATIENCE_S, BrokenSeal, HungSeal, seal_in_child
@@ -52,7 +52,7 @@ class _LoggedEvent(Record, frozen=True, extra="allow"):
     request_id: str | None = None
 
 
-def stop_recipe(launch: Launch, secret_names: Sequence[str], address: Address) -> dict[str, Any] | None:
+def stop_recipe(launch: Launch, secret_names: Sequence[str], address: ServerAddress) -> dict[str, Any] | None:
     """What recovery needs to run the stop command. Secrets are kept by name."""
     if not launch.stop_command:
         return None
@@ -187,7 +187,7 @@ class _Recoverer:
             return {}
         env = recipe["env"] | {name: os.environ[name] for name in recipe["pass_env"] if name in os.environ}
         code = run_stop_command_once(Launch(None, recipe["cwd"], env, recipe["command"]), self._descriptor)
-        still_open = asyncio.run(Address(*recipe["address"]).stays_open())
+        still_open = asyncio.run(ServerAddress(*recipe["address"]).stays_open())
         if still_open and "stop_command_exit_code" in ledger.facts:  # it ran back then, so this may be a new server
             still_open = None
         return {"stop_command_exit_code": code, "port_still_open": still_open}
