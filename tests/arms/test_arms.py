@@ -15,8 +15,10 @@ from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.warnings import config_warnings
 from campaign.corpora.corpus import corpus_sha256, read_corpus
+from campaign.speech.protocols import PROTOCOLS
 from monitors.server_log import Masker
 
+PROTOCOL_NAMES = " or ".join(", ".join(map(repr, PROTOCOLS)).rsplit(", ", 1))
 SERVER = '[server]\ncommand = ["sh", "{port}"]\n'
 ARM = f"""corpus = "cases.jsonl"
 {SERVER}
@@ -140,7 +142,7 @@ def test_the_hash_moves_with(tmp_path, change):
         (SERVER + "[request]\ntimeout_s = 1,5", "with a decimal point"),
         (SERVER + "[gates]\nmin_free_percent = 150", "from 0 to 100"),
         (SERVER + "[request]\ntimeout_s = true", "request.timeout_s: should not be true or false"),
-        (SERVER + "[request]\nprotocol = 'grpc'", "should be 'openai', 'json', 'openai-ws' or 'codec-ws'"),
+        (SERVER + "[request]\nprotocol = 'grpc'", f"should be {PROTOCOL_NAMES}"),
         (SERVER + "[request]\nprotocol = 'json'", "needs a path"),
         (SERVER + "[request]\nbody = { response_format = 'pcm' }", "sample_rate = 24000"),
         (SERVER + "[request]\nbody = { input = 'x' }", "where each case's text goes"),

@@ -47,7 +47,7 @@ def test_a_listed_protocol_says_why_its_server_is_not_ready(sim):
         ("tcp://127.0.0.1:1", {"request": LINE | {"path": "/a"}}, 2, "this protocol has no paths"),
         ("tcp://127.0.0.1:1", {"request": LINE, "compatibility": {"streaming_probe": True}}, 2, "is for HTTP"),
         ("tcp://127.0.0.1:1", {}, 2, "server.url should start with http://"),
-        ("http://127.0.0.1:1", {"request": {"protocol": "grpc"}}, 2, "'codec-ws' or 'line'"),
+        ("http://127.0.0.1:1", {"request": {"protocol": "grpc"}}, 2, "'line'"),
     ],
 )
 def test_a_listed_protocol_decides_what_an_arm_may_say(sim, url, tables, code, words):
