@@ -69,9 +69,8 @@ def names_a_secret(name: str, value: str) -> bool:
     *before, last = words_of(name)
     is_range = re.fullmatch(r"-?\d{1,3}([.,-]\d{1,3})+", value)
     is_count = before and last in ("token", "key") and re.fullmatch(r"-?\d{1,6}", value)
-    is_label = (
-        last == "key" and IDENTIFIER_WORDS.intersection(before[-1:]) and re.fullmatch(r"[a-z][\w.-]{0,11}", value)
-    )
+    is_key_to_an_id = last == "key" and IDENTIFIER_WORDS.intersection(before[-1:])
+    is_label = is_key_to_an_id and re.fullmatch(r"[a-z][\w.-]{0,11}", value)
     is_folder = last == "pwd" and value.startswith("/") and not before
     is_stage = last == "pass" and value in ("first", "second", "last", "final", "single")
     return not (is_range or is_count or is_label or is_folder or is_stage)

@@ -14,9 +14,11 @@ const findAll = (selector) => [...screen.querySelectorAll(selector)];
 let state; // what the server last said: see page_state.py
 let view; // the name of the screen that is drawn
 let at = 0; // the index of the item on screen
-let shownAt = 0, markedAt = 0; // when the screen appeared, and when a defect was last marked
+let shownAt = 0,
+  markedAt = 0; // when the screen appeared, and when a defect was last marked
 let audio = { clips: [] }; // of the item on screen
-let isBusy = false, isPolling = false;
+let isBusy = false,
+  isPolling = false;
 let requests = 0; // counted, so that a poll can tell when it was overtaken
 
 const currentItem = () => itemsOf(state, view)?.[at];
@@ -54,15 +56,19 @@ async function send(method, path, values, then = () => show(homeView())) {
 async function catchUp(wasTheNameRefused) {
   if (wasTheNameRefused) caller.listener = null;
   const before = state?.screen;
-  await request("GET", "/screen", { at_a_clip: view === "clips" }).then((next) => {
-    acceptState(next);
-    if (state.screen === before) show(view, at);
-    else show(homeView());
-  }, () => {});
+  await request("GET", "/screen", { at_a_clip: view === "clips" }).then(
+    (next) => {
+      acceptState(next);
+      if (state.screen === before) show(view, at);
+      else show(homeView());
+    },
+    () => {},
+  );
 }
 
 function acceptState(next) {
-  if (caller.edition && caller.edition !== next.edition) throw new StalePage("This page was from an earlier test or another run");
+  if (caller.edition && caller.edition !== next.edition)
+    throw new StalePage("This page was from an earlier test or another run");
   state = next;
   Object.assign(caller, { listener: state.listener, edition: state.edition });
   if (state.listener === null) sessionStorage.removeItem("listener");
@@ -147,7 +153,8 @@ function refreshControls() {
   const isLocked = item.answer === "confirmed" && !item.is_unsigned;
   const mayAnswer = item.answer || (clips.length && clips.every((clip) => clip.wasHeard));
   for (const button of findAll("[data-answer]")) button.disabled = isLocked || !mayAnswer;
-  for (const button of findAll("[data-defect]")) button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
+  for (const button of findAll("[data-defect]"))
+    button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
   for (const button of findAll("[data-play]")) {
     button.disabled = !clips.length;
     button.setAttribute("aria-pressed", Boolean(clips[button.dataset.play]?.isPlaying));

@@ -20,9 +20,11 @@ export const unsentNote = (run, case_id) => JSON.parse(localStorage.getItem(stor
 export function sendNotes(run) {
   clearTimeout(timer);
   const keys = Object.keys(localStorage).filter((key) => key.startsWith(storagePrefix(run)));
-  return Promise.all(keys.map(async (key) => {
-    const stored = localStorage.getItem(key);
-    await request("POST", "/note", JSON.parse(stored), { keepalive: true });
-    if (localStorage.getItem(key) === stored) localStorage.removeItem(key);
-  }));
+  return Promise.all(
+    keys.map(async (key) => {
+      const stored = localStorage.getItem(key);
+      await request("POST", "/note", JSON.parse(stored), { keepalive: true });
+      if (localStorage.getItem(key) === stored) localStorage.removeItem(key);
+    }),
+  );
 }

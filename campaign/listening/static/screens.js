@@ -14,7 +14,12 @@ const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const sentence = (words) => `${words[0].toUpperCase()}${words.slice(1)}.`;
 const withCommands = (words) => words.split("`").map((part, at) => (at % 2 ? element("code", {}, part) : part));
 const title = (words) => element("h1", { tabindex: -1 }, words);
-const list = (lines) => element("ul", {}, lines.map((line) => line && element("li", {}, line)));
+const list = (lines) =>
+  element(
+    "ul",
+    {},
+    lines.map((line) => line && element("li", {}, line)),
+  );
 const joinNames = (names) => new Intl.ListFormat("en").format(names);
 const KEY_CAPS = { ArrowLeft: "←", ArrowRight: "→" };
 
@@ -25,7 +30,8 @@ function button(label, key, attributes) {
 
 // A button for what cannot be undone. It stays disabled for a moment after its screen appears,
 // so that a double tap cannot reach it.
-const delayedButton = (label, attributes) => button(label, null, { class: "primary", "data-final": "", disabled: "", ...attributes });
+const delayedButton = (label, attributes) =>
+  button(label, null, { class: "primary", "data-final": "", disabled: "", ...attributes });
 const viewButton = (label, view) => button(label, null, { "data-view": view });
 
 function player(label, key, index) {
@@ -34,18 +40,37 @@ function player(label, key, index) {
 }
 
 function answerButtons(item, choices) {
-  return row("answers", choices.map(([answer, label, key]) =>
-    button(label, key, { id: `answer-${answer}`, "data-answer": answer, "aria-pressed": item.answer === answer, disabled: "" })));
+  return row(
+    "answers",
+    choices.map(([answer, label, key]) =>
+      button(label, key, {
+        id: `answer-${answer}`,
+        "data-answer": answer,
+        "aria-pressed": item.answer === answer,
+        disabled: "",
+      }),
+    ),
+  );
 }
 
-const hint = () => element("p", { class: "quiet hint" }, element("span", { id: "hint", role: "status" }), " ",
-  button("Try again", null, { "data-reload": "", hidden: "" }));
+const hint = () =>
+  element(
+    "p",
+    { class: "quiet hint" },
+    element("span", { id: "hint", role: "status" }),
+    " ",
+    button("Try again", null, { "data-reload": "", hidden: "" }),
+  );
 
 function heading(noun, items, at) {
   const answered = items.filter((item) => item.answer).length;
   return [
-    element("div", { class: "heading" }, title(`${noun} ${at + 1} of ${items.length}`),
-      element("span", { class: "quiet" }, `${answered} answered`)),
+    element(
+      "div",
+      { class: "heading" },
+      title(`${noun} ${at + 1} of ${items.length}`),
+      element("span", { class: "quiet" }, `${answered} answered`),
+    ),
     element("progress", { value: answered, max: items.length, "aria-label": "Answered" }),
   ];
 }
@@ -58,91 +83,172 @@ function previousAndNext(items, at, onward) {
 
 function attendanceCard(attendance) {
   if (!attendance) return null;
-  const lines = attendance.listeners.map(({ name, votes, handed_in, excused }) =>
-    `${name}: ${votes} of ${attendance.pairs}${handed_in ? ", handed in" : ""}${excused ? ", excused" : ""}`);
+  const lines = attendance.listeners.map(
+    ({ name, votes, handed_in, excused }) =>
+      `${name}: ${votes} of ${attendance.pairs}${handed_in ? ", handed in" : ""}${excused ? ", excused" : ""}`,
+  );
   const needs = attendance.needs > 1 ? `, and each pair has ${attendance.needs} votes` : "";
-  return card(element("h2", {}, "Listeners"), lines.length && list(lines),
-    quiet(`The result is signed once every listener who was named or has begun has handed in${needs}. ` +
-      "Until then nobody sees how it stands."));
+  return card(
+    element("h2", {}, "Listeners"),
+    lines.length && list(lines),
+    quiet(
+      `The result is signed once every listener who was named or has begun has handed in${needs}. ` +
+        "Until then nobody sees how it stands.",
+    ),
+  );
 }
 
 function welcome({ attendance, flags, known, longest_name }) {
   const tasks = [
-    attendance && `Hear ${count(attendance.pairs, "pair")} of clips, and say which of each you prefer. The sides change at random.`,
+    attendance &&
+      `Hear ${count(attendance.pairs, "pair")} of clips, and say which of each you prefer. The sides change at random.`,
     flags && `Review ${count(flags, "flagged clip")}, and say whether each has a defect.`,
     "Report a defect in any clip that you hear.",
   ];
-  const field = { id: "name", "aria-label": "Your name", placeholder: "Your name", maxlength: longest_name, required: "" };
+  const field = {
+    id: "name",
+    "aria-label": "Your name",
+    placeholder: "Your name",
+    maxlength: longest_name,
+    required: "",
+  };
   return [
-    card(title("Who is listening?"), list(tasks),
-      known.length && row("loose", known.map((name) => button(name, null, { "data-listener": name }))),
-      element("form", { class: "row loose" }, element("input", field), element("button", { class: "primary" }, "Start")),
-      quiet("The run's owner sees your name and notes; a public copy has neither. " +
-        "Each answer is saved at once, so you can stop and come back.")),
+    card(
+      title("Who is listening?"),
+      list(tasks),
+      known.length &&
+        row(
+          "loose",
+          known.map((name) => button(name, null, { "data-listener": name })),
+        ),
+      element(
+        "form",
+        { class: "row loose" },
+        element("input", field),
+        element("button", { class: "primary" }, "Start"),
+      ),
+      quiet(
+        "The run's owner sees your name and notes; a public copy has neither. " +
+          "Each answer is saved at once, so you can stop and come back.",
+      ),
+    ),
     attendanceCard(attendance),
   ];
 }
 
 // Asks about a name that may be mistyped.
 function query({ listener, meant }) {
-  return [card(title(`${listener} is not on the list`),
-    quiet("If you have been named or have answered before, choose that name, so that you count once."),
-    row("loose", meant.map((name) => button(`I am ${name}`, null, { "data-listener": name, class: "primary" }))),
-    row("loose", delayedButton(`Join as ${listener}`, { "data-post": "/join", class: "" }),
-      button("Type it again", null, { "data-listener": "" })))];
+  return [
+    card(
+      title(`${listener} is not on the list`),
+      quiet("If you have been named or have answered before, choose that name, so that you count once."),
+      row(
+        "loose",
+        meant.map((name) => button(`I am ${name}`, null, { "data-listener": name, class: "primary" })),
+      ),
+      row(
+        "loose",
+        delayedButton(`Join as ${listener}`, { "data-post": "/join", class: "" }),
+        button("Type it again", null, { "data-listener": "" }),
+      ),
+    ),
+  ];
 }
 
 function pairs({ pairs: items, attendance }, at) {
   const item = items[at];
-  const defect = (side) => button(`Defect in ${side.toUpperCase()}`, null,
-    { id: `defect-${side}`, "data-defect": side, "aria-pressed": item.defects.includes(side), disabled: "" });
-  const onward = items.every((each) => each.answer) && button("Continue", null, { "data-view": "handIn", class: "primary" });
+  const defect = (side) =>
+    button(`Defect in ${side.toUpperCase()}`, null, {
+      id: `defect-${side}`,
+      "data-defect": side,
+      "aria-pressed": item.defects.includes(side),
+      disabled: "",
+    });
+  const onward =
+    items.every((each) => each.answer) && button("Continue", null, { "data-view": "handIn", class: "primary" });
   return [
-    card(heading("Pair", items, at), element("p", { class: "script", dir: "auto" }, item.text),
+    card(
+      heading("Pair", items, at),
+      element("p", { class: "script", dir: "auto" }, item.text),
       row("", player("Play A", "a", 0), player("Play B", "b", 1)),
-      answerButtons(item, [["a", "A is better", "1"], ["tie", "No preference", "2"], ["b", "B is better", "3"]]),
-      row("defects", defect("a"), defect("b")), hint(), previousAndNext(items, at, onward)),
+      answerButtons(item, [
+        ["a", "A is better", "1"],
+        ["tie", "No preference", "2"],
+        ["b", "B is better", "3"],
+      ]),
+      row("defects", defect("a"), defect("b")),
+      hint(),
+      previousAndNext(items, at, onward),
+    ),
     attendanceCard(attendance),
   ];
 }
 
 function handIn({ pairs: items, attendance }) {
   const tied = items.filter((item) => item.answer === "tie").length;
-  const defects = items.flatMap((item, at) => item.defects.map((side) => `A defect in ${side.toUpperCase()} of pair ${at + 1}`));
+  const defects = items.flatMap((item, at) =>
+    item.defects.map((side) => `A defect in ${side.toUpperCase()} of pair ${at + 1}`),
+  );
   return [
-    card(title("Hand in your votes?"),
+    card(
+      title("Hand in your votes?"),
       list([`A preference in ${count(items.length - tied, "pair")}, and none in ${tied}`, ...defects]),
       quiet("Once they are handed in, none of them can change."),
-      row("loose apart", viewButton("Go back", "pairs"), delayedButton("Hand in my votes", { "data-post": "/hand-in" }))),
+      row(
+        "loose apart",
+        viewButton("Go back", "pairs"),
+        delayedButton("Hand in my votes", { "data-post": "/hand-in" }),
+      ),
+    ),
     attendanceCard(attendance),
   ];
 }
 
 function unblindWarning({ would_unblind }) {
   const names = joinNames(would_unblind);
-  return [card(title("These clips are not blind"),
-    element("p", {}, `The blind test is unfinished here for ${names}. The next clips give the arm's voice away.`),
-    quiet(`Finish the pairs first, or go on: the assessment will then count ${count(would_unblind.length, "listener")} as not blind.`),
-    row("loose apart", button("Change listener", null, { "data-listener": "", class: "primary" }),
-      delayedButton("Go on anyway", { "data-unblind": "", class: "" })))];
+  return [
+    card(
+      title("These clips are not blind"),
+      element("p", {}, `The blind test is unfinished here for ${names}. The next clips give the arm's voice away.`),
+      quiet(
+        `Finish the pairs first, or go on: the assessment will then count ${count(would_unblind.length, "listener")} as not blind.`,
+      ),
+      row(
+        "loose apart",
+        button("Change listener", null, { "data-listener": "", class: "primary" }),
+        delayedButton("Go on anyway", { "data-unblind": "", class: "" }),
+      ),
+    ),
+  ];
 }
 
 function transcriptDiff(diff) {
   const words = diff.flatMap(({ op, expected, heard }) =>
-    op === "equal" ? [expected] : [expected && element("del", {}, expected), heard && element("ins", {}, heard)]);
-  return element("dd", { dir: "auto" }, words.filter(Boolean).flatMap((part) => [part, " "]));
+    op === "equal" ? [expected] : [expected && element("del", {}, expected), heard && element("ins", {}, heard)],
+  );
+  return element(
+    "dd",
+    { dir: "auto" },
+    words.filter(Boolean).flatMap((part) => [part, " "]),
+  );
 }
 
 function clipDetails(item) {
   const reasons = item.reasons.map(({ kind, message }) =>
-    element("div", {}, element("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message));
+    element("div", {}, element("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message),
+  );
   const note = { id: "note", "aria-label": "Note", placeholder: "A note (optional)", maxlength: 500 };
   const noDefect = reasons.length ? ["cleared", "It is spoken correctly", "1"] : ["none", "Nothing to report", "1"];
   return [
     element("p", { class: "script", dir: "auto" }, item.text),
-    element("dl", { class: "fields" }, element("dt", {}, "Case"), element("dd", {}, item.label),
+    element(
+      "dl",
+      { class: "fields" },
+      element("dt", {}, "Case"),
+      element("dd", {}, item.label),
       reasons.length ? [element("dt", {}, "Flagged for"), element("dd", {}, reasons)] : null,
-      item.diff.length ? [element("dt", {}, "Transcript"), transcriptDiff(item.diff)] : null),
+      item.diff.length ? [element("dt", {}, "Transcript"), transcriptDiff(item.diff)] : null,
+    ),
     row("", player("Play", "p", 0)),
     row("", element("input", { ...note, dir: "auto", autocomplete: "off", value: item.note })),
     answerButtons(item, [noDefect, ["confirmed", "I hear a defect", "2"]]),
@@ -151,13 +257,18 @@ function clipDetails(item) {
 }
 
 const unsignedOf = (state) => state.clips.filter((item) => item.is_unsigned);
-const summaryButton = (isNext) => button("Review and sign", null, { "data-view": "summary", class: isNext ? "primary" : "" });
+const summaryButton = (isNext) =>
+  button("Review and sign", null, { "data-view": "summary", class: isNext ? "primary" : "" });
 
 function flags(state, at) {
   const items = itemsOf(state, "flags");
   const isComplete = items.every((item) => item.answer);
   return [
-    card(heading("Flag", items, at), clipDetails(items[at]), previousAndNext(items, at, isComplete && summaryButton(true))),
+    card(
+      heading("Flag", items, at),
+      clipDetails(items[at]),
+      previousAndNext(items, at, isComplete && summaryButton(true)),
+    ),
     row("loose", viewButton("Hear any clip", "clips"), !isComplete && unsignedOf(state).length && summaryButton(false)),
   ];
 }
@@ -165,11 +276,19 @@ function flags(state, at) {
 function clips(state, at) {
   const items = state.clips;
   const options = items.map(({ label, text }, index) =>
-    element("option", { value: index, ...(index === at && { selected: "" }) }, `${label}: ${text.slice(0, 60)}`));
+    element("option", { value: index, ...(index === at && { selected: "" }) }, `${label}: ${text.slice(0, 60)}`),
+  );
   return [
-    card(element("div", { class: "heading" }, title(`Clip ${at + 1} of ${items.length}`),
-      element("select", { id: "pick", "aria-label": "Go to a clip" }, options)),
-    clipDetails(items[at]), previousAndNext(items, at, unsignedOf(state).length ? summaryButton(true) : viewButton("Done", "home"))),
+    card(
+      element(
+        "div",
+        { class: "heading" },
+        title(`Clip ${at + 1} of ${items.length}`),
+        element("select", { id: "pick", "aria-label": "Go to a clip" }, options),
+      ),
+      clipDetails(items[at]),
+      previousAndNext(items, at, unsignedOf(state).length ? summaryButton(true) : viewButton("Done", "home")),
+    ),
     itemsOf(state, "flags").length && row("loose", viewButton("Back to the flags", "flags")),
   ];
 }
@@ -179,46 +298,97 @@ function summary(state) {
   const defects = unsigned.filter((item) => item.answer === "confirmed");
   const asked = itemsOf(state, "flags");
   const left = asked.filter((item) => !item.answer).length;
-  const line = (item) => element("li", {},
-    element("span", { class: `badge ${defects.includes(item) ? "bad" : "good"}` }, defects.includes(item) ? "defect" : "correct"), " ",
-    button(item.label, null, { "data-open": state.clips.indexOf(item), class: "plain" }),
-    item.note && element("small", { dir: "auto" }, item.note));
-  const effect = defects.length ? "A signed defect rejects the configuration." : "You can still report a defect afterwards.";
+  const line = (item) =>
+    element(
+      "li",
+      {},
+      element(
+        "span",
+        { class: `badge ${defects.includes(item) ? "bad" : "good"}` },
+        defects.includes(item) ? "defect" : "correct",
+      ),
+      " ",
+      button(item.label, null, { "data-open": state.clips.indexOf(item), class: "plain" }),
+      item.note && element("small", { dir: "auto" }, item.note),
+    );
+  const effect = defects.length
+    ? "A signed defect rejects the configuration."
+    : "You can still report a defect afterwards.";
   return [
-    card(title("Sign your verdicts?"),
-      element("p", {}, `${unsigned.length - defects.length} spoken correctly, ${count(defects.length, "defect")}` +
-        `${left ? `, ${count(left, "flag")} not answered` : ""}.`),
-      element("ul", { class: "verdicts" }, [...defects, ...unsigned.filter((item) => !defects.includes(item))].map(line)),
+    card(
+      title("Sign your verdicts?"),
+      element(
+        "p",
+        {},
+        `${unsigned.length - defects.length} spoken correctly, ${count(defects.length, "defect")}` +
+          `${left ? `, ${count(left, "flag")} not answered` : ""}.`,
+      ),
+      element(
+        "ul",
+        { class: "verdicts" },
+        [...defects, ...unsigned.filter((item) => !defects.includes(item))].map(line),
+      ),
       quiet(`Signing adds them to the run for good. ${effect}`),
-      row("loose apart", viewButton("Go back", asked.length ? "flags" : "clips"), delayedButton("Sign my verdicts", { "data-post": "/sign" }))),
+      row(
+        "loose apart",
+        viewButton("Go back", asked.length ? "flags" : "clips"),
+        delayedButton("Sign my verdicts", { "data-post": "/sign" }),
+      ),
+    ),
     row("loose", viewButton("Hear any clip", "clips")),
   ];
 }
 
 function nextSteps({ waiting_for, advice, is_ending, may_finish }) {
-  if (is_ending) return [quiet(withCommands("You can close this page. To report a defect later, run `campaign listen` with `--all-clips`."))];
+  if (is_ending)
+    return [
+      quiet(
+        withCommands("You can close this page. To report a defect later, run `campaign listen` with `--all-clips`."),
+      ),
+    ];
   return [
     waiting_for.length && quiet(`Still waiting for ${joinNames(waiting_for)}.`),
     ...advice.map((words) => quiet(withCommands(sentence(words)))),
-    row("loose apart", viewButton("Hear any clip", "clips"), may_finish && delayedButton("Finish", { "data-post": "/finish", class: "" })),
+    row(
+      "loose apart",
+      viewButton("Hear any clip", "clips"),
+      may_finish && delayedButton("Finish", { "data-post": "/finish", class: "" }),
+    ),
   ];
 }
 
 function result(state) {
   const { arm, status, policy, tally, blockers, caveats, attendance } = state;
-  if (attendance) return [card(title("Your answers are in"), quiet("You can close this page."), nextSteps(state)), attendanceCard(attendance)];
+  if (attendance)
+    return [
+      card(title("Your answers are in"), quiet("You can close this page."), nextSteps(state)),
+      attendanceCard(attendance),
+    ];
   const tone = { promotable: "good", rejected: "bad" }[status] ?? "warn";
   const facts = [
     ...(tally && !blockers.some((words) => words.startsWith(tally)) ? [["Blind test", tally]] : []),
     ...blockers.map((words) => [status === "rejected" ? "Because" : "Blocker", words]),
     ...caveats.map((words) => ["Note", words]),
   ];
-  return [element("section", { class: `card verdict ${tone}` },
-    element("p", { class: "eyebrow" }, element("strong", {}, arm), element("span", { class: "aside" }, `policy: ${policy}`)),
-    title(status),
-    element("dl", { class: "fields" }, facts.flatMap(([label, words]) =>
-      [element("dt", {}, label), element("dd", {}, withCommands(sentence(words)))])),
-    nextSteps(state))];
+  return [
+    element(
+      "section",
+      { class: `card verdict ${tone}` },
+      element(
+        "p",
+        { class: "eyebrow" },
+        element("strong", {}, arm),
+        element("span", { class: "aside" }, `policy: ${policy}`),
+      ),
+      title(status),
+      element(
+        "dl",
+        { class: "fields" },
+        facts.flatMap(([label, words]) => [element("dt", {}, label), element("dd", {}, withCommands(sentence(words)))]),
+      ),
+      nextSteps(state),
+    ),
+  ];
 }
 
 const VIEWS = { welcome, query, pairs, handIn, unblindWarning, flags, clips, summary, result };
@@ -232,4 +402,6 @@ export function itemsOf(state, view) {
 }
 
 export const listenerLabel = ({ listener, is_ending }) =>
-  listener && !is_ending ? [listener, " · ", button("change listener", null, { "data-listener": "", class: "plain" })] : [];
+  listener && !is_ending
+    ? [listener, " · ", button("change listener", null, { "data-listener": "", class: "plain" })]
+    : [];

@@ -14,7 +14,8 @@ export function urlOf(path, values = {}) {
 }
 
 async function refusalIn(response) {
-  if (response.status === 401) return new Refusal("campaign listen was started again. Open the new address that it shows.");
+  if (response.status === 401)
+    return new Refusal("campaign listen was started again. Open the new address that it shows.");
   const isJson = response.headers.get("content-type") === "application/json";
   const { detail, is_stale } = isJson ? await response.json() : { detail: await response.text() };
   const words = typeof detail === "string" ? `${detail[0].toUpperCase()}${detail.slice(1)}` : "That was not accepted.";
@@ -34,5 +35,7 @@ export async function request(method, path, values, { read = (response) => respo
     }
     if (wait) await new Promise((resolve) => setTimeout(resolve, wait));
   }
-  throw new Error("campaign listen does not answer. Your earlier answers are kept: try again, or start it again if it has stopped.");
+  throw new Error(
+    "campaign listen does not answer. Your earlier answers are kept: try again, or start it again if it has stopped.",
+  );
 }

@@ -46,7 +46,7 @@ class Stretch(NamedTuple):
         return [*self.before(count), *self.words, *self.after(count)]
 
 
-class Difference(NamedTuple):
+class WordDifference(NamedTuple):
     """A stretch of the text, and what was heard in its place."""
 
     op: Literal["equal", "replace", "delete", "insert"]
@@ -58,13 +58,13 @@ class Difference(NamedTuple):
         return self.written.words, self.said.words
 
 
-def align(written: list[str], said: list[str]) -> list[Difference]:
+def align(written: list[str], said: list[str]) -> list[WordDifference]:
     """Lines the two up from start to end, with the stretches that are equal too.
 
     The longest runs are matched first. The fewest edits would scatter a lost sentence wherever a "the" matches.
     """
     steps = SequenceMatcher(None, written, said, autojunk=False).get_opcodes()
-    return [Difference(op, Stretch(written, a, b), Stretch(said, c, d)) for op, a, b, c, d in steps]
+    return [WordDifference(op, Stretch(written, a, b), Stretch(said, c, d)) for op, a, b, c, d in steps]
 
 
 def unshared_words(written: Sequence[str], said: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -6,7 +6,7 @@ from rapidfuzz.distance import Indel
 
 from campaign.corpora.corpus import Case
 from campaign.quality.words.critical_words import unheard_critical_words
-from campaign.quality.words.differences import Difference
+from campaign.quality.words.differences import WordDifference
 from campaign.quality.words.meaning import change_of_meaning
 from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.findings import Finding
@@ -31,7 +31,7 @@ class Alignment(NamedTuple):
     tokenizer: Tokenizer
     written: list[str]
     said: list[str]
-    differences: list[Difference]
+    differences: list[WordDifference]
     sentences_and_asides: list[list[str]]
 
     def letters(self, units: list[str]) -> int:
@@ -57,7 +57,7 @@ def find_flags(case: Case, alignment: Alignment) -> list[Finding]:
     return list(dict.fromkeys(found))
 
 
-def _message(alignment: Alignment, difference: Difference, kind: str) -> str:
+def _message(alignment: Alignment, difference: WordDifference, kind: str) -> str:
     written, said = difference.words
     if kind == "repeat":
         return f"{alignment.quoted(said)} was said again"
@@ -68,7 +68,7 @@ def _message(alignment: Alignment, difference: Difference, kind: str) -> str:
     return f"{alignment.quoted(written)} was heard as {alignment.quoted(said)}"
 
 
-def _change_of_length(alignment: Alignment, difference: Difference) -> str | None:
+def _change_of_length(alignment: Alignment, difference: WordDifference) -> str | None:
     """The kind of flag for speech that was lost, repeated or added, or None."""
     written, said = difference.words
     if _is_lost(alignment, difference):
@@ -81,7 +81,7 @@ def _change_of_length(alignment: Alignment, difference: Difference) -> str | Non
     return "extra_speech" if is_extra else None
 
 
-def _is_lost(alignment: Alignment, difference: Difference) -> bool:
+def _is_lost(alignment: Alignment, difference: WordDifference) -> bool:
     written, said = difference.words
     is_ending = not difference.written.after(1)
     # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
@@ -95,7 +95,7 @@ def _is_lost(alignment: Alignment, difference: Difference) -> bool:
     return is_cut or lost_letters > alignment.letters(said)
 
 
-def _repeats(difference: Difference) -> bool:
+def _repeats(difference: WordDifference) -> bool:
     """Whether the added words sound like those just before or after them, once or many times over."""
     said, first_added, end = difference.said
     added = len(difference.said.words) - len(difference.written.words)

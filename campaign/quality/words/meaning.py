@@ -3,7 +3,7 @@
 from campaign.corpora.corpus import Case
 from campaign.corpora.languages import language_name
 from campaign.quality.words import european, negation, quantities
-from campaign.quality.words.differences import Difference, differ_only_in_spaces, unshared_words, word_set
+from campaign.quality.words.differences import WordDifference, differ_only_in_spaces, unshared_words, word_set
 from campaign.quality.words.notation import MONTHS, WEEKDAYS
 from campaign.quality.words.tokens import Tokenizer
 
@@ -16,7 +16,7 @@ _TIME_UNITS = word_set("second minute hour day week weekend month year decade ce
 _TIME_DIRECTIONS = word_set("last next ago earlier later past")
 
 
-def change_of_meaning(difference: Difference, tokenizer: Tokenizer) -> str | None:
+def change_of_meaning(difference: WordDifference, tokenizer: Tokenizer) -> str | None:
     """The kind of flag that this difference earns by its meaning, or None if it may be the recogniser's own slip."""
     if negation.changes_negation(difference, tokenizer.language):
         return "negation"
@@ -42,7 +42,7 @@ def unchecked_meaning(case: Case, tokenizer: Tokenizer) -> str | None:
     return f"{cause}, so {unchecked}"
 
 
-def _change_in_english(difference: Difference) -> str | None:
+def _change_in_english(difference: WordDifference) -> str | None:
     if quantities.changes_number(difference):
         return "date" if _names_a_date([*difference.written.widened(2), *difference.said.words]) else "number"
     if _changes_date_word(difference):
@@ -51,7 +51,7 @@ def _change_in_english(difference: Difference) -> str | None:
     return "number" if any(check(difference) for check in checks) else None
 
 
-def _changes_date_word(difference: Difference) -> bool:
+def _changes_date_word(difference: WordDifference) -> bool:
     """Whether an English month, day, time of day or unit of time differs."""
     written, said = ([_PLURAL_DAYS.get(word, word) for word in words] for words in difference.words)
     written, said = unshared_words(written, said)
@@ -74,7 +74,7 @@ def _names_a_date(words: list[str]) -> bool:
     return not _DATE_WORDS.isdisjoint(words)
 
 
-def _changes_european_date_word(difference: Difference, language: str | None) -> bool:
+def _changes_european_date_word(difference: WordDifference, language: str | None) -> bool:
     """Whether one month or day became another, or came or went. One that became an ordinary word was misheard."""
     written, said = difference.words
     in_text, in_speech = (european.date_words(language).intersection(words) for words in (written, said))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Prefix
 
-from campaign.quality.words.differences import Difference, Stretch, differ_only_in_spaces, unshared_words, word_set
+from campaign.quality.words.differences import Stretch, WordDifference, differ_only_in_spaces, unshared_words, word_set
 
 
 class _Negations(NamedTuple):
@@ -70,7 +70,7 @@ _FRENCH_BEFORE_A_NOUN = word_set("une la cette chaque par en toute seule même a
 _FRENCH_REACH = 6  # words from "ne" to what completes it
 
 
-def changes_negation(difference: Difference, language: str | None) -> bool:
+def changes_negation(difference: WordDifference, language: str | None) -> bool:
     if language not in _NEGATIONS:
         return False
     written, said = unshared_words(*difference.words) if language == "en" else difference.words

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from campaign.quality.words import european
-from campaign.quality.words.differences import Difference, Stretch, unshared_words, word_set
+from campaign.quality.words.differences import Stretch, WordDifference, unshared_words, word_set
 from campaign.quality.words.notation import is_clock_time, is_notation, may_be_regrouped
 from campaign.quality.words.units import COMPARISON_SIGNS, is_counted, is_money, unit_names
 
@@ -16,7 +16,7 @@ from campaign.quality.words.units import COMPARISON_SIGNS, is_counted, is_money,
 _AMOUNTS = word_set("half quarter minus twice thrice dozen hundreds thousands millions billions")
 # These have other senses too, so one that became an ordinary word was probably misheard.
 _LOOSE_AMOUNTS = re.compile(
-    r"once|plus|both|single|pair|couple|(?P<stem>doubl|tripl|trebl|quadrupl|halv)(e[sd]?|ing)"
+    r"once|plus|both|semi|single|pair|couple|(?P<stem>doubl|tripl|trebl|quadrupl|halv)(e[sd]?|ing)"
     r"|(two|three|four|five|six|seven|eight|nine|ten|hundred|thousand)fold"
 )
 _OPERATORS = {  # what is done to a number, and the words for it
@@ -30,7 +30,7 @@ _BEFORE_A_UNIT = word_set("per square kilowatt")
 _MISHEARD_UNIT = 0.6  # how alike in letters, as "leaders" is to "liters"
 
 
-def changes_number(difference: Difference) -> bool:
+def changes_number(difference: WordDifference) -> bool:
     """Whether an English number has another value.
 
     The digits of a time or a code may be regrouped, as in 6:05, 6.05 and 605. Those of a quantity may not.
@@ -50,7 +50,7 @@ def changes_number(difference: Difference) -> bool:
     return not _same_digits(written, said) or bool(_AMOUNTS.intersection([*written, *said]))
 
 
-def changes_amount_word(difference: Difference) -> bool:
+def changes_amount_word(difference: WordDifference) -> bool:
     """Whether an English word like "once", "double" or "both" came, went or became another."""
     written, said = unshared_words(*difference.words)
     previous = "".join(difference.written.before(1))
@@ -67,7 +67,7 @@ def _loose_amounts(words: list[str], previous: str) -> set[str]:
     return amounts
 
 
-def changes_unit(difference: Difference) -> bool:
+def changes_unit(difference: WordDifference) -> bool:
     """Whether the English unit of a number is another, or came or went."""
     written, said = difference.words
     before = difference.written.before(1)
@@ -101,7 +101,7 @@ def _is_lost_or_replaced(unit: str, others: list[str]) -> bool:
     return any(map(unit_names, others)) or not is_misheard
 
 
-def changes_operator(difference: Difference) -> bool:
+def changes_operator(difference: WordDifference) -> bool:
     """Whether an English bound or operator beside a number came, went or became another, as "less" for "more"."""
     in_text, in_speech = _operators_in(difference.written), _operators_in(difference.said)
     is_swapped = bool(in_text and in_speech)
@@ -142,7 +142,7 @@ def _is_number(word: str) -> bool:
     return word == "one" or word[-1].isdecimal()
 
 
-def changes_figure(difference: Difference, language: str | None) -> bool:
+def changes_figure(difference: WordDifference, language: str | None) -> bool:
     """Whether a figure, its sign or its unit differs, in any language.
 
     What one side has in digits or signs, the other may have in words that we cannot read.
@@ -173,7 +173,7 @@ def _figures_with_ones(words: list[str]) -> list[str]:
     return list(filter(_is_number, in_digits))
 
 
-def _figures_differ(difference: Difference, written: list[str], said: list[str]) -> bool:
+def _figures_differ(difference: WordDifference, written: list[str], said: list[str]) -> bool:
     """`written` and `said` are the figures among the words of the difference."""
     has_words = any(word.isalpha() for words in difference.words for word in words)
     negatives = [sum(figure.startswith("-") for figure in side) for side in (written, said)]
@@ -225,7 +225,7 @@ def _digits_match(written: list[str], said: list[str]) -> bool:
     return first.digits == second.digits and first.points <= second.breaks and second.points <= first.breaks
 
 
-def _regroups_a_quantity(difference: Difference) -> bool:
+def _regroups_a_quantity(difference: WordDifference) -> bool:
     """Whether digits that are the same on both sides make other quantities, as "two 500 mg" and "2,500 mg" do."""
     written, said = difference.words
     in_text, in_speech = _Digits.of(written), _Digits.of(said)

@@ -19,7 +19,9 @@ from campaign.speech.directions import without_directions
 
 Spellings = dict[str, list[list[str]]]  # a word, and the runs of words that say the same, longest first
 
-_NUMBER_IN_WORDS = re.compile(rf"\b{english.NUMBER_WORD}(?:(?: and |[ -]){english.NUMBER_WORD}\b)+", re.IGNORECASE)
+_NUMBER_IN_WORDS = re.compile(
+    rf"\b(?:{english.NUMBER_WORD}|(?<![.,:/-])\d{{4}})(?:(?: and |[ -]){english.NUMBER_WORD}\b)+", re.IGNORECASE
+)
 _MOST_NUMBER_WORDS = 16
 
 
