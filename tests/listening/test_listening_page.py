@@ -33,6 +33,19 @@ AudioBufferSourceNode.prototype.start = function (...times) {
   played.push(this.buffer.getChannelData(0).slice(-1000).some((sample) => Math.abs(sample) > 0.01));
   start.apply(this, times);
 };"""
+COUNT_REQUESTS = """window.unanswered = 0;
+const plainFetch = fetch;
+window.fetch = (...request) => {
+  unanswered += 1;
+  const answer = plainFetch(...request);
+  answer.then((response) => response.clone().blob()).catch(() => {}).then(() => (unanswered -= 1));
+  return answer;
+};"""
+# In one step, as the page may replace the button at any moment.
+SHOW_BOX = """(button) => {
+  button.scrollIntoView({ block: "nearest" });
+  return button.isConnected && button.getBoundingClientRect().toJSON();
+}"""
 
 
 @pytest.fixture
@@ -106,12 +119,12 @@ def sign(page):
 def double_tap(page, name):
     """The page's clock stands still meanwhile, so the taps are close together however slow this machine is."""
     expect(button(page, name)).to_be_enabled()
-    button(page, name).scroll_into_view_if_needed()
-    box = button(page, name).bounding_box()
+    box = wait_until(lambda: button(page, name).evaluate(SHOW_BOX), "the button to be drawn")
     page.evaluate("() => { const now = performance.now(); performance.now = () => now; }")
     for _ in range(2):
         page.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         page.wait_for_timeout(150)
+    wait_until(lambda: page.evaluate("unanswered === 0"), "the page's requests to be answered")
     page.evaluate("delete performance.now")
 
 
@@ -228,6 +241,7 @@ def test_a_tab_from_before_a_restart_is_refused_and_reloads(sim, run, page, phon
 def test_neither_a_double_tap_nor_a_stray_key_signs(sim, run, phone):
     flag(run, case2=[NEGATION])
     listen = Listen(sim, run, "--flags-only")
+    phone.add_init_script(COUNT_REQUESTS)
     enter(phone, "Ann", listen.url)
     arrive_at(phone, "Flag 1 of 1")
     button(phone, "Play").tap()
