@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from campaign.arms.measurement import Compatibility, Load, Playout
+from campaign.arms.measurement import Compatibility, Load, Playout, Service
 from campaign.arms.model import Arm, Remedy
 from campaign.arms.policy import Policy
 from campaign.arms.secrets import masked_overrides, masked_settings, typed_secrets
@@ -46,6 +46,7 @@ class Configuration(BaseModel, frozen=True):
     gates: dict[str, int | float | None]
     corpus_sha256: str
     playout: Playout = Playout()
+    service: Service = Service()
     compatibility: Compatibility = Compatibility()
     load: Load = Load()
     transcription: Transcription = Transcription()
@@ -181,7 +182,7 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
 
 def _later_tables(arm: Arm) -> dict[str, Any]:
     """The tables added since the first release, each with only the keys that differ from their defaults."""
-    names = ("playout", "codec", "compatibility", "attestation", "load", "transcription", "promotion")
+    names = ("playout", "service", "codec", "compatibility", "attestation", "load", "transcription", "promotion")
     tables = {name: table.beyond_defaults() for name in names if (table := getattr(arm, name))}
     tables["compatibility"].pop("sources", None)  # remarks about the server, which change nothing that is run
     return {name: keys for name, keys in tables.items() if keys}

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictInt, model_validator
 
 from campaign.arms.fields import Json, Positive, Route, Seconds, Sha256, Table, Text, matching
+from campaign.corpora.corpus import LONGEST_TEXT
 
 MOST_IN_FLIGHT = 512
 
@@ -23,6 +24,29 @@ class Playout(Table):
         None, ge=0, allow_inf_nan=False, description="The longest single stall of any case. 0 allows none."
     )
     max_rtf: Positive | None = Field(None, description="The slowest case's real-time factor.")
+
+
+class Service(Table):
+    listeners: Concurrency | None = Field(
+        None,
+        description=(
+            "How many it must serve at once, within `[playout]`. Unset, overlapping requests may wait or be "
+            "refused, and must not corrupt each other. With 1, none overlap."
+        ),
+    )
+    requests: StrictInt = Field(
+        10_000, ge=1, le=10**12, description="To be served before a leak would reach a gate or the limit on open files."
+    )
+    real_time: bool = Field(True, description="False for batch work, where speech may come slower than it plays.")
+    text_characters: StrictInt | None = Field(
+        None, ge=1, le=LONGEST_TEXT, description="The longest text that it must speak. Default: the corpus's longest."
+    )
+    max_interrupt_ms: Positive | None = Field(
+        None, description="The most that a cancelled request may delay the next one's first sound."
+    )
+    idle_s: Seconds | None = Field(
+        None, description="After so long unused, the next request must still succeed, within `[playout]`."
+    )
 
 
 class Codec(Table):

@@ -24,7 +24,7 @@ from campaign.arms.fields import (
     plain_url,
     schema_of,
 )
-from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout
+from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout, Service
 from campaign.arms.policy import Policy
 from campaign.arms.transcription import Transcription
 from campaign.corpora.case_files import Sending
@@ -282,6 +282,7 @@ class Arm(Table):
             "complete run, and stops nothing."
         ),
     )
+    service: Service = Field(Service(), description="What the service must do. The trials hold it to this.")
     codec: Codec = Field(Codec(), description="How a `codec-ws` stream's tokens become audio.")
     compatibility: Compatibility = Field(
         Compatibility(), description="A test of whether the server streams, and source files to hash."

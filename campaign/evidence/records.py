@@ -19,6 +19,7 @@ from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.load import AnyLoadRow
 from campaign.evidence.probes import ModelLists, SourceFile, StreamingProbe
+from campaign.evidence.samples import Sample
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
@@ -40,6 +41,7 @@ EVENTS = "events.jsonl"
 ATTESTATION = "attestation.json"
 PROBE = "probe.json"
 LOAD = "load.jsonl"
+SAMPLES = "samples.jsonl"
 FINGERPRINT = "fingerprint.json"
 STEPS = "steps"
 TRANSCRIPTS = "transcripts.json"
@@ -61,7 +63,7 @@ def is_verdict_input(name: str) -> bool:
     """Whether the verdict rests on this file, in the runs that have it."""
     if name.startswith(f"{STEPS}/"):
         return not name.endswith(f"/{LISTENERS}")
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, FINGERPRINT)
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, SAMPLES, FINGERPRINT)
 
 
 def is_private(name: str, names: Container[str]) -> bool:
@@ -337,6 +339,7 @@ class Evidence:
     probe: StreamingProbe | None = None
     fingerprint: Fingerprint | None = None
     load: Iterable[AnyLoadRow] = ()
+    samples: list[Sample] = field(default_factory=list)
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
 

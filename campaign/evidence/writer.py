@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from campaign.evidence import records
 from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Runtime
+from campaign.evidence.samples import Sample
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 from monitors.link import json_line
@@ -68,7 +70,8 @@ class RunWriter:
         on_error: Callable[[OSError], None],
     ) -> None:
         self.folder, self._on_error = folder, on_error
-        self._load: int | None = None
+        self._later_files: dict[str, int] = {}
+        self._sample_numbers = itertools.count(1)
         staging = staging_folder(folder)
         try:
             (staging / records.AUDIO).mkdir(parents=True)
@@ -96,12 +99,34 @@ class RunWriter:
 
     def add_load_row(self, row: Record) -> None:
         """Adds a row to load.jsonl. It is not synced, as other requests are being timed."""
+        self.add_row(records.LOAD, row)
+
+    def add_row(self, name: str, row: Record) -> None:
+        """Adds a row, unsynced, to a file that only some runs have."""
         try:
-            if self._load is None:
-                self._load = open_for_rows(str(self.folder / records.LOAD))
-            append_whole(self._load, json_line(row.model_dump(mode="json")))
+            if name not in self._later_files:
+                self._later_files[name] = open_for_rows(str(self.folder / name))
+            append_whole(self._later_files[name], json_line(row.model_dump(mode="json")))
         except OSError as error:
             self._on_error(error)
+
+    def add_sample(
+        self, source: str, case: Case, wav: bytes, audio_s: float, changed_fields: dict[str, Any] | None = None
+    ) -> Sample:
+        """Keeps a canonical WAV from a trial or a load phase. It waits for the disk, so call it on a thread."""
+        name = f"sample-{next(self._sample_numbers):04d}"
+        sample = Sample(
+            sample_id=name,
+            source=source,
+            case_id=case.id,
+            text=case.text,
+            changed_fields=changed_fields or {},
+            audio_s=audio_s,
+            canonical_audio=self.save_audio(f"{name}.{records.CANONICAL_SUFFIX}", wav),
+        )
+        sync_path(self.folder / records.AUDIO)
+        self.add_row(records.SAMPLES, sample)
+        return sample
 
     def add_document(self, name: str, record: Record) -> None:
         write_whole(self.folder / name, _as_document(record))
@@ -122,7 +147,7 @@ class RunWriter:
 
     def close(self) -> None:
         """Ends the writing of rows and events. The lock stays until `release`."""
-        for descriptor in filter(None, (self._cases, self._load)):
+        for descriptor in (self._cases, *self._later_files.values()):
             os.close(descriptor)
         self.log = None
 

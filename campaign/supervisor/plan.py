@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from campaign.arms.bodies import RequestBodies
-from campaign.arms.measurement import Load, Source
+from campaign.arms.measurement import Load, Service, Source
 from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
@@ -14,6 +15,7 @@ from campaign.corpora.corpus import Case
 from campaign.speech.engine import Body, DecoderSettings, Engine, EngineSettings
 from campaign.supervisor.address import ServerAddress, address_of_url, free_address
 from campaign.supervisor.fingerprint.pointers import ArmInputs
+from campaign.supervisor.fresh_texts import FreshTexts
 from campaign.supervisor.source_files import DeclaredSource
 from monitors.link import Launch
 
@@ -46,6 +48,11 @@ class Workload:
     timeout_s: float
     cold_timeout_s: float
 
+    @cached_property
+    def fresh(self) -> FreshTexts:
+        """The texts for whatever is sent after the cases."""
+        return FreshTexts(self.cases)
+
 
 @dataclass(frozen=True)
 class ModelCheck:
@@ -73,6 +80,7 @@ class RunPlan:
     model_check: ModelCheck | None
     workload: Workload
     allocator_path: str | None
+    service: Service
     load: Load
     streaming_probe: Body | None  # what the probe changes in a case's body
     inputs: ArmInputs  # for the fingerprint
@@ -99,6 +107,7 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
         model_check=_model_check(resolved, address.port, workload),
         workload=workload,
         allocator_path=server.allocator_path,
+        service=arm.service,
         load=arm.load,
         streaming_probe=_streaming_probe(resolved, address.port),
         inputs=_inputs(resolved, launch, engine, workload, setup),

@@ -29,8 +29,8 @@ def seal(folder: Path, ending: Ending, key: Ed25519PrivateKey) -> None:
     with open_bundle(folder) as bundle:
         sha256 = {name: bundle.sha256(name) for name in bundle.evidence_names()}
         content = pretty_json(assess(read_evidence(bundle, sha256)).document()).encode()
-    for name in (records.SERVER_LOG, records.EVENTS, records.TRACE, records.GUARD, records.CASES, records.LOAD):
-        sync_path(folder / name)
+    for path in (folder / records.SERVER_LOG, *folder.glob("*.jsonl")):
+        sync_path(path)
     write_whole(folder / records.SIGNATURE, sign(content, key))
     sync_path(folder)
     write_whole(folder / records.ASSESSMENT, content)  # last: this file's presence is what "sealed" means
