@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from campaign.assessment.blind_test import judge_blind_test
+from campaign.assessment.clips import Clip, Judge
 from campaign.assessment.model import (
     EarlierTranscription,
     ErrorRate,
@@ -33,6 +34,10 @@ TranscriptsByCase = dict[str, Transcript]
 
 HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener heard a defect that no check had flagged")
 
+# From rules 3 on, these turn recorded measurements into findings. A review answers a finding by its exact value, so
+# their limits, places and messages are part of the rules.
+JUDGES: tuple[Judge, ...] = ()
+
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:
     """Gathers what the audio checks, every transcription and every listener found."""
@@ -44,7 +49,8 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
         if isinstance(step, Transcripts) and (heard := _transcripts_by_case(step, successes))
     ]
     newest, heard = transcriptions[-1] if transcriptions else (None, {})
-    flagged = _flagged_cases(evidence, successes, [each for _, each in transcriptions])
+    clips = _clips(evidence, successes, [each for _, each in transcriptions])
+    flagged = _flagged_cases(evidence, clips, _findings(evidence, clips, JUDGES if rules >= 3 else ()))
     was_checked = bool(heard) or any(row.audio_checks for row in successes)
     quality = IndependentQuality(
         asr_status=_asr_status(len(heard), len(evidence.corpus)),
@@ -125,9 +131,27 @@ def _transcripts_by_case(step: Transcripts, successes: list[CaseRow]) -> Transcr
     }
 
 
-def _flagged_cases(
-    evidence: Evidence, successes: list[CaseRow], transcriptions: list[TranscriptsByCase]
-) -> list[FlaggedCase]:
+def _clips(evidence: Evidence, successes: list[CaseRow], transcriptions: list[TranscriptsByCase]) -> list[Clip]:
+    cases = {case.id: case for case in evidence.corpus}
+    return [
+        Clip(cases[row.case_id], row, [heard[row.case_id] for heard in transcriptions if row.case_id in heard])
+        for row in successes
+    ]
+
+
+def _findings(evidence: Evidence, clips: list[Clip], judges: tuple[Judge, ...]) -> dict[str, list[Finding]]:
+    """By case, the findings that were stored, and those that the judges make."""
+    found: dict[str, list[Finding]] = defaultdict(list)
+    for case, row, transcripts in clips:
+        for source in (row.audio_checks, *transcripts):
+            found[case.id] += source.findings if source else []
+    for judge in judges:
+        for case_id, finding in judge(evidence, clips):
+            found[case_id].append(finding)
+    return found
+
+
+def _flagged_cases(evidence: Evidence, clips: list[Clip], findings: dict[str, list[Finding]]) -> list[FlaggedCase]:
     """The cases in which a check or a listener found something, each with its reviews."""
     reviews: dict[str, list[Review]] = defaultdict(list)
     has_defect = set()
@@ -137,10 +161,8 @@ def _flagged_cases(
             if step.format_version >= 2 and review.verdict == "confirmed":  # format 1 could review only flags
                 has_defect.add(review.case_id)
     flagged = []
-    for row in successes:
-        transcripts = [heard[row.case_id] for heard in transcriptions if row.case_id in heard]
-        found = (finding for source in (row.audio_checks, *transcripts) if source for finding in source.findings)
-        reasons = list(dict.fromkeys(found))
+    for _, row, transcripts in clips:
+        reasons = list(dict.fromkeys(findings[row.case_id]))
         if not reasons and row.case_id in has_defect:
             reasons = [HEARD_BY_A_LISTENER]
         if reasons:

@@ -1,11 +1,17 @@
 """Reasons for someone to listen to a case."""
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class Finding(BaseModel, frozen=True):
+    """One reason to listen, and the stretch of the clip to listen to."""
+
     kind: str
     message: str
+    start_s: float | None = Field(
+        None, description="With `end_s`, where to listen: the whole clip for a fault of all of it. Null in older runs."
+    )
+    end_s: float | None = None
 
 
 class AudioChecks(BaseModel, frozen=True):
