@@ -128,6 +128,10 @@ def _blind_test_caveats(test: BlindTest) -> Iterator[str]:
 
 def _listening_caveats(quality: IndependentQuality) -> Iterator[str]:
     """What a reader of the verdict should know about how the listening went."""
+    for flag in quality.run_flags or ():
+        if flag.status == "cleared":
+            heard = len(flag.sample_case_ids)
+            yield f"{flag.kind} was flagged in {len(flag.case_ids)} cases, and cleared by listening to {heard} of them"
     if (state := quality.listening) and state.withdrawn_defects:
         cases = reported_cases(state.withdrawn_defects)
         yield f"a listener reported a defect in {cases}, and took it back before signing"

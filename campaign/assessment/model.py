@@ -309,15 +309,31 @@ class EarlierTranscription(Section, frozen=True):
     error_rate: ErrorRate
 
 
+FlagStatus = Literal["open", "cleared", "confirmed"]
+
+
 class FlaggedCase(Section, frozen=True):
     """A case that needs listening. Only a listener confirms a defect."""
 
     case_id: str
     request_id: str
-    status: Literal["open", "cleared", "confirmed"]
+    status: FlagStatus
     reasons: list[Finding] = Field(description="From the audio checks and from every transcription.")
     diff: list[DiffPart] | None
     reviews: list[Review] = Field(description="From rules 3 on, under pseudonyms and without notes.")
+
+
+class RunFlag(Section, frozen=True):
+    """One kind of finding on more than half of a voice's clips, and on five or more. Only its samples are flagged."""
+
+    kind: str
+    message: str = Field(description="The first sample's.")
+    status: FlagStatus = Field(description="`cleared` once every sample is. A defect in any of its cases confirms it.")
+    case_ids: list[str]
+    sample_case_ids: list[str]
+    places: dict[str, list[tuple[float | None, float | None]]] = Field(
+        description="By case, the `start_s` and `end_s` of each finding."
+    )
 
 
 class DroppedVotes(Section, frozen=True):
@@ -370,6 +386,7 @@ class IndependentQuality(Section, frozen=True):
         description="not_evaluated, pending, passed, failed, incomplete or resource_failed_and_incomplete."
     )
     flagged_cases: list[FlaggedCase] | None = None
+    run_flags: list[RunFlag] | None = later(since=3)
     confirmed_acoustic_quality_claims: list[str] = Field([], description='Defects, each like "case-7: negation".')
     recogniser: dict[str, Any] | None = later("Of the newest transcription, as are the error rates.")
     error_rates: ErrorRates | None = later()

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from typing import Literal
 
 from campaign.assessment.blind_test import judge_blind_test
 from campaign.assessment.clips import Clip, Judge
@@ -11,11 +10,13 @@ from campaign.assessment.model import (
     ErrorRate,
     ErrorRates,
     FlaggedCase,
+    FlagStatus,
     IndependentQuality,
     ListeningState,
     Outcome,
 )
 from campaign.assessment.requirements import faults_heard, listening_blockers, unmet_by_the_speech
+from campaign.assessment.run_flags import FindingsByCase, left_to_hear, run_flag, shared_faults
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import (
     Ballot,
@@ -50,12 +51,15 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
     ]
     newest, heard = transcriptions[-1] if transcriptions else (None, {})
     clips = _clips(evidence, successes, [each for _, each in transcriptions])
-    flagged = _flagged_cases(evidence, clips, _findings(evidence, clips, JUDGES if rules >= 3 else ()))
+    findings, reviews = _findings(evidence, clips, JUDGES if rules >= 3 else ()), _reviews(evidence)
+    shared = list(shared_faults(clips, findings)) if rules >= 3 else []
+    flagged = _flagged_cases(evidence, clips, left_to_hear(findings, shared, reviews), reviews)
     was_checked = bool(heard) or any(row.audio_checks for row in successes)
     quality = IndependentQuality(
         asr_status=_asr_status(len(heard), len(evidence.corpus)),
         qualification_status="not_evaluated",
         flagged_cases=flagged if was_checked or flagged else None,
+        run_flags=[run_flag(fault, flagged) for fault in shared] if was_checked and rules >= 3 else None,
         confirmed_acoustic_quality_claims=[_claim(case) for case in flagged if case.status == "confirmed"],
         recogniser=newest.recogniser if newest else None,
         error_rates=_error_rates(evidence, heard) if heard else None,
@@ -139,30 +143,40 @@ def _clips(evidence: Evidence, successes: list[CaseRow], transcriptions: list[Tr
     ]
 
 
-def _findings(evidence: Evidence, clips: list[Clip], judges: tuple[Judge, ...]) -> dict[str, list[Finding]]:
+def _findings(evidence: Evidence, clips: list[Clip], judges: tuple[Judge, ...]) -> FindingsByCase:
     """By case, the findings that were stored, and those that the judges make."""
-    found: dict[str, list[Finding]] = defaultdict(list)
+    found: dict[str, list[Finding]] = {}
     for case, row, transcripts in clips:
-        for source in (row.audio_checks, *transcripts):
-            found[case.id] += source.findings if source else []
+        found[case.id] = [each for source in (row.audio_checks, *transcripts) if source for each in source.findings]
     for judge in judges:
         for case_id, finding in judge(evidence, clips):
             found[case_id].append(finding)
-    return found
+    return {case_id: list(dict.fromkeys(findings)) for case_id, findings in found.items()}
 
 
-def _flagged_cases(evidence: Evidence, clips: list[Clip], findings: dict[str, list[Finding]]) -> list[FlaggedCase]:
-    """The cases in which a check or a listener found something, each with its reviews."""
-    reviews: dict[str, list[Review]] = defaultdict(list)
-    has_defect = set()
+def _reviews(evidence: Evidence) -> dict[str, list[Review]]:
+    """By case, oldest first."""
+    reviews = defaultdict(list)
     for step in evidence.steps:
         for review in step.reviews if isinstance(step, Listening) else ():
             reviews[review.case_id].append(review)
-            if step.format_version >= 2 and review.verdict == "confirmed":  # format 1 could review only flags
-                has_defect.add(review.case_id)
+    return reviews
+
+
+def _flagged_cases(
+    evidence: Evidence, clips: list[Clip], findings: FindingsByCase, reviews: dict[str, list[Review]]
+) -> list[FlaggedCase]:
+    """The cases in which a check or a listener found something, each with its reviews."""
+    has_defect = {
+        review.case_id
+        for step in evidence.steps
+        if isinstance(step, Listening) and step.format_version >= 2  # format 1 could review only flags
+        for review in step.reviews
+        if review.verdict == "confirmed"
+    }
     flagged = []
     for _, row, transcripts in clips:
-        reasons = list(dict.fromkeys(findings[row.case_id]))
+        reasons = list(findings[row.case_id])
         if not reasons and row.case_id in has_defect:
             reasons = [HEARD_BY_A_LISTENER]
         if reasons:
@@ -180,7 +194,7 @@ def _flagged_cases(evidence: Evidence, clips: list[Clip], findings: dict[str, li
     return flagged
 
 
-def _status(reasons: list[Finding], reviews: list[Review]) -> Literal["open", "cleared", "confirmed"]:
+def _status(reasons: list[Finding], reviews: list[Review]) -> FlagStatus:
     """One confirmation confirms a case. It is cleared only once every reason has been reviewed."""
     if any(review.verdict == "confirmed" for review in reviews):
         return "confirmed"

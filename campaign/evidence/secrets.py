@@ -19,7 +19,7 @@ from campaign.support.privacy import KnownSecrets
 from campaign.support.secret_values import MASK
 
 # The corpus's words, and what was heard: a text may well read "your password: abc123".
-_SPOKEN = re.compile(r"text|heard|diff|findings|reviews|flagged_cases|category|\w*case_ids?")
+_SPOKEN = re.compile(r"text|heard|diff|findings|reviews|flagged_cases|run_flags|category|\w*case_ids?")
 _DIGESTS_OF_THE_ARM = ("resolved_tts_configuration_sha256", "fingerprint_sha256")
 _HOLDS_LISTENERS = ("listener", "listeners", "reviewed_first")
 _PSEUDONYM = re.compile(r"listener [0-9]+")

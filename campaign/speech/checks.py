@@ -17,11 +17,15 @@ _WINDOW_S = 0.02
 _QUIET_RMS = 10 ** (-45 / 20)
 _LONGEST_SILENCE_S = 2.0
 
+Place = tuple[float, float]  # its start and end, in seconds
+
 
 class Levels(NamedTuple):
     clipped_fraction: float
     longest_silence_s: float
     dc_offset: float | None = None  # the mean of the channel that is furthest from zero
+    clipped_at: Place | None = None  # from the first flat top to the last
+    silence_at: Place | None = None
 
 
 class _Stretches:
@@ -29,20 +33,28 @@ class _Stretches:
 
     def __init__(self, shortest: int = 1) -> None:
         self._shortest = shortest
+        self._fed = 0
         self._open = 0  # the length of the one that the last block ended in
-        self.total = self.longest = 0
+        self.total = 0
+        self.longest = (0, 0)  # its start and end
+        self.extent: tuple[int, int] | None = None  # from the start of the first to the end of the last
 
     def feed(self, marks: NDArray[np.bool_]) -> None:
         if not len(marks):
             return
-        edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
-        lengths = edges[1::2] - edges[::2]
+        edges = self._fed + np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
         if marks[0]:
-            lengths[0] += self._open
+            edges[0, 0] -= self._open
             self.total -= self._open if self._open >= self._shortest else 0
-        self.total += int(lengths[lengths >= self._shortest].sum())
-        self.longest = max(self.longest, int(lengths.max(initial=0)))
+        lengths = edges[:, 1] - edges[:, 0]
+        self._fed += len(marks)
         self._open = int(lengths[-1]) if marks[-1] else 0
+        if len(counted := edges[lengths >= self._shortest]):
+            self.total += int(lengths[lengths >= self._shortest].sum())
+            self.extent = (self.extent[0] if self.extent else int(counted[0, 0]), int(counted[-1, 1]))
+            start, end = edges[lengths.argmax()].tolist()
+            if end - start > self.longest[1] - self.longest[0]:
+                self.longest = (start, end)
 
 
 class LevelMeter:
@@ -66,10 +78,17 @@ class LevelMeter:
         self._quiet.feed(samples[:whole].reshape(-1, self._window).std(axis=1) < _QUIET_RMS)
 
     def levels(self) -> Levels:
-        silence_s = self._quiet.longest * self._window / self._sample_rate
+        start_s, end_s = (windows * self._window / self._sample_rate for windows in self._quiet.longest)
         frames = max(1, self._frames)
         offset = float(max(self._sums, key=abs)) / frames
-        return Levels(self._clipped.total / frames, round(silence_s, 2), round(offset, 4))
+        extent = self._clipped.extent
+        return Levels(
+            clipped_fraction=self._clipped.total / frames,
+            longest_silence_s=round(end_s - start_s, 2),
+            dc_offset=round(offset, 4),
+            clipped_at=(extent[0] / self._sample_rate, extent[1] / self._sample_rate) if extent else None,
+            silence_at=(start_s, end_s),
+        )
 
 
 def check_audio(levels: Levels, audio_s: float, case: Case) -> AudioChecks:
@@ -77,20 +96,20 @@ def check_audio(levels: Levels, audio_s: float, case: Case) -> AudioChecks:
     least_s, most_s = plausible_duration(case.text)
     lasts = f"{audio_s:.1f} s of audio, for a text that takes"
     offset = levels.dc_offset or 0
-    checks = (
-        (
-            "clipping",
-            levels.clipped_fraction > _MOST_CLIPPED,
-            f"{levels.clipped_fraction:.1%} of the samples are clipped",
-        ),
-        (
-            "long_silence",
-            levels.longest_silence_s > _LONGEST_SILENCE_S,
-            f"a silence of {levels.longest_silence_s:.1f} s",
-        ),
-        ("dc_offset", abs(offset) > _LARGEST_OFFSET, f"a DC offset of {offset:+.0%} of full scale"),
-        ("too_short", audio_s < least_s, f"{lasts} at least {least_s:.1f} s"),
-        ("too_long", audio_s > most_s, f"{lasts} at most {most_s:.1f} s"),
-    )
-    findings = [Finding(kind=kind, message=message) for kind, is_found, message in checks if is_found]
+    findings = []
+
+    def flag(kind: str, message: str, place: Place | None = None) -> None:
+        start_s, end_s = place or (0, audio_s)
+        findings.append(Finding(kind=kind, message=message, start_s=round(start_s, 2), end_s=round(end_s, 2)))
+
+    if levels.clipped_fraction > _MOST_CLIPPED:
+        flag("clipping", f"{levels.clipped_fraction:.1%} of the samples are clipped", levels.clipped_at)
+    if levels.longest_silence_s > _LONGEST_SILENCE_S:
+        flag("long_silence", f"a silence of {levels.longest_silence_s:.1f} s", levels.silence_at)
+    if abs(offset) > _LARGEST_OFFSET:
+        flag("dc_offset", f"a DC offset of {offset:+.0%} of full scale")
+    if audio_s < least_s:
+        flag("too_short", f"{lasts} at least {least_s:.1f} s")
+    if audio_s > most_s:
+        flag("too_long", f"{lasts} at most {most_s:.1f} s")
     return AudioChecks(**levels._asdict(), findings=findings)

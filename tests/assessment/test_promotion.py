@@ -19,7 +19,7 @@ from campaign.assessment.rules.core import pick
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.records import Attempt, Stop
 from campaign.speech.failure import Failure
-from campaign.speech.findings import AudioChecks
+from campaign.speech.findings import AudioChecks, Finding
 
 WIN, LOSS, DRAW = "w" * 45 + "l" * 15, "w" * 15 + "l" * 45, "w" * 33 + "l" * 27
 AGAINST = {"control": "champion"}
@@ -99,6 +99,41 @@ def test_another_recogniser_replaces_neither_a_rate_nor_a_flag(run):
 def test_a_clearance_covers_only_the_reasons_that_the_listener_was_shown(run, later, status):
     steps = [transcripts(run, findings={"case-2": [NEGATION]}), review("case-2", "cleared", NEGATION)]
     assert judged(run, *steps, transcripts(run, findings={"case-2": later}))[0].status == status
+
+
+LEAK = Finding(kind="extra_speech", message='"hello there" is not in the text', start_s=0, end_s=0.6)
+
+
+def on_cases(finding, count):
+    return {f"case-{number}": [finding] for number in range(1, count + 1)}
+
+
+def test_a_fault_in_most_clips_is_reported_once_and_three_clips_decide_it(run):
+    heard = transcripts(run, findings=on_cases(LEAK, 59) | {"case-2": [LEAK, NEGATION]})
+    samples = ["case-1", "case-30", "case-59"]
+    cleared = [review("case-2", "cleared", NEGATION), *(review(case_id, "cleared", LEAK) for case_id in samples)]
+    _, quality = judged(run, heard)
+    (flag,) = quality.run_flags
+
+    assert (flag.kind, len(flag.case_ids), flag.sample_case_ids) == ("extra_speech", 59, samples)
+    assert flag.places["case-7"] == [(0, 0.6)]
+    reasons = {case.case_id: case.reasons for case in quality.flagged_cases}
+    assert reasons == {"case-2": [NEGATION]} | {case_id: [LEAK] for case_id in samples}
+    for reviews, statuses in (
+        (cleared[:-1], ("pending", "open")),
+        (cleared, ("promotable", "cleared")),
+        ([*cleared, review("case-30", "confirmed", LEAK)], ("rejected", "confirmed")),
+        ([*cleared, review("case-7", "confirmed", LEAK)], ("rejected", "confirmed")),
+    ):
+        promotion, quality = judged(run, heard, *reviews)
+        assert (promotion.status, quality.run_flags[0].status) == statuses
+    assert "cleared by listening to 3 of them" in " ".join(judged(run, heard, *cleared)[0].caveats)
+
+
+@pytest.mark.parametrize(("finding", "count", "rules"), [(LEAK, 30, 3), (NUMBER, 60, 3), (LEAK, 60, 2)])
+def test_no_sample_stands_for_a_minority_or_another_texts_number_or_under_older_rules(run, finding, count, rules):
+    _, quality = judged(run, transcripts(run, findings=on_cases(finding, count)), rules=rules)
+    assert (len(quality.flagged_cases), quality.run_flags or None) == (count, None)
 
 
 @pytest.mark.parametrize("verdicts", [("confirmed", "cleared"), ("cleared", "confirmed")])

@@ -21,12 +21,25 @@ def hum(seconds, amplitude=0.3):
     return amplitude * np.sin(2 * np.pi * 220 * np.arange(round(seconds * RATE)) / RATE)
 
 
-def kinds(*parts, text=SENTENCE):
+def findings(*parts, text=SENTENCE):
     samples = np.concatenate(parts)
     pcm = np.rint(samples * 32767).clip(-32768, 32767).astype("<i2")
     body = wav(pcm.tobytes(), channels=samples.ndim)
     audio = decode(body, wav_layout(body))
-    return [finding.kind for finding in check_audio(audio.levels, audio.seconds, Case(id="a", text=text)).findings]
+    return check_audio(audio.levels, audio.seconds, Case(id="a", text=text)).findings
+
+
+def kinds(*parts, text=SENTENCE):
+    return [finding.kind for finding in findings(*parts, text=text)]
+
+
+def test_each_finding_says_where_to_listen():
+    found = findings(hum(1), hum(0.5, amplitude=2), np.zeros(3 * RATE), hum(1), text="No.")
+    assert [(each.kind, each.start_s, each.end_s) for each in found] == [
+        ("clipping", 1, 1.5),
+        ("long_silence", 1.5, 4.5),
+        ("too_long", 0, 5.5),
+    ]
 
 
 def test_ordinary_audio_has_no_finding():

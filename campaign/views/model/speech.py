@@ -51,6 +51,12 @@ class EarlierTranscriptionView(Tolerant, frozen=True):
 class FindingView(Tolerant, frozen=True):
     kind: str = UNKNOWN
     message: str | None = None
+    start_s: Number = None
+    end_s: Number = None
+
+    def __str__(self) -> str:
+        has_place = self.start_s is not None and self.end_s is not None
+        return (self.message or self.kind) + (f" ({self.start_s:.2f} to {self.end_s:.2f} s)" if has_place else "")
 
 
 AnyFinding = Annotated[FindingView, BeforeValidator(lambda given: {"kind": given} if type(given) is str else given)]
@@ -75,6 +81,18 @@ class FlaggedCaseView(Tolerant, frozen=True):
     reasons: list[AnyFinding] = []
     diff: list[DiffPartView] = []
     reviews: list[ReviewView] = []
+
+
+class RunFlagView(Tolerant, frozen=True):
+    kind: str = UNKNOWN
+    message: str | None = None
+    status: str = "open"
+    case_ids: list[Words] = []
+    sample_case_ids: list[Words] = []
+
+    def __str__(self) -> str:
+        what = f"{self.kind.replace('_', ' ')} in {counted(len(self.case_ids), 'case')} ({self.status})"
+        return f"{what}, such as: {self.message}. The samples to hear are {', '.join(self.sample_case_ids)}"
 
 
 class DroppedVotesView(Tolerant, frozen=True):
@@ -122,6 +140,7 @@ class QualityView(Tolerant, frozen=True):
     error_rates: ErrorRatesView = ErrorRatesView()
     earlier_transcriptions: list[EarlierTranscriptionView] = []
     flagged_cases: list[FlaggedCaseView] | None = None  # None: nothing looked for flags
+    run_flags: list[RunFlagView] = []
     blind_test: BlindTestView | None = None
     listening: ListeningView | None = None
 
@@ -173,6 +192,7 @@ def speech_facts(quality: QualityView) -> Iterator[Fact]:
     for earlier in quality.earlier_transcriptions:
         rate = formatted(earlier.error_rate.normalised, _PERCENT)
         yield Fact("Heard by", f"earlier, {earlier.recogniser}: {rate} normalised")
+    yield from (Fact("Run flag", str(flag)) for flag in quality.run_flags)
     if flagged := _in_order(quality):
         states = Counter(case.status for case in flagged)
         tally = ", ".join(f"{count} {status}" for status, count in states.items())
@@ -233,7 +253,7 @@ def flags_of(quality: QualityView, roster: Roster | None = None) -> list[Flag]:
             case.case_id,
             case.request_id,
             case.status,
-            reasons=[reason.message or reason.kind for reason in case.reasons],
+            reasons=[str(reason) for reason in case.reasons],
             diff=_short_diff(case.diff),
             reviews=list(_reviews(case, roster or Roster())),
         )
