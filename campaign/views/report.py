@@ -1,5 +1,6 @@
 """From runs on disk to a report on disk. A run that does not verify is reported as such, and never compared."""
 
+import re
 import signal
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,6 +23,11 @@ from monitors.sizes import MIB
 Reported = tuple[RunView, Custody]
 
 _LONG_TRACE_BYTES = 16 * MIB
+_MARK_OF_A_REPORT = re.compile(  # as a page, as Markdown and as CSV
+    rb": campaign report</title>"
+    rb"|\nAs found on the machine that wrote this report, at "
+    rb"|\Arun_id,arm,outcome,promotion,custody,"
+)
 
 
 def write_report(
@@ -33,9 +39,25 @@ def write_report(
     comparison: Comparison | None = None,
 ) -> None:
     """Writes the HTML report. Without `comparison`, it makes its own."""
-    require_outside_runs(output)
+    require_place_for_report(output)
     runs = [read_and_verify(path, signers, key) for path in paths]
     save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
+
+
+def require_place_for_report(output: Path) -> None:
+    """Refuses a place inside a run, or a file that holds anything but an earlier report, such as the corpus."""
+    require_outside_runs(output)
+    try:
+        is_taken = output.is_file() and output.stat().st_size and not _holds_a_report(output)
+    except OSError as error:
+        raise CampaignError(f"{output}: {error.strerror}") from None
+    if is_taken:
+        raise CampaignError(f"{output} exists, and is not a report; choose another name, or remove it")
+
+
+def _holds_a_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(_MARK_OF_A_REPORT.search(file.read(16 * MIB)))
 
 
 def read_and_verify(path: Path, signers: Path | None, key: Path | None, form: str = "html") -> Reported:

@@ -65,6 +65,18 @@ def test_the_page_says_what_happened_and_needs_nothing_else(stopped):
     assert str(stopped.folder) not in page.html
 
 
+@pytest.mark.parametrize("name", ["cases.csv", "NOTES.md", "index.html"])
+def test_a_report_replaces_an_earlier_report_and_nothing_else(stopped, name):
+    file = stopped.folder / name
+    file.write_text("id,text\n1,Hello.\n")
+    refused = stopped.cli("report", "latest", "--output", name)
+    assert (refused.code, file.read_text()) == (2, "id,text\n1,Hello.\n")
+    assert "is not a report" in refused.stderr
+
+    file.write_text("")
+    assert [stopped.cli("report", "latest", "--output", name).code for _ in range(2)] == [0, 0]
+
+
 def test_the_breach_is_drawn_on_the_trace_and_beyond_the_limit_line(stopped):
     figure = re.search(r'data-gate="max_swap_growth".*?</figure>', page_of(stopped, "latest").html, re.DOTALL)[0]
     limit_y = float(re.search(r'class="limit">\s*<line x2="100%" y1="([\d.]+)"', figure)[1])

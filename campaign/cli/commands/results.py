@@ -92,7 +92,7 @@ def report(
             "--output",
             parser=parse_path,
             metavar="FILE",
-            help="A .html, .md or .csv outside any run, which is replaced if it exists. "
+            help="A .html, .md or .csv outside any run, which may replace an earlier report. "
             "Without it, Markdown and CSV go to stdout.",
         ),
     ] = None,
@@ -114,8 +114,8 @@ def report(
     cannot be written.
     """
     with importing():
-        from campaign.evidence.runs import find_run, require_outside_runs, whole_run
-        from campaign.views.report import comparisons_of, read_and_verify, render, save
+        from campaign.evidence.runs import find_run, whole_run
+        from campaign.views.report import comparisons_of, read_and_verify, render, require_place_for_report, save
 
     output = Output(as_json)
     if file is None and (as_json or form in (None, "html")):
@@ -126,7 +126,7 @@ def report(
         for path in paths:
             if file.resolve().is_relative_to(path.resolve()):
                 raise CampaignError(f"{file} would change the evidence in {path}; choose another place")
-        require_outside_runs(file)
+        require_place_for_report(file)
     checked = [read_and_verify(path, signers, key, chosen) for path in paths]
     for path, (_, custody) in zip(paths, checked, strict=True):
         if custody.status != "verified":

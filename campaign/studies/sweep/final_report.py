@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
 from campaign.custody.verified import VerifiedRun, read_verified
-from campaign.evidence.runs import require_outside_runs
 from campaign.studies.cut_short import NAMES_A_CAP, SpokenRun, cut_short, spoken_in
 from campaign.studies.setting_text import shown
 from campaign.studies.sweep.journal import Entry
 from campaign.studies.sweep.overview import Overview
 from campaign.studies.sweep.plan import MatrixPoint
 from campaign.support.errors import CampaignError
-from campaign.views.report import write_report
+from campaign.views.report import require_place_for_report, write_report
 
 _MOST_NAMED = 10
 
@@ -39,7 +38,7 @@ class FinalReport:
 
 def require_report_path(output: Path) -> None:
     """Refuse, before the first run, a place where the report cannot go."""
-    require_outside_runs(output)
+    require_place_for_report(output)
     if output.suffix.lower() not in (".html", ".htm"):
         raise CampaignError(f"{output}: the report is a page, so end its name in .html")
 
