@@ -2,8 +2,10 @@
 
 import http.client
 import json
+import os
 import shutil
 import signal
+import sys
 from urllib.parse import urlsplit
 
 import httpx
@@ -79,6 +81,34 @@ def test_the_token_moves_from_the_address_to_a_cookie(site):
     assert site.ask(f"//elsewhere.invalid?token={site.token}").headers["location"] == "/elsewhere.invalid"
     assert site.ask("/queue/resume", "POST", cookie=cookie).status_code == 403
     assert site.ask("/queue/resume", "POST", cookie=cookie, origin=site.origin).status_code == 204
+
+
+def cookie_of(site):
+    return site.ask(f"/?token={site.token}").headers["set-cookie"].partition(";")[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a second loopback address")
+def test_the_cookie_is_no_token_and_does_not_work_from_another_address(site):
+    cookie = cookie_of(site)
+    assert site.ask("/", authorization=f"Bearer {cookie.partition('=')[2]}").status_code == 401
+    with httpx.Client(transport=httpx.HTTPTransport(local_address="127.0.0.2"), trust_env=False) as elsewhere:
+        assert elsewhere.get(site.origin, headers={"cookie": cookie}).status_code == 401
+        assert elsewhere.get(f"{site.origin}/?token={site.token}", follow_redirects=True).status_code == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root on Linux, to be another user")
+def test_the_cookie_does_not_work_for_another_user_of_this_host(site):
+    cookie, address = cookie_of(site), urlsplit(site.origin)
+
+    def status_as(uid):
+        connection = http.client.HTTPConnection(address.netloc, timeout=PATIENCE_S)
+        connection.connect()
+        os.fchown(connection.sock.fileno(), uid, -1)
+        connection.request("GET", "/", headers={"cookie": cookie, "connection": "close"})
+        with connection.getresponse() as answer:
+            return answer.status
+
+    assert [status_as(0), status_as(65534)] == [200, 401]
 
 
 def test_other_hosts_and_origins_are_refused_even_with_the_token(site):

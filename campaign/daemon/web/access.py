@@ -5,6 +5,7 @@ import ipaddress
 import os
 import re
 import socket
+from contextlib import suppress
 from urllib.parse import quote
 
 from starlette.requests import Request
@@ -15,6 +16,8 @@ from campaign.support.errors import CampaignError
 from campaign.support.privacy import host_names
 
 _HOST_HEADER = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]{1,5})?")
+_TCP_TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
+_ESTABLISHED = "01"
 _SAFEGUARDS = {
     b"content-security-policy": b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
     b"media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -61,23 +64,53 @@ class Gatekeeper:
         only_reads = request.method in ("GET", "HEAD")
         if only_reads and self._is_token(request.query_params.get("token")):
             return self._admit(request)
-        if not self._is_token(request.cookies.get(self._cookie)):
+        cookie = request.cookies.get(self._cookie)
+        if not (cookie and _is_same(cookie, self._cookie_for(request))):
             return PlainTextResponse(self._needs_token, 401, {"www-authenticate": "Bearer"})
         if origin is None and not only_reads:  # a browser sends its cookie unasked, so that alone shows no intent
             return PlainTextResponse("A change needs an Origin header, or the token as a Bearer header.\n", 403)
         return None
 
     def _is_token(self, offered: str | None) -> bool:
-        return bool(offered) and hmac.compare_digest(str(offered).encode(errors="replace"), self._token.encode())
+        return _is_same(offered, self._token)
+
+    def _cookie_for(self, request: Request) -> str:
+        """A pass for this visitor alone, as their browser also sends it to other people's servers on this host."""
+        return hmac.new(self._token.encode(), _visitor(request).encode(), "sha256").hexdigest()
 
     def _admit(self, request: Request) -> Response:
-        """Moves the token from the address, where history and screenshots would keep it, to a cookie."""
+        """Swaps the token in the address, where history and screenshots would keep it, for a cookie."""
         path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another host
         query = request.url.remove_query_params("token").query
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
         # Strict would withhold it on this very redirect when the link was clicked on another site.
-        response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
+        response.set_cookie(self._cookie, self._cookie_for(request), httponly=True, samesite="lax")
         return response
+
+
+def _is_same(offered: str | None, secret: str) -> bool:
+    return bool(offered) and hmac.compare_digest(str(offered).encode(errors="replace"), secret.encode())
+
+
+def _visitor(request: Request) -> str:
+    """The address that a request came from and, if that is this Linux host, the user who sent it."""
+    if request.client is None:  # it has hung up
+        return ""
+    host, port = request.client
+    return f"{host} {_owner_of_socket(host, port, to_port=request.scope['server'][1])}"
+
+
+def _owner_of_socket(host: str, port: int, to_port: int) -> str | None:
+    """The uid of this host's open TCP socket at that address. psutil gives no owner for another user's."""
+    packed = ipaddress.ip_address(host).packed
+    address = "".join(f"{word:08X}" for word in memoryview(packed).cast("I"))
+    for table in _TCP_TABLES:  # an IPv6 socket can reach an IPv4 address too
+        with suppress(OSError), open(table) as rows:
+            for _, local, remote, state, _, _, _, uid, *_ in map(str.split, rows):
+                is_the_pair = local.endswith(f"{address}:{port:04X}") and remote.endswith(f":{to_port:04X}")
+                if is_the_pair and state == _ESTABLISHED:
+                    return uid
+    return None
 
 
 def bind(host: str, port: int) -> socket.socket:
