@@ -15,6 +15,7 @@ _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_stall_ms": ("longest_stall_ms", "max", "the longest stall", "{:.1f} ms"),
     "max_rtf": ("rtf", "max", "the worst real-time factor", "{:.3f}"),
 }
+_QUICKEST_ANSWER_MS = 0.01  # a round trip on loopback takes longer
 _TREND_MEANING = {
     None: "no case came in enough pieces to tell",
     False: "the cost of a second of audio does not rise along most utterances",
@@ -26,19 +27,45 @@ _TREND_MEANING = {
 def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: WarmContention) -> PlayoutLimits:
     """Judges the warm cases as rules 3 do: timings from a busy host neither pass nor miss a limit.
 
-    A run that was busy only for a moment is judged, but a miss must stand without the cases of that moment.
+    A run that was busy only for a moment is judged, but a miss must stand without the cases of that moment. It must
+    also stand without any delay of our own client's.
     """
-    as_timed = judge_playout(limits, successes)
+    as_timed = _unless_we_were_late(limits, successes)
     if host.busy or host.in_doubt:
         return undecided(as_timed, host.cause, only_misses=host.in_doubt)
     spoilt = set(host.busy_cases)
-    at_best = judge_playout(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
+    at_best = _unless_we_were_late(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
     return _combined(
         [
             timed if timed.status == best.status else _on_a_busy_host(timed, host.cause)
             for timed, best in zip(as_timed.limits, at_best.limits, strict=True)
         ]
     )
+
+
+def _unless_we_were_late(limits: Playout, rows: Sequence[CaseRow]) -> PlayoutLimits:
+    """Judges the rows, and leaves undecided a miss that our own client's delays could account for."""
+    as_timed, at_best = judge_playout(limits, rows), judge_playout(limits, [_less_our_delay(row) for row in rows])
+    cause = f"our own client was held up for {max((row.client_delay_ms or 0 for row in rows), default=0):.0f} ms"
+    return _combined(
+        [
+            timed if timed.status == best.status else _on_a_busy_host(timed, cause)
+            for timed, best in zip(as_timed.limits, at_best.limits, strict=True)
+        ]
+    )
+
+
+def _less_our_delay(row: CaseRow) -> CaseRow:
+    """The row with each limited figure at the least that it can have been, had we read every chunk as it came."""
+    if not (delay_ms := row.client_delay_ms):
+        return row
+    least = {
+        "audible_ttfa_ms": row.audible_ttfa_ms and max(_QUICKEST_ANSWER_MS, row.audible_ttfa_ms - delay_ms),
+        "longest_stall_ms": row.longest_stall_ms and max(0, row.longest_stall_ms - delay_ms),
+    }
+    if row.total_s and row.audio_s:
+        least["rtf"] = max(_QUICKEST_ANSWER_MS, 1000 * row.total_s - delay_ms) / (1000 * row.audio_s)
+    return row.model_copy(update=least)
 
 
 def _as_instant(row: CaseRow) -> CaseRow:

@@ -217,6 +217,10 @@ class CaseRow(Record, frozen=True):
     )
     stall_count: int | None = None
     longest_stall_ms: float | None = None
+    client_delay_ms: float | None = Field(
+        None,
+        description="The longest that our own client may have left a chunk unread. 0 if it was never over 5 ms late.",
+    )
     cost_growth: float | None = Field(
         None,
         description=(

@@ -56,6 +56,7 @@ class Exchange:
     failure: Failure | None = None
     zero_ns: int = field(default_factory=perf_counter_ns)
     latest_ms: float = 0
+    client_delay_ms: float | None = None  # the longest that we may have left a chunk unread, if that was watched
     declared_rate: int | None = None  # outside the audio itself
     likely_rate: int | None = None  # stated, by a server that would state it whatever the truth
     channels: int = 1  # of raw samples

@@ -83,6 +83,7 @@ class CaseSender:
             failure=judged.failure,
             audio_checks=check_audio(audio.levels, audio.seconds, case) if audio else None,
             http_status=exchange.status,
+            client_delay_ms=exchange.client_delay_ms,
             framing=judged.framing,
             source_audio=save(f"{name}.source.{judged.container or NOT_AUDIO_SUFFIX}", source) if source else None,
             canonical_audio=save(f"{name}.{CANONICAL_SUFFIX}", audio.canonical_wav) if audio else None,

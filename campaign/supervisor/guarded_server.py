@@ -13,6 +13,7 @@ from campaign.speech.http import HttpClient
 from campaign.speech.judge import Audio, ExpectedAudio, Judgement, ReadAudio, judge
 from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.cpu_meter import CpuMeter
+from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.support.privacy import anonymous_text
 from monitors.causes import Cause
 from monitors.link import Message
@@ -73,7 +74,13 @@ class GuardedServer:
         The guard labels its later samples with `next_mark`.
         """
         exchange = Exchange()
-        finished = await unless_stopped(self.engine.speak(body, text, exchange, timeout_s=timeout_s), self.stops)
+        lags_ms: list[float] = []
+        watching = asyncio.create_task(watch_our_lag(lags_ms.append))
+        try:
+            finished = await unless_stopped(self.engine.speak(body, text, exchange, timeout_s=timeout_s), self.stops)
+        finally:
+            watching.cancel()
+        exchange.client_delay_ms = longest_delay_ms(lags_ms)
         ack = await self.guard.sync(next_mark, exact=True)
         if exchange.failure and exchange.failure.kind == "transport_error":
             await self.wait_for_a_stop()

@@ -22,9 +22,9 @@ from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
+from campaign.supervisor.lag import watch_our_lag
 from campaign.supervisor.plan import Workload
 
-_LAG_TICK_S = 0.02
 _MOST_MEMORY_SAMPLES = 600
 _STRETCH_S = 2  # between readings of the CPU counters, so that a busy moment shows in a long phase
 
@@ -70,7 +70,7 @@ class _PhaseRun:
         """Sends the phase's requests, takes readings meanwhile, and writes its row."""
         server = self._server
         cpu_before_s, decoder_before_ms = time.process_time(), server.engine.decoder_busy_ms
-        lag = asyncio.create_task(self._watch_our_lag())
+        lag = asyncio.create_task(watch_our_lag(self._count_lag))
         sending = asyncio.create_task(unless_stopped(self._send_all(), server.stops))
         stretch_meter = copy.copy(meter)  # from the same first reading
         try:
@@ -133,13 +133,9 @@ class _PhaseRun:
             if ack and (size := ack["server_memory_bytes"]) and not self._server.is_stopped:
                 self._writer.add_load_row(LoadMemory(phase=self._phase.name, at_s=at_s, server_memory_bytes=size))
 
-    async def _watch_our_lag(self) -> None:
-        """Counts how late our timers fire, which is by as much as a chunk's timestamp would be."""
-        while True:
-            due_s = self._now_s() + _LAG_TICK_S
-            await asyncio.sleep(_LAG_TICK_S)
-            if due_s >= 0:
-                self._lags_ms[round(max(0, self._now_s() - due_s) * 1000, 1)] += 1
+    def _count_lag(self, lag_ms: float) -> None:
+        if self._now_s() >= lag_ms / 1000:  # its timer was due after the warm-up
+            self._lags_ms[round(lag_ms, 1)] += 1
 
     async def _send_all(self) -> None:
         """Sends until the time is up, then waits for what is in flight, or the slowest answers would be left out."""

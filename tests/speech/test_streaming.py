@@ -69,6 +69,30 @@ def test_a_missed_playout_limit_rejects_and_stops_nothing(streamed):
     assert sim.cli("verify", "latest").code == 0
 
 
+OUR_CLIENT_FREEZES = """
+import time
+from campaign.speech.exchange import Exchange
+
+def append(self, *arguments, append=Exchange.append):
+    append(self, *arguments)
+    if len(self.reads) == 1:
+        time.sleep(1)
+
+Exchange.append = append
+"""
+
+
+@pytest.mark.parametrize(("gap_s", "status"), [(0.05, "pending"), (2.5, "rejected")])
+def test_a_stall_rejects_only_if_our_own_delay_cannot_explain_it(sim, gap_s, status):
+    sim.hook(OUR_CLIENT_FREEZES)
+    sim.script(1, step("stream", chunks=2 if gap_s > 1 else 12, seconds=0.06, gap_s=gap_s))
+    found = sim.run(cases=1, request=PCM, playout={"max_stall_ms": 100}).json
+
+    assert warm_rows(sim)[0]["longest_stall_ms"] > 100
+    assert found["promotion"]["status"] == status
+    assert ("our own client was held up" in found["promotion"]["blockers"][0]) == (status == "pending")
+
+
 def test_playout_recomputes_a_run_from_its_chunks(streamed):
     sim = streamed[0]
     for row, again in zip(warm_rows(sim), sim.cli("playout", sim.latest, "--json").json[1:], strict=True):

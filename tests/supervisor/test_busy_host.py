@@ -46,7 +46,9 @@ def test_a_busy_moment_spoils_only_its_own_cases_and_many_spoil_the_run(sim):
         quiet = CpuUse(wall_s=1, cores=16, server_s=1, others_s=0, error_s=0.08)
         full = quiet.model_copy(update={"others_s": 15})
         rows = [
-            row.model_copy(update={"cpu": full if n in busy else quiet, "rtf": 2 if n in slow else 0.5})
+            row.model_copy(
+                update={"cpu": full if n in busy else quiet, "rtf": 2 if n in slow else 0.5, "client_delay_ms": 0}
+            )
             for n, row in enumerate(evidence.cases[1:], 1)
         ]
         edited = dataclasses.replace(evidence, cases=rows)
