@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
+from campaign.arms.layers import split_key
 from campaign.arms.secrets import masked_overrides
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.runs import load_assessment, runs_in
@@ -14,9 +16,11 @@ from campaign.support.errors import CampaignError
 
 Verify = Callable[[Path], VerifiedRun]
 
+_TABLES_THAT_SPEAK = ("server", "request", "assets", "vars", "codec")
+
 
 def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) -> tuple[Control, Path, Recordings]:
-    """Finds and verifies the control's newest complete run.
+    """Finds and verifies the control's newest complete run, leaving out variants of it.
 
     It never falls back on an older one: that would let whoever spoils the newest choose the opponent.
     """
@@ -25,7 +29,8 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
     if name == arm.arm:
         raise CampaignError(f"{name} is named as its own control; name another arm in promotion.control")
     listed = [each for runs_dir in runs_dirs for each in runs_in(runs_dir)]
-    complete = [each for each in listed if each.arm == name and _says_complete(each.folder)]
+    claimed = {each.folder: _claims_of(each.folder) for each in listed if each.arm == name}
+    complete = [each for each in listed if claimed.get(each.folder, {}).get("outcome") == "complete"]
     if not complete:
         others = sorted({each.arm for each in listed if each.arm and each.arm not in (name, arm.arm)})
         similar = "".join(f" (there are runs of {other})" for other in get_close_matches(name or "", others, n=1))
@@ -33,7 +38,15 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
             f"the control, {name}, has no complete run in {runs_dirs[0]}{similar}; "
             "`campaign run` it first, or leave the blind test for later with --flags-only"
         )
-    folder = max(complete, key=lambda each: (each.started_at, each.folder.name)).folder.resolve()
+    complete.sort(key=lambda each: (each.started_at, each.folder.name), reverse=True)
+    changes = {each.folder: _changes_to_speech(claimed[each.folder], arm.overrides) for each in complete}
+    folder = next((folder.resolve() for folder, keys in changes.items() if not keys), None)
+    if folder is None:
+        raise CampaignError(
+            f"every complete run of the control, {name}, has overrides that may change its speech "
+            f"({', '.join(changes[complete[0].folder])} in the newest); `campaign run` it without them, "
+            "or make them an arm of their own and name that as the control"
+        )
     theirs = verify(folder)
     if theirs.evidence.arm.corpus_sha256 != arm.corpus_sha256:
         raise CampaignError(f"the control's run {folder.name} spoke another corpus; run {name} with this run's corpus")
@@ -51,10 +64,22 @@ def newest_control(run: VerifiedRun, runs_dirs: Sequence[Path], verify: Verify) 
     return control, folder, recordings
 
 
-def _says_complete(folder: Path) -> bool:
+def _claims_of(folder: Path) -> dict[str, Any]:
+    """A run's assessment, unverified. It is empty if there is none to read."""
     with suppress(CampaignError):
-        return load_assessment(folder).get("outcome") == "complete"
-    return False
+        return load_assessment(folder)
+    return {}
+
+
+def _changes_to_speech(assessment: dict[str, Any], shared: dict[str, Any]) -> list[str]:
+    """The keys that `--set` or a sweep changed in a run, which may alter its speech and are not among `shared`."""
+    overrides = (assessment.get("declared") or {}).get("overrides") or {}
+    return [
+        key
+        for key, value in overrides.items()
+        if split_key(key)[0] in _TABLES_THAT_SPEAK and not key.endswith("timeout_s")
+        if (key, value) not in shared.items()
+    ]
 
 
 def same_control(control: Control, last_seen: Path, runs_dirs: Sequence[Path], verify: Verify) -> Recordings:

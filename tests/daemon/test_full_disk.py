@@ -191,7 +191,7 @@ def test_a_listeners_rejection_is_not_signed_until_it_can_be_remembered(sim, mon
     def on_a_full_disk(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with listeners.sit(run) as session:
+    with listeners.listening_to(run) as session:
         session.review.judge("script", "case-1", "confirmed", reasons_shown=1)
         monkeypatch.setattr(history, "write_whole", on_a_full_disk)
         with pytest.raises(CampaignError, match=r"nothing was signed.*make room"):

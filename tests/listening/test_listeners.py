@@ -17,8 +17,8 @@ from simulator.listeners import (
     blind_test_of,
     counts,
     flag,
+    listening_to,
     other_side,
-    sit,
     vote,
 )
 from simulator.transcriber import Transcriber
@@ -33,7 +33,7 @@ ALL = range(CASES)
 def won(run):
     """Only the flag on case-2 keeps it from promotion."""
     flag(run, case2=[NEGATION])
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL)
     return run
 
@@ -64,7 +64,7 @@ def test_a_saved_defect_blocks_promotion_through_a_kill_and_on_a_machine_without
     assert "a listener reported a defect in case-2" in promotion["blockers"][0]
 
     shutil.rmtree(sim.home / "listening")
-    with sit(won) as session:
+    with listening_to(won) as session:
         assert (session.unsigned, session.is_done) == ({"Bo": 1}, False)
         session.review.sign("Bo")
     assert status_of(won) == "rejected"
@@ -72,10 +72,10 @@ def test_a_saved_defect_blocks_promotion_through_a_kill_and_on_a_machine_without
 
 @pytest.mark.parametrize("option", ["excused", "dropped"])
 def test_letting_a_listener_go_signs_their_defect(won, option):
-    with sit(won) as session:
+    with listening_to(won) as session:
         session.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
         clear(session, "Ann")
-    with sit(won, **{option: ["bo"]}) as session:
+    with listening_to(won, **{option: ["bo"]}) as session:
         assert session.is_done
     assert assessment_of(won)["promotion"]["blockers"] == ["a listener confirmed a defect in case-4"]
 
@@ -98,9 +98,9 @@ def test_only_a_page_that_showed_a_defect_can_take_it_back_and_that_is_stated(si
 
 
 def test_a_listener_who_cleared_a_flag_and_signed_can_still_report_a_defect_in_it(won):
-    with sit(won) as session:
+    with listening_to(won) as session:
         clear(session, "Ann")
-    with sit(won, all_clips=True) as session:
+    with listening_to(won, all_clips=True) as session:
         assert (status_of(won), session.may_close) == ("promotable", False)
         session.review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
         assert status_of(won) == "pending"
@@ -111,10 +111,10 @@ def test_a_listener_who_cleared_a_flag_and_signed_can_still_report_a_defect_in_i
 
 
 def test_a_defect_saved_after_promotion_overturns_it_for_every_command_and_every_copy(sim, won):
-    with sit(won) as session:
+    with listening_to(won) as session:
         clear(session, "Ann")
     backup = shutil.copytree(won, sim.folder / "backup" / won.name)
-    with sit(won, all_clips=True) as session:
+    with listening_to(won, all_clips=True) as session:
         session.review.judge("Bo", "case-4", "confirmed", reasons_shown=0)
     with Transcriber(won) as endpoint:
         promotion = sim.cli("transcribe", won, "--endpoint", endpoint.url, "--json").json["promotion"]
@@ -128,22 +128,22 @@ def test_a_defect_saved_after_promotion_overturns_it_for_every_command_and_every
 @pytest.mark.parametrize("option", ["excused", "dropped"])
 def test_a_defect_marked_by_someone_who_never_hands_in_holds_the_test_up_and_then_rejects(run, option):
     flag(run)
-    with sit(run) as session:
+    with listening_to(run) as session:
         case_id, arm_side = session.voting.trials_of("Bo")[0]
         session.voting.mark_defect("Bo", 0, arm_side, is_heard=True)
         vote(session, "Ann", ALL)
         (advice,) = page_state(session, "Ann")["advice"]
     assert (status_of(run), "`--excuse Bo`; they marked a defect in a pair" in advice) == ("pending", True)
-    with sit(run, **{option: ["Bo"]}) as session:
+    with listening_to(run, **{option: ["Bo"]}) as session:
         assert session.is_done
     assert assessment_of(run)["promotion"]["blockers"] == [f"a listener confirmed a defect in {case_id}"]
 
 
 def test_a_defect_in_a_pair_outlasts_its_test_and_one_on_the_controls_side_is_only_stated(run):
-    with sit(run) as session:
+    with listening_to(run) as session:
         case_id, arm_side = session.voting.trials_of("Bo")[0]
         session.voting.mark_defect("Bo", 0, arm_side, is_heard=True)
-    with sit(run, restart=True) as session:
+    with listening_to(run, restart=True) as session:
         session.voting.mark_defect("Ann", 0, other_side(session.voting.trials_of("Ann")[0][1]), is_heard=True)
         vote(session, "Ann", ALL)
         assert session.unsigned == {"Bo": 1}
@@ -152,33 +152,33 @@ def test_a_defect_in_a_pair_outlasts_its_test_and_one_on_the_controls_side_is_on
 
 
 def test_a_named_listener_is_waited_for_without_being_named_again_until_excused(sim, won):
-    with sit(won, listeners=["Ann", "Bo"]):
+    with listening_to(won, listeners=["Ann", "Bo"]):
         pass
-    with sit(won) as session:
+    with listening_to(won) as session:
         clear(session, "Ann")
     assert "1 named listener(s) have yet to review" in assessment_of(won)["promotion"]["blockers"][0]
 
     shutil.rmtree(sim.home / "listening")
-    with sit(won) as session:
+    with listening_to(won) as session:
         assert (session.is_done, session.review.asked_of("Bo")) == (False, ["case-2"])
-    with sit(won, excused=["Bo"]) as session:
+    with listening_to(won, excused=["Bo"]) as session:
         assert session.may_close
     assert (status_of(won), "1 listener(s) were excused" in caveats_of(won)) == ("promotable", True)
 
 
 def test_naming_a_listener_reopens_a_finished_run_only_with_all_clips(won):
-    with sit(won) as session:
+    with listening_to(won) as session:
         clear(session, "Ann")
-    with sit(won, listeners=["Ann", "Bo"]) as session:
+    with listening_to(won, listeners=["Ann", "Bo"]) as session:
         assert (session.is_done, status_of(won)) == (True, "promotable")
-    with sit(won, listeners=["Ann", "Bo"], all_clips=True) as session:
+    with listening_to(won, listeners=["Ann", "Bo"], all_clips=True) as session:
         assert (session.waited_for, status_of(won)) == (["Bo"], "pending")
 
 
 def test_the_plan_survives_a_stop_before_any_vote(run):
-    with sit(run, listeners=["Ann", "Bo"]):
+    with listening_to(run, listeners=["Ann", "Bo"]):
         pass
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL)
         assert session.awaits_votes
         vote(session, "Bo", ALL)
@@ -186,7 +186,7 @@ def test_the_plan_survives_a_stop_before_any_vote(run):
 
 
 def test_the_printed_command_has_the_path_and_every_option_and_does_not_restart_again(sim, run):
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL[:1])
     (sim.folder / "my copies").mkdir()
     run = run.rename(sim.folder / "my copies" / run.name)
@@ -222,7 +222,7 @@ def test_a_name_off_the_list_is_queried_and_its_votes_can_be_dropped_on_the_reco
     listen.vote("Ann", ALL)
     listen.end(signal.SIGINT)
     for _ in range(2):  # as the printed command repeats it
-        with sit(run, dropped=["anm"]) as session:
+        with listening_to(run, dropped=["anm"]) as session:
             assert session.is_done
 
     tally = blind_test_of(run)["tally"]
@@ -230,15 +230,15 @@ def test_a_name_off_the_list_is_queried_and_its_votes_can_be_dropped_on_the_reco
     assert "3 vote(s) under 1 name(s) were dropped from the blind test; with them the result would be a draw" in (
         caveats_of(run)
     )
-    with pytest.raises(CampaignError, match="are signed"), sit(run, dropped=["Ann"]):
+    with pytest.raises(CampaignError, match="are signed"), listening_to(run, dropped=["Ann"]):
         pass
 
 
 def test_a_near_miss_is_queried_without_a_list_and_a_guest_is_stated(run):
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Annika", ALL[:1])
         assert [page_state(session, name)["screen"] for name in ("anika", "Bo")] == ["query", "pairs"]
-    with sit(run, listeners=["Annika"]) as session:
+    with listening_to(run, listeners=["Annika"]) as session:
         session.join("Bo")
         for name in ("Bo", "Annika"):
             vote(session, name, ALL)
@@ -246,16 +246,16 @@ def test_a_near_miss_is_queried_without_a_list_and_a_guest_is_stated(run):
 
 
 def test_whoever_heard_a_labelled_clip_before_the_test_is_not_blind(run):
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         session.review.audio("Ann", "case-1")
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL)
     assert "1 listener(s) were not blind" in caveats_of(run)
 
 
 def test_names_and_notes_reach_the_owner_and_nothing_that_is_passed_on(sim, run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, listeners=["Zebedee", "Quirinus"]) as session:
+    with listening_to(run, listeners=["Zebedee", "Quirinus"]) as session:
         session.join("Xanthippe")
         vote(session, "Xanthippe", ALL[:1])
         vote(session, "Zebedee", ALL)
@@ -263,7 +263,7 @@ def test_names_and_notes_reach_the_owner_and_nothing_that_is_passed_on(sim, run)
         clear(session, "Zebedee")
         session.review.judge("Zebedee", "case-3", "confirmed", reasons_shown=1)
         session.review.write_note("Zebedee", "case-5", "whistles")
-    with sit(run, excused=["Quirinus"], dropped=["Xanthippe"]):
+    with listening_to(run, excused=["Quirinus"], dropped=["Xanthippe"]):
         pass
     private = re.compile("zebedee|quirinus|xanthippe|mumbles|whistles", re.IGNORECASE)
     assert len(set(private.findall(sim.cli("show", run).stdout))) == 5

@@ -23,10 +23,10 @@ from simulator.listeners import (
     counts,
     evidence_of,
     flag,
+    listening_to,
     other_side,
     run_arm,
     side_of_arm,
-    sit,
     transcripts,
     vote,
 )
@@ -107,13 +107,13 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
         {"name": "Ann", "votes": 5, "handed_in": False, "excused": False}
     ]
 
-    with pytest.raises(CampaignError, match="another `campaign listen`"), sit(run):
+    with pytest.raises(CampaignError, match="another `campaign listen`"), listening_to(run):
         pass
     assert listen.end(signal.SIGINT).code == 5
 
 
 def test_both_sides_come_from_the_source_at_the_higher_rate_and_one_loudness(run):
-    with sit(run) as session:
+    with listening_to(run) as session:
         wavs = {side: session.voting.audio("Ann", 0, side) for side in "ab"}
     side = side_of_arm(*wavs.values())
     (arm, arm_rate), (control, control_rate) = samples_of(wavs[side]), samples_of(wavs[other_side(side)])
@@ -126,7 +126,7 @@ def test_both_sides_come_from_the_source_at_the_higher_rate_and_one_loudness(run
 
 
 def test_a_recording_that_changes_during_the_test_is_not_played_and_neither_side_is_blamed(runs):
-    with sit(runs[0]) as session:
+    with listening_to(runs[0]) as session:
         for path in runs[1].glob("audio/*.source.wav"):
             path.write_bytes(path.read_bytes()[:-2])
         for side in "ab":
@@ -169,7 +169,7 @@ def test_loudness_agrees_with_ffmpeg(tmp_path, program, rate):
 
 
 def test_the_majority_is_taken_only_when_everyone_who_was_named_or_began_has_finished(run):
-    with sit(run, listeners=["Cy"]) as session:
+    with listening_to(run, listeners=["Cy"]) as session:
         vote(session, "Bo", ALL[:1], "control")
         vote(session, "Ann", ALL)
         with pytest.raises(CampaignError, match="can no longer change"):
@@ -183,12 +183,12 @@ def test_the_majority_is_taken_only_when_everyone_who_was_named_or_began_has_fin
 
 
 def test_an_excused_listener_is_not_waited_for_and_still_counts(run):
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Bo", ALL[:2], "control")
         vote(session, "Ann", ALL)
-    with pytest.raises(CampaignError, match="'Bob' is not a listener"), sit(run, excused=["Bob"]):
+    with pytest.raises(CampaignError, match="'Bob' is not a listener"), listening_to(run, excused=["Bob"]):
         pass
-    with sit(run, excused=["bo"]) as session:
+    with listening_to(run, excused=["bo"]) as session:
         assert session.is_done
     assert counts(run) == [4, 0, 2]
     assert any("not every listener finished" in words for words in assessment_of(run)["promotion"]["caveats"])
@@ -196,7 +196,7 @@ def test_an_excused_listener_is_not_waited_for_and_still_counts(run):
 
 def test_a_policy_can_need_more_listeners(sim, runs):
     run = run_arm(sim, "wary", promotion={"control": "champion", "min_listeners": 2})
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL)
         assert session.awaits_votes
         vote(session, "Bo", ALL)
@@ -205,46 +205,46 @@ def test_a_policy_can_need_more_listeners(sim, runs):
 
 def test_a_copy_from_before_the_test_gets_the_same_votes(sim, run):
     copy = shutil.copytree(run, sim.folder / "copies" / run.name)
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL, "tie")
-    with sit(copy, restart=True) as session:
+    with listening_to(copy, restart=True) as session:
         assert session.is_done
     assert counts(run) == counts(copy) == [0, 0, CASES]
 
 
 def test_a_loss_rejects_and_a_copy_from_before_it_is_refused(sim, run):
     copy = shutil.copytree(run, sim.folder / "copies" / run.name)
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL, "control")
     assert (counts(run), assessment_of(run)["promotion"]["status"]) == ([0, CASES, 0], "rejected")
-    with pytest.raises(CampaignError, match="superseded"), sit(copy, restart=True):
+    with pytest.raises(CampaignError, match="superseded"), listening_to(copy, restart=True):
         pass
 
 
 def test_a_test_cannot_be_dropped_unseen(sim, run):
-    with sit(run):
+    with listening_to(run):
         pass
     assert not (run / "steps").exists()
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL[:5], "control")
     shutil.rmtree(sim.home / "listening")
-    with pytest.raises(CampaignError, match="--restart"), sit(run):
+    with pytest.raises(CampaignError, match="--restart"), listening_to(run):
         pass
-    with sit(run, restart=True) as session:
+    with listening_to(run, restart=True) as session:
         vote(session, "Ann", ALL)
     assert (blind_test_of(run)["abandoned_tests"], counts(run)) == (1, [CASES, 0, 0])
 
 
 def test_the_last_vote_is_kept_but_not_signed_while_the_run_does_not_verify(run):
     log = (run / "server.log").read_bytes()
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL[:-1])
         (run / "server.log").write_text("edited")
         with pytest.raises(CampaignError, match="does not verify"):
             vote(session, "Ann", ALL[-1:])
     (run / "server.log").write_bytes(log)
     assert blind_test_of(run)["tally"] is None
-    with sit(run):
+    with listening_to(run):
         assert counts(run) == [CASES, 0, 0]
 
 
@@ -254,11 +254,11 @@ def test_the_control_is_the_newest_complete_run_and_a_test_keeps_the_one_it_bega
     newer = run_arm(sim, "champion", answer={"seconds": 0.6})
     sim.script(1, step("answer", status=500))
     assert sim.run(name="champion", cases=CASES).code == 1
-    with sit(run) as session:
+    with listening_to(run) as session:
         assert session.voting.test.control.run_id == newer.name
 
     (newer / "server.log").write_text("edited")
-    with pytest.raises(CampaignError, match=f"{newer.name} does not verify"), sit(run):
+    with pytest.raises(CampaignError, match=f"{newer.name} does not verify"), listening_to(run):
         pass
     newer.rename(aside := sim.folder / "aside")
     with open_session(begun, SessionOptions(sim.runs)) as session:
@@ -270,30 +270,41 @@ def test_the_control_is_the_newest_complete_run_and_a_test_keeps_the_one_it_bega
     assert blind_test_of(begun)["control"]["run_id"] == older.name
 
 
-def test_a_control_that_was_run_with_overrides_is_stated_before_the_test_and_after(sim, run):
+def test_a_variant_that_speaks_differently_is_never_the_control(sim, runs):
+    run, control = runs
     sim.script("every", step("answer", seconds=0.6))
     assert sim.cli("run", sim.arm(name="champion", cases=CASES), "--set", "request.body.speed=3").code == 0
+    with listening_to(run) as session:
+        assert session.voting.test.control.run_id == control.name
+    shutil.rmtree(control)
+    with pytest.raises(CampaignError, match=r"request\.body\.speed in the newest"), listening_to(run):
+        pass
+
+
+def test_a_control_that_was_run_with_overrides_is_stated_before_the_test_and_after(sim, run):
+    sim.script("every", step("answer", seconds=0.6))
+    assert sim.cli("run", sim.arm(name="champion", cases=CASES), "--set", "request.timeout_s=99").code == 0
     listen = Listen(sim, run)
     listen.vote("Ann", ALL[:1])
     listen.end(signal.SIGINT)
 
-    assert "request.body.speed = 3" in " ".join(listen.said.split())
-    assert "the control's run had overrides: request.body.speed = 3" in assessment_of(run)["promotion"]["caveats"]
+    assert "request.timeout_s = 99" in " ".join(listen.said.split())
+    assert "the control's run had overrides: request.timeout_s = 99" in assessment_of(run)["promotion"]["caveats"]
 
 
 def test_a_listener_who_reviewed_flags_before_their_last_vote_is_stated(sim, run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, listeners=["Ann", "Bo"]) as session:
+    with listening_to(run, listeners=["Ann", "Bo"]) as session:
         vote(session, "Ann", ALL[:1])
         vote(session, "Bo", ALL)
         session.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
         session.review_for("Bo").sign("Bo")
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         with pytest.raises(CampaignError, match="voice away to Ann"):
             session.review.audio("Ann", "case-3")
         session.review.unblind("Ann", None)
         session.review.audio("Ann", "case-3")
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL[1:])
 
     assert "not blind: Ann " in " ".join(sim.cli("show", run).stdout.split())
@@ -307,7 +318,7 @@ def test_an_arm_that_is_its_own_control_is_told_so_before_it_runs(sim):
 
 def test_verdicts_that_were_left_unsigned_are_pointed_out(sim, run):
     flag(run, case2=[NEGATION])
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         session.review_for("Ann").judge("Ann", "case-2", "confirmed", reasons_shown=1)
         session.review_for("Bo").judge("Bo", "case-2", "cleared", reasons_shown=1)
         session.review_for("Bo").sign("Bo")
@@ -325,13 +336,13 @@ def test_a_control_that_is_missing_or_spoke_other_texts_is_refused(sim, runs):
     refused = sim.cli("listen", run)
     assert (refused.code, "champion, has no complete run" in " ".join(refused.stderr.split())) == (2, True)
     run_arm(sim, "champion", cases=2)
-    with pytest.raises(CampaignError, match="another corpus"), sit(run):
+    with pytest.raises(CampaignError, match="another corpus"), listening_to(run):
         pass
 
 
 def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(run):
     flag(run, case2=[NEGATION], case3=[NUMBER])
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         review = session.review_for("Ann")
         played, _ = samples_of(review.audio("Ann", "case-2"))
         review.judge("Ann", "case-2", "confirmed", reasons_shown=1)
@@ -342,7 +353,7 @@ def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(r
     assert list(played) == list(soundfile.read(run / "audio/request-0003.source.wav")[0])
     assert assessment_of(run)["promotion"]["status"] == "pending"
 
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         session.review_for("Ann").sign("Ann")
         assert session.is_done
     cases = assessment_of(run)["independent_quality"]["flagged_cases"]
@@ -352,7 +363,7 @@ def test_verdicts_can_change_until_they_are_signed_and_a_signed_defect_rejects(r
 
 def test_a_reason_that_arrives_during_a_review_is_not_cleared_by_it(run):
     flag(run, case2=[NEGATION])
-    with sit(run, flags_only=True) as session:
+    with listening_to(run, flags_only=True) as session:
         review = session.review_for("Ann")
         review.judge("Ann", "case-2", "cleared", reasons_shown=1)
         flag(run, case2=[NUMBER])
@@ -364,10 +375,10 @@ def test_a_reason_that_arrives_during_a_review_is_not_cleared_by_it(run):
 
 @pytest.mark.parametrize(("content", "words"), [("{", "restore the file"), ('{"format_version": 3}', "upgrade")])
 def test_saved_votes_that_cannot_be_read_are_left_alone(sim, run, content, words):
-    with sit(run) as session:
+    with listening_to(run) as session:
         vote(session, "Ann", ALL[:1])
     (saved,) = (sim.home / "listening").glob("*.json")
     saved.write_text(content)
-    with pytest.raises(CampaignError, match=words), sit(run, restart=True):
+    with pytest.raises(CampaignError, match=words), listening_to(run, restart=True):
         pass
     assert saved.read_text() == content

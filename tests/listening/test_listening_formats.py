@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from simulator.listeners import sit
+from simulator.listeners import listening_to
 from simulator.paths import FIXTURES
 from simulator.transcriber import Transcriber
 
@@ -38,7 +38,7 @@ def verified(run):
 def test_votes_verdicts_and_notes_saved_in_format_1_go_on_under_one_name(sim, run):
     go_back(run, to_step=2)
     shutil.copytree(FORMAT_1 / "saved", sim.home / "listening")
-    with sit(run, signers=SIGNERS, listeners=["ANN LEE"], dropped=["script"]) as session:
+    with listening_to(run, signers=SIGNERS, listeners=["ANN LEE"], dropped=["script"]) as session:
         assert session.unsigned == {"Ann Lee": 1, "Bo": 1}
         session.review.sign("Ann Lee")
 
@@ -82,6 +82,6 @@ def test_steps_and_saved_answers_in_format_2_open_whole(sim, run):
     tally, names = quality["blind_test"]["tally"], read_roster(run).names
     assert (tally["result"], tally["control_defects"] != []) == ("win", True)
     assert [names[each] for each in (*tally["dropped"]["listeners"], *quality["listening"]["excused"])] == ["Anm", "Bo"]
-    with sit(run, signers=SIGNERS) as session:
+    with listening_to(run, signers=SIGNERS) as session:
         assert (session.unsigned, session.store.note("Ann", "case-3")) == ({"Ann": 1}, "a click")
         assert session.store.awaited() == ["Ann"]

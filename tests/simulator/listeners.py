@@ -120,7 +120,7 @@ def flag(run, **findings):
     add(run, transcripts(evidence_of(run), findings={f"case-{key[-1]}": each for key, each in findings.items()}))
 
 
-def sit(run, **options):
+def listening_to(run, **options):
     return open_session(run, SessionOptions(run.parent, **options))
 
 
