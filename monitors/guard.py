@@ -84,8 +84,10 @@ class Guard:
         while True:
             messages = link.receive(looked_at + sampler.pause_s - time.monotonic())
             looked_at = time.monotonic()
-            has_news = link.closed or signals.received or self._child_exited or not all(map(_is_routine, messages))
-            if has_news or looked_at >= calm_until or not sampler.glance():
+            needs_attention = (
+                link.closed or signals.received or self._child_exited or not all(map(_is_routine, messages))
+            )
+            if needs_attention or looked_at >= calm_until or not sampler.glance():
                 return messages
             for message in messages:
                 self._heard_at = looked_at

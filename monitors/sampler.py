@@ -89,7 +89,7 @@ class Sampler:
         return self._pressure.shortage(self._last_free)
 
     def glance(self) -> bool:
-        """Reads the host alone. False if it shows news, for which a whole sample is needed."""
+        """Reads the host alone. False if it shows a change, for which a whole sample is needed."""
         try:
             free, swap, _ = self._host.read()
         except _PROBE_ERRORS:

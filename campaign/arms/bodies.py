@@ -12,7 +12,7 @@ from campaign.speech.engine import Body
 
 @dataclass(frozen=True)
 class RequestBodies:
-    """Each body is made when it is needed, as the files in a corpus's bodies may not fit in memory together."""
+    """Makes each case's body when it is needed, as the files in all of them may not fit in memory together."""
 
     shared: Body  # request.body, with its placeholders filled
     server_names: Mapping[str, str]  # for the cases' fields

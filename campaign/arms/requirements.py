@@ -53,7 +53,7 @@ def find_program(program: str, launch: Launch) -> str | None:
 
 
 def why_it_cannot_start(program: str, launch: Launch) -> str | None:
-    """None if the program is found, or may lie inside an asset that is not fetched yet."""
+    """Why the program cannot start. None if it is found, or may lie inside an asset that is not fetched yet."""
     if "{assets." in program + launch.env.get("PATH", "") or find_program(program, launch):
         return None
     if " " in program:

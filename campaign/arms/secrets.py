@@ -148,7 +148,8 @@ def _typed_values(arm: Arm, overrides: Mapping[str, Any]) -> list[str]:
     texts = [setting.value for setting in settings if isinstance(setting.value, str)]
     declared = (arm.request.api_key_env, arm.transcription.api_key_env)
     keys = [value.strip() for name, value in os.environ.items() if name in declared or is_secret_name(name)]
-    pasted = [key for key in keys if could_be_secret(key) and key[0] != "/" and any(key in text for text in texts)]
+    keys = [key for key in keys if could_be_secret(key) and not key.startswith("/")]
+    pasted = [key for key in keys if any(key in text for text in texts)]
     return [*secrets_in(settings), *pasted]
 
 

@@ -72,7 +72,7 @@ class MemoryAccount:
     """What the guard saw of the memory that the server and other programs held, on the server's own host."""
 
     def __init__(self, summary: TraceSummary, final: TraceRow | None = None, *, is_ours: bool = True) -> None:
-        """`final` was read once our process tree was gone. `is_ours` says that the server was in that tree."""
+        """Takes the trace, and a `final` reading from after our tree was gone. `is_ours`: the server was in it."""
         self.summary, self._is_ours = summary, is_ours
         self._baseline = summary.baseline or TraceRow()
         self._final = final if is_ours else None

@@ -174,7 +174,7 @@ ProbeResult = Literal["streamed", "accepted_in_one_piece", "unsupported", "incon
 
 
 class Stalls(Section, frozen=True):
-    """For a player with no buffer. An answer in one piece cannot stall, so it is not counted as free of stalls."""
+    """How often a player with no buffer runs dry. An answer in one piece cannot stall, so it is left out."""
 
     streamed_cases: int = Field(description="Those that came in more than one piece. The rest is about these.")
     cases_with_stalls: int | None

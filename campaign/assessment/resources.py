@@ -153,7 +153,7 @@ def _gate_result(
 
 
 def _have_passed(gates: list[GateResult]) -> bool | None:
-    """For a run with no breach: True if some gate held and none went unwatched, and otherwise unknown."""
+    """Whether a run with no breach passed: True if some gate held and none went unwatched, and else unknown."""
     statuses = {gate.status for gate in gates}
     return True if "pass" in statuses and "not_evaluated" not in statuses else None
 

@@ -87,7 +87,7 @@ class _QuietTimings:
         self._this_stretch.clear()
 
     def means(self) -> dict[str, dict[str, float]]:
-        """By figure, then by case."""
+        """The mean of each figure, for each case."""
         self._keep_this_stretch()
         means: dict[str, dict[str, float]] = defaultdict(dict)
         for (source, case), (total, count) in self._quiet.items():

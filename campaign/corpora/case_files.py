@@ -100,7 +100,7 @@ class CaseFileMasker:
 
 
 def _spellings(text: str) -> set[str]:
-    """As it is, and escaped for JSON or a URL."""
+    """The ways a server may repeat a text: as it is, and escaped for JSON or a URL."""
     in_json = json.dumps(text)[1:-1]
     return {text, in_json, in_json.replace("/", "\\/"), quote(os.fsencode(text))}
 

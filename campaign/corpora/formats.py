@@ -120,7 +120,8 @@ def _meta_rows(text: str) -> Rows:
         if len(cells) == 5 and not cells[4]:
             cells.pop()
         fields = dict(zip(_META_FIELDS.get(len(cells), ()), cells, strict=False))
-        if not fields or not all(names_a_file(fields.get(key) or ".wav") for key in ("ref_audio", "recording")):
+        clips = [fields[key] for key in ("ref_audio", "recording") if fields.get(key)]
+        if not fields or not all(map(names_a_file, clips)):
             raise LineFault(number, "should be id|text, or id|prompt text|prompt wav|text, with no | inside a text")
         request = {key: fields[key] for key in ("ref_text", "ref_audio") if fields.get(key)}
         yield number, {"id": fields["id"], "text": fields["text"], "request": request}

@@ -49,7 +49,9 @@ def column_name(typed: str) -> str:
 
 
 def _lower_plain_words(found: re.Match[str]) -> str:
-    return "_".join(word.lower() if word.isupper() or word.istitle() else word for word in found[0].split("_"))
+    """Lowers each word that is in capitals or starts with one, and leaves one like `topK` alone."""
+    words = found[0].split("_")
+    return "_".join(word.lower() if word.isupper() or word.istitle() else word for word in words)
 
 
 def find_header(text: str) -> Header | None:

@@ -65,7 +65,8 @@ def find_run(reference: str, runs_dir: Path) -> Path:
     """The folder, zip or assessment file that a path, a run id, an arm's name or `latest` stands for."""
     path = Path(os.path.expanduser(reference))
     is_run = any(os.path.exists(path / name) for name in (records.ARM, records.ASSESSMENT))
-    if reference and (is_run or (os.path.isfile(path) and path.suffix.lower() in (".zip", ".json"))):
+    is_zip_or_json = os.path.isfile(path) and path.suffix.lower() in (".zip", ".json")
+    if reference and (is_run or is_zip_or_json):
         return path
     runs = runs_in(runs_dir)
     by_id = [run for run in runs if run.folder.name == reference]

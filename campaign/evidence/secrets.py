@@ -74,7 +74,8 @@ class RunSecrets:
 def has_guessable_secret(arm: Any) -> bool:
     """Whether the hash in this `arm.json` would confirm a guess at a secret, whether that is masked or as typed."""
     redactions = arm.get("redactions") if isinstance(arm, dict) else None
-    if isinstance(redactions, list) and any(isinstance(each, dict) and each.get("guessable") for each in redactions):
+    entries = redactions if isinstance(redactions, list) else []
+    if any(isinstance(entry, dict) and entry.get("guessable") for entry in entries):
         return True
     with suppress(RecursionError):
         return any(setting.is_guessable(KnownSecrets()) for setting in settings_in(_table(arm, "configuration")))

@@ -79,7 +79,7 @@ class ChildRun:
             raise CampaignError(f"{name!r} is not the name of an attempt")
         self.name = name
         self.folder = home_folder() / _FOLDERS / name
-        self._report_file = self.folder / "news.json"
+        self._report_file = self.folder / "news.json"  # a released name: a job may be running during an upgrade
         self._process_file = self.folder / "process"  # locked for as long as the child lives
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -153,7 +153,7 @@ class ChildRun:
         return ChildReport()
 
     def update_report(self, **changes: object) -> None:
-        """For the child itself to call."""
+        """Writes what the child has to report. Only the child calls it."""
         self._write(self.report().model_copy(update=changes))
 
     def _write(self, report: ChildReport) -> None:

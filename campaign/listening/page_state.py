@@ -117,5 +117,5 @@ def _attendance(session: ListeningSession) -> Json | None:
 
 
 def _one_line(text: str) -> str:
-    """On one line, and without control characters."""
+    """The text on one line, and without control characters."""
     return printable(" ".join(text.split()))

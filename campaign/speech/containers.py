@@ -119,7 +119,8 @@ def wav_layout(body: bytes) -> Layout:
         if _WAV_START.match(body, at):
             at, awaits_samples = at + 12, True
             continue
-        if spans and (body.startswith(b"ID3", at) or (len(body) - at == 128 and body.startswith(b"TAG", at))):
+        is_last_tag = len(body) - at == 128 and body.startswith(b"TAG", at)  # ID3v1
+        if spans and (body.startswith(b"ID3", at) or is_last_tag):
             break
         if len(body) - at < 8 or not _CHUNK_NAME.match(body, at):
             beyond = f"{len(body) - at} bytes follow the length that the WAV header gives"

@@ -169,7 +169,9 @@ def _after_short_options(text: str, *, is_prose: bool) -> Iterator[_Candidate]:
         name = name_of_short_option(text[max(0, end_of_option - 200) : end_of_option], value) or found["option"]
         is_attached = not (found["between"] or found["quote"])
         is_a_word = re.fullmatch(r"[A-Za-z_-]+(=.*|\W*)", value)  # as in `-preset`, or "the -p option"
-        if (is_a_word and (is_attached or is_prose)) or (is_attached and len(value) < 6):
+        if is_a_word and (is_attached or is_prose):
+            continue
+        if is_attached and len(value) < 6:
             continue
         if names_a_secret(name, value):
             yield _Candidate(found.span("value"), name, is_quoted=found["quote"] == "'")

@@ -85,6 +85,13 @@ def _is_jumble(letters: str) -> bool:
     if re.fullmatch(r"(?i)(?=.*[a-f])(?=.*\d)[0-9a-f]{10,}", letters):
         return True
     pieces = WORD_PIECE.findall(letters)
-    words = [p for p in pieces if len(p) >= 3 and re.search("(?i)[aeiouy]", p) and not re.search("(?i)[^aeiouy]{5}", p)]
-    is_wordy = sum(map(len, words)) >= 0.6 * len(letters) and len(pieces) < 10
-    return not is_wordy and (len(pieces) >= 5 or (len(letters) >= 16 and not letters.isdigit()))
+    letters_in_words = sum(len(piece) for piece in pieces if _can_be_said(piece))
+    is_wordy = letters_in_words >= 0.6 * len(letters) and len(pieces) < 10
+    is_long = len(letters) >= 16 and not letters.isdigit()
+    return not is_wordy and (len(pieces) >= 5 or is_long)
+
+
+def _can_be_said(piece: str) -> bool:
+    """Whether a piece has three letters, a vowel, and no long run without one."""
+    has_a_vowel = re.search("(?i)[aeiouy]", piece) is not None
+    return len(piece) >= 3 and has_a_vowel and not re.search("(?i)[^aeiouy]{5}", piece)

@@ -50,7 +50,7 @@ def tone_of(status: str | None) -> Tone:
 
 
 def sentence(words: str) -> str:
-    """With a capital at the start."""
+    """The words with a capital at the start."""
     return words[:1].upper() + words[1:]
 
 

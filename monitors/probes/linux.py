@@ -41,7 +41,8 @@ class LinuxHost:
 
     def read(self) -> HostReading:
         text = self._meminfo.read()
-        if not ((memory := _MEMORY.search(text)) and (swaps := _SWAP.search(text))):
+        memory, swaps = _MEMORY.search(text), _SWAP.search(text)
+        if not (memory and swaps):
             raise ValueError("/proc/meminfo lacks MemTotal, MemAvailable, SwapTotal or SwapFree")
         total, available, swap_total, swap_free = int(memory[1]), int(memory[2]), int(swaps[1]), int(swaps[2])
         percent, limit_bytes = 100 * available / total, self._cgroups.limit_bytes

@@ -51,7 +51,7 @@ class _Usage(NamedTuple):
 
 
 def _usage(library: Any, pid: int) -> _Usage | None:
-    """None once the process has exited. Raises PermissionError for another user's."""
+    """The process's use of resources, or None once it has exited. Raises PermissionError for another user's."""
     buffer = ctypes.create_string_buffer(_RUSAGE_BYTES)
     if library.proc_pid_rusage(pid, _RUSAGE_INFO_V4, buffer):
         if (code := ctypes.get_errno()) == errno.ESRCH:

@@ -79,7 +79,7 @@ class Nvidia:
             self._errors[index] = error
 
     def _open_instances(self, index: int, whole: Any) -> bool:
-        """False if the GPU has no MIG instance that answers."""
+        """Opens the GPU's MIG instances. False if it has none that answers."""
         nvml, before = self._nvml, len(self._devices)
         with suppress(nvml.NVMLError):
             for slot in range(nvml.nvmlDeviceGetMaxMigDeviceCount(whole)):

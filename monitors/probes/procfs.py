@@ -168,7 +168,9 @@ def _read_counters(pid: int, stat: list[bytes] | None) -> Counters | None:
 
 def _read_exact(pid: int) -> Exact | None:
     """Walks one process's pages, which is slow. None if it exits meanwhile."""
-    if not ((stat := _stat(pid)) and (before := _read_counters(pid, stat))):
+    if not (stat := _stat(pid)):
+        return None
+    if not (before := _read_counters(pid, stat)):
         return None
     try:
         rollup = read_file(f"{_memory_folder(pid, stat)}/smaps_rollup")

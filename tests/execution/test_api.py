@@ -11,7 +11,7 @@ import campaign
 
 
 @pytest.fixture
-def here(sim, monkeypatch):
+def in_process(sim, monkeypatch):
     for name, value in sim.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(sim.folder)
@@ -23,31 +23,31 @@ def test_the_public_names():
     assert all(getattr(campaign, name) for name in campaign.__all__)
 
 
-def test_run_load_and_verify_even_inside_an_event_loop(here):
-    here.script(2, step("host", grow_swap_mib=600), step("hang"))
-    arm = here.arm(vars={"voice": ""}, request={"body": {"voice": "{vars.voice}"}})
+def test_run_load_and_verify_even_inside_an_event_loop(in_process):
+    in_process.script(2, step("host", grow_swap_mib=600), step("hang"))
+    arm = in_process.arm(vars={"voice": ""}, request={"body": {"voice": "{vars.voice}"}})
 
     async def notebook_cell():
         return campaign.run(arm, runs_dir="elsewhere", variables={"voice": "anna"})
 
     run = asyncio.run(notebook_cell())
     assert (run.outcome, run.assessment["tts"]["successful_warm_cases"]) == ("incomplete-resource", 1)
-    assert here.requests[0]["body"]["voice"] == "anna"
+    assert in_process.requests[0]["body"]["voice"] == "anna"
     assert campaign.load("latest", runs_dir="elsewhere") == run
     assert campaign.verify(run).ok
 
 
-def test_what_the_queue_could_not_store_can_still_be_run(here, monkeypatch):
+def test_what_the_queue_could_not_store_can_still_be_run(in_process, monkeypatch):
     monkeypatch.setenv("TTS_KEY", "a-secret-of-the-caller")
-    arm = here.arm(cases=1, vars={"key": ""}, request={"api_key_env": "TTS_KEY"})
+    arm = in_process.arm(cases=1, vars={"key": ""}, request={"api_key_env": "TTS_KEY"})
     runs_dir = "caf\udce9" if sys.platform == "linux" else "runs"  # macOS has no such names
 
     run = campaign.run(arm, runs_dir=runs_dir, variables={"key": "a-secret-of-the-caller"})
     assert (run.outcome, run.path.parent.name) == ("complete", runs_dir)
-    assert list((here.home / "attempts").iterdir()) == []
+    assert list((in_process.home / "attempts").iterdir()) == []
 
 
-def test_a_refusal_raises(here):
+def test_a_refusal_raises(in_process):
     with pytest.raises(campaign.CampaignError, match="no arm is named 'absent'"):
         campaign.run("absent")
     with pytest.raises(campaign.CampaignError, match="no run matches"):

@@ -70,7 +70,9 @@ def collect(
             help="A folder, for the assessment and its signature; or a .zip, for the whole run.",
         ),
     ],
-    public: Annotated[bool, Option("--public", help="Withhold the logs, and answers that were not audio.")] = False,
+    public: Annotated[
+        bool, Option("--public", help="Withhold the logs, listeners' names and notes, and answers that were not audio.")
+    ] = False,
     runs_dir: RunsDirOption = RUNS_DIR,
     as_json: JsonOption = False,
 ) -> int:

@@ -28,8 +28,8 @@ async def changes(feed: Feed, *, page: int = 1) -> AsyncGenerator[bytes, None]:
         sent = parts
         rows_sent += len(rows)
         event = {"parts": changed, "rows": rows, "over": is_over}
-        has_news = changed or rows or is_over
-        yield f"data: {json.dumps(event)}\n\n".encode() if has_news else _KEEP_ALIVE
+        has_changed = changed or rows or is_over
+        yield f"data: {json.dumps(event)}\n\n".encode() if has_changed else _KEEP_ALIVE
         if is_over:
             return
         await asyncio.sleep(feed.seconds_to_next())

@@ -72,7 +72,7 @@ class _HostedRun:
     """An attempt on this worker, and its `Console`. It goes on while nobody asks, and ends if the worker does."""
 
     def __init__(self, name: str, assignment: Assignment | None) -> None:
-        """With no assignment, it takes up a child that an earlier worker started."""
+        """Sets up one attempt. With no assignment, it takes up a child that an earlier worker started."""
         self.child = ChildRun(name)
         self.status = RunStatus()
         self.messages: list[str] = []

@@ -149,5 +149,5 @@ def _are_forms_of_one_word(first: str, second: str, shortest: int) -> bool:
 
 
 def _is_stem_or_its_opposite(word: str, stem: str) -> bool:
-    """As "use" and "useful" are, for "useless"."""
+    """Whether a word is the stem or its opposite, as "use" and "useful" are for "useless"."""
     return word == stem or word.startswith((f"{stem}ful", f"{stem}voll", f"{stem}haltig", f"{stem}pflichtig"))

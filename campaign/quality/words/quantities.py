@@ -174,7 +174,7 @@ def _figures_with_ones(words: list[str]) -> list[str]:
 
 
 def _figures_differ(difference: WordDifference, written: list[str], said: list[str]) -> bool:
-    """`written` and `said` are the figures among the words of the difference."""
+    """Whether the figures among the difference's words, `written` and `said`, mean something else."""
     has_words = any(word.isalpha() for words in difference.words for word in words)
     negatives = [sum(figure.startswith("-") for figure in side) for side in (written, said)]
     if negatives[0] != negatives[1] and not has_words:
@@ -190,7 +190,7 @@ def _figures_differ(difference: WordDifference, written: list[str], said: list[s
 
 
 def _joins_a_range(apart: list[str], joined: list[str]) -> bool:
-    """As in 15 for "1 to 5". A "3 and 40" is not one: it is 340, with "hundred" unheard."""
+    """Whether a range was run together, as in 15 for "1 to 5". "3 and 40" is 340, with "hundred" unheard."""
     ranges = re.findall(r"(\d+) (to|or|and) (\d+)", " ".join(apart))
     return any(first + last in joined for first, link, last in ranges if link != "and" or len(first) >= len(last))
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from campaign.daemon.store import stamp
 from campaign.evidence.records import Attempt
@@ -23,7 +23,7 @@ from campaign.support.validation import describe, json_object
 FORMAT_VERSION = 1
 
 
-class Entry(BaseModel):
+class Entry(BaseModel, populate_by_name=True):
     """One attempt at a cell."""
 
     name: str
@@ -34,7 +34,7 @@ class Entry(BaseModel):
     attempt: int
     began_at: str
     state: RunState = "open"
-    ticket: str | None = None  # the name of its ChildRun
+    child: str | None = Field(None, alias="ticket")  # the name of its ChildRun, under a released key
     job: str | None = None  # in the daemon's queue
     worker: str | None = None  # of a fleet
     labels: list[str] = []
@@ -53,7 +53,7 @@ class Entry(BaseModel):
 
     def handle(self) -> RunHandle:
         sha256, labels = self.resolved_tts_configuration_sha256, tuple(self.labels)
-        return RunHandle(str(self), sha256, self.ticket, self.job, self.worker, labels, self.home)
+        return RunHandle(str(self), sha256, self.child, self.job, self.worker, labels, self.home)
 
     def add_note(self, note: str) -> None:
         if note not in (self.note or ""):
@@ -97,8 +97,9 @@ class Journal:
             raise CampaignError(f"{self.path} is damaged ({words}); move it away to start the sweep anew") from None
 
     def save(self) -> None:
+        document = _JournalFile(attempts=self.entries).model_dump(mode="json", by_alias=True)
         try:
-            write_whole(self.path, pretty_json(_JournalFile(attempts=self.entries).model_dump(mode="json")).encode())
+            write_whole(self.path, pretty_json(document).encode())
         except OSError as error:
             raise CampaignError(f"{self.path}: {error.strerror}; mend that, and run the sweep again") from None
         sync_path(self.runs_dir)
@@ -132,7 +133,7 @@ class Journal:
             kind=cell.kind,
             attempt=len(self.attempts_at(cell)) + 1,
             began_at=stamp(),
-            ticket=handle.child,
+            child=handle.child,
             job=handle.job,
             worker=handle.worker,
             labels=list(handle.labels),
@@ -150,7 +151,7 @@ class Journal:
         if status.note:
             entry.add_note(masked_text(status.note))
         if status.is_untraceable:
-            entry.ticket = None
+            entry.child = None
         if status.has_ended and status.folder:
             with suppress(CampaignError):
                 entry.outcome = load_assessment(status.folder).get("outcome")

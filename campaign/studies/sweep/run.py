@@ -83,9 +83,9 @@ class SweepRun:
         for entry in journal.entries:
             if entry.worker and entry.state == "open":
                 journal.record(entry, RunStatus(state="lost", note="the sweep lost touch with it"))
-            if entry.worker or not entry.ticket:
+            if entry.worker or not entry.child:
                 continue
-            child = ChildRun(entry.ticket)
+            child = ChildRun(entry.child)
             if entry.state == "open" or (entry.state == "lost" and child.folder.exists()):
                 entry.note = entry.note or "the sweep was cut off"
                 *_, status = child.follow(self._console)  # it began to stop when that sweep did
@@ -122,7 +122,7 @@ class SweepRun:
 
     def _fleet_executor(self, address: str, options: RunOptions) -> Executor:
         journal = self._journal
-        lost = [entry for entry in journal.entries if entry.worker and entry.ticket and entry.state == "lost"]
+        lost = [entry for entry in journal.entries if entry.worker and entry.child and entry.state == "lost"]
         self._entries = {entry.handle(): entry for entry in lost}
         fleet = FleetOptions(
             address=address,

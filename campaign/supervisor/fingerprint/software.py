@@ -29,7 +29,7 @@ class Interpreter(NamedTuple):
     folders: list[str]  # that it imports from
 
     def described(self, packages: Mapping[str, str]) -> dict[str, Any]:
-        """As runtime.json holds it."""
+        """The Python and its packages, as runtime.json holds them."""
         return {"interpreter": anonymous_text(self.program), "python": self.version, "packages": dict(packages)}
 
 

@@ -85,7 +85,7 @@ def memory_chart(run: RunView) -> MemoryChart:
 
 
 def _fitted(band: Band) -> Band:
-    """With its label cut to its width."""
+    """The band, with its label cut to its width."""
     room = int(band.width / _PERCENT_PER_LETTER) - 1
     if len(band.label) <= room:
         return band

@@ -53,7 +53,7 @@ class EndingView(Tolerant, frozen=True):
 
 
 class RunView:
-    """Each `catch_up` reads only what is new. Memory grows with the corpus, and not with the trace or the load.
+    """A run as the views take it. `catch_up` reads only what is new, and memory grows only with the corpus.
 
     It holds no secret and no listener's name, even of a run whose release stored them as they were typed.
     """

@@ -81,7 +81,7 @@ class Series:
         ]
 
     def columns(self, figure: str, count: int, *, until_s: float | None = None) -> list[Extremes | None]:
-        """For character cells: `count` equal steps from zero to `until_s` (default: the end). None is unknown.
+        """The series in `count` equal steps from zero to `until_s` (default: the end). None is unknown.
 
         A step that falls between two rows repeats the earlier reading.
         """

@@ -104,7 +104,7 @@ def verdict_of(run: RunView) -> VerdictSummary:
 
 
 def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
-    """It is green only when nothing speaks against the run."""
+    """The headline and its colour, which is green only when nothing speaks against the run."""
     status = assessment.promotion.status
     is_rejected = status == "rejected"
     if assessment.is_overturned:

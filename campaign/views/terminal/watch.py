@@ -120,11 +120,11 @@ def _scenes(run: RunView) -> Iterator[tuple[Scene, list[str]]]:
     """The run at each look, with a line for each thing that has happened since the last."""
     rows, grew_at = 0, time.monotonic()
     for is_live in _looks(run.path, run.trace):
-        news = new_lines(run)
+        lines = new_lines(run)
         if run.series.rows != rows:
             rows, grew_at = run.series.rows, time.monotonic()
         silent_s = int(time.monotonic() - grew_at)
-        yield Scene(run, run.progress, is_live, silent_s=silent_s if silent_s >= _SILENCE_S else None), news
+        yield Scene(run, run.progress, is_live, silent_s=silent_s if silent_s >= _SILENCE_S else None), lines
 
 
 def _print_lines(run: RunView, screen: Screen) -> None:

@@ -141,7 +141,7 @@ def _failures(progress: RunProgress, *, room: int) -> list[Line]:
 
 
 def _has_a_heading(scene: Scene, gate: Gate) -> bool:
-    """Not every host has a GPU, or tells of memory stalls."""
+    """Whether the gate is worth a heading. Not every host has a GPU, or tells of memory stalls."""
     was_read = scene.run.series.extremes(gate.figure) is not None
     if gate is GPU:
         return was_read or gate.name in scene.progress.limits

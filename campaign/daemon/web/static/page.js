@@ -38,7 +38,7 @@ function update({ parts, rows, over }) {
 }
 
 // A browser allows six connections to a host, so a hidden tab gives its own up.
-function listen() {
+function subscribe() {
   stream?.close();
   if (!events || document.hidden) return;
   stream = new EventSource(events);
@@ -78,5 +78,5 @@ document.addEventListener(
   ({ target }) => document.querySelectorAll("audio").forEach((audio) => audio === target || audio.pause()),
   true,
 );
-document.addEventListener("visibilitychange", listen);
-listen();
+document.addEventListener("visibilitychange", subscribe);
+subscribe();
