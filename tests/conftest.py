@@ -52,8 +52,8 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def sim(tmp_path):
-    simulator = Sim(tmp_path)
+def sim(tmp_path, request):
+    simulator = Sim(tmp_path, has_models=bool(request.node.get_closest_marker("piper")))
     yield simulator
     simulator.close()
 

@@ -47,6 +47,7 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
         *_unjudged_speed(judged),
         *_unjudged_speech(judged.quality),
         *_unjudged_meaning(evidence),
+        *_unaligned(evidence),
         *_unjudged_files(evidence),
         *_NEVER_JUDGED.items(),
     ]
@@ -93,6 +94,18 @@ def _unjudged_meaning(evidence: Evidence) -> Iterator[tuple[str, str]]:
     newest = [step for step in evidence.steps if isinstance(step, Transcripts)][-1:]
     gaps = Counter(case.unchecked_meaning for step in newest for case in step.cases if case.unchecked_meaning)
     yield from (("meaning", f"{words} ({count} case(s))") for words, count in gaps.items())
+
+
+def _unaligned(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """Where no transcription had a second opinion. Of a case that had one, every flag stands."""
+    transcripts = [case for step in evidence.steps if isinstance(step, Transcripts) for case in step.cases]
+    aligned = {case.request_id for case in transcripts if case.alignment}
+    reasons = {
+        case.request_id: case.unaligned for case in transcripts if case.unaligned and case.request_id not in aligned
+    }
+    for why, count in Counter(reasons.values()).items():
+        missed = "short repeats, cut words and stray speech can pass unheard"
+        yield "alignment", f"{why}, so {missed} ({count} case(s))"
 
 
 def _unjudged_files(evidence: Evidence) -> Iterator[tuple[str, str]]:

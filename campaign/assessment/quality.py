@@ -17,6 +17,7 @@ from campaign.assessment.model import (
 )
 from campaign.assessment.requirements import faults_heard, listening_blockers, unmet_by_the_speech
 from campaign.assessment.run_flags import FindingsByCase, left_to_hear, run_flag, shared_faults
+from campaign.assessment.words import judge_words, word_findings
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import (
     Ballot,
@@ -37,7 +38,7 @@ HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener hear
 
 # From rules 3 on, these turn recorded measurements into findings. A review answers a finding by its exact value, so
 # their limits, places and messages are part of the rules.
-JUDGES: tuple[Judge, ...] = ()
+JUDGES: tuple[Judge, ...] = (judge_words,)
 
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:
@@ -180,7 +181,7 @@ def _flagged_cases(
         if not reasons and row.case_id in has_defect:
             reasons = [HEARD_BY_A_LISTENER]
         if reasons:
-            telling = [transcript for transcript in transcripts if transcript.findings] or transcripts
+            telling = [transcript for transcript in transcripts if word_findings(transcript)] or transcripts
             flagged.append(
                 FlaggedCase(
                     case_id=row.case_id,

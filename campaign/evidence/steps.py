@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from campaign.evidence.alignment import Alignment
 from campaign.evidence.base import Record
 from campaign.speech.findings import Finding
 
@@ -49,9 +50,11 @@ class Transcript(Record, frozen=True):
     unit: Literal["word", "character"]
     plain: ErrorCount = Field(description="`errors` and `length`, in the case's `unit`. `normalised` has the same.")
     normalised: ErrorCount
-    findings: list[Finding]
+    findings: list[Finding] = Field(description="Those that stand without a second opinion.")
     diff: list[DiffPart]
     unchecked_meaning: str | None = Field(None, description="What the flags could not see in this case's language.")
+    alignment: Alignment | None = Field(None, description="Word times, and the measurements behind the other flags.")
+    unaligned: str | None = Field(None, description="Why there is no `alignment`.")
 
 
 class Transcripts(StepRecord, frozen=True):

@@ -13,6 +13,7 @@ from contextlib import suppress
 from statistics import StatisticsError, correlation, median
 from typing import Any, NamedTuple
 
+from campaign.assessment.words import word_findings
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import Transcripts
 
@@ -84,7 +85,7 @@ def spoken_in(evidence: Evidence, value: Any) -> SpokenRun:
     lost_words: dict[str, str | None] = {}
     transcriptions = [step for step in evidence.steps if isinstance(step, Transcripts)]
     for transcript in (case for step in transcriptions for case in step.cases):
-        losses = (finding.message for finding in transcript.findings if finding.kind in _LOST_WORDS)
+        losses = (finding.message for finding in word_findings(transcript) if finding.kind in _LOST_WORDS)
         lost_words[transcript.case_id] = lost_words.get(transcript.case_id) or next(losses, None)
     return SpokenRun(value, evidence.cases, {case.id: case.text for case in evidence.corpus}, lost_words)
 

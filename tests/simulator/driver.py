@@ -74,14 +74,17 @@ class Sim:
 
     forkers = None  # an endless supply, which conftest.py sets
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, has_models=False):
         self.folder = Path(folder)
         self.runs, self.home, self.stage = (self.folder / name for name in ("runs", "home", "scratch"))
         self.stage.mkdir(parents=True)
         # The server's command names this folder. Tagged as a cache, its script is no part of the fingerprint.
         (self.stage / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
         self._script, self._started = {}, []
-        self.env = plain_environment() | {
+        # No test downloads a model or finds one that this machine has, unless it is marked `piper`.
+        no_models = {} if has_models else {"HF_HUB_OFFLINE": "1", "HF_HOME": str(self.folder / "hub")}
+        self.env = plain_environment() | no_models
+        self.env |= {
             "CAMPAIGN_HOME": str(self.home),
             "CAMPAIGN_HOST_PROBE": "simulator.host:SimulatedHost",
             FILE_VARIABLE: str(self.stage / "host.json"),

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from campaign.assessment.words import word_findings
 from campaign.evidence.steps import Transcript
 from campaign.quality.transcription.transcribe import OnClip, clip_line
 from campaign.views.terminal.output import Screen
@@ -22,7 +23,7 @@ def show_progress(screen: Screen) -> Iterator[OnClip]:
 
     def on_clip(done: int, total: int, transcript: Transcript) -> None:
         nonlocal flagged
-        flagged += bool(transcript.findings)
+        flagged += bool(word_findings(transcript))
         times.append(time.monotonic())
         if not screen.is_terminal:
             screen.line(clip_line(done, total, transcript))

@@ -41,9 +41,10 @@ class Recogniser(Protocol):
 
 def require_extra(settings: Transcription) -> None:
     """Raises unless the libraries for these settings are installed."""
-    local = () if settings.endpoint else ("faster_whisper", "safetensors")
+    local = () if settings.endpoint else ("faster_whisper",)
+    aligning = ("num2words", "onnx", "onnxruntime", "safetensors")
     scoring = ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "text_to_num", "whisper_normalizer")
-    if not all(map(find_spec, (*scoring, *local))):
+    if not all(map(find_spec, (*scoring, *aligning, *local))):
         raise CampaignError(
             "transcribing needs the 'quality' extra; install campaign-runner[quality] the way that you installed "
             'campaign, as in: pipx install --force ".[quality]" or pip install ".[quality]"'

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from campaign._version import __version__
 from campaign.arms.warnings import language_warnings
+from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.custody.amend import amend, require_amendable
 from campaign.custody.verified import VerifiedRun, read_verified
@@ -17,7 +18,7 @@ from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import Transcript, Transcripts
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
-from campaign.quality.transcription.recognisers import choose_recogniser
+from campaign.quality.transcription.hearing import Clip, Hearing
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
 from campaign.speech.containers import stored_layout
@@ -29,7 +30,7 @@ from monitors.trace import timestamp
 OnClip = Callable[[int, int, Transcript], None]  # how many are done, of how many, and the latest
 
 
-class _Clip(NamedTuple):
+class _StoredClip(NamedTuple):
     case: Case
     row: CaseRow
     audio: FileRecord
@@ -53,12 +54,8 @@ def transcribe_run(
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
     clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription
     settings = settings_for(frozen, overrides, is_own_run=signers is None)
-    recogniser = choose_recogniser(settings, tell)
-    from campaign.quality.words.flags import FLAG_RULES_VERSION  # these need the extra, which is now known to be there
-    from campaign.quality.words.scoring import score
-    from campaign.quality.words.tokens import language_of
-
-    identity = recogniser.identity | {"as_frozen": is_as_frozen(settings, frozen), "flag_rules": FLAG_RULES_VERSION}
+    hearing = Hearing(settings, tell)
+    identity = hearing.identity | {"as_frozen": is_as_frozen(settings, frozen)}
     earlier = [step.recogniser for step in run.evidence.steps if isinstance(step, Transcripts)]
     if identity in earlier:
         tell(f"{_recogniser_name(identity)} has already transcribed this run, so nothing was added")
@@ -69,7 +66,7 @@ def transcribe_run(
         tell("this run already has transcripts: their flags still stand, and the worst error rate counts")
     for warning in language_warnings(run.evidence.corpus):
         tell(warning)
-    so_far = HeardSoFar(run.evidence.runtime.run_id, recogniser.identity)
+    so_far = HeardSoFar(run.evidence.runtime.run_id, hearing.recogniser.identity)
     kept = sum((row.request_id, audio.sha256) in so_far.heard for _, row, audio in clips)
     tell(
         f"transcribing {len(clips)} cases with {_recogniser_name(identity)}"
@@ -77,11 +74,10 @@ def transcribe_run(
     )
     transcripts = []
     for case, row, audio in clips:
-        heard = so_far.heard.get((row.request_id, audio.sha256))
-        if heard is None:
-            heard = recogniser.hear(_read_unchanged(folder, audio), name=row.request_id, language=language_of(case))
-            so_far.add(row.request_id, audio.sha256, heard)
-        scored = score(case, heard, request_id=row.request_id, audio_sha256=audio.sha256)
+        clip = Clip(case, row.request_id, _read_unchanged(folder, audio))
+        if (row.request_id, audio.sha256) not in so_far.heard:
+            so_far.add(row.request_id, audio.sha256, hearing.recognise(clip))
+        scored = hearing.transcript(clip, so_far.heard[row.request_id, audio.sha256])
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
         transcripts.append(scored.model_copy(update={"findings": findings}))
         on_clip(len(transcripts), len(clips), transcripts[-1])
@@ -100,11 +96,11 @@ def transcribe_run(
 
 def clip_line(done: int, total: int, transcript: Transcript) -> str:
     """A line of progress for a clip that has been heard."""
-    kinds = ", ".join(dict.fromkeys(finding.kind for finding in transcript.findings))
+    kinds = ", ".join(dict.fromkeys(finding.kind for finding in word_findings(transcript)))
     return f"{done}/{total} {transcript.case_id}: " + (f"needs listening ({kinds})" if kinds else "no flag")
 
 
-def _clips(evidence: Evidence) -> list[_Clip]:
+def _clips(evidence: Evidence) -> list[_StoredClip]:
     """The run's successful cases that have audio. Raises if there are none."""
     cases, run_id = {case.id: case for case in evidence.corpus}, evidence.runtime.run_id
     successes = [row for row in evidence.cases if row.phase == "warm" and not row.failure]
@@ -112,7 +108,7 @@ def _clips(evidence: Evidence) -> list[_Clip]:
         raise CampaignError(
             f"no case of {run_id} succeeded, so there is nothing to transcribe; `campaign show` says why"
         )
-    clips = [_Clip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]
+    clips = [_StoredClip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]
     if not clips:
         raise CampaignError(f"{run_id} holds codec tokens and no audio; give the arm a codec.decoder, and run it again")
     return clips

@@ -1,17 +1,16 @@
 """Finding a Whisper model, in a folder or on Hugging Face, in the form that faster-whisper loads."""
 
 import os
-import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from campaign.arms.assets import fetch_asset
 from campaign.arms.model import Asset
 from campaign.arms.transcription import is_folder
+from campaign.quality.converted import converted
 from campaign.support.errors import CampaignError
-from campaign.support.files import PARTIAL_SUFFIX, sha256_of, sha256_of_content, sync_path
-from campaign.support.home import make_home
 from campaign.support.privacy import anonymous_text
 
 # An arm that names no model is frozen with this one, so it cannot change.
@@ -77,51 +76,19 @@ def _on_hub(reference: str) -> WhisperFiles:
 
 
 def loadable(files: WhisperFiles, tell: Callable[[str], None]) -> Path:
-    """The folder that faster-whisper can load, into which the model is converted once if need be.
-
-    The caller holds the run lock, so no other process is converting into this home.
-    """
+    """The folder that faster-whisper can load, into which the model is converted once if need be."""
     if files.weights == _CONVERTED:
         return files.folder
     source = [_CONVERSION_VERSION, *(files.sha256[name] for name in (_ORIGINAL, *_BESIDE_ORIGINAL))]
-    folder = make_home("models") / sha256_of_content(source)[:32]
-    try:
-        if not _is_intact(folder):
-            tell(f"converting {files.name} for faster-whisper, once")
-            _convert(files, folder)
-    except OSError as error:
-        raise CampaignError(f"{folder}: {error.strerror}; free some space, or set CAMPAIGN_HOME") from None
-    return folder
+    return converted(files.name, source, partial(_convert, files), tell)
 
 
-def _convert(files: WhisperFiles, folder: Path) -> None:
+def _convert(files: WhisperFiles, output: Path) -> None:
     from safetensors import SafetensorError
 
     from campaign.quality.transcription.whisper_conversion import convert
 
-    partial = folder.with_suffix(PARTIAL_SUFFIX)
-    for leftover in (partial, folder):
-        shutil.rmtree(leftover, ignore_errors=True)
-    partial.mkdir()
     try:
-        convert(files.folder, partial)
-        (partial / ".sha256").write_text(_digest(partial))
-        partial.rename(folder)
-        sync_path(folder.parent)
+        convert(files.folder, output)
     except (KeyError, TypeError, ValueError, SafetensorError) as error:
         raise CampaignError(f"the recogniser {files.name} is not a Whisper model that converts ({error!r})") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def _is_intact(folder: Path) -> bool:
-    """Whether a converted copy is unchanged, as it must be for the record to name the published weights."""
-    return (folder / ".sha256").is_file() and (folder / ".sha256").read_bytes() == _digest(folder).encode()
-
-
-def _digest(folder: Path) -> str:
-    hashes = {}
-    for path in folder.glob("[!.]*"):
-        with path.open("rb") as file:
-            hashes[path.name] = sha256_of(file)
-    return sha256_of_content(hashes)

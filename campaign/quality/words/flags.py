@@ -11,7 +11,7 @@ from campaign.quality.words.meaning import change_of_meaning
 from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.findings import Finding
 
-FLAG_RULES_VERSION = 4
+FLAG_RULES_VERSION = 5
 
 # Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
 _LETTERS_PER_CHARACTER = 3  # in a language without spaces
@@ -25,7 +25,7 @@ _LEAST_LIKENESS = 0.6  # of all that was heard, to the text
 _MOST_QUOTED = 80
 
 
-class Alignment(NamedTuple):
+class Comparison(NamedTuple):
     """A text and what was heard of it, as normalised words, lined up."""
 
     tokenizer: Tokenizer
@@ -42,57 +42,76 @@ class Alignment(NamedTuple):
         return f'"{text[:_MOST_QUOTED]}..."' if len(text) > _MOST_QUOTED else f'"{text}"'
 
 
-def find_flags(case: Case, alignment: Alignment) -> list[Finding]:
+class Flag(NamedTuple):
+    """A finding, and the text's normalised words that it is about."""
+
+    finding: Finding
+    start: int
+    end: int
+
+
+def find_flags(case: Case, comparison: Comparison) -> list[Flag]:
     """The reasons to listen to this case's clip."""
-    if alignment.written and not alignment.said:
-        return [Finding(kind="missing_speech", message="no words were heard")]
+    written, said, tokenizer = comparison.written, comparison.said, comparison.tokenizer
+    if written and not said:
+        return [Flag(Finding(kind="missing_speech", message="no words were heard"), 0, len(written))]
     found = []
-    for difference in alignment.differences:
-        if kind := _change_of_length(alignment, difference) or change_of_meaning(difference, alignment.tokenizer):
-            found.append(Finding(kind=kind, message=_message(alignment, difference, kind)))
-    for word in unheard_critical_words(case, alignment.tokenizer, alignment.said):
-        found.append(Finding(kind="critical_word", message=f'"{word}" was not heard'))
-    if not found and _likeness(alignment.written, alignment.said) < _LEAST_LIKENESS:
-        found.append(Finding(kind="other_words", message="much of what was heard is not the text"))
-    return list(dict.fromkeys(found))
+    for difference in comparison.differences:
+        if kind := _change_of_length(comparison, difference) or change_of_meaning(difference, tokenizer):
+            finding = Finding(kind=kind, message=_message(comparison, difference, kind))
+            found.append(Flag(finding, difference.written.start, difference.written.end))
+    for word in unheard_critical_words(case, tokenizer, said):
+        finding = Finding(kind="critical_word", message=f'"{word}" was not heard')
+        found += [Flag(finding, *place) for place in _places_of(word, comparison)]
+    if not found and _likeness(written, said) < _LEAST_LIKENESS:
+        return [Flag(Finding(kind="other_words", message="much of what was heard is not the text"), 0, len(written))]
+    return found
 
 
-def _message(alignment: Alignment, difference: WordDifference, kind: str) -> str:
+def _places_of(critical_word: str, comparison: Comparison) -> list[tuple[int, int]]:
+    """The differences that take some of this word from the text, or else the whole text."""
+    pieces = comparison.tokenizer.normalised(critical_word)
+    stretches = (difference.written for difference in comparison.differences)
+    places = [(each.start, each.end) for each in stretches if any(piece in "".join(each.words) for piece in pieces)]
+    return places or [(0, len(comparison.written))]
+
+
+def _message(comparison: Comparison, difference: WordDifference, kind: str) -> str:
     written, said = difference.words
     if kind == "repeat":
-        return f"{alignment.quoted(said)} was said again"
+        return f"{comparison.quoted(said)} was said again"
     if kind == "extra_speech" or not written:
-        return f"{alignment.quoted(said)} is not in the text"
+        return f"{comparison.quoted(said)} is not in the text"
     if not said:
-        return f"{alignment.quoted(written)} was not heard"
-    return f"{alignment.quoted(written)} was heard as {alignment.quoted(said)}"
+        return f"{comparison.quoted(written)} was not heard"
+    return f"{comparison.quoted(written)} was heard as {comparison.quoted(said)}"
 
 
-def _change_of_length(alignment: Alignment, difference: WordDifference) -> str | None:
+def _change_of_length(comparison: Comparison, difference: WordDifference) -> str | None:
     """The kind of flag for speech that was lost, repeated or added, or None."""
     written, said = difference.words
-    if _is_lost(alignment, difference):
+    if _is_lost(comparison, difference):
         return "missing_speech" if difference.written.after(1) else "missing_ending"
-    added_letters = alignment.letters(said) - alignment.letters(written)
+    added_letters = comparison.letters(said) - comparison.letters(written)
     is_longer = len(said) > len(written) and (not written or added_letters >= _REPEATED_LETTERS)
     if is_longer and _repeats(difference):
         return "repeat"
-    is_extra = added_letters >= _EXTRA_LETTERS and added_letters > alignment.letters(written)
+    is_extra = added_letters >= _EXTRA_LETTERS and added_letters > comparison.letters(written)
     return "extra_speech" if is_extra else None
 
 
-def _is_lost(alignment: Alignment, difference: WordDifference) -> bool:
+def _is_lost(comparison: Comparison, difference: WordDifference) -> bool:
     written, said = difference.words
     is_ending = not difference.written.after(1)
     # In any order: where the next sentence opens alike, the diff may take the shared words from that one.
-    if not said and (is_ending or sorted(written) in map(sorted, alignment.sentences_and_asides)):
+    if not said and (is_ending or sorted(written) in map(sorted, comparison.sentences_and_asides)):
         return True
-    lost_letters = alignment.letters(written) - alignment.letters(said)
+    lost_letters = comparison.letters(written) - comparison.letters(said)
     is_at_an_edge = is_ending or difference.written.start == 0
     if lost_letters < (_LOST_AT_AN_EDGE if is_at_an_edge else _LOST_LETTERS):
         return False
     is_cut = is_ending and len(said) < len(written)  # the word before the cut may have been misheard
-    return is_cut or lost_letters > alignment.letters(said)
+    return is_cut or lost_letters > comparison.letters(said)
 
 
 def _repeats(difference: WordDifference) -> bool:

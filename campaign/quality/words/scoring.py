@@ -6,16 +6,30 @@ import jiwer
 
 from campaign.corpora.corpus import Case
 from campaign.evidence.steps import DiffPart, ErrorCount, Transcript
+from campaign.quality.acoustic.wav2vec2 import Floats
+from campaign.quality.words.alignment.letters import HeardLetters
+from campaign.quality.words.alignment.measure import measure
+from campaign.quality.words.alignment.readings import letters_of
 from campaign.quality.words.differences import align
-from campaign.quality.words.flags import Alignment, find_flags
+from campaign.quality.words.flags import Comparison, find_flags
 from campaign.quality.words.meaning import unchecked_meaning
 from campaign.quality.words.respelling import normalised_alike
 from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.directions import without_unheard_asides
 
+_LEAST_SHARE_HEARD = 0.2  # of the recogniser's letters; with fewer, the CTC model cannot follow this voice
 
-def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Transcript:
-    """Compares what a recogniser heard with the case's text."""
+
+def score(
+    case: Case,
+    heard: str,
+    *,
+    request_id: str,
+    audio_sha256: str,
+    audio_s: float | None = None,
+    log_probs: Floats | None = None,
+) -> Transcript:
+    """Compares what a recogniser heard with the case's text, and both with wav2vec2's `log_probs` for the clip."""
     tokenizer = Tokenizer.of(case)
     speech = _without_remarks(heard, case.text)
     case = case.model_copy(update={"text": without_unheard_asides(case.text, speech)})
@@ -26,7 +40,12 @@ def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Tran
         written = said = tokenizer.normalised(case.text)
     steps = align(written, said)
     differences = [step for step in steps if step.op != "equal"]
-    alignment = Alignment(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
+    comparison = Comparison(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
+    flags = find_flags(case, comparison)
+    letters = None if log_probs is None else HeardLetters(log_probs)
+    unaligned = _why_unaligned(tokenizer, letters, speech)
+    alignment = measure(case.text, speech, letters, written, flags) if letters and not unaligned else None
+    whole_clip = {"start_s": 0.0, "end_s": round(audio_s, 2)} if audio_s else {}
     # One wrong word is one error, even where normalising makes two words of it, as of "can't".
     errors = min(_count_errors(written, said).errors, plain.errors)
     return Transcript(
@@ -37,13 +56,24 @@ def score(case: Case, heard: str, *, request_id: str, audio_sha256: str) -> Tran
         unit="character" if tokenizer.by_character else "word",
         plain=plain,
         normalised=ErrorCount(errors=errors, length=len(written)),
-        findings=find_flags(case, alignment),
+        findings=[] if alignment else list(dict.fromkeys(flag.finding.model_copy(update=whole_clip) for flag in flags)),
         diff=[
             DiffPart(op=op, expected=tokenizer.joined(in_text.words), heard=tokenizer.joined(in_speech.words))
             for op, in_text, in_speech in steps
         ],
         unchecked_meaning=unchecked_meaning(case, tokenizer),
+        alignment=alignment,
+        unaligned=unaligned,
     )
+
+
+def _why_unaligned(tokenizer: Tokenizer, letters: HeardLetters | None, speech: str) -> str | None:
+    if not tokenizer.english:
+        return "the aligner knows only English"
+    if letters is None:
+        return "the aligner could not be fetched"
+    is_deaf = len(letters.text) < _LEAST_SHARE_HEARD * len(letters_of(speech))
+    return "the aligner heard no speech where the recogniser did" if is_deaf else None
 
 
 def _without_remarks(heard: str, text: str) -> str:

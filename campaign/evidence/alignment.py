@@ -1,0 +1,58 @@
+"""What a CTC model measured of a clip against its text. `assessment/words.py` makes flags of it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from campaign.evidence.base import Record
+from campaign.speech.findings import Finding
+
+
+class TimedWord(Record, frozen=True):
+    word: str
+    start_s: float
+    end_s: float
+
+
+class Repeat(Record, frozen=True):
+    """The words that, said again, would best explain a mismatch."""
+
+    words: str
+    start_s: float
+    end_s: float
+    gain: float = Field(description="How much better the text fits with them repeated, in nats.")
+    misfit: float = Field(description="Of the text with them repeated.")
+
+
+class Mismatch(Record, frozen=True):
+    """A stretch in which the model's letters are not those of any known reading of the text."""
+
+    written: str
+    heard: str = Field(description="The model's own spelling.")
+    transcribed: str | None = Field(description="What the recogniser wrote here. Null if it wrote the text.")
+    start_s: float
+    end_s: float
+    place: Literal["start", "middle", "end"]
+    is_plain: bool = Field(description="No number, symbol or abbreviation is in it or beside it.")
+    has_name: bool
+    letters: int = Field(description="In the reading of `written` that fits best.")
+    edits: int = Field(description="Letters that differ between that reading and `heard`.")
+    misfit: float = Field(description="How much less likely the model finds that reading than `heard`, in nats.")
+    transcribed_misfit: float | None = Field(description="The same, of `transcribed`.")
+    repeat: Repeat | None
+
+
+class SecondOpinion(Record, frozen=True):
+    """A finding of the recogniser's, and how well each side of it fits the audio."""
+
+    finding: Finding
+    misfit: float = Field(description="Of the text, as in a mismatch.")
+    margin: float = Field(description="How much worse the recogniser's words fit, in nats.")
+
+
+class Alignment(Record, frozen=True):
+    """A clip's text, aligned to its audio."""
+
+    words: list[TimedWord] = Field(description="Each `word` of the text, with its `start_s` and `end_s`.")
+    mismatches: list[Mismatch]
+    second_opinions: list[SecondOpinion]

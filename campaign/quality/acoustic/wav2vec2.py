@@ -1,0 +1,79 @@
+"""Runs wav2vec2 on a clip. It is a CTC model: no language model completes a cut word for it, or drops a repeat."""
+
+from collections.abc import Callable
+from functools import cached_property
+from importlib.metadata import version
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from campaign.arms.assets import fetch_asset
+from campaign.arms.model import Asset
+from campaign.quality.converted import converted
+
+MODEL = "facebook/wav2vec2-base-960h"
+_REVISION = "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"
+_WEIGHTS, _SHA256 = "model.safetensors", "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"
+_CONVERSION_VERSION = 1
+_GRAPH = "model.onnx"
+
+LETTERS = "____ etaonihsrdlumwcfgypbvk'xjqz"  # the columns of `log_probs`. The first is CTC's blank
+FRAME_S = 0.02
+_HOP, _FRAME_SAMPLES = 320, 400
+# In frames. Memory grows with a window's length, and time with its square.
+_LONGEST_WINDOW = 600
+_CONTEXT = 60  # heard on either side of a window, and dropped
+
+Floats = NDArray[np.float32]
+
+
+class Wav2Vec2:
+    """The model on this machine's CPU. It is fetched at once, and loads at the first clip."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._folder = fetch_asset(Asset(repo=MODEL, revision=_REVISION, sha256={_WEIGHTS: _SHA256}), Path()).path
+        self._tell = tell
+        self.identity: dict[str, Any] = {
+            "model": MODEL,
+            "revision": _REVISION,
+            "sha256": _SHA256,
+            "versions": {"onnxruntime": version("onnxruntime")},
+        }
+
+    def log_probs(self, samples: Floats) -> Floats:
+        """A row for every 20 ms of 16 kHz samples. A long clip goes in overlapping windows."""
+        count = max(1, len(samples) // _HOP)
+        samples = np.pad(samples, (0, _FRAME_SAMPLES))
+        edges = np.linspace(0, count, -(-count // _LONGEST_WINDOW) + 1, dtype=int)
+        return np.concatenate([self._window(samples, start, end, count) for start, end in pairwise(edges)])
+
+    def _window(self, samples: Floats, start: int, end: int, count: int) -> Floats:
+        """The rows for the frames from `start` to `end`, of `count` in all."""
+        first, last = max(0, start - _CONTEXT), min(count, end + _CONTEXT)
+        heard = samples[first * _HOP : (last - 1) * _HOP + _FRAME_SAMPLES]
+        heard = (heard - heard.mean()) / np.sqrt(heard.var() + 1e-7)
+        rows: Floats = self._session.run(None, {"samples": heard[None, None]})[0][0]
+        return rows[start - first : end - first]
+
+    @cached_property
+    def _session(self) -> Any:
+        folder = converted(MODEL, [_CONVERSION_VERSION, _SHA256], self._convert, self._tell)
+        return open_session(folder / _GRAPH)
+
+    def _convert(self, output: Path) -> None:
+        from campaign.quality.acoustic.wav2vec2_conversion import convert
+
+        convert(self._folder / _WEIGHTS, output / _GRAPH)
+
+
+def open_session(graph: Path) -> Any:
+    """Loads an ONNX graph that takes turns with other models on the CPU."""
+    import onnxruntime  # type: ignore[import-untyped]
+
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow on a CPU without VNNI
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

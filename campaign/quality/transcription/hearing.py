@@ -1,0 +1,67 @@
+"""Clips with their cases in, transcripts out. Nothing here knows of a run's folder."""
+
+import io
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import soundfile
+
+from campaign.arms.transcription import Transcription, is_folder
+from campaign.corpora.corpus import Case
+from campaign.evidence.steps import Transcript
+from campaign.quality.acoustic.wav2vec2 import MODEL, Wav2Vec2
+from campaign.quality.transcription.recognisers import choose_recogniser
+from campaign.support.errors import CampaignError
+from campaign.support.files import sha256_of
+
+
+class Clip(NamedTuple):
+    case: Case
+    request_id: str
+    wav: bytes  # mono, at 16 kHz
+
+
+class Hearing:
+    """A recogniser, and wav2vec2 for a second opinion. Both are fetched at once, and load at the first clip."""
+
+    def __init__(self, settings: Transcription, tell: Callable[[str], None]) -> None:
+        self.recogniser = choose_recogniser(settings, tell)
+        self.wav2vec2 = _wav2vec2(settings, tell)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that decides a clip's transcript."""
+        from campaign.quality.words.flags import FLAG_RULES_VERSION
+
+        aligner = self.wav2vec2 and self.wav2vec2.identity
+        return self.recogniser.identity | {"flag_rules": FLAG_RULES_VERSION, "aligner": aligner}
+
+    def recognise(self, clip: Clip) -> str:
+        from campaign.quality.words.tokens import language_of
+
+        return self.recogniser.hear(clip.wav, name=clip.request_id, language=language_of(clip.case))
+
+    def transcript(self, clip: Clip, heard: str | None = None) -> Transcript:
+        """Hears and measures a clip. `heard` is what `recognise` gave for it, if that is known."""
+        from campaign.quality.words.scoring import score  # it needs the extra, which is now known to be there
+
+        samples, rate = soundfile.read(io.BytesIO(clip.wav), dtype="float32")
+        return score(
+            clip.case,
+            self.recognise(clip) if heard is None else heard,
+            request_id=clip.request_id,
+            audio_sha256=sha256_of(io.BytesIO(clip.wav)),
+            audio_s=len(samples) / rate,
+            log_probs=self.wav2vec2.log_probs(samples) if self.wav2vec2 else None,
+        )
+
+
+def _wav2vec2(settings: Transcription, tell: Callable[[str], None]) -> Wav2Vec2 | None:
+    """The model. Where the recogniser is set up to need no download, a machine that cannot fetch it goes without."""
+    try:
+        return Wav2Vec2(tell)
+    except CampaignError as error:
+        if not (settings.endpoint or is_folder(settings.model or "")):
+            raise
+        tell(f"going on without {MODEL}, and the assessment will say what that leaves unjudged: {error}")
+        return None
