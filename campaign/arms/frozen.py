@@ -173,7 +173,7 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
             "api_key_env": request.api_key_env,
             "max_response_size": request.max_response_size,
         }
-        | request.model_dump(include={"send_files_as"}, exclude_defaults=True)
+        | request.model_dump(include={"send_files_as", "words_per_s"}, exclude_defaults=True)
         | ({"case_fields": request.renamed_fields} if request.renamed_fields else {}),
         "gates": gates.model_dump(include={"max_swap_growth", "min_free_percent", "max_server_memory"})
         | gates.model_dump(exclude_defaults=True),

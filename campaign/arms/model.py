@@ -1,6 +1,6 @@
 """An arm file's shape. The published JSON Schema is generated from these models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -45,6 +45,10 @@ _OF_THE_WHOLE_ARM = ("response_format", "sample_rate", "stream", "stream_format"
 
 def _schemes_of_every_protocol() -> set[str]:
     return {scheme for protocol in PROTOCOLS for scheme in engine_for(protocol).url_schemes}
+
+
+def _protocols_where(fits: Callable[[type[Engine]], bool]) -> str:
+    return " or ".join(f'"{protocol}"' for protocol in PROTOCOLS if fits(engine_for(protocol)))
 
 
 class Setup(Table):
@@ -100,7 +104,7 @@ class Server(Table):
 
 class Request(Table):
     protocol: Annotated[ProtocolName, Keyword] = Field(
-        "openai", description="`openai` and `json` POST the body. `openai-ws` and `codec-ws` use a WebSocket."
+        "openai", description="How to speak to the server. docs/servers.md says what each sends and reads."
     )
     path: Route | None = Field(
         None, description="Required for `json`. Default: `/v1/audio/speech`, with `/stream` added for a WebSocket."
@@ -112,6 +116,15 @@ class Request(Table):
     )
     body: dict[str, Json] = Field(
         {}, description="The other fields, sent as JSON. Set `response_format`: many servers default to MP3."
+    )
+    words_per_s: float | None = Field(
+        None,
+        ge=0.1,
+        le=10_000,
+        description=(
+            "Sends each text a word at a time, at this rate, as a language model would. Every time then counts from "
+            "the first word. Not over HTTP."
+        ),
     )
     timeout_s: Seconds = Field(120.0, description="For a whole request, connecting included.")
     cold_timeout_s: Seconds = Field(900.0, description="For the first request, which may load the model.")
@@ -150,6 +163,7 @@ class Request(Table):
             body=self.body,
             sample_rate=self.sample_rate,
             max_response_bytes=self.max_response_size,
+            words_per_s=self.words_per_s,
         )
 
     @property
@@ -172,6 +186,9 @@ class Request(Table):
     def _can_be_sent(self) -> Self:
         for fault in self.engine_class.faults_in(self.format):
             raise ValueError(fault)
+        if self.words_per_s and not self.engine_class.takes_text_in_pieces:
+            others = _protocols_where(lambda engine: engine.takes_text_in_pieces)
+            raise ValueError(f'protocol "{self.protocol}" sends a text whole; words_per_s goes with {others}')
         if self.format.text_field in self.body:
             raise ValueError(f"body sets {self.format.text_field!r}, where each case's text goes; remove it")
         return self
@@ -306,13 +323,27 @@ class Arm(Table):
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:
         protocol, engine = self.request.protocol, self.request.engine_class
-        if self.server.url and urlsplit(self.server.url).scheme not in engine.url_schemes:
-            raise ValueError(f'with protocol "{protocol}", server.url should start with {engine.url_schemes[0]}://')
+        if (url := urlsplit(self.server.url or "")).scheme not in ("", *engine.url_schemes):
+            others = _protocols_where(lambda other: url.scheme in other.url_schemes)
+            raise ValueError(
+                f'with protocol "{protocol}", server.url should start with {engine.url_schemes[0]}://; '
+                f"for {url.scheme}://, set request.protocol to {others}"
+            )
+        if url.scheme not in ("", *HTTP_SCHEMES) and (url.path or not url.port):
+            raise ValueError(f'server.url should end in its port, like "{url.scheme}://127.0.0.1:10200"')
+        if "http" not in engine.url_schemes and (key := next(self._keys_for_http(), None)):
+            raise ValueError(f'{key} is for a server that speaks HTTP; with protocol "{protocol}", remove it')
         if self.codec.beyond_defaults() and not engine.sends_codec_tokens:
             raise ValueError('[codec] goes with request.protocol = "codec-ws"')
         if self.compatibility.streaming_probe and not engine.supports_streaming_probe:
             raise ValueError(f"compatibility.streaming_probe is for HTTP; {protocol}'s cases show how it streams")
         return self
+
+    def _keys_for_http(self) -> Iterator[str]:
+        yield from (f"server.{key}" for key in ("ready_path", "setup", "allocator_path") if getattr(self.server, key))
+        yield from (f"request.{key}" for key in ("api_key_env",) if getattr(self.request, key))
+        if self.attestation:
+            yield "[attestation]"
 
     @model_validator(mode="after")
     def _names_the_attested_model(self) -> Self:

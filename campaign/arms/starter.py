@@ -14,6 +14,7 @@ from campaign.support.validation import did_you_mean
 _TEMPLATES = Path(__file__).parent / "templates"
 _SHIPPED_ARMS = {
     "piper": "piper-ljspeech",
+    "wyoming-piper": "wyoming-piper",
     "speaches": "speaches-piper",
     "kokoro": "kokoro",
     "mlx-audio": "fish-8bit-r2",
@@ -23,7 +24,13 @@ _SHIPPED_ARMS = {
 SERVERS = {name: _TEMPLATES / f"{name}.toml" for name in ("openai", "running")} | {
     name: SHIPPED / "arms" / f"{arm}.toml" for name, arm in _SHIPPED_ARMS.items()
 }
-_OTHER_NAMES = {"kokoro-fastapi": "kokoro", "mlx": "mlx-audio", "vllm": "vllm-omni", "cosyvoice": "faster-cosyvoice"}
+_OTHER_NAMES = {
+    "wyoming": "wyoming-piper",
+    "kokoro-fastapi": "kokoro",
+    "mlx": "mlx-audio",
+    "vllm": "vllm-omni",
+    "cosyvoice": "faster-cosyvoice",
+}
 _TO_EDIT = {"openai": ["server.command", "request.body"], "running": ["server.url", "request.body"]}
 
 _HEADING = """\

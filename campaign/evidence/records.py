@@ -209,6 +209,9 @@ class CaseRow(Record, frozen=True):
     audio_s: float | None = None
     rtf: float | None = None
     leading_silence_ms: float | None = None
+    last_word_ms: float | None = Field(
+        None, description="With `words_per_s`: when the last word was sent. Time zero is the first."
+    )
     pieces: int | None = Field(
         None,
         description=(

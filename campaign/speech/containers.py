@@ -91,9 +91,9 @@ def require_plausible_rate(sample_rate: object) -> int:
     return round(sample_rate)
 
 
-def wav_header(sample_rate: int, channels: int, *, is_float: bool) -> bytes:
-    """A header for samples of unstated length, 16-bit unless float."""
-    tag, bits = (3, 32) if is_float else (1, 16)
+def wav_header(sample_rate: int, channels: int, *, bits: int, is_float: bool = False) -> bytes:
+    """A header for samples of unstated length."""
+    tag = 3 if is_float else 1
     form = (16, tag, channels, sample_rate, sample_rate * channels * bits // 8, channels * bits // 8, bits)
     return struct.pack("<4sI8sIHHIIHH4sI", b"RIFF", 2**32 - 1, b"WAVEfmt ", *form, b"data", 2**32 - 1)
 

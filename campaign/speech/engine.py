@@ -20,9 +20,10 @@ class RequestFormat:
 
     path: str
     text_field: str
-    body: Body  # as typed; `speak` is given each case's own
+    body: Body  # `speak` is given each case's own
     sample_rate: int | None
     max_response_bytes: int
+    words_per_s: float | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class Engine(ABC):
     url_schemes: ClassVar[tuple[str, ...]] = ("http", "https")  # that server.url may have
     reserved_fields: ClassVar[tuple[str, ...]] = ()  # that no case may set
     supports_streaming_probe: ClassVar[bool] = False
+    takes_text_in_pieces: ClassVar[bool] = False  # the arm may then set words_per_s; see text_feed.py
     sends_codec_tokens: ClassVar[bool] = False  # in place of audio; the arm may then have a [codec]
 
     @classmethod
@@ -87,7 +89,10 @@ class Engine(ABC):
         yield
 
     async def why_not_ready(self) -> str | None:
-        """Asks a server whose port is open whether it can speak yet. None means that it can; OSError, not yet."""
+        """Asks a server whose port is open whether it can speak yet. None means that it can.
+
+        OSError also means not yet, and WrongServer that it never will.
+        """
         return None
 
     @abstractmethod

@@ -48,11 +48,12 @@ class Exchange:
 
     status: int | None = None  # HTTP's
     # How its end is marked. "content-length" is whole before it is sent; with "close", a cut looks like the end.
-    framing: Literal["content-length", "chunked", "close", "websocket"] | None = None
+    framing: Literal["content-length", "chunked", "close", "websocket", "events"] | None = None
     encoding: str = "identity"
     body: bytearray = field(default_factory=bytearray)
     reads: list[tuple[float, int]] = field(default_factory=list)  # ms since time zero, and bytes so far
     total_s: float | None = None
+    last_word_ms: float | None = None  # when it was sent, of a text that goes a word at a time
     failure: Failure | None = None
     zero_ns: int = field(default_factory=perf_counter_ns)
     latest_ms: float = 0

@@ -23,3 +23,7 @@ class Failure(BaseModel, frozen=True):
 
 class InvalidAudio(Exception):
     """What the server sent cannot be read as audio, or reports an error."""
+
+
+class WrongServer(Exception):
+    """The server cannot do what the arm asks, however long we wait."""

@@ -13,6 +13,8 @@ def figures_of(exchange: Exchange, judgement: Judgement[Audio], *, waited_ms: fl
         return {}
     total_s = exchange.total_s + waited_ms / 1000
     figures: dict[str, Any] = {"total_s": total_s}
+    if exchange.last_word_ms is not None:
+        figures["last_word_ms"] = exchange.last_word_ms + waited_ms
     if exchange.codes and not judgement.failure:
         figures |= _codec_figures(exchange.codes, total_s)
     if (audio := judgement.audio) is None:

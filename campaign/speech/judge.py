@@ -89,7 +89,7 @@ def _with_audio(
         if container is None:
             raise InvalidAudio(_not_audio(body, quote))
         if container == "pcm" and exchange.channels > 1:  # kept as a WAV, since a .pcm file is read as mono
-            header = wav_header(require_plausible_rate(raw_rate), exchange.channels, is_float=False)
+            header = wav_header(require_plausible_rate(raw_rate), exchange.channels, bits=16)
             exchange = _with_header(exchange, header)
             body, container = bytes(exchange.body), "wav"
             judged = replace(judged, source=body, container=container)
@@ -120,7 +120,7 @@ def _raw_rate(exchange: Exchange, expected: ExpectedAudio) -> int | None:
 def _unwrapped(exchange: Exchange) -> tuple[Exchange, str | None, Failure | None]:
     """An exchange whose body is audio alone, how its end was marked, and any fault so far."""
     if exchange.codes and exchange.body and exchange.declared_rate:
-        header = wav_header(exchange.declared_rate, 1, is_float=True)
+        header = wav_header(exchange.declared_rate, 1, bits=32, is_float=True)
         return _with_header(exchange, header), exchange.framing, exchange.failure
     if exchange.framing == "websocket" or not sse.is_event_stream(exchange.body):
         return exchange, exchange.framing, exchange.failure

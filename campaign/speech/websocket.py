@@ -3,7 +3,7 @@
 import asyncio
 import json
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Callable
 from contextlib import suppress
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -14,6 +14,7 @@ from campaign.speech.exchange import ERROR_BODY_BYTES, Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.messages import Message, Receive
 from campaign.speech.sockets import StampedSocket, connect_stamped
+from campaign.speech.text_feed import send_while_reading
 
 _CLOSE_PATIENCE_S = 1.0
 
@@ -38,24 +39,21 @@ class WebSocketClient:
         exchange: Exchange,
         *,
         opening: Message,
-        inputs: Sequence[Message],
+        inputs: AsyncIterable[Message],
         read_answer: Callable[[Receive], Awaitable[None]],
         closing: Message,
         timeout_s: float,
     ) -> None:
-        """Sends `opening`, starts the clock, sends `inputs` and reads the answer. Any failure goes into `exchange`."""
+        """Sends `opening`, and then `inputs` while it reads the answer. Any failure goes into `exchange`."""
         connection = None
-        first, *timed = map(json.dumps, (opening, *inputs))
         try:
             async with exchange.noting_failure(timeout_s, WebSocketException):
                 sock = await connect_stamped(self._address.host, self._address.port)
                 if (connection := await self._upgrade(sock, exchange)) is None:
                     return
-                await connection.send(first)
-                exchange.start_clock()
-                for message in timed:
-                    await connection.send(message)
-                await read_answer(_Receiver(connection, sock, exchange, self._limit_bytes).receive)
+                await connection.send(json.dumps(opening))
+                reading = read_answer(_Receiver(connection, sock, exchange, self._limit_bytes).receive)
+                await send_while_reading(_send_all(connection, inputs), reading, exchange)
                 exchange.finish(exchange.now_ms())
             if connection:
                 await _close_politely(connection, closing)
@@ -102,6 +100,11 @@ class _Receiver:
         if self._exchange.fail_if_too_large(self._size, self._count, self._limit_bytes):
             return None
         return message, at_ms
+
+
+async def _send_all(connection: ClientConnection, messages: AsyncIterable[Message]) -> None:
+    async for message in messages:
+        await connection.send(json.dumps(message))
 
 
 async def _close_politely(connection: ClientConnection, closing: Message) -> None:

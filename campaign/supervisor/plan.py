@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -127,7 +127,7 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
         url=address.url,
         host=address.host,
         port=address.port,
-        request=request.format,
+        request=replace(request.format, body=resolved.bodies(address.port).shared),
         api_key=resolved.api_key(),
         decode_schedule=tuple(codec.schedule),
         decoder=decoder,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from campaign.evidence.records import Listener, Readiness
 from campaign.speech.engine import Engine
+from campaign.speech.failure import WrongServer
 from campaign.speech.http import HttpClient
 from campaign.supervisor.address import ServerAddress, who_holds
 from campaign.supervisor.guarded_server import unless_stopped
@@ -104,5 +105,9 @@ class ReadinessProbe:
 
     async def _protocol_answers(self) -> bool:
         self._last_seen = f"port {self._address.port} is open, and the server gave no answer"
-        self._last_answer = await self._engine.why_not_ready()
+        try:
+            self._last_answer = await self._engine.why_not_ready()
+        except WrongServer as mismatch:
+            self._guard.stops.add("not_ready", str(mismatch))
+            return False
         return self._last_answer is None

@@ -113,10 +113,31 @@ class Streams:
         self.message(type="codec.done", total_frames=frames, seq_last=frames, error=bool(error), cancelled=False)
         self.message(type="session.done")
 
+    def wyoming_event(self, kind, data=None, payload=b""):
+        self.answered, data = True, json.dumps(data or {}).encode()
+        line = json.dumps({"type": kind, "data_length": len(data), "payload_length": len(payload)})
+        self.connection.sendall(line.encode() + b"\n" + data + payload)
+
+    def wyoming_audio(self, chunks=3, seconds=0.25, gap_s=0, rate=RATE, width=2, channels=1, stop=True):
+        form = {"rate": rate, "width": width, "channels": channels}
+        self.wyoming_event("audio-start", form)
+        for piece in paced(chunks, seconds, gap_s, 0, rate):
+            samples = (bytes(width - 2) + piece[at : at + 2] for at in range(0, len(piece), 2))
+            self.wyoming_event("audio-chunk", form, b"".join(sample * channels for sample in samples))
+        if stop:
+            self.wyoming_event("audio-stop")
+
     def _frame(self, opcode, payload):
         self.answered, size = True, len(payload)
         length = bytes([size]) if size < 126 else struct.pack(">BH", 126, size) if size < 65536 else None
         self.connection.sendall(bytes([0x80 | opcode]) + (length or struct.pack(">BQ", 127, size)) + payload)
+
+
+def read_wyoming_events(stream):
+    """Each event's type and data. Like a real server, it gives up at a line that is not JSON."""
+    while (line := stream.readline()).startswith(b"{"):
+        head = json.loads(line)
+        yield head["type"], json.loads(stream.read(head.get("data_length", 0)) or "{}")
 
 
 def read_message(stream):

@@ -18,7 +18,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from simulator.dialects import Streams
+from simulator.dialects import Streams, read_wyoming_events
 from simulator.host import MIB, change_host
 from simulator.sound import RATE, silence, tone, wav
 
@@ -49,7 +49,7 @@ def begin_process():
 
 
 class Actor(Streams):
-    ready_status = 200
+    ready_status, wyoming_info = 200, None
 
     def __init__(self, connection=None, body=None):
         self.connection, self.body, self.answered = connection, body or {}, False
@@ -150,6 +150,11 @@ class Actor(Streams):
     def readiness(self, status):
         Actor.ready_status = status
 
+    def speak_wyoming(self, voices=("amy", "john"), streams=True, service="tts"):
+        """From now on, in place of HTTP."""
+        program = {"voices": [{"name": name} for name in voices], "supports_synthesize_streaming": streams}
+        Actor.wyoming_info = {service: [program]}
+
     def route(self, path, answer=None, status=200):
         """From now on, a GET or POST of `path` gets this JSON, and counts as no request."""
         routes[path] = (status, json.dumps(answer))
@@ -230,10 +235,41 @@ class Actor(Streams):
             self.connection.sendall(b"%x\r\n%b\r\n" % (len(data), data) if self.framing == "chunked" else data)
 
 
+def take_request(actor, number, **facts):
+    note("requests.jsonl", json.dumps({"number": number, **facts, "body": actor.body}))
+    actor.perform(script.get(str(number), script.get("every", [])))
+
+
+def serve_wyoming(connection, stream, numbers):
+    """A text that comes in pieces is answered a sentence at a time, and noted as a request for each."""
+    pieces = None
+    for kind, data in read_wyoming_events(stream):
+        actor = Actor(connection, data)
+        if kind == "describe":
+            actor.wyoming_event("info", Actor.wyoming_info)
+        elif kind == "synthesize-start":
+            pieces = []
+        elif kind == "synthesize-stop":
+            actor.wyoming_event("synthesize-stopped")
+        elif kind == "synthesize-chunk":
+            pieces.append(data["text"])
+        if (kind == "synthesize" and pieces is None) or (kind == "synthesize-chunk" and data["text"].endswith(".")):
+            take_request(actor, next(numbers), pieces=pieces)
+            if not actor.answered:
+                actor.wyoming_audio()
+
+
 def serve(connection, numbers):
     with suppress(OSError), connection, connection.makefile("rb") as stream:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if Actor.wyoming_info:
+            serve_wyoming(connection, stream, numbers)
+            return
         if not (first := stream.readline().decode().split()):
+            return
+        if not first[-1].startswith("HTTP/"):
+            stream.readline()
+            Actor(connection).answer(status=400, text="bad request")
             return
         lines = (line.decode().partition(":") for line in iter(lambda: stream.readline().strip(), b""))
         headers = {name.lower(): value.strip() for name, _, value in lines}
@@ -248,12 +284,13 @@ def serve(connection, numbers):
             note("gets", path)
             actor.answer(text="{}", status=Actor.ready_status)
             return
+        pieces = None
         if is_websocket:
             configuration, *inputs = actor.accept_websocket(headers, stream)
-            body = configuration | {"input": "".join(message.get("text", "") for message in inputs)}
-        number, actor.body = next(numbers), body
-        note("requests.jsonl", json.dumps({"number": number, "path": path, "headers": headers, "body": body}))
-        actor.perform(script.get(str(number), script.get("every", [])))
+            pieces = [message["text"] for message in inputs if "text" in message]
+            body = configuration | {"input": "".join(pieces)}
+        actor.body = body
+        take_request(actor, next(numbers), path=path, headers=headers, pieces=pieces)
         if not actor.answered:
             plain = actor.codec if body.get("output_mode") == "codec_tokens" else actor.ws_audio
             (plain if is_websocket else actor.answer)()

@@ -46,7 +46,10 @@ def test_a_listed_protocol_says_why_its_server_is_not_ready(sim):
         ("tcp://127.0.0.1:1", {"request": LINE}, 0, '{"say": "..."}'),
         ("tcp://127.0.0.1:1", {"request": LINE | {"path": "/a"}}, 2, "this protocol has no paths"),
         ("tcp://127.0.0.1:1", {"request": LINE, "compatibility": {"streaming_probe": True}}, 2, "is for HTTP"),
-        ("tcp://127.0.0.1:1", {}, 2, "server.url should start with http://"),
+        ("tcp://127.0.0.1:1", {}, 2, 'for tcp://, set request.protocol to "wyoming"'),
+        ("tcp://127.0.0.1", {"request": LINE}, 2, "should end in its port"),
+        ("tcp://127.0.0.1:1", {"request": LINE, "attestation": {"path": "/a"}}, 2, "a server that speaks HTTP"),
+        ("tcp://127.0.0.1:1", {"request": LINE | {"words_per_s": 5}}, 2, "sends a text whole"),
         ("http://127.0.0.1:1", {"request": {"protocol": "grpc"}}, 2, "'line'"),
     ],
 )
@@ -57,14 +60,14 @@ def test_a_listed_protocol_decides_what_an_arm_may_say(sim, url, tables, code, w
 
 def test_validating_an_arm_loads_no_heavy_library():
     program = (
-        "import sys; from campaign.arms.model import Request\n"
-        "for protocol in ('openai', 'json', 'openai-ws', 'codec-ws'): Request(protocol=protocol, path='/a')\n"
+        "import sys; from campaign.arms.model import PROTOCOLS, Request, engine_for\n"
+        "Request(); list(map(engine_for, PROTOCOLS))\n"
         "print(*{'httpx', 'numpy', 'websockets'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 
 
-@pytest.mark.parametrize("protocol", ["openai", "openai-ws"])
+@pytest.mark.parametrize("protocol", ["openai", "openai-ws", "wyoming"])
 def test_a_cancelled_request_drops_its_connection(protocol):
     async def cancel_a_request(listener):
         loop = asyncio.get_running_loop()

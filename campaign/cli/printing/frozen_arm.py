@@ -72,6 +72,8 @@ def _assets(arm: Arm, frozen: FrozenArm) -> Iterator[str]:
 def _request(arm: Arm) -> Iterator[str]:
     request, codec = arm.request, arm.codec
     yield from request.engine_class.describe(request.format)
+    if request.words_per_s:
+        yield f"the text goes a word at a time, {request.words_per_s:g} a second"
     if codec.decoder:
         yield f"decoded by {codec.decoder}, {', '.join(map(str, codec.schedule))} frames at a time"
     if "max_response_size" in request.beyond_defaults():

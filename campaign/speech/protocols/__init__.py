@@ -13,6 +13,7 @@ PROTOCOLS = {
     "json": "campaign.speech.protocols.plain_json:JsonEngine",
     "openai-ws": "campaign.speech.protocols.openai_ws:OpenAiWebSocketEngine",
     "codec-ws": "campaign.speech.protocols.codec_ws:CodecWebSocketEngine",
+    "wyoming": "campaign.speech.protocols.wyoming:WyomingEngine",
 }
 
 

@@ -1,7 +1,7 @@
 """`openai-ws`: vLLM-Omni's WebSocket. We send session.config, input.text and input.done, and audio comes back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import ClassVar
 
@@ -10,13 +10,16 @@ from campaign.speech.engine import Body, Engine, EngineSettings, RequestFormat
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import InvalidAudio
 from campaign.speech.messages import Message, Receive, audio_in, parse_message, require_count
+from campaign.speech.text_feed import timed_pieces
 
+_INPUT_DONE = {"type": "input.done"}
 _CONSTANT_RATE = 24_000  # vLLM-Omni puts this in audio.start whatever the model's rate is
 
 
 class OpenAiWebSocketEngine(Engine):
     default_path = "/v1/audio/speech/stream"
     reserved_fields = ("type",)
+    takes_text_in_pieces = True
     session_defaults: ClassVar[Body] = {"stream_audio": True, "response_format": "pcm"}
 
     @classmethod
@@ -32,14 +35,13 @@ class OpenAiWebSocketEngine(Engine):
     @classmethod
     def describe(cls, request: RequestFormat) -> Iterator[str]:
         yield f"WebSocket {request.path}"
-        for message in cls._messages(request.body, request.text_field, "..."):
+        for message in (cls._configuration(request.body), _input(request, "..."), _INPUT_DONE):
             yield json.dumps(message, ensure_ascii=False)
 
     @classmethod
-    def _messages(cls, body: Body, text_field: str, text: str) -> list[Message]:
+    def _configuration(cls, body: Body) -> Message:
         kind = {"type": "session.config"}  # first to be read, and last so that no field replaces it
-        configuration = kind | cls.session_defaults | body | kind
-        return [configuration, {"type": "input.text", text_field: text}, {"type": "input.done"}]
+        return kind | cls.session_defaults | body | kind
 
     def __init__(self, settings: EngineSettings) -> None:
         from campaign.speech.websocket import WebSocketClient
@@ -49,20 +51,29 @@ class OpenAiWebSocketEngine(Engine):
         self._websocket = WebSocketClient(url, settings.api_key, limit_bytes=limit_bytes)
 
     async def speak(self, body: Body, text: str, exchange: Exchange, *, timeout_s: float) -> None:
-        configuration, *inputs = self._messages(body, self.settings.request.text_field, text)
         await self._websocket.converse(
             exchange,
-            opening=configuration,
-            inputs=inputs,
+            opening=self._configuration(body),
+            inputs=self._inputs(text, exchange),
             read_answer=partial(self._read_answer, exchange),
             closing={"type": "session.close"},
             timeout_s=timeout_s,
         )
 
+    async def _inputs(self, text: str, exchange: Exchange) -> AsyncIterator[Message]:
+        request = self.settings.request
+        async for piece in timed_pieces(text, request.words_per_s, exchange):
+            yield _input(request, piece)
+        yield _INPUT_DONE
+
     async def _read_answer(self, exchange: Exchange, receive: Receive) -> None:
         session = AudioSession(exchange)
         while not session.is_done and (received := await receive()):
             session.feed(*received)
+
+
+def _input(request: RequestFormat, text: str) -> Message:
+    return {"type": "input.text", request.text_field: text}
 
 
 class AudioSession:
