@@ -4,7 +4,8 @@ The *owner* (owner.py, inside `campaign`) starts the *guard* (guard.py, a proces
 *link* (link.py). The guard launches the command (server.py) and follows its processes (tree.py). Its *sampler*
 (sampler.py) reads the system's *probes* (probes/), and the *gates* (gates.py, pressure.py) judge each sample. A few
 samples a second become rows of the *trace* (trace.py, recorder.py). Both processes note what they started in a
-*ledger* (ledger.py), from which a third can clean up.
+*ledger* (ledger.py), from which a third can clean up. An engine that is no server is launched through
+command_runner.py.
 
 Nothing here imports `campaign`. These modules are internal; `campaign guard` is their public face.
 """

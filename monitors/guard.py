@@ -205,7 +205,7 @@ class Guard:
             self._stop("signal", f"the guard received {signals.received[0]}")
         self._check_writes()
         if server.stopping_since is None and server.has_ended(may_detach=self._plan.may_detach):
-            self._stop("server_exit", f"the server {describe_exit(server.exit_code or 0)}")
+            self._stop("server_exit", f"the server {signals.describe_exit(server.exit_code or 0)}")
 
     def _check_writes(self) -> None:
         if error := self._recorder.error or (self._log and self._log.error):
@@ -300,12 +300,6 @@ def _is_routine(message: Message) -> bool:
     return bool(
         message["event"] == "beat" or (message["event"] == "sync" and not (message["scan"] or message["exact"]))
     )
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
-    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
 def main() -> None:

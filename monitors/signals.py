@@ -22,6 +22,12 @@ def ignore_ending_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+
+
 def _ending_signals() -> list[signal.Signals]:
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     return [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *([] if under_nohup else [signal.SIGHUP])]

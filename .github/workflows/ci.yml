@@ -23,7 +23,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - if: runner.os == 'macOS'
-        run: brew install ffmpeg
+        run: brew install espeak-ng ffmpeg
       - run: bash .ci/run
       # The tests script the host's figures, so this is where each system's own probe meets a real server.
       - run: .venv/bin/campaign doctor

@@ -59,7 +59,11 @@ class Setup(Table):
 
 class Server(Table):
     command: Command | None = Field(
-        None, description="The program and its arguments. No shell is used. It must listen on 127.0.0.1."
+        None,
+        description=(
+            "The program and its arguments. No shell is used. It must listen on 127.0.0.1, unless the protocol is "
+            "`command`."
+        ),
     )
     url: str | None = Field(None, description="Instead of command: a server that is already running.")
     cwd: Text = Field("{arm_dir}", description="The folder that it starts in. A shipped arm runs in a scratch folder.")
@@ -180,6 +184,8 @@ class Request(Table):
                 raise ValueError(f"request.{name}: that is where the case's text goes; remove it")
             if sent_as in (*_OF_THE_WHOLE_ARM, *self.engine_class.reserved_fields):
                 raise ValueError(f"request.{name}: says how every answer is read; move it to the arm's request.body")
+            if why := self.engine_class.why_unsendable(sent_as, self.format):
+                raise ValueError(f'request.{name}: {why}; to leave it out, set request.case_fields.{name} = ""')
         return kept
 
     @model_validator(mode="after")
@@ -319,6 +325,18 @@ class Arm(Table):
         if name is not None:
             encoding_named(name)
         return name
+
+    @model_validator(mode="after")
+    def _has_the_right_kind_of_command(self) -> Self:
+        server, engine = self.server, self.request.engine_class
+        if engine.runs_the_command and (server.url or server.port or server.stop_command):
+            raise ValueError('protocol "command" runs server.command, and takes no url, port or stop_command')
+        is_for_one_text = any("{text}" in word or "{output}" in word for word in server.command or ())
+        if is_for_one_text and not (engine.runs_the_command or server.port or "{port}" in repr(server)):
+            raise ValueError('server.command speaks one text and is no server; set request.protocol = "command"')
+        for fault in engine.faults_in_command(server.command or (), self.request.format):
+            raise ValueError(f"server.command: {fault}")
+        return self
 
     @model_validator(mode="after")
     def _fits_its_protocol(self) -> Self:

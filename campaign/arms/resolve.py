@@ -177,7 +177,8 @@ class ResolvedArm:
                 raise self.fault(f"vars.{name}", f"has no value; pass --var {name}=VALUE or set {_variable_for(name)}")
 
     def _require_the_piper_extra(self) -> None:
-        runs_piper = (self.arm.server.command or [])[:3] == ["{python}", "-m", "piper.http_server"]
+        start = " ".join((self.arm.server.command or [])[:3])
+        runs_piper = start in ("{python} -m piper", "{python} -m piper.http_server")
         if runs_piper and self.python == sys.executable and not all(map(importlib.util.find_spec, ("piper", "flask"))):
             raise CampaignError(
                 f"arm {self.name!r} needs the 'piper' extra; install campaign-runner[piper] the way that you installed "

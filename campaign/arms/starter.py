@@ -15,6 +15,8 @@ _TEMPLATES = Path(__file__).parent / "templates"
 _SHIPPED_ARMS = {
     "piper": "piper-ljspeech",
     "wyoming-piper": "wyoming-piper",
+    "espeak-ng": "espeak-ng",
+    "say": "mac-say",
     "speaches": "speaches-piper",
     "kokoro": "kokoro",
     "mlx-audio": "fish-8bit-r2",
@@ -26,6 +28,7 @@ SERVERS = {name: _TEMPLATES / f"{name}.toml" for name in ("openai", "running")} 
 }
 _OTHER_NAMES = {
     "wyoming": "wyoming-piper",
+    "command": "espeak-ng",
     "kokoro-fastapi": "kokoro",
     "mlx": "mlx-audio",
     "vllm": "vllm-omni",

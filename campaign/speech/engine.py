@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:  # every command loads this module, and most need no asyncio
     from campaign.speech.exchange import Exchange
+    from monitors.link import Launch
 
 Body = dict[str, Any]  # every field of one request, apart from its text
+
+
+def as_text(value: Any) -> str:
+    """A field's value where only text can be sent, as in a query or an argument."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class EngineSettings:
     port: int
     request: RequestFormat
     api_key: str | None = None
+    command: Sequence[str] = ()  # the arm's, with its placeholders filled
     decode_schedule: tuple[int, ...] = ()  # frames in each decode of codec tokens; the last number repeats
     decoder: DecoderSettings | None = None
 
@@ -62,12 +69,23 @@ class Engine(ABC):
     reserved_fields: ClassVar[tuple[str, ...]] = ()  # that no case may set
     supports_streaming_probe: ClassVar[bool] = False
     takes_text_in_pieces: ClassVar[bool] = False  # the arm may then set words_per_s; see text_feed.py
+    runs_the_command: ClassVar[bool] = False  # once for each request, by way of `launch_of`
     sends_codec_tokens: ClassVar[bool] = False  # in place of audio; the arm may then have a [codec]
 
     @classmethod
     def faults_in(cls, request: RequestFormat) -> Iterable[str]:
         """Why this request cannot be sent, each with the next step. Any fault makes the arm invalid."""
         return ()
+
+    @classmethod
+    def faults_in_command(cls, command: Sequence[str], request: RequestFormat) -> Iterable[str]:
+        """The same for the arm's `server.command`, as it was typed."""
+        return ()
+
+    @classmethod
+    def why_unsendable(cls, field: str, request: RequestFormat) -> str | None:
+        """Why a case may not have this field of its own."""
+        return None
 
     @classmethod
     def warnings_about(cls, request: RequestFormat) -> Iterable[str]:
@@ -82,6 +100,10 @@ class Engine(ABC):
     def __init__(self, settings: EngineSettings) -> None:
         """Does all that is slow. It runs before the launch, and refuses the run by raising BadSetting."""
         self.settings = settings
+
+    def launch_of(self, launch: "Launch", scratch: str) -> "Launch":
+        """With `runs_the_command`: what the guard launches in place of the arm's command. `scratch` is a folder."""
+        return launch
 
     @asynccontextmanager
     async def connected(self, on_decoder_lost: Callable[[str], None]) -> AsyncIterator[None]:

@@ -13,12 +13,11 @@ _WORD = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)(?:\s+\Z)?")
 
 
 async def timed_pieces(text: str, words_per_s: float | None, exchange: Exchange) -> AsyncIterator[str]:
-    """Starts the clock, and gives each piece of the text when it is due. With no rate, that is all of it at once.
+    """Gives each piece of the text when it is due, by the exchange's clock. With no rate, that is all of it at once.
 
     As in a model's tokens, a space goes with the word after it.
     """
     words = _WORD.findall(text) if words_per_s else []
-    exchange.start_clock()
     yield words[0] if words else text
     if words_per_s:
         for position, word in enumerate(words[1:], 1):

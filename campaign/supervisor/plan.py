@@ -129,6 +129,7 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
         port=address.port,
         request=replace(request.format, body=resolved.bodies(address.port).shared),
         api_key=resolved.api_key(),
+        command=resolved.launch(address.port).command or (),
         decode_schedule=tuple(codec.schedule),
         decoder=decoder,
     )

@@ -84,7 +84,8 @@ class Recording:
     async def look_at(self, server: GuardedServer, moment: Moment) -> None:
         """Adds what the server's processes hold to the fingerprint. No request may be in flight."""
         pids: list[int] | None = None  # for a server outside our tree, which is found by its port
-        if server.is_stopped or server.address.is_remote:  # one that is being stopped shows only part of its files
+        # One that is being stopped shows only part of its files, and a command has no process between requests.
+        if server.is_stopped or server.address.is_remote or server.engine.runs_the_command:
             pids = []
         elif server.is_ours:
             ack = await server.guard.sync(scan=True)

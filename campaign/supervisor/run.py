@@ -141,10 +141,10 @@ async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None
     plan, recording = run.plan, run.recording
     run.stops.listen_for_signals()
     launch, scratch = plan.launch, None
-    if plan.runs_in_scratch:
+    if plan.runs_in_scratch or run.engine.runs_the_command:
         scratch = tempfile.mkdtemp(prefix="campaign-")
         held.callback(shutil.rmtree, scratch, ignore_errors=True)
-        launch = launch._replace(cwd=scratch)
+        launch = run.engine.launch_of(launch._replace(cwd=scratch) if plan.runs_in_scratch else launch, scratch)
     recording.open(plan.workload.cases, held, scratch=scratch, stop=stop_recipe(launch, plan.passed_env, plan.address))
 
     guard = None

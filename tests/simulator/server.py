@@ -4,6 +4,9 @@ FOLDER/script.json maps a moment to its steps, each `[name, arguments]`, where a
 `startup`, `term` (on SIGTERM), a request's number (the cold one is 1), and `every` for the other requests. A request
 that no step answers gets a good WAV. Pids are noted in FOLDER/pids, requests in FOLDER/requests.jsonl, and those to a
 `route` in FOLDER/asked.jsonl. The steps that stream are in dialects.py.
+
+With `once` for PORT it is a command that speaks one text: its next argument, or else its stdin. An argument after that
+is the file to write, in place of stdout.
 """
 
 import itertools
@@ -32,7 +35,7 @@ BODIES = {
     "pcm": tone,
 }
 
-port, folder = int(sys.argv[1]), Path(sys.argv[2])
+port, folder = sys.argv[1], Path(sys.argv[2])
 script = json.loads((folder / "script.json").read_text())
 held, routes, one_at_a_time = [], {}, threading.Lock()
 files, models = [], {}
@@ -298,13 +301,33 @@ def serve(connection, numbers):
             actor.await_close(stream)
 
 
+class Command(Actor):
+    def head(self, **_):
+        self.answered, self.framing = True, None
+
+    def _write(self, data):
+        with open(sys.argv[4] if sys.argv[4:] else "/dev/stdout", "ab") as output:
+            output.write(data)
+
+    def complain(self, text):
+        print(text, file=sys.stderr, flush=True)
+
+
 begin_process()
 listener = socket.socket()
+if port == "once":
+    actor = Command(body={"text": sys.argv[3] if sys.argv[3:] else sys.stdin.read()})
+    with (folder / "requests.jsonl").open("a+") as earlier:
+        earlier.seek(0)
+        take_request(actor, len(earlier.readlines()) + 1, arguments=sys.argv[3:], env=sorted(os.environ))
+    if not actor.answered:
+        actor.answer()
+    sys.exit()
 if "term" in script:
     signal.signal(signal.SIGTERM, lambda *_: Actor().perform(script["term"]))
 Actor().perform(script.get("startup", []))
 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-listener.bind(("127.0.0.1", port))
+listener.bind(("127.0.0.1", int(port)))
 listener.listen(64)
 listener.settimeout(0.05)  # so that a close from another thread takes effect
 counter = itertools.count(1)

@@ -42,8 +42,8 @@ def init(
         str | None,
         Option(
             metavar="KIND",
-            help="openai (the default: any command), running (a URL), piper, wyoming-piper, speaches, kokoro, "
-            "mlx-audio, vllm-omni or faster-cosyvoice.",
+            help="openai (the default: any command), running (a URL), piper, wyoming-piper, espeak-ng, say, "
+            "speaches, kokoro, mlx-audio, vllm-omni or faster-cosyvoice.",
         ),
     ] = None,
     as_json: JsonOption = False,

@@ -14,6 +14,7 @@ PROTOCOLS = {
     "openai-ws": "campaign.speech.protocols.openai_ws:OpenAiWebSocketEngine",
     "codec-ws": "campaign.speech.protocols.codec_ws:CodecWebSocketEngine",
     "wyoming": "campaign.speech.protocols.wyoming:WyomingEngine",
+    "command": "campaign.speech.protocols.command:CommandEngine",
 }
 
 

@@ -62,6 +62,7 @@ class OpenAiWebSocketEngine(Engine):
 
     async def _inputs(self, text: str, exchange: Exchange) -> AsyncIterator[Message]:
         request = self.settings.request
+        exchange.start_clock()
         async for piece in timed_pieces(text, request.words_per_s, exchange):
             yield _input(request, piece)
         yield _INPUT_DONE

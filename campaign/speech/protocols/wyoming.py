@@ -28,8 +28,11 @@ class WyomingEngine(Engine):
     def faults_in(cls, request: RequestFormat) -> Iterator[str]:
         if request.path or request.text_field != cls.default_text_field:
             yield 'protocol "wyoming" has no path and no text_field; remove them'
-        if unknown := [name for name in request.body if name not in _FIELDS]:
-            yield f"Wyoming has no field {unknown[0]!r}, so the server would ignore it; body takes {', '.join(_FIELDS)}"
+        yield from filter(None, (cls.why_unsendable(name, request) for name in request.body))
+
+    @classmethod
+    def why_unsendable(cls, field: str, request: RequestFormat) -> str | None:
+        return None if field in _FIELDS else f"Wyoming has no field {field!r}, only {', '.join(_FIELDS)}"
 
     @classmethod
     def describe(cls, request: RequestFormat) -> Iterator[str]:
@@ -63,6 +66,7 @@ class WyomingEngine(Engine):
     async def _send(self, connection: EventConnection, settings: Body, text: str, exchange: Exchange) -> None:
         if words_per_s := self.settings.request.words_per_s:
             await connection.send("synthesize-start", settings)
+            exchange.start_clock()
             async for word in timed_pieces(text, words_per_s, exchange):
                 await connection.send("synthesize-chunk", {"text": word})
             await connection.send("synthesize", settings | {"text": text})  # as Home Assistant does
