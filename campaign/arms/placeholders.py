@@ -36,3 +36,8 @@ def placeholders(arm: Arm) -> Iterator[tuple[tuple[str, str], str]]:
     for place, value in places.items():
         for name in _PLACEHOLDER.findall(repr(value)):
             yield place, name
+
+
+def knows_its_port(arm: Arm) -> bool:
+    """Whether the server and we can agree on a port."""
+    return bool(arm.server.url or arm.server.port) or any(name == "port" for _, name in placeholders(arm))

@@ -6,7 +6,7 @@ from itertools import islice
 from urllib.parse import urlsplit
 
 from campaign.arms.model import Arm
-from campaign.arms.placeholders import placeholders
+from campaign.arms.placeholders import knows_its_port, placeholders
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import secret_warnings
 from campaign.corpora.corpus import Case
@@ -34,8 +34,7 @@ def arm_warnings(arm: Arm) -> Iterator[str]:
     field = arm.remedy.field.partition(".")[0] if arm.remedy else None
     if field and field not in arm.request.body and (guess := did_you_mean(field, arm.request.body, cutoff=0.8)):
         yield f"remedy.field: the body has no {field!r}; {guess}"
-    knows_its_port = arm.server.url or arm.server.port or any(name == "port" for _, name in placeholders(arm))
-    if not (knows_its_port or arm.request.engine_class.runs_the_command):
+    if not (knows_its_port(arm) or arm.request.engine_class.runs_the_command):
         yield 'server.command has no {port}; if it speaks one text and exits, set request.protocol = "command"'
     if "your_server" in (arm.server.command or ()):
         yield "server.command is still the template's; put your server's command there"

@@ -8,7 +8,7 @@ from typing import Any
 
 from campaign.arms.bodies import RequestBodies
 from campaign.arms.measurement import Load, Service, Source
-from campaign.arms.placeholders import placeholders
+from campaign.arms.placeholders import knows_its_port
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
 from campaign.corpora.corpus import Case
@@ -137,13 +137,12 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
 
 def _ready_check(resolved: ResolvedArm) -> ReadyCheck:
     server = resolved.arm.server
-    uses_the_placeholder = any(name == "port" for _, name in placeholders(resolved.arm))
     return ReadyCheck(
         path=server.ready_path,
         timeout_s=server.ready_timeout_s,
         is_launched=not server.url,
         may_be_outside=bool(server.stop_command),
-        knows_its_port=bool(server.url or server.port or uses_the_placeholder),
+        knows_its_port=knows_its_port(resolved.arm),
     )
 
 

@@ -12,7 +12,7 @@ from campaign.arms.warnings import config_warnings
 
 
 @pytest.mark.parametrize("server", SERVERS)
-def test_a_template_is_its_servers_arm_and_passes_once_filled_in(sim, server):
+def test_a_template_is_its_servers_arm_and_passes_once_filled_in(sim, server, monkeypatch):
     written = sim.cli("init", "mine", "--server", server, "--json").json
     path = sim.folder / written["path"]
     mine, source = read_arm(path), read_arm(SERVERS[server])
@@ -24,6 +24,9 @@ def test_a_template_is_its_servers_arm_and_passes_once_filled_in(sim, server):
     program = sim.folder / ".venv" / "bin" / "python"  # stands in for each server's environment
     program.parent.mkdir(parents=True)
     program.touch(mode=0o755)
+    for name in ("espeak-ng", "say"):
+        program.with_name(name).touch(mode=0o755)
+    monkeypatch.setenv("PATH", str(program.parent), prepend=":")
     variables = {name: str(sim.folder if name.endswith("_dir") else program) for name in mine.vars}
     unfetched = {f"assets.{name}.path": str(program) for name, asset in mine.assets.items() if asset.repo}
     resolved = resolve_arm(str(path), variables, unfetched | {"requires": []}).prepared()

@@ -20,7 +20,14 @@ from campaign.arms.frozen import freeze
 from campaign.arms.resolve import resolve_arm
 from campaign.arms.warnings import arm_warnings
 
-FROZEN = {"kokoro": "898103ae95aad69b", "speaches-piper": "b94b8b08842e5b1a"}
+FROZEN = {
+    "espeak-ng": "96d10350f397e690",
+    "kokoro": "898103ae95aad69b",
+    "mac-say": "6d344b99e76a7a7f",
+    "piper-cli": "c6d5113b471c8b4b",
+    "speaches-piper": "b94b8b08842e5b1a",
+    "wyoming-piper": "023ee16072e93742",
+}
 # These arms' own hashes need their models' files. So these pin all else, and no run shows them.
 FROZEN_BUT_FOR_THE_MODELS = {
     "breeze-8bit-r2": "56da670b72ca3b4f",
@@ -92,7 +99,7 @@ def lists_models(*names):
 
 
 def test_every_shipped_arm_is_frozen():
-    names = {path.stem for path in (SHIPPED / "arms").glob("*.toml") if not path.stem.startswith("piper-")}
+    names = {path.stem for path in (SHIPPED / "arms").glob("*.toml")} - {"piper-john", "piper-ljspeech", "piper-tight"}
     whole, partial = {}, {}
     for name in names:
         resolved = resolve_arm(name, {})

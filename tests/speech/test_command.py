@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import sys
 
 import psutil
 import pytest
@@ -48,7 +49,7 @@ def test_a_text_stays_text_alone_and_under_load(sim, arguments):
 
 
 def test_a_crash_or_a_timeout_fails_its_case_and_leaves_nothing_for_the_next(sim):
-    strays = [step("worker"), step("escape")]
+    strays = [step("worker"), *[step("escape")] * (sys.platform == "linux")]  # a Mac's orphans go at the run's end
     sim.script(1, step("stream", seconds=0.1, gap_s=0.3, form="wav"))
     sim.script(2, step("answer"), *strays, step("complain", text="loading\nno such voice"), step("exit", code=3))
     sim.script(3, *strays, step("hang"))
