@@ -4,6 +4,7 @@ Drift moves every case of a run alike, so an interval across cases cannot see it
 roughly. It therefore withholds a finding that it could explain, and never makes one.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from campaign.comparison.model import Difference
 from campaign.custody.verified import VerifiedRun
 
 _FEWEST_READINGS = 8  # in each run; one reading is often 10% off
+_MOST_EXAGGERATION = 0.15  # of the log of a ratio; see `_damped`
 
 
 def host_slowdown(control: Sequence[VerifiedRun], candidate: Sequence[VerifiedRun]) -> float | None:
@@ -26,11 +28,22 @@ def host_slowdown(control: Sequence[VerifiedRun], candidate: Sequence[VerifiedRu
         return None
     if len({kind_of_host(run) for run in runs}) > 1:  # then the host is what is being compared
         return None
-    medians = [statistics.median(work.cpu_ms for work in of_run) for of_run in readings]
-    if not min(medians):
+    means = [statistics.fmean(work.cpu_ms for work in of_run) for of_run in readings]
+    if not min(means):
         return None
-    ratio = statistics.fmean(medians[len(control) :]) / statistics.fmean(medians[: len(control)])
-    return 1 + (ratio - 1) * max(map(_share_spent_computing, runs))
+    ratio = statistics.fmean(means[len(control) :]) / statistics.fmean(means[: len(control)])
+    return 1 + (_damped(ratio) - 1) * max(map(_share_spent_computing, runs))
+
+
+def _damped(ratio: float) -> float:
+    """The part of a change in the reference work that a model would feel.
+
+    Pure arithmetic feels a neighbour on its core about twice as much as Piper does. A large change is more likely one
+    of the clock's speed, which both feel alike.
+    """
+    change = math.log(ratio)
+    exaggeration = min(abs(change) / 2, _MOST_EXAGGERATION)
+    return math.exp(change - math.copysign(exaggeration, change))
 
 
 def _share_spent_computing(run: VerifiedRun) -> float:

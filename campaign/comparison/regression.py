@@ -5,10 +5,11 @@ from typing import Literal
 
 from campaign.assessment.contention import RUN_WHEN_QUIET
 from campaign.comparison.host_speed import describe_slowdown
-from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, STALLS, START, Measure
+from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, MEMORY, STALLS, START, Measure
 from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
 
 _RUN_BOTH_AGAIN = "run both again, in turns"
+_PEAK_SCATTER = 1 / 3  # allocators grow in steps: identical Piper runs have peaked at 393 and at 518 MiB
 
 Remark = tuple[Literal["regression", "unknown", "not_judged"], str]
 
@@ -93,7 +94,15 @@ def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) ->
         return "unknown", f"{rise}, but the host may have been busy; {RUN_WHEN_QUIET}"
     if measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
         return "unknown", f"{rise}, but the interval reaches within the margin; {_RUN_BOTH_AGAIN}"
+    if measure in (MEMORY, GPU_MEMORY) and _may_be_scatter(found):
+        return "unknown", f"{rise}, but one run's peak can differ from the next by as much; {_RUN_BOTH_AGAIN}"
     return "regression", rise
+
+
+def _may_be_scatter(peak: Difference) -> bool:
+    """Whether a higher peak is one that an allocator can give by chance, and that no repeats confirm."""
+    is_confirmed = peak.interval is not None and peak.interval[0] > 0
+    return not is_confirmed and peak.ratio is not None and peak.ratio <= 1 + _PEAK_SCATTER
 
 
 def _slowdown_that_explains(found: Difference, margin: float) -> float | None:
@@ -122,7 +131,7 @@ def _doubt(found: Difference, measure: Measure) -> str | None:
     if measure is FAILURES and not found.control:  # the control shows that none need fail
         return None
     if measure.statistic is None and measure is not FAILURES:
-        return None  # a peak is one reading a run, so it counts as read; more repeats must not make it easier to pass
+        return None  # a peak is one reading a run, so a wide interval must not let it pass
     if not found.interval or found.interval[0] <= 0:
         return "the interval reaches zero"
     if measure.is_timing and found.interval[0] <= measure.resolution:

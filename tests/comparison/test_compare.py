@@ -225,7 +225,8 @@ def test_it_warns_that_a_peak_under_load_is_not_a_peak_without(run):
         ({"mib": 338}, {"mib": 355}, "pass"),  # the ends of four identical Piper runs
         ({}, {"start": 20}, "pass"),
         ({}, {"start": 115}, "fail"),
-        ({}, {"mib": 340}, "fail"),
+        ({"mib": 407}, {"mib": 507}, "not_evaluated"),  # two identical Piper runs
+        ({}, {"mib": 410}, "fail"),
         ({"stall": 0}, {"stall": 30}, "fail"),
         ({"errors": 1}, {"errors": 2}, "fail"),
         ({}, {"start": 1, "outcome": "incomplete-resource"}, "fail"),
@@ -239,6 +240,12 @@ def test_it_warns_that_a_peak_under_load_is_not_a_peak_without(run):
 def test_only_a_known_figure_within_the_margin_passes(run, control, candidate, status):
     comparison = compare([run("a", **control), run("b", **candidate)], may_skip=False)
     assert check_regression(comparison, 0.1).status == status
+
+
+@pytest.mark.parametrize(("peaks", "status"), [((340, 342), "fail"), ((300, 390), "not_evaluated")])
+def test_a_small_rise_in_memory_regresses_once_repeats_confirm_it(run, peaks, status):
+    runs = [run("a", mib=300), run("a", mib=301), *(run("b", mib=peak) for peak in peaks)]
+    assert check_regression(compare(runs), 0.1).status == status
 
 
 def test_a_run_that_listeners_rejected_does_not_pass_for_being_quick(run):
@@ -356,18 +363,19 @@ def at_speed(run, cpu_ms, *, server_cores=2, method="one", readings=CASES):
 @pytest.mark.parametrize(
     ("start", "host", "finding", "status"),
     [
-        (128, {"cpu_ms": 12.8}, "not_comparable", "not_evaluated"),  # the host explains it all
-        (128, {"cpu_ms": 12}, "worse", "not_evaluated"),  # what is left is within the margin
-        (150, {"cpu_ms": 12}, "worse", "fail"),
+        (128, {"cpu_ms": 14.9}, "not_comparable", "not_evaluated"),  # the host explains it all
+        (128, {"cpu_ms": 14}, "worse", "not_evaluated"),  # what is left is within the margin
+        (150, {"cpu_ms": 14}, "worse", "fail"),
         (130, {"cpu_ms": 10.2}, "worse", "fail"),
-        (130, {"cpu_ms": 8}, "worse", "fail"),
-        (104, {"cpu_ms": 8}, "no_clear_difference", "not_evaluated"),  # 30% slower, on a quicker host
-        (80, {"cpu_ms": 8}, "not_comparable", "pass"),
-        (50, {"cpu_ms": 8}, "better", "pass"),
+        (130, {"cpu_ms": 6.9}, "worse", "fail"),
+        (104, {"cpu_ms": 6.9}, "no_clear_difference", "not_evaluated"),  # 30% slower, on a quicker host
+        (80, {"cpu_ms": 6.9}, "not_comparable", "pass"),
+        (50, {"cpu_ms": 6.9}, "better", "pass"),
         (100, {"cpu_ms": 13}, "no_clear_difference", "pass"),
-        (128, {"cpu_ms": 12.8, "server_cores": 0.1}, "worse", "fail"),
-        (128, {"cpu_ms": 12.8, "method": "another"}, "worse", "fail"),
-        (128, {"cpu_ms": 12.8, "readings": 7}, "worse", "fail"),
+        (130, {"cpu_ms": 12.5}, "worse", "fail"),  # the reference work exaggerates a small change
+        (128, {"cpu_ms": 14.9, "server_cores": 0.1}, "worse", "fail"),
+        (128, {"cpu_ms": 14.9, "method": "another"}, "worse", "fail"),
+        (128, {"cpu_ms": 14.9, "readings": 7}, "worse", "fail"),
     ],
 )
 def test_a_change_in_the_hosts_own_speed_is_not_put_down_to_the_server(run, start, host, finding, status):
