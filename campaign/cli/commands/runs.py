@@ -131,7 +131,7 @@ def _run_of_a_job(reference: str | None, runs_dir: Path, output: Output) -> str 
     if not asks_the_daemon:
         return None
     with importing():
-        from campaign.daemon.waiting import wait_for_start
+        from campaign.daemon.follow_job import wait_for_start
 
     return wait_for_start(reference, output.err.line)
 

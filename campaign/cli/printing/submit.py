@@ -5,8 +5,8 @@ from typing import Any
 
 from campaign.cli.output import Output
 from campaign.cli.printing.queue import local_time
+from campaign.daemon.follow_job import sealed_run_of, wait_for_end, why_no_run, worst_status
 from campaign.daemon.models import Submitted
-from campaign.daemon.waiting import sealed_run_of, wait_for_end, why_no_run, worst_status
 from campaign.evidence.runs import load_assessment
 from campaign.support.outcomes import EXIT_CODES
 from campaign.views.terminal.output import Screen
