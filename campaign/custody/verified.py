@@ -3,9 +3,6 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
-from campaign.assessment.model import Assessment
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
@@ -14,7 +11,6 @@ from campaign.evidence.reader import parse_assessment, read_evidence
 from campaign.evidence.records import Evidence
 from campaign.evidence.runs import open_run
 from campaign.support.errors import CampaignError
-from campaign.support.validation import describe
 
 
 class VerifiedRun(NamedTuple):
@@ -23,13 +19,6 @@ class VerifiedRun(NamedTuple):
     assessment: dict[str, Any]
     assessment_sha256: str
     evidence: Evidence
-
-    def typed_assessment(self) -> Assessment:
-        """The assessment as a model. Fields that its rules lacked are None."""
-        try:
-            return Assessment.model_validate(self.assessment)
-        except ValidationError as error:
-            raise CampaignError(f"{self.evidence.runtime.run_id}: {records.ASSESSMENT}: {describe(error)}") from None
 
 
 def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool = False) -> VerifiedRun:
