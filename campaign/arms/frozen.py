@@ -1,7 +1,7 @@
 """The canonical form of an arm, its hash, and `arm.json`, which holds both."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -38,6 +38,10 @@ class FrozenRequest(BaseModel, frozen=True):
     body: dict[str, Any]
 
 
+class FrozenVoice(BaseModel, frozen=True):
+    reference: list[str] = []  # the hash of each recording
+
+
 class Configuration(BaseModel, frozen=True):
     """The parts of the canonical form that a verdict depends on."""
 
@@ -50,6 +54,7 @@ class Configuration(BaseModel, frozen=True):
     compatibility: Compatibility = Compatibility()
     load: Load = Load()
     transcription: Transcription = Transcription()
+    voice: FrozenVoice = FrozenVoice()
     promotion: Policy = Policy()
 
     @property
@@ -87,10 +92,17 @@ class FrozenArm(BaseModel, frozen=True):
 
 
 def freeze(
-    name: str, arm: Arm, cases: Sequence[Case], assets: Mapping[str, Mapping[str, str]], overrides: dict[str, Any]
+    name: str,
+    arm: Arm,
+    cases: Sequence[Case],
+    assets: Mapping[str, Mapping[str, str]],
+    overrides: dict[str, Any],
+    reference: Collection[str] = (),
 ) -> FrozenArm:
     """Hashes an arm as it was typed, and makes the copy for arm.json, without secrets or this machine's names."""
     configuration, redactions = _canonical_form(arm, corpus_sha256(cases), assets), []
+    if reference:
+        configuration["voice"] = {"reference": sorted(reference)}
     known = typed_secrets(arm, overrides)
 
     def redact(setting: Setting) -> Any:

@@ -27,6 +27,7 @@ from campaign.arms.fields import (
 from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout, Service
 from campaign.arms.policy import Policy
 from campaign.arms.transcription import Transcription
+from campaign.arms.voice import Voice
 from campaign.corpora.case_files import Sending
 from campaign.speech.engine import Engine, RequestFormat
 from campaign.speech.protocols import PROTOCOLS, engine_for
@@ -317,6 +318,7 @@ class Arm(Table):
     transcription: Transcription = Field(
         Transcription(), description="Whether a run ends by transcribing its speech, and with which recogniser."
     )
+    voice: Voice = Field(Voice(), description="Who should speak.")
     promotion: Policy = Field(Policy(), description="The policy: what a run must show to be promotable.")
 
     @field_validator("corpus_encoding")

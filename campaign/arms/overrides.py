@@ -71,14 +71,14 @@ def _keys(key: str, source: str) -> Keys:
 
 
 def _with_paths_from(folder: Path, value: Any, keys: Keys = ()) -> Any:
-    """Makes a corpus's or an asset's path absolute if it is found from `folder`. Others start at the arm."""
+    """Makes the path of a corpus, asset or reference absolute if it is found from `folder`. Others start at the arm."""
     if isinstance(value, dict):
         return {key: _with_paths_from(folder, item, (*keys, key)) for key, item in value.items()}
     if not value or not isinstance(value, str):
         return value
     is_corpus = keys == ("corpus",) and value not in shipped_corpora()
     is_asset = len(keys) == 3 and keys[::2] == ("assets", "path")
-    if not (is_corpus or is_asset):
+    if not (is_corpus or is_asset or keys == ("voice", "reference")):
         return value
     path = folder / os.path.expanduser(value)
     return str(path.absolute()) if os.path.exists(path) else value

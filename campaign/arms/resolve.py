@@ -21,6 +21,7 @@ from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import advice_on_path, lacking, this_machine, why_it_cannot_start
 from campaign.arms.secrets import secrets_of
+from campaign.arms.voice import reference_files
 from campaign.corpora.case_files import require_unchanged
 from campaign.corpora.corpus import Case, load_corpus
 from campaign.support.errors import CampaignError
@@ -49,6 +50,7 @@ class ResolvedArm:
     overrides: dict[str, Any] = field(default_factory=dict)
     label: str | None = None  # a name other than its file's
     case_files: dict[str, Path] = field(default_factory=dict)  # by hash
+    reference_files: dict[str, Path] = field(default_factory=dict)  # of voice.reference, by hash
     corpus_read_as: tuple[str, str] | None = None  # its format and its encoding
 
     @property
@@ -81,7 +83,7 @@ class ResolvedArm:
 
     def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
         """Fetches the assets. Any that were fetched before, and the cases' files, must still be what they were."""
-        require_unchanged(self.case_files)
+        require_unchanged(self.case_files | self.reference_files)
         assets = {}
         for name, asset in self.arm.assets.items():
             source = self.file_of("assets", name, "path" if asset.path else "repo")
@@ -96,7 +98,7 @@ class ResolvedArm:
 
     def frozen(self) -> FrozenArm:
         hashes = {name: asset.sha256 or self.assets[name].sha256 for name, asset in self.arm.assets.items()}
-        return freeze(self.name, self.arm, self.cases, hashes, self.overrides)
+        return freeze(self.name, self.arm, self.cases, hashes, self.overrides, self.reference_files)
 
     def filled(self, value: Any, port: int | None, *keys: str) -> Any:
         """Fills the placeholders in `value`. `keys` say where in the arm it stands."""
@@ -221,8 +223,16 @@ def resolve_arm(
         inherited=inherited,
         overrides=overrides,
         case_files=corpus.files,
+        reference_files=_reference(arm, inherited.get(("voice", "reference"), path).parent, layers),
         corpus_read_as=(corpus.format, corpus.encoding),
     )
+
+
+def _reference(arm: Arm, folder: Path, layers: list[Layer]) -> dict[str, Path]:
+    try:
+        return reference_files(folder / os.path.expanduser(arm.voice.reference)) if arm.voice.reference else {}
+    except CampaignError as error:
+        raise writer_of(("voice", "reference"), layers).fault(("voice", "reference"), str(error)) from None
 
 
 def _inherited_values(path: Path, files: list[Layer], layers: list[Layer]) -> dict[Keys, Path]:

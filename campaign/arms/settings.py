@@ -16,6 +16,7 @@ _NEVER_SECRET = (
     *((key,) for key in ("assets", "corpus", "corpus_sha256", "extend", "unset", "parent_run", "promotion", "gates")),
     *(("request", key) for key in ("protocol", "case_fields", "send_files_as", "text_field")),
     ("remedy", "field"),
+    ("voice", "reference"),
 )
 _ROUTES = {
     *(("server", key) for key in ("ready_path", "allocator_path")),

@@ -110,7 +110,7 @@ def require_unchanged(paths: Mapping[str, Path]) -> None:
     for digest, path in paths.items():
         if _unchanged_content(path, digest) is None:
             raise CampaignError(
-                f"{path}, which a case names, has changed or gone since the arm was frozen; submit it again"
+                f"{path}, which a case or the arm names, has changed or gone since the arm was frozen; submit it again"
             )
 
 

@@ -38,6 +38,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     inherited: list[tuple[tuple[str, ...], Path]] = []
     overrides: dict[str, Any] = {}
     case_files: dict[str, Path] = {}
+    reference_files: dict[str, Path] = {}
 
     @classmethod
     def from_json(cls, stored: str) -> Self:
@@ -55,6 +56,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
             overrides=self.overrides,
             label=self.name,
             case_files=self.case_files,
+            reference_files=self.reference_files,
         )
 
     def require_runnable(self, daemons: Mapping[str, str]) -> None:
@@ -110,6 +112,7 @@ def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> R
         inherited=list(resolved.inherited.items()),
         overrides=resolved.overrides,
         case_files=resolved.case_files,
+        reference_files=resolved.reference_files,
     )
 
 

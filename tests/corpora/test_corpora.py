@@ -307,7 +307,7 @@ def test_a_queued_job_notices_a_changed_reference(sim):
     order.check()
     order.resolved().prepared()
     saved(sim.folder, "private clips/anna.wav", WAV + b"!")
-    with pytest.raises(CampaignError, match=r"anna\.wav, which a case names, has changed"):
+    with pytest.raises(CampaignError, match=r"anna\.wav, which a case or the arm names, has changed"):
         order.resolved().prepared()
 
 

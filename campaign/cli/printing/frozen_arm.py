@@ -45,6 +45,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         "Probe": _probes(arm),
         "Load": _load(arm.load),
         "Transcribe": [arm.transcription.model or "with the default model"] if arm.transcription.automatic else [],
+        "Voice": [f"the speaker of {arm.voice.reference}"] if arm.voice.reference else [],
         "Promotion": _policy(arm),
         "Secrets": _secrets(resolved),
         "Remedy": [f"{arm.remedy.field}: {', '.join(map(_json, arm.remedy.values))}"] if arm.remedy else [],

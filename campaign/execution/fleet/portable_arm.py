@@ -1,6 +1,6 @@
 """An arm on its way to another host.
 
-The arm, its corpus and its cases' files travel; models, programs and secrets do not.
+The arm, its corpus, its cases' files and its voice's reference travel; models, programs and secrets do not.
 """
 
 import os
@@ -40,6 +40,7 @@ class PortableArm(BaseModel, frozen=True):
     shipped: list[Path]
     beside: dict[Path, dict[str, str | None]]  # for each arm file, what the run uses in its folder; a script's hash
     case_files: dict[str, Path]  # by hash, as the sweep has them
+    reference_files: dict[str, Path]
 
 
 def pack(resolved: ResolvedArm, sha256: str, variables: Mapping[str, str]) -> PortableArm:
@@ -58,6 +59,7 @@ def pack(resolved: ResolvedArm, sha256: str, variables: Mapping[str, str]) -> Po
         shipped=[file for file in files if is_shipped(file)],
         beside={file: _used_beside(resolved, file.parent) for file in files},
         case_files=resolved.case_files,
+        reference_files=resolved.reference_files,
     )
 
 
@@ -91,6 +93,10 @@ def case_file_in(folder: Path, sha256: str, suffix: str) -> Path:
     return folder / Path(sha256 + suffix).name
 
 
+def _stored_in(folder: Path, files: Mapping[str, Path]) -> dict[str, Path]:
+    return {digest: case_file_in(folder, digest, path.suffix) for digest, path in files.items()}
+
+
 def unpack(sent: PortableArm, folder: Path) -> RunRequest:
     """Resolve an arm on the host that received it, to run in this private folder. Refuses one that would differ."""
     arm = _with_local_assets(Arm.model_validate(sent.arm), sent.origin)
@@ -99,7 +105,8 @@ def unpack(sent: PortableArm, folder: Path) -> RunRequest:
         inherited={keys: _arm_file(sent, path, folder) for keys, path in sent.inherited},
         overrides=sent.overrides,
         label=sent.name,
-        case_files={digest: case_file_in(folder, digest, path.suffix) for digest, path in sent.case_files.items()},
+        case_files=_stored_in(folder, sent.case_files),
+        reference_files=_stored_in(folder, sent.reference_files),
     )
     if missing := [name for name in sent.secrets if not os.environ.get(name)]:
         raise CampaignError(f"the worker's environment lacks {', '.join(missing)}; secrets are never sent, so set them")

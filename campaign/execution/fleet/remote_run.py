@@ -70,7 +70,7 @@ class RemoteRun:
         return await self.cluster.ask(self.worker, call, self.handle.child, *arguments)
 
     async def _start(self, assignment: Assignment) -> None:
-        for sha256, path in assignment.arm.case_files.items():
+        for sha256, path in (assignment.arm.case_files | assignment.arm.reference_files).items():
             content = await asyncio.to_thread(as_sent, path, sha256, "base64")
             await self._ask("store_case_file", sha256, path.suffix, content)
         await self._ask("start", assignment.model_dump_json())
