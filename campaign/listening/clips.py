@@ -37,6 +37,11 @@ class Recordings:
         """Whether every successful case has audio, as opposed to codec tokens alone."""
         return len(self.playable) == len(self._rows)
 
+    def duration_s(self, case_id: str) -> float:
+        audio_s = self._rows[case_id].audio_s
+        assert audio_s is not None
+        return audio_s
+
     def clip(self, case_id: str) -> Clip:
         """Reads and decodes a case's audio. Its errors name no run, as they are shown on the blind page."""
         row = self._rows[case_id]

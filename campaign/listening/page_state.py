@@ -4,9 +4,11 @@ from typing import Any
 
 from campaign.listening.saved_answers import LONGEST_NAME
 from campaign.listening.session import ListeningSession
+from campaign.speech.findings import Finding
 from campaign.views.text import printable
 
 Json = dict[str, Any]
+_NEARLY_ALL = 0.9  # of a clip
 
 
 def page_state(
@@ -66,15 +68,33 @@ def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
     store = session.store
     flag = store.flag_on(case_id)
     reasons, diff = (flag.reasons, flag.diff or []) if flag else ([], [])
+    audio_s = store.recordings.duration_s(case_id)
     return {
         "case_id": case_id,
         "label": printable(case_id),
         "text": _one_line(store.texts[case_id]),
-        "reasons": [{"kind": _one_line(each.kind), "message": _one_line(each.message)} for each in reasons],
+        "audio_s": audio_s,
+        "reasons": [
+            {"kind": _one_line(each.kind), "message": _one_line(each.message), "moment": _moment(each, audio_s)}
+            for each in reasons
+        ],
+        "stands_for": [
+            {"kind": _one_line(each.kind), "clips": len(each.case_ids), "samples": each.sample_case_ids}
+            for each in store.quality.run_flags or ()
+            if case_id in each.sample_case_ids
+        ],
         "diff": [{key: _one_line(words) for key, words in part} for part in diff],
         "answer": session.review.verdict(listener, case_id),
         "note": store.note(listener, case_id),
     }
+
+
+def _moment(reason: Finding, audio_s: float) -> tuple[float, float] | None:
+    """The stretch to mark. None if the reason has no times, or is about the clip as a whole."""
+    if reason.start_s is None or reason.end_s is None:
+        return None
+    start_s, end_s = sorted(min(max(time_s, 0), audio_s) for time_s in (reason.start_s, reason.end_s))
+    return (start_s, end_s) if end_s - start_s < _NEARLY_ALL * audio_s else None
 
 
 def _result(session: ListeningSession, listener: str) -> Json:

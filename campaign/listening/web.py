@@ -24,7 +24,7 @@ from campaign.support.errors import CampaignError
 from campaign.views.html.rendering import stylesheet
 from campaign.views.text import printable
 
-_SCRIPTS = ("listen.js", "notes.js", "player.js", "screens.js", "server.js")
+_SCRIPTS = ("listen.js", "notes.js", "picture.js", "player.js", "screens.js", "server.js")
 _BROWSER = "campaign_browser"  # tells who shares a browser; a cookie, because it outlasts a change of port
 _YEAR_S = 365 * 24 * 3600
 

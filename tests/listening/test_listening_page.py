@@ -31,8 +31,15 @@ NOTE_PLAYS = """window.played = [];
 const start = AudioBufferSourceNode.prototype.start;
 AudioBufferSourceNode.prototype.start = function (...times) {
   played.push(this.buffer.getChannelData(0).slice(-1000).some((sample) => Math.abs(sample) > 0.01));
+  window.stretches = [...(window.stretches ?? []), [times[1], times[1] + times[2]].map((time) => +time.toFixed(2))];
   start.apply(this, times);
 };"""
+# The height, from 0 at the foot of the picture to 1 at its top, of the spectrogram's brightest point in one column.
+BRIGHTEST = """(canvas) => {
+  const { data } = canvas.getContext("2d").getImageData(100, 0, 1, canvas.height);
+  const reds = data.filter((_, index) => index % 4 === 0);
+  return 1 - reds.indexOf(Math.max(...reds)) / canvas.height;
+}"""
 COUNT_REQUESTS = """window.unanswered = 0;
 const plainFetch = fetch;
 window.fetch = (...request) => {
@@ -132,6 +139,7 @@ def test_two_listeners_hold_a_test_at_once_through_a_reload_and_a_kill(sim, run,
     listen = Listen(sim, run, "--listener", "Ann", "--listener", "Bo")
     enter(page, "ANN", listen.url)
     arrive_at(page, "Pair 1 of 6")
+    expect(page.locator("canvas")).to_have_count(0)  # a picture could tell the sides
     page.keyboard.type("1a1")  # neither clip heard, and then only one
     expect(page.get_by_role("status")).to_have_text("Play both before you answer.")
     assert ("token" in page.url, listen.screen("Ann")["pairs"][0]["answer"]) == (False, None)
@@ -217,6 +225,58 @@ def test_a_defect_can_be_reported_in_a_blind_pair_and_on_an_unflagged_clip_after
     assert listen.end().json["independent_quality"]["confirmed_acoustic_quality_claims"] == [
         "case-5: heard_by_listener"
     ]
+
+
+def test_flagged_moments_are_marked_and_play_from_just_before(sim, page, phone, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    cases = [{"id": f"case-{number}", "text": f"Text {number}. {'It takes a while. ' * 8}"} for number in (1, 2, 3)]
+    (sim.folder / "long.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    run = run_arm(sim, "long", answer={"seconds": 10}, corpus="long.jsonl")
+    pop, hiss, more, whole = (
+        Finding(kind="noise", message="it is heard", start_s=start_s, end_s=end_s)
+        for start_s, end_s in ((0.5, 0.5), (7, 8), (8.5, 12), (0, 10))
+    )
+    flag(run, case1=[hiss, pop, more], case2=[hiss, whole], case3=[NEGATION])
+    listen = Listen(sim, run)
+    enter(phone, "Ann", listen.url)
+    arrive_at(phone, "Flag 1 of 3")
+
+    def played_by(press):
+        press()
+        return phone.evaluate("stretches.splice(0)")
+
+    picture = phone.locator("canvas").bounding_box()
+    marks = [mark.bounding_box() for mark in phone.locator(".mark").all()]
+    middles = [10 * (mark["x"] + mark["width"] / 2 - picture["x"]) / picture["width"] for mark in marks]
+    assert middles == pytest.approx([7.5, 0.5, 9.25], abs=0.05)
+    assert 0.05 < phone.locator("canvas").evaluate(BRIGHTEST) < 0.15  # the simulator's one low tone
+    assert played_by(lambda: phone.keyboard.press("p")) == [[0, 1.1], [6.2, 10]]
+    assert played_by(button(phone, "Play 7.0\u20138.0 s").tap) == [[6.2, 8.6]]
+    assert played_by(lambda: phone.keyboard.press("w")) == [[0, 10]]
+    assert played_by(phone.locator("canvas").tap) == [[pytest.approx(5, abs=0.05), 10]]
+
+    for number, marked in ((2, 1), (3, 0)):  # a reason about the whole clip; one from before reasons had times
+        phone.keyboard.press("1")
+        arrive_at(phone, f"Flag {number} of 3")
+        expect(phone.locator(".mark")).to_have_count(marked)
+        assert played_by(lambda: phone.keyboard.press("p")) == [[0, 10]]
+    listen.end(signal.SIGINT)
+
+
+def test_a_fault_of_the_whole_run_is_settled_by_its_samples(sim, run, page):
+    hum = Finding(kind="mains_hum", message="it is heard", start_s=0.05, end_s=0.1)
+    flag(run, case1=[NEGATION], **{f"case{number}": [hum] for number in range(2, CASES + 1)})
+    listen = Listen(sim, run, "--flags-only")
+    enter(page, "Ann", listen.url)
+    for number in (1, 2, 3):
+        arrive_at(page, f"Flag {number} of 4")
+        words = f"5 clips have this: mains hum. Hear 3 to settle them all. This is number {number}."
+        expect(page.locator(".run-flag")).to_have_text(words)
+        page.keyboard.type("p1")
+    judge(page, "Flag 4 of 4", "It is spoken correctly")
+    expect(page.locator(".run-flag")).to_have_count(0)
+    sign(page)
+    assert [each["status"] for each in listen.end().json["independent_quality"]["run_flags"]] == ["cleared"]
 
 
 def test_a_tab_from_before_a_restart_is_refused_and_reloads(sim, run, page, phone):

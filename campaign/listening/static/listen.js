@@ -2,8 +2,9 @@
 // It has one address and adds nothing to the history, so Back cannot lead to another listener's clips.
 
 import { keepNote, sendNotes, unsentNote } from "./notes.js";
+import { drawClip } from "./picture.js";
 import { Clip, stop } from "./player.js";
-import { draw, itemsOf, listenerLabel } from "./screens.js";
+import { draw, itemsOf, listenerLabel, momentsOf } from "./screens.js";
 import { Refusal, StalePage, caller, request, urlOf } from "./server.js";
 
 const POLL_MS = 2000;
@@ -143,6 +144,16 @@ function loadAudio(sources) {
   refreshControls();
 }
 
+// Draws the clip once it has loaded, and moves the line that shows where it is playing.
+function refreshPicture(clip) {
+  const canvas = screen.querySelector("canvas");
+  if (!canvas.dataset.drawn) drawClip(canvas, clip.buffer);
+  canvas.dataset.drawn = true;
+  const playhead = screen.querySelector(".playhead");
+  playhead.hidden = !clip.playing;
+  playhead.style.left = `${100 * clip.fraction}%`;
+}
+
 // Enables each button that may be pressed now, and moves the position bars.
 function refreshControls() {
   const { clips, hasFailed } = audio;
@@ -157,9 +168,14 @@ function refreshControls() {
     button.disabled = !item.answer && !clips["ab".indexOf(button.dataset.defect)]?.wasHeard;
   for (const button of findAll("[data-play]")) {
     button.disabled = !clips.length;
-    button.setAttribute("aria-pressed", Boolean(clips[button.dataset.play]?.isPlaying));
+    button.setAttribute("aria-pressed", clips[button.dataset.play]?.playing === "all");
   }
-  for (const bar of findAll("[data-seek]")) bar.value = clips[bar.dataset.seek]?.fraction ?? 0;
+  for (const button of findAll("[data-moment]")) {
+    button.disabled = !clips.length;
+    button.setAttribute("aria-pressed", clips[0]?.playing === button.dataset.moment);
+  }
+  for (const bar of findAll("progress[data-seek]")) bar.value = clips[bar.dataset.seek]?.fraction ?? 0;
+  if (view !== "pairs" && clips.length) refreshPicture(clips[0]);
   screen.querySelector("[data-reload]").hidden = !hasFailed;
   let words = mayAnswer ? "" : `Play ${clips.length > 1 ? "both" : "it"} before you answer.`;
   if (isLocked) words = "You have signed this defect.";
@@ -195,7 +211,13 @@ async function switchListener(name) {
 
 // What a press does, by the data attribute that its button has.
 const ACTIONS = {
-  play: (index) => (audio.clips[index].isPlaying ? stop() : audio.clips[index].play()),
+  play: (index) => (audio.clips[index].playing === "all" ? stop() : audio.clips[index].play()),
+  moment(name) {
+    const [clip] = audio.clips;
+    const item = currentItem();
+    if (clip.playing === name) stop();
+    else clip.playAround(name, name === "each" ? momentsOf(item) : [item.reasons[name].moment]);
+  },
   seek: (index, event) => audio.clips[index]?.play(Math.max(0, event.offsetX / event.target.clientWidth)),
   reload() {
     refusal.hidden = true;
@@ -219,9 +241,9 @@ const ACTIONS = {
 };
 
 document.addEventListener("click", (event) => {
-  const data = event.target.closest("button, progress")?.dataset ?? {};
+  const data = event.target.closest("button, [data-seek]")?.dataset ?? {};
   const action = Object.keys(ACTIONS).find((name) => name in data);
-  const isSecondTap = event.detail > 1 && !["play", "seek", "go"].includes(action);
+  const isSecondTap = event.detail > 1 && !["play", "moment", "seek", "go"].includes(action);
   if (!action || isBusy || isSecondTap) return;
   ACTIONS[action](data[action], event);
   refreshControls();

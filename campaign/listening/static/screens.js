@@ -233,13 +233,60 @@ function transcriptDiff(diff) {
   );
 }
 
-function clipDetails(item) {
-  const reasons = item.reasons.map(({ kind, message }) =>
-    element("div", {}, element("span", { class: "badge warn" }, kind.replaceAll("_", " ")), " ", message),
+export const momentsOf = (item) => item.reasons.map(({ moment }) => moment).filter(Boolean);
+const inWords = (kind) => kind.replaceAll("_", " ");
+const inSeconds = (moment) => `${[...new Set(moment.map((time) => time.toFixed(1)))].join("–")} s`;
+
+function reasonLine({ kind, message, moment }, index) {
+  const play = { "data-moment": index, class: "plain", disabled: "" };
+  return element(
+    "div",
+    {},
+    element("span", { class: "badge warn" }, inWords(kind)),
+    ` ${message} `,
+    moment && button(`Play ${inSeconds(moment)}`, null, play),
   );
+}
+
+// The clip's waveform and spectrogram, with its flagged moments marked. It is painted once the audio has loaded.
+function picture(item) {
+  const marks = momentsOf(item).map(([start, end]) => {
+    const mark = element("div", { class: "mark" });
+    mark.style.left = `${(100 * start) / item.audio_s}%`;
+    mark.style.width = `${(100 * (end - start)) / item.audio_s}%`;
+    return mark;
+  });
+  const label = "The clip's waveform and spectrogram";
+  const canvas = element("canvas", { width: 720, height: 160, "data-seek": 0, role: "img", "aria-label": label });
+  return [
+    element("div", { class: "picture" }, canvas, marks, element("div", { class: "playhead", hidden: "" })),
+    element("div", { class: "axis quiet" }, element("span", {}, "0"), element("span", {}, inSeconds([item.audio_s]))),
+  ];
+}
+
+// P plays what must be heard to answer: the marked moments, unless a reason is about the whole clip.
+function playButtons({ reasons }) {
+  const wholeClip = (label, key) => button(label, key, { "data-play": 0, disabled: "" });
+  if (!reasons.length || !reasons.every(({ moment }) => moment)) return row("player-of", wholeClip("Play", "p"));
+  const marked = button("Play what is marked", "p", { "data-moment": "each", disabled: "" });
+  return row("player-of two", marked, wholeClip("Play all", "w"));
+}
+
+// Says of a sample that its fault is the whole run's.
+const runFlagLine = (item, { kind, clips, samples }) =>
+  element(
+    "p",
+    { class: "run-flag" },
+    element("strong", {}, `${count(clips, "clip")} have this: ${inWords(kind)}.`),
+    ` Hear ${samples.length} to settle them all. This is number ${samples.indexOf(item.case_id) + 1}.`,
+  );
+
+function clipDetails(item) {
+  const reasons = item.reasons.map(reasonLine);
   const note = { id: "note", "aria-label": "Note", placeholder: "A note (optional)", maxlength: 500 };
   const noDefect = reasons.length ? ["cleared", "It is spoken correctly", "1"] : ["none", "Nothing to report", "1"];
   return [
+    ...item.stands_for.map((flag) => runFlagLine(item, flag)),
     element("p", { class: "script", dir: "auto" }, item.text),
     element(
       "dl",
@@ -249,7 +296,8 @@ function clipDetails(item) {
       reasons.length ? [element("dt", {}, "Flagged for"), element("dd", {}, reasons)] : null,
       item.diff.length ? [element("dt", {}, "Transcript"), transcriptDiff(item.diff)] : null,
     ),
-    row("", player("Play", "p", 0)),
+    ...picture(item),
+    playButtons(item),
     row("", element("input", { ...note, dir: "auto", autocomplete: "off", value: item.note })),
     answerButtons(item, [noDefect, ["confirmed", "I hear a defect", "2"]]),
     hint(),
@@ -395,10 +443,17 @@ const VIEWS = { welcome, query, pairs, handIn, unblindWarning, flags, clips, sum
 
 export const draw = (state, view, at) => VIEWS[view](state, at).filter(Boolean);
 
+// The samples of each fault of the whole run come together, before the clips that stand alone.
+function samplesFirst(items) {
+  const order = items.flatMap((item) => item.stands_for.flatMap(({ samples }) => samples));
+  const place = ({ case_id }) => (order.includes(case_id) ? order.indexOf(case_id) : order.length);
+  return items.sort((one, other) => place(one) - place(other));
+}
+
 // What a view steps through, if it plays anything.
 export function itemsOf(state, view) {
   if (view === "pairs" || view === "clips") return state[view] ?? [];
-  if (view === "flags") return (state.clips ?? []).filter((item) => item.is_asked);
+  if (view === "flags") return samplesFirst((state.clips ?? []).filter((item) => item.is_asked));
 }
 
 export const listenerLabel = ({ listener, is_ending }) =>
