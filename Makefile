@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE # or every process that the tests start compile
 
 .PHONY: run test test-slow lint test-swap bench schemas
 
-run: .venv/has-run
+run: .venv/has-run $(if $(filter kokoro-onnx,$(ARM)),.venv/has-kokoro)
 	@$(BIN)/campaign run $(ARM)
 
 test: .venv/has-dev
@@ -43,6 +43,10 @@ $(BIN)/pip:
 
 .venv/has-run: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[piper]"
+	@touch $@
+
+.venv/has-kokoro: .venv/has-run
+	$(BIN)/pip install --quiet --editable ".[kokoro]"
 	@touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip

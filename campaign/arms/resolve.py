@@ -29,6 +29,13 @@ from campaign.support.privacy import KnownSecrets, spellings_of
 from campaign.support.validation import did_you_mean
 from monitors.link import Launch
 
+# Servers that run in campaign's own environment: the extra that each needs, and the modules that it brings.
+_EXTRAS = {
+    "piper": ("piper", ["piper"]),
+    "piper.http_server": ("piper", ["piper", "flask"]),
+    "kokoro_onnx_server.py": ("kokoro", ["kokoro_onnx"]),
+}
+
 INHERITED_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
     *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HF_HOME", "HF_HUB_CACHE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
@@ -170,7 +177,7 @@ class ResolvedArm:
         for place, command in (("server.command", launch.command), ("server.stop_command", launch.stop_command)):
             if command and (why := why_it_cannot_start(command[0], launch)):
                 raise self.fault(place, why)
-        self._require_the_piper_extra()
+        self._require_its_extra()
 
     def _require_variables(self) -> None:
         used = {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}
@@ -178,14 +185,19 @@ class ResolvedArm:
             if not self.variables[name]:
                 raise self.fault(f"vars.{name}", f"has no value; pass --var {name}=VALUE or set {_variable_for(name)}")
 
-    def _require_the_piper_extra(self) -> None:
-        start = " ".join((self.arm.server.command or [])[:3])
-        runs_piper = start in ("{python} -m piper", "{python} -m piper.http_server")
-        if runs_piper and self.python == sys.executable and not all(map(importlib.util.find_spec, ("piper", "flask"))):
-            raise CampaignError(
-                f"arm {self.name!r} needs the 'piper' extra; install campaign-runner[piper] the way that you installed "
-                'campaign, as in: pipx install --force ".[piper]", uv tool install ".[piper]" or pip install ".[piper]"'
-            )
+    def _require_its_extra(self) -> None:
+        command = self.arm.server.command or []
+        if command[:1] != ["{python}"] or self.python != sys.executable:
+            return
+        files = {f"{{assets.{name}}}": Path(asset.path).name for name, asset in self.arm.assets.items() if asset.path}
+        programs = command[2:3] if command[1:2] == ["-m"] else [files.get(word) for word in command[1:2]]
+        for program, (extra, modules) in _EXTRAS.items():
+            if program in programs and not all(map(importlib.util.find_spec, modules)):
+                raise CampaignError(
+                    f"arm {self.name!r} needs the '{extra}' extra; install campaign-runner[{extra}] the way that you "
+                    f'installed campaign, as in: pipx install --force ".[{extra}]", uv tool install ".[{extra}]" or '
+                    f'pip install ".[{extra}]"'
+                )
 
 
 def resolve_arm(

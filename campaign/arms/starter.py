@@ -19,6 +19,7 @@ _SHIPPED_ARMS = {
     "say": "mac-say",
     "speaches": "speaches-piper",
     "kokoro": "kokoro",
+    "kokoro-onnx": "kokoro-onnx",
     "mlx-audio": "fish-8bit-r2",
     "vllm-omni": "vllm-omni",
     "faster-cosyvoice": "faster-cosyvoice",

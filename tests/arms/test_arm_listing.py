@@ -6,6 +6,7 @@ import sys
 import pytest
 from simulator.driver import toml
 
+from campaign.arms.catalog import find_arm
 from campaign.arms.preflight import why_it_cannot_run
 from campaign.arms.requirements import Machine, lacking
 
@@ -77,6 +78,8 @@ def test_a_missing_extra_is_an_obstacle(tmp_path, monkeypatch):
     write_arms(tmp_path, piper=piper, heard={"transcription": {"automatic": True}})
     monkeypatch.setitem(sys.modules, "flask", None)
     monkeypatch.setitem(sys.modules, "faster_whisper", None)
+    monkeypatch.setitem(sys.modules, "kokoro_onnx", None)
+    assert why_it_cannot_run(find_arm("kokoro-onnx"))[0].startswith("needs the 'kokoro' extra")
     assert why_it_cannot_run(tmp_path / "piper.toml")[0].startswith("needs the 'piper' extra")
     assert "needs the 'quality' extra" in why_it_cannot_run(tmp_path / "heard.toml")[0]
 

@@ -43,7 +43,7 @@ def init(
         Option(
             metavar="KIND",
             help="openai (the default: any command), running (a URL), piper, wyoming-piper, espeak-ng, say, "
-            "speaches, kokoro, mlx-audio, vllm-omni or faster-cosyvoice.",
+            "speaches, kokoro, kokoro-onnx, mlx-audio, vllm-omni or faster-cosyvoice.",
         ),
     ] = None,
     as_json: JsonOption = False,
