@@ -49,6 +49,7 @@ class Guard:
         self._child_exited = False
         self._strain_due_at = 0.0
         self._shortage: str | None = None  # as the owner last heard it
+        self._peak_bytes = 0  # of the server's memory, since the last mark
         self._server_memory_bytes: int | None = None
         self._asleep_s = self._host.asleep_s()
         self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
@@ -150,6 +151,7 @@ class Guard:
             self._write_rows(rows, now)
         self._child_exited = False
         self._server_memory_bytes = sample.server_memory_bytes
+        self._peak_bytes = max(self._peak_bytes, sample.server_memory_bytes or 0)
         self._server.tend(now, self._sampler.scan_within_s)
         self._ticked_at = now
         return row
@@ -233,11 +235,12 @@ class Guard:
     def _answer(self, sync: Message) -> None:
         if sync["scan"]:
             self._server.scan()
-        if self._server.stopping_since is None:
-            self._mark = sync["mark"] or self._mark
-        self._link.send(
-            {"event": "ack", "server_memory_bytes": self._server_memory_bytes, "pids": list(self._server.tree.members)}
-        )
+        if sync["keep"]:
+            self._tick(keep=True)
+        memory = {"server_memory_bytes": self._server_memory_bytes, "peak_bytes": self._peak_bytes or None}
+        if sync["mark"] and self._server.stopping_since is None:
+            self._mark, self._peak_bytes = sync["mark"], 0
+        self._link.send({"event": "ack", **memory, "pids": list(self._server.tree.members)})
 
     def _lose_watcher(self, cause: Cause, message: str) -> None:
         """Stops the run because the guard or the supervisor did not run: a resource stop, if memory was short."""

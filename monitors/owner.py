@@ -163,16 +163,18 @@ class RunningGuard:
         """The guard's first event of this kind, if it has sent one."""
         return next((event for event in self.events if event["event"] == name), None)
 
-    async def sync(self, mark: Message | None = None, *, scan: bool = False, exact: bool = False) -> Message | None:
+    async def sync(
+        self, mark: Message | None = None, *, scan: bool = False, exact: bool = False, keep: bool = False
+    ) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
-        Returns `server_memory_bytes` and `pids`, or None if the guard is gone. `exact` waits for a close figure
-        of the server's memory.
+        Returns `server_memory_bytes`, its `peak_bytes` since the last mark, and `pids`; or None if the guard is gone.
+        `exact` waits for a close figure of the server's memory, and `keep` puts a sample in the trace.
         """
         self.pauses.check()
         if self._supervision.done():
             return None
-        self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact})
+        self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact, "keep": keep})
         return await self._acks.get()
 
     def follow_outside_server(self, pids: Sequence[int]) -> None:

@@ -23,7 +23,7 @@ class Requests:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         by_id = {(row.request_id, row.case_id): row for row in evidence.cases}
-        cases = [evidence.corpus[0], *evidence.corpus]
+        cases = [evidence.corpus[0], *evidence.warm_cases]
         self.rows = [by_id.get((request_id(position), case.id)) for position, case in enumerate(cases)]
         self.failures = [self._failure(position) for position in range(len(cases))]
         self.successes = [
@@ -42,13 +42,13 @@ class Requests:
 
     def tts(self) -> Tts:
         """The `tts` section: which cases succeeded, and how the others failed."""
-        corpus, sha256 = self._evidence.corpus, self._evidence.sha256
+        corpus, sha256 = self._evidence.warm_cases, self._evidence.sha256
         rates = {row.sample_rate for row in self.successes}
         sources = {row.sample_rate_source for row in self.successes} - {None}
         is_heard = all(row.audio_s for row in self.successes)
         audio = [record for row in self.successes for record in row.audio_files]
         return Tts(
-            complete=len(self.successes) == len(corpus),
+            complete=bool(corpus) and len(self.successes) == len(corpus),
             expected_warm_cases=len(corpus),
             successful_warm_cases=len(self.successes),
             failed_warm_cases=[
@@ -68,7 +68,7 @@ class Requests:
 
     def performance(self) -> Performance:
         """The `performance` section: the timings of the successful warm cases."""
-        category_of = {case.id: case.category or "uncategorised" for case in self._evidence.corpus}
+        category_of = {case.id: case.category or "uncategorised" for case in self._evidence.warm_cases}
         groups: dict[str, list[CaseRow]] = defaultdict(list, {category: [] for category in category_of.values()})
         for row in self.successes:
             groups[category_of[row.case_id]].append(row)

@@ -94,6 +94,9 @@ class PhaseTally:
     def __init__(self, ceilings: Mapping[str, float]) -> None:
         self.requests = 0  # those that were open in the measured time
         self.failures: Counter[str] = Counter()
+        self.failures_by_crowd: Counter[tuple[str, int | None]] = (
+            Counter()
+        )  # by kind and `most_open`; the warm-up's too
         self.audio_in_window_s: float | None = None
         self.memory = MemoryTrend()
         self.quiet_misses = QuietMisses(ceilings)
@@ -140,6 +143,7 @@ class PhaseTally:
         if self._is_first_pass:
             self.requests += len(measured)
             self.failures.update(request.failure.kind for request in measured if request.failure)
+            self.failures_by_crowd.update((each.failure.kind, each.most_open) for each in batch if each.failure)
             if received := _known(batch, "audio_in_window_s"):
                 self.audio_in_window_s = sum(received, self.audio_in_window_s or 0)
 

@@ -74,7 +74,7 @@ class BreachRecord(Section, frozen=True):
     message: str
     at: str | None
     elapsed_seconds: float | None
-    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, probe or teardown.")
+    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, size, probe or teardown.")
     request_id: str | None
     case_id: str | None
     reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
@@ -259,8 +259,8 @@ class PhaseResult(Section, frozen=True):
     playout: PlayoutLimits
     within_limits: bool | None = Field(
         description=(
-            "False if a request failed or a limit was broken. Null with no limits, if the phase was cut "
-            "off, or if the host was busy."
+            "False if a request failed, a limit was broken or the speech was wrong. Null with no limits, if the "
+            "phase was cut off, if the host was busy, or while one of its clips is flagged."
         )
     )
     client_bottleneck: str | None = Field(
@@ -272,6 +272,14 @@ class PhaseResult(Section, frozen=True):
     )
     memory_slope: MemorySlope | None = Field(description="For the soak. Null for a server outside our process tree.")
     host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
+    peak_memory_bytes: int | None = later("The server's.", since=3)
+    server_cores: float | None = later("The cores that the server kept busy, on average.", since=3)
+    mixed_up: int | None = later("Answers that were, to the byte, another request's.", since=3)
+    speech: Literal["unchecked", "clean", "flagged", "wrong"] | None = later(
+        "Of its kept clips: not yet transcribed; no flag is left; one awaits a listener; one is wrong.", since=3
+    )
+    rejections: list[str] | None = later("Why it rejects the arm: a fault at a level that is needed.", since=3)
+    undecided: str | None = later("Why a level that is needed is not yet shown, which keeps the run pending.", since=3)
 
 
 class LoadResults(Section, frozen=True):
@@ -282,6 +290,60 @@ class LoadResults(Section, frozen=True):
     )
     highest_arrivals_per_s_within_limits: float | None = Field(description="The same, for arrival rates.")
     summary: str
+
+
+# How far does it go?
+
+ProbeFault = Literal["gate", "error", "words", "pace", "playout", "host", "time", "interrupted"]
+
+
+class SizeProbe(Section, frozen=True):
+    """So many listeners at once, each with a text of so many characters."""
+
+    name: str
+    characters: int
+    punctuated: bool
+    listeners: int
+    is_repeat: bool
+    launch: int
+    status: Literal["correct", "gave_way", "undecided"]
+    kind: ProbeFault | None
+    message: str | None
+    memory_bytes: int | None
+    gpu_memory_bytes: int | None
+    transcribed: bool
+
+
+class CapacityEdge(Section, frozen=True):
+    held: SizeProbe | None
+    beyond: SizeProbe | None
+
+
+class Capacity(Section, frozen=True):
+    summary: str
+    text_characters: int | None = Field(description="The longest text that was correct, with punctuation and without.")
+    listeners: int | None = Field(
+        description="The most that were served correctly at once, each with a text that long."
+    )
+    memory_bytes: int | None = Field(description="The server's highest peak within both, its start-up included.")
+    gpu_memory_bytes: int | None
+    at_least: list[str] = Field(description="Those of `text_characters` and `listeners` beyond which nothing gave way.")
+    gave_way: list[SizeProbe] = Field(
+        description="The probe just beyond each of the others. Its `kind` is gate, error, words, pace or playout."
+    )
+    edges: dict[str, CapacityEdge] = Field(
+        description=(
+            "For `unpunctuated`, `punctuated`, `listeners` and `listeners_on_sentences`: the heaviest probe that "
+            "`held`, and the one `beyond` it."
+        )
+    )
+    why_unheard: str | None = Field(description="Why words were judged by duration alone. Null if a recogniser did.")
+    repeated: bool = Field(description="Whether the result held again on a fresh server.")
+    finished: bool = Field(description="False if the budget, an interruption or a failed launch cut the search short.")
+    launches: int
+    probes: list[SizeProbe] = Field(
+        description="All of them, in order. An `undecided` one has the `kind` host, time or interrupted."
+    )
 
 
 # Does it say the words?
@@ -321,6 +383,9 @@ class FlaggedCase(Section, frozen=True):
     reasons: list[Finding] = Field(description="From the audio checks and from every transcription.")
     diff: list[DiffPart] | None
     reviews: list[Review] = Field(description="From rules 3 on, under pseudonyms and without notes.")
+    beyond_the_need: bool | None = later(
+        "It is a clip from more load than `service.listeners`, so it only bounds the load that held.", since=3
+    )
 
 
 class RunFlag(Section, frozen=True):
@@ -529,6 +594,9 @@ class Assessment(Section, frozen=True):
     )
     playout: PlayoutLimits | None = later("The arm's playout limits.")
     load: LoadResults | None = later("The load phases.")
+    capacity: Capacity | None = later(
+        "The result of `campaign size`. The other sections are then about its last launch.", since=3
+    )
     compatibility: CompatibilityResults = Field(
         description="The streaming probe, the loaded model and the hashes of declared sources."
     )

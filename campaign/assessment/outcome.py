@@ -36,7 +36,7 @@ def outcome_of(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: T
         return "incomplete-server", f"the cold request failed: {tts.cold_failure.message}"
     if tts.failed_warm_cases:
         return "incomplete-cases", f"{len(tts.failed_warm_cases)} of {tts.expected_warm_cases} cases failed"
-    return "complete", "every case succeeded"
+    return "complete", "the last launch ran to its end" if evidence.runtime.sizing else "every case succeeded"
 
 
 def _when(breach: BreachRecord) -> str:
@@ -47,6 +47,7 @@ def _when(breach: BreachRecord) -> str:
         "cold": "at the cold request",
         "warm": f"during {breach.case_id}" if breach.case_id else "between cases",
         "load": f"under load, in {breach.case_id}",
+        "size": f"at {breach.case_id}",
         "probe": "during the streaming probe",
         "teardown": "during teardown",
     }

@@ -9,6 +9,7 @@ from campaign.assessment.model import CostTrend, LimitResult, PlayoutLimits, Spr
 from campaign.assessment.percentiles import spread_of
 from campaign.evidence.load import LoadRequest
 from campaign.evidence.records import CaseRow
+from campaign.evidence.sizing import Answer
 
 _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),
@@ -85,7 +86,7 @@ def _on_a_busy_host(result: LimitResult, cause: str, was: str = "was") -> LimitR
     return result.model_copy(update={"status": "not_evaluated", "message": message})
 
 
-def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest]) -> PlayoutLimits:
+def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest | Answer]) -> PlayoutLimits:
     """Judges these answers against the limits, as they were timed."""
     spreads = {figure: spread_of(successes, figure) for figure, *_ in _LIMITS.values()}
     return judge_spreads(limits, spreads, len(successes))

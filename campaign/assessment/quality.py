@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from campaign.arms.load_plan import is_beyond_the_need, phases_of
 from campaign.assessment.blind_test import judge_blind_test
 from campaign.assessment.clips import Clip, Judge
 from campaign.assessment.model import (
@@ -51,9 +52,10 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
         if isinstance(step, Transcripts) and (heard := _transcripts_by_case(step, successes))
     ]
     newest, heard = transcriptions[-1] if transcriptions else (None, {})
-    clips = _clips(evidence, successes, [each for _, each in transcriptions])
+    clips = _clips(evidence, successes, [each for _, each in transcriptions]) + _sample_clips(evidence)
     findings, reviews = _findings(evidence, clips, JUDGES if rules >= 3 else ()), _reviews(evidence)
-    shared = list(shared_faults(clips, findings)) if rules >= 3 else []
+    needed = [clip for clip in clips if not _is_beyond_the_need(evidence, clip.row.request_id)]
+    shared = list(shared_faults(needed, findings)) if rules >= 3 else []
     flagged = _flagged_cases(evidence, clips, left_to_hear(findings, shared, reviews), reviews)
     was_checked = bool(heard) or any(row.audio_checks for row in successes)
     quality = IndependentQuality(
@@ -144,6 +146,26 @@ def _clips(evidence: Evidence, successes: list[CaseRow], transcriptions: list[Tr
     ]
 
 
+def _sample_clips(evidence: Evidence) -> list[Clip]:
+    """What was kept from the trials and from load. It is flagged like the cases, and has no part in error rates."""
+    steps = [step for step in evidence.steps if isinstance(step, Transcripts)]
+    return [
+        Clip(case, row, [heard for step in steps for heard in _transcripts_by_case(step, [row]).values()])
+        for case, row in ([] if evidence.runtime.sizing else evidence.sample_clips())
+    ]
+
+
+def _is_beyond_the_need(evidence: Evidence, request_id: str) -> bool:
+    """Whether this is a clip from a load phase with more clients than the service will meet."""
+    sources = {sample.source for sample in evidence.samples if sample.sample_id == request_id}
+    if not sources:
+        return False
+    arm = evidence.arm.parsed()
+    return any(
+        is_beyond_the_need(each.concurrency, arm.service) for each in phases_of(arm.load) if each.name in sources
+    )
+
+
 def _findings(evidence: Evidence, clips: list[Clip], judges: tuple[Judge, ...]) -> FindingsByCase:
     """By case, the findings that were stored, and those that the judges make."""
     found: dict[str, list[Finding]] = {}
@@ -190,6 +212,7 @@ def _flagged_cases(
                     reasons=reasons,
                     diff=telling[-1].diff if telling else None,
                     reviews=reviews[row.case_id],
+                    beyond_the_need=_is_beyond_the_need(evidence, row.request_id),
                 )
             )
     return flagged

@@ -50,7 +50,7 @@ def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list
     """The requirements that transcription and listening have yet to meet."""
     policy, run_id = evidence.arm.parsed().promotion, evidence.runtime.run_id
     unmet = list(_unmet_by_transcripts(policy, quality, run_id))
-    still_open = [case.case_id for case in quality.flagged_cases or () if case.status == "open"]
+    still_open = _flagged(quality, "open")
     if policy.require_cleared_flags and still_open:
         unmet.append(f"{len(still_open)} flagged case(s) need listening; run `campaign listen {run_id}`")
     if policy.control:
@@ -61,6 +61,11 @@ def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list
         elif test.tally.result != "win":
             unmet.append(f"{test.tally.summary}; the test is held once, so change the configuration and {RUN_AGAIN}")
     return unmet
+
+
+def _flagged(quality: IndependentQuality, status: str) -> list[str]:
+    """The ids of the flagged clips that have this status, and a say in promotion."""
+    return [case.case_id for case in quality.flagged_cases or () if case.status == status and not case.beyond_the_need]
 
 
 def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: str) -> Iterator[str]:
@@ -85,7 +90,7 @@ def _unmet_by_transcripts(policy: Policy, quality: IndependentQuality, run_id: s
 def faults_heard(quality: IndependentQuality) -> list[str]:
     """What listeners said that rejects the configuration. Nothing else about the speech does."""
     faults = []
-    if confirmed := [case.case_id for case in quality.flagged_cases or () if case.status == "confirmed"]:
+    if confirmed := _flagged(quality, "confirmed"):
         faults.append(f"a listener confirmed a defect in {first_few(confirmed, _MOST_NAMED)}")
     if quality.blind_test and (tally := quality.blind_test.tally) and tally.result == "loss":
         faults.append(tally.summary)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from campaign.assessment.blame import MemoryKill
+from campaign.assessment.capacity.section import judge_capacity, measurements
 from campaign.assessment.cases import Requests
 from campaign.assessment.compatibility import judge_compatibility
 from campaign.assessment.contention import judge_contention, warm_contention
@@ -11,6 +12,7 @@ from campaign.assessment.limitations import limitations
 from campaign.assessment.load import judge_load
 from campaign.assessment.model import (
     Assessment,
+    Capacity,
     Declared,
     HostContention,
     IndependentQuality,
@@ -30,6 +32,7 @@ from campaign.assessment.resources import judge_resources
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
 from campaign.evidence.records import Evidence, Stop
+from campaign.evidence.sizing import Measurement
 
 
 class Sections(NamedTuple):
@@ -47,6 +50,8 @@ class Sections(NamedTuple):
     load: LoadResults | None
     quality: IndependentQuality
     contention: HostContention
+    measurements: list[Measurement]  # of a sizing run
+    capacity: Capacity | None
 
 
 def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
@@ -60,6 +65,8 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         playout = judge_warm_playout(limits, requests.successes, warm_host)
     else:
         playout = judge_playout(limits, requests.successes)
+    measured = measurements(evidence, stops, gate, memory_kill)
+    quality = judge_quality(evidence, outcome, requests.successes, rules=rules)
     return Sections(
         stops=stops,
         outcome=outcome,
@@ -70,9 +77,11 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         requests=requests,
         tts=tts,
         playout=playout,
-        load=judge_load(evidence, rules=rules),
-        quality=judge_quality(evidence, outcome, requests.successes, rules=rules),
+        load=judge_load(evidence, quality, rules=rules),
+        quality=quality,
         contention=judge_contention(evidence, warm_host),
+        measurements=measured,
+        capacity=judge_capacity(evidence, measured),
     )
 
 
@@ -109,6 +118,7 @@ def assemble(evidence: Evidence, judged: Sections, promotion: Promotion, *, rule
         performance=judged.requests.performance(),
         playout=judged.playout,
         load=judged.load,
+        capacity=judged.capacity,
         compatibility=judge_compatibility(evidence),
         independent_quality=judged.quality,
         promotion=promotion,

@@ -28,6 +28,8 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
 
     `control` holds run ids. Without any it is the first configuration, or with `may_skip` the first to complete.
     """
+    if sized := [_id(run) for run in runs if run.evidence.runtime.sizing]:
+        raise CampaignError(f"{sized[0]} is a result of `campaign size`, and has no cases to compare")
     _require_one_corpus(runs)
     guessable = {_hash(run) for run in runs if has_guessable_secret(run.evidence.arm.model_dump())}
     distinct = list({_id(run): without_secrets(run) for run in runs}.values())  # a folder and its zip are one run

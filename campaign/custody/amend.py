@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,7 @@ def amend(
             amended = bundle.with_files(added).with_step_completed()
             require_verified(amended, folder, trusted, allow_withheld=False)
             verdict = verdict_of(amended, folder)
-        with remembering(verdict):
+        with nullcontext() if run.evidence.runtime.sizing else remembering(verdict):
             _commit(folder, step, added)
     return assessment
 

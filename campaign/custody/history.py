@@ -24,7 +24,7 @@ from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.reader import parse_assessment, read_document
 from campaign.evidence.records import previous, steps_among
-from campaign.evidence.runs import can_be_signed, open_run
+from campaign.evidence.runs import can_be_signed, is_sizing, open_run
 from campaign.evidence.signatures import BadSignature, signer_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
@@ -136,9 +136,12 @@ def _earlier_assessments(bundle: Bundle) -> list[str]:
 
 
 def remember_run(folder: Path) -> bool:
-    """Remembers a sealed run's verdict. False if it has one, and that could not be written down."""
+    """Remembers a sealed run's verdict. False if it has one, and that could not be written down.
+
+    A sizing run is meant to breach, and is not remembered.
+    """
     try:
-        return remember(verdict_in(folder))
+        return is_sizing(folder) or remember(verdict_in(folder))
     except CampaignError:
         return True
     except OSError:

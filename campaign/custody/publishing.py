@@ -93,7 +93,7 @@ def without_secrets(run: VerifiedRun) -> VerifiedRun:
 
 
 def _is_answer(name: str) -> bool:
-    return name.startswith(f"{records.AUDIO}/request-")
+    return name.startswith((f"{records.AUDIO}/request-", f"{records.AUDIO}/sample-"))
 
 
 def _secrets_of(bundle: Bundle) -> RunSecrets:

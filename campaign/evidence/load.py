@@ -19,6 +19,7 @@ class LoadRequest(Record, frozen=True):
     due_s: float  # from the start of the measured time, so negative in the warm-up
     ended_s: float | None = None  # null for one that was never sent
     late_ms: float  # from then until we began to connect
+    most_open: int | None = None  # the most requests that were open at once in its time, itself included
     failure: Failure | None
     ttfa_ms: float | None = None
     audible_ttfa_ms: float | None = None
@@ -69,6 +70,8 @@ class LoadPhase(Record, frozen=True):
     client_cpu_percent: float | None
     decoder_busy_percent: float | None = None
     cpu: CpuUse | None = None
+    peak_memory_bytes: int | None = None  # the server's
+    mixed_up: int = 0  # answers that were, to the byte, another request's
 
 
 AnyLoadRow = LoadRequest | LoadMemory | LoadStretch | LoadPhase

@@ -26,6 +26,7 @@ from campaign.evidence.load import AnyLoadRow, LoadRow
 from campaign.evidence.probes import ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow, previous, steps_among
 from campaign.evidence.samples import Sample
+from campaign.evidence.sizing import ProbeRow
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.support.validation import describe, json_object
 
@@ -59,6 +60,7 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         fingerprint=_read_if_present(bundle, records.FINGERPRINT, Fingerprint),
         load=_StoredRows(bundle, records.LOAD, _load_row, sha256, damaged) if has_load else (),
         samples=list(read_rows(bundle, records.SAMPLES, Sample, damaged)) if records.SAMPLES in bundle.names else [],
+        size_probes=list(read_rows(bundle, records.SIZE, ProbeRow, damaged)) if records.SIZE in bundle.names else [],
         steps=[_read_step(bundle, step) for step in steps],
         previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,
     )

@@ -20,7 +20,9 @@ from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.load import AnyLoadRow
 from campaign.evidence.probes import ModelLists, SourceFile, StreamingProbe
 from campaign.evidence.samples import Sample
+from campaign.evidence.sizing import ProbeRow, Sizing
 from campaign.evidence.steps import Listening, Transcripts
+from campaign.speech.clock import CANONICAL_RATE
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
 from monitors.causes import Cause
@@ -42,6 +44,7 @@ ATTESTATION = "attestation.json"
 PROBE = "probe.json"
 LOAD = "load.jsonl"
 SAMPLES = "samples.jsonl"
+SIZE = "size.jsonl"
 FINGERPRINT = "fingerprint.json"
 STEPS = "steps"
 TRANSCRIPTS = "transcripts.json"
@@ -63,7 +66,7 @@ def is_verdict_input(name: str) -> bool:
     """Whether the verdict rests on this file, in the runs that have it."""
     if name.startswith(f"{STEPS}/"):
         return not name.endswith(f"/{LISTENERS}")
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, SAMPLES, FINGERPRINT)
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, SAMPLES, SIZE, FINGERPRINT)
 
 
 def is_private(name: str, names: Container[str]) -> bool:
@@ -166,7 +169,7 @@ class TraceRow(Record, frozen=True):
     pressure_level: int | None = Field(None, description="macOS, on some rows: 1 normal, 2 warning, 4 critical.")
     oom_kills: int | None = None
     phase: str | None = Field(
-        None, description="`baseline`, `startup`, `setup`, `cold`, `warm`, `load`, `probe` or `teardown`."
+        None, description="`baseline`, `startup`, `setup`, `cold`, `warm`, `load`, `size`, `probe` or `teardown`."
     )
     request_id: str | None = None
     case_id: str | None = Field(
@@ -296,6 +299,7 @@ class Runtime(Record, frozen=True):
     server: dict[str, Any] | None
     sources: list[SourceFile] = []
     earlier_attempts: list[Attempt] | None = None
+    sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)  # for a launch of `campaign size`
 
 
 class Stop(Record, frozen=True):
@@ -347,9 +351,37 @@ class Evidence:
     fingerprint: Fingerprint | None = None
     load: Iterable[AnyLoadRow] = ()
     samples: list[Sample] = field(default_factory=list)
+    size_probes: list[ProbeRow] = field(default_factory=list)
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
+
+    @property
+    def warm_cases(self) -> list[Case]:
+        """The cases that were to be sent after the cold request. A sizing run sends none."""
+        return [] if self.runtime.sizing else self.corpus
+
+    def sample_clips(self) -> list[tuple[Case, CaseRow]]:
+        """The audio that was kept from trials, load or sizing, each as a case and its row, to be checked like one."""
+        cases = {case.id: case for case in self.corpus}
+        return [_as_clip(sample, cases[sample.case_id]) for sample in self.samples]
 
     def guard_event(self, name: str) -> GuardEvent | None:
         """The first of this name."""
         return next((event for event in self.guard if event.event == name), None)
+
+
+def _as_clip(sample: Sample, like: Case) -> tuple[Case, CaseRow]:
+    request = (like.request or {}) | sample.changed_fields
+    case = Case(id=sample.clip_id, text=sample.text, category=like.category, language=like.language, request=request)
+    row = CaseRow(
+        request_id=sample.sample_id,
+        case_id=case.id,
+        phase="warm",
+        failure=None,
+        audio_s=sample.audio_s,
+        sample_rate=CANONICAL_RATE,
+        audio_checks=sample.audio_checks,
+        source_audio=sample.canonical_audio,
+        canonical_audio=sample.canonical_audio,
+    )
+    return case, row

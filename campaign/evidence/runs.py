@@ -53,6 +53,13 @@ def configuration_of(folder: Path) -> str | None:
     return _text_in(folder / records.ARM, "resolved_tts_configuration_sha256")
 
 
+def is_sizing(folder: Path) -> bool:
+    """Whether the run is a launch of `campaign size`, and so no attempt to qualify its arm."""
+    with suppress(OSError, ValueError):
+        return bool(json_object((folder / records.RUNTIME).read_bytes()).get("sizing"))
+    return False
+
+
 def _text_in(path: Path, key: str) -> str | None:
     """One text value of a JSON file, if the file can be read and has it."""
     with suppress(OSError, ValueError):

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from campaign.evidence.base import FileRecord, Record
+from campaign.speech.findings import AudioChecks
 
 
 class Sample(Record, frozen=True):
@@ -16,4 +17,12 @@ class Sample(Record, frozen=True):
     text: str
     changed_fields: dict[str, Any] = Field({}, description="What a trial changed in that case's request.")
     audio_s: float
+    audio_checks: AudioChecks | None = Field(
+        None, description="As for a case. `transcribe` makes them if they are null."
+    )
     canonical_audio: FileRecord
+
+    @property
+    def clip_id(self) -> str:
+        """What stands for a case's id in its transcript, its flag and its reviews, like `soak/sample-0003`."""
+        return f"{self.source}/{self.sample_id}"

@@ -21,6 +21,7 @@ from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Runtime
 from campaign.evidence.samples import Sample
+from campaign.speech.findings import AudioChecks
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
 from monitors.link import json_line
@@ -111,7 +112,13 @@ class RunWriter:
             self._on_error(error)
 
     def add_sample(
-        self, source: str, case: Case, wav: bytes, audio_s: float, changed_fields: dict[str, Any] | None = None
+        self,
+        source: str,
+        case: Case,
+        wav: bytes,
+        audio_s: float,
+        changed_fields: dict[str, Any] | None = None,
+        audio_checks: AudioChecks | None = None,
     ) -> Sample:
         """Keeps a canonical WAV from a trial or a load phase. It waits for the disk, so call it on a thread."""
         name = f"sample-{next(self._sample_numbers):04d}"
@@ -122,6 +129,7 @@ class RunWriter:
             text=case.text,
             changed_fields=changed_fields or {},
             audio_s=audio_s,
+            audio_checks=audio_checks,
             canonical_audio=self.save_audio(f"{name}.{records.CANONICAL_SUFFIX}", wav),
         )
         sync_path(self.folder / records.AUDIO)

@@ -55,6 +55,7 @@ def _run(child: ChildRun, line: bytes) -> dict[str, str | None]:
             key=request.key,
             tell=tell,
             on_start=lambda folder: child.update_report(folder=folder),
+            sizing=request.sizing,
         )
     except CampaignError as error:
         message = resolved.known_secrets.masked(str(error))

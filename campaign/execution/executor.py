@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 from pydantic import BaseModel
 
 from campaign.arms.resolve import ResolvedArm
+from campaign.evidence.sizing import Sizing
 
 RunState = Literal[
     "open",  # waiting or running
@@ -28,6 +29,7 @@ class Task:
     sha256: str
     label: str | None = None  # that a host of a fleet must have
     kind: str | None = None  # that the host must be of
+    sizing: Sizing | None = field(default=None, compare=False)  # for a launch of `campaign size`, which is local
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from campaign.arms.assets import Fetched
 from campaign.arms.model import Arm
 from campaign.arms.resolve import INHERITED_VARIABLES, ResolvedArm
 from campaign.corpora.corpus import Case
 from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
+from campaign.evidence.sizing import Sizing
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import SHORTEST_SECRET
 
@@ -39,6 +40,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     overrides: dict[str, Any] = {}
     case_files: dict[str, Path] = {}
     reference_files: dict[str, Path] = {}
+    sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)
 
     @classmethod
     def from_json(cls, stored: str) -> Self:
@@ -91,7 +93,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
         return {name: value for name, value in daemons.items() if name not in callers} | self.environment
 
 
-def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> RunRequest:
+def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None, sizing: Sizing | None = None) -> RunRequest:
     """Freeze an arm whose assets have been fetched."""
     _require_writable(runs_dir.absolute())
     secrets = _secret_names(resolved.arm, key)
@@ -113,6 +115,7 @@ def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None) -> R
         overrides=resolved.overrides,
         case_files=resolved.case_files,
         reference_files=resolved.reference_files,
+        sizing=sizing,
     )
 
 

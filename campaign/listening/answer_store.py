@@ -72,6 +72,7 @@ class AnswerStore:
         self._read_run()
         evidence = self.run.evidence
         self.texts = {case.id: case.text for case in evidence.corpus}
+        self.clip_texts = self.texts | {case.id: case.text for case, _ in evidence.sample_clips()}
         self.policy = evidence.arm.parsed().promotion
         self.recordings = Recordings(self.folder, evidence)
         self.answers_path = answers_path(evidence)

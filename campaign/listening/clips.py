@@ -25,11 +25,12 @@ class Clip(NamedTuple):
 
 
 class Recordings:
-    """The audio of a verified run's successful cases. A file that has changed since is never played."""
+    """The audio of a verified run's successful cases and samples. A file that has changed since is never played."""
 
     def __init__(self, folder: Path, evidence: Evidence) -> None:
         self._folder = folder
         self._rows = {row.case_id: row for row in evidence.cases if row.phase == "warm" and not row.failure}
+        self._rows |= {case.id: row for case, row in evidence.sample_clips()}
         self.playable = [case_id for case_id, row in self._rows.items() if row.canonical_audio]
 
     @property

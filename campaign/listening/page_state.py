@@ -72,7 +72,7 @@ def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
     return {
         "case_id": case_id,
         "label": printable(case_id),
-        "text": _one_line(store.texts[case_id]),
+        "text": _one_line(store.clip_texts[case_id]),
         "audio_s": audio_s,
         "reasons": [
             {"kind": _one_line(each.kind), "message": _one_line(each.message), "moment": _moment(each, audio_s)}

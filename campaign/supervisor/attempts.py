@@ -13,7 +13,7 @@ from campaign.custody.history import History, PastVerdict, StatedVerdict, rememb
 from campaign.evidence import records
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Attempt
-from campaign.evidence.runs import RunEntry, configuration_of, runs_in
+from campaign.evidence.runs import RunEntry, configuration_of, is_sizing, runs_in
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -77,9 +77,11 @@ def _server_of(folder: Path) -> str | None:
 
 
 def _read_runs(runs: Iterable[RunEntry]) -> tuple[list[StatedVerdict], list[RunEntry]]:
-    """The verdicts that these runs state, unverified, and the runs that have none to read."""
+    """The verdicts that these runs state, unverified, and the runs that have none to read. Sizing is no attempt."""
     verdicts, unsealed = [], []
     for run in runs:
+        if is_sizing(run.folder):
+            continue
         try:
             verdicts.append(verdict_in(run.folder))
         except CampaignError:

@@ -1,4 +1,4 @@
-"""The load phases. Their audio is judged and dropped; their figures go to load.jsonl."""
+"""The load phases. Their figures go to load.jsonl; their audio is judged, and all but a sample of it dropped."""
 
 import asyncio
 import copy
@@ -11,7 +11,6 @@ from typing import Any
 
 from campaign.arms.load_plan import Phase, phases_of, poisson_times, shuffled
 from campaign.arms.measurement import MOST_IN_FLIGHT, Load
-from campaign.corpora.corpus import Case
 from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import Measured, measure
@@ -23,6 +22,7 @@ from campaign.speech.judge import Judgement
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
 from campaign.supervisor.lag import watch_our_lag
+from campaign.supervisor.load_audio import AudioSample, Twins, digest_of
 from campaign.supervisor.plan import Workload
 
 _MOST_MEMORY_SAMPLES = 600
@@ -33,7 +33,7 @@ async def run_load_phases(server: GuardedServer, load: Load, workload: Workload,
     """Runs each phase that the arm's `[load]` asks for, until there is a stop."""
     if not load.has_phases or server.is_stopped:
         return
-    _allow_enough_sockets()
+    allow_enough_sockets()
     meter = server.cpu_meter()
     for phase in phases_of(load):
         await meter.lap(await server.guard.sync({"phase": "load", "case_id": phase.name}))
@@ -43,7 +43,7 @@ async def run_load_phases(server: GuardedServer, load: Load, workload: Workload,
         await _PhaseRun(server, phase, load, workload, writer).perform(meter)
 
 
-def _allow_enough_sockets() -> None:
+def allow_enough_sockets() -> None:
     """Raises our limit on open files, which on macOS is 256. The server is already launched, and keeps its own."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = 2 * MOST_IN_FLIGHT
@@ -57,8 +57,9 @@ class _PhaseRun:
 
     def __init__(self, server: GuardedServer, phase: Phase, load: Load, workload: Workload, writer: RunWriter) -> None:
         self._server, self._phase, self._load, self._workload, self._writer = server, phase, load, workload, writer
-        self._cases = itertools.cycle(shuffled(workload.cases, load.seed))
-        self._in_flight, self._has_new_failure = 0, False
+        self._cases = enumerate(map(workload.fresh.like, itertools.cycle(shuffled(workload.cases, load.seed))))
+        self._open: dict[int, int] = {}  # by each open request's number, the most that have been open beside it
+        self._sample, self._twins, self._has_new_failure = AudioSample(load.seed, phase.name), Twins(), False
         self._lags_ms: Counter[float] = Counter()  # by value, so that a night's soak costs no memory
         self._began = time.perf_counter()
         self._zero = self._began + self._load.warmup_s
@@ -79,7 +80,8 @@ class _PhaseRun:
             lag.cancel()
             sending.cancel()
         await self._end_stretch(stretch_meter)
-        cpu = await meter.lap(await server.guard.sync())
+        ack = await server.guard.sync()
+        cpu = await meter.lap(ack)
         await self._check_after_a_failure()
         elapsed_s = time.perf_counter() - self._began
         decoder_percent = None
@@ -96,8 +98,11 @@ class _PhaseRun:
             client_cpu_percent=round(100 * (time.process_time() - cpu_before_s) / elapsed_s, 1),
             decoder_busy_percent=decoder_percent,
             cpu=cpu,
+            peak_memory_bytes=ack["peak_bytes"] if ack and server.is_ours else None,
+            mixed_up=await self._twins.mixed_up(server, self._workload),
         )
         self._writer.add_load_row(row)
+        await self._sample.keep(server, self._workload, self._writer)
 
     async def _take_readings(self, sending: asyncio.Task[bool], stretch_meter: CpuMeter) -> None:
         """Reads the CPU counters, and in a soak the server's memory, at intervals until `sending` is done."""
@@ -148,35 +153,41 @@ class _PhaseRun:
                 await asyncio.sleep(min(due_s, phase.measured_s) - self._now_s())
                 if due_s >= phase.measured_s:
                     break
-                senders.create_task(self._send(next(self._cases), due_s))
+                senders.create_task(self._send(due_s))
 
     async def _send_one_after_another(self) -> None:
         due_s = self._now_s()
         while due_s < self._phase.measured_s and not self._server.is_stopped:
-            due_s = await self._send(next(self._cases), due_s)
+            due_s = await self._send(due_s)
 
-    async def _send(self, case: Case, due_s: float) -> float:
+    async def _send(self, due_s: float) -> float:
         """Sends one request and writes its row. Returns when the next request of a closed loop is due."""
-        server, exchange = self._server, Exchange()
+        server, exchange, (number, case) = self._server, Exchange(), next(self._cases)
         body = self._workload.bodies.for_case(case)
         late_ms = max(0, self._now_s() - due_s) * 1000
         facts: dict[str, Any] = {"phase": self._phase.name, "case_id": case.id, "due_s": due_s, "late_ms": late_ms}
         if server.is_stopped:
             return due_s
-        if self._in_flight >= MOST_IN_FLIGHT:
+        if len(self._open) >= MOST_IN_FLIGHT:
             unsent = Failure(kind="not_run", message=f"{MOST_IN_FLIGHT} requests were already open")
             self._writer.add_load_row(LoadRequest(**facts, failure=unsent))
             return due_s
-        self._in_flight += 1
+        self._open[number] = 0
+        self._open = {each: max(most, len(self._open)) for each, most in self._open.items()}
         try:
             await server.engine.speak(body, case.text, exchange, timeout_s=self._workload.timeout_s)
             ended_s = facts["ended_s"] = self._now_s()
-            judged = await asyncio.to_thread(server.judge, exchange, body, measure)
+            judged, digest = await asyncio.to_thread(
+                lambda: (server.judge(exchange, body, measure), digest_of(exchange))
+            )
             if judged.failure:  # it may be our own kill; the wait also keeps a refusing server from being hammered
                 await server.wait_for_a_stop()
                 self._has_new_failure, ended_s = True, self._now_s()
+            else:
+                self._twins.note(case, digest)
+                self._sample.offer(number, case, exchange)
         finally:
-            self._in_flight -= 1
+            facts["most_open"] = self._open.pop(number)
             if server.is_stopped:
                 server.blame(exchange, finished=False)
                 facts.setdefault("ended_s", self._now_s())

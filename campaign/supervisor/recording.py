@@ -48,7 +48,7 @@ class Recording:
         key: Ed25519PrivateKey,
     ) -> None:
         self.folder, self.runtime = runs_dir / runtime.run_id, runtime
-        self._frozen, self._fingerprinter = frozen, fingerprinter
+        self.frozen, self._fingerprinter = frozen, fingerprinter
         self._stops, self._masker = stops, masker
         self._key_file, self._key = key_file, key
         self._readiness: Readiness | None = None
@@ -62,7 +62,7 @@ class Recording:
         self.ledger = held.enter_context(closing(ledger))
         fingerprint = self._fingerprinter.fingerprint
         try:
-            self.writer = RunWriter(self.folder, self._frozen, cases, self.runtime, fingerprint, self._note_write_error)
+            self.writer = RunWriter(self.folder, self.frozen, cases, self.runtime, fingerprint, self._note_write_error)
         except CampaignError:
             ledger.finish()
             raise

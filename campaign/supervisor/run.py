@@ -23,6 +23,7 @@ from campaign.corpora.case_files import CaseFileMasker
 from campaign.evidence import records
 from campaign.evidence.keys import key_path, signing_key
 from campaign.evidence.records import Runtime
+from campaign.evidence.sizing import Sizing
 from campaign.evidence.writer import new_run_id
 from campaign.speech.engine import Engine
 from campaign.speech.http import HttpClient
@@ -41,6 +42,7 @@ from campaign.supervisor.readiness import ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
+from campaign.supervisor.sizing import send_probes
 from campaign.support.errors import BadSetting
 from monitors.link import GuardPlan, Launch
 from monitors.owner import RunningGuard, Stops, guarded
@@ -65,9 +67,11 @@ def run_arm(
     key: Path | None,
     tell: Callable[[str], None],
     on_start: Callable[[Path], None],
+    sizing: Sizing | None = None,
 ) -> Path:
     """Makes one run, and returns its sealed folder. `on_start` is given that folder just before the launch.
 
+    With `sizing` it is a launch of `campaign size`, and sends those probes in place of the warm cases.
     It takes over this process's signals and children, so the process should do nothing else.
     """
     sys.setswitchinterval(0.0005)  # no other thread may hold up a chunk's timestamp
@@ -77,11 +81,11 @@ def run_arm(
             tell(recovery.message)
     with ExitStack() as held:
         lock = held.enter_context(run_lock(resolved.name))
-        run = _prepare(resolved, runs_dir.absolute(), key, held)
+        run = _prepare(resolved, runs_dir.absolute(), key, sizing, held)
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
             tell(f"campaign: {warning}")
         asyncio.run(_perform(run, lock, on_start, held))
-        if resolved.arm.transcription.automatic:
+        if not sizing.why_unheard if sizing else resolved.arm.transcription.automatic:
             from campaign.quality.transcription.automatic import transcribe_sealed
 
             transcribe_sealed(resolved, run.recording.folder, key=key, lock=lock, tell=tell)
@@ -100,7 +104,9 @@ def _check(resolved: ResolvedArm, tell: Callable[[str], None]) -> None:
         tell(f"campaign: {resolved.path}: {warning}")
 
 
-def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: ExitStack) -> _PreparedRun:
+def _prepare(
+    resolved: ResolvedArm, runs_dir: Path, key: Path | None, sizing: Sizing | None, held: ExitStack
+) -> _PreparedRun:
     """Freezes the arm and plans the run. All that is heavy, or can refuse it, happens here: before the baseline."""
     key_file, private_key = key_path(key), signing_key(key)
     resolved = resolved.prepared()
@@ -116,7 +122,7 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
     held.enter_context(stamps_kept_on())
 
     fingerprinter = Fingerprinter(plan.inputs, ours=(runs_dir, key_file))
-    attempts = earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
+    attempts = None if sizing else earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
 
@@ -130,6 +136,7 @@ def _prepare(resolved: ResolvedArm, runs_dir: Path, key: Path | None, held: Exit
         server=fingerprinter.server,
         sources=fingerprinter.sources,
         earlier_attempts=attempts,
+        sizing=sizing,
     )
     stops = Stops(resolved.known_secrets.masked)
     recording = Recording(runs_dir, frozen, runtime, fingerprinter, stops, Masker(plan.secrets), key_file, private_key)
@@ -204,6 +211,9 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
         await recording.look_at(server, "cold")
     if plan.model_check:
         await attest_model(server, plan.model_check, models_before, writer)
+    if sizing := recording.runtime.sizing:
+        await send_probes(server, sizing, recording.frozen.parsed(), plan.workload, writer)
+        return
     await cases.send_warm()
 
     # Whatever else tries the server goes here, and never enters `performance`.

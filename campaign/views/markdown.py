@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from campaign.comparison.model import Comparison
-from campaign.views.model import performance, speech, verdict
+from campaign.views.model import capacity, performance, speech, verdict
 from campaign.views.model.assessment import AssessmentView
 from campaign.views.model.comparison import CHANGE_HEADER, ComparisonView, comparison_view
 from campaign.views.model.gates import gates_of
@@ -60,7 +60,7 @@ def _comparison(view: ComparisonView) -> Iterator[str]:
 
 def _verdict(run: RunView, custody: Custody) -> Iterator[str]:
     summary = verdict.verdict_of(run)
-    yield f"## {_text(run.arm_name)}: {_text(summary.headline.lower())}"
+    yield f"## {_text(run.arm_name)}: {_text(summary.headline[:1].lower() + summary.headline[1:])}"
     if custody.tone == "bad":
         yield "> **This run does not verify, so nothing below can be relied on.** See Custody."
     points = [
@@ -88,6 +88,8 @@ def _speed(assessment: AssessmentView) -> Iterator[str]:
 
 def _findings(assessment: AssessmentView) -> Iterator[str]:
     quality = assessment.independent_quality
+    if sized := assessment.capacity:
+        yield from _section("Capacity", capacity.probe_table(sized), capacity.capacity_facts(sized))
     yield from _section("Playback", performance.speed_table(assessment), performance.playback_facts(assessment))
     yield from _section("Compatibility", None, performance.compatibility_facts(assessment))
     yield from _section("Load", performance.load_table(assessment), performance.load_facts(assessment))

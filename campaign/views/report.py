@@ -101,7 +101,8 @@ def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None
     for path in paths:
         with suppress(CampaignError):  # its custody says why
             run = read_verified(path, signers=signers, key=key, allow_withheld=True)
-            by_corpus[run.evidence.arm.corpus_sha256].append(run)
+            if not run.evidence.runtime.sizing:
+                by_corpus[run.evidence.arm.corpus_sha256].append(run)
     return [compare(runs) for runs in by_corpus.values() if len({run.evidence.runtime.run_id for run in runs}) > 1]
 
 

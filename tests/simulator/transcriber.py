@@ -5,6 +5,7 @@
 
 It knows a clip by its file's name, and hears the case's own text unless `heard` has something else for that case: other
 words, or a function that returns them, or that returns a status and a body.
+For a kept sample, `heard` may have a function of its text, under its trial's or phase's name or under "samples".
 Given a runs folder, it reads the newest run.
 """
 
@@ -37,9 +38,14 @@ class Transcriber:
     def answer(self, request_id):
         corpora = [*self.folder.glob("corpus.jsonl"), *self.folder.glob("[!.]*/runtime.json")]
         run = max(corpora, key=lambda path: path.stat().st_mtime_ns).parent
-        case = rows_of(run / "corpus.jsonl")[int(request_id.removeprefix("request-")) - 2]
-        heard = self.heard.get(case["id"], case["text"])
-        heard = heard() if callable(heard) else heard
+        kind, _, number = request_id.partition("-")
+        if kind == "sample":
+            sample = rows_of(run / "samples.jsonl")[int(number) - 1]
+            heard = self.heard.get(sample["source"], self.heard.get("samples", str))(sample["text"])
+        else:
+            case = rows_of(run / "corpus.jsonl")[int(number) - 2]
+            heard = self.heard.get(case["id"], case["text"])
+            heard = heard() if callable(heard) else heard
         return (200, json.dumps({"text": heard})) if isinstance(heard, str) else heard
 
 

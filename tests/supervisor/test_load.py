@@ -10,6 +10,7 @@ from simulator.paths import FIXTURES
 
 from campaign.arms.load_plan import poisson_times
 from campaign.assessment.load import judge_load
+from campaign.assessment.model import IndependentQuality
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest
@@ -29,7 +30,7 @@ def test_each_kind_of_phase_runs_after_the_cases_in_the_same_assessment(sim):
     planned = itertools.takewhile(lambda at_s: at_s < 1.8, poisson_times(7, "poisson-8", 8))
 
     assert (result.code, list(phases)) == (0, ["closed-loop-1", "closed-loop-3", "poisson-8", "soak"])
-    assert (len(sim.requests), result.json["performance"]["warm"]["ttfa_ms"]["n"]) == (4 + len(rows), 3)
+    assert (len(sim.requests), result.json["performance"]["warm"]["ttfa_ms"]["n"]) == (4 + len(rows) + 2 * 4, 3)
     assert [row["due_s"] + 0.3 for row in arrivals] == pytest.approx(list(planned))
     assert all(row["ttfa_ms"] >= 100 + row["late_ms"] for row in arrivals)
     assert 0 < phases["closed-loop-3"]["rtfx"] <= 0.75 * 18 / 1.5  # it serves ten a second, and three may be waiting
@@ -40,7 +41,7 @@ def test_each_kind_of_phase_runs_after_the_cases_in_the_same_assessment(sim):
     assert {row["case_id"] for row in rows_of(sim.latest / "resource-trace.jsonl") if row["phase"] == "load"} >= {
         "soak"
     }
-    assert (len(list((sim.latest / "audio").iterdir())), sim.cli("verify", "latest").code) == (8, 0)
+    assert (len(list((sim.latest / "audio").iterdir())), sim.cli("verify", "latest").code) == (8 + 3 * 4, 0)
 
 
 def test_a_closed_loop_holds_its_concurrency(sim):
@@ -98,12 +99,14 @@ def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=1
     ]
 
 
-def judged(*phases, limits=True, rules=3):
+def judged(*phases, limits=True, listeners=None, rules=3):
     with open_bundle(FIXTURES / "format-1" / "complete") as bundle:
         evidence = read_evidence(bundle, {})
     evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4]}
     evidence.arm.configuration["playout"] = {"max_p95_audible_ttfa_ms": 100} if limits else {}
-    return judge_load(dataclasses.replace(evidence, load=[row for rows in phases for row in rows]), rules=rules)
+    evidence.arm.configuration["service"] = {"listeners": listeners} if listeners else {}
+    evidence = dataclasses.replace(evidence, load=[row for rows in phases for row in rows])
+    return judge_load(evidence, IndependentQuality(qualification_status="not_evaluated"), rules=rules)
 
 
 def test_a_phase_counts_the_warm_ups_audio_and_not_its_latency():
@@ -123,7 +126,9 @@ def test_a_client_that_starves_from_the_warm_up_on_is_counted():
     timeout = {"kind": "timeout", "message": ""}
     starved = LoadRequest(phase="closed-loop-2", case_id="a", due_s=-1, ended_s=119, late_ms=0, failure=timeout)
     results = judged(phase_rows(1), [starved], phase_rows(2))
-    assert results.summary == "the playout limits held up to 1 at once; 1 of 3 requests failed in closed-loop-2"
+    assert results.summary.startswith(
+        "the playout limits held up to 1 at once; 1 of 3 requests failed in closed-loop-2"
+    )
 
 
 @pytest.mark.parametrize(

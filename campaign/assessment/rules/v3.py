@@ -1,7 +1,7 @@
 """Rules 3. A verdict answers four questions.
 
 1. Does it fit? A breach of a gate rejects, where the server is shown to have taken the memory.
-2. Does it serve? A failed case, the server's death and a missed playout limit reject.
+2. Does it serve? A failed case, the server's death and a missed playout limit reject, also under the load it needs.
 3. Does it say the words? Checks flag clips, and only a listener rejects.
 4. Can the measurement be trusted? What other programs spoilt decides nothing, and the run stays pending.
 """
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from campaign.assessment.blame import UNKNOWN_CAUSE
+from campaign.assessment.capacity.section import promotion_of_sizing
 from campaign.assessment.caveats import caveats, not_judged, topic_of
 from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.model import Promotion
@@ -33,7 +34,11 @@ CORE = (
     "fingerprint.changed_during_run",
     *under("host_contention", "warm_busy", "busy_cases", "warm_in_doubt", "load_phases_in_doubt"),
     *under("resource_gate.thrashing", "limit", "observed", "status"),
-    *under("load.phases", "host_busy", "playout.limits.status"),
+    *under("load.phases", "host_busy", "playout.limits.status", "peak_memory_bytes", "mixed_up", "speech"),
+    *under("capacity", "text_characters", "listeners", "memory_bytes", "gpu_memory_bytes", "at_least"),
+    *under("capacity", "summary", "repeated", "finished", "gave_way.name", "gave_way.kind"),
+    *under("capacity.probes", "characters", "punctuated", "listeners", "status", "kind", "memory_bytes"),
+    "independent_quality.flagged_cases.beyond_the_need",
     *under("independent_quality.listening", "awaited", "excused"),
     *under("independent_quality.listening.unsigned_defects", "case_id", "listener"),
     *under("independent_quality.listening.withdrawn_defects", "case_id", "listener"),
@@ -47,6 +52,8 @@ def can_judge(evidence: Evidence) -> bool:
 
 
 def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
+    if judged.capacity:
+        return promotion_of_sizing(evidence, judged.capacity)
     arm, policy = evidence.arm, evidence.arm.parsed().promotion
     rejections = list(_rejections(evidence, judged))
     obstacles = list(_obstacles(evidence, judged))
@@ -82,6 +89,8 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
         yield "the server died after it was ready"
     if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
         yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
+    for phase in judged.load.phases if judged.load and not kill else ():
+        yield from phase.rejections or ()
     yield from faults_heard(judged.quality)
 
 
@@ -101,6 +110,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
         yield f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}"
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
+    yield from (phase.undecided for phase in (judged.load.phases if judged.load else ()) if phase.undecided)
     if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
         yield from unmet_by_the_speech(evidence, judged.quality)
     yield from listening_blockers(evidence, judged.quality)

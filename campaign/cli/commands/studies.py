@@ -1,4 +1,4 @@
-"""Try other settings: `remedy`, `fit` and `sweep`."""
+"""Try other settings and sizes: `remedy`, `fit`, `sweep` and `size`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -25,11 +25,12 @@ from campaign.cli.options import (
     require_at_most_one,
 )
 from campaign.cli.output import Output
-from campaign.cli.process import importing
+from campaign.cli.process import importing, keeping_exit_status
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES
 
 _MOST_CONFIRMATIONS = 100
+_LONGEST_BUDGET_S = 7 * 24 * 3600
 
 
 def remedy(
@@ -322,3 +323,65 @@ def sweep(
         if as_json:
             output.json(overview.document() | final.document())
     return status
+
+
+def size(
+    arm: ArmArgument,
+    *,
+    budget_s: Annotated[
+        float,
+        Option("--budget", parser=parse_seconds, metavar="SECONDS", help="The time for the whole search."),
+    ] = 900.0,
+    characters: Annotated[
+        int, Option("--max-characters", min=100, max=100_000, metavar="N", help="The longest text to try.")
+    ] = 12_800,
+    listeners: Annotated[
+        int, Option("--max-listeners", min=1, max=512, metavar="N", help="The most listeners to try.")
+    ] = 32,
+    no_transcribe: Annotated[
+        bool, Option("--no-transcribe", help="Judge the words by their duration alone, even with a recogniser at hand.")
+    ] = False,
+    settle_s: SettleOption = 1.0,
+    settle_limit_s: SettleLimitOption = 60.0,
+    overrides: SetOption,
+    variables: VarOption,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Find the longest text, the most listeners, and the memory for them.
+
+    It launches the server several times, and leaves one signed run, named ARM-size. --json prints its assessment, with
+    `capacity`.
+
+    Exit status: 0 if it found them, even as "at least"; 1 if no text was correct; 2, 3 or 4 as for `run`, if a launch
+    got no further than its cold request; 5 if it was interrupted, with what it had found by then.
+    """
+    with importing():
+        from campaign.arms.overrides import typed_overrides
+        from campaign.arms.resolve import resolve_arm
+        from campaign.evidence.runs import load_assessment
+        from campaign.evidence.sizing import SizeBounds
+        from campaign.execution.host_wait import SettleTimes
+        from campaign.execution.local import LocalExecutor
+        from campaign.studies.size import Sizer
+        from campaign.views.terminal.verdict import show_verdict
+
+    if not 0 < budget_s <= _LONGEST_BUDGET_S:
+        raise CampaignError(f"--budget should be above 0 and at most {_LONGEST_BUDGET_S:,} seconds")
+    output = Output(as_json)
+    resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
+    sizer = Sizer(resolved, SizeBounds(characters=characters, listeners=listeners), key, output.err)
+    executor = LocalExecutor(runs_dir, key, SettleTimes(settle_s, settle_limit_s))
+    result = sizer.size(executor, budget_s=budget_s, transcribe=not no_transcribe)
+    with keeping_exit_status(result.status):
+        if result.folder:
+            folder = runs_dir / result.folder.name  # relative, if it was typed so
+            assessment = load_assessment(folder)
+            output.text.line()
+            show_verdict(output.text, assessment, folder)
+            if as_json:
+                output.json(assessment)
+        if result.ending:
+            output.warn(f"the search ended early: {result.ending}")
+    return result.status

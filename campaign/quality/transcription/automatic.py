@@ -45,7 +45,7 @@ def transcribe_sealed(
         why = "the run was interrupted" if signals.received else "the server may still be up"
         tell(f"campaign: not transcribing, as {why}; {later} does it")
         return
-    if not load_assessment(folder)["tts"]["successful_warm_cases"]:
+    if not (load_assessment(folder)["tts"]["successful_warm_cases"] or (folder / records.SAMPLES).exists()):
         tell("campaign: not transcribing, as no case succeeded")
         return
     settings = resolved.arm.transcription  # as typed: the frozen copy hides this machine's names

@@ -24,9 +24,9 @@ class Clip(NamedTuple):
 class Hearing:
     """A recogniser, and wav2vec2 for a second opinion. Both are fetched at once, and load at the first clip."""
 
-    def __init__(self, settings: Transcription, tell: Callable[[str], None]) -> None:
+    def __init__(self, settings: Transcription, tell: Callable[[str], None], *, aligns: bool = True) -> None:
         self.recogniser = choose_recogniser(settings, tell)
-        self.wav2vec2 = _wav2vec2(settings, tell)
+        self.wav2vec2 = _wav2vec2(settings, tell) if aligns else None
 
     @property
     def identity(self) -> dict[str, Any]:

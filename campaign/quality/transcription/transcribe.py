@@ -2,12 +2,13 @@
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from campaign._version import __version__
 from campaign.arms.warnings import language_warnings
+from campaign.assessment.capacity.hearing import clips_to_hear
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.custody.amend import amend, require_amendable
@@ -54,7 +55,7 @@ def transcribe_run(
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
     clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription
     settings = settings_for(frozen, overrides, is_own_run=signers is None)
-    hearing = Hearing(settings, tell)
+    hearing = Hearing(settings, tell, aligns=not run.evidence.runtime.sizing)  # sizing needs only the words
     identity = hearing.identity | {"as_frozen": is_as_frozen(settings, frozen)}
     earlier = [step.recogniser for step in run.evidence.steps if isinstance(step, Transcripts)]
     if identity in earlier:
@@ -69,11 +70,11 @@ def transcribe_run(
     so_far = HeardSoFar(run.evidence.runtime.run_id, hearing.recogniser.identity)
     kept = sum((row.request_id, audio.sha256) in so_far.heard for _, row, audio in clips)
     tell(
-        f"transcribing {len(clips)} cases with {_recogniser_name(identity)}"
+        f"transcribing {len(clips)} {'clips' if run.evidence.samples else 'cases'} with {_recogniser_name(identity)}"
         + (f"; {kept} were heard before" if kept else "")
     )
-    transcripts = []
-    for case, row, audio in clips:
+    transcripts: list[Transcript] = []
+    for case, row, audio in _in_turn(clips, run.evidence, transcripts):
         clip = Clip(case, row.request_id, _read_unchanged(folder, audio))
         if (row.request_id, audio.sha256) not in so_far.heard:
             so_far.add(row.request_id, audio.sha256, hearing.recognise(clip))
@@ -101,7 +102,12 @@ def clip_line(done: int, total: int, transcript: Transcript) -> str:
 
 
 def _clips(evidence: Evidence) -> list[_StoredClip]:
-    """The run's successful cases that have audio. Raises if there are none."""
+    """The run's successful cases that have audio, and its kept samples. Raises if there are none."""
+    kept = [_StoredClip(case, row, row.canonical_audio) for case, row in evidence.sample_clips() if row.canonical_audio]
+    if sizing := evidence.runtime.sizing:
+        if sizing.why_unheard or not kept:
+            raise CampaignError("`campaign size` transcribes as it searches; this result can be given no transcripts")
+        return kept
     cases, run_id = {case.id: case for case in evidence.corpus}, evidence.runtime.run_id
     successes = [row for row in evidence.cases if row.phase == "warm" and not row.failure]
     if not successes:
@@ -111,7 +117,15 @@ def _clips(evidence: Evidence) -> list[_StoredClip]:
     clips = [_StoredClip(cases[row.case_id], row, row.canonical_audio) for row in successes if row.canonical_audio]
     if not clips:
         raise CampaignError(f"{run_id} holds codec tokens and no audio; give the arm a codec.decoder, and run it again")
-    return clips
+    return clips + kept
+
+
+def _in_turn(clips: list[_StoredClip], evidence: Evidence, transcripts: list[Transcript]) -> Iterable[_StoredClip]:
+    """The clips to hear: all of them, or of a sizing run those that `transcripts` so far leave in doubt."""
+    if not (sizing := evidence.runtime.sizing):
+        return clips
+    by_id = {clip.row.request_id: clip for clip in clips}
+    return (by_id[request_id] for request_id in clips_to_hear(sizing, evidence.size_probes, transcripts))
 
 
 def _recogniser_name(identity: dict[str, Any]) -> str:

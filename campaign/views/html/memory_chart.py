@@ -94,12 +94,12 @@ def _fitted(band: Band) -> Band:
 
 def _name(span: PhaseSpan) -> str:
     """The case or the load phase, or else the phase."""
-    return span.case_id if span.phase in ("warm", "load") and span.case_id else str(span.phase)
+    return span.case_id if span.phase in ("warm", "load", "size") and span.case_id else str(span.phase)
 
 
 def _stage(run: RunView, span: PhaseSpan) -> str:
-    if span.phase == "load":
-        return span.case_id or "load"
+    if span.phase in ("load", "size"):
+        return span.case_id or span.phase
     category = run.cases.category_of(span.case_id) if span.phase == "warm" else None
     return category or _PHASES.get(span.phase or "", "")
 

@@ -12,9 +12,10 @@ from markupsafe import Markup
 
 from campaign._version import __version__
 from campaign.comparison.model import Comparison
+from campaign.views.html.capacity_chart import capacity_plots
 from campaign.views.html.memory_chart import memory_chart
 from campaign.views.html.timeline_chart import timeline_chart
-from campaign.views.model import performance, speech, verdict
+from campaign.views.model import capacity, performance, speech, verdict
 from campaign.views.model.run import RunView
 from campaign.views.text import COMMAND, moment, printable, sentence, tone_of
 
@@ -36,6 +37,7 @@ def environment(*more_packages: str) -> Environment:
     )
     templates.globals.update(verdict=verdict, performance=performance, speech=speech, version=__version__)
     templates.globals.update(memory_chart=memory_chart, timeline_chart=timeline_chart)
+    templates.globals.update(capacity=capacity, capacity_plots=capacity_plots)
     templates.filters.update(tone=tone_of, sentence=sentence, moment=moment, commands=COMMAND.split)
     return templates
 
@@ -44,7 +46,7 @@ def environment(*more_packages: str) -> Environment:
 def compiled_templates() -> Environment:
     """The report's templates. Compiling takes longer than rendering, so a caller who is waiting can do it early."""
     templates = environment()
-    for name in ("report.html", "parts.html", "speech.html"):
+    for name in ("report.html", "parts.html", "speech.html", "capacity.html"):
         templates.get_template(name)
     return templates
 

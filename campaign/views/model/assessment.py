@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from campaign.assessment.rules import v2
 from campaign.evidence.secrets import RunSecrets
+from campaign.views.model.capacity import CapacityView
 from campaign.views.model.speech import QualityView
 from campaign.views.model.tolerant import Number, Tolerant, Words, YesOrNo
 from campaign.views.text import UNKNOWN, or_unknown
@@ -153,6 +154,10 @@ class PhaseView(Tolerant, frozen=True):
     within_limits: YesOrNo = None
     client_bottleneck: str | None = None
     memory_slope: SlopeView = SlopeView()
+    peak_memory_bytes: Number = None
+    server_cores: Number = None
+    mixed_up: Number = None
+    rejections: list[Words] = []
 
 
 class LoadView(Tolerant, frozen=True):
@@ -243,6 +248,7 @@ class AssessmentView(Tolerant, frozen=True):
     performance: PerformanceView = PerformanceView()
     playout: PlayoutView = PlayoutView()
     load: LoadView = LoadView()
+    capacity: CapacityView | None = None  # of a sizing run
     compatibility: CompatibilityView = CompatibilityView()
     independent_quality: QualityView = QualityView()
     promotion: PromotionView = PromotionView()
@@ -258,6 +264,8 @@ class AssessmentView(Tolerant, frozen=True):
     @property
     def cases_succeeded(self) -> str:
         """Like `56 of 60`."""
+        if self.capacity:
+            return "-"
         return f"{or_unknown(self.tts.successful_warm_cases)} of {or_unknown(self.tts.expected_warm_cases)}"
 
 

@@ -162,7 +162,7 @@ def _source_words(source: SourceView) -> str:
 
 
 def load_table(assessment: AssessmentView) -> TextTable | None:
-    """A row for each load phase."""
+    """A row for each load phase. Its stall, RTF and memory are the worst."""
     rows = [
         [
             phase.name,
@@ -171,11 +171,13 @@ def load_table(assessment: AssessmentView) -> TextTable | None:
             formatted(FIRST_SOUND.spread_in(phase.figures).p95, MS),
             formatted(_LONGEST_STALL.spread_in(phase.figures).max, MS),
             formatted(RTF.spread_in(phase.figures).max, "{:.2f}"),
+            formatted(phase.peak_memory_bytes and phase.peak_memory_bytes / MIB, "{:,.0f}"),
+            formatted(phase.server_cores, "{:.1f}"),
             _LIMITS_HELD[phase.within_limits],
         ]
         for phase in assessment.load.phases
     ]
-    header = ["Load phase", "requests", "RTFx", "sound p95", "max stall", "max RTF", "limits"]
+    header = ["Load phase", "sent", "RTFx", "sound p95", "stall", "RTF", "MiB", "cores", "limits"]
     return TextTable(header, rows) if rows else None
 
 
@@ -196,6 +198,8 @@ def _remarks_on(phase: PhaseView) -> Iterator[str]:
         yield "cut short"
     if phase.failures:
         yield "did not succeed: " + ", ".join(f"{count} {kind}" for kind, count in phase.failures.items())
+    if phase.mixed_up:
+        yield f"{counted(phase.mixed_up, 'answer')} had another request's speech"
     if phase.client_bottleneck:
         yield phase.client_bottleneck
     slope = phase.memory_slope

@@ -51,7 +51,7 @@ class RunEvent(Tolerant, frozen=True):
     phase: str | None = None
     request_id: str | None = None
     case_id: str = UNKNOWN
-    name: str = UNKNOWN  # of a load phase
+    name: str = UNKNOWN  # of a load phase, or of a probe
     elapsed_s: float = 0  # not in the row: `RunView` adds it
 
     @property
@@ -170,6 +170,8 @@ class RunProgress:
         elif event.event == "load_phase":
             self.load.begin_phase(event.elapsed_s)
             self.activity = f"under load: {event.name}, phase {self.load.begun} of {self.load.planned}"
+        elif event.event == "size_probe":
+            self.activity = f"trying {event.name}"
         elif event.event in UNLOGGED_PHASES and not self.in_flight:
             self.activity = UNLOGGED_PHASES[event.event]
 

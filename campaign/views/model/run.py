@@ -19,12 +19,20 @@ from campaign.evidence.secrets import RunSecrets, without_listeners
 from campaign.support.validation import describe
 from campaign.views.model.assessment import AssessmentView, HostView, view_of
 from campaign.views.model.cases import CaseList, CaseView
-from campaign.views.model.progress import UNLOGGED_PHASES, CaseEnded, Happening, RunEvent, RunProgress, TraceReading
+from campaign.views.model.progress import (
+    UNLOGGED_PHASES,
+    CaseEnded,
+    Happening,
+    LoadProgress,
+    RunEvent,
+    RunProgress,
+    TraceReading,
+)
 from campaign.views.model.series import Series
 from campaign.views.model.superseded import as_it_stands
 from campaign.views.model.tolerant import Number, Tolerant
 
-_ENDS_A_CASE = ("request_sent", "load_phase", "stopping")  # the supervisor's next step after one
+_ENDS_A_CASE = ("request_sent", "load_phase", "size_probe", "stopping")  # the supervisor's next step after one
 _parse_reading = TypeAdapter(TraceReading).validator.validate_json
 
 
@@ -44,6 +52,7 @@ class RuntimeView(Tolerant, frozen=True):
     run_id: str | None = None
     started_at: str | None = None
     host: HostView = HostView()
+    sizing: dict[str, Any] | None = None
 
 
 class EndingView(Tolerant, frozen=True):
@@ -96,7 +105,10 @@ class RunView:
 
     def fresh_progress(self) -> RunProgress:
         """The run's progress before anything had happened."""
-        return RunProgress(self.configuration, int(self.arm.cases or 0))
+        progress = RunProgress(self.configuration, 0 if self.runtime.sizing else int(self.arm.cases or 0))
+        if self.runtime.sizing:
+            progress.load = LoadProgress([])
+        return progress
 
     def catch_up(self, tell: Callable[[Happening], object] | None = None) -> None:
         """Reads what was added to the run's files, and calls `tell` with each thing that happened, in order."""

@@ -10,13 +10,26 @@ from typing import NamedTuple
 
 from campaign.custody.results import Check, Verification
 from campaign.views.model.assessment import AssessmentView, AttemptView
+from campaign.views.model.capacity import CapacityView
 from campaign.views.model.cases import CaseView
 from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import FIRST_AUDIO, PLAYBACK_START, RTF, was_streamed
 from campaign.views.model.progress import UNLOGGED_PHASES, TraceReading, figure_in
 from campaign.views.model.run import RunView
-from campaign.views.text import UNKNOWN, Fact, Tone, amount, clock, counted, moment, or_unknown, tone_of
-from monitors.gates import GATES
+from campaign.views.text import (
+    UNKNOWN,
+    Fact,
+    Tone,
+    amount,
+    clock,
+    counted,
+    formatted,
+    moment,
+    or_unknown,
+    sentence,
+    tone_of,
+)
+from monitors.gates import GATES, SERVER
 from monitors.sizes import round_size
 
 _CUSTODY_CHECKS = ("signature", "trust", "evidence", "verdict")
@@ -92,6 +105,11 @@ def verdict_of(run: RunView) -> VerdictSummary:
         return _verdict_so_far(run)
     headline, tone = _headline(assessment)
     stop_reason = (assessment.resource_gate.stop_reason or "").replace("_", " ")
+    if assessment.capacity:
+        facts = (*promotion_facts(assessment), *origin_facts(assessment))
+        return VerdictSummary(
+            "sized", tone, headline, why_unsized(assessment), assessment.promotion.status, facts=facts
+        )
     return VerdictSummary(
         assessment.outcome,
         tone,
@@ -103,6 +121,12 @@ def verdict_of(run: RunView) -> VerdictSummary:
     )
 
 
+def why_unsized(assessment: AssessmentView) -> str | None:
+    """How the last launch of a search ended, if that is why the search did."""
+    is_cut_short = assessment.capacity and not assessment.capacity.finished and assessment.outcome != "complete"
+    return f"the last launch was {assessment.outcome}: {assessment.outcome_reason}" if is_cut_short else None
+
+
 def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
     """The headline and its colour, which is green only when nothing speaks against the run."""
     status = assessment.promotion.status
@@ -110,11 +134,15 @@ def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
     if assessment.is_overturned:
         later = "cannot be read" if status == UNKNOWN else f"says {status}"
         return f"Superseded: a later verdict {later}", "bad" if is_rejected else "warn"
+    if capacity := assessment.capacity:
+        return sentence(capacity.summary), "plain" if capacity.text_characters and capacity.finished else "warn"
     if assessment.outcome != "complete":
         return _HEADLINES.get(assessment.outcome, "The outcome is not stated"), tone_of(assessment.outcome)
     playout = {limit.status for limit in assessment.playout.limits}
     if "fail" in playout:
         return "Completed, but missed a playout limit", "bad" if is_rejected else "warn"
+    if any(phase.rejections for phase in assessment.load.phases):
+        return "Completed, but failed under load", "bad"
     if is_rejected:  # nothing else rejects a complete run
         return "Completed, but rejected by listening", "bad"
     if not assessment.resource_gate.passed:
@@ -141,6 +169,7 @@ def _activity_in(reading: TraceReading) -> str:
         "cold": "the cold request",
         "warm": f"speaking {case_id}" if case_id else "between two cases",
         "load": f"under load: {or_unknown(case_id)}",
+        "size": f"trying {or_unknown(case_id)}",
         "teardown": "stopping the server",
     }
     return by_phase.get(reading.get("phase") or "", "starting the server")
@@ -149,6 +178,9 @@ def _activity_in(reading: TraceReading) -> str:
 def key_figures(run: RunView) -> Iterator[KeyFigure]:
     """The few figures under the headline, the count of cases first."""
     progress, assessment = run.progress, run.assessment
+    if assessment and assessment.capacity:
+        yield from _key_capacities(assessment.capacity)
+        return
     if assessment:
         yield KeyFigure("Cases", assessment.cases_succeeded, "succeeded")
     else:
@@ -161,6 +193,16 @@ def key_figures(run: RunView) -> Iterator[KeyFigure]:
     yield KeyFigure(line.title, line.worst_words, f"{'lowest' if line.gate.is_floor else 'peak'}, {line.limit_words}")
     if assessment:
         yield from _key_timings(assessment)
+
+
+def _key_capacities(capacity: CapacityView) -> Iterator[KeyFigure]:
+    def figure(name: str) -> str:
+        return formatted(getattr(capacity, name), "at least {:,}" if name in capacity.at_least else "{:,}")
+
+    yield KeyFigure("Cases", "-", "sizing sends none")
+    yield KeyFigure("Characters", figure("text_characters"), "with punctuation or without")
+    yield KeyFigure("Listeners", figure("listeners"), "at once, at that length")
+    yield KeyFigure("Memory", amount(capacity.memory_bytes, SERVER), "the server's peak for both")
 
 
 def _key_timings(assessment: AssessmentView) -> Iterator[KeyFigure]:
@@ -199,6 +241,8 @@ def list_note(assessment: AssessmentView) -> str:
     """The same in brief, for a list of runs: that it is superseded, or the policy and the gates not in force."""
     if assessment.superseded:
         return assessment.superseded
+    if assessment.capacity:
+        return f"sized: {assessment.capacity.summary}"
     policy = assessment.promotion.policy
     idle = [
         f"{GATES[result.name].label} {_IDLE_GATE[result.status]}"

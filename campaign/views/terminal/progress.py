@@ -73,8 +73,9 @@ class ProgressDisplay:
         progress, load = run.progress, run.progress.load
         yield printable(run.arm_name), "bold"
         yield f"  {clock(progress.elapsed_s)}  {printable(progress.activity)}", ""
-        yield from self._bar_line("cases", progress.finished / max(1, progress.expected), "cyan")
-        yield from case_counts(progress)
+        if progress.expected:
+            yield from self._bar_line("cases", progress.finished / progress.expected, "cyan")
+            yield from case_counts(progress)
         if load.planned:
             done_s = load.done_s(progress.elapsed_s)
             yield from self._bar_line("load", done_s / load.total_s, "cyan")
@@ -147,6 +148,8 @@ def _lines_about(progress: RunProgress, happening: Happening) -> Iterator[str]:
         yield "the server was ready" + ("" if happening.ready_s is None else f" after {happening.ready_s:.1f} s")
     elif happening.event == "load_phase":
         yield f"under load: {happening.name}"
+    elif happening.event == "size_probe":
+        yield f"trying {happening.name}"
     elif happening.event in UNLOGGED_PHASES:
         yield f"sending {UNLOGGED_PHASES[happening.event]}"
     else:

@@ -13,10 +13,12 @@ from campaign.evidence.runs import is_zip
 from campaign.support.errors import CampaignError
 from campaign.views.model import performance, speech, verdict
 from campaign.views.model.assessment import AssessmentView, FailedCaseView, ResourceGateView, view_of
+from campaign.views.model.capacity import CapacityView
 from campaign.views.model.cases import CaseList
 from campaign.views.model.gates import signed_gates
 from campaign.views.model.run import files_at
 from campaign.views.model.superseded import as_it_stands
+from campaign.views.terminal.capacity import show_capacity
 from campaign.views.terminal.output import LABEL_CELLS, Screen
 from campaign.views.terminal.timeline_chart import lanes, show_timeline
 from campaign.views.text import Fact, TextTable, amount, or_unknown
@@ -31,6 +33,24 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     assessment = as_it_stands(view_of(document), path)
     screen.field("Arm", or_unknown(assessment.arm))
     screen.facts(verdict.origin_facts(assessment))
+    if assessment.capacity:
+        _show_sizing(screen, assessment, assessment.capacity)
+    else:
+        _show_run(screen, assessment, path)
+    if path.is_dir() and assessment.outcome == "incomplete-server":
+        _show_log_end(screen, path)
+    screen.field("Assessment", path / records.ASSESSMENT if path.is_dir() else path, wrap=False)
+
+
+def _show_sizing(screen: Screen, assessment: AssessmentView, capacity: CapacityView) -> None:
+    show_capacity(screen, capacity)
+    if why := verdict.why_unsized(assessment):
+        screen.field("Cut short", why)
+    screen.facts(Fact("Not judged", entry) for entry in assessment.promotion.not_judged)
+    screen.facts(Fact("Next", blocker) for blocker in assessment.promotion.blockers)
+
+
+def _show_run(screen: Screen, assessment: AssessmentView, path: Path) -> None:
     screen.field("Outcome", assessment.outcome_reason or "", status=assessment.outcome)
     _show_stop(screen, assessment.resource_gate)
     screen.field("Cases", f"{assessment.cases_succeeded} succeeded")
@@ -46,9 +66,6 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     screen.line()
     screen.field("Promotion", verdict.beside_the_status(assessment), status=assessment.promotion.status)
     screen.facts([*verdict.promotion_facts(assessment), *verdict.closing_facts(assessment)])
-    if path.is_dir() and assessment.outcome == "incomplete-server":
-        _show_log_end(screen, path)
-    screen.field("Assessment", path / records.ASSESSMENT if path.is_dir() else path, wrap=False)
 
 
 def show_replay(screen: Screen, document: dict[str, Any]) -> None:
