@@ -76,6 +76,9 @@ def _phase(
         playout = unless_missed_when_quiet(playout, answers, quiet.count, cause)
         if not quiet.count("timeout"):
             excused.add("timeout")
+    elif rules >= 3 and quiet.client_delay_ms:
+        cause = f"our own client was held up for {quiet.client_delay_ms:.0f} ms"
+        playout = unless_missed_when_quiet(playout, answers, quiet.count, cause)
     has_failed = bool(failures.keys() - excused) or playout.passed is False or speech == "wrong"
     if_not_failed = playout.passed if phase.finished and not failures and speech != "flagged" else None
     has_rate = tally.audio_in_window_s is not None and phase.finished

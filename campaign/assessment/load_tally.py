@@ -9,6 +9,7 @@ from operator import attrgetter
 from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.assessment.model import MemorySlope
 from campaign.assessment.percentiles import SpreadSearch
+from campaign.assessment.playout import less_our_delay
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.load import AnyLoadRow, LoadMemory, LoadPhase, LoadRequest, LoadStretch
 
@@ -55,10 +56,13 @@ class MemoryTrend:
 
 
 class QuietMisses:
-    """Counts the timeouts, and the answers over a limit, among requests that were never open in a busy stretch."""
+    """Counts the timeouts, and the answers over a limit, among requests that were never open in a busy stretch.
+
+    An answer is not over a limit if a delay of our own client's could account for it.
+    """
 
     def __init__(self, ceilings: Mapping[str, float]) -> None:
-        self.busy_s = 0.0
+        self.busy_s = self.client_delay_ms = 0.0
         self.last_busy: CpuUse | None = None
         self._ceilings = ceilings
         self._busy_until_s = -math.inf
@@ -76,8 +80,12 @@ class QuietMisses:
             self._in_this_stretch[request.failure.kind] += 1
             return
         for figure, ceiling in self._ceilings.items():
-            if (getattr(request, figure) or 0) > ceiling:
+            if (getattr(request, figure) or 0) <= ceiling:
+                continue
+            if getattr(less_our_delay(request), figure) > ceiling:
                 self._in_this_stretch[figure] += 1
+            else:
+                self.client_delay_ms = max(self.client_delay_ms, request.client_delay_ms or 0)
 
     def end_stretch(self, row: LoadStretch) -> None:
         if was_busy(row.cpu) or was_in_doubt(row.cpu):

@@ -11,6 +11,8 @@ from campaign.evidence.load import LoadRequest
 from campaign.evidence.records import CaseRow
 from campaign.evidence.sizing import Answer
 
+Timed = CaseRow | LoadRequest | Answer
+
 _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),
     "max_stall_ms": ("longest_stall_ms", "max", "the longest stall", "{:.1f} ms"),
@@ -31,11 +33,11 @@ def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: Warm
     A run that was busy only for a moment is judged, but a miss must stand without the cases of that moment. It must
     also stand without any delay of our own client's.
     """
-    as_timed = _unless_we_were_late(limits, successes)
+    as_timed = unless_we_were_late(limits, successes)
     if host.busy or host.in_doubt:
         return undecided(as_timed, host.cause, only_misses=host.in_doubt)
     spoilt = set(host.busy_cases)
-    at_best = _unless_we_were_late(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
+    at_best = unless_we_were_late(limits, [_as_instant(row) if row.case_id in spoilt else row for row in successes])
     return _combined(
         [
             timed if timed.status == best.status else _on_a_busy_host(timed, host.cause)
@@ -44,9 +46,9 @@ def judge_warm_playout(limits: Playout, successes: Sequence[CaseRow], host: Warm
     )
 
 
-def _unless_we_were_late(limits: Playout, rows: Sequence[CaseRow]) -> PlayoutLimits:
+def unless_we_were_late(limits: Playout, rows: Sequence[Timed]) -> PlayoutLimits:
     """Judges the rows, and leaves undecided a miss that our own client's delays could account for."""
-    as_timed, at_best = judge_playout(limits, rows), judge_playout(limits, [_less_our_delay(row) for row in rows])
+    as_timed, at_best = judge_playout(limits, rows), judge_playout(limits, [less_our_delay(row) for row in rows])
     cause = f"our own client was held up for {max((row.client_delay_ms or 0 for row in rows), default=0):.0f} ms"
     return _combined(
         [
@@ -56,7 +58,7 @@ def _unless_we_were_late(limits: Playout, rows: Sequence[CaseRow]) -> PlayoutLim
     )
 
 
-def _less_our_delay(row: CaseRow) -> CaseRow:
+def less_our_delay(row: Timed) -> Timed:
     """The row with each limited figure at the least that it can have been, had we read every chunk as it came."""
     if not (delay_ms := row.client_delay_ms):
         return row
@@ -86,7 +88,7 @@ def _on_a_busy_host(result: LimitResult, cause: str, was: str = "was") -> LimitR
     return result.model_copy(update={"status": "not_evaluated", "message": message})
 
 
-def judge_playout(limits: Playout, successes: Sequence[CaseRow | LoadRequest | Answer]) -> PlayoutLimits:
+def judge_playout(limits: Playout, successes: Sequence[Timed]) -> PlayoutLimits:
     """Judges these answers against the limits, as they were timed."""
     spreads = {figure: spread_of(successes, figure) for figure, *_ in _LIMITS.values()}
     return judge_spreads(limits, spreads, len(successes))

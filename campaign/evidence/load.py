@@ -31,6 +31,7 @@ class LoadRequest(Record, frozen=True):
     audio_s: float | None = None
     rtf: float | None = None
     audio_in_window_s: float | None = None
+    client_delay_ms: float | None = None
 
     @property
     def is_measured(self) -> bool:

@@ -38,7 +38,10 @@ class Answer(Record, frozen=True):
     spoken_s: float | None = None  # the audio's length, less a long silence in it
     audible_ttfa_ms: float | None = None
     longest_stall_ms: float | None = None
+    total_s: float | None = None
+    audio_s: float | None = None
     rtf: float | None = None
+    client_delay_ms: float | None = None
     clip: str | None = None  # its request id, if its audio was kept
 
 

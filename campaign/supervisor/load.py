@@ -7,6 +7,7 @@ import resource
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from campaign.arms.load_plan import Phase, phases_of, poisson_times, shuffled
@@ -21,7 +22,7 @@ from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
-from campaign.supervisor.lag import watch_our_lag
+from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.supervisor.load_audio import AudioSample, Twins, digest_of
 from campaign.supervisor.plan import Workload
 
@@ -52,13 +53,21 @@ def allow_enough_sockets() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
 
 
+@dataclass
+class _OpenRequest:
+    """The worst that has been seen since a request was sent."""
+
+    most_open: int = 0
+    lag_ms: float = 0
+
+
 class _PhaseRun:
     """One phase. Its times are seconds from the start of the measured time, so they are negative in the warm-up."""
 
     def __init__(self, server: GuardedServer, phase: Phase, load: Load, workload: Workload, writer: RunWriter) -> None:
         self._server, self._phase, self._load, self._workload, self._writer = server, phase, load, workload, writer
         self._cases = enumerate(map(workload.fresh.like, itertools.cycle(shuffled(workload.cases, load.seed))))
-        self._open: dict[int, int] = {}  # by each open request's number, the most that have been open beside it
+        self._open: dict[int, _OpenRequest] = {}  # by its place in the order of sending
         self._sample, self._twins, self._has_new_failure = AudioSample(load.seed, phase.name), Twins(), False
         self._lags_ms: Counter[float] = Counter()  # by value, so that a night's soak costs no memory
         self._began = time.perf_counter()
@@ -139,6 +148,8 @@ class _PhaseRun:
                 self._writer.add_load_row(LoadMemory(phase=self._phase.name, at_s=at_s, server_memory_bytes=size))
 
     def _count_lag(self, lag_ms: float) -> None:
+        for each in self._open.values():
+            each.lag_ms = max(each.lag_ms, lag_ms)
         if self._now_s() >= lag_ms / 1000:  # its timer was due after the warm-up
             self._lags_ms[round(lag_ms, 1)] += 1
 
@@ -172,8 +183,9 @@ class _PhaseRun:
             unsent = Failure(kind="not_run", message=f"{MOST_IN_FLIGHT} requests were already open")
             self._writer.add_load_row(LoadRequest(**facts, failure=unsent))
             return due_s
-        self._open[number] = 0
-        self._open = {each: max(most, len(self._open)) for each, most in self._open.items()}
+        self._open[number] = _OpenRequest()
+        for each in self._open.values():
+            each.most_open = max(each.most_open, len(self._open))
         try:
             await server.engine.speak(body, case.text, exchange, timeout_s=self._workload.timeout_s)
             ended_s = facts["ended_s"] = self._now_s()
@@ -187,7 +199,8 @@ class _PhaseRun:
                 self._twins.note(case, digest)
                 self._sample.offer(number, case, exchange)
         finally:
-            facts["most_open"] = self._open.pop(number)
+            seen = self._open.pop(number)
+            facts |= {"most_open": seen.most_open, "client_delay_ms": longest_delay_ms([seen.lag_ms])}
             if server.is_stopped:
                 server.blame(exchange, finished=False)
                 facts.setdefault("ended_s", self._now_s())

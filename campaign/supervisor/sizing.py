@@ -15,6 +15,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.figures import figures_of
 from campaign.supervisor.fresh_texts import FreshTexts
 from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
+from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.supervisor.load import allow_enough_sockets
 from campaign.supervisor.load_audio import Twins, digest_of
 from campaign.supervisor.plan import Workload
@@ -93,10 +94,17 @@ class _ProbeSender:
 
     async def _speak_all(self, cases: Sequence[Case], exchanges: Sequence[Exchange]) -> None:
         engine, workload = self._server.engine, self._workload
-        async with asyncio.TaskGroup() as listeners:
-            for case, exchange in zip(cases, exchanges, strict=True):
-                body = workload.bodies.for_case(case)
-                listeners.create_task(engine.speak(body, case.text, exchange, timeout_s=workload.timeout_s))
+        lags_ms: list[float] = []
+        watching = asyncio.create_task(watch_our_lag(lags_ms.append))
+        try:
+            async with asyncio.TaskGroup() as listeners:
+                for case, exchange in zip(cases, exchanges, strict=True):
+                    body = workload.bodies.for_case(case)
+                    listeners.create_task(engine.speak(body, case.text, exchange, timeout_s=workload.timeout_s))
+        finally:
+            watching.cancel()
+        for exchange in exchanges:
+            exchange.client_delay_ms = longest_delay_ms(lags_ms)
 
     def _judge(self, probe: Probe, case: Case, exchange: Exchange, *, is_kept: bool) -> Answer:
         judged = self._server.judge(exchange, self._workload.bodies.for_case(case), decode)
@@ -106,6 +114,7 @@ class _ProbeSender:
         if audio and is_kept:
             clip = self._writer.add_sample(probe.name, case, audio.canonical_wav, audio.seconds).sample_id
         spoken_s = _spoken_s(audio) if audio else figures.get("token_audio_s")
+        figures["client_delay_ms"] = exchange.client_delay_ms
         return Answer(**figures, characters=len(case.text), failure=None, spoken_s=spoken_s, clip=clip)
 
 

@@ -1,14 +1,17 @@
 """A busy moment in a long load phase spoils its own requests, and no others."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 from simulator.driver import rows_of, step
+from simulator.paths import FIXTURES
 
-from campaign.arms.measurement import Load, Playout
 from campaign.assessment.load import judge_load
+from campaign.assessment.model import IndependentQuality
+from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.load import LoadPhase, LoadRequest, LoadStretch
+from campaign.evidence.reader import read_evidence
 from campaign.speech.failure import Failure
 
 LENGTH_S, HOG = 1000, range(100, 120)
@@ -34,9 +37,11 @@ def soak(harm, seconds):
 
 
 def judged(harm, seconds):
-    arm = SimpleNamespace(load=Load(soak_s=LENGTH_S), playout=Playout(max_stall_ms=100, max_p95_audible_ttfa_ms=100))
-    evidence = SimpleNamespace(arm=SimpleNamespace(parsed=lambda: arm), load=list(soak(harm, seconds)))
-    (phase,) = judge_load(evidence, rules=3).phases
+    with open_bundle(FIXTURES / "format-1" / "complete") as bundle:
+        evidence = replace(read_evidence(bundle, {}), load=list(soak(harm, seconds)))
+    limits = {"max_stall_ms": 100, "max_p95_audible_ttfa_ms": 100}
+    evidence.arm.configuration.update(load={"soak_s": LENGTH_S}, playout=limits)
+    (phase,) = judge_load(evidence, IndependentQuality(qualification_status="not_evaluated"), rules=3).phases
     assert phase.host_busy is False
     return phase
 
@@ -48,6 +53,8 @@ def judged(harm, seconds):
         (STALLED, HOG, None),
         (STALLED | {"due_s": 119}, [125], None),
         (STALLED, [99], False),
+        (STALLED | {"client_delay_ms": 850}, [99], None),
+        (STALLED | {"client_delay_ms": 50}, [99], False),
         (STALLED, [*HOG, 120], False),
         (LATE, range(100, 170), None),
         (LATE, range(100, 171), False),

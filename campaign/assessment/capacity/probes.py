@@ -8,7 +8,7 @@ from campaign.arms.frozen import Configuration
 from campaign.assessment.capacity.hearing import fault_heard, follows_the_voice, usual_error_rate
 from campaign.assessment.contention import was_busy, was_in_doubt, who_took_what
 from campaign.assessment.model import ProbeFault, SizeProbe
-from campaign.assessment.playout import judge_playout
+from campaign.assessment.playout import unless_we_were_late
 from campaign.evidence.sizing import Answer, Measurement, Probe
 
 _PACE_CHARACTERS = 400  # the voice's own pace is that of its texts up to this long
@@ -119,8 +119,9 @@ def _spoken_s(answers: Sequence[Answer]) -> float:
 
 
 def _lateness(measured: Measurement, arm: Configuration) -> Fault | None:
-    if missed := [limit for limit in judge_playout(arm.playout, measured.answers).limits if limit.status == "fail"]:
-        return Fault("playout", missed[0].message)
+    for limit in unless_we_were_late(arm.playout, measured.answers).limits:
+        if limit.status != "pass" and limit.observed is not None:
+            return Fault("playout" if limit.status == "fail" else "host", limit.message)
     slowest = max((answer.rtf or 0 for answer in measured.answers), default=0)
     if arm.service.real_time and slowest > 1:
         return Fault("playout", f"the speech came slower than it plays, at a real-time factor of {slowest:.2f}")

@@ -185,7 +185,7 @@ def _unjudged(evidence: Evidence, capacity: Capacity) -> Iterator[tuple[str, str
     if "punctuated" not in capacity.edges:
         yield "punctuation", "only texts without it were tried"
     if not capacity.finished:
-        yield "search", "it was cut short, so the edges may lie further out"
+        yield "search", "it was cut short, so an edge may lie further out; a larger --budget gives it more time"
     if capacity.text_characters and not capacity.repeated:
         yield "repeat", "the result was not shown again on a fresh server"
     yield "sound", "sizing does not check the sound or the voice"
