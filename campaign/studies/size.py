@@ -1,5 +1,6 @@
 """Launch a server again and again with heavier probes, until its edges are found or the time is up."""
 
+import math
 import shutil
 import threading
 import time
@@ -14,6 +15,7 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.assessment.capacity.hearing import follows_the_voice, usual_error_rate
 from campaign.assessment.capacity.probes import judge_probes
 from campaign.assessment.capacity.search import Launch, next_launch
+from campaign.assessment.caveats import spelled
 from campaign.assessment.rules import RULES_VERSION
 from campaign.assessment.sections import judge_sections
 from campaign.custody.verified import read_verified
@@ -25,7 +27,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.views.terminal.output import Screen
 from campaign.views.text import clock
-from monitors.gates import FREE, SERVER
+from monitors.gates import DEFAULT_LIMITS, FREE
 
 _NOTHING_CORRECT = 1
 
@@ -39,24 +41,29 @@ class SizeResult:
     status: int = 0  # the exit status
 
 
-def require_sizable(resolved: ResolvedArm) -> None:
-    """Refuses an arm whose server could not be stopped before it took the host down."""
-    limits = resolved.arm.gates.limits
+def _made_safe(resolved: ResolvedArm, screen: Screen) -> ResolvedArm:
+    """The arm with a gate that stops its server before the host runs out. Refuses one whose server is not ours."""
+    gates = resolved.arm.gates
     if not resolved.arm.server.command:
         why = "size pushes a server until it breaks, so it must be able to kill it and start it again"
         raise resolved.fault("server.url", f"{why}; give server.command, or use [load] on a server that is running")
-    if not limits.get(FREE.name) and limits.get(SERVER.name, float("inf")) >= psutil.virtual_memory().available:
-        advice = f"set {FREE.name}, or a {SERVER.name} below the memory that is free"
-        raise resolved.fault(f"gates.{FREE.name}", f"size would run this host out of memory; {advice}")
+    if gates.min_free_percent or (gates.max_server_memory or math.inf) < psutil.virtual_memory().available / 2:
+        return resolved
+    floor = {FREE.name: DEFAULT_LIMITS[FREE.name]}
+    screen.line(f"campaign: no gate would keep this host from running out of memory, so size sets {spelled(floor)}")
+    return replace(
+        resolved,
+        arm=resolved.arm.model_copy(update={"gates": gates.model_copy(update=floor)}),
+        overrides=resolved.overrides | {f"gates.{FREE.name}": floor[FREE.name]},
+    )
 
 
 class Sizer:
     """Makes a run for each launch. Each takes over its forerunner's measurements, and that run is then deleted."""
 
     def __init__(self, resolved: ResolvedArm, bounds: SizeBounds, key: Path | None, screen: Screen) -> None:
-        require_sizable(resolved)
         # Under a name of its own, so that the arm's name still stands for its last whole run.
-        self._resolved = replace(resolved.prepared(), label=f"{resolved.name}-size")
+        self._resolved = replace(_made_safe(resolved, screen).prepared(), label=f"{resolved.name}-size")
         self._frozen, self._bounds, self._key = self._resolved.frozen(), bounds, key
         self._screen, self._console = screen, TerminalConsole(screen)
         self._measured: list[Measurement] = []
