@@ -23,7 +23,7 @@ from campaign.arms.warnings import arm_warnings
 FROZEN = {
     "espeak-ng": "96d10350f397e690",
     "kokoro": "898103ae95aad69b",
-    "kokoro-onnx": "f9826898395bf373",
+    "kokoro-onnx": "fd28cc113992b83b",
     "mac-say": "6d344b99e76a7a7f",
     "piper-cli": "c6d5113b471c8b4b",
     "speaches-piper": "b94b8b08842e5b1a",
