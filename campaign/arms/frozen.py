@@ -20,12 +20,14 @@ from monitors.gates import DEFAULT_LIMITS, STALL
 _FREE_TEXT = {
     *(("server", key) for key in ("command", "url", "cwd", "env", "stop_command", "setup")),
     ("request", "body"),
+    ("request", "headers"),
     ("codec", "python"),
     ("compatibility", "probe_body"),
     ("attestation", "expect"),
     ("transcription", "model"),
     ("transcription", "endpoint"),
 }
+_LATER_OF_THE_REQUEST = {"send_files_as", "words_per_s", "audio_field", "headers", "headers_env"}
 
 
 class FrozenServer(BaseModel, frozen=True):
@@ -185,7 +187,7 @@ def _canonical_form(arm: Arm, corpus: str, assets: Mapping[str, Mapping[str, str
             "api_key_env": request.api_key_env,
             "max_response_size": request.max_response_size,
         }
-        | request.model_dump(include={"send_files_as", "words_per_s"}, exclude_defaults=True)
+        | request.model_dump(include=_LATER_OF_THE_REQUEST, exclude_defaults=True)
         | ({"case_fields": request.renamed_fields} if request.renamed_fields else {}),
         "gates": gates.model_dump(include={"max_swap_growth", "min_free_percent", "max_server_memory"})
         | gates.model_dump(exclude_defaults=True),

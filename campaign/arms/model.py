@@ -9,6 +9,8 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from campaign.arms.fields import (
     HTTP_SCHEMES,
     Command,
+    HeaderName,
+    HeaderValue,
     Json,
     Keyword,
     Name,
@@ -41,6 +43,7 @@ else:
     ProtocolName = Literal[*PROTOCOLS]
 Requirement = Literal["apple-silicon", "nvidia-gpu", "linux", "macos"]
 
+_OUR_HEADERS = ("accept-encoding", "connection", "content-length", "transfer-encoding", "upgrade")
 _OF_THE_WHOLE_ARM = ("response_format", "sample_rate", "stream", "stream_format", "stream_audio", "output_mode")
 
 
@@ -112,15 +115,21 @@ class Request(Table):
         "openai", description="How to speak to the server. docs/servers.md says what each sends and reads."
     )
     path: Route | None = Field(
-        None, description="Required for `json`. Default: `/v1/audio/speech`, with `/stream` added for a WebSocket."
+        None, description="The route. Default: `/v1/audio/speech` for `openai`, with `/stream` added for a WebSocket."
     )
     text_field: str | None = Field(
         None,
         min_length=1,
-        description="The key that takes the case's text. Default: `input` for `openai`, else `text`.",
+        description=(
+            "The key that takes the case's text. Default: `input` for `openai`, else `text`. With `openai` and `json`, "
+            "dots reach into tables and lists, as in `input.text` or `messages.0.content`, and `\\.` is a plain dot."
+        ),
+    )
+    audio_field: str | None = Field(
+        None, min_length=1, description="For an answer in JSON: where its base64 audio is, like `audios.0`."
     )
     body: dict[str, Json] = Field(
-        {}, description="The other fields, sent as JSON. Set `response_format`: many servers default to MP3."
+        {}, description="The other fields. Set `response_format`: many servers default to MP3."
     )
     words_per_s: float | None = Field(
         None,
@@ -132,11 +141,17 @@ class Request(Table):
         ),
     )
     timeout_s: Seconds = Field(120.0, description="For a whole request, connecting included.")
-    cold_timeout_s: Seconds = Field(900.0, description="For the first request, which may load the model.")
+    cold_timeout_s: Seconds = Field(
+        900.0, description="For the first request, which may load the model, with any wait while the answer is 503."
+    )
     sample_rate: int | None = Field(
         None, ge=1000, le=768_000, description="Required for raw PCM. Audio that declares another rate fails."
     )
     api_key_env: Variable | None = Field(None, description="The environment variable that holds a bearer key.")
+    headers: dict[HeaderName, HeaderValue] = Field({}, description="More headers, sent with every HTTP request.")
+    headers_env: dict[HeaderName, Variable] = Field(
+        {}, description='Secret headers, each with the variable that holds its value, like `{ X-Api-Key = "TTS_KEY" }`.'
+    )
     max_response_size: Annotated[int, BeforeValidator(parse_size), schema_of("string", "integer")] = Field(
         64 * MIB, description="A longer answer fails its case."
     )
@@ -165,11 +180,17 @@ class Request(Table):
         return RequestFormat(
             path=self.path or self.engine_class.default_path,
             text_field=self.text_field or self.engine_class.default_text_field,
+            audio_field=self.audio_field,
             body=self.body,
             sample_rate=self.sample_rate,
             max_response_bytes=self.max_response_size,
             words_per_s=self.words_per_s,
         )
+
+    @property
+    def secret_variables(self) -> list[str]:
+        """The environment variables that its headers need."""
+        return list(filter(None, (self.api_key_env, *self.headers_env.values())))
 
     @property
     def renamed_fields(self) -> dict[str, str]:
@@ -179,25 +200,36 @@ class Request(Table):
     def kept_of(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Those of a case's own fields that this arm sends. Raises ValueError for one that no case may set."""
         kept = {name: value for name, value in fields.items() if self.case_fields.get(name) != ""}
-        for name in kept:
+        for name, value in kept.items():
             sent_as = self.case_fields.get(name, name)
             if sent_as == self.format.text_field:
                 raise ValueError(f"request.{name}: that is where the case's text goes; remove it")
             if sent_as in (*_OF_THE_WHOLE_ARM, *self.engine_class.reserved_fields):
                 raise ValueError(f"request.{name}: says how every answer is read; move it to the arm's request.body")
-            if why := self.engine_class.why_unsendable(sent_as, self.format):
+            if why := self.engine_class.why_unsendable({sent_as: value}, self.format):
                 raise ValueError(f'request.{name}: {why}; to leave it out, set request.case_fields.{name} = ""')
         return kept
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
+        if self.format.text_field in self.body:
+            raise ValueError(f"body sets {self.format.text_field!r}, where each case's text goes; remove it")
         for fault in self.engine_class.faults_in(self.format):
             raise ValueError(fault)
+        if self.audio_field and not self.engine_class.reads_json_answers:
+            raise ValueError(f'protocol "{self.protocol}" knows where its audio is; remove audio_field')
         if self.words_per_s and not self.engine_class.takes_text_in_pieces:
             others = _protocols_where(lambda engine: engine.takes_text_in_pieces)
             raise ValueError(f'protocol "{self.protocol}" sends a text whole; words_per_s goes with {others}')
-        if self.format.text_field in self.body:
-            raise ValueError(f"body sets {self.format.text_field!r}, where each case's text goes; remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _sets_each_header_once(self) -> Self:
+        taken = {*_OUR_HEADERS, *(["authorization"] if self.api_key_env else [])}
+        for name in (*self.headers, *self.headers_env):
+            if name.lower() in taken:
+                raise ValueError(f"the header {name} is set already, by another key or by the protocol; remove it")
+            taken.add(name.lower())
         return self
 
 
@@ -361,7 +393,7 @@ class Arm(Table):
 
     def _keys_for_http(self) -> Iterator[str]:
         yield from (f"server.{key}" for key in ("ready_path", "setup", "allocator_path") if getattr(self.server, key))
-        yield from (f"request.{key}" for key in ("api_key_env",) if getattr(self.request, key))
+        yield from (f"request.{key}" for key in ("api_key_env", "headers", "headers_env") if getattr(self.request, key))
         if self.attestation:
             yield "[attestation]"
 

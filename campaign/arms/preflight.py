@@ -51,7 +51,7 @@ def why_it_cannot_run(path: Path) -> list[str]:
 
 
 def _refusals(resolved: ResolvedArm) -> Iterator[str]:
-    for check in (ResolvedArm.require_programs, ResolvedArm.api_key, _require_local_assets, _require_recogniser):
+    for check in (ResolvedArm.require_programs, ResolvedArm.headers, _require_local_assets, _require_recogniser):
         try:
             check(resolved)
         except CampaignError as error:

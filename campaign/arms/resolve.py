@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,11 +19,11 @@ from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
 from campaign.arms.requirements import advice_on_path, lacking, this_machine, why_it_cannot_start
-from campaign.arms.secrets import secrets_of
+from campaign.arms.secrets import header_secrets, headers_of, secrets_of
 from campaign.arms.voice import reference_files
 from campaign.corpora.case_files import require_unchanged
 from campaign.corpora.corpus import Case, load_corpus
-from campaign.support.errors import CampaignError
+from campaign.support.errors import BadSetting, CampaignError
 from campaign.support.privacy import KnownSecrets, spellings_of
 from campaign.support.validation import did_you_mean
 from monitors.link import Launch
@@ -140,22 +139,17 @@ class ResolvedArm:
         filled = self.filled(getattr(self.arm.server, key), port, "server", key)
         return [os.path.expanduser(filled[0]), *filled[1:]] if filled else None
 
-    def api_key(self) -> str | None:
-        """The key from the variable that the arm names. Raises if that is not set."""
-        name = self.arm.request.api_key_env
-        if name is None:
-            return None
-        if not (key := os.environ.get(name, "").strip()):
-            shown = name if name.isupper() else "that it names"  # it may be the key itself, typed in the wrong place
-            raise self.fault("request.api_key_env", f"the variable {shown} is not set; export it")
-        if not re.fullmatch(r"[ -~]+", key):
-            raise self.fault("request.api_key_env", f"the value of {name} holds a character that no header can carry")
-        return key
+    def headers(self) -> dict[str, str]:
+        """The arm's headers, with the secret ones from the environment. Raises if a variable is not set."""
+        try:
+            return headers_of(self.arm.request)
+        except BadSetting as error:
+            raise self.fault(error.key, str(error)) from None
 
     def secrets(self) -> tuple[str, ...]:
         """What to mask in the server's output, in every spelling. A declared key is masked however short it is."""
-        key = self.api_key()
-        return tuple(sorted({*self.known_secrets.spellings, *(spellings_of(key) if key else ())}))
+        declared = (spelling for key in header_secrets(self.arm.request) for spelling in spellings_of(key))
+        return tuple(sorted({*self.known_secrets.spellings, *declared}))
 
     @cached_property
     def known_secrets(self) -> KnownSecrets:

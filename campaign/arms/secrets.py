@@ -8,25 +8,50 @@ from itertools import islice
 from typing import Any
 
 from campaign.arms.layers import split_key
-from campaign.arms.model import Arm
+from campaign.arms.model import Arm, Request
 from campaign.arms.placeholders import expand
 from campaign.arms.settings import Place, Setting, map_settings, settings_in
 from campaign.corpora.corpus import Case
+from campaign.support.errors import BadSetting
 from campaign.support.privacy import SHORTEST_SECRET, KnownSecrets, without_names
 from campaign.support.secret_names import is_secret_name
 from campaign.support.secret_values import MASK, could_be_secret, is_guessable
 from campaign.support.validation import dotted
 
 _MOST_FROM_CASES = 100  # each case may have a signed URL of its own, and the log is searched for every secret
-BETTER_HOME = "name it with server.pass_env or request.api_key_env, or give it as a variable"
+BETTER_HOME = "name it with server.pass_env, request.api_key_env or request.headers_env, or give it as a variable"
 REMARKS = ("description", "remedy")  # published, and not hashed
+
+
+def headers_of(request: Request) -> dict[str, str]:
+    """Every header that an arm asks for. Raises BadSetting if a secret one's variable is not set."""
+    secret = {name: _key_in(variable, "request.headers_env") for name, variable in request.headers_env.items()}
+    if request.api_key_env:
+        secret["Authorization"] = f"Bearer {_key_in(request.api_key_env, 'request.api_key_env')}"
+    return request.headers | secret
+
+
+def _key_in(variable: str, named_by: str) -> str:
+    if not (key := os.environ.get(variable, "").strip()):
+        shown = variable if variable.isupper() else "that it names"  # it may be the key, typed in the wrong place
+        raise BadSetting(named_by, f"the variable {shown} is not set; export it")
+    if not re.fullmatch(r"[ -~]+", key):
+        raise BadSetting(named_by, f"the value of {variable} holds a character that no header can carry")
+    return key
+
+
+def header_secrets(request: Request) -> list[str]:
+    """The secret headers' values that are set, each also without a leading word like `Token` or `session=`."""
+    values = [os.environ.get(name, "").strip() for name in request.secret_variables]
+    return [secret for value in values if value for secret in (value, re.sub(r"^[\w-]+( +|=(?=[^=]{6}))", "", value))]
 
 
 def secrets_of(
     arm: Arm, variables: Mapping[str, str], overrides: Mapping[str, Any], cases: Sequence[Case]
 ) -> KnownSecrets:
     """Every secret that the server is given, by any way."""
-    values = [os.environ.get(name, "") for name in (*arm.server.pass_env, arm.request.api_key_env) if name]
+    values = [os.environ.get(name, "") for name in arm.server.pass_env]
+    values += header_secrets(arm.request)
     values += _typed_values(arm, overrides)
     values += secrets_in(_filled_settings(arm.as_typed(), variables))
     values += secrets_in(settings_in({"vars": dict(variables)}))
@@ -146,7 +171,7 @@ def _typed_values(arm: Arm, overrides: Mapping[str, Any]) -> list[str]:
     """The secrets in the arm's text, with any key of the caller's environment that was pasted under a plain name."""
     settings = [*settings_in(arm.as_typed()), *override_settings(overrides)]
     texts = [setting.value for setting in settings if isinstance(setting.value, str)]
-    declared = (arm.request.api_key_env, arm.transcription.api_key_env)
+    declared = (*arm.request.secret_variables, arm.transcription.api_key_env)
     keys = [value.strip() for name, value in os.environ.items() if name in declared or is_secret_name(name)]
     keys = [key for key in keys if could_be_secret(key) and not key.startswith("/")]
     pasted = [key for key in keys if any(key in text for text in texts)]

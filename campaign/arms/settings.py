@@ -14,7 +14,7 @@ Place = tuple[int | str, ...]
 # Hashes, and the names of things that must be found again.
 _NEVER_SECRET = (
     *((key,) for key in ("assets", "corpus", "corpus_sha256", "extend", "unset", "parent_run", "promotion", "gates")),
-    *(("request", key) for key in ("protocol", "case_fields", "send_files_as", "text_field")),
+    *(("request", key) for key in ("protocol", "case_fields", "send_files_as", "text_field", "audio_field")),
     ("remedy", "field"),
     ("voice", "reference"),
 )
@@ -43,6 +43,7 @@ class Setting(NamedTuple):
             return []
         keys = tuple(step for step in self.place if isinstance(step, str))
         name = "model" if keys == ("attestation", "expect") else self.name
+        name = "env" if keys[:2] == ("request", "headers_env") else name  # a variable's name, whatever the header's
         is_literal = not _SCRIPT_FLAG.fullmatch(name)
         return secret_spans(
             str(self.value), name, random_words=random_words, is_route=keys in _ROUTES, is_literal=is_literal

@@ -41,6 +41,11 @@ def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
 
 
 def _about_what_was_asked(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
+    for cold in (row for row in evidence.cases[:1] if row.not_ready_answers):
+        yield (
+            f"the server passed for ready, and then answered 503 for {cold.not_ready_s or 0:.1f} s "
+            f"({cold.not_ready_answers} request(s)); the cold request's time leaves that out"
+        )
     successes = [row for row in evidence.cases if not row.failure]
     if untimed := sum(bool(row.audio_s) and row.ttfa_ms is None for row in successes):
         yield f"{untimed} answer(s) were compressed streams, so they have totals and no first-audio time or stalls"

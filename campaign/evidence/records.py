@@ -203,6 +203,10 @@ class CaseRow(Record, frozen=True):
     phase: Literal["cold", "warm"]
     failure: Failure | None = Field(description="Null for a success. Otherwise its `kind` and `message`.")
     http_status: int | None = None
+    not_ready_answers: int | None = Field(
+        None, description="Of the cold request: the 503 answers that were waited out before it, for `not_ready_s`."
+    )
+    not_ready_s: float | None = None
     framing: str | None = None
     ttfa_ms: float | None = None
     audible_ttfa_ms: float | None = None

@@ -125,7 +125,7 @@ def passed_secrets(arm: Arm) -> list[str]:
 
 
 def _secret_names(arm: Arm, key: Path | None) -> list[str]:
-    names = [*passed_secrets(arm), arm.request.api_key_env]
+    names: list[str | None] = [*passed_secrets(arm), *arm.request.secret_variables]
     if has_passphrase(key):
         names.append(PASSPHRASE_VARIABLE)
     if arm.transcription.automatic:

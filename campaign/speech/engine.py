@@ -2,9 +2,9 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -26,6 +26,7 @@ class RequestFormat:
 
     path: str
     text_field: str
+    audio_field: str | None
     body: Body  # `speak` is given each case's own
     sample_rate: int | None
     max_response_bytes: int
@@ -50,7 +51,7 @@ class EngineSettings:
     host: str
     port: int
     request: RequestFormat
-    api_key: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)  # secret ones included
     command: Sequence[str] = ()  # the arm's, with its placeholders filled
     decode_schedule: tuple[int, ...] = ()  # frames in each decode of codec tokens; the last number repeats
     decoder: DecoderSettings | None = None
@@ -68,6 +69,7 @@ class Engine(ABC):
     url_schemes: ClassVar[tuple[str, ...]] = ("http", "https")  # that server.url may have
     reserved_fields: ClassVar[tuple[str, ...]] = ()  # that no case may set
     supports_streaming_probe: ClassVar[bool] = False
+    reads_json_answers: ClassVar[bool] = False  # the arm may then set audio_field
     takes_text_in_pieces: ClassVar[bool] = False  # the arm may then set words_per_s; see text_feed.py
     runs_the_command: ClassVar[bool] = False  # once for each request, by way of `launch_of`
     sends_codec_tokens: ClassVar[bool] = False  # in place of audio; the arm may then have a [codec]
@@ -83,8 +85,8 @@ class Engine(ABC):
         return ()
 
     @classmethod
-    def why_unsendable(cls, field: str, request: RequestFormat) -> str | None:
-        """Why a case may not have this field of its own."""
+    def why_unsendable(cls, fields: Body, request: RequestFormat) -> str | None:
+        """Why a case may not have these fields of its own."""
         return None
 
     @classmethod

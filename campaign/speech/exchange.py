@@ -61,6 +61,7 @@ class Exchange:
     declared_rate: int | None = None  # outside the audio itself
     likely_rate: int | None = None  # stated, by a server that would state it whatever the truth
     channels: int = 1  # of raw samples
+    audio_field: str | None = None  # where the audio is, in an answer that is JSON
     codes: Codes | None = None
 
     def start_clock(self) -> None:

@@ -1,10 +1,11 @@
 """Requests over HTTP: one connection each, nothing retried, and every read stamped with the time that it came."""
 
 import asyncio
+import json
 import os
 import re
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -29,13 +30,10 @@ _HTTPX_ERRORS: dict[type[Exception], type[httpx.TransportError]] = {
 class HttpClient:
     """A client of one server. Make it before any timing, as that is slow, and use it inside `async with`."""
 
-    def __init__(self, base_url: str, api_key: str | None) -> None:
-        headers = {"Accept-Encoding": "identity"}
-        if api_key:
-            headers["Authorization"] = f"Bearer {api_key}"
+    def __init__(self, base_url: str, headers: Mapping[str, str]) -> None:
         self._client = httpx.AsyncClient(
             base_url=base_url,
-            headers=headers,
+            headers={**headers, "Accept-Encoding": "identity"},
             timeout=None,  # httpx would apply it to each read, which a dripping body never trips
             trust_env=False,  # or HTTP_PROXY captures loopback too
             transport=_tls_transport() if base_url.startswith("https:") else StampedTransport(),
@@ -50,15 +48,25 @@ class HttpClient:
 
     async def fetch(self, path: str, body: Any, exchange: Exchange, *, timeout_s: float, limit_bytes: int) -> None:
         """POSTs `body` as JSON, or with None sends a GET. The answer, or the failure, goes into `exchange`."""
+        content = None if body is None else json.dumps(body)
+        await self.send(path, content, "application/json", exchange, timeout_s=timeout_s, limit_bytes=limit_bytes)
 
-        async def start_clock(event: str, _: object) -> None:
-            if event.endswith("send_request_body.started"):
+    async def send(
+        self, path: str, content: str | None, kind: str, exchange: Exchange, *, timeout_s: float, limit_bytes: int
+    ) -> None:
+        """The same for content of any `kind`, which is its Content-Type."""
+        method, headers = ("GET", {}) if content is None else ("POST", {"Content-Type": kind})
+        sends_the_text = "send_request_headers.started" if content is None else "send_request_body.started"
+
+        async def trace(event: str, _: object) -> None:
+            if event.endswith(sends_the_text):
                 exchange.start_clock()
 
-        method = "GET" if body is None else "POST"
         async with (
-            exchange.noting_failure(timeout_s, httpx.HTTPError),
-            self._client.stream(method, path, json=body, extensions={"trace": start_clock}) as response,
+            exchange.noting_failure(timeout_s, httpx.HTTPError, httpx.InvalidURL),  # a query can be too long
+            self._client.stream(
+                method, path, content=content, headers=headers, extensions={"trace": trace}
+            ) as response,
         ):
             _note_headers(response, exchange)
             await _read_body(response, exchange, limit_bytes if response.is_success else ERROR_BODY_BYTES)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from campaign.speech import sse
+from campaign.speech import json_fields, sse
 from campaign.speech.audio import AudioTooLong, Measured
 from campaign.speech.clock import Chunk
 from campaign.speech.containers import (
@@ -122,6 +122,11 @@ def _unwrapped(exchange: Exchange) -> tuple[Exchange, str | None, Failure | None
     if exchange.codes and exchange.body and exchange.declared_rate:
         header = wav_header(exchange.declared_rate, 1, bits=32, is_float=True)
         return _with_header(exchange, header), exchange.framing, exchange.failure
+    if exchange.audio_field and not exchange.failure:
+        try:
+            return json_fields.unwrap(exchange, exchange.audio_field), "json", None
+        except InvalidAudio as error:
+            return exchange, "json", Failure(kind="invalid_audio", message=str(error))
     if exchange.framing == "websocket" or not sse.is_event_stream(exchange.body):
         return exchange, exchange.framing, exchange.failure
     inner, fault = sse.unwrap(exchange)
@@ -158,6 +163,8 @@ def _not_audio(body: bytes, quote: Quote) -> str:
         return "the body is empty"
     if _is_binary(body):
         return "the body is not WAV, FLAC, Ogg or MP3; for raw PCM, set request.sample_rate"
+    if field := json_fields.find_audio_field(body):
+        return f'the body is JSON with audio in it; set request.audio_field = "{quote(field)}"'
     return f"the body is not audio: {quote(body)}"
 
 

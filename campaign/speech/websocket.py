@@ -3,7 +3,7 @@
 import asyncio
 import json
 import ssl
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, Awaitable, Callable, Mapping
 from contextlib import suppress
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -28,10 +28,10 @@ class _ConnectOnce(connect):
 class WebSocketClient:
     """A client of one route, whose `url` starts with http or https. Make it before any timing, as that is slow."""
 
-    def __init__(self, url: str, api_key: str | None, *, limit_bytes: int) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], *, limit_bytes: int) -> None:
         self._url, self._limit_bytes = "ws" + url.removeprefix("http"), limit_bytes
         self._address = parse_uri(self._url)
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._headers = headers
         self._tls = ssl.create_default_context() if self._address.secure else None
 
     async def converse(

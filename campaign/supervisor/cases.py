@@ -1,6 +1,7 @@
 """The cold request and the warm cases: send each, and keep the evidence."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from campaign.speech.judge import CODES_SUFFIX
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from campaign.supervisor.probes import allocator_peak
+from campaign.supervisor.readiness import LoadingWait
 
 
 class CaseSender:
@@ -34,9 +36,9 @@ class CaseSender:
         self._writer, self._on_send = writer, on_send
         self._cpu = server.cpu_meter()
 
-    async def send_cold(self) -> None:
-        """Sends the first case as the cold request. A failure stops the run."""
-        if failure := await self._send(0, self._workload.cases[0], self._workload.cold_timeout_s):
+    async def send_cold(self, loading: LoadingWait) -> None:
+        """Sends the first case as the cold request, and again while the answer is 503. A failure stops the run."""
+        if failure := await self._send(0, self._workload.cases[0], self._workload.cold_timeout_s, loading):
             self._server.stop_unless_stopped("cold_failed", f"the cold request failed: {failure.message}")
 
     async def send_warm(self) -> None:
@@ -46,7 +48,9 @@ class CaseSender:
                 return
             await self._send(position, case, self._workload.timeout_s)
 
-    async def _send(self, position: int, case: Case, timeout_s: float) -> Failure | None:
+    async def _send(
+        self, position: int, case: Case, timeout_s: float, loading: LoadingWait | None = None
+    ) -> Failure | None:
         server, phase = self._server, "warm" if position else "cold"
         mark = {"phase": phase, "request_id": request_id(position), "case_id": case.id}
         body = self._workload.bodies.for_case(case)
@@ -59,13 +63,19 @@ class CaseSender:
         if server.is_stopped:  # that very write may have failed
             return None
         self._on_send(mark["request_id"])
+        deadline = time.monotonic() + timeout_s
         exchange, ack = await server.speak(body, case.text, timeout_s=timeout_s, next_mark={"phase": phase})
+        while loading and exchange.status == 503 and (left_s := await loading.time_for_another_try(deadline)):
+            await server.guard.sync(mark)
+            exchange, ack = await server.speak(body, case.text, timeout_s=left_s, next_mark={"phase": phase})
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack and server.is_ours else None,
             "cpu": await self._cpu.lap_with_speed(ack),
             "allocator_peak_bytes": await allocator_peak(server, self._allocator_path),
         }
+        if loading and loading.refusals:
+            facts |= {"not_ready_answers": loading.refusals, "not_ready_s": round(loading.waited_s, 3)}
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):
             await server.stop_if_gone()
         return failure

@@ -128,7 +128,7 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
         host=address.host,
         port=address.port,
         request=replace(request.format, body=resolved.bodies(address.port).shared),
-        api_key=resolved.api_key(),
+        headers=resolved.headers(),
         command=resolved.launch(address.port).command or (),
         decode_schedule=tuple(codec.schedule),
         decoder=decoder,

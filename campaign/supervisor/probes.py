@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -20,6 +21,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.judge import HEADER_BYTES
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import ModelCheck, SetupRequest, Workload
+from campaign.supervisor.readiness import LoadingWait
 
 _ALLOCATOR_PATIENCE_S = 5.0
 _MOST_NAMES = 1000
@@ -31,11 +33,16 @@ class LoadedModels(NamedTuple):
     why_none: str | None
 
 
-async def send_setup(server: GuardedServer, requests: Sequence[SetupRequest], writer: RunWriter) -> None:
+async def send_setup(
+    server: GuardedServer, requests: Sequence[SetupRequest], loading: LoadingWait, writer: RunWriter
+) -> None:
     """Sends the arm's setup requests, in order. A failure stops the run."""
     for request in requests:
         await server.guard.sync({"phase": "setup"})
+        deadline = time.monotonic() + request.timeout_s
         _, fault = await server.ask(request.path, request.body, timeout_s=request.timeout_s)
+        while fault and fault.startswith("gave HTTP 503") and (left_s := await loading.time_for_another_try(deadline)):
+            _, fault = await server.ask(request.path, request.body, timeout_s=left_s)
         writer.log.info("setup_request", path=request.public_path, fault=fault)
         if fault:
             await server.wait_for_a_stop()

@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from campaign.evidence.records import Listener, Readiness
+from campaign.evidence.writer import RunWriter
 from campaign.speech.engine import Engine
 from campaign.speech.failure import WrongServer
 from campaign.speech.http import HttpClient
 from campaign.supervisor.address import ServerAddress, who_holds
 from campaign.supervisor.guarded_server import unless_stopped
 from campaign.supervisor.plan import ReadyCheck
-from monitors.owner import RunningGuard
+from monitors.owner import RunningGuard, Stops
 
 _POLL_S = 0.02
 _SLOWEST_POLL_S = 0.5
@@ -51,8 +52,7 @@ class ReadinessProbe:
                 ready_s = round(time.monotonic() - began, 3)
                 return Readiness(ready_s=ready_s, listener=found.whose, listens_beyond_loopback=found.beyond_loopback)
             else:
-                waited_s = time.monotonic() - began
-                await asyncio.sleep(min(_SLOWEST_POLL_S, max(_POLL_S, waited_s / 20)))
+                await asyncio.sleep(_pause_s(time.monotonic() - began))
         return None
 
     async def _find_listener(self) -> _FoundListener | None:
@@ -111,3 +111,30 @@ class ReadinessProbe:
             self._guard.stops.add("not_ready", str(mismatch))
             return False
         return self._last_answer is None
+
+
+class LoadingWait:
+    """Waits out a server that passed for ready, and answers 503 to its first requests while its model loads."""
+
+    def __init__(self, stops: Stops, writer: RunWriter) -> None:
+        self._stops, self._writer = stops, writer
+        self._first_refusal_at = 0.0
+        self.refusals = 0  # that were followed by another try
+        self.waited_s = 0.0
+
+    async def time_for_another_try(self, deadline: float) -> float | None:
+        """Pauses after a 503. Returns the time left until `deadline`, or None if it is too late to ask again."""
+        if not self.refusals:
+            self._first_refusal_at = time.monotonic()
+            self._writer.log.info("server_loading")
+        await asyncio.sleep(_pause_s(self.waited_s))
+        left_s = deadline - time.monotonic()
+        if left_s < _SLOWEST_POLL_S or self._stops.any.is_set():
+            return None
+        self.refusals += 1
+        self.waited_s = time.monotonic() - self._first_refusal_at
+        return left_s
+
+
+def _pause_s(waited_s: float) -> float:
+    return min(_SLOWEST_POLL_S, max(_POLL_S, waited_s / 20))

@@ -38,7 +38,7 @@ from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import run_load_phases
 from campaign.supervisor.plan import RunPlan, plan_run
 from campaign.supervisor.probes import attest_model, loaded_models, probe_streaming, send_setup
-from campaign.supervisor.readiness import ReadinessProbe
+from campaign.supervisor.readiness import LoadingWait, ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
@@ -95,7 +95,7 @@ def run_arm(
 def _check(resolved: ResolvedArm, tell: Callable[[str], None]) -> None:
     """Refuses an arm that cannot run here, before anything is locked or fetched, and tells of likely slips."""
     resolved.require_programs()
-    resolved.api_key()
+    resolved.headers()
     if resolved.arm.transcription.automatic:
         from campaign.quality.transcription.automatic import require_recogniser
 
@@ -118,7 +118,7 @@ def _prepare(
         engine = held.enter_context(closing(plan.engine_class(plan.engine)))
     except BadSetting as error:
         raise resolved.fault(error.key, str(error)) from None
-    http = HttpClient(plan.address.url, plan.engine.api_key)
+    http = HttpClient(plan.address.url, plan.engine.headers)
     held.enter_context(stamps_kept_on())
 
     fingerprinter = Fingerprinter(plan.inputs, ours=(runs_dir, key_file))
@@ -202,11 +202,12 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     writer = recording.writer
     cases = CaseSender(server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request)
     await recording.look_at(server, "ready")
-    await send_setup(server, plan.setup, writer)
+    loading = LoadingWait(server.stops, writer)
+    await send_setup(server, plan.setup, loading, writer)
 
     # The frozen campaign: one cold request, then every case once.
     models_before = await loaded_models(server, plan.model_check) if plan.model_check else None
-    await cases.send_cold()
+    await cases.send_cold(loading)
     if not server.is_stopped:
         await recording.look_at(server, "cold")
     if plan.model_check:

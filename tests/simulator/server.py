@@ -9,6 +9,7 @@ With `once` for PORT it is a command that speaks one text: its next argument, or
 is the file to write, in place of stdout.
 """
 
+import base64
 import itertools
 import json
 import mmap
@@ -52,7 +53,7 @@ def begin_process():
 
 
 class Actor(Streams):
-    ready_status, wyoming_info = 200, None
+    ready_status, wyoming_info, only_way = 200, None, None
 
     def __init__(self, connection=None, body=None):
         self.connection, self.body, self.answered = connection, body or {}, False
@@ -153,6 +154,10 @@ class Actor(Streams):
     def readiness(self, status):
         Actor.ready_status = status
 
+    def take_only(self, method, path, content_type=None):
+        """From now on, any other request but to a `route` gets 404."""
+        Actor.only_way = [method, path, content_type]
+
     def speak_wyoming(self, voices=("amy", "john"), streams=True, service="tts"):
         """From now on, in place of HTTP."""
         program = {"voices": [{"name": name} for name in voices], "supports_synthesize_streaming": streams}
@@ -210,6 +215,10 @@ class Actor(Streams):
         content = BODIES[body](seconds, rate) if words is None else words.encode()
         self.head(length=len(content) + missing_bytes, **head)
         self._write(content)
+
+    def json_answer(self, shape, body="wav", seconds=0.25, rate=RATE):
+        """`shape` is JSON, with AUDIO where the base64 goes."""
+        self.answer(text=shape.replace("AUDIO", base64.b64encode(BODIES[body](seconds, rate)).decode()))
 
     def tagged_answer(self, comment):
         """A good WAV, with this text in a chunk of its own."""
@@ -278,12 +287,16 @@ def serve(connection, numbers):
         headers = {name.lower(): value.strip() for name, _, value in lines}
         actor = Actor(connection)
         (method, path, _), is_websocket = first, "upgrade" in headers
-        body = json.loads(stream.read(int(headers["content-length"]))) if method == "POST" else None
+        content = stream.read(int(headers["content-length"])).decode() if method == "POST" else None
+        body = json.loads(content) if "json" in headers.get("content-type", "") else content
         if path in routes:
             note("asked.jsonl", json.dumps({"method": method, "path": path, "body": body}))
             actor.answer(status=routes[path][0], text=routes[path][1], content_type="application/json")
             return
-        if method == "GET" and not is_websocket:
+        if Actor.only_way not in (None, [method, path.partition("?")[0], headers.get("content-type")]):
+            actor.answer(status=404, text="not found")
+            return
+        if method == "GET" and not is_websocket and "text=" not in path:
             note("gets", path)
             actor.answer(text="{}", status=Actor.ready_status)
             return
@@ -292,11 +305,13 @@ def serve(connection, numbers):
             configuration, *inputs = actor.accept_websocket(headers, stream)
             pieces = [message["text"] for message in inputs if "text" in message]
             body = configuration | {"input": "".join(pieces)}
-        actor.body = body
+        actor.body = body or {}
         take_request(actor, next(numbers), path=path, headers=headers, pieces=pieces)
         if not actor.answered:
-            plain = actor.codec if body.get("output_mode") == "codec_tokens" else actor.ws_audio
-            (plain if is_websocket else actor.answer)()
+            if not is_websocket:
+                actor.answer()
+            else:
+                (actor.codec if body.get("output_mode") == "codec_tokens" else actor.ws_audio)()
         if is_websocket:
             actor.await_close(stream)
 

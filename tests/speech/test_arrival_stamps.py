@@ -77,7 +77,7 @@ def test_over_http():
             busy.write(lambda: connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nabcd"))
 
     async def speak(port):
-        async with HttpClient(f"http://127.0.0.1:{port}", None) as client:
+        async with HttpClient(f"http://127.0.0.1:{port}", {}) as client:
             await client.fetch("/", {}, exchange, timeout_s=60, limit_bytes=100)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -54,7 +54,7 @@ def url(tmp_path):
 
 
 async def over_http(url, exchange):
-    async with HttpClient(url, None) as client:
+    async with HttpClient(url, {}) as client:
         await client.fetch("/plain", None, exchange, timeout_s=60, limit_bytes=100)
 
 

@@ -78,7 +78,7 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
     resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
     resolved = resolved.prepared(trust_declared_hashes=True)
     try:
-        resolved.api_key()
+        resolved.headers()
     except CampaignError as error:  # often set only where the arm really runs
         output.warn(f"before you run it: {error}")
     for warning in config_warnings(resolved):

@@ -73,6 +73,8 @@ def _assets(arm: Arm, frozen: FrozenArm) -> Iterator[str]:
 def _request(arm: Arm) -> Iterator[str]:
     request, codec = arm.request, arm.codec
     yield from request.engine_class.describe(request.format)
+    if headers := [*request.headers, *request.headers_env]:
+        yield f"with the header{'s' * (len(headers) > 1)} {', '.join(headers)}"
     if request.words_per_s:
         yield f"the text goes a word at a time, {request.words_per_s:g} a second"
     if codec.decoder:
@@ -96,7 +98,7 @@ def _corpus(resolved: ResolvedArm, frozen: FrozenArm) -> Iterator[str]:
 
 def _secrets(resolved: ResolvedArm) -> Iterator[str]:
     arm = resolved.arm
-    declared = dict.fromkeys((*arm.server.pass_env, arm.request.api_key_env, arm.transcription.api_key_env))
+    declared = dict.fromkeys((*arm.server.pass_env, *arm.request.secret_variables, arm.transcription.api_key_env))
     # One that is neither set nor in capitals may be the key itself, typed in the wrong place.
     names = [name for name in declared if name and (name.isupper() or name in os.environ)]
     places = secret_places(arm, resolved.variables, resolved.overrides)

@@ -10,7 +10,10 @@ from campaign.speech.engine import Engine
 
 PROTOCOLS = {
     "openai": "campaign.speech.protocols.openai:OpenAiEngine",
-    "json": "campaign.speech.protocols.plain_json:JsonEngine",
+    "json": "campaign.speech.protocols.plain_http:JsonEngine",
+    "form": "campaign.speech.protocols.plain_http:FormEngine",
+    "get": "campaign.speech.protocols.plain_http:GetEngine",
+    "text": "campaign.speech.protocols.plain_http:TextEngine",
     "openai-ws": "campaign.speech.protocols.openai_ws:OpenAiWebSocketEngine",
     "codec-ws": "campaign.speech.protocols.codec_ws:CodecWebSocketEngine",
     "wyoming": "campaign.speech.protocols.wyoming:WyomingEngine",

@@ -60,8 +60,9 @@ class CommandEngine(Engine):
             yield f"request.body.{name} would not reach the program; put {{body.{name}}} in the command"
 
     @classmethod
-    def why_unsendable(cls, field: str, request: RequestFormat) -> str | None:
-        return None if field in request.body else f"it needs {{body.{field}}} in the command, and a default in the body"
+    def why_unsendable(cls, fields: Body, request: RequestFormat) -> str | None:
+        unknown = [name for name in fields if name not in request.body]
+        return f"it needs {{body.{unknown[0]}}} in the command, and a default in the body" if unknown else None
 
     @classmethod
     def describe(cls, request: RequestFormat) -> Iterator[str]:

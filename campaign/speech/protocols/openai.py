@@ -1,6 +1,6 @@
 """`openai`: OpenAI's speech endpoint, which is `json` with a known route and text field."""
 
-from campaign.speech.protocols.plain_json import JsonEngine
+from campaign.speech.protocols.plain_http import JsonEngine
 
 
 class OpenAiEngine(JsonEngine):

@@ -48,7 +48,7 @@ class OpenAiWebSocketEngine(Engine):
 
         super().__init__(settings)
         url, limit_bytes = settings.url + settings.request.path, settings.request.max_response_bytes
-        self._websocket = WebSocketClient(url, settings.api_key, limit_bytes=limit_bytes)
+        self._websocket = WebSocketClient(url, settings.headers, limit_bytes=limit_bytes)
 
     async def speak(self, body: Body, text: str, exchange: Exchange, *, timeout_s: float) -> None:
         await self._websocket.converse(

@@ -28,11 +28,12 @@ class WyomingEngine(Engine):
     def faults_in(cls, request: RequestFormat) -> Iterator[str]:
         if request.path or request.text_field != cls.default_text_field:
             yield 'protocol "wyoming" has no path and no text_field; remove them'
-        yield from filter(None, (cls.why_unsendable(name, request) for name in request.body))
+        yield from filter(None, [cls.why_unsendable(request.body, request)])
 
     @classmethod
-    def why_unsendable(cls, field: str, request: RequestFormat) -> str | None:
-        return None if field in _FIELDS else f"Wyoming has no field {field!r}, only {', '.join(_FIELDS)}"
+    def why_unsendable(cls, fields: Body, request: RequestFormat) -> str | None:
+        unknown = [name for name in fields if name not in _FIELDS]
+        return f"Wyoming has no field {unknown[0]!r}, only {', '.join(_FIELDS)}" if unknown else None
 
     @classmethod
     def describe(cls, request: RequestFormat) -> Iterator[str]:

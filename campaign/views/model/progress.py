@@ -167,6 +167,8 @@ class RunProgress:
             self.activity = "the cold request" if event.phase == "cold" else event.case_id
             if event.phase == "warm" and self._warm_from_s is None:
                 self._warm_from_s = event.elapsed_s
+        elif event.event == "server_loading":
+            self.activity = "waiting while the server answers 503"
         elif event.event == "load_phase":
             self.load.begin_phase(event.elapsed_s)
             self.activity = f"under load: {event.name}, phase {self.load.begun} of {self.load.planned}"
