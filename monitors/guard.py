@@ -10,7 +10,7 @@ import time
 
 from monitors import signals
 from monitors.causes import Cause
-from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, find_breach
+from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, Sample, find_breach
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
 from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
@@ -24,6 +24,7 @@ from monitors.tree import OutsideServer
 
 _SLEEP_LIMIT_S = 1.0
 _TEARDOWN_PAUSE_S = 0.005
+_ACKED_FIGURES = ("server_memory_bytes", "gpu_memory_bytes", "free_percentage")
 _STRAIN_INTERVAL_S = 1.0
 _FLUSH_LIMIT_S = 20.0
 _TRACE_SYNC_INTERVAL_S = 5.0  # the most of the trace that a power cut can take
@@ -50,7 +51,7 @@ class Guard:
         self._strain_due_at = 0.0
         self._shortage: str | None = None  # as the owner last heard it
         self._peak_bytes = 0  # of the server's memory, since the last mark
-        self._server_memory_bytes: int | None = None
+        self._latest = Sample()
         self._asleep_s = self._host.asleep_s()
         self._began = self._ticked_at = self._heard_at = self._beat_at = self._synced_at = time.monotonic()
 
@@ -150,7 +151,7 @@ class Guard:
                 self._report_breach(breach, row, reaction_s=killed_at - now)
             self._write_rows(rows, now)
         self._child_exited = False
-        self._server_memory_bytes = sample.server_memory_bytes
+        self._latest = sample
         self._peak_bytes = max(self._peak_bytes, sample.server_memory_bytes or 0)
         self._server.tend(now, self._sampler.scan_within_s)
         self._ticked_at = now
@@ -237,7 +238,8 @@ class Guard:
             self._server.scan()
         if sync["keep"]:
             self._tick(keep=True)
-        memory = {"server_memory_bytes": self._server_memory_bytes, "peak_bytes": self._peak_bytes or None}
+        memory = {name: getattr(self._latest, name) for name in _ACKED_FIGURES}
+        memory |= {"peak_bytes": self._peak_bytes or None, "pool_bytes": self._sampler.pool_bytes}
         if sync["mark"] and self._server.stopping_since is None:
             self._mark, self._peak_bytes = sync["mark"], 0
         self._link.send({"event": "ack", **memory, "pids": list(self._server.tree.members)})

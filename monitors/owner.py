@@ -168,7 +168,7 @@ class RunningGuard:
     ) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
-        Returns `server_memory_bytes`, its `peak_bytes` since the last mark, and `pids`; or None if the guard is gone.
+        Returns its figures, the server's `peak_bytes` since the last mark, and `pids`; or None if the guard is gone.
         `exact` waits for a close figure of the server's memory, and `keep` puts a sample in the trace.
         """
         self.pauses.check()

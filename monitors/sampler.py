@@ -58,6 +58,7 @@ class Sampler:
         self.calm_s = 0.0  # for this long, glances will do
         self._lowest_free, self._longest_gap_s = 100.0, 0.0
         self._last_swap: int | None = None
+        self.pool_bytes = 0  # that the latest free percentage is a share of
         self.scan_within_s = float("inf")  # how long a new worker may stay unseen
 
     def sources(self) -> dict[str, str]:
@@ -104,7 +105,7 @@ class Sampler:
     def take(self, pids: Collection[int]) -> Sample:
         """Reads the host and the server's processes, and works out when to look next."""
         now = time.monotonic()
-        free, swap, pool_bytes = self._read_host()
+        free, swap, self.pool_bytes = self._read_host()
         server = self._read_server(pids)
         gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
         growth, rise = self._swap_changes(swap)
@@ -125,7 +126,7 @@ class Sampler:
             self._lowest_free = free
         nearest_swap = max(growth or 0, own_swap) if own_swap else growth
         at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling, gpu_memory_bytes=gpu)
-        self._schedule(at_worst, pool_bytes, is_draining=is_draining)
+        self._schedule(at_worst, self.pool_bytes, is_draining=is_draining)
         return sample
 
     def _swap_changes(self, swap: int | None) -> tuple[int | None, int | None]:

@@ -9,7 +9,7 @@ from campaign.arms.model import Arm
 from campaign.assessment.model import Assessment
 from campaign.evidence.listeners import ListenerDetails
 from campaign.evidence.records import CaseRow, TraceRow
-from campaign.evidence.samples import Sample
+from campaign.evidence.samples import KeptSample
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.studies.sweep.sweep_file import SweepFields
 from monitors.sizes import spell_size
@@ -21,7 +21,7 @@ FIELD_HEADINGS = ["", "| Field | Meaning |", "| --- | --- |"]
 RECORDS = {
     "resource-trace.jsonl": TraceRow,
     "cases.jsonl": CaseRow,
-    "samples.jsonl": Sample,
+    "samples.jsonl": KeptSample,
     "transcripts.json": Transcripts,
     "listening.json": Listening,
     "listeners.json": ListenerDetails,

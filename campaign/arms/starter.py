@@ -61,6 +61,7 @@ _OPTIONAL = {
         'path = "models/small"  # a file or a folder; {assets.model} is its path',
     ),
     "playout": ("Limits on what a listener hears. They block promotion.", "[playout]", "max_p95_audible_ttfa_ms = 500"),
+    "service": ("What the trials hold the server to.", "[service]", "listeners = 4", "text_characters = 2000"),
     "load": ("Phases of concurrent requests, after the cases.", "[load]", "concurrency = [1, 4]"),
     "promotion": (
         "What a run must show to be promotable. It is frozen with the arm, so set it before the run.",

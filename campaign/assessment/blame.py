@@ -18,7 +18,7 @@ from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import round_size
 
 UNKNOWN_CAUSE = "nothing shows whether the server or other programs took the memory"
-_AFTER_THE_CASES = ("load", "size", "probe", "teardown")
+_AFTER_THE_CASES = ("trial", "load", "size", "probe", "teardown")
 _KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-number, 128 + number)}  # a shell adds 128
 _OTHERS_CAUSED_IT = 1 / 2  # of what went
 _OTHERS_HAD_A_PART = 1 / 4

@@ -1,6 +1,7 @@
 """The `tts` and `performance` sections: what became of each case, and how fast."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from campaign.assessment.model import CaseMemory, FailedCase, Performance, Spread, Tts
 from campaign.assessment.percentiles import spread_of
@@ -66,23 +67,30 @@ class Requests:
             ),
         )
 
-    def performance(self) -> Performance:
-        """The `performance` section: the timings of the successful warm cases."""
+    def timed(self, cached: Collection[str] | None) -> list[CaseRow]:
+        """The successes whose timings count, as no cache answered them."""
+        left_out = set(cached or ())
+        return [row for row in self.successes if row.case_id not in left_out]
+
+    def performance(self, cached: list[str] | None) -> Performance:
+        """The `performance` section: the timings of the successful warm cases, but for the `cached` ones."""
+        timed = self.timed(cached)
         category_of = {case.id: case.category or "uncategorised" for case in self._evidence.warm_cases}
         groups: dict[str, list[CaseRow]] = defaultdict(list, {category: [] for category in category_of.values()})
-        for row in self.successes:
+        for row in timed:
             groups[category_of[row.case_id]].append(row)
-        cold, has_codes = self.rows[0], any(row.total_frames for row in self.successes)
+        cold, has_codes = self.rows[0], any(row.total_frames for row in timed)
         figures = (*_FIGURES, *(_CODEC_FIGURES if has_codes else ()))
         return Performance(
-            coverage=f"{len(self.successes)} of {len(category_of)}",
-            warm={figure: spread_of(self.successes, figure) for figure in figures},
+            coverage=f"{len(timed)} of {len(category_of)}",
+            warm={figure: spread_of(timed, figure) for figure in figures},
             by_category={
                 category: {f: Spread(**spread_of(rows, f).model_dump(exclude={"p95"})) for f in _FIGURES_BY_CATEGORY}
                 for category, rows in groups.items()
             },
-            stalls=stalls_of(self.successes),
-            cost_trend=cost_trend_of(self.successes),
+            stalls=stalls_of(timed),
+            cost_trend=cost_trend_of(timed),
+            cached_cases=cached,
             cold_total_s=cold.total_s if cold and not cold.failure else None,
             server_memory_after_case=[
                 CaseMemory(**row.model_dump(include=set(CaseMemory.model_fields))) for row in self.rows[1:] if row

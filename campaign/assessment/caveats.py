@@ -9,6 +9,7 @@ from campaign.assessment.fingerprint import summarise_fingerprint
 from campaign.assessment.model import BlindTest, IndependentQuality, ResourceGate
 from campaign.assessment.requirements import reported_cases
 from campaign.assessment.sections import Sections
+from campaign.assessment.trials import unjudged_trials
 from campaign.evidence.records import Attempt, Evidence
 from campaign.evidence.steps import Transcripts
 from monitors.gates import ALL_GATES
@@ -17,7 +18,6 @@ _NOT_TRANSCRIBED = "the speech was not transcribed"
 _NEVER_JUDGED = {
     "sound": "pops, noise, steps in level and cut endings are not looked for",
     "voice": "nothing checks who speaks",
-    "service": "overlapping requests, leaks, long texts and ignored request fields have no part in the verdict",
 }
 
 
@@ -45,6 +45,7 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
     reasons = [
         *_idle_gates(judged.gate).items(),
         *_unjudged_speed(judged),
+        *unjudged_trials(judged.trials),
         *_unjudged_speech(judged.quality),
         *_unjudged_meaning(evidence),
         *_unaligned(evidence),

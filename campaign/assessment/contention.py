@@ -88,6 +88,11 @@ def was_in_doubt(cpu: CpuUse | None) -> bool:
     return _were_in_doubt([cpu] if cpu else [])
 
 
+def were_spoilt(uses: Sequence[CpuUse]) -> bool:
+    """Whether these periods, pooled, were busy or in doubt, so that a limit missed in them decides nothing."""
+    return bool(_were_busy(uses)) or _were_in_doubt(uses)
+
+
 def _were_busy(uses: Sequence[CpuUse]) -> bool | None:
     """Whether these periods, pooled, were busy.
 

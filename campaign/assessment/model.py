@@ -74,7 +74,7 @@ class BreachRecord(Section, frozen=True):
     message: str
     at: str | None
     elapsed_seconds: float | None
-    phase: str | None = Field(description="baseline, startup, setup, cold, warm, load, size, probe or teardown.")
+    phase: str | None = Field(description="baseline, startup, setup, cold, warm, trial, load, size, probe or teardown.")
     request_id: str | None
     case_id: str | None
     reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
@@ -119,6 +119,8 @@ class ResourceGate(Section, frozen=True):
     minimum_observed_free_percentage: Number | None
     max_observed_server_memory_bytes: int | None
     max_observed_gpu_memory_bytes: int | None
+    max_server_memory_before_trials_bytes: int | None = later("The peak of the cases. Null with no trials.", since=3)
+    max_gpu_memory_before_trials_bytes: int | None = later(since=3)
     maximum_observed_completed_generation_allocator_peak_bytes: int | None = Field(
         None, description="The largest that `allocator_path` gave after a successful request."
     )
@@ -235,6 +237,14 @@ class CompatibilityResults(Section, frozen=True):
     streaming_probe: ProbeFinding | None = later()
     model: ModelAttestation | None = later()
     sources: list[HashedSource] | None = later()
+
+
+class Trial(Section, frozen=True):
+    status: Literal["pass", "fail", "not_applicable", "not_run"] = Field(
+        description="`fail` rejects. `not_run` also stands for a trial that could not decide, and keeps a run pending."
+    )
+    message: str
+    figures: dict[str, bool | int | float | None] = Field(description="What it measured, with units in the names.")
 
 
 class MemorySlope(Section, frozen=True):
@@ -497,6 +507,7 @@ class Performance(Section, frozen=True):
     by_category: dict[str, dict[str, Spread]]
     stalls: Stalls | None = later()
     cost_trend: CostTrend | None = later()
+    cached_cases: list[str] | None = later("Those that a cache answered. No timing counts them.", since=3)
     cold_total_s: float | None
     server_memory_after_case: list[CaseMemory]
 
@@ -593,6 +604,7 @@ class Assessment(Section, frozen=True):
         )
     )
     playout: PlayoutLimits | None = later("The arm's playout limits.")
+    trials: dict[str, Trial] | None = later("Each trial of the service, by its name.", since=3)
     load: LoadResults | None = later("The load phases.")
     capacity: Capacity | None = later(
         "The result of `campaign size`. The other sections are then about its last launch.", since=3

@@ -6,7 +6,7 @@ from campaign.assessment.model import BreachRecord, Outcome, ResourceGate, Tts
 from campaign.evidence.records import Evidence, Stop
 from monitors.causes import Cause, ServerCause
 
-_DEATHS: tuple[Cause, ...] = ("server_exit", "server_lost")
+DEATHS: tuple[Cause, ...] = ("server_exit", "server_lost")
 
 
 def stops_of(evidence: Evidence) -> list[Stop]:
@@ -46,6 +46,7 @@ def _when(breach: BreachRecord) -> str:
         "setup": "during the setup requests",
         "cold": "at the cold request",
         "warm": f"during {breach.case_id}" if breach.case_id else "between cases",
+        "trial": f"in the {breach.case_id} trial",
         "load": f"under load, in {breach.case_id}",
         "size": f"at {breach.case_id}",
         "probe": "during the streaming probe",
@@ -56,7 +57,7 @@ def _when(breach: BreachRecord) -> str:
 
 def died_in_service(evidence: Evidence, stops: list[Stop]) -> bool:
     """Whether the server died after it was ready, before any other stop: a host's shutdown is not its fault."""
-    return bool(evidence.ending.readiness and stops and stops[0].cause in _DEATHS)
+    return bool(evidence.ending.readiness and stops and stops[0].cause in DEATHS)
 
 
 def server_is_ours(evidence: Evidence) -> bool:

@@ -10,8 +10,9 @@ from campaign.assessment.percentiles import spread_of
 from campaign.evidence.load import LoadRequest
 from campaign.evidence.records import CaseRow
 from campaign.evidence.sizing import Answer
+from campaign.evidence.trials import TrialRequest
 
-Timed = CaseRow | LoadRequest | Answer
+Timed = CaseRow | LoadRequest | TrialRequest | Answer
 
 _LIMITS = {  # the figure, which of its statistics, and how to say it
     "max_p95_audible_ttfa_ms": ("audible_ttfa_ms", "p95", "p95 audible TTFA", "{:.1f} ms"),

@@ -75,6 +75,7 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     watched = down is not None and not causes & {"blind", "guard_stalled"}
     unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
     launched = evidence.guard_event("launched") and evidence.arm.parsed().server.command
+    before_trials = {gate: peak for gate, peak in summary.peaks_before_trials.items() if gate in summary.worst}
     gate = _resource_gate(
         summary,
         breach,
@@ -85,6 +86,8 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         attributable=is_ours,
         maximum_observed_completed_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=True),
         actual_aborted_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=False),
+        max_server_memory_before_trials_bytes=before_trials.get(SERVER) if evidence.trials else None,
+        max_gpu_memory_before_trials_bytes=before_trials.get(GPU) if evidence.trials else None,
         managed_down_exit_code=_managed_down(evidence),
         **(down.model_dump(include={"samples", "failed_readings", "down_s", "server_exit_code"}) if down else {}),
     )

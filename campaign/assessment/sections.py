@@ -22,13 +22,17 @@ from campaign.assessment.model import (
     Promotion,
     ResourceGate,
     ServerFacts,
+    Trial,
     Tts,
 )
-from campaign.assessment.outcome import outcome_of, stops_of
+from campaign.assessment.outcome import DEATHS, outcome_of, stops_of
 from campaign.assessment.playout import judge_playout, judge_warm_playout
 from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resources import judge_resources
+from campaign.assessment.trials import died_in_a_trial, judge_trials
+from campaign.assessment.trials.cache import cached_cases
+from campaign.assessment.trials.tried import Tried
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
 from campaign.evidence.records import Evidence, Stop
@@ -47,6 +51,8 @@ class Sections(NamedTuple):
     requests: Requests
     tts: Tts
     playout: PlayoutLimits
+    cached_cases: list[str] | None
+    trials: dict[str, Trial]  # empty before rules 3, and for a sizing run
     load: LoadResults | None
     quality: IndependentQuality
     contention: HostContention
@@ -59,10 +65,13 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
     stops, requests = stops_of(evidence), Requests(evidence)
     gate, breach_rejects, memory_kill = judge_resources(evidence, {stop.cause for stop in stops}, rules=rules)
     tts = requests.tts()
-    outcome, reason = outcome_of(evidence, stops, gate, tts)
+    tried = Tried(evidence.arm.parsed(), evidence.corpus, evidence.cases, evidence.trials)
+    of_the_run = [stop for stop in stops if not (stop.cause in DEATHS and died_in_a_trial(tried))]
+    outcome, reason = outcome_of(evidence, of_the_run, gate, tts)
+    cached = cached_cases(tried) if rules >= 3 else None
     limits, warm_host = evidence.arm.parsed().playout, warm_contention(evidence)
     if rules >= 3:
-        playout = judge_warm_playout(limits, requests.successes, warm_host)
+        playout = judge_warm_playout(limits, requests.timed(cached), warm_host)
     else:
         playout = judge_playout(limits, requests.successes)
     measured = measurements(evidence, stops, gate, memory_kill)
@@ -77,6 +86,8 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         requests=requests,
         tts=tts,
         playout=playout,
+        cached_cases=cached,
+        trials=judge_trials(tried, stops, memory_kill) if rules >= 3 and evidence.warm_cases else {},
         load=judge_load(evidence, quality, rules=rules),
         quality=quality,
         contention=judge_contention(evidence, warm_host),
@@ -115,8 +126,9 @@ def assemble(evidence: Evidence, judged: Sections, promotion: Promotion, *, rule
         ),
         resource_gate=gate,
         tts=judged.tts,
-        performance=judged.requests.performance(),
+        performance=judged.requests.performance(judged.cached_cases),
         playout=judged.playout,
+        trials=judged.trials or None,
         load=judged.load,
         capacity=judged.capacity,
         compatibility=judge_compatibility(evidence),

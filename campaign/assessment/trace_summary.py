@@ -10,6 +10,7 @@ from monitors.gates import (
     BLIND_LIMIT_S,
     CHECKS,
     FREE,
+    GPU,
     OWN_SWAP,
     SERVER,
     SWAP,
@@ -30,6 +31,7 @@ _PEAKS = (
     "server_read_bytes",
     "outside_server_bytes",
 )
+_BEFORE_TRIALS = frozenset(("startup", "setup", "cold", "warm"))
 _MOST_OOM_KILLS = 100
 _BATCH_ROWS = 256  # a night's trace is too long to look at figure by figure, so `max` takes a column at a time
 
@@ -66,6 +68,7 @@ class TraceSummary:
         self.baseline_swap_bytes: int | None = None
         self.swap_room_bytes: int | None = None
         self.peaks: dict[str, float] = {}
+        self.peaks_before_trials: dict[Gate, float] = {}
         self.oom_kills: list[OomKill] = []
         self._last_request_id: str | None = None
         self._last_oom_count: tuple[TraceRow, str | None] | None = None
@@ -99,6 +102,10 @@ class TraceSummary:
             self._note_gaps(gate.name, columns[gate], rows)
         for figure in _PEAKS:
             self._note_peak(figure, _known(rows, figure))
+        early = [row for row in rows if row.phase in _BEFORE_TRIALS]
+        for gate in (SERVER, GPU):
+            if readings := _known(early, gate.figure):
+                self.peaks_before_trials[gate] = max(*readings, self.peaks_before_trials.get(gate, 0))
         for row, growth in zip(rows, growths, strict=True):
             if growth is not None and row.swap_rise_bytes is None:  # another tool's; ours saw the lows between rows
                 self._lowest_growth = min(self._lowest_growth, growth)

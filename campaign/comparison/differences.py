@@ -42,13 +42,19 @@ def _timing_difference(
 ) -> Difference:
     """Compare the quiet runs of each side, without the cases that any of them timed at a busy moment."""
     busy_cases = measures.busy_cases([*control, *candidate])
-    old = measures.by_case(control, measure, leave_out=busy_cases)
-    new = measures.by_case(candidate, measure, leave_out=busy_cases)
+    cached = measures.cached_cases([*control, *candidate])
+    old = measures.by_case(control, measure, leave_out=busy_cases | cached)
+    new = measures.by_case(candidate, measure, leave_out=busy_cases | cached)
+    if cached and (old is None or new is None):
+        basis = "a cache answered the cases"
+        return Difference(figure=measure.key, control=before, candidate=after, finding="not_comparable", basis=basis)
     if old is None or new is None:
         return on_a_busy_host(measure, before, after, name_sides(not control, not candidate))
     found = paired_difference(measure, old, new)
     if busy_cases:
         found = found.model_copy(update={"basis": f"{found.basis}, less {len(busy_cases)} timed at a busy moment"})
+    if cached:
+        found = found.model_copy(update={"basis": f"{found.basis}, less {len(cached)} that a cache answered"})
     found = unless_in_doubt(found, measures.is_in_doubt(control), measures.is_in_doubt(candidate))
     return with_host_slowdown(found, host_slowdown(control, candidate))
 

@@ -77,6 +77,10 @@ def busy_cases(runs: Sequence[VerifiedRun]) -> set[str]:
     return {case for run in runs for case in contention_of(run).get("busy_cases", ())}
 
 
+def cached_cases(runs: Sequence[VerifiedRun]) -> set[str]:
+    return {case for run in runs for case in run.assessment["performance"].get("cached_cases") or ()}
+
+
 def successes(run: VerifiedRun) -> list[CaseRow]:
     failed = {case["request_id"] for case in run.assessment["tts"]["failed_warm_cases"]}
     return [row for row in run.evidence.cases if row.phase == "warm" and row.request_id not in failed]
@@ -92,8 +96,15 @@ def was_streamed(runs: Sequence[VerifiedRun]) -> bool | None:
 
 
 def peaks(runs: Sequence[VerifiedRun], measure: Measure) -> list[float]:
-    found = (run.assessment["resource_gate"].get(measure.source) for run in runs)
+    found = (_peak(run, measure.source) for run in runs)
     return [peak for peak in found if isinstance(peak, int | float)]
+
+
+def _peak(run: VerifiedRun, source: str) -> object:
+    """Without the trials, whose texts differ from run to run. An arm that asks for load has its peak under load."""
+    gate, before_trials = run.assessment["resource_gate"], source.replace("observed_", "").removesuffix("bytes")
+    of_cases = None if run.assessment.get("load") else gate.get(f"{before_trials}before_trials_bytes")
+    return of_cases or gate.get(source)
 
 
 def by_case(runs: Sequence[VerifiedRun], measure: Measure, *, leave_out: Collection[str] = ()) -> Values | None:

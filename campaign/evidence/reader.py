@@ -25,9 +25,10 @@ from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.load import AnyLoadRow, LoadRow
 from campaign.evidence.probes import ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow, previous, steps_among
-from campaign.evidence.samples import Sample
+from campaign.evidence.samples import KeptSample
 from campaign.evidence.sizing import ProbeRow
 from campaign.evidence.steps import Listening, Transcripts
+from campaign.evidence.trials import TrialRow
 from campaign.support.validation import describe, json_object
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -59,8 +60,9 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         probe=_read_if_present(bundle, records.PROBE, StreamingProbe),
         fingerprint=_read_if_present(bundle, records.FINGERPRINT, Fingerprint),
         load=_StoredRows(bundle, records.LOAD, _load_row, sha256, damaged) if has_load else (),
-        samples=list(read_rows(bundle, records.SAMPLES, Sample, damaged)) if records.SAMPLES in bundle.names else [],
-        size_probes=list(read_rows(bundle, records.SIZE, ProbeRow, damaged)) if records.SIZE in bundle.names else [],
+        trials=[row.root for row in _rows_if_present(bundle, records.TRIALS, TrialRow, damaged)],
+        samples=_rows_if_present(bundle, records.SAMPLES, KeptSample, damaged),
+        size_probes=_rows_if_present(bundle, records.SIZE, ProbeRow, damaged),
         steps=[_read_step(bundle, step) for step in steps],
         previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,
     )
@@ -111,6 +113,10 @@ def _read_step(bundle: Bundle, step: str) -> Transcripts | Listening:
 
 def _read_if_present(bundle: Bundle, name: str, model: type[Model]) -> Model | None:
     return read_document(bundle, name, model) if name in bundle.names else None
+
+
+def _rows_if_present(bundle: Bundle, name: str, model: type[Model], damaged: dict[str, int]) -> list[Model]:
+    return list(read_rows(bundle, name, model, damaged)) if name in bundle.names else []
 
 
 def read_document(files: RunFiles, name: str, model: type[Model]) -> Model:

@@ -19,9 +19,10 @@ from campaign.evidence.cpu import CpuUse
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.load import AnyLoadRow
 from campaign.evidence.probes import ModelLists, SourceFile, StreamingProbe
-from campaign.evidence.samples import Sample
+from campaign.evidence.samples import KeptSample
 from campaign.evidence.sizing import ProbeRow, Sizing
 from campaign.evidence.steps import Listening, Transcripts
+from campaign.evidence.trials import AnyTrialRow
 from campaign.speech.clock import CANONICAL_RATE
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks
@@ -43,6 +44,7 @@ EVENTS = "events.jsonl"
 ATTESTATION = "attestation.json"
 PROBE = "probe.json"
 LOAD = "load.jsonl"
+TRIALS = "trials.jsonl"
 SAMPLES = "samples.jsonl"
 SIZE = "size.jsonl"
 FINGERPRINT = "fingerprint.json"
@@ -66,7 +68,7 @@ def is_verdict_input(name: str) -> bool:
     """Whether the verdict rests on this file, in the runs that have it."""
     if name.startswith(f"{STEPS}/"):
         return not name.endswith(f"/{LISTENERS}")
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, LOAD, SAMPLES, SIZE, FINGERPRINT)
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, TRIALS, LOAD, SAMPLES, SIZE, FINGERPRINT)
 
 
 def is_private(name: str, names: Container[str]) -> bool:
@@ -169,11 +171,12 @@ class TraceRow(Record, frozen=True):
     pressure_level: int | None = Field(None, description="macOS, on some rows: 1 normal, 2 warning, 4 critical.")
     oom_kills: int | None = None
     phase: str | None = Field(
-        None, description="`baseline`, `startup`, `setup`, `cold`, `warm`, `load`, `size`, `probe` or `teardown`."
+        None,
+        description="`baseline`, `startup`, `setup`, `cold`, `warm`, `trial`, `load`, `size`, `probe` or `teardown`.",
     )
     request_id: str | None = None
     case_id: str | None = Field(
-        None, description="The case in flight, with its `request_id`. Under load, the load phase's name."
+        None, description="The case in flight, with its `request_id`. Later, the trial's or the load phase's name."
     )
 
 
@@ -354,7 +357,8 @@ class Evidence:
     probe: StreamingProbe | None = None
     fingerprint: Fingerprint | None = None
     load: Iterable[AnyLoadRow] = ()
-    samples: list[Sample] = field(default_factory=list)
+    trials: list[AnyTrialRow] = field(default_factory=list)
+    samples: list[KeptSample] = field(default_factory=list)
     size_probes: list[ProbeRow] = field(default_factory=list)
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
@@ -374,7 +378,7 @@ class Evidence:
         return next((event for event in self.guard if event.event == name), None)
 
 
-def _as_clip(sample: Sample, like: Case) -> tuple[Case, CaseRow]:
+def _as_clip(sample: KeptSample, like: Case) -> tuple[Case, CaseRow]:
     request = (like.request or {}) | sample.changed_fields
     case = Case(id=sample.clip_id, text=sample.text, category=like.category, language=like.language, request=request)
     row = CaseRow(

@@ -8,7 +8,7 @@ from campaign.evidence.base import FileRecord, Record
 from campaign.speech.findings import AudioChecks
 
 
-class Sample(Record, frozen=True):
+class KeptSample(Record, frozen=True):
     """A row of samples.jsonl: one kept answer to a text that is not the corpus's own."""
 
     sample_id: str = Field(description="Like `sample-0001`.")

@@ -20,7 +20,7 @@ from campaign.evidence import records
 from campaign.evidence.base import FileRecord, Record
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.records import Runtime
-from campaign.evidence.samples import Sample
+from campaign.evidence.samples import KeptSample
 from campaign.speech.findings import AudioChecks
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, pretty_json, sync_path, write_whole
@@ -119,10 +119,10 @@ class RunWriter:
         audio_s: float,
         changed_fields: dict[str, Any] | None = None,
         audio_checks: AudioChecks | None = None,
-    ) -> Sample:
+    ) -> KeptSample:
         """Keeps a canonical WAV from a trial or a load phase. It waits for the disk, so call it on a thread."""
         name = f"sample-{next(self._sample_numbers):04d}"
-        sample = Sample(
+        sample = KeptSample(
             sample_id=name,
             source=source,
             case_id=case.id,

@@ -21,6 +21,12 @@ class Failure(BaseModel, frozen=True):
     message: str
 
 
+def is_busy(failure: Failure | None, http_status: int | None) -> bool:
+    """Whether the server cleanly refused a request because it was serving another."""
+    says_so = failure is not None and failure.kind == "invalid_audio" and "busy" in failure.message.lower()
+    return http_status in (409, 423, 429, 503) or says_so  # in a protocol's own error message
+
+
 class InvalidAudio(Exception):
     """What the server sent cannot be read as audio, or reports an error."""
 

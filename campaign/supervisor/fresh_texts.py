@@ -22,6 +22,7 @@ _PIECE = re.compile(  # markup and placeholders are one piece each, and so never
     rf"|[^\s<\[({{{_UNSPACED}]+?(?=[.,!?;:]*(?:[\s<\[({{{_UNSPACED}]|$))|.",
     re.DOTALL,
 )
+_NOTATION = re.compile(r"[\d@/\\_%&#=+<>]|[A-Z]{2}|\w\.\w")
 _TRIES = 12  # at exchanging words, before a number is added instead
 _SEEN_BITS = 2**25  # a night's soak fills few of them, and a collision only costs another try
 
@@ -41,24 +42,38 @@ class FreshTexts:
 
     def like(self, case: Case) -> Case:
         """This case, with its id and fields, and a new text of nearly the same length."""
-        sentences = (self._changed(sentence, case.language) for sentence in _SENTENCE_END.split(case.text))
-        return case.model_copy(update={"text": "".join(sentences)})
+        return case.model_copy(update={"text": self._renewed(case.text, case.language)})
 
-    def of_length(self, characters: int, *, punctuated: bool = True) -> Case:
-        """The longest case, with its id and fields, and a new text that ends within a word of so many characters."""
-        longest = max(self._cases, key=lambda case: len(case.text))
-        text, sentences = "", self._sentences(longest.language)
-        while len(text) <= characters:
-            text += f"{next(sentences) if punctuated else _unpunctuated(next(sentences))} "
-        return longest.model_copy(update={"text": _cut(text, characters, full_stop=punctuated)})
+    def of_length(self, characters: int, *, punctuated: bool = True, like: Case | None = None) -> Case:
+        """A case with a new text that ends within a word of so many characters, and has no more.
 
-    def _sentences(self, language: str | None) -> Iterator[str]:
-        """New texts in this language, without directions, as two SSML documents cannot be joined."""
+        It has the id and the fields of `like`, and starts as that does. Without one, they are the longest case's.
+        """
+        model = like or max(self._cases, key=lambda case: len(case.text))
+        text = ""
+        for part in self._sentences(model.language, like):
+            room = characters - len(text)
+            is_last = len(part) >= room and punctuated  # it is cut first, or its new word might be cut off
+            new = self._renewed(_cut(part, room, full_stop=True) if is_last else part, model.language)
+            text += f"{new if punctuated else _unpunctuated(new) or new} "
+            if is_last or len(text) >= characters:
+                break
+        return model.model_copy(update={"text": _cut(text.rstrip(), characters, full_stop=punctuated)})
+
+    def _sentences(self, language: str | None, first: Case | None) -> Iterator[str]:
+        """The texts in this language, without directions, as two SSML documents cannot be joined.
+
+        They are of plain words where enough cases are, as numbers and symbols vary in how long they take to say.
+        """
         cases = [case for case in self._cases if case.language == language]
-        for case in itertools.cycle(self._random.sample(cases, len(cases))):
-            plain = " ".join(without_directions(case.text).split()) or case.text
-            text = self.like(case.model_copy(update={"text": plain})).text
+        plain = [case for case in cases if not _NOTATION.search(without_directions(case.text))]
+        cases = plain if 3 * len(plain) >= len(cases) else cases
+        for case in itertools.chain(filter(None, [first]), itertools.cycle(self._random.sample(cases, len(cases)))):
+            text = " ".join(without_directions(case.text).split()) or case.text
             yield text if unicodedata.category(text[-1])[0] == "P" else f"{text}."
+
+    def _renewed(self, text: str, language: str | None) -> str:
+        return "".join(self._changed(sentence, language) for sentence in _SENTENCE_END.split(text))
 
     def _changed(self, sentence: str, language: str | None) -> str:
         pieces = _PIECE.findall(sentence)
@@ -118,7 +133,9 @@ def _unpunctuated(text: str) -> str:
 
 
 def _cut(text: str, characters: int, *, full_stop: bool) -> str:
-    """The start of a longer text, ending with a whole word where it has spaces."""
+    """At most so many characters from the start of a text, ending with a whole word where it has spaces."""
+    if len(text) <= characters:
+        return text
     room = max(1, characters - full_stop)
     space = text.rfind(" ", max(1, room - 30), room + 1)
     start = text[: space if space > 0 else room].rstrip(",;:- ") or text[:room]

@@ -1,6 +1,6 @@
 """One run, from an arm to a sealed folder.
 
-    check -> freeze -> guard: launch -> ready -> cold -> warm -> load -> down -> assess and sign -> transcribe
+    check -> freeze -> guard: launch -> ready -> cold -> warm -> trials -> load -> down -> assess, sign -> transcribe
 
 The functions below follow that order. Only those up to `_prepare` see the arm; the rest are given a `RunPlan`.
 """
@@ -43,6 +43,7 @@ from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
 from campaign.supervisor.sizing import send_probes
+from campaign.supervisor.trials import run_trials
 from campaign.support.errors import BadSetting
 from monitors.link import GuardPlan, Launch
 from monitors.owner import RunningGuard, Stops, guarded
@@ -218,6 +219,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     await cases.send_warm()
 
     # Whatever else tries the server goes here, and never enters `performance`.
+    await run_trials(server, plan.workload, writer)
     await run_load_phases(server, plan.load, plan.workload, writer)
 
     await recording.look_at(server, "end")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from campaign.comparison.model import Comparison
-from campaign.views.model import capacity, performance, speech, verdict
+from campaign.views.model import capacity, performance, speech, trials, verdict
 from campaign.views.model.assessment import AssessmentView
 from campaign.views.model.comparison import CHANGE_HEADER, ComparisonView, comparison_view
 from campaign.views.model.gates import gates_of
@@ -92,6 +92,7 @@ def _findings(assessment: AssessmentView) -> Iterator[str]:
         yield from _section("Capacity", capacity.probe_table(sized), capacity.capacity_facts(sized))
     yield from _section("Playback", performance.speed_table(assessment), performance.playback_facts(assessment))
     yield from _section("Compatibility", None, performance.compatibility_facts(assessment))
+    yield from _section("Service", None, trials.trial_facts(assessment))
     yield from _section("Load", performance.load_table(assessment), performance.load_facts(assessment))
     heard = [*speech.speech_facts(quality), *speech.listening_facts(quality)]
     yield from _section("Speech", speech.error_table(quality), heard)

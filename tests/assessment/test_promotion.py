@@ -240,7 +240,7 @@ def test_a_verdict_names_what_it_does_not_cover(run):
         return {entry.partition(": ")[0] for entry in judged(run, *steps, **changes)[0].not_judged}
 
     whole = topics(transcripts(run), playout={"max_rtf": 1e9})
-    assert whole >= {"sound", "voice", "service", "swap growth", "free memory", "host load"}
+    assert whole >= {"sound", "voice", "idle", "swap growth", "free memory", "host load"}
     assert topics() - whole == {"speed", "words"}
     assert topics(transcripts(run, findings={"case-2": [NEGATION]}), playout={"max_rtf": 1e9}) - whole == {"flags"}
     assert "files" in topics(fingerprint=None)

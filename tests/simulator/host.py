@@ -16,6 +16,7 @@ CALM = {
     "asleep_s": 0,
     "oom_kills": 0,
     "strain": {"pressure_full_us": 0},  # more of the slower figures, by their names in the trace
+    "trials": False,  # most tests are about the cases, and count their requests
     "broken": False,  # every reading raises
 }
 
@@ -63,6 +64,9 @@ class SimulatedHost:
 
     def reference_work_ms(self):
         return self._state()["reference_work_ms"]
+
+    def skips_trials(self):
+        return not self._state()["trials"]
 
     def asleep_s(self):
         return self._state()["asleep_s"]

@@ -3,7 +3,7 @@
 FOLDER/script.json maps a moment to its steps, each `[name, arguments]`, where a name is a method of Actor. Moments are
 `startup`, `term` (on SIGTERM), a request's number (the cold one is 1), and `every` for the other requests. A request
 that no step answers gets a good WAV. Pids are noted in FOLDER/pids, requests in FOLDER/requests.jsonl, and those to a
-`route` in FOLDER/asked.jsonl. The steps that stream are in dialects.py.
+`route` in FOLDER/asked.jsonl. The steps that stream are in dialects.py, and those for the trials in service.py.
 
 With `once` for PORT it is a command that speaks one text: its next argument, or else its stdin. An argument after that
 is the file to write, in place of stdout.
@@ -24,6 +24,7 @@ from pathlib import Path
 
 from simulator.dialects import Streams, read_wyoming_events
 from simulator.host import MIB, change_host
+from simulator.service import Service
 from simulator.sound import RATE, silence, tone, wav
 
 LIFETIME_S = 280
@@ -52,7 +53,7 @@ def begin_process():
     note("pids", f"{os.getpid()} {time.time()}")
 
 
-class Actor(Streams):
+class Actor(Streams, Service):
     ready_status, wyoming_info, only_way = 200, None, None
 
     def __init__(self, connection=None, body=None):

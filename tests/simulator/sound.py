@@ -14,6 +14,12 @@ def tone(seconds=0.25, rate=RATE, amplitude=0.3):
     return (struct.pack("<50h", *period) * (count // 50 + 1))[: 2 * count]
 
 
+def note(period, seconds):
+    """A tone with so many samples to a cycle."""
+    cycle = struct.pack(f"<{period}h", *(round(9000 * math.sin(2 * math.pi * n / period)) for n in range(period)))
+    return cycle * round(seconds * RATE / period)
+
+
 def silence(seconds=0.25, rate=RATE):
     return bytes(2 * round(seconds * rate))
 

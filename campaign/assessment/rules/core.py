@@ -25,6 +25,11 @@ def pick(assessment: dict[str, Any], paths: Iterable[str]) -> dict[str, Any]:
     return values
 
 
+def pick_each(sections: dict[str, Any], key: str) -> dict[str, Any]:
+    """One field of each of some named sections."""
+    return {name: _value_at(section, [key]) for name, section in sections.items()}
+
+
 @cache
 def require_plain_field(path: str) -> None:
     """Raises LookupError for a misspelt path, and for a whole section, to which a later release may add fields."""

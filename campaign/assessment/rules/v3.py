@@ -1,7 +1,7 @@
 """Rules 3. A verdict answers four questions.
 
 1. Does it fit? A breach of a gate rejects, where the server is shown to have taken the memory.
-2. Does it serve? A failed case, the server's death and a missed playout limit reject, also under the load it needs.
+2. Does it serve? A failed case or trial, the server's death and a missed playout limit reject, also under load.
 3. Does it say the words? Checks flag clips, and only a listener rejects.
 4. Can the measurement be trusted? What other programs spoilt decides nothing, and the run stays pending.
 """
@@ -23,15 +23,16 @@ from campaign.assessment.requirements import (
     unmet_by_the_speech,
 )
 from campaign.assessment.rules import v2
-from campaign.assessment.rules.core import pick, under
+from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
+from campaign.assessment.trials import trial_failures, undecided_trials
 from campaign.evidence.records import Evidence
 
 CORE = (
     *v2.CORE,
     *("fingerprint_sha256", "host_contention.busy", "stops.cause", "resource_gate.breach.caused_by"),
     *under("earlier_attempts", "fingerprint_sha256", "differences"),
-    "fingerprint.changed_during_run",
+    *("fingerprint.changed_during_run", "performance.cached_cases"),
     *under("host_contention", "warm_busy", "busy_cases", "warm_in_doubt", "load_phases_in_doubt"),
     *under("resource_gate.thrashing", "limit", "observed", "status"),
     *under("load.phases", "host_busy", "playout.limits.status", "peak_memory_bytes", "mixed_up", "speech"),
@@ -85,10 +86,11 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
     excused = _timed_out_on_a_busy_host(evidence) | (kill.request_ids if kill else set())
     if count := len(failed - excused):
         yield f"{count} of {tts.expected_warm_cases} cases failed"
-    if died_in_service(evidence, judged.stops) and not kill:
+    if died_in_service(evidence, judged.stops) and not kill and judged.outcome != "complete":  # else a trial tells
         yield "the server died after it was ready"
     if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
         yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
+    yield from trial_failures(judged.trials)
     for phase in judged.load.phases if judged.load and not kill else ():
         yield from phase.rejections or ()
     yield from faults_heard(judged.quality)
@@ -110,6 +112,8 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
         yield f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}"
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
+    if judged.outcome == "complete":
+        yield from undecided_trials(judged.trials)
     yield from (phase.undecided for phase in (judged.load.phases if judged.load else ()) if phase.undecided)
     if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
         yield from unmet_by_the_speech(evidence, judged.quality)
@@ -127,4 +131,6 @@ def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
     core = pick(assessment, (*CORE, "promotion.not_judged"))
     if isinstance(entries := core["promotion.not_judged"], list):
         core["promotion.not_judged"] = sorted({topic_of(str(entry)) for entry in entries})
+    trials = assessment.get("trials")
+    core["trials"] = pick_each(trials, "status") if isinstance(trials, dict) else trials
     return core

@@ -42,6 +42,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         "Corpus": _corpus(resolved, frozen),
         "Gates": (_gate(name, limit) for name, limit in gates.items()),
         "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),
+        "Service": (f"{name}: {_json(need)}" for name, need in arm.service.beyond_defaults().items()),
         "Probe": _probes(arm),
         "Load": _load(arm.load),
         "Transcribe": [arm.transcription.model or "with the default model"] if arm.transcription.automatic else [],

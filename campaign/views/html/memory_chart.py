@@ -15,7 +15,14 @@ from monitors.sizes import GIB, MIB
 _LEAD_HEIGHT, _HEIGHT = 170, 84
 _MOST_BANDS = 150
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
-_PHASES = {"startup": "start-up", "cold": "cold", "warm": "cases", "setup": "setup", "probe": "probe"}
+_PHASES = {
+    "startup": "start-up",
+    "cold": "cold",
+    "warm": "cases",
+    "trial": "trials",
+    "setup": "setup",
+    "probe": "probe",
+}
 _PERCENT_PER_LETTER = 0.7  # at the width of a laptop's window
 
 
@@ -76,7 +83,7 @@ def memory_chart(run: RunView) -> MemoryChart:
     names = [
         (span.start_s, f"from {_name(span)}" if stride > 1 and span.phase == "warm" else _name(span))
         for place, span in enumerate(spans)
-        if place % stride == 0 or span.phase in ("load", "probe")
+        if place % stride == 0 or span.phase in ("trial", "load", "probe")
     ]
     by_stage = groupby(spans, lambda span: _stage(run, span))
     stages = [(next(group).start_s, stage) for stage, group in by_stage]
@@ -93,8 +100,8 @@ def _fitted(band: Band) -> Band:
 
 
 def _name(span: PhaseSpan) -> str:
-    """The case or the load phase, or else the phase."""
-    return span.case_id if span.phase in ("warm", "load", "size") and span.case_id else str(span.phase)
+    """The case, the trial or the load phase, or else the phase."""
+    return span.case_id if span.phase in ("warm", "trial", "load", "size") and span.case_id else str(span.phase)
 
 
 def _stage(run: RunView, span: PhaseSpan) -> str:

@@ -15,7 +15,7 @@ from campaign.comparison.model import Comparison
 from campaign.views.html.capacity_chart import capacity_plots
 from campaign.views.html.memory_chart import memory_chart
 from campaign.views.html.timeline_chart import timeline_chart
-from campaign.views.model import capacity, performance, speech, verdict
+from campaign.views.model import capacity, performance, speech, trials, verdict
 from campaign.views.model.run import RunView
 from campaign.views.text import COMMAND, moment, printable, sentence, tone_of
 
@@ -37,7 +37,7 @@ def environment(*more_packages: str) -> Environment:
     )
     templates.globals.update(verdict=verdict, performance=performance, speech=speech, version=__version__)
     templates.globals.update(memory_chart=memory_chart, timeline_chart=timeline_chart)
-    templates.globals.update(capacity=capacity, capacity_plots=capacity_plots)
+    templates.globals.update(trials=trials, capacity=capacity, capacity_plots=capacity_plots)
     templates.filters.update(tone=tone_of, sentence=sentence, moment=moment, commands=COMMAND.split)
     return templates
 

@@ -67,6 +67,7 @@ class ResourceGateView(Tolerant, frozen=True):
     minimum_observed_free_percentage: Number = None
     max_observed_server_memory_bytes: Number = None
     max_observed_gpu_memory_bytes: Number = None
+    max_server_memory_before_trials_bytes: Number = None
     maximum_observed_completed_generation_allocator_peak_bytes: Number = None
     actual_aborted_generation_allocator_peak_bytes: Number = None
     server_exit_code: Number = None
@@ -115,6 +116,7 @@ class PerformanceView(Tolerant, frozen=True):
     coverage: str = UNKNOWN
     warm: dict[str, SpreadView] = {}
     by_category: dict[str, dict[str, SpreadView]] = {}
+    cached_cases: list[Words] = []
     stalls: StallsView = StallsView()
     cost_trend: CostTrendView = CostTrendView()
 
@@ -134,6 +136,11 @@ class LimitView(Tolerant, frozen=True):
 
 class PlayoutView(Tolerant, frozen=True):
     limits: list[LimitView] = []
+
+
+class TrialView(Tolerant, frozen=True):
+    status: str = UNKNOWN
+    message: str = UNKNOWN
 
 
 class SlopeView(Tolerant, frozen=True):
@@ -247,6 +254,7 @@ class AssessmentView(Tolerant, frozen=True):
     tts: TtsView = TtsView()
     performance: PerformanceView = PerformanceView()
     playout: PlayoutView = PlayoutView()
+    trials: dict[str, TrialView] = {}
     load: LoadView = LoadView()
     capacity: CapacityView | None = None  # of a sizing run
     compatibility: CompatibilityView = CompatibilityView()

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from campaign.assessment.contention import RUN_WHEN_QUIET
+from campaign.support.validation import first_few
 from campaign.views.model.assessment import AssessmentView, ContentionView, PhaseView, SourceView, SpreadView
 from campaign.views.text import MS, SECONDS, Fact, TextTable, amount, counted, formatted, or_unknown
 from monitors.gates import SERVER
@@ -14,6 +15,8 @@ from monitors.sizes import MIB
 
 _NOT_MEASURED = SpreadView()
 _LIMITS_HELD = {True: "pass", False: "fail", None: "-"}
+
+_MOST_NAMED = 3
 
 
 class Timing(NamedTuple):
@@ -117,6 +120,8 @@ def playback_facts(assessment: AssessmentView) -> Iterator[Fact]:
         yield Fact("Rate", f"{rate} is assumed: the server did not state it, and every duration rests on it")
     if tts.duration_source == "tokens":
         yield Fact("Duration", "token-derived: no decoder was named, so nothing was heard")
+    if cached := assessment.performance.cached_cases:
+        yield Fact("Cached", f"a cache answered {first_few(cached, _MOST_NAMED)}, which no timing here counts")
     yield from _cpu_facts(assessment.host_contention)
     for limit in assessment.playout.limits:
         yield Fact("Playout", limit.message, limit.status)

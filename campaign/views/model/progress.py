@@ -51,7 +51,7 @@ class RunEvent(Tolerant, frozen=True):
     phase: str | None = None
     request_id: str | None = None
     case_id: str = UNKNOWN
-    name: str = UNKNOWN  # of a load phase, or of a probe
+    name: str = UNKNOWN  # of a trial, a load phase or a probe
     elapsed_s: float = 0  # not in the row: `RunView` adds it
 
     @property
@@ -169,6 +169,8 @@ class RunProgress:
                 self._warm_from_s = event.elapsed_s
         elif event.event == "server_loading":
             self.activity = "waiting while the server answers 503"
+        elif event.event == "trial":
+            self.activity = f"the {event.name} trial"
         elif event.event == "load_phase":
             self.load.begin_phase(event.elapsed_s)
             self.activity = f"under load: {event.name}, phase {self.load.begun} of {self.load.planned}"

@@ -32,7 +32,7 @@ from campaign.views.model.series import Series
 from campaign.views.model.superseded import as_it_stands
 from campaign.views.model.tolerant import Number, Tolerant
 
-_ENDS_A_CASE = ("request_sent", "load_phase", "size_probe", "stopping")  # the supervisor's next step after one
+_ENDS_A_CASE = ("request_sent", "trial", "load_phase", "size_probe", "stopping")  # what comes after one
 _parse_reading = TypeAdapter(TraceReading).validator.validate_json
 
 

@@ -16,6 +16,7 @@ from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import FIRST_AUDIO, PLAYBACK_START, RTF, was_streamed
 from campaign.views.model.progress import UNLOGGED_PHASES, TraceReading, figure_in
 from campaign.views.model.run import RunView
+from campaign.views.model.trials import trials_of
 from campaign.views.text import (
     UNKNOWN,
     Fact,
@@ -141,6 +142,9 @@ def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
     playout = {limit.status for limit in assessment.playout.limits}
     if "fail" in playout:
         return "Completed, but missed a playout limit", "bad" if is_rejected else "warn"
+    trials = {trial.status: name for name, trial in reversed(trials_of(assessment).items())}
+    if "fail" in trials:
+        return f"Completed, but failed the {trials['fail']} trial", "bad"
     if any(phase.rejections for phase in assessment.load.phases):
         return "Completed, but failed under load", "bad"
     if is_rejected:  # nothing else rejects a complete run
@@ -149,6 +153,8 @@ def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
         return "Completed, but no limit could be checked", "warn"
     if playout - {"pass"}:
         return "Completed, but a playout limit could not be checked", "warn"
+    if "not_run" in trials:
+        return f"Completed, but the {trials['not_run']} trial could not decide", "warn"
     return _HEADLINES["complete"], "good"
 
 
@@ -168,6 +174,7 @@ def _activity_in(reading: TraceReading) -> str:
     by_phase = UNLOGGED_PHASES | {
         "cold": "the cold request",
         "warm": f"speaking {case_id}" if case_id else "between two cases",
+        "trial": f"the {or_unknown(case_id)} trial",
         "load": f"under load: {or_unknown(case_id)}",
         "size": f"trying {or_unknown(case_id)}",
         "teardown": "stopping the server",

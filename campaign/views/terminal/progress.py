@@ -148,6 +148,8 @@ def _lines_about(progress: RunProgress, happening: Happening) -> Iterator[str]:
         yield "the server was ready" + ("" if happening.ready_s is None else f" after {happening.ready_s:.1f} s")
     elif happening.event == "server_loading":
         yield "the server answers 503, as when its model loads; waiting for it"
+    elif happening.event == "trial":
+        yield f"trial: {happening.name}"
     elif happening.event == "load_phase":
         yield f"under load: {happening.name}"
     elif happening.event == "size_probe":

@@ -11,7 +11,7 @@ from campaign.evidence.listeners import Roster, read_roster
 from campaign.evidence.reader import server_log_end
 from campaign.evidence.runs import is_zip
 from campaign.support.errors import CampaignError
-from campaign.views.model import performance, speech, verdict
+from campaign.views.model import performance, speech, trials, verdict
 from campaign.views.model.assessment import AssessmentView, FailedCaseView, ResourceGateView, view_of
 from campaign.views.model.capacity import CapacityView
 from campaign.views.model.cases import CaseList
@@ -61,6 +61,7 @@ def _show_run(screen: Screen, assessment: AssessmentView, path: Path) -> None:
     if performance.was_streamed(assessment):
         _show_worst_stream(screen, path)
     _show_section(screen, None, performance.compatibility_facts(assessment))
+    _show_section(screen, None, trials.trial_facts(assessment))
     _show_section(screen, performance.load_table(assessment), performance.load_facts(assessment))
     _show_speech(screen, assessment.independent_quality, roster_for(assessment, path))
     screen.line()

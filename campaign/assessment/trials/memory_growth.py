@@ -1,0 +1,146 @@
+"""`memory_growth`: no leak, of memory or of open files, would reach its limit within `service.requests`.
+
+What counts is what the server never gave back, over the later half of its requests. A leak adds to that in both halves
+of this window. An arena adds to it once, and a cache until it is full. Long texts make an arena grow, so what happens
+around those is left out.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from statistics import median
+from typing import NamedTuple
+
+from campaign.assessment.model import Trial
+from campaign.assessment.trials.tried import Figure, Tried, failed, not_applicable, passed, undecided
+from campaign.evidence.trials import Holdings
+from monitors.gates import FREE, GPU, SERVER
+from monitors.sizes import KIB, MIB, round_size
+
+LONG_TEXT = 1.5  # times the median length
+_FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 3
+_ENOUGH_TO_LEVEL_OFF = 36  # readings in the window, for growth in only one half of it to be no leak
+_EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
+_FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
+_MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
+
+
+class Growth(NamedTuple):
+    """How one thing that the server holds grows with each request, and how far it may."""
+
+    what: str  # "memory", "GPU memory" or "open files"
+    earlier: float  # a request, in the first half of the window
+    later: float
+    readings: int
+    room: float
+    limit: str  # in words
+
+    @property
+    def per_request(self) -> float:
+        """The growth that goes on: of an uneven one, the lesser half's."""
+        low, high = sorted((self.earlier, self.later))
+        rate = (low + high) / 2 if _EVEN * low >= high else low
+        return rate if rate >= self._finest else 0
+
+    @property
+    def requests_left(self) -> int | None:
+        return int(self.room / self.per_request) if self.per_request else None
+
+    @property
+    def words(self) -> str:
+        rate = self.per_request
+        size = f"{rate / KIB:.0f} KiB" if rate < MIB else round_size(round(rate))
+        amount = f"{round(rate, 2):g}" if self.what == "open files" else size
+        return f"{self.what} grew by {amount} a request, which reaches {self.limit} in {self.requests_left:,} more"
+
+    @property
+    def _finest(self) -> float:
+        return _FINEST_FILES if self.what == "open files" else _FINEST_BYTES
+
+    def is_leak(self, requests: int) -> bool:
+        return self.requests_left is not None and self.requests_left < requests
+
+    def may_be_leak(self, requests: int) -> bool:
+        """Whether either half, if it went on, would use up the room too soon."""
+        return max(self.earlier, self.later) > max(self._finest, self.room / requests)
+
+
+def growths_in(
+    readings: Sequence[Holdings],
+    limits: Mapping[str, float],
+    *,
+    memory_before: Sequence[float] = (),
+    requests_per_reading: float = 1,
+) -> Iterator[Growth]:
+    """The growth of whatever was read, evenly spaced. `memory_before` is how memory changed at each earlier reading."""
+    if not readings:
+        return
+    for what, figure, (room, limit) in (
+        ("memory", "memory_bytes", _memory_room(readings[-1], limits)),
+        ("GPU memory", "gpu_memory_bytes", _gpu_room(readings[-1], limits)),
+        ("open files", "open_files", _files_room(readings[-1])),
+    ):
+        levels = [level for reading in readings if (level := getattr(reading, figure)) is not None]
+        if len(levels) >= _FEWEST_READINGS and room is not None:
+            changes = [*(memory_before if what == "memory" else ()), *(b - a for a, b in pairwise(levels))]
+            window = list(accumulate(changes, initial=0))[-max(_SHORTEST_WINDOW, len(changes) // 2) :]
+            end = len(window) - _SETTLING_READINGS
+            first, middle, last = (min(window[start:]) for start in (0, end // 2, end))
+            earlier, later = (middle - first) / (end // 2), (last - middle) / (end - end // 2)
+            rates = earlier / requests_per_reading, later / requests_per_reading
+            yield Growth(what, *rates, len(window), max(0, room), limit)
+
+
+def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
+    rooms = []
+    if SERVER.name in limits and now.memory_bytes is not None:
+        rooms.append((limits[SERVER.name] - now.memory_bytes, f"the {SERVER.label} gate"))
+    if now.free_percentage is not None and now.pool_bytes:
+        limit = f"the {FREE.label} gate" if FREE.name in limits else "the end of the host's memory"
+        rooms.append(((now.free_percentage - limits.get(FREE.name, 0)) / 100 * now.pool_bytes, limit))
+    return min(rooms) if rooms else (None, "")
+
+
+def _gpu_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
+    is_gated = GPU.name in limits and now.gpu_memory_bytes is not None
+    return limits[GPU.name] - (now.gpu_memory_bytes or 0) if is_gated else None, f"the {GPU.label} gate"
+
+
+def _files_room(now: Holdings) -> tuple[float | None, str]:
+    limit = min(now.open_files_limit or _MOST_OPEN_FILES, _MOST_OPEN_FILES)
+    return None if now.open_files is None else limit - now.open_files, f"a limit of {limit:,}"
+
+
+def growths(tried: Tried) -> list[Growth]:
+    """Over the warm cases and the plain requests after them."""
+    readings = [row.holdings for row in tried.answers("plain") if row.holdings]
+    long_text = LONG_TEXT * median(len(case.text) for case in tried.corpus)
+    levels = [None if (row.text_characters or 0) > long_text else row.server_memory_bytes for row in tried.warm]
+    before = [after - level for level, after in pairwise(levels) if level and after]
+    return list(growths_in(readings, tried.arm.limits, memory_before=before))
+
+
+def judge(tried: Tried) -> Trial:
+    found, needed, answers = growths(tried), tried.arm.service.requests, tried.answers("plain")
+    if not any(row.holdings for row in answers):
+        return not_applicable("no process of the server could be measured between requests")
+    if not found:
+        return undecided("the server's memory could not be read often enough")
+    growing = sorted((growth for growth in found if growth.per_request), key=lambda growth: growth.requests_left or 0)
+    rates = {growth.what: growth.per_request for growth in found}
+    served = len(tried.cases) + len(answers)
+    figures: dict[str, Figure] = {
+        "requests": served,
+        "bytes_per_request": rates.get("memory") and round(rates["memory"]),
+        "gpu_bytes_per_request": rates.get("GPU memory") and round(rates["GPU memory"]),
+        "open_files_per_request": rates.get("open files") and round(rates["open files"], 3),
+        "requests_left": growing[0].requests_left if growing else None,
+    }
+    if leaks := [growth.words for growth in growing if growth.is_leak(needed)]:
+        return failed(f"{'; '.join(leaks)}; the service needs {needed:,}", **figures)
+    for growth in found:
+        if growth.may_be_leak(needed) and growth.readings < _ENOUGH_TO_LEVEL_OFF:
+            advice = "leave it more room or lower service.requests, and run it again"
+            return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
+    if growing:
+        return passed(f"{growing[0].words}; the service needs {needed:,}", **figures)
+    return passed(f"{' and '.join(rates)} had levelled off after {served} requests", **figures)

@@ -1,0 +1,90 @@
+"""`overlap`: requests in flight together each get their own speech, and `service.listeners` are served in time.
+
+Each text is also sent alone. A model may never speak twice alike, so an answer is odd only if it is further from that
+than the model's own repeats are from one another, and most of the way to being another text.
+"""
+
+from collections import defaultdict
+from itertools import combinations
+
+from campaign.assessment.model import Trial
+from campaign.assessment.trials.tried import (
+    Figure,
+    Tried,
+    failed,
+    missed_playout,
+    not_applicable,
+    passed,
+    pooled_rtf,
+    too_slow,
+    undecided,
+)
+from campaign.evidence.trials import Likeness
+
+_AUDIBLE_DB = 1.5
+_OF_ANOTHER_TEXT = 0.7  # of the distance between two texts
+_BEYOND_ITS_REPEATS = 1.25
+_OTHER_LENGTH, _LEAST_OTHER_S = 1.3, 0.15
+_NEARER = 0.7  # to another text than to its own, to be that text's
+_MOST_ODD = 1  # a model may stumble once by itself; the clip is kept, and its words are checked
+
+
+def is_odd(likeness: Likeness) -> bool:
+    """Whether the answer is not what its text gets alone, by its sound or its length."""
+    repeats = _BEYOND_ITS_REPEATS * (likeness.among_own or 0)
+    if likeness.to_own > max(_AUDIBLE_DB, _OF_ANOTHER_TEXT * likeness.between_texts, repeats):
+        return True
+    shortest, longest = min(likeness.alone_s), max(likeness.alone_s)
+    least, most = min(shortest / _OTHER_LENGTH, shortest - _LEAST_OTHER_S), longest * _OTHER_LENGTH + _LEAST_OTHER_S
+    return not least <= likeness.audio_s <= most
+
+
+def corruption(tried: Tried) -> str | None:
+    """In words, how overlapping requests spoilt one another. None if they are not shown to."""
+    compared = tried.of_kind(Likeness)
+    odd = [likeness for likeness in compared if is_odd(likeness)]
+    if swapped := sum(each.to_others < _NEARER * each.to_own for each in odd):
+        return f"{swapped} of {len(compared)} overlapping requests got another request's speech"
+    if _shared_audio(tried):
+        return "overlapping requests for different texts got the very same audio"
+    if len(odd) > _MOST_ODD:
+        return f"{len(odd)} of {len(compared)} overlapping requests got speech unlike what their texts get alone"
+    return None
+
+
+def _shared_audio(tried: Tried) -> bool:
+    """Whether two answers were the same bytes, from a server whose cases never are.
+
+    A cache that kept the wrong audio gives it again when the text comes alone, so no comparison would show this.
+    """
+    texts = {case.id: case.text for case in tried.corpus}
+    by_audio = defaultdict(set)
+    for row in tried.warm:
+        by_audio[row.source_audio and row.source_audio.sha256].add(texts.get(row.case_id))
+    if len(by_audio) < 2 or any(len(same) > 1 for same in by_audio.values()):
+        return False
+    pairs = combinations(tried.answers("overlapping"), 2)
+    return any(first.group == second.group and first.audio_sha256 == second.audio_sha256 for first, second in pairs)
+
+
+def judge(tried: Tried) -> Trial:
+    listeners = tried.arm.service.listeners
+    if listeners == 1:
+        return not_applicable("the arm says that requests never overlap")
+    sent, answers = tried.requests("overlapping"), tried.answers("overlapping")
+    refused = len(sent) - len(answers)
+    figures: dict[str, Figure] = {"at_once": listeners or 2, "requests": len(sent), "refused": refused}
+    if words := corruption(tried):
+        return failed(words, **figures)
+    if not answers:
+        return failed("every overlapping request was refused, even the first of each group", **figures)
+    if not tried.of_kind(Likeness):
+        return undecided("no audio was decoded, so the answers could not be compared", **figures)
+    if listeners and (miss := missed_playout(tried, answers, f"with {listeners} listeners", **figures)):
+        return miss
+    if listeners and tried.arm.service.real_time and (rtf := pooled_rtf(answers) or 0) >= 1:
+        return too_slow(f"with {listeners} listeners, a second of speech took {rtf:.2f} s to come", answers, **figures)
+    message = f"{len(answers)} requests, {listeners or 'two'} at a time, each got their own speech"
+    if any(map(is_odd, tried.of_kind(Likeness))):
+        message = f"{message}, but for one odd clip, which is kept for `campaign transcribe`"
+    return passed(f"{message}; {refused} more were refused as busy" if refused else message, **figures)

@@ -1,0 +1,62 @@
+"""The trials, which follow the warm cases. Each module sends one trial's requests; assessment/trials/ judges them."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from campaign.assessment.trials.memory_growth import growths
+from campaign.assessment.trials.tried import Tried, is_fault
+from campaign.evidence.trials import TrialEnd, TrialRequest
+from campaign.evidence.writer import RunWriter
+from campaign.supervisor.guarded_server import GuardedServer
+from campaign.supervisor.plan import Workload
+from campaign.supervisor.trials import fields, idle, interrupt, long_text, memory_growth, overlap, real_time, slowdown
+from campaign.supervisor.trials.session import TrialOver, TrialSession
+from monitors.probes import STAND_IN_VARIABLE, host_probe
+
+# Those that read trends come first, before others have disturbed the server.
+TRIALS: dict[str, Callable[[TrialSession], Awaitable[None]]] = {
+    "real_time": real_time.run,
+    "slowdown": slowdown.run,
+    "memory_growth": memory_growth.run,
+    "fields": fields.run,
+    "overlap": overlap.run,
+    "interrupt": interrupt.run,
+    "long_text": long_text.run,
+    "idle": idle.run,
+}
+_REQUESTS_FOR_THE_REST = 100
+
+
+async def run_trials(server: GuardedServer, workload: Workload, writer: RunWriter) -> None:
+    """Runs each trial in turn, if every case succeeded, until there is a stop or the server has given way."""
+    if server.is_stopped or _stand_in_skips_trials():
+        return
+    session = await asyncio.to_thread(TrialSession, server, workload, writer)
+    if any(row.failure for row in session.tried.cases):
+        return
+    for name, run in TRIALS.items():
+        await session.begin(name)
+        with suppress(TrialOver):
+            await run(session)
+        await server.guard.sync()
+        stop = server.stops.all[0].cause if server.is_stopped else None
+        session.add(TrialEnd(trial=name, elapsed_s=round(session.elapsed_s, 3), stop=stop))
+        if stop or _has_given_way(session.tried):
+            return
+
+
+def _stand_in_skips_trials() -> bool:
+    """Whether a scripted host, on which no run is promotable anyway, asks for a run without them."""
+    return bool(os.environ.get(STAND_IN_VARIABLE)) and getattr(host_probe(), "skips_trials", bool)()
+
+
+def _has_given_way(tried: Tried) -> bool:
+    """Whether later trials would only wait for timeouts, repeat one fault, or feed a leak to its limit."""
+    for row in filter(is_fault, tried.of_kind(TrialRequest)):
+        if row.role in ("plain", "repeated") or (row.failure and row.failure.kind == "timeout"):
+            return True
+    has_judged_growth = any(end.trial == "memory_growth" for end in tried.of_kind(TrialEnd))
+    needed = min(_REQUESTS_FOR_THE_REST, tried.arm.service.requests)
+    return has_judged_growth and any(growth.is_leak(needed) for growth in growths(tried))

@@ -1,0 +1,113 @@
+"""`overlap`: send short texts together, then each alone, and measure how alike its two answers are.
+
+Together comes first, or a cache would answer. Shared state shows only when two requests are at the same point, so the
+rounds differ in the texts' lengths and in when they start.
+"""
+
+import asyncio
+import itertools
+import random
+from collections.abc import Sequence
+from statistics import median
+
+from campaign.assessment.trials.overlap import corruption, is_odd
+from campaign.corpora.corpus import Case
+from campaign.evidence.trials import Likeness
+from campaign.speech.engine import Body
+from campaign.speech.exchange import Exchange
+from campaign.speech.likeness import distance, shapes_of
+from campaign.supervisor.guarded_server import unless_stopped
+from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
+from campaign.supervisor.load import allow_enough_sockets
+from campaign.supervisor.trials.session import TrialAnswer, TrialSession
+
+# Every other text's share of the full length, and how late it starts, as a share of a usual request's time.
+_ROUNDS = ((1.0, 0.0), (0.55, 0.0), (0.55, 0.3))
+_MOST_ROUNDS = 8  # once an answer was odd
+_USUAL_S = 20
+_MOST_COMPARED = 4  # of a round's answers
+_REPEATS = 2  # further times alone, before an answer is called odd
+
+
+async def run(session: TrialSession) -> None:
+    if (at_once := session.service.listeners or 2) == 1:
+        return
+    allow_enough_sockets()
+    tried, cases = session.tried, session.workload.cases
+    order = itertools.cycle(random.Random(0).sample(cases, len(cases)))
+    usual_s = median(row.total_s or 0 for row in tried.answers("plain"))
+    for group, (share, lateness) in zip(range(_MOST_ROUNDS), itertools.cycle(_ROUNDS)):
+        if corruption(tried):
+            return
+        was_odd = any(map(is_odd, tried.of_kind(Likeness)))
+        if (group >= len(_ROUNDS) and not was_odd) or session.elapsed_s > (
+            session.longest_extension_s if was_odd else _USUAL_S
+        ):
+            break
+        lengths = [round(session.short_length * (share if place % 2 else 1)) for place in range(at_once)]
+        texts = [session.fresh.of_length(length, like=next(order)) for length in lengths]
+        answers = await _send_together(session, texts, group, late_s=lateness * usual_s)
+        await _compare(session, answers[:_MOST_COMPARED], group)
+    if session.service.listeners:  # whole cases, as the limits on playout are meant for those
+        whole = [session.fresh.like(next(order)) for _ in range(at_once)]
+        for answer in (await _send_together(session, whole, _MOST_ROUNDS, late_s=0))[-_MOST_COMPARED:]:
+            await session.keep(answer)
+
+
+async def _send_together(
+    session: TrialSession, cases: Sequence[Case], group: int, *, late_s: float
+) -> list[TrialAnswer]:
+    server, timeout_s = session.server, session.workload.timeout_s * 2  # it may wait its turn
+    requests = [(case, Exchange(), session.workload.bodies.for_case(case)) for case in cases]
+    lags_ms: list[float] = []
+
+    async def send(place: int, case: Case, exchange: Exchange, body: Body) -> None:
+        await asyncio.sleep(late_s * (place % 2))
+        await server.engine.speak(body, case.text, exchange, timeout_s=timeout_s)
+        exchange.client_delay_ms = longest_delay_ms(lags_ms)
+
+    async def send_all() -> None:
+        watching = asyncio.create_task(watch_our_lag(lags_ms.append))
+        try:
+            await asyncio.gather(*(send(place, *request) for place, request in enumerate(requests)))
+        finally:
+            watching.cancel()
+
+    await session.lap()
+    await unless_stopped(send_all(), server.stops)
+    cpu = await session.lap()
+    session.end_if_stopped()
+    excused = None if session.service.listeners else "busy"
+    answers = [await session.record(*each, "overlapping", group=group, excused=excused, cpu=cpu) for each in requests]
+    await session.end_if_failed(*answers)
+    return answers
+
+
+async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group: int) -> None:
+    """Writes a `Likeness` for each answer that has audio, and keeps the odd ones and those of the first round."""
+    alone = [[await session.send(answer.case, "alone", group=group)] for answer in answers]
+    for answer, own in zip(answers, alone, strict=True):
+        others = [sent[0] for sent in alone if sent is not own]
+        if not all(each.wav for each in (answer, *own, *others)):
+            continue
+        likeness = await asyncio.to_thread(_likeness, answer, own, others)
+        if is_odd(likeness):
+            own += [await session.send(answer.case, "alone", group=group) for _ in range(_REPEATS)]
+            likeness = await asyncio.to_thread(_likeness, answer, own, others)
+        session.add(likeness)
+        if is_odd(likeness) or group == 0:
+            await session.keep(answer)
+
+
+def _likeness(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[TrialAnswer]) -> Likeness:
+    (heard,), expected, unrelated = ([shapes_of(each.wav or b"") for each in side] for side in ([answer], own, others))
+    return Likeness(
+        trial=answer.row.trial,
+        case_id=answer.case.id,
+        audio_s=answer.row.audio_s or 0,
+        alone_s=[each.row.audio_s or 0 for each in own],
+        to_own=min(distance(heard, shapes) for shapes in expected),
+        among_own=max(itertools.starmap(distance, itertools.combinations(expected, 2)), default=None),
+        to_others=min(distance(heard, shapes) for shapes in unrelated),
+        between_texts=min(distance(expected[0], shapes) for shapes in unrelated),
+    )

@@ -1,0 +1,92 @@
+"""The steps by which the simulated server behaves well or badly as a service."""
+
+import itertools
+import os
+import random
+import select
+import threading
+import time
+import zlib
+
+from simulator.sound import RATE, note, wav
+
+served, open_files, cache, in_flight = itertools.count(), [], {}, {}
+latest, engine = {}, threading.Lock()
+
+
+def speech(text, per_character_s):
+    """A note for each word, whose length is never twice alike."""
+    return b"".join(
+        note(4 + zlib.crc32(word.encode()) % 60, (len(word) + 1) * per_character_s * random.uniform(0.92, 1.08))
+        for word in text.split()
+    )
+
+
+def spliced(own, other):
+    """The middle of one answer is another's."""
+    third = min(len(own), len(other)) // 6 * 2
+    return own[:third] + other[third : 2 * third] + own[2 * third :]
+
+
+class Service:
+    """Part of Actor."""
+
+    def speak(self, per_character_s=0.04, heeds_speed=True, most_characters=None, takes_s=0, shares=None, caches=False):
+        """Answers with audio that depends on the text.
+
+        `shares` is what becomes of overlapping requests: one "buffer" for all, a "swap", or a "splice".
+        """
+        text = self.body["input"][:most_characters]
+        if not (caches and (samples := cache.get(text))):
+            samples = speech(text, per_character_s / (self.body.get("speed", 1) if heeds_speed else 1))
+            latest["samples"] = in_flight[self] = samples
+            time.sleep(takes_s / 2)
+            other = next((theirs for actor, theirs in list(in_flight.items()) if actor is not self), samples)
+            time.sleep(takes_s / 2)
+            del in_flight[self]
+            if shares:
+                samples = {"buffer": latest["samples"], "swap": other, "splice": spliced(samples, other)}[shares]
+            cache[text] = samples if caches else None
+        content = wav(samples, RATE)
+        self.head(length=len(content))
+        self._write(content)
+
+    def work(self, per_character_s, refuses=False, stops_when_dropped=False):
+        """Takes the one engine for a time. If it is taken, the request waits, or with `refuses` gets a 503."""
+        if not engine.acquire(blocking=not refuses):
+            self.answer(status=503, text="busy")
+            raise ConnectionAbortedError
+        try:
+            if select.select([self.connection] * stops_when_dropped, [], [], per_character_s * len(self.body["input"]))[
+                0
+            ]:
+                raise ConnectionAbortedError
+        finally:
+            engine.release()
+
+    def slow_down(self, each_s):
+        time.sleep(each_s * next(served))
+
+    def leak_files(self, count):
+        open_files.extend(os.open(os.devnull, os.O_RDONLY) for _ in range(count))
+
+    def fill_cache(self, mib, entries):
+        """Holds more for each request, until there are so many."""
+        if next(served) < entries:
+            self.allocate(mib, step_mib=mib)
+
+    def unload_when_idle(self, after_s, loads_in_s):
+        was_idle = time.monotonic() - latest.get("at_s", time.monotonic()) > after_s
+        time.sleep(loads_in_s * was_idle)
+        latest["at_s"] = time.monotonic()
+
+    def when_overlapping(self, steps, takes_s=0.1):
+        in_flight[self] = b""
+        is_overlapping = len(in_flight) > 1
+        time.sleep(takes_s)
+        del in_flight[self]
+        self.perform(steps * is_overlapping)
+
+    def unless(self, body, steps):
+        """Only for a request that lacks one of these fields."""
+        self.perform(steps * any(self.body.get(key) != value for key, value in body.items()))

@@ -1,0 +1,198 @@
+"""Servers whose clips are good, tried as services. The rules' own edges are in tests/assessment/test_trial_rules.py."""
+
+import pytest
+from simulator.driver import rows_of, step
+from simulator.forgery import sign_again
+from simulator.listeners import ANY_HOST_GATES
+
+TEXTS = [
+    "Please leave the parcel beside the green door.",
+    "Our train stops at every village along the coast.",
+    "Nobody expected such heavy snow in early spring.",
+    "She painted the kitchen while her brother cooked, and then they both walked down to watch the fishing boats.",
+]
+NO_LISTENING = {"min_cases": 1, "max_error_percent": "off", "require_cleared_flags": False}
+SPEAK = step("speak")
+
+
+def run(sim, *steps, body=None, code=0, **tables):
+    """A run with trials, against a server that does `steps` for every request. Returns its assessment."""
+    (sim.folder / "texts.txt").write_text("\n".join(TEXTS))
+    sim.host(trials=True)
+    sim.script("every", *steps)
+    result = sim.run(corpus="texts.txt", request={"body": body or {}}, promotion=NO_LISTENING, **tables)
+    assert result.code == code, result
+    return result.json
+
+
+def statuses(assessment):
+    return {name: trial["status"] for name, trial in assessment["trials"].items()}
+
+
+def assert_fails_only(assessment, name, words):
+    assert [each for each, status in statuses(assessment).items() if status == "fail"] == [name], assessment["trials"]
+    assert (assessment["outcome"], assessment["promotion"]["status"]) == ("complete", "rejected")
+    (blocker,) = assessment["promotion"]["blockers"]
+    assert blocker.startswith(f"the {name} trial failed: ")
+    assert words in blocker
+
+
+def test_a_sound_server_passes_every_trial_and_is_promotable(sim):
+    del sim.env["CAMPAIGN_HOST_PROBE"]
+    refusal = step("unless", body={"voice": "anna"}, steps=[step("answer", status=400, text="no such voice")])
+    service = {"listeners": 3, "text_characters": 600, "max_interrupt_ms": 5000, "idle_s": 0.1}
+    body = {"voice": "anna", "speed": 1.2, "response_format": "wav"}
+    assessment = run(sim, refusal, SPEAK, body=body, service=service, gates=ANY_HOST_GATES)
+
+    assert set(statuses(assessment).values()) == {"pass"}, assessment["trials"]
+    assert assessment["promotion"]["status"] == "promotable"
+    assert assessment["performance"]["warm"]["rtf"]["n"] == len(TEXTS)
+    assert [request["body"]["input"] for request in sim.requests[:5]] == [TEXTS[0], *TEXTS]
+    assert not {request["body"]["input"] for request in sim.requests[5:]} & set(TEXTS)
+    assert {row["source"] for row in rows_of(sim.latest / "samples.jsonl")} == {
+        "overlap",
+        "interrupt",
+        "long_text",
+        "idle",
+    }
+    assert sim.cli("verify", sim.latest).code == 0
+    for command in (["show"], ["report", "--format", "markdown"]):
+        assert "each got their own speech" in " ".join(sim.cli(*command, sim.latest).stdout.split())
+    sim.cli("report", sim.latest, "--output", "report.html")
+    assert "each got their own speech" in (sim.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("shares", "words"),
+    [("buffer", "got another request's speech"), ("swap", "got another request's speech"), ("splice", "overlapping")],
+)
+def test_overlapping_requests_must_get_their_own_speech(sim, shares, words):
+    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1)), "overlap", words)
+
+
+def test_a_cache_does_not_hide_a_shared_buffer_or_flatter_the_first_case(sim):
+    assessment = run(sim, step("speak", shares="buffer", takes_s=0.2, caches=True))
+
+    assert_fails_only(assessment, "overlap", "the very same audio")
+    performance = assessment["performance"]
+    assert (len(performance["cached_cases"]), performance["coverage"]) == (1, "3 of 4")
+    assert "a cache answered" in sim.cli("show", sim.latest).stdout
+
+
+def test_a_clean_busy_is_fine_unless_listeners_are_needed(sim):
+    steps = step("work", per_character_s=0.002, refuses=True), SPEAK
+    relaxed = run(sim, *steps)
+    assert "fail" not in statuses(relaxed).values(), relaxed["trials"]
+    assert relaxed["trials"]["overlap"]["figures"]["refused"] > 0
+    assert_fails_only(run(sim, *steps, service={"listeners": 2}), "overlap", "HTTP 503")
+
+
+def test_a_trial_that_kills_the_server_rejects_and_the_run_is_still_complete(sim, monkeypatch):
+    assessment = run(sim, step("when_overlapping", steps=[step("exit", code=9)]))
+
+    assert_fails_only(assessment, "overlap", "9")
+    assert statuses(assessment)["interrupt"] == "not_run"
+    assert sim.cli("verify", sim.latest).code == 0
+
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    sign_again(sim.latest, lambda forged: forged["trials"]["overlap"].update(status="pass"))
+    assert "trials" in sim.cli("verify", sim.latest, "--json").json["verdict"]["detail"]
+
+
+def test_with_one_listener_nothing_overlaps(sim):
+    assessment = run(sim, step("when_overlapping", steps=[step("exit")], takes_s=0.01), service={"listeners": 1})
+
+    assert "fail" not in statuses(assessment).values()
+    assert {"overlap", "interrupt"} <= {entry.partition(":")[0] for entry in assessment["promotion"]["not_judged"]}
+
+
+def test_a_breach_during_a_trial_is_a_breach(sim):
+    breach = step("when_overlapping", steps=[step("host", free_percentage=10), step("hang")])
+    assessment = run(sim, breach, code=3)
+
+    assert assessment["outcome_reason"].endswith("in the overlap trial")
+    assert statuses(assessment)["overlap"] == "not_run"
+
+
+def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
+    assessment = run(sim, step("allocate", mib=15, step_mib=15), gates={"max_server_memory": "500MiB"})
+
+    assert_fails_only(assessment, "memory_growth", "the server memory gate")
+    figures = assessment["trials"]["memory_growth"]["figures"]
+    assert figures["bytes_per_request"] == pytest.approx(15 * 2**20, rel=0.05)
+    assert 3 < figures["requests_left"] < 12
+
+
+def test_a_leak_of_open_files(sim):
+    limited = ["sh", "-c", 'ulimit -n 500 && exec "$@"', "sh", *sim.server_command()]
+    assessment = run(sim, step("leak_files", count=10), server={"command": limited})
+    assert_fails_only(assessment, "memory_growth", "open files grew by 10 a request")
+
+
+def test_a_cache_that_fills_is_no_leak(sim):
+    trial = run(sim, step("fill_cache", mib=3, entries=25))["trials"]["memory_growth"]
+    assert (trial["status"], trial["figures"]["bytes_per_request"]) == ("pass", 0)
+    assert 25 < trial["figures"]["requests"] < 100
+
+
+def test_a_server_that_slows_with_use(sim):
+    assessment = run(sim, step("slow_down", each_s=0.006), SPEAK, service={"listeners": 1})
+    assert_fails_only(assessment, "slowdown", "still slowing")
+
+
+@pytest.mark.parametrize(
+    ("other_cores", "service", "status"),
+    [(0, {}, "fail"), (1.8, {}, "not_run"), (0, {"real_time": False}, "not_applicable")],
+)
+def test_speech_that_comes_slower_than_it_plays(sim, other_cores, service, status):
+    sim.host(other_cores=other_cores)
+    assessment = run(sim, step("sleep", seconds=0.06), step("answer", seconds=0.05), service=service | {"listeners": 1})
+
+    assert statuses(assessment)["real_time"] == status
+    assert (assessment["promotion"]["status"] == "rejected") == (status == "fail")
+    assert any("the host was busy" in blocker for blocker in assessment["promotion"]["blockers"]) == bool(other_cores)
+
+
+def test_a_server_that_fails_once_the_cases_are_over(sim):
+    for moment in ("cold", 1, 2, 3, 4):
+        sim.script(moment, SPEAK)
+    assert_fails_only(run(sim, step("answer", status=500, text="worn out")), "real_time", "HTTP 500: worn out")
+
+
+def test_ignored_fields(sim):
+    assessment = run(sim, step("speak", heeds_speed=False), body={"speed": 2.0, "response_format": "mp3"})
+    assert_fails_only(assessment, "fields", "speed is ignored")
+    assert "response_format asks for mp3, and wav came" in assessment["trials"]["fields"]["message"]
+
+
+def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim):
+    assessment = run(sim, SPEAK, body={"voice": "anna"})
+
+    flagged = assessment["independent_quality"]["flagged_cases"]
+    assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("voice_unconfirmed") == 1
+    assert assessment["trials"]["fields"]["figures"]["unconfirmed_voices"] == 1
+
+
+@pytest.mark.parametrize(("stops", "status"), [(False, "fail"), (True, "pass")])
+def test_a_dropped_request_must_not_hold_up_the_next(sim, stops, status):
+    sim.script("cold", SPEAK)
+    work = step("work", per_character_s=0.001, stops_when_dropped=stops)
+    service = {"max_interrupt_ms": 250, "text_characters": 700, "listeners": 1}
+    assert statuses(run(sim, work, SPEAK, service=service))["interrupt"] == status
+
+
+def test_a_long_text_that_is_cut_short(sim):
+    assessment = run(sim, step("speak", most_characters=350), service={"text_characters": 1000})
+    assert_fails_only(assessment, "long_text", "words were lost")
+
+
+def test_a_model_that_unloads_when_idle(sim):
+    unloading = step("unload_when_idle", after_s=1.4, loads_in_s=1.1)
+    service, playout = {"idle_s": 1.5, "listeners": 1}, {"max_p95_audible_ttfa_ms": 1000}
+    assert_fails_only(run(sim, unloading, service=service, playout=playout), "idle", "after 1.5 s unused")
+
+
+def test_a_run_without_trials_is_pending_and_says_so(sim):
+    promotion = sim.run().json["promotion"]
+    assert "service: the trials were not run" in promotion["not_judged"]
+    assert any(blocker.startswith("the trials were not run") for blocker in promotion["blockers"])
