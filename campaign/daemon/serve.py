@@ -17,7 +17,7 @@ from fastapi import FastAPI
 from campaign.daemon.dispatcher import Dispatcher
 from campaign.daemon.models import DaemonOptions, Status
 from campaign.daemon.paths import LOCK, open_private, socket_path
-from campaign.daemon.service import Service
+from campaign.daemon.service import DaemonService
 from campaign.daemon.socket_api import build_socket_app
 from campaign.daemon.store import prepare_queue
 from campaign.execution.host_wait import SettleTimes
@@ -44,7 +44,7 @@ def serve(options: DaemonOptions, announce: Callable[[Status], None]) -> None:
         prepare_queue()
         runs_dir = options.runs_dir.absolute()
         dispatcher = Dispatcher(log, runs_dir, SettleTimes(options.settle_s, options.settle_limit_s))
-        service = Service(dispatcher, runs_dir, options.key)
+        service = DaemonService(dispatcher, runs_dir, options.key)
         closing = asyncio.Event()  # ends the page's event streams
         apps = [_web_page(service, options.http, closing, held)] if options.http else []
         apps.append((build_socket_app(service, ending.set), _private_socket(held)))
@@ -93,7 +93,7 @@ def _private_socket(held: ExitStack) -> socket.socket:
 
 
 def _web_page(
-    service: Service, address: tuple[str, int], closing: asyncio.Event, held: ExitStack
+    service: DaemonService, address: tuple[str, int], closing: asyncio.Event, held: ExitStack
 ) -> tuple[FastAPI, socket.socket]:
     from campaign.daemon.web import build_web_app
     from campaign.daemon.web.access import address_with_token, bind

@@ -19,7 +19,7 @@ _LATEST = 20
 _ENDED = "state NOT IN ('queued', 'running')"
 
 
-class Service:
+class DaemonService:
     def __init__(self, dispatcher: Dispatcher, runs_dir: Path, key: Path | None) -> None:
         self._dispatcher, self._runs_dir, self._key = dispatcher, runs_dir, key
         self.web_url: str | None = None

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from campaign._version import __version__
 from campaign.daemon.client import secret_proofs
 from campaign.daemon.models import Job, Schedule, Status, Submitted
-from campaign.daemon.service import Service
+from campaign.daemon.service import DaemonService
 from campaign.daemon.timetable import Timetable
 from campaign.execution.request import RunRequest
 from campaign.support.errors import CampaignError, NotFound
@@ -22,7 +22,7 @@ class Submission(BaseModel, frozen=True, extra="forbid"):
     secret_proofs: dict[str, str] = Field({}, description="By name, an HMAC of the caller's value. Not stored.")
 
 
-def build_socket_app(service: Service, stop: Callable[[], None]) -> FastAPI:
+def build_socket_app(service: DaemonService, stop: Callable[[], None]) -> FastAPI:
     app = FastAPI(title="campaign daemon", version=__version__, docs_url=None, redoc_url=None)  # those pages need a CDN
 
     @app.exception_handler(CampaignError)

@@ -17,7 +17,7 @@ from campaign.speech.failure import InvalidAudio
 from campaign.support.errors import CampaignError
 
 
-class Clip(NamedTuple):
+class Waveform(NamedTuple):
     """Mono audio, decoded."""
 
     samples: Samples
@@ -43,7 +43,7 @@ class Recordings:
         assert audio_s is not None
         return audio_s
 
-    def clip(self, case_id: str) -> Clip:
+    def clip(self, case_id: str) -> Waveform:
         """Reads and decodes a case's audio. Its errors name no run, as they are shown on the blind page."""
         row = self._rows[case_id]
         assert row.source_audio
@@ -59,25 +59,25 @@ class Recordings:
         raise CampaignError(f"a recording of this case cannot be played: {fault}; `campaign verify` the runs")
 
 
-def _decoded(body: bytes, row: CaseRow) -> Clip:
+def _decoded(body: bytes, row: CaseRow) -> Waveform:
     assert row.source_audio
     assert row.sample_rate
     layout = stored_layout(body, row.source_audio.file, row.sample_rate)
     rate, blocks = read_blocks(body, layout)
-    return Clip(np.concatenate([block.clip(-1, 1).mean(axis=1) for block in blocks]), rate)
+    return Waveform(np.concatenate([block.clip(-1, 1).mean(axis=1) for block in blocks]), rate)
 
 
-def as_wav(clip: Clip) -> bytes:
+def as_wav(clip: Waveform) -> bytes:
     whole = np.rint(clip.samples * 32768).clip(-32768, 32767).astype(np.int16)
     file = io.BytesIO()
     soundfile.write(file, whole, clip.rate, "PCM_16", format="WAV")
     return file.getvalue()
 
 
-def blinded(clips: list[Clip]) -> list[bytes]:
+def blinded(clips: list[Waveform]) -> list[bytes]:
     """WAV files that differ in their samples alone: one rate, one loudness and, by silence at the end, one length."""
     rate = max(clip.rate for clip in clips)
     resampled = [soxr.resample(clip.samples, clip.rate, rate, "VHQ") for clip in clips]
     levelled = at_equal_loudness(resampled, rate)
     length = max(map(len, levelled))
-    return [as_wav(Clip(np.pad(samples, (0, length - len(samples))), rate)) for samples in levelled]
+    return [as_wav(Waveform(np.pad(samples, (0, length - len(samples))), rate)) for samples in levelled]

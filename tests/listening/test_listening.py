@@ -31,7 +31,7 @@ from simulator.listeners import (
     vote,
 )
 
-from campaign.listening.clips import Clip, Recordings, blinded
+from campaign.listening.clips import Recordings, Waveform, blinded
 from campaign.listening.loudness import loudness_lufs
 from campaign.listening.page_state import page_state
 from campaign.listening.session import SessionOptions, open_session
@@ -150,7 +150,7 @@ def test_every_form_of_source_is_played_as_it_was_measured(sim, monkeypatch):
 def test_treble_that_16_khz_would_lose_is_kept_and_a_peak_lowers_both_sides_alike():
     spiky = tone(1000, 22_050, amplitude=0.01)
     spiky[100] = 0.5
-    sides = [samples_of(wav) for wav in blinded([Clip(tone(15_000, 44_100), 44_100), Clip(spiky, 22_050)])]
+    sides = [samples_of(wav) for wav in blinded([Waveform(tone(15_000, 44_100), 44_100), Waveform(spiky, 22_050)])]
     levels = [loudness_lufs(*side) for side in sides]
 
     assert np.abs(np.fft.rfft(sides[0][0])).argmax() == 15_000
