@@ -1,7 +1,9 @@
 """`campaign init`: writes a new arm. A known server's facts come from its shipped arm, so that they have one copy."""
 
+import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from campaign.arms.arm_file import read_arm
 from campaign.arms.catalog import LOCAL, SHIPPED, known_arms
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_new
-from campaign.support.validation import did_you_mean
+from campaign.support.validation import did_you_mean, first_few
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _SHIPPED_ARMS = {
@@ -74,21 +76,43 @@ _OPTIONAL = {
 
 class NewArm(NamedTuple):
     path: Path
-    server: str  # its template
+    server: str | None  # its template
     files: list[Path]  # that it needs beside it
     kept: list[Path]  # those of them that were there already
     to_edit: list[str]  # keys that the user must fill in
     hides_shipped: bool
 
 
+class Starter(NamedTuple):
+    text: str
+    files: list[Path]  # to be put beside it
+    blanks: list[str]  # variables that have no value yet
+
+
 def write_new_arm(name: str, server: str | None) -> NewArm:
     """Write an arm from a server's template, and overwrite nothing. With no `server`, the name may say which."""
-    path = _path_for(name)
+    path = _free_path_for(name)
     server = _require_server(server) if server else _server_named(path.stem) or "openai"
-    if os.path.lexists(path):
-        raise CampaignError(f"{path} is already there; edit it, or choose another name")
-    hides_shipped = path.parent == LOCAL and path.stem in known_arms()
     template = starter(server)
+    return _write(path, server, template, _TO_EDIT.get(server, []) + [f"vars.{blank}" for blank in template.blanks])
+
+
+def write_arm_for(name: str, url: str, api_key_env: str | None, tell: Callable[[str], None]) -> NewArm:
+    """Write an arm that works with the server that is running at `url`. `tell` is given what each try came to."""
+    from campaign.arms.discovery import discover  # late, as it loads the audio libraries
+
+    path = _free_path_for(name)
+    found = discover(url, api_key_env, tell)
+    lines = ["[server]", f"url = {json.dumps(found.url)}", "", "[request]", *found.settings]
+    if found.voices:
+        lines.append(f"# For body.voice, it lists {first_few(found.voices, 5)}")
+    if found.lacks_a_rate:
+        lines.append("# sample_rate = 24000  # it sends raw samples, and does not state their rate")
+    return _write(path, None, Starter("\n".join([*lines, ""]), [], []), ["request.sample_rate"] * found.lacks_a_rate)
+
+
+def _write(path: Path, server: str | None, template: Starter, to_edit: list[str]) -> NewArm:
+    hides_shipped = path.parent == LOCAL and path.stem in known_arms()
     beside = {path.with_name(file.name): file.read_bytes() for file in template.files}
     kept = [file for file in beside if os.path.lexists(file)]
     try:
@@ -99,8 +123,13 @@ def write_new_arm(name: str, server: str | None) -> NewArm:
         write_new(path, template.text.encode())
     except OSError as error:
         raise CampaignError(f"cannot write {path}: {error.strerror}; give a path to a .toml elsewhere") from None
-    to_edit = _TO_EDIT.get(server, []) + [f"vars.{blank}" for blank in template.blanks]
     return NewArm(path, server, list(beside), kept, to_edit, hides_shipped)
+
+
+def _free_path_for(name: str) -> Path:
+    if os.path.lexists(path := _path_for(name)):
+        raise CampaignError(f"{path} is already there; edit it, or choose another name")
+    return path
 
 
 def _path_for(name: str) -> Path:
@@ -122,12 +151,6 @@ def _require_server(typed: str) -> str:
         advice = did_you_mean(typed, SERVERS) or f"choose from {', '.join(SERVERS)}"
         raise CampaignError(f"there is no template for {typed!r}; {advice}")
     return name
-
-
-class Starter(NamedTuple):
-    text: str
-    files: list[Path]  # to be put beside it
-    blanks: list[str]  # variables that have no value yet
 
 
 def starter(server: str) -> Starter:

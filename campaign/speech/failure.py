@@ -33,3 +33,7 @@ class InvalidAudio(Exception):
 
 class WrongServer(Exception):
     """The server cannot do what the arm asks, however long we wait."""
+
+
+class WrongProtocol(WrongServer):
+    """The server answers in another protocol than the arm's."""

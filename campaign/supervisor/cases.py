@@ -18,6 +18,7 @@ from campaign.speech.judge import CODES_SUFFIX
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from campaign.supervisor.probes import allocator_peak
+from campaign.supervisor.protocol_hint import hint_after
 from campaign.supervisor.readiness import LoadingWait
 
 
@@ -39,7 +40,9 @@ class CaseSender:
     async def send_cold(self, loading: LoadingWait) -> None:
         """Sends the first case as the cold request, and again while the answer is 503. A failure stops the run."""
         if failure := await self._send(0, self._workload.cases[0], self._workload.cold_timeout_s, loading):
-            self._server.stop_unless_stopped("cold_failed", f"the cold request failed: {failure.message}")
+            server = self._server
+            hint = await hint_after(failure, server.address, server.engine, server.stops)
+            server.stop_unless_stopped("cold_failed", f"the cold request failed: {failure.message}{hint}")
 
     async def send_warm(self) -> None:
         """Sends every case once, in order."""

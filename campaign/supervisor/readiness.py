@@ -5,14 +5,16 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from campaign.arms.discovery import wyoming_service
 from campaign.evidence.records import Listener, Readiness
 from campaign.evidence.writer import RunWriter
 from campaign.speech.engine import Engine
-from campaign.speech.failure import WrongServer
+from campaign.speech.failure import WrongProtocol, WrongServer
 from campaign.speech.http import HttpClient
 from campaign.supervisor.address import ServerAddress, who_holds
 from campaign.supervisor.guarded_server import unless_stopped
 from campaign.supervisor.plan import ReadyCheck
+from campaign.supervisor.protocol_hint import SPEAKS_WYOMING, fitting_way
 from monitors.owner import RunningGuard, Stops
 
 _POLL_S = 0.02
@@ -90,7 +92,13 @@ class ReadinessProbe:
                 async with asyncio.timeout(left_s):
                     is_ready = await self._ready_path_answers() and await self._protocol_answers()
 
-        await unless_stopped(ask(), self._guard.stops)
+        stops = self._guard.stops
+        try:
+            await unless_stopped(ask(), stops)
+        except WrongProtocol as mismatch:
+            stops.add("not_ready", f"{mismatch}{await fitting_way(self._address, self._engine, stops)}")
+        except WrongServer as mismatch:
+            stops.add("not_ready", str(mismatch))
         return is_ready
 
     async def _ready_path_answers(self) -> bool:
@@ -98,6 +106,8 @@ class ReadinessProbe:
             return True
         self._last_seen = f"GET {path} got no answer"
         if (status := await self._http.status_of(path)) is None:
+            if await wyoming_service(self._address.host, self._address.port):
+                raise WrongServer(f"{self._last_seen}: {SPEAKS_WYOMING}, and remove ready_path")
             return False
         is_ready = 200 <= status < 300
         self._last_answer = None if is_ready else f"GET {path} gave HTTP {status}"
@@ -105,11 +115,7 @@ class ReadinessProbe:
 
     async def _protocol_answers(self) -> bool:
         self._last_seen = f"port {self._address.port} is open, and the server gave no answer"
-        try:
-            self._last_answer = await self._engine.why_not_ready()
-        except WrongServer as mismatch:
-            self._guard.stops.add("not_ready", str(mismatch))
-            return False
+        self._last_answer = await self._engine.why_not_ready()
         return self._last_answer is None
 
 

@@ -217,6 +217,11 @@ class Actor(Streams, Service):
         self.head(length=len(content) + missing_bytes, **head)
         self._write(content)
 
+    def read_aloud(self, **answer):
+        """An answer whose length follows the request's."""
+        step = self.wyoming_audio if Actor.wyoming_info else self.json_answer if "shape" in answer else self.answer
+        step(seconds=len(str(self.body)) // 40 + 0.25, **answer)
+
     def json_answer(self, shape, body="wav", seconds=0.25, rate=RATE):
         """`shape` is JSON, with AUDIO where the base64 goes."""
         self.answer(text=shape.replace("AUDIO", base64.b64encode(BODIES[body](seconds, rate)).decode()))
@@ -306,7 +311,7 @@ def serve(connection, numbers):
             configuration, *inputs = actor.accept_websocket(headers, stream)
             pieces = [message["text"] for message in inputs if "text" in message]
             body = configuration | {"input": "".join(pieces)}
-        actor.body = body or {}
+        actor.body = body or {"query": path.partition("?")[2]}
         take_request(actor, next(numbers), path=path, headers=headers, pieces=pieces)
         if not actor.answered:
             if not is_websocket:

@@ -46,15 +46,36 @@ def init(
             "speaches, kokoro, kokoro-onnx, mlx-audio, vllm-omni or faster-cosyvoice.",
         ),
     ] = None,
+    url: Annotated[
+        str | None,
+        Option(
+            "--from",
+            metavar="URL",
+            help="A server that is running. It is sent two short texts on each of the usual routes, until one works.",
+        ),
+    ] = None,
+    api_key_env: Annotated[
+        str | None, Option(metavar="NAME", help="With --from: the environment variable that holds a bearer key.")
+    ] = None,
     as_json: JsonOption = False,
 ) -> int:
-    """Write a commented arm of your own, from a template."""
+    """Write an arm of your own, from a template or from a running server.
+
+    Exits 2, and writes nothing, if --from finds no route that gives speech.
+    """
     with importing():
-        from campaign.arms.starter import write_new_arm
+        from campaign.arms.starter import write_arm_for, write_new_arm
         from campaign.cli.printing.arms import show_new_arm
 
     output = Output(as_json)
-    arm = write_new_arm(name, server)
+    if url is not None and server:
+        raise CampaignError("give either --server, for a template, or --from, for a server that is running")
+    if url is None and api_key_env:
+        raise CampaignError("--api-key-env goes with --from")
+    if url is None:
+        arm = write_new_arm(name, server)
+    else:
+        arm = write_arm_for(name, url, api_key_env, lambda words: output.err.field("Tried", words))
     if as_json:
         files = [str(file) for file in arm.files]
         output.json({"path": str(arm.path), "server": arm.server, "files": files, "to_edit": arm.to_edit})

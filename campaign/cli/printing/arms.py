@@ -36,14 +36,14 @@ def _row(arm: ListedArm) -> tuple[str, ...]:
 
 def show_new_arm(screen: Screen, arm: NewArm, name: str, *, server_was_chosen: bool) -> None:
     """What was written, and the next steps. `name` is as the user typed it."""
-    screen.field("Wrote", f"{arm.path}, from the {arm.server} template", wrap=False)
+    screen.field("Wrote", f"{arm.path}, from the {arm.server} template" if arm.server else arm.path, wrap=False)
     for file in arm.files:
         screen.field("", f"{file} was there already, and is kept" if file in arm.kept else file, wrap=False)
     if arm.hides_shipped:
         screen.field("Note", f"in this folder, it takes the place of the shipped {arm.path.stem}")
     if not server_was_chosen and arm.server == "openai":
         others = [server for server in SERVERS if server != arm.server]
-        screen.field("Others", f"--server {', '.join(others)}")
+        screen.field("Others", f"--server {', '.join(others)}; or --from URL, for a server that is running")
     if arm.to_edit:
         screen.field("Fill in", " and ".join(arm.to_edit))
     screen.field("Then", f"campaign check {shlex.quote(name)}", wrap=False)

@@ -9,7 +9,7 @@ from campaign.speech.containers import require_plausible_rate, wav_header
 from campaign.speech.engine import Body, Engine, RequestFormat
 from campaign.speech.events import EventConnection
 from campaign.speech.exchange import Exchange
-from campaign.speech.failure import InvalidAudio, WrongServer
+from campaign.speech.failure import InvalidAudio, WrongProtocol, WrongServer
 from campaign.speech.sockets import connect_stamped
 from campaign.speech.text_feed import send_while_reading, timed_pieces
 from campaign.support.validation import did_you_mean, first_few
@@ -110,7 +110,7 @@ def _header_for(chunk: dict[str, Any]) -> bytes:
     return wav_header(require_plausible_rate(chunk.get("rate")), int(channels), bits=8 * int(width))
 
 
-class Service(NamedTuple):
+class ServerInfo(NamedTuple):
     """What a Wyoming server says of itself."""
 
     speaks: bool
@@ -118,8 +118,8 @@ class Service(NamedTuple):
     takes_text_in_pieces: bool
 
 
-async def ask_to_describe(host: str, port: int) -> Service | None:
-    """Sends `describe`. None for another answer than `info`. Raises WrongServer for another protocol's, or OSError."""
+async def ask_to_describe(host: str, port: int) -> ServerInfo | None:
+    """Sends `describe`. None for another answer than `info`. Raises WrongProtocol or OSError."""
     with await connect_stamped(host, port) as sock:
         connection = EventConnection(sock, Exchange(), 16 * MIB)
         await connection.send("describe", {})
@@ -128,14 +128,14 @@ async def ask_to_describe(host: str, port: int) -> Service | None:
         try:
             event = await connection.receive()
         except InvalidAudio:
-            raise WrongServer("the server does not speak Wyoming") from None
+            raise WrongProtocol("the server does not speak Wyoming") from None
         finally:
             blank_line.cancel()
     if event is None or event.type != "info":
         return None
     programs = _tables_in(event.data, "tts")
     voices = [str(voice.get("name")) for program in programs for voice in _tables_in(program, "voices")]
-    return Service(bool(programs), voices, any(program.get("supports_synthesize_streaming") for program in programs))
+    return ServerInfo(bool(programs), voices, any(program.get("supports_synthesize_streaming") for program in programs))
 
 
 def _tables_in(table: dict[str, Any], key: str) -> list[dict[str, Any]]:
