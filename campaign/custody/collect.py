@@ -46,7 +46,7 @@ def _to_folder(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if public:
         require_publishable(bundle, records.PAIR)
         require_unguessable(bundle)
-    pair = {name: bundle.read(name) for name in records.PAIR}
+    pair = {name: bundle.read(name) for name in sorted(records.PAIR)}
     for name, content in pair.items():
         if (output / name).exists() and (output / name).read_bytes() != content:
             raise CampaignError(
@@ -61,7 +61,7 @@ def _to_folder(bundle: Bundle, output: Path, *, public: bool) -> Collected:
 def _to_zip(bundle: Bundle, output: Path, *, public: bool) -> Collected:
     if output.exists():
         raise CampaignError(f"{output} exists; remove it or choose another name")
-    names = [*records.PAIR, *bundle.evidence_names()]
+    names = [*sorted(records.PAIR), *bundle.evidence_names()]
     kept = public_names(bundle) if public else names
     if public:
         require_publishable(bundle, kept)

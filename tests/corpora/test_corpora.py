@@ -303,12 +303,12 @@ def test_a_queued_job_notices_a_changed_reference(sim):
     stored = request_for(
         resolve_arm(str(cloning_arm(sim)), {}).prepared(), runs_dir=sim.runs, key=None
     ).model_dump_json()
-    order = RunRequest.model_validate_json(stored)
-    order.check()
-    order.resolved().prepared()
+    request = RunRequest.from_json(stored)
+    request.require_storable()
+    request.resolved().prepared()
     saved(sim.folder, "private clips/anna.wav", WAV + b"!")
     with pytest.raises(CampaignError, match=r"anna\.wav, which a case or the arm names, has changed"):
-        order.resolved().prepared()
+        request.resolved().prepared()
 
 
 def test_a_number_in_full_width_digits_is_a_number(tmp_path):
