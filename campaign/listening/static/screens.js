@@ -284,7 +284,7 @@ const runFlagLine = (item, { kind, clips, samples }) =>
 function clipDetails(item) {
   const reasons = item.reasons.map(reasonLine);
   const note = { id: "note", "aria-label": "Note", placeholder: "A note (optional)", maxlength: 500 };
-  const noDefect = reasons.length ? ["cleared", "It is spoken correctly", "1"] : ["none", "Nothing to report", "1"];
+  const noDefect = reasons.length ? ["cleared", "I hear no defect", "1"] : ["none", "Nothing to report", "1"];
   return [
     ...item.stands_for.map((flag) => runFlagLine(item, flag)),
     element("p", { class: "script", dir: "auto" }, item.text),
@@ -353,7 +353,7 @@ function summary(state) {
       element(
         "span",
         { class: `badge ${defects.includes(item) ? "bad" : "good"}` },
-        defects.includes(item) ? "defect" : "correct",
+        defects.includes(item) ? "defect" : "cleared",
       ),
       " ",
       button(item.label, null, { "data-open": state.clips.indexOf(item), class: "plain" }),
@@ -368,7 +368,7 @@ function summary(state) {
       element(
         "p",
         {},
-        `${unsigned.length - defects.length} spoken correctly, ${count(defects.length, "defect")}` +
+        `${unsigned.length - defects.length} cleared, ${count(defects.length, "defect")}` +
           `${left ? `, ${count(left, "flag")} not answered` : ""}.`,
       ),
       element(
