@@ -185,13 +185,13 @@ def test_a_listener_at_the_first_flag_can_report_a_defect_after_another_has_sign
     arrive_at(phone, "Flag 1 of 2")
     enter(page, "A", listen.url)
     for number in (1, 2):
-        judge(page, f"Flag {number} of 2", "It is spoken correctly")
+        judge(page, f"Flag {number} of 2", "I hear no defect")
     sign(page)
     expect(page.locator("main")).to_contain_text("Still waiting for B.")
     expect(page.locator("main code", has_text="--excuse B")).to_have_count(1 if names else 0)
 
     judge(phone, "Flag 1 of 2", "I hear a defect")
-    judge(phone, "Flag 2 of 2", "It is spoken correctly")
+    judge(phone, "Flag 2 of 2", "I hear no defect")
     sign(phone)
     for each in (page, phone):
         see(each, "rejected")
@@ -273,7 +273,7 @@ def test_a_fault_of_the_whole_run_is_settled_by_its_samples(sim, run, page):
         words = f"5 clips have this: mains hum. Hear 3 to settle them all. This is number {number}."
         expect(page.locator(".run-flag")).to_have_text(words)
         page.keyboard.type("p1")
-    judge(page, "Flag 4 of 4", "It is spoken correctly")
+    judge(page, "Flag 4 of 4", "I hear no defect")
     expect(page.locator(".run-flag")).to_have_count(0)
     sign(page)
     assert [each["status"] for each in listen.end().json["independent_quality"]["run_flags"]] == ["cleared"]
@@ -305,7 +305,7 @@ def test_neither_a_double_tap_nor_a_stray_key_signs(sim, run, phone):
     enter(phone, "Ann", listen.url)
     arrive_at(phone, "Flag 1 of 1")
     button(phone, "Play").tap()
-    double_tap(phone, "It is spoken correctly")
+    double_tap(phone, "I hear no defect")
     expect(button(phone, "Review and sign")).to_be_visible()
     phone.keyboard.press("Space")
     phone.wait_for_load_state("networkidle")
@@ -314,7 +314,7 @@ def test_neither_a_double_tap_nor_a_stray_key_signs(sim, run, phone):
     expect(button(phone, "Sign my verdicts")).to_be_enabled()
     for key in ("Space", "Enter"):
         phone.keyboard.press(key)
-    expect(phone.locator("main")).to_contain_text("1 spoken correctly, 0 defects.")
+    expect(phone.locator("main")).to_contain_text("1 cleared, 0 defects.")
 
     stopped = listen.end(signal.SIGINT)
     assert (stopped.code, stopped.json["independent_quality"]["flagged_cases"][0]["reviews"]) == (5, [])
@@ -387,9 +387,12 @@ def test_a_note_that_is_begun_while_a_verdict_is_on_its_way_stays_with_its_clip(
     enter(phone, "Ann", listen.url)
     button(phone, "Play").click()
     button(phone, "I hear a defect").click()
-    phone.get_by_label("Note").press_sequentially("a ")
     wait_until(lambda: phone.title() and held, "the verdict's request")
-    held[0].continue_()
+    without_the_note = held[0].fetch()
+    with phone.expect_response("**/note?*"):
+        phone.get_by_label("Note").fill("a ")
+    wait_until(lambda: phone.evaluate("localStorage.length === 0"), "the note to be taken")
+    held[0].fulfill(response=without_the_note)
     expect(button(phone, "I hear a defect")).to_have_attribute("aria-pressed", "true")
     phone.keyboard.type("pop")
     see(phone, "Flag 1 of 2")

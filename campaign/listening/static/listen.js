@@ -21,6 +21,7 @@ let audio = { clips: [] }; // of the item on screen
 let isBusy = false,
   isPolling = false;
 let requests = 0; // counted, so that a poll can tell when it was overtaken
+const typedMeanwhile = new Map(); // notes, by case, that the answer to the present request may be too old to hold
 
 const currentItem = () => itemsOf(state, view)?.[at];
 
@@ -41,6 +42,7 @@ async function send(method, path, values, then = () => show(homeView())) {
   if (isBusy) return;
   isBusy = true;
   requests += 1;
+  typedMeanwhile.clear();
   try {
     if (state?.clips && state.listener === caller.listener) await sendNotes(state.run);
     acceptState(await request(method, path, values));
@@ -74,7 +76,8 @@ function acceptState(next) {
   Object.assign(caller, { listener: state.listener, edition: state.edition });
   if (state.listener === null) sessionStorage.removeItem("listener");
   else sessionStorage.setItem("listener", state.listener);
-  for (const clip of state.clips ?? []) clip.note = unsentNote(state.run, clip.case_id) ?? clip.note;
+  for (const clip of state.clips ?? [])
+    clip.note = typedMeanwhile.get(clip.case_id) ?? unsentNote(state.run, clip.case_id) ?? clip.note;
 }
 
 // Where a listener belongs who has just come to the server's screen.
@@ -253,6 +256,7 @@ screen.addEventListener("input", ({ target }) => {
   if (target.id === "pick") show(view, Number(target.value));
   if (target.id !== "note") return;
   currentItem().note = target.value;
+  typedMeanwhile.set(currentItem().case_id, target.value);
   keepNote(state.run, currentItem().case_id, target.value, showError);
 });
 
