@@ -1,13 +1,13 @@
 """`memory_growth`: no leak, of memory or of open files, would reach its limit within `service.requests`.
 
-What counts is what the server never gave back, over the later half of its requests. A leak adds to that in both halves
-of this window. An arena adds to it once, and a cache until it is full. Long texts make an arena grow, so what happens
-around those is left out.
+What counts is what the server never gave back, over the later half of its requests. A leak adds to that again and
+again, in both halves of this window. An arena adds to it in a few jumps, and a cache until it is full.
+Long texts make an arena grow, so what happens around those is left out.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from campaign.assessment.model import Trial
@@ -17,8 +17,8 @@ from monitors.gates import FREE, GPU, SERVER
 from monitors.sizes import KIB, MIB, round_size
 
 LONG_TEXT = 1.5  # times the median length
-_FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 3
-_ENOUGH_TO_LEVEL_OFF = 36  # readings in the window, for growth in only one half of it to be no leak
+_FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
+_ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
 _MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
@@ -28,18 +28,29 @@ class Growth(NamedTuple):
     """How one thing that the server holds grows with each request, and how far it may."""
 
     what: str  # "memory", "GPU memory" or "open files"
-    earlier: float  # a request, in the first half of the window
-    later: float
-    readings: int
+    rises: Sequence[float]  # a request, at each reading of the window
     room: float
     limit: str  # in words
 
     @property
     def per_request(self) -> float:
-        """The growth that goes on: of an uneven one, the lesser half's."""
-        low, high = sorted((self.earlier, self.later))
+        """The growth that goes on. Each half's largest jump is left out, and of uneven halves the lesser counts.
+
+        A young arena jumps often, so in a short window most requests must have added something.
+        """
+        low, high = sorted(fmean(sorted(half)[:-1] or half) for half in self._halves)
         rate = (low + high) / 2 if _EVEN * low >= high else low
-        return rate if rate >= self._finest else 0
+        is_shown = self.is_long_enough or median(self.rises) >= rate / 2
+        return rate if is_shown and rate >= self._finest else 0
+
+    @property
+    def is_long_enough(self) -> bool:
+        """Whether there are enough readings to tell jumps that go on from jumps that end."""
+        return len(self.rises) >= _ENOUGH_READINGS
+
+    @property
+    def _halves(self) -> tuple[Sequence[float], Sequence[float]]:
+        return self.rises[: len(self.rises) // 2], self.rises[len(self.rises) // 2 :]
 
     @property
     def requests_left(self) -> int | None:
@@ -61,7 +72,7 @@ class Growth(NamedTuple):
 
     def may_be_leak(self, requests: int) -> bool:
         """Whether either half, if it went on, would use up the room too soon."""
-        return max(self.earlier, self.later) > max(self._finest, self.room / requests)
+        return max(map(fmean, self._halves)) > max(self._finest, self.room / requests)
 
 
 def growths_in(
@@ -83,11 +94,9 @@ def growths_in(
         if len(levels) >= _FEWEST_READINGS and room is not None:
             changes = [*(memory_before if what == "memory" else ()), *(b - a for a, b in pairwise(levels))]
             window = list(accumulate(changes, initial=0))[-max(_SHORTEST_WINDOW, len(changes) // 2) :]
-            end = len(window) - _SETTLING_READINGS
-            first, middle, last = (min(window[start:]) for start in (0, end // 2, end))
-            earlier, later = (middle - first) / (end // 2), (last - middle) / (end - end // 2)
-            rates = earlier / requests_per_reading, later / requests_per_reading
-            yield Growth(what, *rates, len(window), max(0, room), limit)
+            kept = list(accumulate(reversed(window), min))[_SETTLING_READINGS:]  # never given back; the latest first
+            rises = [(later - earlier) / requests_per_reading for earlier, later in pairwise(reversed(kept))]
+            yield Growth(what, rises, max(0, room), limit)
 
 
 def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
@@ -138,7 +147,7 @@ def judge(tried: Tried) -> Trial:
     if leaks := [growth.words for growth in growing if growth.is_leak(needed)]:
         return failed(f"{'; '.join(leaks)}; the service needs {needed:,}", **figures)
     for growth in found:
-        if growth.may_be_leak(needed) and growth.readings < _ENOUGH_TO_LEVEL_OFF:
+        if growth.may_be_leak(needed) and not growth.is_long_enough:
             advice = "leave it more room or lower service.requests, and run it again"
             return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
     if growing:

@@ -15,7 +15,7 @@ from campaign.assessment.trials.tried import Tried, passed, seconds_of, too_slow
 from campaign.evidence.records import CaseRow
 from campaign.evidence.trials import TrialRequest
 
-_NO_SLOWER, _SLOWER, _FAR_SLOWER = 1.3, 1.5, 2
+_NO_SLOWER, _SLOWER, _FAR_SLOWER = 1.4, 1.5, 2
 _STILL_SLOWING = 1.03  # from each third of the requests to the next
 _NOTICED_S, _LEAST_ADDED_S = 0.02, 0.05  # for more requests to be sent, and for a failure
 _LATEST = 12

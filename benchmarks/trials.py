@@ -1,0 +1,93 @@
+"""Whether a real server passes the default trials, and how long they take beside its warm cases.
+
+    trials.py piper-ljspeech                  the shipped corpus, ten times
+    trials.py piper-ljspeech --leak-mib 3     the same server with a planted leak, which must be caught
+    trials.py kokoro-onnx --cases 12          an even sample of the corpus, for a slow server
+
+Options after `--` go to `campaign run`. Runs are kept in --folder, so a measurement that was cut off can go on.
+"""
+
+import argparse
+import json
+import sys
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from harness import HERE, campaign, finish
+from report import against, describe_system, spread, table
+
+CONFIGS = HERE.parent / "configs"
+MOST_COST = 0.5  # of the time of the 60 warm cases
+
+
+def _arm(folder: Path, name: str, cases: int, leak_mib: float) -> Path:
+    lines = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
+    (folder / "corpus.jsonl").write_text("".join(lines[place * len(lines) // cases] for place in range(cases)))
+    text = f'extend = {json.dumps(name)}\ncorpus = "corpus.jsonl"\n'
+    if leak_mib:
+        leaking = f'{json.dumps(str(HERE / "programs" / "leaking_piper.py"))}, "{leak_mib}"'
+        text = (CONFIGS / "arms" / f"{name}.toml").read_text().replace('"warm-60"', '"corpus.jsonl"')
+        text = text.replace('"-m", "piper.http_server"', leaking)
+    (folder / "arm.toml").write_text(text)
+    return folder / "arm.toml"
+
+
+def _cost(run: Path) -> float:
+    """The time of the trials over that of the warm cases, each with our own work between its requests."""
+    began: dict[str, datetime] = {}
+    for row in map(json.loads, (run / "events.jsonl").read_text().splitlines()):
+        began.setdefault(row.get("phase") or row["event"], datetime.fromisoformat(row["at"]))
+    rows = map(json.loads, (run / "trials.jsonl").read_text().splitlines())
+    return (
+        sum(row["elapsed_s"] for row in rows if row["event"] == "end")
+        / (began["trial"] - began["warm"]).total_seconds()
+    )
+
+
+def _report(title: str, runs: list[Path], *, is_whole: bool, has_leak: bool) -> str:
+    assessments: list[Any] = [json.loads((run / "assessment.json").read_text()) for run in runs]
+    trials = [assessment["trials"] for assessment in assessments]
+    counts = {name: Counter(each[name]["status"] for each in trials) for name in trials[0]}
+    rows = [(name, count["pass"], count["fail"], count["not_run"]) for name, count in counts.items()]
+    growth = [each["memory_growth"]["figures"] for each in trials if each["memory_growth"]["figures"]]
+    costs = [_cost(run) for run in runs]
+    notes = [
+        f"The trials took {spread(costs, 2)} of the warm cases' time.",
+        f"The leak trial ended after {spread([each['requests'] for each in growth], 0)} requests in all, and found"
+        f" {spread([each['bytes_per_request'] / 2**20 for each in growth], 2)} MiB a request.",
+        f"The host was busy in {sum(bool(each['host_contention']['busy']) for each in assessments)} of the runs.",
+    ]
+    if has_leak:
+        notes.append(against("caught in every run", met=counts["memory_growth"]["fail"] == len(runs)))
+    else:
+        unpassed = [trial for each in trials for trial in each.values() if trial["status"] in ("fail", "not_run")]
+        notes += [against("passed in every run", met=not unpassed), *(trial["message"] for trial in unpassed)]
+        notes += [against("half the warm cases' time", met=max(costs) <= MOST_COST)] if is_whole else []
+    return table(title, ("Trial", "Passed", "Failed", "Undecided"), [row for row in rows if any(row[1:])], *notes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("arm")
+    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--cases", type=int, default=60, choices=range(1, 61), metavar="1..60")
+    parser.add_argument("--leak-mib", type=float, default=0, help="for a shipped Piper arm")
+    parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "trials")
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    given, options = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
+    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.leak_mib:g}"
+    folder.mkdir(parents=True, exist_ok=True)
+    arm = _arm(folder, given.arm, given.cases, given.leak_mib)
+    while len(runs := sorted(path.parent for path in folder.glob("runs/*/assessment.json"))) < given.runs:
+        with campaign(folder, "run", arm, *options) as process:
+            finish(process)
+    leak = f", keeping {given.leak_mib:g} MiB a request" if given.leak_mib else ""
+    title = f"{given.arm}{leak}; {len(runs)} runs of {given.cases} cases"
+    print(f"System: {describe_system()}.\n")
+    print(_report(title, runs, is_whole=given.cases == 60, has_leak=bool(given.leak_mib)))
+
+
+if __name__ == "__main__":
+    main()
