@@ -73,7 +73,7 @@ def one_stream(root: Path) -> str:
                 finish(process)
             rows = map(json.loads, wait_for(lambda f=folder: run_file(f, "cases.jsonl")).read_text().splitlines())
             seen = {number: (row["ttfa_ms"], row["stall_at_ttfa_ms"]) for number, row in enumerate(rows)}
-        true = [(seen[number], times) for number, times in truth(folder).items() if number]
+        true = [(seen[number], times) for number, times in truth(folder).items() if 0 < number <= REQUESTS]
         errors[name] = (
             [abs(ttfa - times[0]) for (ttfa, _), times in true],
             [abs(stall - stall_ms(times)) for (_, stall), times in true],

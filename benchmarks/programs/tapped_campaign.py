@@ -6,6 +6,7 @@ from pathlib import Path
 
 from campaign.cli.main import main
 from campaign.speech.audio import measure
+from campaign.supervisor import run
 from campaign.supervisor.guarded_server import GuardedServer
 
 if __name__ == "__main__":
@@ -17,7 +18,10 @@ if __name__ == "__main__":
             seen.append((judged.source[:8], judged.chunks))
         return judged
 
-    GuardedServer.judge = tap
+    async def no_trials(*_):
+        pass
+
+    GuardedServer.judge, run.run_trials = tap, no_trials
     status = main(sys.argv[2:])
     Path(sys.argv[1]).write_text(json.dumps([(int.from_bytes(start, "little"), chunks) for start, chunks in seen]))
     sys.exit(status)

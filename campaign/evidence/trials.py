@@ -21,6 +21,7 @@ Role = Literal[
     "long",
     "after_idle",
 ]
+FieldKind = Literal["format", "sample_rate", "speed", "voice"]
 Excuse = Literal["busy", "any"]
 
 
@@ -57,6 +58,8 @@ class TrialRequest(Record, frozen=True):
     audio_s: float | None = None
     token_audio_s: float | None = None
     rtf: float | None = None
+    container: str | None = None  # null for codec tokens
+    declared_rate: int | None = None
     audio_sha256: str | None = None  # as it came
     cpu: CpuUse | None = None  # of its whole group, for those that overlap
     holdings: Holdings | None = None
@@ -81,11 +84,11 @@ class AskedField(Record, frozen=True):
 
     event: Literal["field"] = "field"
     trial: str
-    kind: Literal["format", "sample_rate", "speed", "voice"]
+    kind: FieldKind
     name: str
     case_id: str  # the first that asks for it
     value: float | str | None = None
-    group: int | None = None  # of the requests that tried it
+    group: int  # of the requests that tried it
     other_value: float | None = None  # the speed that it was set against
     is_refused: bool = False  # a made-up voice
     changes_speaker: bool | None = None  # if it was not; null where the clips cannot tell

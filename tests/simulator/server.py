@@ -24,7 +24,7 @@ from pathlib import Path
 
 from simulator.dialects import Streams, read_wyoming_events
 from simulator.host import MIB, change_host
-from simulator.service import Service
+from simulator.service import Habits
 from simulator.sound import RATE, silence, tone, wav
 
 LIFETIME_S = 280
@@ -53,7 +53,7 @@ def begin_process():
     note("pids", f"{os.getpid()} {time.time()}")
 
 
-class Actor(Streams, Service):
+class Actor(Streams, Habits):
     ready_status, wyoming_info, only_way = 200, None, None
 
     def __init__(self, connection=None, body=None):

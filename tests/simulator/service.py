@@ -28,7 +28,7 @@ def spliced(own, other):
     return own[:third] + other[third : 2 * third] + own[2 * third :]
 
 
-class Service:
+class Habits:
     """Part of Actor."""
 
     def speak(self, per_character_s=0.04, heeds_speed=True, most_characters=None, takes_s=0, shares=None, caches=False):

@@ -88,7 +88,7 @@ def test_a_clean_busy_is_fine_unless_listeners_are_needed(sim):
 
 
 def test_a_trial_that_kills_the_server_rejects_and_the_run_is_still_complete(sim, monkeypatch):
-    assessment = run(sim, step("when_overlapping", steps=[step("exit", code=9)]))
+    assessment = run(sim, step("when_overlapping", steps=[step("exit", code=9)]), SPEAK)
 
     assert_fails_only(assessment, "overlap", "9")
     assert statuses(assessment)["interrupt"] == "not_run"
@@ -100,7 +100,7 @@ def test_a_trial_that_kills_the_server_rejects_and_the_run_is_still_complete(sim
 
 
 def test_with_one_listener_nothing_overlaps(sim):
-    assessment = run(sim, step("when_overlapping", steps=[step("exit")], takes_s=0.01), service={"listeners": 1})
+    assessment = run(sim, step("when_overlapping", steps=[step("exit")], takes_s=0.01), SPEAK, service={"listeners": 1})
 
     assert "fail" not in statuses(assessment).values()
     assert {"overlap", "interrupt"} <= {entry.partition(":")[0] for entry in assessment["promotion"]["not_judged"]}
@@ -115,7 +115,7 @@ def test_a_breach_during_a_trial_is_a_breach(sim):
 
 
 def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
-    assessment = run(sim, step("allocate", mib=15, step_mib=15), gates={"max_server_memory": "500MiB"})
+    assessment = run(sim, step("allocate", mib=15, step_mib=15), SPEAK, gates={"max_server_memory": "500MiB"})
 
     assert_fails_only(assessment, "memory_growth", "the server memory gate")
     figures = assessment["trials"]["memory_growth"]["figures"]
@@ -125,12 +125,12 @@ def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
 
 def test_a_leak_of_open_files(sim):
     limited = ["sh", "-c", 'ulimit -n 500 && exec "$@"', "sh", *sim.server_command()]
-    assessment = run(sim, step("leak_files", count=10), server={"command": limited})
+    assessment = run(sim, step("leak_files", count=10), SPEAK, server={"command": limited})
     assert_fails_only(assessment, "memory_growth", "open files grew by 10 a request")
 
 
 def test_a_cache_that_fills_is_no_leak(sim):
-    trial = run(sim, step("fill_cache", mib=3, entries=25))["trials"]["memory_growth"]
+    trial = run(sim, step("fill_cache", mib=3, entries=25), step("answer", seconds=2))["trials"]["memory_growth"]
     assert (trial["status"], trial["figures"]["bytes_per_request"]) == ("pass", 0)
     assert 25 < trial["figures"]["requests"] < 100
 
@@ -189,7 +189,7 @@ def test_a_long_text_that_is_cut_short(sim):
 def test_a_model_that_unloads_when_idle(sim):
     unloading = step("unload_when_idle", after_s=1.4, loads_in_s=1.1)
     service, playout = {"idle_s": 1.5, "listeners": 1}, {"max_p95_audible_ttfa_ms": 1000}
-    assert_fails_only(run(sim, unloading, service=service, playout=playout), "idle", "after 1.5 s unused")
+    assert_fails_only(run(sim, unloading, SPEAK, service=service, playout=playout), "idle", "after 1.5 s unused")
 
 
 def test_a_run_without_trials_is_pending_and_says_so(sim):

@@ -42,13 +42,12 @@ def judge(tried: Tried) -> Trial:
 
 
 def _fault(tried: Tried, field: AskedField) -> str | None:
-    spoken = [row for row in tried.warm if not row.total_frames]  # a codec stream's audio is our own decoder's
+    answers = tried.answers("alone", "fields", field.group)
     if field.kind == "format":
-        came = {row.source_audio.file.rpartition(".")[2] for row in spoken if row.source_audio}
-        if others := came - {CONTAINERS.get(str(field.value))}:
-            return f"{field.name} asks for {field.value}, and {min(others)} came"
+        if others := {row.container for row in answers} - {None, CONTAINERS.get(str(field.value))}:
+            return f"{field.name} asks for {field.value}, and {others.pop()} came"
     elif field.kind == "sample_rate":
-        if rates := {row.sample_rate for row in spoken if row.sample_rate_source == "declared"} - {field.value}:
+        if rates := {row.declared_rate for row in answers} - {None, field.value}:
             return f"{field.name} asks for {field.value:g} Hz, and {rates.pop()} Hz came"
     elif field.kind == "speed":
         effects = speed_effects(tried, field)

@@ -5,9 +5,9 @@ than the model's own repeats are from one another, and most of the way to being 
 """
 
 from collections import defaultdict
-from itertools import combinations
 
 from campaign.assessment.model import Trial
+from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.tried import (
     Figure,
     Tried,
@@ -53,18 +53,17 @@ def corruption(tried: Tried) -> str | None:
 
 
 def _shared_audio(tried: Tried) -> bool:
-    """Whether two answers were the same bytes, from a server whose cases never are.
+    """Whether a cache holds the same bytes for texts of unlike lengths, though no two cases sounded the same.
 
-    A cache that kept the wrong audio gives it again when the text comes alone, so no comparison would show this.
+    It gives that wrong audio again when the text comes alone, so no comparison would show this.
     """
-    texts = {case.id: case.text for case in tried.corpus}
-    by_audio = defaultdict(set)
-    for row in tried.warm:
-        by_audio[row.source_audio and row.source_audio.sha256].add(texts.get(row.case_id))
-    if len(by_audio) < 2 or any(len(same) > 1 for same in by_audio.values()):
+    audio = {row.source_audio.sha256 for row in tried.warm if row.source_audio}
+    if not has_cache(tried) or len(audio) < max(2, len({case.text for case in tried.corpus})):
         return False
-    pairs = combinations(tried.answers("overlapping"), 2)
-    return any(first.group == second.group and first.audio_sha256 == second.audio_sha256 for first, second in pairs)
+    lengths = defaultdict(list)
+    for row in tried.answers("overlapping"):
+        lengths[row.audio_sha256].append(row.text_characters)
+    return any(max(same) > _OTHER_LENGTH * min(same) for same in lengths.values())
 
 
 def judge(tried: Tried) -> Trial:

@@ -14,6 +14,7 @@ def judge(tried: Tried) -> Trial:
     if not tried.arm.service.real_time:
         return not_applicable("the arm says that the work is batch")
     timed: Sequence[CaseRow | TrialRequest] = spoken_cases(tried) or tried.answers("plain")
+    timed = sorted(timed, key=lambda row: row.rtf or 0)[: -1 if len(timed) > 2 else None]  # one hiccup fails nothing
     if (rtf := pooled_rtf(timed)) is None:
         return undecided("no answer was timed")
     figures = {"rtf": round(rtf, 4), "has_cache": has_cache(tried)}

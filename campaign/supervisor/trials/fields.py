@@ -4,28 +4,27 @@ import asyncio
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import soundfile
 
 from campaign.assessment.trials.fields import CONTAINERS, is_clearly_heeded, speed_effects
 from campaign.corpora.corpus import Case
-from campaign.evidence.trials import AskedField
+from campaign.evidence.trials import AskedField, FieldKind
 from campaign.speech.engine import Body
 from campaign.speech.timbre import are_other_speakers, profile_of
 from campaign.supervisor.trials.session import TrialAnswer, TrialSession
 
-Kind = Literal["format", "sample_rate", "speed", "voice"]
-
-_NAMES: dict[Kind, str] = {  # of the end of a dotted path, in lower case and without underscores
+_NAMES: dict[FieldKind, str] = {  # of the end of a dotted path, in lower case and without underscores
     "format": r"(response|output|audio)?format|mediatype",
     "sample_rate": r"samplerate",
     "speed": r"speed(factor|ratio|scale)?|(speaking|speech)?rate|tempo|(length|duration)scale",
     "voice": r"(voice|speaker|spk)(\.?(id|name))?",
 }
-_MOST_TRIED = {"speed": 2, "voice": 8}  # different values, in a corpus whose cases have their own
+_MOST_VOICES, _MOST_VALUES = 8, 2  # that are tried, in a corpus whose cases have their own
 _MOST_PAIRS, _USUAL_S = 5, 30
 _TO_TELL_SPEAKERS = 100  # characters, for about six seconds
 _SPEED_STEP = 1.5
@@ -33,7 +32,7 @@ _MADE_UP_PATIENCE, _LEAST_PATIENCE_S = 10, 10  # a server may look for the voice
 
 
 class _Field(NamedTuple):
-    kind: Kind
+    kind: FieldKind
     path: tuple[str, ...]
     value: Any
     case: Case
@@ -46,18 +45,27 @@ class _Field(NamedTuple):
 
 
 async def run(session: TrialSession) -> None:
-    left = dict(_MOST_TRIED)
+    tried = Counter[FieldKind]()
     for group, field in enumerate(await asyncio.to_thread(_fields_asked_for, session)):
-        value = None if field.kind == "voice" else field.value
-        name = session.server.quote(".".join(field.path))
+        tried[field.kind] += 1
+        if tried[field.kind] > (_MOST_VOICES if field.kind == "voice" else _MOST_VALUES):
+            continue
         row = AskedField(
-            trial=session.name, kind=field.kind, name=name, case_id=field.case.id, value=value, group=group
+            trial=session.name,
+            kind=field.kind,
+            name=session.server.quote(".".join(field.path)),
+            case_id=field.case.id,
+            value=None if field.kind == "voice" else field.value,
+            group=group,
         )
-        if field.kind in left:
-            left[field.kind] -= 1
-            if left[field.kind] < 0:
-                continue
-            row = await (_try_speed if field.kind == "speed" else _try_voice)(session, field, row)
+        if field.kind == "speed":
+            row = await _try_speed(session, field, row)
+        elif field.kind == "voice":
+            row = await _try_voice(session, field, row)
+        else:
+            await session.send(
+                session.fresh.of_length(session.short_length // 2, like=field.case), "alone", group=group
+            )
         session.add(row)
 
 
@@ -67,12 +75,8 @@ def _fields_asked_for(session: TrialSession) -> list[_Field]:
     found: dict[object, _Field] = {}
     for case in session.workload.cases:
         for path, value in _leaves(bodies.for_case(case)):
-            name = ".".join(path).lower().replace("_", "")
-            for kind, pattern in _NAMES.items():
-                if re.fullmatch(rf"(.*\.)?({pattern})", name) and (asked := _as_asked(kind, value)):
-                    if kind not in _MOST_TRIED and _is_about_an_input(name):
-                        continue
-                    found.setdefault((path, asked), _Field(kind, path, asked, case))
+            if (kind := _kind_of(path)) and (asked := _as_asked(kind, value)):
+                found.setdefault((path, asked), _Field(kind, path, asked, case))
     return list(found.values())
 
 
@@ -81,12 +85,14 @@ def _leaves(body: Body, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str,
         yield from _leaves(value, (*path, key)) if isinstance(value, dict) else [((*path, key), value)]
 
 
-def _is_about_an_input(name: str) -> bool:
-    """Whether a format or a rate, like `reference.format`, describes audio that is sent."""
-    return bool(re.search(r"(ref|prompt|input|voice|speaker)[^.]*\.", name))
+def _kind_of(path: tuple[str, ...]) -> FieldKind | None:
+    name = ".".join(path).lower().replace("_", "")
+    kind = next((kind for kind, pattern in _NAMES.items() if re.fullmatch(rf"(.*\.)?({pattern})", name)), None)
+    describes_an_input = re.search(r"(ref|prompt|input|voice|speaker)[^.]*\.", name)  # like `reference.format`
+    return None if describes_an_input and kind in ("format", "sample_rate") else kind
 
 
-def _as_asked(kind: Kind, value: Any) -> str | float | None:
+def _as_asked(kind: FieldKind, value: Any) -> str | float | None:
     """The value, or None if it cannot be tried. A speed of 1 is what a server that ignores it gives too.
 
     A speaker's number is not made up, as one out of range can crash a GPU's driver.
@@ -119,10 +125,11 @@ async def _try_voice(session: TrialSession, field: _Field, row: AskedField) -> A
     """Sends one text in a made-up voice, and then in the named one, which also shows that the server lives on.
 
     The name is random, and is no path, address or repository, so there is nothing that a server could fetch or load.
+    It starts with no language's code, which eSpeak would take for a voice.
     """
     longest = max(len(case.text) for case in session.workload.cases)
     case = session.fresh.of_length(max(session.short_length, min(longest, _TO_TELL_SPEAKERS)), like=field.case)
-    changes = field.set_to(f"no-such-voice-{os.urandom(4).hex()}")
+    changes = field.set_to(f"unlisted-voice-{os.urandom(4).hex()}")
     timeout_s = max(_LEAST_PATIENCE_S, _MADE_UP_PATIENCE * session.expected_s(len(case.text)))
     made_up = await session.send(case, "made_up_voice", changes, timeout_s, group=row.group, excused="any")
     named = await session.send(case, "alone", group=row.group)

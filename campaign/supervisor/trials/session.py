@@ -123,6 +123,8 @@ class TrialSession:
             failure=judged.failure,
             client_delay_ms=exchange.client_delay_ms,
             http_status=exchange.status,
+            container=_container_sent(exchange, judged.container),
+            declared_rate=figures["sample_rate"] if figures.get("sample_rate_source") == "declared" else None,
             audio_sha256=None if judged.failure else hashlib.sha256(judged.source).hexdigest(),
         )
         self.add(row)
@@ -148,6 +150,13 @@ class TrialSession:
             await asyncio.to_thread(
                 self._writer.add_sample, self.name, answer.case, answer.wav, answer.row.audio_s or 0
             )
+
+
+def _container_sent(exchange: Exchange, container: str | None) -> str | None:
+    """What the server sent, where we keep it as something else."""
+    if exchange.codes:
+        return None
+    return "pcm" if container == "wav" and exchange.channels > 1 and b"RIFF" not in exchange.body[:4] else container
 
 
 def read_holdings(server: GuardedServer, ack: Message | None) -> Holdings | None:
