@@ -10,6 +10,7 @@ from campaign.assessment.model import BlindTest, IndependentQuality, ResourceGat
 from campaign.assessment.requirements import reported_cases
 from campaign.assessment.sections import Sections
 from campaign.assessment.trials import unjudged_trials
+from campaign.assessment.voice import unjudged_voice
 from campaign.evidence.records import Attempt, Evidence
 from campaign.evidence.steps import Transcripts
 from monitors.gates import ALL_GATES
@@ -17,7 +18,6 @@ from monitors.gates import ALL_GATES
 _NOT_TRANSCRIBED = "the speech was not transcribed"
 _NEVER_JUDGED = {
     "sound": "pops, noise, steps in level and cut endings are not looked for",
-    "voice": "nothing checks who speaks",
 }
 
 
@@ -49,6 +49,7 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
         *_unjudged_speech(judged.quality),
         *_unjudged_meaning(evidence),
         *_unaligned(evidence),
+        *unjudged_voice(evidence, judged.quality),
         *_unjudged_files(evidence),
         *_NEVER_JUDGED.items(),
     ]

@@ -454,6 +454,24 @@ class ListeningState(Section, frozen=True):
     excused: list[str] = Field(description="Listeners who are no longer waited for.")
 
 
+class Likeness(Section, frozen=True):
+    """How like the reference's speaker the run sounds."""
+
+    cases: int
+    distance: float = Field(description="The median over those cases. 0 is alike.")
+    limit: float
+    unlike: int = Field(description="The cases beyond the limit.")
+
+
+class NaturalnessScore(Section, frozen=True):
+    """A model's prediction of listeners' opinion. It decides nothing."""
+
+    model: str
+    cases: int
+    score: float = Field(description="The mean over those cases, from 1 to 5.")
+    interval: tuple[float, float] | None = Field(description="Two standard errors either way. It needs 10 cases.")
+
+
 class IndependentQuality(Section, frozen=True):
     asr_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
     human_listening_status: str = Field("not_evaluated", description="not_evaluated, partial or complete.")
@@ -468,6 +486,8 @@ class IndependentQuality(Section, frozen=True):
     earlier_transcriptions: list[EarlierTranscription] | None = later()
     blind_test: BlindTest | None = later()
     listening: ListeningState | None = later(since=3)
+    likeness: Likeness | None = later(since=3)
+    naturalness: NaturalnessScore | None = later(since=3)
 
 
 # The cases, the verdict, and the whole document

@@ -19,6 +19,7 @@ from campaign.assessment.model import (
 from campaign.assessment.requirements import faults_heard, listening_blockers, unmet_by_the_speech
 from campaign.assessment.run_flags import FindingsByCase, left_to_hear, run_flag, shared_faults
 from campaign.assessment.trials.fields import unconfirmed_voices
+from campaign.assessment.voice import judge_voice, likeness_of, naturalness_of
 from campaign.assessment.words import judge_words, word_findings
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.steps import (
@@ -40,7 +41,7 @@ HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener hear
 
 # From rules 3 on, these turn recorded measurements into findings. A review answers a finding by its exact value, so
 # their limits, places and messages are part of the rules.
-JUDGES: tuple[Judge, ...] = (judge_words, unconfirmed_voices)
+JUDGES: tuple[Judge, ...] = (judge_words, unconfirmed_voices, judge_voice)
 
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:
@@ -75,6 +76,8 @@ def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow]
         ],
         blind_test=judge_blind_test(evidence) if outcome == "complete" else None,
         listening=_listening_state(evidence),
+        likeness=likeness_of(evidence),
+        naturalness=naturalness_of(evidence),
     )
     return quality.model_copy(
         update={

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from campaign.arms.policy import Policy
 from campaign.assessment.model import IndependentQuality, Outcome, PlayoutLimits, ResourceGate, Tts
+from campaign.assessment.voice import unmet_by_the_voice
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import DefectReport
 from campaign.support.validation import first_few
@@ -49,7 +50,7 @@ def unmet_by_the_run(
 def unmet_by_the_speech(evidence: Evidence, quality: IndependentQuality) -> list[str]:
     """The requirements that transcription and listening have yet to meet."""
     policy, run_id = evidence.arm.parsed().promotion, evidence.runtime.run_id
-    unmet = list(_unmet_by_transcripts(policy, quality, run_id))
+    unmet = list(_unmet_by_transcripts(policy, quality, run_id)) or list(unmet_by_the_voice(evidence))
     still_open = _flagged(quality, "open")
     if policy.require_cleared_flags and still_open:
         unmet.append(f"{len(still_open)} flagged case(s) need listening; run `campaign listen {run_id}`")

@@ -1,4 +1,4 @@
-"""Group runs into configurations, and set each against the control. Pure."""
+"""Group runs into configurations, and set each against the control."""
 
 import json
 from collections import Counter, defaultdict
@@ -9,8 +9,18 @@ from campaign.assessment.fingerprint import differences
 from campaign.comparison.conditions import differing_conditions, kind_of_host
 from campaign.comparison.differences import difference_in
 from campaign.comparison.intervals import RESAMPLES, SEED
-from campaign.comparison.measures import MEASURES, contention_of, figure_of, quiet, successes, was_streamed
+from campaign.comparison.measures import (
+    MEASURES,
+    NATURALNESS,
+    contention_of,
+    figure_of,
+    naturalness_of,
+    quiet,
+    successes,
+    was_streamed,
+)
 from campaign.comparison.model import ComparedConfiguration, ComparedRun, Comparison
+from campaign.comparison.speaking import Speaking, differences_in_speech, speaking_of, voice_change
 from campaign.comparison.under_load import LoadSide, differences_under_load, load_side, unshared_phases
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
@@ -39,7 +49,10 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     names = _names(groups, guessable)
     baseline = _complete(chosen or [])
     baseline_load = load_side(baseline) if baseline and len(groups) > 1 else None
-    entries = [_entry(name, group, chosen, baseline_load) for name, group in zip(names, groups, strict=True)]
+    baseline_speech = speaking_of(baseline if len(groups) > 1 else [])
+    entries = [
+        _entry(name, group, chosen, baseline_load, baseline_speech) for name, group in zip(names, groups, strict=True)
+    ]
     entries = [
         _without_hashes(each) if each.resolved_tts_configuration_sha256 in guessable else each for each in entries
     ]
@@ -163,11 +176,14 @@ def _differing_overrides(arm: FrozenArm, others: Collection[FrozenArm]) -> Itera
             yield f"{key.rpartition('.')[2]}={words}"
 
 
-def _entry(name: str, group: Group, control: Group | None, control_load: LoadSide | None) -> ComparedConfiguration:
+def _entry(
+    name: str, group: Group, control: Group | None, control_load: LoadSide | None, control_speech: Speaking
+) -> ComparedConfiguration:
     complete, baseline = _complete(group), _complete(control or [])
     measured = complete or [max(group, key=lambda run: len(successes(run)))]
     is_compared = complete and baseline and group is not control
     loads = (control_load, load_side(complete)) if is_compared and control_load else None
+    speech = speaking_of(complete) if is_compared else None
     return ComparedConfiguration(
         name=name,
         arm=group[0].evidence.arm.arm,
@@ -178,8 +194,11 @@ def _entry(name: str, group: Group, control: Group | None, control_load: LoadSid
         complete_runs=len(complete),
         timed_on_busy_host=not quiet(measured),
         streamed=was_streamed(measured),
-        figures={key: figure_of(measured, measure) for key, measure in MEASURES.items()},
+        figures={key: figure_of(measured, measure) for key, measure in MEASURES.items()}
+        | {NATURALNESS.key: naturalness_of(measured)},
         against_control=[difference_in(m, baseline, complete) for m in MEASURES.values()] if is_compared else None,
+        voice=voice_change(control_speech, speech) if speech else None,
+        speech=differences_in_speech(control_speech, speech) if speech else None,
         under_load=differences_under_load(*loads) if loads else None,
         unshared_load_phases=unshared_phases(*loads) if loads else [],
     )
@@ -199,6 +218,7 @@ def _summary(run: VerifiedRun) -> ComparedRun:
         caveats=[str(words) for words in assessment["promotion"].get("caveats") or ()],
         host_busy=contention_of(run).get("busy"),
         host_summary=contention_of(run).get("summary", "the CPU that other programs took was not recorded"),
+        naturalness_model=(assessment["independent_quality"].get("naturalness") or {}).get("model"),
     )
 
 

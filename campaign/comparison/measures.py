@@ -47,15 +47,20 @@ AUDIBLE = _timing("audible_ttfa_ms", "first sound", "audible_ttfa_ms", percentil
 RTF = Measure("rtf", "real-time factor", "{:.3f}".format, "rtf", percentile(50), 0.001, is_timing=True)
 STALLS = _timing("stall_ms_per_case", "stalls a case", "stall_at_ttfa_ms", mean)
 ERRORS = Measure("error_rate", "error rate", "{:.1%}".format, "normalised", pooled_rate, 0.001)
+NATURALNESS = Measure("naturalness", "naturalness", "{:.2f}".format, "naturalness", mean, 0.1)  # higher is better
 MEASURES = {m.key: m for m in (MEMORY, GPU_MEMORY, START, START_TAIL, AUDIBLE, RTF, STALLS, ERRORS)}
 
+PACE = Measure("characters_per_s", "pace", "{:.1f} char/s".format, "", pooled_rate, 0.1)
+PAUSES = Measure("pause_ms_per_case", "pauses a case", _ms, "", mean, 100)
+LOUDNESS = Measure("speech_level_dbfs", "loudness", "{:.1f} dB".format, "", mean, 1.5)
+
 FAILURES = Measure("failure_rate", "failure rate", "{:.1%}".format, "failures", None, 0)
-CAPACITIES = {  # by kind of load phase. For these alone, higher is better
+CAPACITIES = {  # by kind of load phase. For these, higher is better
     "closed_loop": Measure("highest_concurrency", "capacity, at once", "{:g}".format, "concurrency", None, 0),
     "poisson": Measure("highest_arrivals_per_s", "capacity, a second", "{:g}".format, "arrivals_per_s", None, 0),
     "soak": Measure("soak_concurrency", "capacity, in the soak", "{:g}".format, "concurrency", None, 0),
 }
-ALL_MEASURES = MEASURES | {m.key: m for m in (FAILURES, *CAPACITIES.values())}
+ALL_MEASURES = MEASURES | {m.key: m for m in (NATURALNESS, PACE, PAUSES, LOUDNESS, FAILURES, *CAPACITIES.values())}
 
 
 def contention_of(run: VerifiedRun) -> dict[str, Any]:
@@ -138,3 +143,9 @@ def figure_of(runs: Sequence[VerifiedRun], measure: Measure) -> float | None:
     if measure.statistic is None:
         return float(np.mean(found)) if (found := peaks(runs, measure)) else None
     return None if (values := by_case(runs, measure)) is None else estimate(values, measure.statistic)
+
+
+def naturalness_of(runs: Sequence[VerifiedRun]) -> float | None:
+    """The mean of the scores of those runs that have one."""
+    found = (run.assessment["independent_quality"].get("naturalness") for run in runs)
+    return float(np.mean(scores)) if (scores := [each["score"] for each in found if each]) else None

@@ -1,4 +1,4 @@
-"""A comparison's shape, as `compare --json` prints it. Lower is better, but for capacity; null is unknown."""
+"""A comparison's shape, as `compare --json` prints it. Null is unknown."""
 
 from typing import Literal
 
@@ -6,7 +6,8 @@ from pydantic import Field
 
 from campaign.assessment.model import Section
 
-Finding = Literal["better", "worse", "no_clear_difference", "no_interval", "not_comparable", "unknown"]
+Finding = Literal["better", "worse", "changed", "no_clear_difference", "no_interval", "not_comparable", "unknown"]
+VoiceFinding = Literal["same", "changed", "another_speaker", "unknown"]
 
 
 class ComparedRun(Section, frozen=True):
@@ -21,6 +22,7 @@ class ComparedRun(Section, frozen=True):
     caveats: list[str]
     host_busy: bool | None = Field(description="Its `host_contention.busy`.")
     host_summary: str
+    naturalness_model: str | None
 
 
 class Difference(Section, frozen=True):
@@ -43,6 +45,20 @@ class Difference(Section, frozen=True):
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 
+class VoiceChange(Section, frozen=True):
+    """Whether the control's speaker speaks. `changed` is the same speaker in another timbre, or a very like one."""
+
+    finding: VoiceFinding
+    distance: float | None
+    same_request: bool = Field(description="Both ask for the same voice, or neither asks for one.")
+    basis: str
+
+    @property
+    def is_unasked(self) -> bool:
+        """Whether a client would get another speaker for the same request."""
+        return self.finding == "another_speaker" and self.same_request
+
+
 class ComparedConfiguration(Section, frozen=True):
     """One configuration on one kind of host, with its repeats."""
 
@@ -57,6 +73,8 @@ class ComparedConfiguration(Section, frozen=True):
     streamed: bool | None = Field(description="Whether any answer came in pieces.")
     figures: dict[str, float | None] = Field(description="Of its complete runs. With none, as far as a run got.")
     against_control: list[Difference] | None = Field(description="Null for the control, or without a complete run.")
+    voice: VoiceChange | None = Field(description="Null where `against_control` is.")
+    speech: list[Difference] | None = Field(description="Pace, pauses, loudness and naturalness. They never regress.")
     under_load: list[Difference] | None = Field(description="Capacity, then each load phase that the control also ran.")
     unshared_load_phases: list[str]
 

@@ -40,6 +40,7 @@ def _status(regressions: list[str], unknown: list[str]) -> Literal["pass", "fail
 
 def _remarks(entry: ComparedConfiguration, control: ComparedConfiguration, margin: float) -> Iterator[Remark]:
     yield from _on_the_runs(entry)
+    yield from _on_the_speech(entry)
     differences = [*(entry.against_control or ()), *(entry.under_load or ())]
     for found in differences:
         if not found.host_busy:
@@ -62,6 +63,24 @@ def _on_the_runs(entry: ComparedConfiguration) -> Iterator[Remark]:
             yield "regression", f"{name} was {run.rejection}"
         if run.outcome == "complete" and run.host_busy is None:
             yield "not_judged", f"{entry.name}: whether the host was busy: {run.host_summary}"
+
+
+def _on_the_speech(entry: ComparedConfiguration) -> Iterator[Remark]:
+    """Only another speaker for the same request is a regression. Any other change is for a listener to weigh."""
+    if voice := entry.voice:
+        if voice.is_unasked:
+            yield "regression", f"{entry.name}: another speaker answers the same request ({voice.basis})"
+        elif voice.finding == "unknown":
+            yield "not_judged", f"the voice: {voice.basis}"
+        elif not voice.same_request:
+            yield "not_judged", f"{entry.name}: the voice, as it asks for another than the control does"
+        elif voice.finding == "changed":
+            yield "not_judged", f"{entry.name}: the timbre changed ({voice.basis})"
+    for found in entry.speech or ():
+        if found.finding in ("changed", "worse") and found.control is not None and found.candidate is not None:
+            measure = ALL_MEASURES[found.figure]
+            shown = f"from {measure.show(found.control)} to {measure.show(found.candidate)}"
+            yield "not_judged", f"{entry.name}: {measure.label} went {shown}"
 
 
 def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:

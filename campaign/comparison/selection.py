@@ -1,4 +1,4 @@
-"""From the runs and controls that a user names to their comparison. The only module here that reads runs."""
+"""From the runs and controls that a user names to their comparison. The only module here that opens runs."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from campaign.custody.verify import trusted_keys, verify_bundle
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
-from campaign.evidence.bundle import Bundle
+from campaign.evidence.bundle import Bundle, RunFiles
 from campaign.evidence.reader import parse_assessment, read_evidence
 from campaign.evidence.records import Evidence
 from campaign.evidence.runs import open_run
@@ -19,6 +19,7 @@ class VerifiedRun(NamedTuple):
     assessment: dict[str, Any]
     assessment_sha256: str
     evidence: Evidence
+    files: RunFiles
 
 
 def read_verified(path: Path, *, signers: Path | None, key: Path | None, allow_withheld: bool = False) -> VerifiedRun:
@@ -42,4 +43,4 @@ def verified_run(bundle: Bundle, path: Path, trusted: dict[bytes, str], *, allow
     hashes = {record.file: record.sha256 for record in map(FileRecord.model_validate, assessment["source_records"])}
     evidence = read_evidence(bundle, hashes)
     evidence.sha256.update({record.file: record.sha256 for row in evidence.cases for record in row.audio_files})
-    return VerifiedRun(assessment, bundle.sha256(records.ASSESSMENT), evidence)
+    return VerifiedRun(assessment, bundle.sha256(records.ASSESSMENT), evidence, bundle)

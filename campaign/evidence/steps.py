@@ -14,6 +14,7 @@ from pydantic import Field
 
 from campaign.evidence.alignment import Alignment
 from campaign.evidence.base import Record
+from campaign.evidence.voice import ClipVoice, VoiceMethod
 from campaign.speech.findings import Finding
 
 Side = Literal["a", "b"]
@@ -55,6 +56,7 @@ class Transcript(Record, frozen=True):
     unchecked_meaning: str | None = Field(None, description="What the flags could not see in this case's language.")
     alignment: Alignment | None = Field(None, description="Word times, and the measurements behind the other flags.")
     unaligned: str | None = Field(None, description="Why there is no `alignment`.")
+    voice: ClipVoice | None = None
 
 
 class Transcripts(StepRecord, frozen=True):
@@ -68,6 +70,9 @@ class Transcripts(StepRecord, frozen=True):
     )
     cases: list[Transcript] = Field(
         description="Each with its `case_id`, `request_id`, what was `heard`, its `findings` and a word `diff`."
+    )
+    voice: VoiceMethod | None = Field(
+        None, description="How each case's `voice` was measured: its `naturalness_model`, and the `references`' hashes."
     )
 
 

@@ -96,12 +96,16 @@ def _highest_within(reach: int, values: NDArray[np.generic]) -> NDArray[np.gener
     return np.asarray(sliding_window_view(np.pad(values, reach, mode="edge"), 2 * reach + 1).max(axis=1))
 
 
-def features(profile: Profile, bands: int = _BANDS) -> Floats:
-    """A row for each frame: the cepstra of the lowest `bands`, voiced and unvoiced apart, with voicing and pitch."""
+def cepstra(profile: Profile, bands: int = _BANDS) -> Floats:
+    """Each frame's cepstrum, from the lowest `bands`. The level is left out."""
     orders = np.arange(1, _CEPSTRA * bands // _BANDS + 1)
-    cepstra = profile.bands[:, :bands] @ np.cos(np.pi * np.outer(np.arange(bands) + 0.5, orders) / bands)
-    voicing = profile.voicing[:, None]
-    return np.column_stack([cepstra * voicing, cepstra * (1 - voicing), voicing, profile.pitch])
+    return profile.bands[:, :bands] @ np.cos(np.pi * np.outer(np.arange(bands) + 0.5, orders) / bands)
+
+
+def features(profile: Profile, bands: int = _BANDS) -> Floats:
+    """A row for each frame: its cepstrum, voiced and unvoiced apart, with its voicing and pitch."""
+    shape, voicing = cepstra(profile, bands), profile.voicing[:, None]
+    return np.column_stack([shape * voicing, shape * (1 - voicing), voicing, profile.pitch])
 
 
 def whitening(clips: Sequence[Floats]) -> Floats:
@@ -132,8 +136,12 @@ def distance_between(first: Sequence[Profile], second: Sequence[Profile]) -> flo
     difference = np.concatenate(ours).mean(axis=0) - np.concatenate(theirs).mean(axis=0)
     # Each side gets about the same say in what varies, however short it is.
     evenly = [side * min(8, max(1, max(counts) // count)) for side, count in zip((ours, theirs), counts, strict=True)]
-    distance = np.square(difference @ whitening([*evenly[0], *evenly[1]])).sum()
-    return max(0.0, float(distance) - sum(_CHANCE / count for count in counts))
+    return beyond_chance(difference @ whitening([*evenly[0], *evenly[1]]), *counts)
+
+
+def beyond_chance(difference: Floats, *counts: int) -> float:
+    """The distance for a whitened difference between means of so many frames."""
+    return max(0.0, float(difference @ difference) - sum(_CHANCE / count for count in counts))
 
 
 def _bands_in_use(profiles: Sequence[Profile]) -> int:

@@ -222,6 +222,11 @@ class Actor(Streams, Habits):
         step = self.wyoming_audio if Actor.wyoming_info else self.json_answer if "shape" in answer else self.answer
         step(seconds=len(str(self.body)) // 40 + 0.25, **answer)
 
+    def play(self, path):
+        """Answers with an audio file."""
+        self.head(length=len(content := Path(path).read_bytes()))
+        self._write(content)
+
     def json_answer(self, shape, body="wav", seconds=0.25, rate=RATE):
         """`shape` is JSON, with AUDIO where the base64 goes."""
         self.answer(text=shape.replace("AUDIO", base64.b64encode(BODIES[body](seconds, rate)).decode()))

@@ -40,6 +40,8 @@ CORE = (
     *under("capacity", "summary", "repeated", "finished", "gave_way.name", "gave_way.kind"),
     *under("capacity.probes", "characters", "punctuated", "listeners", "status", "kind", "memory_bytes"),
     "independent_quality.flagged_cases.beyond_the_need",
+    *under("independent_quality.likeness", "cases", "distance", "unlike"),
+    *under("independent_quality.naturalness", "model", "score"),
     *under("independent_quality.listening", "awaited", "excused"),
     *under("independent_quality.listening.unsigned_defects", "case_id", "listener"),
     *under("independent_quality.listening.withdrawn_defects", "case_id", "listener"),

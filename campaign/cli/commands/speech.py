@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -49,12 +50,20 @@ def transcribe(
     api_key_env: Annotated[
         str | None, Option(metavar="NAME", help="The variable that holds the endpoint's key.")
     ] = None,
+    reference: Annotated[
+        str | None,
+        Option(
+            metavar="FILE",
+            help="A recording, or a run, that says who should speak. "
+            "If the arm has a voice.reference, where that is now.",
+        ),
+    ] = None,
     signers: SignersOption = None,
     key: KeyOption = None,
     runs_dir: RunsDirOption = RUNS_DIR,
     as_json: JsonOption = False,
 ) -> int:
-    """Check that a run said the words, and sign the result.
+    """Check that a run said the words in one voice, and sign the result.
 
     --json prints the new assessment.
 
@@ -79,11 +88,18 @@ def transcribe(
     record_saved_defects(folder, signers=signers, key=key)
     if model and not endpoint and (model.startswith(".") or os.path.isdir(model)):
         model = os.path.abspath(model)
+    speaker = reference and (Path(reference) if os.path.isfile(reference) else find_run(reference, runs_dir))
     recogniser = RecogniserOverrides(model, endpoint, api_key_env, local)
     try:
         with run_lock(f"{folder.name}, being transcribed"), show_progress(output.err) as on_clip:
             assessment = transcribe_run(
-                folder, recogniser, signers=signers, key=key, tell=output.err.line, on_clip=on_clip
+                folder,
+                recogniser,
+                signers=signers,
+                key=key,
+                tell=output.err.line,
+                on_clip=on_clip,
+                reference=speaker or None,
             )
     except HostBusy as busy:
         fact, _, _advice = str(busy).rpartition("; ")

@@ -44,7 +44,7 @@ def require_extra(settings: Transcription) -> None:
     local = () if settings.endpoint else ("faster_whisper",)
     aligning = ("num2words", "onnx", "onnxruntime", "safetensors")
     scoring = ("jellyfish", "jiwer", "langcodes", "language_data", "rapidfuzz", "text_to_num", "whisper_normalizer")
-    if not all(map(find_spec, (*scoring, *aligning, *local))):
+    if not all(map(find_spec, (*scoring, *aligning, *local, "speechmos"))):
         raise CampaignError(
             "transcribing needs the 'quality' extra; install campaign-runner[quality] the way that you installed "
             'campaign, as in: pipx install --force ".[quality]" or pip install ".[quality]"'

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,8 @@ from campaign.evidence.steps import Transcript, Transcripts
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
 from campaign.quality.transcription.hearing import Clip, Hearing
+from campaign.quality.transcription.recognisers import require_extra
+from campaign.quality.voice.measure import VoiceMeter
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
 from campaign.speech.containers import stored_layout
@@ -45,20 +48,25 @@ def transcribe_run(
     key: Path | None,
     tell: Callable[[str], None],
     on_clip: OnClip,
+    reference: Path | None = None,
 ) -> dict[str, Any]:
     """Hears and scores each successful case, signs the transcripts into the run, and returns the new assessment.
 
-    Where this recogniser has already heard the run, it adds nothing and returns the present one.
+    `reference` is a recording or a run that says who should speak.
+    Where this recogniser has already heard the run, with the same references, it adds nothing.
     """
     require_amendable(folder)
     run = read_verified(folder, signers=signers, key=key)
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
     clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription
     settings = settings_for(frozen, overrides, is_own_run=signers is None)
+    require_extra(settings)
+    meter = None if run.evidence.runtime.sizing else VoiceMeter(run.evidence, reference)
+    method = meter.method if meter else None
     hearing = Hearing(settings, tell, aligns=not run.evidence.runtime.sizing)  # sizing needs only the words
     identity = hearing.identity | {"as_frozen": is_as_frozen(settings, frozen)}
-    earlier = [step.recogniser for step in run.evidence.steps if isinstance(step, Transcripts)]
-    if identity in earlier:
+    earlier = [(step.recogniser, step.voice) for step in run.evidence.steps if isinstance(step, Transcripts)]
+    if (identity, method) in earlier:
         tell(f"{_recogniser_name(identity)} has already transcribed this run, so nothing was added")
         return run.assessment
     if not identity["as_frozen"]:
@@ -82,13 +90,20 @@ def transcribe_run(
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
         transcripts.append(scored.model_copy(update={"findings": findings}))
         on_clip(len(transcripts), len(clips), transcripts[-1])
+    if meter:
+        voices = meter.measure([(case, row) for case, row, _ in clips], partial(_read_unchanged, folder))
+        transcripts = [each.model_copy(update={"voice": voices.get(each.case_id)}) for each in transcripts]
 
     def require_same_audio(now: VerifiedRun) -> None:
         if _clips(now.evidence) != clips:
             raise CampaignError(f"{folder} was replaced while it was being transcribed; transcribe it again")
 
     record = Transcripts(
-        recorded_at=timestamp(time.time()), campaign_version=__version__, recogniser=identity, cases=transcripts
+        recorded_at=timestamp(time.time()),
+        campaign_version=__version__,
+        recogniser=identity,
+        cases=transcripts,
+        voice=method,
     )
     assessment = amend(folder, record, signers=signers, key=key, require=require_same_audio)
     so_far.discard()

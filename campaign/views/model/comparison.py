@@ -12,23 +12,33 @@ from campaign.comparison.measures import (
     FAILURES,
     GPU_MEMORY,
     MEMORY,
+    NATURALNESS,
     RTF,
     SMALLEST_SHARE,
     STALLS,
     START,
     Measure,
 )
-from campaign.comparison.model import ComparedConfiguration, Comparison, Difference
+from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, VoiceChange
 from campaign.views.text import Tone, sentence
 
 CHANGE_HEADER = ("Figure", "control", "this", "change", "95% interval", "finding")
-_COLUMNS = {MEMORY: "memory", GPU_MEMORY: "GPU", START: "start", RTF: "RTF", STALLS: "stalls", ERRORS: "errors"}
-_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "unknown": "warn"}
+_COLUMNS = {
+    MEMORY: "memory",
+    GPU_MEMORY: "GPU",
+    START: "start",
+    RTF: "RTF",
+    STALLS: "stalls",
+    ERRORS: "errors",
+    NATURALNESS: "natural",
+}
+_TONES: dict[str, Tone] = {"better": "good", "worse": "bad", "changed": "warn", "unknown": "warn"}
 _LEGEND = {
     MEMORY: "Memory is the server's peak.",
     START: "Start is the earliest playback with no gap; it and RTF are medians.",
     STALLS: "Stalls are the mean time a case.",
     ERRORS: "Errors are the normalised rate.",
+    NATURALNESS: "Natural is a predicted opinion from 1 to 5, where higher is better.",
 }
 
 
@@ -80,6 +90,10 @@ def _caveats(entries: list[ComparedConfiguration]) -> list[str]:
 
 def _legend(entries: list[ComparedConfiguration], shown: list[Measure]) -> str:
     sentences = [_LEGEND[measure] for measure in shown if measure in _LEGEND]
+    if models := dict.fromkeys(
+        run.naturalness_model for entry in entries for run in entry.runs if run.naturalness_model
+    ):
+        sentences.append(f"It is by {' or '.join(models)}.")
     if not all(entry.complete_runs for entry in entries):
         sentences.append("Figures in brackets are as far as an incomplete run got, and are not compared.")
     if any(entry.timed_on_busy_host for entry in entries):
@@ -95,14 +109,15 @@ def _row(entry: ComparedConfiguration, shown: list[Measure]) -> ArmRow:
         for run in entry.runs
         if run.outcome != "complete"
     ]
-    differences, under_load = entry.against_control or [], entry.under_load or []
+    differences, under_load = [*(entry.against_control or ()), *(entry.speech or ())], entry.under_load or []
     shown_changes = [found for found in differences if found.control is not None or found.candidate is not None]
+    voices = [entry.voice] if entry.voice else []
     return ArmRow(
         entry,
         [name, f"{entry.complete_runs} of {len(entry.runs)}", *(_cell(entry, measure) for measure in shown)],
         stops,
-        [_change(found) for found in (*shown_changes, *under_load)],
-        [*_notes(differences), *_load_notes(under_load)],
+        [*map(_change, shown_changes), *map(_speaker, voices), *map(_change, under_load)],
+        [*_notes(differences), *map(_speaker_note, voices), *_load_notes(under_load)],
     )
 
 
@@ -126,6 +141,17 @@ def _change(found: Difference) -> ChangeRow:
         "busy host" if found.host_busy else found.finding.replace("_", " "),
     )
     return ChangeRow(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
+
+
+def _speaker(voice: VoiceChange) -> ChangeRow:
+    finding = "another" if voice.finding == "another_speaker" else voice.finding
+    return ChangeRow(
+        ("speaker", "", "", "", "", finding), "bad" if voice.is_unasked else _TONES.get(finding, "plain"), None
+    )
+
+
+def _speaker_note(voice: VoiceChange) -> str:
+    return f"Speaker: {voice.basis}{'' if voice.same_request else '; the two ask for different voices'}."
 
 
 def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]:

@@ -16,7 +16,7 @@ from campaign.views.text import UNKNOWN, Fact, TextTable, counted, formatted, or
 
 DIFF_LEGEND = "[-not heard-] {+heard instead+}"
 
-_PERCENT = "{:.1%}"
+_PERCENT, _SCORE = "{:.1%}", "{:.2f}"
 _CONTEXT_WORDS, _MOST_CHANGED_WORDS, _MOST_STRETCHES = 4, 30, 40
 _LONGEST_WORD = 40  # a language written without spaces is one long word
 _FLAG_ORDER = {"confirmed": 0, "open": 1}
@@ -132,6 +132,19 @@ class ListeningView(Tolerant, frozen=True):
     excused: list[Words] = []
 
 
+class LikenessView(Tolerant, frozen=True):
+    cases: Number = None
+    distance: Number = None
+    limit: Number = None
+    unlike: Number = None
+
+
+class NaturalnessView(Tolerant, frozen=True):
+    model: str = UNKNOWN
+    score: Number = None
+    interval: list[Number] = []
+
+
 class QualityView(Tolerant, frozen=True):
     """An assessment's `independent_quality`."""
 
@@ -143,6 +156,8 @@ class QualityView(Tolerant, frozen=True):
     run_flags: list[RunFlagView] = []
     blind_test: BlindTestView | None = None
     listening: ListeningView | None = None
+    likeness: LikenessView | None = None
+    naturalness: NaturalnessView | None = None
 
     @property
     def was_listened_to(self) -> bool:
@@ -193,6 +208,7 @@ def speech_facts(quality: QualityView) -> Iterator[Fact]:
         rate = formatted(earlier.error_rate.normalised, _PERCENT)
         yield Fact("Heard by", f"earlier, {earlier.recogniser}: {rate} normalised")
     yield from (Fact("Run flag", str(flag)) for flag in quality.run_flags)
+    yield from _voice_facts(quality)
     if flagged := _in_order(quality):
         states = Counter(case.status for case in flagged)
         tally = ", ".join(f"{count} {status}" for status, count in states.items())
@@ -200,6 +216,17 @@ def speech_facts(quality: QualityView) -> Iterator[Fact]:
         yield Fact("Flagged", f"{counted(len(flagged), 'case')} ({tally}){advice}")
     elif quality.flagged_cases is not None:
         yield Fact("Flagged", "none" if quality.recogniser else "none by the audio checks")
+
+
+def _voice_facts(quality: QualityView) -> Iterator[Fact]:
+    if likeness := quality.likeness:
+        how = f"unlike the reference in {likeness.unlike} of" if likeness.unlike else "like the reference in"
+        distance, limit = (formatted(amount, _SCORE) for amount in (likeness.distance, likeness.limit))
+        yield Fact("Voice", f"{how} {or_unknown(likeness.cases)} case(s); distance {distance}, limit {limit}")
+    if natural := quality.naturalness:
+        interval = " to ".join(formatted(end, _SCORE) for end in natural.interval)
+        score = f"{formatted(natural.score, _SCORE)} of 5" + (f" ({interval})" if interval else "")
+        yield Fact("Natural", f"{score}, as predicted by {natural.model}")
 
 
 def listening_facts(quality: QualityView, roster: Roster | None = None) -> Iterator[Fact]:

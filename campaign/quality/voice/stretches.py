@@ -1,0 +1,165 @@
+"""Finds the main speaker of a set of clips, and the stretch of each clip that sounds least like them. Pure.
+
+Each frame is set against the most similar frames that the main speaker said in other clips. Those are the same speech
+sound, so the residual is the speaker's doing: in a stranger's frames it is larger, and points one way.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from campaign.speech.timbre import FRAME_S, Floats, Profile, beyond_chance, cepstra, features, whitening
+
+Mask = NDArray[np.bool_]
+
+_SECOND = round(1 / FRAME_S)  # lengths are in frames of speech
+_WINDOWS = (_SECOND, 3 * _SECOND)
+_SHORTEST = _SECOND // 2
+_FEWEST_KNOWN, _MOST_KNOWN = 6 * _SECOND, 150 * _SECOND
+_NEIGHBOURS = 4
+_SUSPECT = 4.0  # the deviations from which a window is no longer taken for the main speaker
+_LEAST_SPREAD = np.array([0.25, 0.05])  # of the two signs, in any voice
+_ENVELOPE = 26  # cepstra; the higher ones follow the pitch, which one speaker varies
+
+
+class Stretch(NamedTuple):
+    """A part of a clip, by its frames of speech."""
+
+    first: int
+    end: int
+    distance: float  # from the main speaker, as `timbre` measures it
+    deviations: float | None  # from the main speaker's own windows. None where there are too few of them
+
+
+def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
+    """For each clip, the stretch that is least like the speaker of most of the speech."""
+    clips = [features(profile) for profile in profiles]
+    matrix = whitening(clips)
+    clips = [rows @ matrix for rows in clips]
+    is_main, points = _likely_main(clips), _points(profiles)
+    residuals = deviations = None
+    for _ in range(2):  # the second round has back what the first guess left out by chance
+        counts = [mask.sum() for mask in is_main]
+        if sum(counts) - max(counts) >= _FEWEST_KNOWN:
+            residuals = _residuals(points, is_main)
+            deviations = _deviations(residuals, is_main)
+            is_main = [_window_means(each.max(axis=0) > _SUSPECT, _SECOND) == 0 for each in deviations]
+    main = _chosen(clips, is_main)
+    return [
+        _stretch(
+            rows - main.mean(axis=0),
+            len(main),
+            residuals[at] if residuals else None,
+            deviations[at] if deviations else None,
+        )
+        for at, rows in enumerate(clips)
+    ]
+
+
+def _chosen(clips: Sequence[Floats], masks: Sequence[Mask]) -> Floats:
+    return np.concatenate([rows[mask] for rows, mask in zip(clips, masks, strict=True)])
+
+
+def _window_means(rows: Floats | Mask, window: int) -> Floats:
+    """For each frame, the mean of the window about it. Near an end, that is the clip's first or last window."""
+    window = min(window, len(rows))
+    sums = np.insert(np.cumsum(np.asarray(rows, float), axis=0), 0, 0, axis=0)
+    firsts = np.clip(np.arange(len(rows)) - window // 2, 0, len(rows) - window)
+    return np.asarray((sums[firsts + window] - sums[firsts]) / window)
+
+
+def _likely_main(clips: list[Floats]) -> list[Mask]:
+    """A first guess at the main speaker's frames. Another speaker would be a chief way in which windows differ."""
+    means = np.concatenate([_window_means(rows, _SECOND) for rows in clips])
+    is_kept = np.ones(len(means), bool)
+    for _ in range(3):
+        along = means @ np.linalg.eigh(np.cov(means[is_kept].T))[1][:, -1]
+        ordered = np.sort(along[is_kept])
+        half = len(ordered) // 2
+        at = np.argmin(ordered[half:] - ordered[: len(ordered) - half])  # the narrowest range that holds half of them
+        low, high = ordered[at], ordered[at + half]
+        is_kept &= np.abs(along - (low + high) / 2) <= 2.6 * (high - low) + 1e-6
+    return np.split(is_kept, np.cumsum([len(rows) for rows in clips])[:-1])
+
+
+def _points(profiles: Sequence[Profile]) -> list[Floats]:
+    """The frames, scaled so that those of one speech sound lie near each other."""
+    clips = [np.column_stack([cepstra(profile), profile.voicing, profile.pitch]) for profile in profiles]
+    root_spread = np.sqrt(np.concatenate(clips)[:, :-2].std(axis=0) + 1e-3)
+    scale = np.append(1 / (root_spread * root_spread.mean()), (3, 10))
+    return [(rows * scale).astype(np.float32) for rows in clips]
+
+
+def _residuals(clips: list[Floats], is_main: list[Mask]) -> list[Floats]:
+    """For each frame, which way it lies from the main speaker's nearest frames, and in the last column how far."""
+    step = 1 + sum(mask.sum() for mask in is_main) // _MOST_KNOWN
+    known = _chosen(clips, is_main)[::step]
+    owners = np.repeat(np.arange(len(clips)), [mask.sum() for mask in is_main])[::step]
+    residuals = [(rows - _nearest(rows, known[owners != number]))[:, :_ENVELOPE] for number, rows in enumerate(clips)]
+    covariance = np.cov(_chosen(residuals, is_main).T)
+    matrix = np.linalg.cholesky(np.linalg.inv(0.9 * covariance + np.diag(0.1 * covariance.diagonal() + 1e-6)))
+    residuals = [rows @ matrix for rows in residuals]
+    sizes = [np.square(rows).sum(axis=1, keepdims=True) + 1e-6 for rows in residuals]
+    directions = [rows / np.sqrt(size) for rows, size in zip(residuals, sizes, strict=True)]
+    white = whitening(directions)
+    residuals = [np.hstack([rows @ white, np.log(size)]) for rows, size in zip(directions, sizes, strict=True)]
+    centre = _chosen(residuals, is_main).mean(axis=0)
+    return [rows - centre for rows in residuals]
+
+
+def _nearest(rows: Floats, known: Floats) -> Floats:
+    """For each row, the mean of its nearest known ones."""
+    means = []
+    for block in np.array_split(rows, 1 + len(rows) // 1000):
+        distances, found = np.square(known).sum(axis=1) - 2 * block @ known.T, []
+        for _ in range(_NEIGHBOURS):
+            found.append(distances.argmin(axis=1))
+            distances[np.arange(len(block)), found[-1]] = np.inf
+        means.append(known[np.array(found)].mean(axis=0))
+    return np.concatenate(means)
+
+
+def _deviations(residuals: list[Floats], is_main: list[Mask]) -> list[Floats]:
+    """For each clip, window and frame: how many of the main speaker's standard deviations it is from being usual."""
+    by_window = []
+    for window in _WINDOWS:
+        signs = [_signs(rows, window) for rows in residuals]
+        usual = _chosen(signs, is_main)
+        middle, spread = np.median(usual, axis=0), np.maximum(usual.std(axis=0), _LEAST_SPREAD)
+        together = max(np.sqrt(2), ((usual - middle) / spread).sum(axis=1).std())
+        by_window.append([((each - middle) / spread).sum(axis=1) / together for each in signs])
+    return [np.array(of_a_clip) for of_a_clip in zip(*by_window, strict=True)]
+
+
+def _signs(residuals: Floats, window: int) -> Floats:
+    """The two signs of a stranger in each window: residuals that point one way, and that are large."""
+    means, share = _window_means(residuals, window), min(1, len(residuals) / window)  # a short clip varies more
+    agreement = np.log(share * np.square(means[:, :-1]).sum(axis=1) + 1e-6)
+    return np.column_stack([agreement, np.sqrt(share) * means[:, -1]])
+
+
+def _stretch(rows: Floats, main_frames: int, residuals: Floats | None, deviations: Floats | None) -> Stretch:
+    """Grows a clip's oddest window to the stretch of frames that are odd in the same way."""
+    telling = 1.5 * rows / np.sqrt(1 + np.square(rows).sum(axis=1, keepdims=True))  # no single frame may rule
+    oddness = np.square(_window_means(telling, _SECOND)).sum(axis=1)[None] if deviations is None else deviations
+    if residuals is not None:
+        telling = np.column_stack([telling, residuals[:, :-1], 0.7 * residuals[:, -1]])
+    which, middle = divmod(int(np.argmax(oddness)), len(rows))
+    first = max(0, min(middle - _WINDOWS[which] // 2, len(rows) - _WINDOWS[which]))
+    first, end = _grown(telling, first, min(len(rows), first + _WINDOWS[which]))
+    distance = beyond_chance(rows[first:end].mean(axis=0), end - first, main_frames)
+    return Stretch(first, end, distance, None if deviations is None else float(deviations.max()))
+
+
+def _grown(rows: Floats, first: int, end: int) -> tuple[int, int]:
+    """The run of rows that lie nearer to the mean of these than to zero. One that nearly reaches an end takes it."""
+    for _ in range(4):
+        mean = rows[first:end].mean(axis=0)
+        nearness = np.clip(rows @ mean / (mean @ mean + 1e-9), -0.5, 1.5) - 0.45
+        sums = np.insert(np.cumsum(nearness), 0, 0)
+        last = int(np.argmax(sums - np.minimum.accumulate(sums)))
+        if last - (start := int(np.argmin(sums[: last + 1]))) >= _SHORTEST:
+            first, end = start, last
+    return (0 if first < _SECOND // 5 else first), (len(rows) if len(rows) - end < _SECOND // 5 else end)
