@@ -12,6 +12,7 @@ from simulator.paths import FIXTURES
 
 from campaign.assessment.contention import judge_contention
 from campaign.assessment.load import judge_load
+from campaign.assessment.model import IndependentQuality
 from campaign.comparison.compare import compare
 from campaign.comparison.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
 from campaign.comparison.regression import check_regression
@@ -27,6 +28,7 @@ from campaign.views.model.comparison import comparison_view
 RELEASED = FIXTURES / "format-1"
 MIB = 2**20
 CASES = 8
+UNHEARD = IndependentQuality(qualification_status="not_evaluated")
 UNSEEN = {"server_s": None, "others_s": 50}  # a server out of sight, on full cores
 
 
@@ -274,7 +276,7 @@ def test_a_change_is_worded_so_that_it_cannot_mislead(run):
     assert row(100, 150).changes[1].cells[3:] == ("+50%", "+50% to +50%", "worse")
     assert row([10] * 5 + [900] * 3, 50).changes[1].cells[3:5] == ("+400%", "-94% to +400%")
     assert row(0, 50).changes[1].cells[3:5] == ("+50 ms", "+50 ms to +50 ms")
-    assert "5% or less" in row(100, 103).notes[-1]
+    assert "5% or less" in " ".join(row(100, 103).notes)
 
 
 def test_the_charts_labels_cover_no_other_label_or_dot(run):
@@ -436,7 +438,7 @@ def loaded(run, name, *, levels=(4,), failed=0, kind="http_error", start_ms=100,
         facts = {"arrivals_per_s": None, "measured_s": 30, "client_lag_p95_ms": 0, "client_cpu_percent": 1}
         rows.append(LoadPhase(phase=phase, kind="closed_loop", concurrency=level, finished=True, cpu=cpu, **facts))
     evidence = dataclasses.replace(made.evidence, load=rows)
-    made.assessment["load"] = judge_load(evidence, rules=3).document()
+    made.assessment["load"] = judge_load(evidence, UNHEARD, rules=3).document()
     made.assessment["host_contention"] = judge_contention(evidence).document()
     return made._replace(evidence=evidence)
 
@@ -485,7 +487,7 @@ def test_a_busy_moment_in_a_quiet_load_phase_is_left_out(run, harm, others_s, st
     harmed[-2:] = [request.model_copy(update={"due_s": 0}) for request in harmed[-2:]]
     rows = [*harmed[:-2], moment, *harmed[-2:], *requests[CASES:], phase]
     candidate = candidate._replace(evidence=dataclasses.replace(candidate.evidence, load=rows))
-    candidate.assessment["load"] = judge_load(candidate.evidence, rules=3).document()
+    candidate.assessment["load"] = judge_load(candidate.evidence, UNHEARD, rules=3).document()
     assert check_regression(compare([loaded(run, "a"), candidate]), 0.1).status == status
 
 
