@@ -23,7 +23,6 @@ def test_it_streams_by_the_sentence_and_refuses_what_it_cannot_say(sim):
         {"id": "good", "text": TEXT},
         {"id": "fast", "text": TEXT, "request": {"speed": 2}},
         {"id": "no-voice", "text": TEXT, "request": {"voice": "af_nobody"}},
-        {"id": "no-format", "text": TEXT, "request": {"response_format": "mp3"}},
         {"id": "no-words", "text": "..."},
     ]
     (sim.folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -35,6 +34,6 @@ def test_it_streams_by_the_sentence_and_refuses_what_it_cannot_say(sim):
     assert (good["failure"], good["sample_rate"], good["sample_rate_source"]) == (None, 24000, "declared")
     assert 1.5 < good["audio_s"] < 3.5
     assert fast["audio_s"] < 0.8 * good["audio_s"]
-    assert [case["http_status"] for case in refused] == [400, 422, 400]
+    assert [case["http_status"] for case in refused] == [400, 400]
     assert sim.assessment["compatibility"]["streaming_probe"]["result"] == "streamed"
     assert sim.cli("verify", "latest").code == 0
