@@ -65,7 +65,7 @@ class TrialRequest(Record, frozen=True):
     holdings: Holdings | None = None
 
 
-class Likeness(Record, frozen=True):
+class OverlapCheck(Record, frozen=True):
     """How an answer that overlapped others compares with answers that came alone. Distances are in decibels."""
 
     event: Literal["likeness"] = "likeness"
@@ -112,7 +112,7 @@ class TrialEnd(Record, frozen=True):
     stop: Cause | None = None
 
 
-AnyTrialRow = TrialRequest | Likeness | AskedField | AbandonedWork | TrialEnd
+AnyTrialRow = TrialRequest | OverlapCheck | AskedField | AbandonedWork | TrialEnd
 
 
 class TrialRow(RootModel[Annotated[AnyTrialRow, Field(discriminator="event")]]):

@@ -11,7 +11,7 @@ from campaign.assessment.trials.tried import Tried
 from campaign.corpora.corpus import Case
 from campaign.evidence.cpu import CpuUse, ReferenceWork
 from campaign.evidence.records import CaseRow
-from campaign.evidence.trials import Holdings, Likeness, TrialRequest
+from campaign.evidence.trials import Holdings, OverlapCheck, TrialRequest
 from monitors.sizes import GIB, MIB
 
 CORPUS = [Case(id=f"case-{n}", text=f"Text {n:02}.") for n in range(60)]
@@ -136,4 +136,4 @@ def test_a_model_that_repeats_itself_exactly_has_no_cache():
 )
 def test_an_answer_is_odd_only_beyond_the_models_own_variety(changes, is_odd):
     usual = {"audio_s": 4, "alone_s": [3.9, 4.2], "to_own": 3.8, "among_own": 3.9, "to_others": 10, "between_texts": 10}
-    assert overlap.is_odd(Likeness(trial="overlap", case_id="case-1", **usual | changes)) is is_odd
+    assert overlap.is_odd(OverlapCheck(trial="overlap", case_id="case-1", **usual | changes)) is is_odd

@@ -4,6 +4,8 @@ import pytest
 from simulator.driver import rows_of, step
 from simulator.forgery import sign_again
 from simulator.listeners import ANY_HOST_GATES
+from simulator.sound import wav
+from simulator.speakers import ANNA, CARL, babble, pcm
 
 TEXTS = [
     "Please leave the parcel beside the green door.",
@@ -30,11 +32,14 @@ def statuses(assessment):
 
 
 def assert_fails_only(assessment, name, words):
-    assert [each for each, status in statuses(assessment).items() if status == "fail"] == [name], assessment["trials"]
+    """A server that mixes up overlapping requests may also hand on the audio of a dropped one."""
+    failed = {each for each, status in statuses(assessment).items() if status == "fail"}
+    assert failed - ({"interrupt"} if name == "overlap" else set()) == {name}, assessment["trials"]
     assert (assessment["outcome"], assessment["promotion"]["status"]) == ("complete", "rejected")
-    (blocker,) = assessment["promotion"]["blockers"]
-    assert blocker.startswith(f"the {name} trial failed: ")
-    assert words in blocker
+    blockers = assessment["promotion"]["blockers"]
+    assert len(blockers) == len(failed)
+    assert blockers[0].startswith(f"the {name} trial failed: ")
+    assert words in blockers[0]
 
 
 def test_a_sound_server_passes_every_trial_and_is_promotable(sim):
@@ -165,12 +170,17 @@ def test_ignored_fields(sim):
     assert "response_format asks for mp3, and wav came" in assessment["trials"]["fields"]["message"]
 
 
-def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim):
-    assessment = run(sim, SPEAK, body={"voice": "anna"})
+@pytest.mark.parametrize(("default", "flags"), [(ANNA, 1), (CARL, 0)])
+def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim, default, flags):
+    for seed, (name, speaker) in enumerate({"named": ANNA, "default": default}.items()):
+        (sim.stage / name).write_bytes(wav(pcm(babble(speaker, 6, seed=seed)), 16_000))
+    named = step("when", body={"voice": "anna"}, steps=[step("play", path=str(sim.stage / "named"))])
+    other = step("unless", body={"voice": "anna"}, steps=[step("play", path=str(sim.stage / "default"))])
+    assessment = run(sim, named, other, body={"voice": "anna"}, service={"listeners": 1})
 
     flagged = assessment["independent_quality"]["flagged_cases"]
-    assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("voice_unconfirmed") == 1
-    assert assessment["trials"]["fields"]["figures"]["unconfirmed_voices"] == 1
+    assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("voice_unconfirmed") == flags
+    assert assessment["trials"]["fields"]["figures"]["unconfirmed_voices"] == flags
 
 
 @pytest.mark.parametrize(("stops", "status"), [(False, "fail"), (True, "pass")])
@@ -179,6 +189,11 @@ def test_a_dropped_request_must_not_hold_up_the_next(sim, stops, status):
     work = step("work", per_character_s=0.001, stops_when_dropped=stops)
     service = {"max_interrupt_ms": 250, "text_characters": 700, "listeners": 1}
     assert statuses(run(sim, work, SPEAK, service=service))["interrupt"] == status
+
+
+def test_the_next_request_must_not_get_a_dropped_ones_audio(sim):
+    service = {"max_interrupt_ms": 5000, "listeners": 1}
+    assert_fails_only(run(sim, step("speak", shares="swap", takes_s=0.2), service=service), "interrupt", "far too long")
 
 
 def test_a_long_text_that_is_cut_short(sim):

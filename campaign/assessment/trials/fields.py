@@ -36,8 +36,9 @@ def judge(tried: Tried) -> Trial:
     heeded = dict.fromkeys(field.name for field in checked if field not in unconfirmed)
     parts = [f"it heeds {', '.join(heeded)}"] if heeded else []
     if unconfirmed:
-        settler = "the reference settles" if tried.arm.voice.reference else "a listener must confirm"
-        parts.append(f"a made-up {unconfirmed[0].name} is answered like the named one, so {settler} who speaks")
+        parts.append(
+            f"a made-up {unconfirmed[0].name} is answered alike, so the named one needs a listener or a reference"
+        )
     return passed("; ".join(parts), fields=len(checked), unconfirmed_voices=len(unconfirmed))
 
 
@@ -62,11 +63,14 @@ def _unconfirmed_voices(asked: Sequence[AskedField]) -> Iterator[AskedField]:
 
 
 def unconfirmed_voices(evidence: Evidence, clips: Sequence[Clip]) -> Iterator[tuple[str, Finding]]:
-    """Sends a listener one clip of each voice that the server may have replaced by its default."""
-    if evidence.arm.parsed().voice.reference:
-        return
-    lengths_s = {clip.case.id: clip.row.audio_s for clip in clips}
+    """Sends a listener one clip of each voice that the server may have replaced by its default.
+
+    A reference settles it, once the clip has been set against it. The run is pending until then.
+    """
+    by_id, has_reference = {clip.case.id: clip for clip in clips}, bool(evidence.arm.parsed().voice.reference)
     for field in _unconfirmed_voices([row for row in evidence.trials if isinstance(row, AskedField)]):
-        message = f"a made-up {field.name} is answered like this; is it the speaker that was asked for?"
-        end_s = lengths_s.get(field.case_id)
-        yield field.case_id, Finding(kind="voice_unconfirmed", message=message, start_s=0, end_s=end_s)
+        if (clip := by_id.get(field.case_id)) is None or (has_reference and not clip.transcripts):
+            continue
+        if all(heard.voice is None or heard.voice.reference_distance is None for heard in clip.transcripts):
+            message = f"a made-up {field.name} is answered like this; is it the speaker that was asked for?"
+            yield field.case_id, Finding(kind="voice_unconfirmed", message=message, start_s=0, end_s=clip.row.audio_s)

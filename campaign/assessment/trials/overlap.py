@@ -7,6 +7,7 @@ than the model's own repeats are from one another, and most of the way to being 
 from collections import defaultdict
 
 from campaign.assessment.model import Trial
+from campaign.assessment.requirements import RUN_AGAIN
 from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.tried import (
     Figure,
@@ -19,30 +20,31 @@ from campaign.assessment.trials.tried import (
     too_slow,
     undecided,
 )
-from campaign.evidence.trials import Likeness
+from campaign.evidence.trials import OverlapCheck
 
 _AUDIBLE_DB = 1.5
 _OF_ANOTHER_TEXT = 0.7  # of the distance between two texts
 _BEYOND_ITS_REPEATS = 1.25
 _OTHER_LENGTH, _LEAST_OTHER_S = 1.3, 0.15
 _NEARER = 0.7  # to another text than to its own, to be that text's
+_FEWEST_TO_EXCUSE = 8
 _MOST_ODD = 1  # a model may stumble once by itself; the clip is kept, and its words are checked
 
 
-def is_odd(likeness: Likeness) -> bool:
+def is_odd(check: OverlapCheck) -> bool:
     """Whether the answer is not what its text gets alone, by its sound or its length."""
-    repeats = _BEYOND_ITS_REPEATS * (likeness.among_own or 0)
-    if likeness.to_own > max(_AUDIBLE_DB, _OF_ANOTHER_TEXT * likeness.between_texts, repeats):
+    repeats = _BEYOND_ITS_REPEATS * (check.among_own or 0)
+    if check.to_own > max(_AUDIBLE_DB, _OF_ANOTHER_TEXT * check.between_texts, repeats):
         return True
-    shortest, longest = min(likeness.alone_s), max(likeness.alone_s)
+    shortest, longest = min(check.alone_s), max(check.alone_s)
     least, most = min(shortest / _OTHER_LENGTH, shortest - _LEAST_OTHER_S), longest * _OTHER_LENGTH + _LEAST_OTHER_S
-    return not least <= likeness.audio_s <= most
+    return not least <= check.audio_s <= most
 
 
 def corruption(tried: Tried) -> str | None:
     """In words, how overlapping requests spoilt one another. None if they are not shown to."""
-    compared = tried.of_kind(Likeness)
-    odd = [likeness for likeness in compared if is_odd(likeness)]
+    compared = tried.of_kind(OverlapCheck)
+    odd = [check for check in compared if is_odd(check)]
     if swapped := sum(each.to_others < _NEARER * each.to_own for each in odd):
         return f"{swapped} of {len(compared)} overlapping requests got another request's speech"
     if _shared_audio(tried):
@@ -77,13 +79,15 @@ def judge(tried: Tried) -> Trial:
         return failed(words, **figures)
     if not answers:
         return failed("every overlapping request was refused, even the first of each group", **figures)
-    if not tried.of_kind(Likeness):
+    if not tried.of_kind(OverlapCheck):
         return undecided("no audio was decoded, so the answers could not be compared", **figures)
     if listeners and (miss := missed_playout(tried, answers, f"with {listeners} listeners", **figures)):
         return miss
     if listeners and tried.arm.service.real_time and (rtf := pooled_rtf(answers) or 0) >= 1:
         return too_slow(f"with {listeners} listeners, a second of speech took {rtf:.2f} s to come", answers, **figures)
     message = f"{len(answers)} requests, {listeners or 'two'} at a time, each got their own speech"
-    if any(map(is_odd, tried.of_kind(Likeness))):
+    if any(map(is_odd, checks := tried.of_kind(OverlapCheck))):
+        if len(checks) < _FEWEST_TO_EXCUSE:
+            return undecided(f"one of only {len(checks)} overlapping requests sounded odd; {RUN_AGAIN}", **figures)
         message = f"{message}, but for one odd clip, which is kept for `campaign transcribe`"
     return passed(f"{message}; {refused} more were refused as busy" if refused else message, **figures)

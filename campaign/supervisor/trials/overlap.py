@@ -12,7 +12,7 @@ from statistics import median
 
 from campaign.assessment.trials.overlap import corruption, is_odd
 from campaign.corpora.corpus import Case
-from campaign.evidence.trials import Likeness
+from campaign.evidence.trials import OverlapCheck
 from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
 from campaign.speech.likeness import distance, shapes_of
@@ -39,10 +39,9 @@ async def run(session: TrialSession) -> None:
     for group, (share, lateness) in zip(range(_MOST_ROUNDS), itertools.cycle(_ROUNDS)):
         if corruption(tried):
             return
-        was_odd = any(map(is_odd, tried.of_kind(Likeness)))
-        if (group >= len(_ROUNDS) and not was_odd) or session.elapsed_s > (
-            session.longest_extension_s if was_odd else _USUAL_S
-        ):
+        was_odd = any(map(is_odd, tried.of_kind(OverlapCheck)))
+        is_enough = group >= len(_ROUNDS) or session.elapsed_s > _USUAL_S
+        if is_enough and not (was_odd and session.elapsed_s < session.longest_extension_s):
             break
         lengths = [round(session.short_length * (share if place % 2 else 1)) for place in range(at_once)]
         texts = [session.fresh.of_length(length, like=next(order)) for length in lengths]
@@ -84,24 +83,24 @@ async def _send_together(
 
 
 async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group: int) -> None:
-    """Writes a `Likeness` for each answer that has audio, and keeps the odd ones and those of the first round."""
+    """Writes an `OverlapCheck` for each answer that has audio, and keeps the odd ones and those of the first round."""
     alone = [[await session.send(answer.case, "alone", group=group)] for answer in answers]
     for answer, own in zip(answers, alone, strict=True):
         others = [sent[0] for sent in alone if sent is not own]
         if not all(each.wav for each in (answer, *own, *others)):
             continue
-        likeness = await asyncio.to_thread(_likeness, answer, own, others)
-        if is_odd(likeness):
+        check = await asyncio.to_thread(_measured, answer, own, others)
+        if is_odd(check):
             own += [await session.send(answer.case, "alone", group=group) for _ in range(_REPEATS)]
-            likeness = await asyncio.to_thread(_likeness, answer, own, others)
-        session.add(likeness)
-        if is_odd(likeness) or group == 0:
+            check = await asyncio.to_thread(_measured, answer, own, others)
+        session.add(check)
+        if is_odd(check) or group == 0:
             await session.keep(answer)
 
 
-def _likeness(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[TrialAnswer]) -> Likeness:
+def _measured(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[TrialAnswer]) -> OverlapCheck:
     (heard,), expected, unrelated = ([shapes_of(each.wav or b"") for each in side] for side in ([answer], own, others))
-    return Likeness(
+    return OverlapCheck(
         trial=answer.row.trial,
         case_id=answer.case.id,
         audio_s=answer.row.audio_s or 0,
