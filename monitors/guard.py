@@ -23,7 +23,7 @@ from monitors.trace import FORMAT_VERSION, ROW_INTERVAL_S, Moment, Thinner, time
 from monitors.tree import OutsideServer
 
 _SLEEP_LIMIT_S = 1.0
-_TEARDOWN_PAUSE_S = 0.005
+_SHORT_PAUSE_S = 0.005
 _ACKED_FIGURES = ("server_memory_bytes", "gpu_memory_bytes", "free_percentage")
 _STRAIN_INTERVAL_S = 1.0
 _FLUSH_LIMIT_S = 20.0
@@ -80,8 +80,8 @@ class Guard:
         Far from every limit, most wake-ups only glance at the host.
         """
         sampler, link, looked_at = self._sampler, self._link, self._ticked_at
-        if self._syncs or self._server.stopping_since is not None:
-            return link.receive(looked_at + min(sampler.pause_s, _TEARDOWN_PAUSE_S) - time.monotonic())
+        if self._syncs or self._server.stopping_since is not None or self._plan.launch.has_brief_workers:
+            return link.receive(looked_at + min(sampler.pause_s, _SHORT_PAUSE_S) - time.monotonic())
         calm_until = looked_at + min(sampler.calm_s - LONGEST_PAUSE_S, ROW_INTERVAL_S)
         while True:
             messages = link.receive(looked_at + sampler.pause_s - time.monotonic())
@@ -153,7 +153,7 @@ class Guard:
         self._child_exited = False
         self._latest = sample
         self._peak_bytes = max(self._peak_bytes, sample.server_memory_bytes or 0)
-        self._server.tend(now, self._sampler.scan_within_s)
+        self._server.tend(now, 0 if self._plan.launch.has_brief_workers else self._sampler.scan_within_s)
         self._ticked_at = now
         return row
 

@@ -25,6 +25,7 @@ class Launch(NamedTuple):
     env: dict[str, str]
     stop_command: list[str] | None = None
     descriptors: tuple[int, ...] = ()  # open files to hand on, beyond the standard three
+    has_brief_workers: bool = False  # they may come and go within the usual pause between samples
 
 
 class GuardPlan(NamedTuple):

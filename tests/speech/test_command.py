@@ -76,11 +76,14 @@ def test_a_file_that_never_ends_is_cut_off(sim):
 
 
 def test_its_memory_is_the_servers_and_a_breach_kills_it(sim):
+    sim.script("cold", step("allocate", mib=64, step_mib=64), step("sleep", seconds=0.1))
     sim.script(2, step("allocate", mib=400, pause_s=0.005), step("hang"))
     assessment = sim.run(server=speaks(sim), request=COMMAND, gates={"max_server_memory": "150MiB"}).json
     breach = assessment["resource_gate"]["breach"]
     assert (assessment["outcome"], breach["gate"]) == ("incomplete-resource", "max_server_memory")
     assert rows_of(sim.latest / "cases.jsonl")[-1]["failure"]["kind"] == "aborted"
+    cold = [row for row in rows_of(sim.latest / "resource-trace.jsonl") if row["phase"] == "cold"]
+    assert max(row["server_memory_bytes"] for row in cold) > 64 * 2**20  # however briefly it was held
 
 
 def test_only_our_client_is_served_and_nothing_outlives_a_killed_run(sim):

@@ -86,6 +86,7 @@ class CommandEngine(Engine):
             command=[sys.executable, "-E", "-m", command_runner.__name__, json.dumps(plan)],
             cwd=str(Path(command_runner.__file__).parents[1]),
             env=launch.env | {KEY_VARIABLE: self._key},
+            has_brief_workers=True,
         )
 
     async def speak(self, body: Body, text: str, exchange: Exchange, *, timeout_s: float) -> None:
