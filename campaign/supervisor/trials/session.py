@@ -161,7 +161,7 @@ def _container_sent(exchange: Exchange, container: str | None) -> str | None:
 
 def read_holdings(server: GuardedServer, ack: Message | None) -> Holdings | None:
     """What the server holds, from the guard's answer and its processes. None for a server that is out of sight."""
-    if not (ack and server.is_ours and ack["server_memory_bytes"]) or server.engine.runs_the_command:
+    if not (ack and server.is_ours and ack["server_memory_bytes"]):
         return None
     counts, limits = [], []
     for pid in ack["pids"]:
