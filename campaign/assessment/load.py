@@ -8,6 +8,7 @@ from campaign.arms.frozen import Configuration
 from campaign.arms.load_plan import is_beyond_the_need, phases_of
 from campaign.arms.measurement import Service
 from campaign.assessment.contention import RUN_WHEN_QUIET, was_busy, was_in_doubt, who_took_what
+from campaign.assessment.load_leaks import leak_in
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
 from campaign.assessment.model import IndependentQuality, LoadResults, PhaseResult, PlayoutLimits
 from campaign.assessment.playout import ceilings_of, judge_spreads, undecided, unless_missed_when_quiet
@@ -102,9 +103,13 @@ def _phase(
     if rules < 3:
         return result
     rejections = list(_rejections(result, tally, arm.service, excused))
-    return result.model_copy(
-        update={"rejections": rejections, "undecided": _why_undecided(result, arm.service, excused)}
-    )
+    why = _why_undecided(result, arm.service, excused)
+    leak = leak_in(tally.readings, result.memory_slope, arm)
+    if leak.found:
+        rejections.append(f"in the soak, {leak.found}")
+    elif leak.suspected:
+        why = why or f"late in the soak, {leak.suspected}; a longer load.soak_s tells whether that goes on"
+    return result.model_copy(update={"rejections": rejections, "undecided": why})
 
 
 def _server_cores(phase: LoadPhase) -> float | None:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from operator import attrgetter
 
 from campaign.assessment.contention import was_busy, was_in_doubt
+from campaign.assessment.load_leaks import SoakReadings
 from campaign.assessment.model import MemorySlope
 from campaign.assessment.percentiles import SpreadSearch
 from campaign.assessment.playout import less_our_delay
@@ -106,7 +107,7 @@ class PhaseTally:
             Counter()
         )  # by kind and `most_open`; the warm-up's too
         self.audio_in_window_s: float | None = None
-        self.memory = MemoryTrend()
+        self.memory, self.readings, self._served = MemoryTrend(), SoakReadings(), 0
         self.quiet_misses = QuietMisses(ceilings)
         self.of_successes = {figure: SpreadSearch() for figure in FIGURES}
         self.late_ms = SpreadSearch()
@@ -125,11 +126,14 @@ class PhaseTally:
         if not self._is_first_pass:
             return
         if isinstance(row, LoadRequest):
+            self._served += 1
             self.quiet_misses.add(row)
         elif isinstance(row, LoadStretch):
             self.quiet_misses.end_stretch(row)
         else:
             self.memory.add(row)
+            if row.holdings:
+                self.readings.add(self._served, row.holdings)
 
     def end_pass(self) -> None:
         self._count_batch()

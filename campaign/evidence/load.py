@@ -7,6 +7,7 @@ from pydantic import Field, RootModel
 from campaign.arms.load_plan import PhaseKind
 from campaign.evidence.base import Record
 from campaign.evidence.cpu import CpuUse
+from campaign.evidence.trials import Holdings
 from campaign.speech.failure import Failure
 
 
@@ -46,6 +47,7 @@ class LoadMemory(Record, frozen=True):
     phase: str
     at_s: float
     server_memory_bytes: int
+    holdings: Holdings | None = None
 
 
 class LoadStretch(Record, frozen=True):

@@ -6,7 +6,7 @@ They lie in `$CAMPAIGN_HOME`, and each is on disk before it is shown. Listeners 
 import hmac
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -23,6 +23,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import pretty_json, sha256_of_content, sync_path, write_whole
 from campaign.support.home import home_folder, make_home
 from campaign.support.validation import describe
+from campaign.views.model.assessment import view_of
 from campaign.views.text import printable
 
 LONGEST_NAME = 60
@@ -158,12 +159,13 @@ def answers_path(evidence: Evidence) -> Path:
     return make_home("listening") / f"{identity[:32]}.json"
 
 
-def has_saved_defect(run_id: object) -> bool:
+def has_saved_defect(run_id: object, *, besides: Container[str] = ()) -> bool:
     """Whether a listener saved a defect in this run here. A quick look, for which it need not be verified."""
     for path in (home_folder() / "listening").glob("*.json"):
         with suppress(OSError, ValidationError):
             answers = SavedAnswers.model_validate_json(path.read_bytes())
-            if answers.run_id == run_id and any(each.verdict == "confirmed" for each in answers.reviews):
+            defects = (each for each in answers.reviews if each.verdict == "confirmed" and each.case_id not in besides)
+            if answers.run_id == run_id and any(defects):
                 return True
     return False
 
@@ -178,7 +180,11 @@ def unrecorded_defect_notice(run: Path) -> str | None:
     except CampaignError:  # `verify` says what is wrong with it
         return None
     run_id = str(assessment.get("run_id"))
-    is_contradicted = assessment["promotion"].get("status") == "promotable" and has_saved_defect(run_id)
+    flags = view_of(assessment).independent_quality.flagged_cases or ()
+    harmless = {case.case_id for case in flags if case.beyond_the_need}
+    is_contradicted = assessment["promotion"].get("status") == "promotable" and has_saved_defect(
+        run_id, besides=harmless
+    )
     if not is_contradicted or History().superseding_run(run, run_id):  # a superseded copy has a notice of its own
         return None
     return (

@@ -1,10 +1,12 @@
 """A ready server under its guard: send it requests, and decide whose fault a failure is."""
 
 import asyncio
+import resource
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from campaign.arms.measurement import MOST_IN_FLIGHT
 from campaign.corpora.case_files import CaseFileMasker
 from campaign.speech.engine import Body, Engine
 from campaign.speech.exchange import Exchange
@@ -39,6 +41,15 @@ async def unless_stopped(work: Coroutine[Any, Any, None], stops: Stops) -> bool:
     if not task.cancelled():
         task.result()
     return not task.cancelled()
+
+
+def allow_enough_sockets() -> None:
+    """Raises our limit on open files, which on macOS is 256. The server is already launched, and keeps its own."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = 2 * MOST_IN_FLIGHT
+    if soft != resource.RLIM_INFINITY and soft < needed:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
 
 
 class GuardedServer:

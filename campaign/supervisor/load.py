@@ -3,10 +3,8 @@
 import asyncio
 import copy
 import itertools
-import resource
 import time
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +19,11 @@ from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement
 from campaign.supervisor.cpu_meter import CpuMeter
-from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
+from campaign.supervisor.guarded_server import GuardedServer, allow_enough_sockets, unless_stopped
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.supervisor.load_audio import AudioSample, Twins, digest_of
 from campaign.supervisor.plan import Workload
+from campaign.supervisor.trials.session import read_holdings
 
 _MOST_MEMORY_SAMPLES = 600
 _STRETCH_S = 2  # between readings of the CPU counters, so that a busy moment shows in a long phase
@@ -42,15 +41,6 @@ async def run_load_phases(server: GuardedServer, load: Load, workload: Workload,
             return
         writer.log.info("load_phase", **phase._asdict())
         await _PhaseRun(server, phase, load, workload, writer).perform(meter)
-
-
-def allow_enough_sockets() -> None:
-    """Raises our limit on open files, which on macOS is 256. The server is already launched, and keeps its own."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    needed = 2 * MOST_IN_FLIGHT
-    if soft != resource.RLIM_INFINITY and soft < needed:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
 
 
 @dataclass
@@ -145,7 +135,9 @@ class _PhaseRun:
         if 0 <= at_s <= self._phase.measured_s:
             ack = await self._server.guard.sync(exact=True)
             if ack and (size := ack["server_memory_bytes"]) and not self._server.is_stopped:
-                self._writer.add_load_row(LoadMemory(phase=self._phase.name, at_s=at_s, server_memory_bytes=size))
+                holdings = await asyncio.to_thread(read_holdings, self._server, ack)
+                row = LoadMemory(phase=self._phase.name, at_s=at_s, server_memory_bytes=size, holdings=holdings)
+                self._writer.add_load_row(row)
 
     def _count_lag(self, lag_ms: float) -> None:
         for each in self._open.values():

@@ -86,7 +86,8 @@ def run_arm(
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
             tell(f"campaign: {warning}")
         asyncio.run(_perform(run, lock, on_start, held))
-        if not sizing.why_unheard if sizing else resolved.arm.transcription.automatic:
+        transcribes = sizing.why_unheard is None if sizing else resolved.arm.transcription.automatic
+        if transcribes:
             from campaign.quality.transcription.automatic import transcribe_sealed
 
             transcribe_sealed(resolved, run.recording.folder, key=key, lock=lock, tell=tell)

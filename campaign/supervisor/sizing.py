@@ -13,15 +13,13 @@ from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import Decoded, decode
 from campaign.speech.exchange import Exchange
 from campaign.speech.figures import figures_of
-from campaign.supervisor.fresh_texts import FreshTexts
-from campaign.supervisor.guarded_server import GuardedServer, unless_stopped
+from campaign.supervisor.guarded_server import GuardedServer, allow_enough_sockets, unless_stopped
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
-from campaign.supervisor.load import allow_enough_sockets
 from campaign.supervisor.load_audio import Twins, digest_of
 from campaign.supervisor.plan import Workload
 
 _TRIES_AT_A_LENGTH = 20
-_FEWEST_PLAIN_CASES = 10
+_READING_S, _READING_SHARE = 0.03, 0.1  # between readings of memory at least, and their most of the time
 _LONG_SILENCE_S = 2.0
 
 
@@ -45,20 +43,10 @@ async def send_probes(
             return
 
 
-def _plainest(cases: Sequence[Case]) -> list[Case]:
-    """The half of the corpus with the fewest digits, capitals and signs, whose pace is the most even."""
-
-    def oddness(case: Case) -> float:
-        odd = sum(4 if character.isdigit() else not character.islower() for character in "".join(case.text.split()))
-        return odd / len(case.text)
-
-    return sorted(cases, key=oddness)[: max(_FEWEST_PLAIN_CASES, len(cases) // 2)]
-
-
 class _ProbeSender:
     def __init__(self, server: GuardedServer, workload: Workload, writer: RunWriter) -> None:
         self._server, self._workload, self._writer = server, workload, writer
-        self._fresh, self._cpu = FreshTexts(_plainest(workload.cases)), server.cpu_meter()
+        self._cpu = server.cpu_meter()
 
     async def send(self, probe: Probe) -> ProbeRow:
         """Sends every listener's text at once, and judges the answers when all have ended."""
@@ -67,12 +55,13 @@ class _ProbeSender:
         exchanges = [Exchange() for _ in cases]
         await self._cpu.lap(await server.guard.sync({"phase": PHASE, "case_id": probe.name}))
         self._writer.log.info("size_probe", name=probe.name)
-        finished = await unless_stopped(self._speak_all(cases, exchanges), server.stops)
+        speaking = asyncio.create_task(unless_stopped(self._speak_all(cases, exchanges), server.stops))
+        await self._watch_memory_closely(speaking)
         cpu = await self._cpu.lap(await server.guard.sync(exact=True, keep=True))
         if any(exchange.failure or exchange.was_refused for exchange in exchanges):
             await server.wait_for_a_stop()
             await server.stop_if_gone()
-        if server.is_stopped or not finished:
+        if server.is_stopped or not speaking.result():
             return ProbeRow(probe=probe, answers=[], cpu=cpu, was_stopped=True)
         answers, twins = [], Twins()
         for place, (case, exchange) in enumerate(zip(cases, exchanges, strict=True)):
@@ -83,11 +72,18 @@ class _ProbeSender:
         is_mixed_up = await twins.mixed_up(server, self._workload) > 0
         return ProbeRow(probe=probe, answers=answers, is_mixed_up=is_mixed_up, cpu=cpu)
 
+    async def _watch_memory_closely(self, speaking: asyncio.Task[bool]) -> None:
+        """Asks for close readings until `speaking` is done. Far from its limits the guard would miss a brief peak."""
+        while not speaking.done():
+            began = time.monotonic()
+            await self._server.guard.sync(exact=True)
+            await asyncio.wait([speaking], timeout=max(_READING_S, (time.monotonic() - began) / _READING_SHARE))
+
     def _text_for(self, probe: Probe) -> Case:
         """A fresh text, if possible of exactly the probe's length, as a server's limit may be a round number."""
         tried = []
         for _ in range(_TRIES_AT_A_LENGTH):
-            tried.append(self._fresh.of_length(probe.characters, punctuated=probe.punctuated))
+            tried.append(self._workload.fresh.of_length(probe.characters, punctuated=probe.punctuated))
             if len(tried[-1].text) == probe.characters:
                 break
         return max(tried, key=lambda case: len(case.text))

@@ -17,7 +17,7 @@ from contextlib import suppress
 from simulator.forking import HOOK_FOLDER, LONGEST_MESSAGE_BYTES, Forker
 
 _MOST_DESCRIPTORS = 16
-_PARENTS = {"daemon", "fit", "recover", "sweep"}  # the commands that start more of `campaign`, again and again
+_PARENTS = {"daemon", "fit", "recover", "size", "sweep"}  # the commands that start more of `campaign`, again and again
 _LIBRARIES = (
     "anyio._backends._asyncio",
     "monitors.probes.procfs",

@@ -1,6 +1,7 @@
 """The steps by which the simulated server behaves well or badly as a service."""
 
 import itertools
+import mmap
 import os
 import random
 import select
@@ -63,6 +64,20 @@ class Habits:
                 raise ConnectionAbortedError
         finally:
             engine.release()
+
+    def work_in_memory(self, kib_per_character, takes_s):
+        """Holds memory in proportion to the text for a time, and gives it back."""
+        with mmap.mmap(-1, min(2**30, 1024 * kib_per_character * len(self.body["input"]))) as pages:
+            pages[:: mmap.PAGESIZE] = b"\1" * len(range(0, len(pages), mmap.PAGESIZE))
+            time.sleep(takes_s)
+
+    def when_longer(self, characters, steps):
+        self.perform(steps * (len(self.body["input"]) > characters))
+
+    def after_requests(self, count, steps, every=1):
+        """Only once so many have come, and then for one request in `every`."""
+        number = next(served)
+        self.perform(steps * (number >= count and number % every == 0))
 
     def slow_down(self, each_s):
         time.sleep(each_s * next(served))

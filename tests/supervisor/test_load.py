@@ -2,11 +2,16 @@
 
 import dataclasses
 import itertools
+import json
 import statistics
+import zipfile
 
 import pytest
 from simulator.driver import rows_of, step
+from simulator.forgery import sign_again
+from simulator.listeners import ANY_HOST_GATES, Listen
 from simulator.paths import FIXTURES
+from simulator.transcriber import Transcriber
 
 from campaign.arms.load_plan import poisson_times
 from campaign.assessment.load import judge_load
@@ -15,6 +20,8 @@ from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.load import LoadMemory, LoadPhase, LoadRequest
 from campaign.evidence.reader import read_evidence
+from campaign.evidence.trials import Holdings
+from monitors.sizes import GIB, MIB
 
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}
 BUSY, QUIET = (CpuUse(wall_s=10, cores=2, server_s=4, others_s=others_s) for others_s in (16, 0))
@@ -68,6 +75,86 @@ def test_a_stop_under_load_rejects_the_configuration(sim, steps, code, kind):
     assert (result.code, result.json["promotion"]["status"], load["phases_not_run"]) == (code, "rejected", 1)
     assert (phase["finished"], phase["rtfx"], list(phase["failures"])) == (False, None, [kind])
     assert code == 4 or result.json["outcome_reason"].endswith("under load, in closed-loop-2")
+
+
+def run_under_load(sim, *steps, load, **tables):
+    """Its cases all succeed. It has no trials, so only its load can reject it."""
+    sim.script("every", *steps)
+    result = sim.run(load=BRIEF | load, **tables)
+    assert result.json["outcome"] == "complete", result
+    return result.json
+
+
+FAILING = step("answer", status=500, text="no")
+
+
+@pytest.mark.parametrize(("load", "every"), [({"soak_s": 1}, 1), ({"concurrency": [1]}, 3)], ids=["soak", "alone"])
+def test_failures_at_a_level_that_is_needed_reject(sim, load, every):
+    assessment = run_under_load(sim, step("after_requests", count=4, every=every, steps=[FAILING]), load=load)
+    (blocker,) = assessment["promotion"]["blockers"]
+    assert (assessment["promotion"]["status"], "requests failed in" in blocker) == ("rejected", True)
+    assert "completed, but failed under load" in sim.cli("report", "latest", "--format", "markdown").stdout
+
+    sign_again(sim.latest, lambda forged: forged["promotion"].update(status="pending"))
+    assert 'promotion.status is "pending"' in sim.cli("verify", "latest").stdout
+
+
+def test_answers_from_one_shared_buffer_reject_and_hold_no_load(sim):
+    speak = step("speak", takes_s=0.15, shares="buffer")
+    assessment = run_under_load(sim, speak, load={"concurrency": [1, 4]}, playout={"max_rtf": 1000})
+    alone, crowded = assessment["load"]["phases"]
+    assert (alone["mixed_up"], crowded["speech"], crowded["within_limits"]) == (0, "wrong", False)
+    assert assessment["load"]["highest_concurrency_within_limits"] == 1
+    assert assessment["promotion"]["blockers"] == [
+        f"{crowded['mixed_up']} answer(s) in closed-loop-4 were another request's speech"
+    ]
+
+
+def test_a_leak_in_a_soak_rejects(sim):
+    leak = [step("allocate", mib=2, step_mib=2), step("sleep", seconds=0.05)]
+    assessment = run_under_load(sim, *leak, load={"soak_s": 7})
+    (soak,), (blocker,) = assessment["load"]["phases"], assessment["promotion"]["blockers"]
+    assert blocker.startswith("in the soak, memory grew by ")
+    assert soak["peak_memory_bytes"] >= soak["memory_slope"]["last_bytes"] > soak["memory_slope"]["first_bytes"]
+
+
+def test_load_sends_no_text_twice_and_keeps_each_cases_fields(sim):
+    cases = [
+        {"id": voice, "text": f"A line for {voice} to say.", "request": {"voice": voice}} for voice in ("al", "bo")
+    ]
+    (sim.folder / "voices.jsonl").write_text("".join(f"{json.dumps(case)}\n" for case in cases))
+    run_under_load(sim, step("speak"), step("sleep", seconds=0.02), corpus="voices.jsonl", load={"concurrency": [2]})
+    bodies = [request["body"] for request in sim.requests[1:]]
+    assert len({body["input"] for body in bodies}) == len(bodies) > 4
+    assert {body["voice"] for body in bodies[2:]} == {"al", "bo"}
+
+
+def test_kept_audio_is_transcribed_heard_and_published_like_the_cases(sim):
+    del sim.env["CAMPAIGN_HOST_PROBE"]
+    tables = {"playout": {"max_rtf": 1000}, "service": {"listeners": 2}, "promotion": {"min_cases": 3}}
+    run_under_load(
+        sim, step("speak"), load={"concurrency": [1, 2, 3], "duration_s": 0.5}, gates=ANY_HOST_GATES, **tables
+    )
+    run, garbled = sim.latest, lambda text: "something else entirely was said here"
+    with Transcriber(run, {"closed-loop-2": garbled, "closed-loop-3": garbled}) as endpoint:
+        heard = sim.cli("transcribe", run, "--endpoint", endpoint.url, "--json").json
+    quality = heard["independent_quality"]
+    assert (quality["error_rates"]["overall"]["cases"], quality["error_rates"]["overall"]["normalised"]) == (3, 0)
+    assert [phase["speech"] for phase in heard["load"]["phases"]][1:] == ["flagged", "flagged"]
+    assert (heard["load"]["highest_concurrency_within_limits"] or 1, heard["promotion"]["status"]) == (1, "pending")
+
+    listen = Listen(sim, run)
+    for case in quality["flagged_cases"]:
+        assert listen.get("/clip.wav", "al", case_id=case["case_id"]).content.startswith(b"RIFF")
+        verdict = "confirmed" if case["case_id"].startswith("closed-loop-3/") else "cleared"
+        listen.judge("al", case["case_id"], verdict, reasons=len(case["reasons"]))
+    listen.sign("al")
+    final = listen.end().json
+    assert (final["load"]["highest_concurrency_within_limits"], final["promotion"]["status"]) == (2, "promotable")
+
+    assert sim.cli("collect", run, "--output", "public.zip", "--public").code == 0
+    assert "audio/sample-0001.16k.wav" in zipfile.ZipFile(sim.folder / "public.zip").namelist()
+    assert sim.cli("verify", "public.zip", "--allow-withheld").code == 0
 
 
 def test_arrivals_are_poisson_and_follow_the_seed_alone():
@@ -178,3 +265,57 @@ def test_a_busy_hosts_timings_neither_pass_nor_miss(fault, on_a_quiet_host, on_a
 def test_earlier_rules_know_nothing_of_a_busy_host():
     (phase,) = judged(phase_rows(1, use=BUSY, ttfa_ms=101), rules=2).phases
     assert (phase.host_busy, phase.within_limits) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("rows", "listeners", "rejects", "is_undecided"),
+    [
+        (phase_rows(1, ttfa_ms=101), None, True, False),
+        (phase_rows(2, failure="http_error"), None, False, False),
+        (phase_rows(2, failure="http_error"), 2, True, False),
+        (phase_rows(2, ttfa_ms=101), 2, True, False),
+        (phase_rows(4, ttfa_ms=101, failure="timeout"), 2, False, False),
+        (phase_rows(4, kind="soak", failure="http_error"), 2, True, False),
+        (phase_rows(2, ttfa_ms=101, use=BUSY), 2, False, True),
+        (phase_rows(2, failure="timeout", use=BUSY), 2, False, True),
+        (phase_rows(2, failure="http_error", use=BUSY), 2, True, True),
+        (phase_rows(2, ttfa_ms=101, cpu=95), 2, False, True),
+        (phase_rows(4, ttfa_ms=101, use=BUSY), 2, False, False),
+    ],
+)
+def test_only_the_load_that_is_needed_has_a_say(rows, listeners, rejects, is_undecided):
+    (phase,) = judged(rows, listeners=listeners).phases
+    assert (bool(phase.rejections), bool(phase.undecided)) == (rejects, is_undecided)
+
+
+@pytest.mark.parametrize(("most_open", "rejects"), [(2, True), (3, False)])
+def test_among_arrivals_a_failure_counts_if_few_were_open(most_open, rejects):
+    failure = {"kind": "http_error", "message": ""}
+    failed = LoadRequest(
+        phase="closed-loop-None", case_id="a", due_s=1, late_ms=0, most_open=most_open, failure=failure
+    )
+    assert bool(judged([failed], phase_rows(None, kind="poisson"), listeners=2).phases[0].rejections) == rejects
+
+
+@pytest.mark.parametrize(
+    ("mib_at", "requests_each", "verdict"),
+    [
+        (lambda n: 3 * n, 1, "leak"),
+        (lambda n: 1.3 * n, 20, "leak"),  # too little a request to reach the gate in 10,000, but 18 GiB an hour
+        (lambda n: 0.02 * n, 1, None),
+        (lambda n: 3 * min(n, 1000), 1, None),
+        (lambda n: 2000 * (n > 1500) + 50 * (n % 7), 1, None),
+        (lambda n: 4000 * (n > 2100) + 4000 * (n > 2900), 1, "undecided"),
+    ],
+    ids=["a leak", "by the hour", "slight", "a cache", "an arena's step", "late steps"],
+)
+def test_a_soak_tells_a_leak_from_what_levels_off(mib_at, requests_each, verdict):
+    def rows():
+        for n in range(3000):
+            size = round((200 + mib_at(n)) * MIB)
+            held = Holdings(memory_bytes=size, free_percentage=60, pool_bytes=16 * GIB)
+            yield from [phase_rows(1)[1]] * requests_each
+            yield LoadMemory(phase="closed-loop-1", at_s=n / 4, server_memory_bytes=size, holdings=held)
+
+    (phase,) = judged(rows(), phase_rows(1, kind="soak")[-1:]).phases
+    assert ("leak" if phase.rejections else "undecided" if phase.undecided else None) == verdict

@@ -14,6 +14,7 @@ from campaign.evidence.sizing import Answer, Measurement, Probe
 _PACE_CHARACTERS = 400  # the voice's own pace is that of its texts up to this long
 PACE_TOLERANCE = 0.12  # for a long text
 _PACE_SCATTER = 1.6  # more, over the root of the characters: a sentence may happen to be quick or slow to say
+_MORE_IN_A_CROWD = 0.15  # for each doubling of the answers, of which the most extreme is judged
 _CUT_SCATTER = 1.2  # answers that were cut at one place differ in length by less than this factor
 _SHORT_OF_A_CUT = 0.93  # an answer must be shorter than this share of those, to be known whole
 
@@ -105,7 +106,8 @@ def _pace(measured: Measurement, before: Sequence[Judged]) -> tuple[Fault | None
     shares = [each.spoken_s / (each.characters * pace_s) for each in measured.answers if each.spoken_s is not None]
     if not shares:
         return None, None
-    tolerance = PACE_TOLERANCE + _PACE_SCATTER / math.sqrt(min(characters, measured.probe.characters))
+    scatter = _PACE_SCATTER + _MORE_IN_A_CROWD * math.log2(len(shares))
+    tolerance = PACE_TOLERANCE + scatter / math.sqrt(min(characters, measured.probe.characters))
     lasted = "the speech lasted {:.0%} of what the voice's own pace gives"
     if min(shares) < 1 - tolerance:
         return Fault("words", f"{lasted.format(min(shares))}, so words were lost or hurried"), min(shares)

@@ -112,11 +112,11 @@ def judge_capacity(evidence: Evidence, measured: Sequence[Measurement]) -> Capac
 
 
 def _within(judged: Sequence[Judged], characters: int, listeners: int) -> list[Measurement]:
-    """The correct probes that a result covers."""
+    """The probes that a result covers. One that was left undecided still shows how much memory it took."""
     return [
         each.measured
         for each in judged
-        if not each.fault and each.probe.characters <= characters and each.probe.listeners <= listeners
+        if not each.gave_way and each.probe.characters <= characters and each.probe.listeners <= listeners
     ]
 
 
@@ -182,8 +182,8 @@ def _unjudged(evidence: Evidence, capacity: Capacity) -> Iterator[tuple[str, str
         yield "words", f"{capacity.why_unheard}, so garbled speech, or a loss of under a fifth of a text, can be missed"
     if not evidence.arm.parsed().playout.beyond_defaults():
         yield "speed", "the arm sets no [playout] limits, so a listener may wait long for the first sound"
-    if "punctuated" not in capacity.edges:
-        yield "punctuation", "only texts without it were tried"
+    if capacity.text_characters and not any(each.punctuated and each.status == "correct" for each in capacity.probes):
+        yield "punctuation", "only texts without it were shown correct"
     if not capacity.finished:
         yield "search", "it was cut short, so an edge may lie further out; a larger --budget gives it more time"
     if capacity.text_characters and not capacity.repeated:

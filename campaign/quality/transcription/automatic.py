@@ -14,7 +14,7 @@ from pathlib import Path
 from campaign.arms.resolve import ResolvedArm
 from campaign.evidence import records
 from campaign.evidence.records import Ending
-from campaign.evidence.runs import load_assessment
+from campaign.evidence.runs import is_sizing, load_assessment
 from campaign.evidence.steps import Transcript
 from campaign.quality.transcription.choice import RecogniserOverrides
 from campaign.quality.transcription.hearing import Hearing
@@ -40,13 +40,14 @@ def transcribe_sealed(
     A failure is told, and leaves the run as it was sealed.
     """
     later = f"`campaign transcribe {folder}`"
+    advise = (lambda _: None) if is_sizing(folder) else tell  # a search says for itself what went unheard
     ending = Ending.model_validate_json((folder / records.ENDING).read_bytes())
     if signals.received or ending.processes_left or ending.port_still_open:
         why = "the run was interrupted" if signals.received else "the server may still be up"
-        tell(f"campaign: not transcribing, as {why}; {later} does it")
+        advise(f"campaign: not transcribing, as {why}; {later} does it")
         return
     if not (load_assessment(folder)["tts"]["successful_warm_cases"] or (folder / records.SAMPLES).exists()):
-        tell("campaign: not transcribing, as no case succeeded")
+        advise("campaign: not transcribing, as no case succeeded")
         return
     settings = resolved.arm.transcription  # as typed: the frozen copy hides this machine's names
     request = [str(folder), key and str(key), settings.model, settings.endpoint, settings.api_key_env]
@@ -56,7 +57,7 @@ def transcribe_sealed(
         tell(f"campaign: {error.strerror}")
         status = 1
     if status:
-        tell(f"campaign: the run is sealed, and its transcription did not finish; {later} carries on")
+        advise(f"campaign: the run is sealed, and its transcription did not finish; {later} carries on")
 
 
 def _run_child(request: str, lock: int, tell: Callable[[str], None]) -> int:
@@ -88,7 +89,7 @@ def _transcribe_as_child(request: str) -> int:
         print(json.dumps(line), flush=True)
 
     def on_clip(done: int, total: int, transcript: Transcript) -> None:
-        tell(clip_line(done, total, transcript))
+        tell(f"heard {transcript.case_id}" if is_sizing(Path(folder)) else clip_line(done, total, transcript))
 
     folder, key, *named = json.loads(request)
     try:

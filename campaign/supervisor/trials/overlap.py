@@ -16,9 +16,8 @@ from campaign.evidence.trials import OverlapCheck
 from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
 from campaign.speech.likeness import distance, shapes_of
-from campaign.supervisor.guarded_server import unless_stopped
+from campaign.supervisor.guarded_server import allow_enough_sockets, unless_stopped
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
-from campaign.supervisor.load import allow_enough_sockets
 from campaign.supervisor.trials.session import TrialAnswer, TrialSession
 
 # Every other text's share of the full length, and how late it starts, as a share of a usual request's time.

@@ -61,7 +61,7 @@ class Ladder(NamedTuple):
 
 def ladders_of(capacity: CapacityView) -> list[Ladder]:
     """The two ladders of length, and one of listeners for each length at which several were tried."""
-    probes = [probe for probe in capacity.probes if not (probe.is_repeat and probe.status == "correct")]
+    probes = [probe for probe in capacity.probes if not probe.is_repeat or probe.status == "gave_way"]
     ladders = []
     for punctuated, title in ((False, "without punctuation"), (True, "with punctuation")):
         alone = [probe for probe in probes if probe.listeners == 1 and probe.punctuated is punctuated]

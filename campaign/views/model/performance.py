@@ -122,6 +122,8 @@ def playback_facts(assessment: AssessmentView) -> Iterator[Fact]:
         yield Fact("Duration", "token-derived: no decoder was named, so nothing was heard")
     if cached := assessment.performance.cached_cases:
         yield Fact("Cached", f"a cache answered {first_few(cached, _MOST_NAMED)}, which no timing here counts")
+    if assessment.capacity:  # it timed no cases, and each probe is judged on its own
+        return
     yield from _cpu_facts(assessment.host_contention)
     for limit in assessment.playout.limits:
         yield Fact("Playout", limit.message, limit.status)

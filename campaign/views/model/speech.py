@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BeforeValidator
 
 from campaign.evidence.listeners import Roster
-from campaign.views.model.tolerant import Number, Tolerant, Words
+from campaign.views.model.tolerant import Number, Tolerant, Words, YesOrNo
 from campaign.views.text import UNKNOWN, Fact, TextTable, counted, formatted, or_unknown
 
 DIFF_LEGEND = "[-not heard-] {+heard instead+}"
@@ -81,6 +81,7 @@ class FlaggedCaseView(Tolerant, frozen=True):
     reasons: list[AnyFinding] = []
     diff: list[DiffPartView] = []
     reviews: list[ReviewView] = []
+    beyond_the_need: YesOrNo = None
 
 
 class RunFlagView(Tolerant, frozen=True):

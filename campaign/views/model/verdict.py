@@ -206,7 +206,7 @@ def _key_capacities(capacity: CapacityView) -> Iterator[KeyFigure]:
     def figure(name: str) -> str:
         return formatted(getattr(capacity, name), "at least {:,}" if name in capacity.at_least else "{:,}")
 
-    yield KeyFigure("Cases", "-", "sizing sends none")
+    yield KeyFigure("Search", counted(len(capacity.probes), "probe"), "in place of the cases")
     yield KeyFigure("Characters", figure("text_characters"), "with punctuation or without")
     yield KeyFigure("Listeners", figure("listeners"), "at once, at that length")
     yield KeyFigure("Memory", amount(capacity.memory_bytes, SERVER), "the server's peak for both")
