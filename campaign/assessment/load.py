@@ -108,7 +108,7 @@ def _phase(
     if leak.found:
         rejections.append(f"in the soak, {leak.found}")
     elif leak.suspected:
-        why = why or f"late in the soak, {leak.suspected}; a longer load.soak_s tells whether that goes on"
+        why = why or f"{leak.suspected} grew late in the soak; a longer load.soak_s tells whether that goes on"
     return result.model_copy(update={"rejections": rejections, "undecided": why})
 
 

@@ -1,5 +1,6 @@
 """Whether a soak shows a leak. It is the `memory_growth` trial's decision, over more requests and under load."""
 
+from statistics import median
 from typing import NamedTuple
 
 from campaign.arms.frozen import Configuration
@@ -32,7 +33,7 @@ class SoakReadings:
 
 
 class SoakLeak(NamedTuple):
-    """In words, the leak that was found, or the growth that may be one."""
+    """The leak that was found, in words; or else what was growing at the end, and may be one."""
 
     found: str | None = None
     suspected: str | None = None
@@ -51,7 +52,13 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
     memory = next((growth for growth in growths if growth.what == "memory"), None)
     if slope and memory and "requests" not in arm.service.beyond_defaults() and (words := _by_the_hour(slope, memory)):
         return SoakLeak(found=words)
-    return SoakLeak(suspected=leaks[0].words if leaks else None)
+    late = (growth.what for growth in growths if growth in leaks or _ends_rising(growth, needed))
+    return SoakLeak(suspected=next(late, None))
+
+
+def _ends_rising(growth: Growth, requests: int) -> bool:
+    """Whether the last readings rose, one after another, fast enough to be a leak that has only begun."""
+    return growth.may_be_leak(requests) and median(growth.rises[len(growth.rises) * 3 // 4 :]) * requests > growth.room
 
 
 def _growths(kept: list[tuple[int, Holdings]], arm: Configuration) -> list[Growth]:
@@ -61,7 +68,7 @@ def _growths(kept: list[tuple[int, Holdings]], arm: Configuration) -> list[Growt
 
 def _by_the_hour(slope: MemorySlope, memory: Growth) -> str | None:
     """A steep, straight rise that reaches a gate within a day, however many requests a quick server fits into it."""
-    is_straight = (slope.r_squared or 0) >= _STRAIGHT_R_SQUARED and memory.later > 0
+    is_straight = (slope.r_squared or 0) >= _STRAIGHT_R_SQUARED and any(memory.rises)
     rise_bytes = slope.last_bytes - slope.first_bytes
     is_steep = slope.bytes_per_hour >= _STEEP_BYTES_PER_HOUR and rise_bytes >= _LEAST_RISE_BYTES
     if not (is_straight and is_steep) or (hours := memory.room / slope.bytes_per_hour) >= _DAY_HOURS:

@@ -108,6 +108,16 @@ def test_a_recogniser_finds_garbled_speech_only_if_it_follows_short_texts(usual_
     assert least <= searched(server)[0].level <= most
 
 
+def test_a_late_answer_with_the_right_words_stands_for_the_lighter_ones():
+    def server(probe):
+        is_heard = probe.listeners not in (2, 3, 4)
+        heard = [Hearing(errors=1, length=20, wrong_passage=None)] * (is_heard or probe.is_repeat)
+        return answered(probe, rtf=0.21 * probe.listeners) | {"heard": heard}
+
+    _, listeners, _ = searched(server)
+    assert (listeners.level, listeners.is_open) == (4, False)
+
+
 WORDS = [
     first + second for first in ("bar", "mol", "tin", "sup", "wex") for second in ("a", "et", "ik", "om", "ul")
 ] * 4

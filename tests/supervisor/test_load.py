@@ -305,9 +305,9 @@ def test_among_arrivals_a_failure_counts_if_few_were_open(most_open, rejects):
         (lambda n: 0.02 * n, 1, None),
         (lambda n: 3 * min(n, 1000), 1, None),
         (lambda n: 2000 * (n > 1500) + 50 * (n % 7), 1, None),
-        (lambda n: 4000 * (n > 2100) + 4000 * (n > 2900), 1, "undecided"),
+        (lambda n: 3 * max(0, n - 2400), 1, "undecided"),
     ],
-    ids=["a leak", "by the hour", "slight", "a cache", "an arena's step", "late steps"],
+    ids=["a leak", "by the hour", "slight", "a cache", "an arena's step", "begun late"],
 )
 def test_a_soak_tells_a_leak_from_what_levels_off(mib_at, requests_each, verdict):
     def rows():

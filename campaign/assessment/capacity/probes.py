@@ -143,12 +143,12 @@ def _as_heard(judged: Sequence[Judged], usual_rate: float) -> Iterator[Judged]:
     settled_launches = set()
     for each in reversed(judged):
         measured = each.measured
-        if each.fault:
-            yield each
-        elif wrong := fault_heard(measured.heard, usual_rate):
-            yield each._replace(fault=Fault("words", wrong))
-        elif measured.heard or measured.launch in settled_launches:
+        wrong = fault_heard(measured.heard, usual_rate)
+        if measured.heard and not wrong:  # even if it came late
             settled_launches.add(measured.launch)
+        if wrong and not each.gave_way:
+            yield each._replace(fault=Fault("words", wrong))
+        elif each.fault or measured.launch in settled_launches:
             yield each
         else:
             yield each._replace(fault=Fault("interrupted", "its speech was not transcribed"))
