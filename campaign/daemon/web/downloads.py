@@ -15,7 +15,7 @@ from campaign.evidence.bundle import open_bundle
 from campaign.evidence.runs import state_of
 from campaign.support.errors import CampaignError
 
-_AUDIO_NAME = re.compile(r"request-[0-9]+\.\w+\.wav")
+_AUDIO_NAME = re.compile(r"(?:request|sample)-[0-9]+\.\w+\.wav")
 
 
 def document(folder: Path, name: str) -> Response:

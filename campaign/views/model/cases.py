@@ -122,6 +122,9 @@ class CaseList:
         return timeline_of(self.stored_row(request_id))
 
     def audio_of(self, request_id: str) -> str | None:
+        """The file to play for a request, or for a sample that was kept from the trials or from load."""
+        if request_id.startswith("sample-"):
+            return f"{records.AUDIO}/{request_id}.{records.CANONICAL_SUFFIX}"
         found = self._by_request.get(request_id)
         return found[1].playable_audio if found else None
 
