@@ -67,6 +67,7 @@ def noisy(mib):
     [
         pytest.param(lambda n: PIPER[min(n, len(PIPER) - 1)], "pass", False, id="an arena"),
         pytest.param(lambda n: PIPER[min(n, len(PIPER) - 1)] + 3 * n, "fail", True, id="an arena and a leak"),
+        pytest.param(lambda n: 400 + max(0.8 * n, 3 * n - 160), "fail", True, id="a leak into free heap"),
         pytest.param(lambda n: 400 + 3 * n + noisy(10)(n), "fail", True, id="a leak under noise"),
         pytest.param(lambda n: 400 + 64 * (n // 20), "fail", True, id="a leak that comes in blocks"),
         pytest.param(lambda n: 400 + 3 * min(n, 128), "pass", True, id="a cache of 128 answers"),

@@ -20,6 +20,7 @@ LONG_TEXT = 1.5  # times the median length
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
+_LEAST_SEEN = 0.4  # of a young leak
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
 _MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
 
@@ -38,7 +39,7 @@ class Growth(NamedTuple):
 
         A young arena jumps often, so in a short window most requests must have added something.
         """
-        low, high = sorted(fmean(sorted(half)[:-1] or half) for half in self._halves)
+        low, high = sorted(map(_without_largest_jump, self._halves))
         rate = (low + high) / 2 if _EVEN * low >= high else low
         is_shown = self.is_long_enough or median(self.rises) >= rate / 2
         return rate if is_shown and rate >= self._finest else 0
@@ -71,8 +72,16 @@ class Growth(NamedTuple):
         return self.requests_left is not None and self.requests_left < requests
 
     def may_be_leak(self, requests: int) -> bool:
-        """Whether either half, if it went on, would use up the room too soon."""
-        return max(map(fmean, self._halves)) > max(self._finest, self.room / requests)
+        """Whether either half, if it went on, would use up the room too soon.
+
+        A leak first fills what the allocator holds free, so a steady part of that rate is enough.
+        """
+        rates = (max(fmean(half), _without_largest_jump(half) / _LEAST_SEEN) for half in self._halves)
+        return max(rates) > max(self._finest, self.room / requests)
+
+
+def _without_largest_jump(rises: Sequence[float]) -> float:
+    return fmean(sorted(rises)[:-1] or rises)
 
 
 def growths_in(
