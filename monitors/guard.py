@@ -11,7 +11,7 @@ import time
 from monitors import signals
 from monitors.causes import Cause
 from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, Sample, find_breach
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message, OutsideProcesses
 from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
@@ -41,7 +41,8 @@ class Guard:
         self._events = open_for_rows(plan.events_path) if plan.events_path else None
         self._log = ServerLog(plan.log_path, plan.secrets) if plan.log_path else None
         self._server = GuardedCommand(plan.launch, self._table, lambda entry: self._recorder.write(ledger, [entry]))
-        self._outside = OutsideServer(self._table, plan.outside_pids)
+        if plan.outside:
+            self._server.outside = OutsideServer(self._table, plan.outside)
         is_in_our_tree = plan.launch.command and not plan.launch.stop_command
         self._sampler = Sampler(self._host, self._table, plan.limits, plan.launch.env if is_in_our_tree else None)
         self._mark: Message = {"phase": "baseline"}
@@ -109,6 +110,8 @@ class Guard:
         sampler.follow_gpu()
         stay_resident()
         opening = {"format_version": FORMAT_VERSION, "swap_room_bytes": sampler.swap_room_bytes}
+        if self._plan.outside:
+            self._report_following(self._plan.outside)
         baseline = self._tick(keep=True, extra=opening)
         self._emit("baseline", row=baseline, sources=sampler.sources(), cannot_fire=sampler.cannot_fire)
         if sampler.unread:
@@ -133,10 +136,10 @@ class Guard:
         `keep` has it written whatever it shows, with the slower figures and `extra`.
         """
         now, wall_s = time.monotonic(), time.time()
-        sample = self._sampler.take(self._server.tree.members)
+        sample = self._sampler.take(self._server.measured)
         breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
         # A stop_command would take an outside server's memory out of sight before it was counted.
-        strain = self._read_strain(now, with_census=True) if breach and self._outside.is_followed else None
+        strain = self._read_strain(now, with_census=True) if breach and self._server.outside else None
         killed_at = self._server.kill() if breach else now
 
         moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
@@ -159,9 +162,12 @@ class Guard:
 
     def _report_breach(self, breach: Breach, row: Message, *, reaction_s: float) -> None:
         self._causes.add("breach")
-        reaction_ms = round(reaction_s * 1000, 3)
+        reaction_ms = None if self._server.outside else round(reaction_s * 1000, 3)
         self._emit("breach", stop_reason=breach.stop_reason, message=str(breach), row=row, reaction_ms=reaction_ms)
         self._mark = {"phase": "teardown"}
+
+    def _report_following(self, found: OutsideProcesses) -> None:
+        self._emit("follow", processes=len(found.pids), message=found.words)
 
     def _write_rows(self, rows: list[Message], now: float) -> None:
         is_sync_due = now - self._synced_at > _TRACE_SYNC_INTERVAL_S
@@ -171,7 +177,7 @@ class Guard:
 
     def _read_strain(self, now: float, *, with_census: bool) -> Strain:
         self._strain_due_at = now + _STRAIN_INTERVAL_S
-        strain = self._sampler.read_strain(self._server.tree.members, self._outside, with_census=with_census)
+        strain = self._sampler.read_strain(self._server.tree.members, self._server.outside, with_census=with_census)
         self._tell_of_shortage()
         return strain
 
@@ -209,6 +215,8 @@ class Guard:
         self._check_writes()
         if server.stopping_since is None and server.has_ended(may_detach=self._plan.may_detach):
             self._stop("server_exit", f"the server {signals.describe_exit(server.exit_code or 0)}")
+        if server.stopping_since is None and server.outside and server.outside.is_followed and not server.measured:
+            self._stop("server_lost", "the server's processes have ended")
 
     def _check_writes(self) -> None:
         if error := self._recorder.error or (self._log and self._log.error):
@@ -219,7 +227,9 @@ class Guard:
             case "sync":
                 self._syncs.append(message | {"heard_at": self._ticked_at})
             case "follow":
-                self._outside.follow(message["pids"])
+                found = OutsideProcesses(*message["found"])
+                self._server.outside = OutsideServer(self._table, found)
+                self._report_following(found)
             case "paused":
                 self._lose_watcher("supervisor_paused", message["message"])
             case "stop":
@@ -242,7 +252,8 @@ class Guard:
         memory |= {"peak_bytes": self._peak_bytes or None, "pool_bytes": self._sampler.pool_bytes}
         if sync["mark"] and self._server.stopping_since is None:
             self._mark, self._peak_bytes = sync["mark"], 0
-        self._link.send({"event": "ack", **memory, "pids": list(self._server.tree.members)})
+        pids = {"pids": list(self._server.tree.members), "server_pids": list(self._server.measured)}
+        self._link.send({"event": "ack", **memory, **pids})
 
     def _lose_watcher(self, cause: Cause, message: str) -> None:
         """Stops the run because the guard or the supervisor did not run: a resource stop, if memory was short."""
@@ -316,8 +327,9 @@ def main() -> None:
         if link.closed:
             return
         messages = link.receive(1.0)
-    launch, *rest = messages.pop(0)["plan"]
-    Guard(GuardPlan(Launch(*launch), *rest), link, ledger).watch(messages)
+    plan = GuardPlan(*messages.pop(0)["plan"])  # JSON has made lists of its parts
+    plan = plan._replace(launch=Launch(*plan.launch), outside=plan.outside and OutsideProcesses(*plan.outside))
+    Guard(plan, link, ledger).watch(messages)
 
 
 if __name__ == "__main__":

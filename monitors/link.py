@@ -7,6 +7,7 @@ The owner sends the GuardPlan, then `beat`, `sync`, `follow`, `paused`, `stop` a
 import json
 import os
 import select
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -28,6 +29,14 @@ class Launch(NamedTuple):
     has_brief_workers: bool = False  # they may come and go within the usual pause between samples
 
 
+class OutsideProcesses(NamedTuple):
+    """A server that is not the guard's child. It is measured in place of the guard's tree, and never signalled."""
+
+    words: str  # how it was found; or with no pids, why it was not
+    pids: Sequence[int] = ()
+    cgroup: str | None = None  # a folder, all of whose processes are the server's
+
+
 class GuardPlan(NamedTuple):
     """All that the guard is told at its start."""
 
@@ -38,7 +47,7 @@ class GuardPlan(NamedTuple):
     log_path: str | None = None  # None leaves the command our own standard streams
     secrets: tuple[str, ...] = ()  # masked in the log
     may_detach: bool = False  # a command that exits 0 has not ended while its workers run
-    outside_pids: tuple[int, ...] = ()  # of a server that is already running; they are measured, never signalled
+    outside: OutsideProcesses | None = None  # as far as it is known before the launch
 
 
 def json_line(message: Message) -> bytes:

@@ -16,7 +16,7 @@ import psutil
 
 from monitors.causes import Cause
 from monitors.ledger import add_to_ledger, leftovers, read_ledger
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message
+from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message, OutsideProcesses
 from monitors.pressure import PressureWatch, describe_starving
 from monitors.probes import census_of, host_probe, process_table
 from monitors.server import STOP_COMMAND_LIMIT_S
@@ -126,7 +126,7 @@ class RunningGuard:
         self._ledger, self._table = ledger, process_table()
         marker = {MARKER_VARIABLE: read_ledger(ledger).facts["marker"]}
         launch = plan.launch._replace(env=plan.launch.env | marker)
-        self._plan = plan._replace(launch=launch, outside_pids=self._without_our_own(plan.outside_pids))
+        self._plan = plan._replace(launch=launch)
         # Earlier children, such as a shell's process substitution, would bring us orphans that are not the server's.
         self._adopts_orphans = not psutil.Process().children() and self._table.adopt_orphans()
         self._acks: asyncio.Queue[Message | None] = asyncio.Queue()
@@ -168,7 +168,8 @@ class RunningGuard:
     ) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
-        Returns its figures, the server's `peak_bytes` since the last mark, and `pids`; or None if the guard is gone.
+        Returns its figures, the server's `peak_bytes` since the last mark, the `pids` of its tree and the
+        `server_pids` that it measures; or None if the guard is gone.
         `exact` waits for a close figure of the server's memory, and `keep` puts a sample in the trace.
         """
         self.pauses.check()
@@ -177,14 +178,9 @@ class RunningGuard:
         self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact, "keep": keep})
         return await self._acks.get()
 
-    def follow_outside_server(self, pids: Sequence[int]) -> None:
-        """Have the guard measure a server that our command started outside its tree."""
-        self._link.send({"event": "follow", "pids": self._without_our_own(pids)})
-
-    def _without_our_own(self, pids: Sequence[int]) -> tuple[int, ...]:
-        """Leaves out this process and its descendants: we may be the server's child, and are no part of it."""
-        ours = {os.getpid(), *self._table.descendants([os.getpid()], ())} if pids else set()
-        return tuple(pid for pid in pids if pid not in ours)
+    def follow_outside_server(self, found: OutsideProcesses) -> None:
+        """Has the guard measure these processes from now on, and not its own tree."""
+        self._link.send({"event": "follow", "found": found})
 
     async def close(self) -> None:
         """Has the server taken down, and waits until the guard is gone."""

@@ -50,6 +50,7 @@ class Sampler:
         self._pressure = PressureWatch()
         self._last_free: float | None = None
         self._baseline_swap: int | None = None
+        self._swapped_before = 0  # of a server that was running at the baseline
         self._lowest_swap = _MOST_SWAP_BYTES
         self.seen_at = time.monotonic()  # the last sample with every gated figure
         self.unread: list[str] = []  # what the latest sample lacks
@@ -110,7 +111,10 @@ class Sampler:
         gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
         growth, rise = self._swap_changes(swap)
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
-        rss, memory, own_swap, ceiling, _ = server or ServerReading()
+        rss, memory, own_swap, ceiling, most_swap = server or ServerReading()
+        if not self.samples:
+            self._swapped_before = most_swap or 0
+        own_swap = own_swap and max(0, own_swap - self._swapped_before)
         sample = Sample(free, swap, growth, rise, rss, memory, own_swap, gpu, gap_ms, self._pressure.stall_percent)
 
         self.unread = self._unread(sample, has_server=server is not None)
@@ -164,8 +168,9 @@ class Sampler:
         self.calm_s = server_safe_s if is_far and not self.unread and GPU.name not in self._live_limits else 0.0
 
     def _read_server(self, pids: Collection[int]) -> ServerReading | None:
+        swap_limit = self._limits[SWAP.name] + self._swapped_before if SWAP.name in self._limits else None
         try:
-            return self._table.measure(pids, self._limits.get(SERVER.name), self._limits.get(SWAP.name))
+            return self._table.measure(pids, self._limits.get(SERVER.name), swap_limit)
         except _PROBE_ERRORS:
             return None
 

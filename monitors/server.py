@@ -4,12 +4,12 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from monitors.link import Launch, Message
 from monitors.probes.base import ProcessTable
-from monitors.tree import KILL_PATIENCE_S, MARKER_VARIABLE, Tree, mark_descendants, marked_processes
+from monitors.tree import KILL_PATIENCE_S, MARKER_VARIABLE, OutsideServer, Tree, mark_descendants, marked_processes
 
 TERM_GRACE_S = 4.0
 STOP_COMMAND_LIMIT_S = 30.0
@@ -26,6 +26,7 @@ class GuardedCommand:
         self._launch, self._table, self._note = launch, table, note
         self._adopts_orphans = table.adopt_orphans()
         self.tree = Tree(table, parent=os.getpid())
+        self.outside: OutsideServer | None = None  # the server, where the tree holds at most its launcher
         self.exit_code: int | None = None
         self.stop_command_exit_code: int | None = None
         self.stopping_since: float | None = None
@@ -34,6 +35,11 @@ class GuardedCommand:
         self._killed_at: float | None = None
         self._has_children = self._scan_wanted = self._may_have_strays = False
         self._scanned_at = self._scan_cost_s = 0.0
+
+    @property
+    def measured(self) -> Collection[int]:
+        """The processes whose memory is the server's."""
+        return self.outside.pids if self.outside else self.tree.members
 
     def launch(self, output: int | None) -> None:
         """Starts the command, if there is one. `output` is a descriptor for its log, or None for our own streams."""
@@ -124,6 +130,8 @@ class GuardedCommand:
             newborn = self.tree.adopt(set(marked_processes(self._launch.env[MARKER_VARIABLE])) - self.tree.spared)
             self._may_have_strays = bool(newborn)  # the sweep reads every process, so it is not repeated for nothing
         self._remember(newborn)
+        if self.outside:
+            self.outside.scan()
         self._scan_wanted = False
         self._scanned_at, self._scan_cost_s = time.monotonic(), time.thread_time() - began
         return newborn

@@ -10,10 +10,12 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 
+from monitors.link import OutsideProcesses
 from monitors.probes.base import ProcessTable
+from monitors.probes.cgroup import processes_in
 
 KILL_PATIENCE_S = 30.0  # a process that is deep in swap, or in a driver call, is slow to die
 MARKER_VARIABLE = "CAMPAIGN_GUARD_ID"
@@ -65,23 +67,28 @@ class Tree:
 
 
 class OutsideServer:
-    """A server on this host that is not our descendant. It is measured, to tell its memory from other programs'."""
+    """Follows the processes of a server that is not our child. It has no way to signal them."""
 
-    def __init__(self, table: ProcessTable, running: Iterable[int]) -> None:
-        """`running` are its processes from before the run, whose earlier reads do not count."""
-        self._table, self._tree = table, Tree(table)
+    def __init__(self, table: ProcessTable, found: OutsideProcesses) -> None:
+        self._table, self._tree, self._cgroup = table, Tree(table), found.cgroup
         self._tree.spared.add(os.getppid())  # the supervisor may be the server's child
-        self.is_followed = False
-        self.follow(running)
-        self._read_before = table.bytes_read(self._tree.members) or 0
+        self._tree.adopt(found.pids)
+        self.is_followed = bool(found.pids)
+        self.scan()
+        self._read_before = table.bytes_read(self.pids) or 0
 
-    def follow(self, pids: Iterable[int]) -> None:
-        if self._tree.adopt(pids):
-            self.is_followed = True
+    @property
+    def pids(self) -> Collection[int]:
+        return self._tree.members
+
+    def scan(self) -> None:
+        if self._cgroup:
+            self._tree.adopt(processes_in(self._cgroup))
+        self._tree.scan()
 
     def private_bytes(self) -> int | None:
         """What it holds of its own, new workers included."""
-        self._tree.scan()
+        self.scan()
         return self._table.private_bytes(self._tree.members)
 
     def bytes_read(self) -> int | None:

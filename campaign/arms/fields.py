@@ -70,6 +70,7 @@ Word = Annotated[Text, BeforeValidator(_number_as_text), schema_of("string", "nu
 Command = Annotated[list[Word], Field(min_length=1), BeforeValidator(_words)]
 Name = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_-]*", "a name holds only letters, digits, _ and -")]
 Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "should be the name of an environment variable")]
+ServiceName = Annotated[str, matching(r"\w[\w.@:\\-]*", 'should be a name, like "tts"')]
 Route = Annotated[str, matching(r"/[!-~]*", 'should start with "/" and hold no spaces, like "/health"')]
 HeaderName = Annotated[str, matching(r"[A-Za-z0-9._-]+", 'should be the name of a header, like "X-Voice"')]
 HeaderValue = Annotated[Word, matching(r"([!-~]([ -~]*[!-~])?)?", "should be ASCII, with no space at either end")]

@@ -21,7 +21,10 @@ _DEEPEST_KEY = 40
 # A layer that sets one of these keys removes the inherited ones that could not stand beside it.
 _DISPLACES = {
     ("server", "url"): ("command", "port", "stop_command"),
-    ("server", "command"): ("url",),
+    ("server", "command"): ("url", "pid", "unit", "container"),
+    ("server", "pid"): ("unit", "container"),
+    ("server", "unit"): ("pid", "container"),
+    ("server", "container"): ("pid", "unit"),
     ("assets", "path"): ("repo", "revision", "files", "sha256"),
     ("assets", "repo"): ("path",),
     ("assets", "files"): ("sha256",),

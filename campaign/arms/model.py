@@ -17,6 +17,7 @@ from campaign.arms.fields import (
     PercentLimit,
     Route,
     Seconds,
+    ServiceName,
     Sha256,
     SizeLimit,
     Table,
@@ -83,8 +84,13 @@ class Server(Table):
     )
     ready_timeout_s: Seconds = Field(120.0, description="The longest wait for it to be ready.")
     stop_command: Command | None = Field(
-        None, description="Stops a server outside our process tree, such as a container. Runs at every end of a run."
+        None, description="Stops a server that is not our child, at every end of a run. `docker run` needs none."
     )
+    pid: int | None = Field(
+        None, ge=2, lt=2**31, description="With url: the server's process, where its port does not show it. Not hashed."
+    )
+    unit: ServiceName | None = Field(None, description="Instead of pid: its systemd unit. Not hashed.")
+    container: ServiceName | None = Field(None, description="Or its Docker or Podman container. Not hashed.")
     setup: list[Setup] = Field(
         [], max_length=100, description="Requests to POST once it is ready, in order. A failure ends the run."
     )
@@ -107,6 +113,11 @@ class Server(Table):
             raise ValueError("give either command, to launch a server, or url, for one that is running")
         if self.url and self.port:
             raise ValueError("port goes with command; put the port in url")
+        if len(names := [key for key in ("pid", "unit", "container") if getattr(self, key)]) > 1:
+            raise ValueError(f"{' and '.join(names)} both name the server; keep one")
+        if self.command and names and (self.pid or not self.stop_command):
+            others = "" if self.pid else ", or with a command that has a stop_command"
+            raise ValueError(f"{names[0]} names a server that is not our child, so it goes with url{others}")
         return self
 
 

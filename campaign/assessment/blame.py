@@ -9,7 +9,7 @@ Otherwise it is unknown.
 import signal
 from typing import Literal, NamedTuple
 
-from campaign.assessment.outcome import server_is_ours, server_is_remote
+from campaign.assessment.outcome import last_followed, server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
@@ -71,9 +71,15 @@ class _Shares(NamedTuple):
 class MemoryAccount:
     """What the guard saw of the memory that the server and other programs held, on the server's own host."""
 
-    def __init__(self, summary: TraceSummary, final: TraceRow | None = None, *, is_ours: bool = True) -> None:
-        """Takes the trace, and a `final` reading from after our tree was gone. `is_ours`: the server was in it."""
+    def __init__(
+        self, summary: TraceSummary, final: TraceRow | None = None, *, is_ours: bool = True, is_followed: bool = False
+    ) -> None:
+        """Takes the trace, and a `final` reading from after our tree was gone. `is_ours`: the server was in it.
+
+        `is_followed` says that the trace's server memory is not our tree's, but that of a server outside it.
+        """
         self.summary, self._is_ours = summary, is_ours
+        self._in_our_tree = None if is_followed else summary.largest_server_bytes
         self._baseline = summary.baseline or TraceRow()
         self._final = final if is_ours else None
 
@@ -135,7 +141,7 @@ class MemoryAccount:
     def _growth_of_server(self) -> int:
         before = self._baseline.outside_server_bytes or 0
         outside = self.summary.peaks.get("outside_server_bytes", before) - before
-        return int(outside) + (self.summary.largest_server_bytes or 0)
+        return int(outside) + (self._in_our_tree or 0)
 
     def _growth_of_others(self, row: TraceRow, *, in_cgroup: bool) -> tuple[int, int] | None:
         """How much other programs had grown by `row`, at least and at most. None if they were not measured."""
@@ -146,7 +152,7 @@ class MemoryAccount:
             return None if before is None or after is None else int(after - before)
 
         at_the_stop, afterwards = growth(row), growth(self._final) if self._final else None
-        in_our_tree = self.summary.largest_server_bytes
+        in_our_tree = self._in_our_tree
         beside_our_tree = max(0, (at_the_stop or 0) - (in_our_tree or 0))
         if afterwards is not None:  # with the server gone, all that is left is theirs
             theirs = max(afterwards, beside_our_tree)
@@ -182,7 +188,8 @@ class MemoryAccount:
 
 
 def account_of(evidence: Evidence, summary: TraceSummary) -> MemoryAccount:
-    return MemoryAccount(summary, _final_row(evidence, summary), is_ours=server_is_ours(evidence))
+    final, is_followed = _final_row(evidence, summary), last_followed(evidence) is not None
+    return MemoryAccount(summary, final, is_ours=server_is_ours(evidence), is_followed=is_followed)
 
 
 def blame_for_stop(evidence: Evidence, account: MemoryAccount, gate: Gate | None, row: TraceRow) -> Blame:

@@ -27,6 +27,7 @@ def hash_fingerprint(configuration_sha256: str, fingerprint: Fingerprint) -> str
             "packages": fingerprint.software.packages,
             "changed_during_run": sorted(file.content or "" for file in fingerprint.changed_during_run),
         }
+        | ({"image": fingerprint.image.id} if fingerprint.image else {})
     )
 
 
@@ -36,12 +37,15 @@ def summarise_fingerprint(evidence: Evidence) -> FingerprintSummary | None:
         return None
     changed = [file.path for file in fingerprint.changed_during_run]
     not_covered = [f"which content of {path} served, as it changed during the run" for path in changed]
-    if fingerprint.serving is None:
+    if fingerprint.serving is None and fingerprint.image:
+        not_covered.append("what the container loaded from outside its image, unless the arm points at it")
+    elif fingerprint.serving is None:
         not_covered.append("the files and packages that the server loaded, as its processes were not seen")
     return FingerprintSummary(
         files=len({file.path for file in fingerprint.files} | {file.path for file in fingerprint.seen_files}),
         packages=len(fingerprint.software.packages),
         server_seen=fingerprint.serving is not None,
+        image=fingerprint.image,
         changed_during_run=changed,
         not_covered=not_covered + fingerprint.not_covered,
     )
@@ -61,6 +65,8 @@ def differences(earlier: Fingerprint, later: Fingerprint) -> list[str]:
         *_changed_values("", *map(_versions, software)),
         *_changed_meanwhile(earlier, later),
     ]
+    if earlier.image and later.image and earlier.image.id != later.image.id:
+        phrases.append(f"the image went from {earlier.image.id[:19]} to {later.image.id[:19]}")
     return list(dict.fromkeys(phrases))
 
 

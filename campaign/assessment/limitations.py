@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from campaign.assessment.model import ResourceGate
-from campaign.assessment.outcome import server_is_ours
+from campaign.assessment.outcome import last_followed, server_is_ours
 from campaign.evidence.records import Evidence
 from monitors.gates import GPU, SWAP
 from monitors.probes.nvidia import WITHOUT
@@ -66,12 +66,16 @@ def _about_what_was_asked(evidence: Evidence, gate: ResourceGate) -> Iterator[st
 
 def _about_the_server(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
     server, readiness = evidence.arm.parsed().server, evidence.ending.readiness
-    if server.url:
-        yield "the server was already running: its start-up, memory and log went unseen, and the baseline includes it"
-        if not server.stop_command:
-            yield "the arm has no stop_command, so a breach stops the requests and not the server"
+    if (followed := last_followed(evidence)) and followed.processes:
+        yield f"the server's figures are those of {followed.message}"
+    elif followed:
+        yield f"the server's memory went unseen, as {followed.message}"
     elif not server_is_ours(evidence):
         yield "the server is outside our process tree: its memory was not observed, and the listener is not proved ours"
+    if server.url:
+        yield "the server was already running: its start-up, log and other clients went unseen, and the baseline has it"
+        if not server.stop_command:
+            yield "the arm has no stop_command, so a breach stops the requests and not the server"
     if readiness and readiness.listener == "remote":
         yield "the server is on another host, and the guard watched only this one"
     if readiness and readiness.listener == "unverified":

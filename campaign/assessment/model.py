@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from campaign.arms.load_plan import PhaseKind
 from campaign.evidence.base import FileRecord
+from campaign.evidence.fingerprint import ContainerImage
 from campaign.evidence.probes import HashedLines, ModelStatus, ProbeAnswer
 from campaign.evidence.records import Attempt, Listener, Stop
 from campaign.evidence.steps import Control, DefectReport, DiffPart, Review
@@ -77,7 +78,7 @@ class BreachRecord(Section, frozen=True):
     phase: str | None = Field(description="baseline, startup, setup, cold, warm, trial, load, size, probe or teardown.")
     request_id: str | None
     case_id: str | None
-    reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL sent.")
+    reaction_ms: float | None = Field(description="From the start of the breaching sample to SIGKILL, if sent.")
     caused_by: Literal["server", "others"] | None = later(
         "Who took the memory. Null if unknown. Only `server` rejects.", since=3
     )
@@ -166,6 +167,7 @@ class FingerprintSummary(Section, frozen=True):
     files: int = Field(description="How many files it covers. fingerprint.json lists them.")
     packages: int
     server_seen: bool = Field(description="Whether the processes that served were looked at.")
+    image: ContainerImage | None = later("The name and digests of its container's image.", since=3)
     changed_during_run: list[str] = Field(description="Models, programs and packages that were replaced meanwhile.")
     not_covered: list[str]
 

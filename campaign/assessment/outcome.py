@@ -3,7 +3,7 @@
 from typing import get_args
 
 from campaign.assessment.model import BreachRecord, Outcome, ResourceGate, Tts
-from campaign.evidence.records import Evidence, Stop
+from campaign.evidence.records import Evidence, GuardEvent, Stop
 from monitors.causes import Cause, ServerCause
 
 DEATHS: tuple[Cause, ...] = ("server_exit", "server_lost")
@@ -25,7 +25,10 @@ def stops_of(evidence: Evidence) -> list[Stop]:
 def outcome_of(evidence: Evidence, stops: list[Stop], gate: ResourceGate, tts: Tts) -> tuple[Outcome, str]:
     """The outcome, and its reason in words. A breach outranks an interruption, and that the server's own faults."""
     if breach := gate.breach:
-        return "incomplete-resource", f"{breach.message}, {_when(breach)}"
+        if not is_left_alone(evidence):
+            return "incomplete-resource", f"{breach.message}, {_when(breach)}"
+        when = "before the first request" if breach.phase in ("baseline", "startup") else _when(breach)
+        return "incomplete-resource", f"{breach.message}, {when}; the server was left running"
     if interruptions := [stop for stop in stops if stop.cause not in get_args(ServerCause)]:
         return "interrupted", interruptions[0].message
     if evidence.guard_event("down") is None:
@@ -63,9 +66,22 @@ def died_in_service(evidence: Evidence, stops: list[Stop]) -> bool:
 def server_is_ours(evidence: Evidence) -> bool:
     """Whether the server is in the guard's process tree."""
     readiness, server = evidence.ending.readiness, evidence.arm.parsed().server
+    if evidence.guard_event("follow"):
+        return False
     if readiness:
         return readiness.listener in ("ours", "unverified")
     return server.command is not None and server.stop_command is None
+
+
+def last_followed(evidence: Evidence) -> GuardEvent | None:
+    """The guard's last word on a server that is not our child: how many `processes` it measured, or why none."""
+    return next((event for event in reversed(evidence.guard) if event.event == "follow"), None)
+
+
+def is_left_alone(evidence: Evidence) -> bool:
+    """Whether the arm has no way to stop its server."""
+    server = evidence.arm.parsed().server
+    return not (server.command or server.stop_command)
 
 
 def server_is_remote(evidence: Evidence) -> bool:

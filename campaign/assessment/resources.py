@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from campaign.assessment.blame import MemoryAccount, MemoryKill, account_of, blame_for_stop, find_memory_kill
 from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
-from campaign.assessment.outcome import server_is_ours, server_is_remote
+from campaign.assessment.outcome import last_followed, server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
@@ -65,8 +65,10 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     account = account_of(evidence, summary) if rules >= 3 else None
     breach = _stop_record(evidence, summary, account)
     kill = find_memory_kill(evidence, causes, account) if account else None
-    if not is_ours:
-        cannot_fire[SERVER.name] = "the server is outside our process tree"
+    followed = last_followed(evidence)
+    if not (is_ours or (followed and followed.processes)):
+        why = f"the server was not measured, as {followed.message}" if followed else None
+        cannot_fire[SERVER.name] = why or "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
             summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
@@ -116,12 +118,12 @@ def _allocator_peak(evidence: Evidence, *, completed: bool) -> int | None:
 
 def _managed_down(evidence: Evidence) -> int | None:
     """0 if teardown confirmed that the server is gone, 1 if it is not, and None if that is unknown."""
-    ending, server = evidence.ending, evidence.arm.parsed().server
+    ending = evidence.ending
     if ending.processes_left:
         return 1
     if server_is_ours(evidence):
         return ending.processes_left
-    if server.stop_command is None or ending.stop_command_exit_code is None or ending.port_still_open is None:
+    if ending.stop_command_exit_code is None or ending.port_still_open is None:
         return None
     return int(ending.stop_command_exit_code != 0 or ending.port_still_open)
 

@@ -37,6 +37,14 @@ class Software(Record, frozen=True):
     packages: dict[str, str] = {}
 
 
+class ContainerImage(Record, frozen=True):
+    """The image of the server's container."""
+
+    name: str  # as the container was started with it; a tag may move
+    id: str  # the digest that the engine knows it by
+    repo_digests: list[str]  # by which a registry knows it; none for an image that was built here
+
+
 class Fingerprint(Record, frozen=True):
     """What served. It is written before the launch, and again once the server is down."""
 
@@ -44,6 +52,7 @@ class Fingerprint(Record, frozen=True):
     variables: dict[str, str] = {}  # those that are neither paths nor secrets
     files: list[NamedFile] = []
     launched: Software = Software()  # as the command's own program has it
+    image: ContainerImage | None = None
     looks: list[Moment] = []
     serving: Software | None = None  # null unless the server's processes were seen
     seen_files: list[SeenFile] = []

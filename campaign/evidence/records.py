@@ -128,7 +128,7 @@ class TraceRow(Record, frozen=True):
             "`rss_bytes` never stands in for it."
         ),
     )
-    server_swap_bytes: Bytes | None = None
+    server_swap_bytes: Bytes | None = Field(None, description="Less what a running server had at the baseline.")
     gpu_memory_bytes: Bytes | None = Field(
         None, description="With an NVIDIA driver and the `gpu` extra. `gpu_memory_source` says how it was read."
     )
@@ -183,13 +183,14 @@ class TraceRow(Record, frozen=True):
 class GuardEvent(Record, frozen=True):
     """A row of guard.jsonl."""
 
-    event: str  # baseline, launched, breach, stop, down, or taken_over where the guard was lost
+    event: str  # baseline, follow, launched, breach, stop, down, or taken_over where the guard was lost
     at: str
     row: TraceRow | None = None
     sources: dict[str, str] = {}
     cannot_fire: dict[str, str] = {}
     cause: Cause | None = None
     message: str | None = None
+    processes: int | None = None  # how many of a server that is not our child are measured from here on
     reaction_ms: float | None = None
     server_exit_code: int | None = None
     down_s: float | None = None

@@ -34,6 +34,7 @@ class Holdings(Record, frozen=True):
     open_files_limit: int | None = None  # the lowest of its processes'
     free_percentage: float | None = None
     pool_bytes: Bytes | None = None
+    cgroup_room_bytes: Bytes | None = None  # under a limit of the server's own, as a container may have
 
 
 class TrialRequest(Record, frozen=True):

@@ -2,11 +2,10 @@
 
 import asyncio
 import ipaddress
-import os
 import socket
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 _EVERYWHERE = ("0.0.0.0", "::")
 _CONNECT_LIMIT_S = 5.0
 _CLOSE_PATIENCE_S = 5.0
+_DROP_PATIENCE_S = 0.2
 
 
 class ServerAddress(NamedTuple):
@@ -34,6 +34,39 @@ class ServerAddress(NamedTuple):
             own = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
             return not (number.is_loopback or number.is_unspecified or self.host in own)
         return self.host not in ("localhost", *host_names())
+
+    def numbers(self) -> set[str]:
+        """The addresses on which a listener would get our connections."""
+        with suppress(OSError):
+            own = {str(found[4][0]) for found in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)}
+            own |= {LOOPBACK} if own & set(_EVERYWHERE) else set()
+            return {*own, *(f"::ffff:{number}" for number in own), *_EVERYWHERE}
+        return set()
+
+    def listeners(self) -> list[int]:
+        """The processes that listen here, of those that the system shows us. One bound to this very address wins."""
+        numbers, bound = self.numbers(), {}
+        for pid in psutil.pids():
+            with suppress(psutil.Error):
+                bound[pid] = _hosts_listened_on(pid, self.port) & numbers
+        exact = [pid for pid, hosts in bound.items() if hosts.difference(_EVERYWHERE)]
+        return exact or [pid for pid, hosts in bound.items() if hosts]
+
+    def accepts_connections(self) -> bool:
+        with suppress(OSError), socket.create_connection((self.host, self.port), _CONNECT_LIMIT_S):
+            return True
+        return False
+
+    async def keeps_a_connection(self) -> bool:
+        """Whether a connection stays open. A container's forwarder accepts one before its server does, and drops it."""
+        with suppress(OSError):
+            reader, writer = await asyncio.wait_for(asyncio.open_connection(self.host, self.port), _CONNECT_LIMIT_S)
+            with closing(writer):
+                try:
+                    return bool(await asyncio.wait_for(reader.read(1), _DROP_PATIENCE_S))
+                except TimeoutError:
+                    return True
+        return False
 
     async def is_open(self) -> bool | None:
         """Whether the port accepts a connection. None where the attempt got no answer either way."""
@@ -71,15 +104,10 @@ def free_address(fixed_port: int | None) -> ServerAddress:
         except OSError as error:
             raise BadSetting("server.port", f"port {fixed_port}: {error.strerror}; free it or change it") from None
         port = fixed_port or probe.getsockname()[1]
-    if fixed_port and _accepts_connections(port):  # macOS lets us bind beside a listener on 0.0.0.0
+    address = ServerAddress(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
+    if fixed_port and address.accepts_connections():  # macOS lets us bind beside a listener on 0.0.0.0
         raise BadSetting("server.port", f"port {port}: something already listens there; free it or change it")
-    return ServerAddress(f"http://{LOOPBACK}:{port}", LOOPBACK, port)
-
-
-def _accepts_connections(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.settimeout(_CONNECT_LIMIT_S)
-        return probe.connect_ex((LOOPBACK, port)) == 0
+    return address
 
 
 class PortHolder(NamedTuple):
@@ -103,24 +131,13 @@ def who_holds(port: int, our_pids: Iterable[int]) -> PortHolder:
     return PortHolder(None if denied else False)
 
 
-def outside_server(port: int) -> list[int]:
-    """The processes of a server that this user runs on this machine, and that we did not start."""
-    pids = []
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.uids().real == os.getuid() and listens(pid, port):
-                pids += [pid, *(child.pid for child in process.children(recursive=True))]
-    return pids
-
-
-def listens(pid: int, port: int) -> bool:
-    """Whether the process is seen to listen on this port."""
+def listens(pid: int, port: int | None) -> bool:
+    """Whether the process is seen to listen on this port, or with None on any."""
     with suppress(psutil.Error):
         return bool(_hosts_listened_on(pid, port))
     return False
 
 
-def _hosts_listened_on(pid: int, port: int) -> set[str]:
+def _hosts_listened_on(pid: int, port: int | None) -> set[str]:
     listening = (each for each in psutil.Process(pid).net_connections("tcp") if each.status == psutil.CONN_LISTEN)
-    return {each.laddr.ip for each in listening if each.laddr and each.laddr.port == port}
+    return {each.laddr.ip for each in listening if each.laddr and port in (each.laddr.port, None)}

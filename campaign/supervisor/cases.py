@@ -73,7 +73,7 @@ class CaseSender:
             exchange, ack = await server.speak(body, case.text, timeout_s=left_s, next_mark={"phase": phase})
         facts = mark | {
             "text_characters": len(case.text),
-            "server_memory_bytes": ack["server_memory_bytes"] if ack and server.is_ours else None,
+            "server_memory_bytes": ack["server_memory_bytes"] if ack else None,
             "cpu": await self._cpu.lap_with_speed(ack),
             "allocator_peak_bytes": await allocator_peak(server, self._allocator_path),
         }

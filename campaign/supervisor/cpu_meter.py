@@ -8,7 +8,6 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from campaign.evidence.cpu import CpuUse, QuotaUse, ReferenceWork, ServerPlace
-from campaign.supervisor.address import ServerAddress, outside_server
 from campaign.supervisor.host_speed import time_reference_work
 from monitors.link import Message
 from monitors.probes import STAND_IN_VARIABLE, host_probe, process_table
@@ -35,11 +34,8 @@ class CpuReading(NamedTuple):
 
 
 class CpuMeter:
-    def __init__(self, guard_pid: int, address: ServerAddress, *, server_is_ours: bool) -> None:
-        self._guard_pid, self._port = guard_pid, address.port
-        elsewhere: ServerPlace = "remote" if address.is_remote else "outside"
-        self._place: ServerPlace = "ours" if server_is_ours else elsewhere
-        self._outside: list[int] | None = None
+    def __init__(self, guard_pid: int, place: ServerPlace) -> None:
+        self._guard_pid, self._place = guard_pid, place
         self._counters: CpuCounters = cpu_counters()
         self._table: ProcessTable = process_table()
         self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
@@ -53,7 +49,7 @@ class CpuMeter:
         """
         before = self._last
         try:
-            self._last = await asyncio.to_thread(self._read, ack["pids"] if ack else ())
+            self._last = await asyncio.to_thread(self._read, *((ack["pids"], ack["server_pids"]) if ack else ((), ())))
         except (OSError, ValueError, IndexError):  # a sandbox may hide or cut short any of these files
             self._last = None
         if not (before and self._last):
@@ -72,17 +68,17 @@ class CpuMeter:
         self._speed_timed_at_s = time.monotonic()
         return use.model_copy(update={"reference_work": work})
 
-    def _read(self, server_pids: Collection[int]) -> CpuReading:
+    def _read(self, launched: Collection[int], server_pids: Collection[int]) -> CpuReading:
         counters, guard_pid = self._counters, self._guard_pid
-        helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *server_pids})})
-        tree = self._settled_tree({guard_pid, *server_pids})
+        helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *launched})})
+        tree = self._settled_tree({guard_pid, *launched})
         guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
         if self._place != "ours":
-            listening = self._outside_tree()
+            listening = self._settled_tree(set(server_pids)) if server_pids else {}
             tree = listening and tree | listening
         is_in_sight = tree and not any(times.loses_children for times in tree.values())
         tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
-        quota = counters.quota(min(tree)) if tree else None
+        quota = counters.quota(min(tree.keys() & server_pids or tree)) if tree else None
         own_quota = quota and counters.quota(os.getpid())
         return CpuReading(
             at_s=time.monotonic(),
@@ -95,14 +91,6 @@ class CpuMeter:
             shares_the_quota=bool(quota and own_quota and own_quota.counter == quota.counter),
             server=self._place,
         )
-
-    def _outside_tree(self) -> dict[int, ProcessTime]:
-        """The times of this user's processes that listen on the port, and of their children but for ourselves."""
-        if self._outside is None:
-            ours = {os.getpid(), *self._table.descendants([os.getpid()], ())}
-            found = outside_server(self._port) if self._place == "outside" else []
-            self._outside = [pid for pid in found if pid not in ours]
-        return self._settled_tree(set(self._outside)) if self._outside else {}
 
     def _settled_tree(self, roots: set[int]) -> dict[int, ProcessTime]:
         """The roots and all below them. A child that is reaped in mid-reading would count twice or not at all."""

@@ -8,6 +8,8 @@ from typing import Any
 
 from campaign.arms.measurement import MOST_IN_FLIGHT
 from campaign.corpora.case_files import CaseFileMasker
+from campaign.evidence.cpu import ServerPlace
+from campaign.evidence.records import Listener
 from campaign.speech.engine import Body, Engine
 from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
@@ -16,6 +18,7 @@ from campaign.speech.judge import Audio, ExpectedAudio, Judgement, ReadAudio, ju
 from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.cpu_meter import CpuMeter
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
+from campaign.supervisor.outside import FoundServer
 from campaign.support.privacy import anonymous_text
 from monitors.causes import Cause
 from monitors.link import Message
@@ -62,12 +65,14 @@ class GuardedServer:
         masker: Masker,
         *,
         case_files: CaseFileMasker,
-        is_ours: bool,
+        listener: Listener,
+        found: FoundServer | None,
     ) -> None:
-        """`is_ours` says that the server is in the guard's process tree, so that the tree's memory is the server's."""
+        """`found` is what is known of a server that is not our child."""
         self.address, self.engine, self._http = address, engine, http
         self.guard, self.stops = guard, guard.stops
-        self.masker, self.is_ours = masker, is_ours
+        self.masker, self.found = masker, found
+        self.place: ServerPlace = "ours" if listener == "unverified" else listener
         self._case_files = case_files
 
     @property
@@ -75,7 +80,7 @@ class GuardedServer:
         return self.stops.any.is_set()
 
     def cpu_meter(self) -> CpuMeter:
-        return CpuMeter(self.guard.guard_pid, self.address, server_is_ours=self.is_ours)
+        return CpuMeter(self.guard.guard_pid, self.place)
 
     async def speak(
         self, body: Body, text: str, *, timeout_s: float, next_mark: Message | None = None

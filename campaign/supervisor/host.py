@@ -33,6 +33,10 @@ class HostSurvey:
                 f"the host is already beyond a gate: {breach}; close other programs, or change {breach.gate.name}"
             )
 
+    def cannot_fire(self) -> dict[str, str]:
+        """By gate name, why it cannot fire on this host."""
+        return {gate["name"]: gate["reason"] for gate in (*self.gates(), self.stall_gate()) if gate["reason"]}
+
     def stall_gate(self) -> dict[str, Any]:
         """Describes the stall gate as `gates` does the others, but with no reading: that would take seconds."""
         self._sampler.read_strain(())

@@ -97,7 +97,7 @@ class _PhaseRun:
             client_cpu_percent=round(100 * (time.process_time() - cpu_before_s) / elapsed_s, 1),
             decoder_busy_percent=decoder_percent,
             cpu=cpu,
-            peak_memory_bytes=ack["peak_bytes"] if ack and server.is_ours else None,
+            peak_memory_bytes=ack["peak_bytes"] if ack else None,
             mixed_up=await self._twins.mixed_up(server, self._workload),
         )
         self._writer.add_load_row(row)
@@ -105,7 +105,7 @@ class _PhaseRun:
 
     async def _take_readings(self, sending: asyncio.Task[bool], stretch_meter: CpuMeter) -> None:
         """Reads the CPU counters, and in a soak the server's memory, at intervals until `sending` is done."""
-        reads_memory = self._server.is_ours and self._phase.kind == "soak"
+        reads_memory = self._phase.kind == "soak"
         interval_s = max(0.25, self._phase.measured_s / _MOST_MEMORY_SAMPLES)
         check_at_s, lap_at_s = self._now_s() + interval_s, self._now_s() + _STRETCH_S
         while True:

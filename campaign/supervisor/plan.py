@@ -13,9 +13,11 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
 from campaign.corpora.corpus import Case
 from campaign.speech.engine import Body, DecoderSettings, Engine, EngineSettings
-from campaign.supervisor.address import ServerAddress, address_of_url, free_address
+from campaign.supervisor.address import LOOPBACK, ServerAddress, address_of_url, free_address
+from campaign.supervisor.containers import container_launch
 from campaign.supervisor.fingerprint.pointers import ArmInputs
 from campaign.supervisor.fresh_texts import FreshTexts
+from campaign.supervisor.outside import ServerSearch
 from campaign.supervisor.source_files import DeclaredSource
 from monitors.link import Launch
 
@@ -28,6 +30,7 @@ class ReadyCheck:
     timeout_s: float
     is_launched: bool  # by us; otherwise it is running already
     may_be_outside: bool  # of our process tree, since the arm has a stop command
+    search: ServerSearch
     knows_its_port: bool
 
 
@@ -92,17 +95,17 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
     address = address_of_url(server.url, request.format.path) if server.url else free_address(server.port)
     workload = Workload(resolved.cases, resolved.bodies(address.port), request.timeout_s, request.cold_timeout_s)
     launch, engine = resolved.launch(address.port), _engine_settings(resolved, address)
-    setup = _setup_requests(resolved, address.port)
+    setup, search = _setup_requests(resolved, address.port), search_for(resolved, address)
     return RunPlan(
         address=address,
-        launch=launch,
+        launch=search.launched.launch if search.launched else launch,
         runs_in_scratch=resolved.runs_in_scratch,
         passed_env=server.pass_env,
         limits=arm.gates.limits,
         secrets=resolved.secrets(),
         engine_class=request.engine_class,
         engine=engine,
-        ready_check=_ready_check(resolved),
+        ready_check=_ready_check(resolved, search),
         setup=setup,
         model_check=_model_check(resolved, address.port, workload),
         workload=workload,
@@ -112,6 +115,14 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
         streaming_probe=_streaming_probe(resolved, address.port),
         inputs=_inputs(resolved, launch, engine, workload, setup),
     )
+
+
+def search_for(resolved: ResolvedArm, address: ServerAddress | None = None) -> ServerSearch:
+    """How to find the server if it is not our child. Only an arm that launches one needs its `address`."""
+    server = resolved.arm.server
+    address = address or address_of_url(server.url or f"http://{LOOPBACK}", resolved.arm.request.format.path)
+    launched = container_launch(resolved.launch(address.port))
+    return ServerSearch(address, server.pid, server.unit, server.container, launched)
 
 
 def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSettings:
@@ -135,13 +146,14 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
     )
 
 
-def _ready_check(resolved: ResolvedArm) -> ReadyCheck:
+def _ready_check(resolved: ResolvedArm, search: ServerSearch) -> ReadyCheck:
     server = resolved.arm.server
     return ReadyCheck(
         path=server.ready_path,
         timeout_s=server.ready_timeout_s,
         is_launched=not server.url,
         may_be_outside=bool(server.stop_command),
+        search=search,
         knows_its_port=knows_its_port(resolved.arm),
     )
 

@@ -11,10 +11,12 @@ from campaign.evidence.writer import RunWriter
 from campaign.speech.engine import Engine
 from campaign.speech.failure import WrongProtocol, WrongServer
 from campaign.speech.http import HttpClient
-from campaign.supervisor.address import ServerAddress, who_holds
+from campaign.supervisor.address import who_holds
 from campaign.supervisor.guarded_server import unless_stopped
+from campaign.supervisor.outside import FoundServer
 from campaign.supervisor.plan import ReadyCheck
 from campaign.supervisor.protocol_hint import SPEAKS_WYOMING, fitting_way
+from campaign.support.errors import BadSetting
 from monitors.owner import RunningGuard, Stops
 
 _POLL_S = 0.02
@@ -31,12 +33,16 @@ class ReadinessProbe:
     """A server is ready once its port is open, its `ready_path` gives 2xx, and its protocol finds nothing lacking."""
 
     def __init__(
-        self, check: ReadyCheck, address: ServerAddress, engine: Engine, http: HttpClient, guard: RunningGuard
+        self, check: ReadyCheck, engine: Engine, http: HttpClient, guard: RunningGuard, found: FoundServer | None
     ) -> None:
-        self._check, self._address, self._engine, self._http, self._guard = check, address, engine, http, guard
+        self._check, self._engine, self._http, self._guard = check, engine, http, guard
+        self._address = address = check.search.address
+        self.found = found  # a server that is not our child, once the guard follows it
         self._stranger_since: float | None = None
         self._last_answer: str | None = None  # kept apart, as the last try is cut short by the deadline and says less
         self._last_seen = f"nothing listened on port {address.port}"
+        if check.search.launched:
+            self._last_seen = f"no running container listened on port {address.port}"
         if not check.knows_its_port:
             self._last_seen += "; the arm never uses {port}, so add it to the command or set server.port"
 
@@ -52,6 +58,9 @@ class ReadinessProbe:
                 stops.add("not_ready", f"the server was not ready in {timeout_s:g} s: {why}")
             elif (found := await self._find_listener()) and await self._says_it_is_ready(left_s):
                 ready_s = round(time.monotonic() - began, 3)
+                if found.whose == "outside" and not await self._follow():
+                    await asyncio.sleep(_POLL_S)
+                    continue
                 return Readiness(ready_s=ready_s, listener=found.whose, listens_beyond_loopback=found.beyond_loopback)
             else:
                 await asyncio.sleep(_pause_s(time.monotonic() - began))
@@ -59,10 +68,16 @@ class ReadinessProbe:
 
     async def _find_listener(self) -> _FoundListener | None:
         """Who listens on the port. None while nobody does who may be sent requests."""
+        search = self._check.search
+        if search.launched and not await self._follow():  # early, so that its start-up is gated too
+            return None
         if not await self._address.is_open():
             return None
         if not self._check.is_launched:
-            return _FoundListener("remote" if self._address.is_remote else "outside")
+            return _FoundListener("remote" if self._address.is_remote and not search.is_named else "outside")
+        if search.is_named:
+            self._last_seen = f"port {self._address.port} is forwarded, and nothing behind it takes a connection"
+            return _FoundListener("outside") if await self._address.keeps_a_connection() else None
         ack = await self._guard.sync(scan=True)
         if ack is None or self._guard.stops.any.is_set():
             return None
@@ -82,6 +97,17 @@ class ReadinessProbe:
             return _FoundListener("unverified")
         self._guard.stops.add("not_ready", self._last_seen)
         return None
+
+    async def _follow(self) -> bool:
+        """Has the guard follow a server that is not our child, unless it does already. False while there is none."""
+        if self.found is None:
+            try:
+                self.found = await asyncio.to_thread(self._check.search.find)
+            except BadSetting as error:
+                self._guard.stops.add("not_ready", f"{error.key}: {error}")
+            if self.found:
+                self._guard.follow_outside_server(self.found.processes)
+        return self.found is not None
 
     async def _says_it_is_ready(self, left_s: float) -> bool:
         is_ready = False

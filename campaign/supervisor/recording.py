@@ -48,7 +48,7 @@ class Recording:
         key: Ed25519PrivateKey,
     ) -> None:
         self.folder, self.runtime = runs_dir / runtime.run_id, runtime
-        self.frozen, self._fingerprinter = frozen, fingerprinter
+        self.frozen, self.fingerprinter = frozen, fingerprinter
         self._stops, self._masker = stops, masker
         self._key_file, self._key = key_file, key
         self._readiness: Readiness | None = None
@@ -60,7 +60,7 @@ class Recording:
             self.folder.name, folder=str(self.folder), key=str(self._key_file), scratch=scratch, stop=stop
         )
         self.ledger = held.enter_context(closing(ledger))
-        fingerprint = self._fingerprinter.fingerprint
+        fingerprint = self.fingerprinter.fingerprint
         try:
             self.writer = RunWriter(self.folder, self.frozen, cases, self.runtime, fingerprint, self._note_write_error)
         except CampaignError:
@@ -69,7 +69,7 @@ class Recording:
         held.callback(self.writer.release)
 
     def note_launch(self) -> None:
-        self._fingerprinter.begin(self.folder / records.TRACE)
+        self.fingerprinter.begin(self.folder / records.TRACE)
 
     def note_ready(self, readiness: Readiness) -> None:
         self._readiness = readiness
@@ -83,14 +83,12 @@ class Recording:
 
     async def look_at(self, server: GuardedServer, moment: Moment) -> None:
         """Adds what the server's processes hold to the fingerprint. No request may be in flight."""
-        pids: list[int] | None = None  # for a server outside our tree, which is found by its port
+        ack = None
         # One that is being stopped shows only part of its files, and a command has no process between requests.
-        if server.is_stopped or server.address.is_remote or server.engine.runs_the_command:
-            pids = []
-        elif server.is_ours:
+        if not (server.is_stopped or server.engine.runs_the_command):
             ack = await server.guard.sync(scan=True)
-            pids = ack["pids"] if ack else []
-        await asyncio.to_thread(self._fingerprinter.look, moment, pids)
+        port = server.address.port if server.place == "ours" else None  # behind a proxy it has another
+        await asyncio.to_thread(self.fingerprinter.look, moment, ack["server_pids"] if ack else [], port)
 
     @contextmanager
     def noting_a_crash(self) -> Iterator[None]:
@@ -131,7 +129,7 @@ class Recording:
 
     def _complete_the_fingerprint(self) -> None:
         """Rewrites fingerprint.json and runtime.json to describe the processes that served, not the command's."""
-        fingerprinter = self._fingerprinter
+        fingerprinter = self.fingerprinter
         fingerprinter.finish()
         self.writer.add_document(records.FINGERPRINT, fingerprinter.fingerprint)
         served = {"server": fingerprinter.server or self.runtime.server, "sources": fingerprinter.sources}

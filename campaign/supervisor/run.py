@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,16 +28,18 @@ from campaign.evidence.writer import new_run_id
 from campaign.speech.engine import Engine
 from campaign.speech.http import HttpClient
 from campaign.speech.sockets import stamps_kept_on
-from campaign.supervisor.address import outside_server
 from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
 from campaign.supervisor.fingerprint.collector import Fingerprinter
+from campaign.supervisor.forewarnings import find_running_server, forewarnings
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import run_load_phases
+from campaign.supervisor.outside import FoundServer, passes_requests_on
 from campaign.supervisor.plan import RunPlan, plan_run
 from campaign.supervisor.probes import attest_model, loaded_models, probe_streaming, send_setup
+from campaign.supervisor.proxies import relays_a_request
 from campaign.supervisor.readiness import LoadingWait, ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
@@ -45,7 +47,7 @@ from campaign.supervisor.registry import run_lock
 from campaign.supervisor.sizing import send_probes
 from campaign.supervisor.trials import run_trials
 from campaign.support.errors import BadSetting
-from monitors.link import GuardPlan, Launch
+from monitors.link import GuardPlan, Launch, OutsideProcesses
 from monitors.owner import RunningGuard, Stops, guarded
 from monitors.probes import STAND_IN_VARIABLE
 from monitors.server_log import Masker
@@ -59,6 +61,8 @@ class _PreparedRun:
     http: HttpClient  # for the requests that are not for speech
     stops: Stops
     recording: Recording
+    found: FoundServer | None  # a server that is running already
+    warnings: list[str]
 
 
 def run_arm(
@@ -83,6 +87,8 @@ def run_arm(
     with ExitStack() as held:
         lock = held.enter_context(run_lock(resolved.name))
         run = _prepare(resolved, runs_dir.absolute(), key, sizing, held)
+        for words in run.warnings:
+            tell(f"campaign: {resolved.path}: {words}")
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
             tell(f"campaign: {warning}")
         asyncio.run(_perform(run, lock, on_start, held))
@@ -124,6 +130,8 @@ def _prepare(
     held.enter_context(stamps_kept_on())
 
     fingerprinter = Fingerprinter(plan.inputs, ours=(runs_dir, key_file))
+    if found := find_running_server(resolved):
+        fingerprinter.note_image(found.image)
     attempts = None if sizing else earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
@@ -142,7 +150,8 @@ def _prepare(
     )
     stops = Stops(resolved.known_secrets.masked)
     recording = Recording(runs_dir, frozen, runtime, fingerprinter, stops, Masker(plan.secrets), key_file, private_key)
-    return _PreparedRun(plan, engine, http, stops, recording)
+    warnings = list(forewarnings(resolved, found, host.cannot_fire()))
+    return _PreparedRun(plan, engine, http, stops, recording, found, warnings)
 
 
 async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None], held: ExitStack) -> None:
@@ -158,7 +167,7 @@ async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None
 
     guard = None
     try:
-        guard_plan = _guard_plan(plan, launch, recording.folder)
+        guard_plan = _guard_plan(run, launch)
         recording.note_launch()
         on_start(recording.folder)
         locks = (lock, recording.writer.lock)
@@ -178,25 +187,45 @@ async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None
     recording.seal(guard, port_still_open=port_still_open)
 
 
-def _guard_plan(plan: RunPlan, launch: Launch, folder: Path) -> GuardPlan:
+def _guard_plan(run: _PreparedRun, launch: Launch) -> GuardPlan:
+    plan, folder = run.plan, run.recording.folder
     trace, events, log = (str(folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))
-    is_running_here = not launch.command and not plan.address.is_remote
-    outside = tuple(outside_server(plan.address.port)) if is_running_here else ()
-    return GuardPlan(launch, plan.limits, trace, events, log, plan.secrets, may_detach=True, outside_pids=outside)
+    outside = run.found and run.found.processes
+    if not outside and (plan.ready_check.search.is_named or not launch.command):
+        outside = OutsideProcesses("it was never found running")
+    return GuardPlan(launch, plan.limits, trace, events, log, plan.secrets, may_detach=True, outside=outside)
 
 
 async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedServer | None:
     """The server, once it can be sent requests. None if the run was stopped first."""
     plan = run.plan
-    readiness = await ReadinessProbe(plan.ready_check, plan.address, run.engine, run.http, guard).wait()
+    probe = ReadinessProbe(plan.ready_check, run.engine, run.http, guard, run.found)
+    readiness = await probe.wait()
+    if probe.found:
+        run.recording.fingerprinter.note_image(probe.found.image)
     if readiness is None:
         return None
     run.recording.note_ready(readiness)
-    if plan.launch.command and readiness.listener == "outside":
-        guard.follow_outside_server(await asyncio.to_thread(outside_server, plan.address.port))
-    is_ours = readiness.listener in ("ours", "unverified")
     masker, case_files = Masker(plan.secrets), CaseFileMasker(plan.workload.bodies.files.values())
-    return GuardedServer(plan.address, run.engine, run.http, guard, masker, case_files=case_files, is_ours=is_ours)
+    return GuardedServer(
+        plan.address,
+        run.engine,
+        run.http,
+        guard,
+        masker,
+        case_files=case_files,
+        listener=readiness.listener,
+        found=probe.found,
+    )
+
+
+async def _send_cold(server: GuardedServer, request: Awaitable[None], recording: Recording) -> None:
+    """Awaits the cold request. A listener that only passes it on is no longer taken for the server."""
+    if not (server.found and server.found.may_be_a_proxy):
+        await request
+    elif await relays_a_request(request, server.found.processes.pids):
+        server.guard.follow_outside_server(OutsideProcesses(passes_requests_on(server.address.port)))
+        recording.fingerprinter.forget_looks()
 
 
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
@@ -209,7 +238,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
 
     # The frozen campaign: one cold request, then every case once.
     models_before = await loaded_models(server, plan.model_check) if plan.model_check else None
-    await cases.send_cold(loading)
+    await _send_cold(server, cases.send_cold(loading), recording)
     if not server.is_stopped:
         await recording.look_at(server, "cold")
     if plan.model_check:

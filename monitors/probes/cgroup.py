@@ -32,10 +32,10 @@ class SwapCounter:
 
 
 class Cgroups:
-    """The levels, from this process's cgroup up, that limit memory to less than the host has."""
+    """The levels, from a process's cgroup up, that limit memory to less than the host has."""
 
-    def __init__(self, root: str, *, host_bytes: int) -> None:
-        self.version, self._folders = locate_cgroup(root)
+    def __init__(self, root: str, *, host_bytes: int, pid: int | str = "self") -> None:
+        self.version, self._folders = locate_cgroup(root, pid=pid)
         self._limited: list[tuple[int, KernelFile, KernelFile]] = []
         self.limit_bytes: int | None = None
         self.tightest: str | None = None  # the folder that sets that limit
@@ -89,6 +89,15 @@ def _number(folder: str, name: str) -> int | None:
     except (OSError, ValueError):
         return None
     return number if number < 2**62 else None
+
+
+def processes_in(cgroup: str) -> list[int]:
+    """The processes in a cgroup's folder and below it. One of another pid namespace is listed as 0, and left out."""
+    pids: list[int] = []
+    for folder, _, _ in os.walk(cgroup):
+        with suppress(OSError):
+            pids += filter(None, map(int, read_file(f"{folder}/cgroup.procs").split()))
+    return pids
 
 
 def locate_cgroup(root: str, controller: str = "memory", pid: int | str = "self") -> tuple[int | None, list[str]]:

@@ -6,10 +6,8 @@ import errno
 import os
 import struct
 import sys
-from types import SimpleNamespace
 
 import pytest
-from simulator.driver import free_port
 
 from campaign.assessment.contention import was_busy, was_in_doubt
 from campaign.supervisor import cpu_meter
@@ -177,7 +175,7 @@ def test_real_threads_give_their_affinity():
 @pytest.mark.parametrize("is_timed", [True, False])
 def test_the_hosts_speed_is_timed_between_cases_unless_the_server_is_remote(monkeypatch, is_timed):
     async def two_laps():
-        meter = CpuMeter(os.getpid(), SimpleNamespace(port=free_port(), is_remote=not is_timed), server_is_ours=False)
+        meter = CpuMeter(os.getpid(), "outside" if is_timed else "remote")
         await meter.lap(None)
         return await meter.lap_with_speed(None)
 

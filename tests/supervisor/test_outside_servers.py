@@ -50,16 +50,30 @@ def held(sim, table):
     return run
 
 
-def test_a_url_arm_states_what_it_could_not_see_and_leaves_the_server_up(sim):
+def test_a_running_server_is_measured_tried_and_left_up(sim):
+    sim.host(trials=True)
+    sim.script("every", step("allocate", mib=4))
     server, table = running(sim)
-    result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "2MiB"}), "--json")
-    gate, limitations = result.json["resource_gate"], " ".join(result.json["limitations"])
+    result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "1GiB"}), "--json")
+    gate = result.json["resource_gate"]
 
     assert (result.code, server.poll(), sim.cli("verify", "latest").code) == (0, None, 0)
-    assert [found["status"] for found in gate["gates"]] == ["pass", "pass", "not_applicable"]
-    assert (gate["max_observed_server_memory_bytes"], gate["managed_down_exit_code"]) == (None, None)
-    assert gate["startup_transient_peaks_observed"] is False
-    assert ("went unseen" in limitations, "no stop_command" in limitations) == (True, True)
+    assert [found["status"] for found in gate["gates"]] == ["pass", "pass", "pass"]
+    assert (gate["managed_down_exit_code"], gate["startup_transient_peaks_observed"]) == (None, False)
+    assert result.json["trials"]["memory_growth"]["status"] == "fail"
+    assert "the trials send it" in result.stderr
+
+
+def test_a_running_server_beyond_its_gate_is_a_resource_stop_and_is_said_to_be_left_alone(sim):
+    sim.script("startup", step("allocate", mib=96))
+    server, table = running(sim)
+    result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "64MiB"}))
+    assessment = sim.assessment
+
+    assert (result.code, server.poll(), sim.requests, assessment["promotion"]["status"]) == (3, None, [], "rejected")
+    assert assessment["outcome_reason"].endswith("before the first request; the server was left running")
+    assert assessment["resource_gate"]["breach"]["reaction_ms"] is None
+    assert ("leaving the server running" in result.stderr, "stopping the server" in repr(result)) == (True, False)
 
 
 def test_a_breach_stops_the_requests_and_not_a_server_that_is_not_ours(sim):
@@ -90,12 +104,13 @@ def test_a_breach_runs_a_url_arms_stop_command(sim):
     )
 
 
-def test_a_container_is_stopped_and_its_launchers_memory_is_not_reported(sim):
+def test_a_server_that_the_command_starts_elsewhere_is_measured_and_stopped(sim):
+    sim.script(1, step("allocate", mib=64))
     assert sim.run(server=container(sim)).code == 0
     assessment = aftermath(sim, "complete", kept=3)
     gate = assessment["resource_gate"]
-    assert (gate["managed_down_exit_code"], gate["max_observed_server_memory_bytes"], stops(sim)) == (0, None, ["stop"])
-    assert any("outside our process tree" in words for words in assessment["limitations"])
+    assert (gate["managed_down_exit_code"], stops(sim)) == (0, ["stop"])
+    assert gate["max_observed_server_memory_bytes"] > 64 * 2**20
 
 
 @pytest.mark.parametrize("killed", ["guard", "supervisor", "both"])

@@ -27,6 +27,7 @@ from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
 from campaign.assessment.trials import trial_failures, undecided_trials
 from campaign.evidence.records import Evidence
+from monitors.gates import SERVER
 
 CORE = (
     *v2.CORE,
@@ -113,6 +114,9 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
         yield f"the run is incomplete; {RUN_AGAIN}"
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
         yield f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}"
+    for gate in judged.gate.gates if judged.outcome == "complete" else ():
+        if gate.name == SERVER.name and gate.status == "not_applicable":
+            yield f"the arm sets {gate.name}, and {gate.reason}; name the server or drop the gate, and {RUN_AGAIN}"
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
     if judged.outcome == "complete":
         yield from undecided_trials(judged.trials)

@@ -115,6 +115,8 @@ def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | No
     if now.free_percentage is not None and now.pool_bytes:
         limit = f"the {FREE.label} gate" if FREE.name in limits else "the end of the host's memory"
         rooms.append(((now.free_percentage - limits.get(FREE.name, 0)) / 100 * now.pool_bytes, limit))
+    if now.cgroup_room_bytes is not None:
+        rooms.append((now.cgroup_room_bytes, "its cgroup's memory limit"))
     return min(rooms) if rooms else (None, "")
 
 

@@ -94,19 +94,24 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
         from campaign.arms.resolve import resolve_arm
         from campaign.arms.warnings import config_warnings
         from campaign.cli.printing.frozen_arm import show_frozen_arm
+        from campaign.supervisor.forewarnings import find_running_server, forewarnings
+        from campaign.supervisor.host import HostSurvey
 
     output = Output(as_json)
     resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
     resolved = resolved.prepared(trust_declared_hashes=True)
+    warnings, found = list(config_warnings(resolved)), None
     try:
+        found = find_running_server(resolved)
+        warnings += forewarnings(resolved, found, HostSurvey(resolved.arm.gates.limits).cannot_fire())
         resolved.headers()
-    except CampaignError as error:  # often set only where the arm really runs
+    except CampaignError as error:  # often there only where the arm really runs
         output.warn(f"before you run it: {error}")
-    for warning in config_warnings(resolved):
+    for warning in warnings:
         output.warn(f"{resolved.path}: {warning}")
     frozen = resolved.frozen()
     if as_json:
         output.json(frozen.model_dump(mode="json"))
     else:
-        show_frozen_arm(output.out, resolved, frozen)
+        show_frozen_arm(output.out, resolved, frozen, found and found.processes)
     return 0

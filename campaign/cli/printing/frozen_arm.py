@@ -12,21 +12,24 @@ from campaign.arms.model import Arm
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import masked_overrides, secret_places
 from campaign.cli.output import show_lines
+from campaign.support.validation import first_few
 from campaign.views.terminal.output import Screen
 from monitors.gates import ALL_GATES, STALL
+from monitors.link import OutsideProcesses
 
 # These quote the arm's own text, which may hold a secret.
 _MASKED_SECTIONS = ("Overrides", "Server", "Setup", "Request", "Probe", "Remedy")
 
 
-def show_frozen_arm(screen: Screen, resolved: ResolvedArm, frozen: FrozenArm) -> None:
-    for label, lines in _sections(resolved, frozen).items():
+def show_frozen_arm(screen: Screen, resolved: ResolvedArm, frozen: FrozenArm, found: OutsideProcesses | None) -> None:
+    """`found` is the server, if it is running already."""
+    for label, lines in _sections(resolved, frozen, found).items():
         if label in _MASKED_SECTIONS:
             lines = [resolved.known_secrets.masked(str(line)) for line in lines]
         show_lines(screen, label, lines, wrap=label not in ("File", "Inherits"))
 
 
-def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[object]]:
+def _sections(resolved: ResolvedArm, frozen: FrozenArm, found: OutsideProcesses | None) -> dict[str, Iterable[object]]:
     """The lines under each label. A section with none is left out."""
     arm, server = resolved.arm, resolved.arm.server
     gates = frozen.configuration["gates"] | {STALL.name: arm.gates.max_memory_stall}  # its default is not stored
@@ -36,6 +39,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm) -> dict[str, Iterable[ob
         "Inherits": dict.fromkeys(path.resolve() for path in resolved.inherited.values()),
         "Overrides": _overrides(resolved),
         "Server": [server.url or shlex.join(resolved.filled(server.command, server.port, "server", "command"))],
+        "Measured": [f"{found.words}: pid {first_few(list(map(str, found.pids)), 5)}"] if found and found.pids else [],
         "Setup": (f"POST {step.path} {_json(step.body)}" for step in server.setup),
         "Request": _request(arm),
         "Asset": _assets(arm, frozen),

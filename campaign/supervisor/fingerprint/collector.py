@@ -11,8 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from campaign.evidence.fingerprint import ChangedFile, Fingerprint, Moment, NamedFile, SeenFile
-from campaign.supervisor.address import outside_server
+from campaign.evidence.fingerprint import ChangedFile, ContainerImage, Fingerprint, Moment, NamedFile, SeenFile
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.editable import EditableSources
 from campaign.supervisor.fingerprint.listing import ListedFile, Pointer, results_in
@@ -53,7 +52,7 @@ class Fingerprinter:
         self._software = SoftwareSurvey(arm.launch, self._editable)
         self._looks: dict[Moment, Look] = {}
         self._last_stamps: dict[str, Stamp | None] = {}  # of the files seen before the last answer, as of then
-        self._outside: list[int] | None = None
+        self._image: ContainerImage | None = None
         self.fingerprint = self._record(self._named.at_launch)
         self.sources = hash_sources(arm.sources, self._software.package_folders)
 
@@ -72,23 +71,23 @@ class Fingerprinter:
         ]
         self._written.begin(pointers, self._named.inputs, str(trace))
 
-    def look(self, moment: Moment, pids: Collection[int] | None) -> None:
-        """Notes what the server uses. `pids` are our processes, or None for a server on this machine outside them."""
+    def look(self, moment: Moment, pids: Collection[int], port: int | None) -> None:
+        """Notes what the server uses. One of its `pids` listens on `port`, or with None on any."""
         if moment == "cold":
             self._named.note_first_answer()
         elif moment == "end":
             self._named.note_last_answer()
             self._last_stamps = {path: stamp_of(path) for look in self._looks.values() for path in look.files}
-        is_outside = pids is None
-        if pids is None:
-            if self._outside is None:
-                self._outside = outside_server(self._arm.port)
-            pids = self._outside
-        if processes := serving_processes(pids, self._arm.port):
-            look = look_at(processes, self._arm.launch.env, self._left_out, self._began_ns)
-            # A listener outside with no model and no Python is likely a tunnel, or a container's proxy.
-            if not is_outside or look.environments or any(map(kinds.is_model, look.files)):
-                self._looks[moment] = look
+        if processes := serving_processes(pids, port):
+            self._looks[moment] = look_at(processes, self._arm.launch.env, self._left_out, self._began_ns)
+
+    def forget_looks(self) -> None:
+        """Drops what was seen of processes that proved not to be the server."""
+        self._looks.clear()
+
+    def note_image(self, image: ContainerImage | None) -> None:
+        self._image = image and image.model_copy(update={"name": self._public(image.name)})
+        self.fingerprint = self.fingerprint.model_copy(update={"image": self._image})
 
     def finish(self) -> None:
         named = self._named.afterwards(self._pointers())
@@ -197,6 +196,7 @@ class Fingerprinter:
             variables={name: arm.public_variables[name] for name in plain_variables},
             files=sorted(files, key=lambda file: file.key),
             launched=self._software.launched,
+            image=self._image,
             written=sorted(keys[file.key] for file in named.written),
             changed_during_run=[
                 ChangedFile(path=self._public(path), content=content) for path, content in named.changed.items()

@@ -66,7 +66,7 @@ class Look(NamedTuple):
         return self.beside | self.used
 
 
-def serving_processes(pids: Collection[int], port: int) -> list[Process]:
+def serving_processes(pids: Collection[int], port: int | None) -> list[Process]:
     """Describes all of `pids` but the wrappers above the listener. Empty if no listener can be looked at."""
     listeners = {pid for pid in pids if listens(pid, port)}
     wrappers = set()

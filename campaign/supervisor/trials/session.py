@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+import os
 import resource
 import time
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ from campaign.speech.figures import figures_of
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from monitors.link import Message
+from monitors.probes.cgroup import Cgroups
 
 _USUAL_CASES = 10
 _SHORTEST_TEXT, _LONGEST_SHORT_TEXT = 24, 64
@@ -161,10 +163,10 @@ def _container_sent(exchange: Exchange, container: str | None) -> str | None:
 
 def read_holdings(server: GuardedServer, ack: Message | None) -> Holdings | None:
     """What the server holds, from the guard's answer and its processes. None for a server that is out of sight."""
-    if not (ack and server.is_ours and ack["server_memory_bytes"]):
+    if not (ack and ack["server_memory_bytes"]):
         return None
     counts, limits = [], []
-    for pid in ack["pids"]:
+    for pid in ack["server_pids"]:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             counts.append(process.num_fds())
@@ -172,7 +174,17 @@ def read_holdings(server: GuardedServer, ack: Message | None) -> Holdings | None
             limits.append(getattr(process, "rlimit", resource.getrlimit)(resource.RLIMIT_NOFILE)[0])
     return Holdings(
         memory_bytes=ack["server_memory_bytes"],
+        cgroup_room_bytes=_room_in_its_cgroup(min(ack["server_pids"])) if ack["server_pids"] else None,
         open_files=sum(counts) if counts else None,
         open_files_limit=min((limit for limit in limits if limit > 0), default=None),
         **{figure: ack[figure] for figure in ("gpu_memory_bytes", "free_percentage", "pool_bytes")},
     )
+
+
+def _room_in_its_cgroup(pid: int) -> int | None:
+    """What is left under the memory limit of the server's container or unit. The guard watches only our own."""
+    with suppress(OSError, ValueError):
+        theirs, ours = (Cgroups("", host_bytes=2**62, pid=each) for each in (pid, os.getpid()))
+        if theirs.tightest != ours.tightest:
+            return min((room for room, _ in theirs.pools()), default=None)
+    return None

@@ -220,7 +220,13 @@ class DeclaredView(Tolerant, frozen=True):
     overrides: dict[str, Any] = {}
 
 
+class ImageView(Tolerant, frozen=True):
+    name: str = UNKNOWN
+    id: str | None = None
+
+
 class FingerprintView(Tolerant, frozen=True):
+    image: ImageView = ImageView()
     files: Number = None
     packages: Number = None
 

@@ -64,8 +64,8 @@ def _gate_so_far(run: RunView, gate: Gate) -> GateLine:
         return GateLine(gate, worst, None, UNKNOWN)
     if progress.stop and is_stop_reason_of(gate, progress.stop.stop_reason):
         return GateLine(gate, worst, limit, "fail")
-    if gate is SERVER and run.configuration.server.stop_command:
-        return GateLine(gate, None, limit, None if limit else "off", "the server may be outside our process tree")
+    if gate is SERVER and progress.why_unmeasured:
+        return GateLine(gate, None, limit, None if limit else "off", progress.why_unmeasured)
     if limit is None:
         return GateLine(gate, worst, None, "off")
     reason = progress.cannot_fire.get(gate.name)

@@ -48,6 +48,7 @@ class RunEvent(Tolerant, frozen=True):
     row: TraceReading | None = None
     cannot_fire: dict[str, str] = {}
     ready_s: Number = None
+    processes: Number = None
     phase: str | None = None
     request_id: str | None = None
     case_id: str = UNKNOWN
@@ -100,7 +101,11 @@ class RunProgress:
         self.load = LoadProgress(_load_lengths_s(configuration) if configuration else [])
         self.cannot_fire: dict[str, str] = {}  # by gate name, the reason
         self.latest: TraceReading = {"elapsed_seconds": 0}
-        self.activity = "starting the server"
+        server = configuration.server if configuration else None
+        self.activity = self.starting = "waiting for the server" if server and server.url else "starting the server"
+        is_left_alone = server and server.url and not server.stop_command
+        self.stopping = "stopping the run, and leaving the server running" if is_left_alone else "stopping the server"
+        self.why_unmeasured = "the server may be outside our process tree" if server and server.stop_command else None
         self.in_flight: RunEvent | None = None
         self.finished = 0  # warm cases
         self.failures: list[CaseEnded] = []
@@ -136,6 +141,8 @@ class RunProgress:
             self._note_case(happening)
         elif happening.event == "baseline":
             self.cannot_fire = {name: why for name, why in happening.cannot_fire.items() if name in self.limits}
+        elif happening.event == "follow":
+            self.why_unmeasured = None if happening.processes else happening.message
         elif happening.event in ("breach", "stop", "stopping"):
             self._note_ending(happening)
         elif not self.is_ending:
@@ -155,7 +162,7 @@ class RunProgress:
     def _note_ending(self, event: RunEvent) -> None:
         self.in_flight = None
         self.is_ending = True
-        self.activity = "stopping the server"
+        self.activity = self.stopping
         if event.event == "stopping":
             return
         if self.stop is None or (event.is_for_memory and not self.stop.is_for_memory):

@@ -14,7 +14,7 @@ from campaign.views.model.capacity import CapacityView
 from campaign.views.model.cases import CaseView
 from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import FIRST_AUDIO, PLAYBACK_START, RTF, was_streamed
-from campaign.views.model.progress import UNLOGGED_PHASES, TraceReading, figure_in
+from campaign.views.model.progress import UNLOGGED_PHASES, RunProgress, figure_in
 from campaign.views.model.run import RunView
 from campaign.views.model.trials import trials_of
 from campaign.views.text import (
@@ -166,10 +166,11 @@ def _verdict_so_far(run: RunView) -> VerdictSummary:
     stop = run.progress.stop
     if stop and stop.is_for_memory:
         return VerdictSummary("running", "bad", "Stopping at a memory limit", stop.message)
-    return VerdictSummary("running", "live", "Running", _activity_in(run.progress.latest))
+    return VerdictSummary("running", "live", "Running", _activity_in(run.progress))
 
 
-def _activity_in(reading: TraceReading) -> str:
+def _activity_in(progress: RunProgress) -> str:
+    reading = progress.latest
     case_id = reading.get("case_id")
     by_phase = UNLOGGED_PHASES | {
         "cold": "the cold request",
@@ -177,9 +178,9 @@ def _activity_in(reading: TraceReading) -> str:
         "trial": f"the {or_unknown(case_id)} trial",
         "load": f"under load: {or_unknown(case_id)}",
         "size": f"trying {or_unknown(case_id)}",
-        "teardown": "stopping the server",
+        "teardown": progress.stopping,
     }
-    return by_phase.get(reading.get("phase") or "", "starting the server")
+    return by_phase.get(reading.get("phase") or "", progress.starting)
 
 
 def key_figures(run: RunView) -> Iterator[KeyFigure]:
@@ -293,6 +294,8 @@ def origin_facts(assessment: AssessmentView) -> Iterator[Fact]:
     if sha256 := assessment.fingerprint_sha256:
         files, packages = or_unknown(assessment.fingerprint.files), or_unknown(assessment.fingerprint.packages)
         yield Fact("Served", f"fingerprint {sha256[:12]}, of {files} file(s) and {packages} package(s)")
+    if (image := assessment.fingerprint.image).id:
+        yield Fact("Image", f"{image.name}, {image.id}")
 
 
 def closing_facts(assessment: AssessmentView) -> Iterator[Fact]:

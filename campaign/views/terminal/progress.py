@@ -144,6 +144,8 @@ def _lines_about(progress: RunProgress, happening: Happening) -> Iterator[str]:
         for gate in GATES.values():
             if gate.name in progress.cannot_fire:
                 yield f"the {gate.label} gate is not_applicable: {progress.cannot_fire[gate.name]}"
+    elif happening.event == "follow" and happening.processes:
+        yield f"measuring {happening.message}"
     elif happening.event == "server_ready":
         yield "the server was ready" + ("" if happening.ready_s is None else f" after {happening.ready_s:.1f} s")
     elif happening.event == "server_loading":
@@ -164,9 +166,9 @@ def _stop_lines(progress: RunProgress, event: RunEvent) -> Iterator[str]:
     """Why the server is stopped. A starved supervisor knows only that it was paused, so its reason gives way."""
     if progress.stop and progress.stop.cause == "starved":
         if event is progress.stop:
-            yield f"stopping the server: {event.message or 'the host ran out of memory'}"
+            yield f"{progress.stopping}: {event.message or 'the host ran out of memory'}"
     elif event.event == "stopping":
-        yield "stopping the server" + (f": {event.reason}" if event.reason else "")
+        yield progress.stopping + (f": {event.reason}" if event.reason else "")
 
 
 def _case_line(progress: RunProgress, ended: CaseEnded) -> str:

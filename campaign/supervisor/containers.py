@@ -1,0 +1,121 @@
+"""Docker and Podman, through their command lines: what a container runs, and how to stop one that an arm launches."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from campaign.evidence.fingerprint import ContainerImage
+from monitors.link import Launch
+
+ENGINES = ("docker", "podman")
+_WRAPPERS = ("sudo", "doas", "env", "nice", "taskset")
+_ENGINE_VARIABLES = (  # which say where the engine is
+    *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"),
+    *("CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+)
+_PATIENCE_S = 30
+# $0 is the filter and $@ the engine. It looks twice, as the container may be in the making when the stop comes.
+_STOP_SCRIPT = """
+ids=$("$@" ps -aq --filter "$0") || exit
+[ -n "$ids" ] || { sleep 1; ids=$("$@" ps -aq --filter "$0"); }
+[ -n "$ids" ] || exit 0
+"$@" kill $ids
+"$@" rm -f $ids && exit
+left=$("$@" ps -q --filter "$0") && [ -z "$left" ]
+"""
+
+
+class RunningContainer(NamedTuple):
+    id: str
+    pid: int  # on the engine's own kernel, which may be a virtual machine's
+    image: ContainerImage
+
+
+class ContainerEngine(NamedTuple):
+    command: Sequence[str]  # up to the subcommand, like `sudo docker --context lab`
+    env: Mapping[str, str] | None = None
+    cwd: str | None = None
+
+    def named(self, name: str) -> RunningContainer | None:
+        """The running container of this name or id."""
+        return next(map(self._described, self._running([name])), None)
+
+    def labelled(self, label: str) -> RunningContainer | None:
+        ids = self._ask("ps", "-q", "--filter", f"label={label}").split()
+        return next(map(self._described, self._running(ids)), None)
+
+    def publishing(self, port: int, hosts: set[str]) -> RunningContainer | None:
+        """The container that publishes this TCP port on one of these addresses."""
+        for found in self._running(self._ask("ps", "-q").split()):
+            for inner, bindings in (found["NetworkSettings"].get("Ports") or {}).items():
+                outer = {(each["HostIp"] or "0.0.0.0", each["HostPort"]) for each in bindings or ()}
+                if inner.endswith("/tcp") and outer & {(host, str(port)) for host in hosts}:
+                    return self._described(found)
+        return None
+
+    def _running(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        return [found for found in self._inspect("container", names) if found["State"]["Running"]]
+
+    def _described(self, found: dict[str, Any]) -> RunningContainer:
+        digests = [digest for each in self._inspect("image", [found["Image"]]) for digest in each["RepoDigests"] or ()]
+        image = ContainerImage(
+            name=found["Config"]["Image"],
+            id="sha256:" + found["Image"].removeprefix("sha256:"),  # Podman leaves the prefix out
+            repo_digests=sorted({digest.rpartition("@")[2] for digest in digests}),
+        )
+        return RunningContainer(found["Id"], found["State"]["Pid"], image)
+
+    def _inspect(self, kind: str, names: Sequence[str]) -> list[dict[str, Any]]:
+        return list(json.loads(self._ask(kind, "inspect", *names) or "[]")) if names else []
+
+    def _ask(self, *words: str) -> str:
+        """What the engine prints. Nothing, if it does not run."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            return subprocess.run(
+                [*self.command, *words],
+                env=self.env,
+                cwd=self.cwd,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                timeout=_PATIENCE_S,
+            ).stdout.strip()
+        return ""
+
+
+def installed_engines() -> Iterator[ContainerEngine]:
+    return (ContainerEngine([name]) for name in ENGINES if shutil.which(name))
+
+
+class ContainerLaunch(NamedTuple):
+    """An arm's `docker run` or `podman run`, with a label that only its container has."""
+
+    launch: Launch
+    engine: ContainerEngine
+    label: str
+
+
+def container_launch(launch: Launch) -> ContainerLaunch | None:
+    """Labels the container that a launch runs, and gives it a stop command if it has none. None for other launches."""
+    command = launch.command or []
+    names = [os.path.basename(word) for word in command]
+    start = next((place for place, name in enumerate(names) if name in ENGINES), None)
+    if start is None or (start and names[0] not in _WRAPPERS) or "run" not in command[start:]:
+        return None
+    run = command.index("run", start)
+    engine = command[: run - 1] if command[run - 1] == "container" else command[:run]
+    if {"compose", "exec"} & set(engine[start:]):
+        return None
+    label = f"campaign.run={os.urandom(8).hex()}"
+    env = {name: os.environ[name] for name in _ENGINE_VARIABLES if name in os.environ} | launch.env
+    labelled = launch._replace(
+        command=[*command[: run + 1], "--label", label, *command[run + 1 :]],
+        env=env,
+        stop_command=launch.stop_command or ["/bin/sh", "-c", _STOP_SCRIPT, f"label={label}", *engine],
+    )
+    return ContainerLaunch(labelled, ContainerEngine(engine, env, launch.cwd), label)

@@ -1,0 +1,39 @@
+"""What `check` and `run` say of an arm on this host, before anything starts."""
+
+import sys
+from collections.abc import Iterator
+
+from campaign.arms.resolve import ResolvedArm
+from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, FoundServer
+from campaign.supervisor.plan import search_for
+from campaign.support.errors import BadSetting
+from monitors.gates import DEFAULT_LIMITS, SERVER
+
+_LIVE_SERVER = (
+    "the server is in service, and after the cases the trials send it overlapping requests, dropped ones and a "
+    "made-up voice; if its users must not feel a fault, run the arm on a copy"
+)
+
+
+def find_running_server(resolved: ResolvedArm) -> FoundServer | None:
+    """The server of an arm with a `url`, if it is up. Raises if the arm names one that is not there."""
+    try:
+        return search_for(resolved).find() if resolved.arm.server.url else None
+    except BadSetting as error:
+        raise resolved.fault(error.key, str(error)) from None
+
+
+def forewarnings(resolved: ResolvedArm, found: FoundServer | None, cannot_fire: dict[str, str]) -> Iterator[str]:
+    """Names each gate that the arm set and that cannot be measured. `cannot_fire` has the host's reasons, by gate."""
+    server, reasons = resolved.arm.server, dict(cannot_fire)
+    if found and not found.processes.pids:
+        reasons[SERVER.name] = found.processes.words + ("" if found.image else f"; if it runs here, {NAME_IT}")
+    elif server.url and not found:
+        reasons[SERVER.name] = "nothing listens at server.url yet"
+    elif sys.platform != "linux" and search_for(resolved).launched:
+        reasons[SERVER.name] = IN_A_VIRTUAL_MACHINE
+    for name, limit in resolved.arm.gates.limits.items():
+        if name in reasons and limit != DEFAULT_LIMITS.get(name):
+            yield f"gates.{name} cannot be measured: {reasons[name]}"
+    if found and not server.stop_command:
+        yield _LIVE_SERVER

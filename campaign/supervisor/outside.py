@@ -1,0 +1,157 @@
+"""Finds the processes of a server that is on this host and is not our child: by its name in the arm, or by its port."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from campaign.evidence.fingerprint import ContainerImage
+from campaign.supervisor.address import ServerAddress
+from campaign.supervisor.containers import ContainerLaunch, RunningContainer, installed_engines
+from campaign.supervisor.proxies import holds_only_proxies, is_proxy, name_of, relays_a_connection
+from campaign.support.errors import BadSetting
+from monitors.link import OutsideProcesses
+from monitors.probes import process_table
+from monitors.probes.cgroup import locate_cgroup, processes_in
+
+NAME_IT = "name the server with server.pid, server.unit or server.container"
+IN_A_VIRTUAL_MACHINE = "its container is in a virtual machine or on another host, where its processes cannot be seen"
+_SYSTEMCTL_PATIENCE_S = 10
+
+
+class FoundServer(NamedTuple):
+    """What a search came to. With no `processes.pids`, their `words` say why."""
+
+    processes: OutsideProcesses
+    image: ContainerImage | None = None
+    may_be_a_proxy: bool = False  # only its port says that it is the server
+
+
+def unseen(why: str) -> FoundServer:
+    return FoundServer(OutsideProcesses(why))
+
+
+class ServerSearch(NamedTuple):
+    """What the arm says of where its server is."""
+
+    address: ServerAddress
+    pid: int | None = None
+    unit: str | None = None
+    container: str | None = None
+    launched: ContainerLaunch | None = None
+
+    @property
+    def is_named(self) -> bool:
+        return bool(self.pid or self.unit or self.container or self.launched)
+
+    def find(self) -> FoundServer | None:
+        """None while nothing listens, or a launched container is not up. Raises BadSetting for a name that is wrong."""
+        if self.pid:
+            return _by_pid(self.pid)
+        if self.unit:
+            return _by_unit(self.unit)
+        if self.container:
+            return _by_container(self.container)
+        if self.launched:
+            container = self.launched.engine.labelled(self.launched.label)
+            return container and _of_container(container, "the container that was launched")
+        if self.address.is_remote:
+            return unseen("it is on another host")
+        return _by_port(self.address) if self.address.accepts_connections() else None
+
+
+def _by_pid(pid: int) -> FoundServer:
+    if not psutil.pid_exists(pid):
+        raise BadSetting("server.pid", f"there is no process {pid}; it changes whenever the server is started again")
+    if is_proxy(pid):
+        raise BadSetting("server.pid", f"process {pid} is {name_of(pid)}, which only stands before a server")
+    return _of_roots([pid], "the process that server.pid names")
+
+
+def _by_unit(unit: str) -> FoundServer:
+    """Looks among the system's units, and then among this user's."""
+    for manager in ("--system", "--user"):
+        command = ["systemctl", manager, "show", "--property=MainPID,ControlGroup", "--", unit]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            shown = subprocess.run(command, capture_output=True, text=True, timeout=_SYSTEMCTL_PATIENCE_S).stdout
+            facts = dict(line.partition("=")[::2] for line in shown.splitlines())
+            group, mount = facts.get("ControlGroup"), locate_cgroup("")[1][-1:]
+            cgroup = mount[0] + group if group and mount else None
+            pids = {int(facts.get("MainPID") or 0), *(processes_in(cgroup) if cgroup else ())} - {0}
+            if os.getpid() in pids:
+                raise BadSetting("server.unit", f"campaign itself runs in {unit}; name the server with server.pid")
+            if pids:
+                return _of_roots(pids, "the unit that server.unit names", cgroup)
+    raise BadSetting("server.unit", f"systemd runs no unit {unit}, for the system or for you; start it")
+
+
+def _by_container(name: str) -> FoundServer:
+    for engine in installed_engines():
+        if container := engine.named(name):
+            return _of_container(container, "the container that server.container names")
+    raise BadSetting("server.container", f"neither `docker ps` nor `podman ps` lists a running {name}; start it")
+
+
+def _by_port(address: ServerAddress) -> FoundServer:
+    port, listeners = address.port, address.listeners()
+    if servers := [pid for pid in listeners if not is_proxy(pid)]:
+        if id_ := _container_id_of(servers[0]):  # one that shares the host's network
+            with suppress(BadSetting):
+                found = _by_container(id_)
+                return found._replace(processes=found.processes._replace(words=f"the container on port {port}"))
+        found = _of_roots(servers, f"the process that listens on port {port}")
+        if relays_a_connection(address, found.processes.pids):
+            return unseen(passes_requests_on(port))
+        return found._replace(may_be_a_proxy=True)
+    for engine in installed_engines():
+        if container := engine.publishing(port, address.numbers()):
+            return _of_container(container, f"the container that publishes port {port}")
+    if listeners:
+        return unseen(f"port {port} is held by {name_of(listeners[0])}, which only stands before a server")
+    return unseen(f"the system does not show you which process listens on port {port}")
+
+
+def passes_requests_on(port: int) -> str:
+    return f"the process on port {port} passes requests on to another"
+
+
+def _of_container(container: RunningContainer, words: str) -> FoundServer:
+    if not _is_on_our_kernel(container):
+        return FoundServer(OutsideProcesses(IN_A_VIRTUAL_MACHINE), container.image)
+    own = [folder for folder in locate_cgroup("", pid=container.pid)[1] if container.id in folder]
+    return _of_roots([container.pid], words, own[-1] if own else None, container.image)
+
+
+def _is_on_our_kernel(container: RunningContainer) -> bool:
+    """Whether its pid means the same here. Its id is in its cgroup's name, or in the command of its monitor."""
+    with suppress(psutil.Error):
+        monitor = psutil.Process(container.pid).parent() if sys.platform == "linux" else None
+        return bool(monitor and (_container_id_of(container.pid) == container.id or container.id in monitor.cmdline()))
+    return False
+
+
+def _container_id_of(pid: int) -> str | None:
+    """The container that a process is in, unless we are in it too."""
+    with suppress(OSError):
+        theirs, ours = (set(re.findall("[0-9a-f]{64}", Path(f"/proc/{n}/cgroup").read_text())) for n in (pid, "self"))
+        return min(theirs - ours, default=None)
+    return None
+
+
+def _of_roots(
+    roots: Collection[int], words: str, cgroup: str | None = None, image: ContainerImage | None = None
+) -> FoundServer:
+    """These processes and all below them, but for ourselves: we may be the server's child, and are no part of it."""
+    table = process_table()
+    tree = {*roots, *table.descendants(roots, {os.getpid()})} - {os.getpid()}
+    if not (pids := sorted(pid for pid in tree if table.started(pid) is not None)):
+        return unseen(f"the system hides the memory of {words}")
+    if holds_only_proxies(pids):
+        return unseen(f"{words} only stands before a server")
+    return FoundServer(OutsideProcesses(words, pids, cgroup), image)
