@@ -18,5 +18,5 @@ Interruption = Literal[
     "supervisor_paused",
     "cut_off",
 ]
-ResourceCause = Literal["breach", "starved"]
+ResourceCause = Literal["breach", "starved", "neighbour"]
 Cause = Literal[ResourceCause, ServerCause, Interruption]

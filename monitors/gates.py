@@ -105,6 +105,10 @@ def find_breach(sample: Sample, limits: Limits) -> Breach | None:
     return None
 
 
+def describe_silence(neighbour: str, timeout_s: float) -> str:
+    return f"{neighbour} gave no answer for {timeout_s:g} s"
+
+
 def seconds_to_reach(gate: Gate, reading: float, limit: float, pool_bytes: int) -> float:
     """How soon the fastest allocator could take a reading to its limit."""
     headroom = (reading - limit) / 100 * pool_bytes if gate.is_floor else limit - reading

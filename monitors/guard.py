@@ -7,11 +7,22 @@ client's interpreter would disturb the playback clock. `monitors.owner` starts i
 import signal
 import sys
 import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from monitors import signals
 from monitors.causes import Cause
-from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, Sample, find_breach
-from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message, OutsideProcesses
+from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, Sample, describe_silence, find_breach
+from monitors.link import (
+    BEAT_INTERVAL_S,
+    SILENCE_LIMIT_S,
+    GuardPlan,
+    Launch,
+    Link,
+    Message,
+    NeighbourProbe,
+    OutsideProcesses,
+)
 from monitors.pressure import Strain, describe_starving
 from monitors.probes import host_probe, process_table
 from monitors.probes.residence import stay_resident
@@ -21,6 +32,9 @@ from monitors.server import GuardedCommand
 from monitors.server_log import ServerLog
 from monitors.trace import FORMAT_VERSION, ROW_INTERVAL_S, Moment, Thinner, timestamp
 from monitors.tree import OutsideServer
+
+if TYPE_CHECKING:
+    from monitors.neighbours import NeighbourWatch
 
 _SLEEP_LIMIT_S = 1.0
 _SHORT_PAUSE_S = 0.005
@@ -45,6 +59,7 @@ class Guard:
             self._server.outside = OutsideServer(self._table, plan.outside)
         is_in_our_tree = plan.launch.command and not plan.launch.stop_command
         self._sampler = Sampler(self._host, self._table, plan.limits, plan.launch.env if is_in_our_tree else None)
+        self._neighbours = _watches_of(plan.neighbours)
         self._mark: Message = {"phase": "baseline"}
         self._causes: set[Cause] = set()
         self._syncs: list[Message] = []  # not yet answered
@@ -138,18 +153,24 @@ class Guard:
         now, wall_s = time.monotonic(), time.time()
         sample = self._sampler.take(self._server.measured)
         breach = None if "breach" in self._causes else find_breach(sample, self._plan.limits)
+        silence = self._find_silence(now) if self._neighbours and not breach else None
+        must_kill = bool(breach or silence)
         # A stop_command would take an outside server's memory out of sight before it was counted.
-        strain = self._read_strain(now, with_census=True) if breach and self._server.outside else None
-        killed_at = self._server.kill() if breach else now
+        strain = self._read_strain(now, with_census=True) if must_kill and self._server.outside else None
+        killed_at = self._server.kill() if must_kill else now
 
         moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
         row = None
-        keep = keep or breach is not None
+        keep = keep or must_kill
         if chosen := self._thinner.offer(moment, keep=keep):
             rows = [kept.row() for kept in chosen]
             row = rows[-1]
             if keep or now >= self._strain_due_at:
                 row.update(strain or self._read_strain(now, with_census=keep), **(extra or {}))
+            if self._neighbours:
+                row["neighbours"] = [watch.reading(now) for watch in self._neighbours]
+            if silence:
+                self._stop("neighbour", silence, row=row)
             if breach:
                 self._report_breach(breach, row, reaction_s=killed_at - now)
             self._write_rows(rows, now)
@@ -159,6 +180,13 @@ class Guard:
         self._server.tend(now, 0 if self._plan.launch.has_brief_workers else self._sampler.scan_within_s)
         self._ticked_at = now
         return row
+
+    def _find_silence(self, now: float) -> str | None:
+        """In words, a neighbour that has been silent for too long."""
+        for watch in self._neighbours if self._server.stopping_since is None else ():
+            if watch.silent_s(now) > watch.neighbour.timeout_s:
+                return describe_silence(watch.neighbour.name, watch.neighbour.timeout_s)
+        return None
 
     def _report_breach(self, breach: Breach, row: Message, *, reaction_s: float) -> None:
         self._causes.add("breach")
@@ -241,7 +269,9 @@ class Guard:
     def _can_answer(self, sync: Message) -> bool:
         """Whether the latest sample is good enough to answer this `sync`."""
         is_close_enough = not sync["exact"] or self._causes or self._table.sharpen(sync["heard_at"])
-        return bool(is_close_enough) and not self._may_be_going_blind()
+        awaited = self._neighbours if sync["last"] and not self._causes else ()
+        have_answered = [watch.has_answered_since(sync["heard_at"]) for watch in awaited]
+        return bool(is_close_enough) and all(have_answered) and not self._may_be_going_blind()
 
     def _answer(self, sync: Message) -> None:
         if sync["scan"]:
@@ -260,16 +290,16 @@ class Guard:
         if cause in self._causes:
             return
         row = self._tick(keep=True)
-        if self._shortage and not self._causes & {"breach", "starved"}:
+        if self._shortage and not self._causes & {"breach", "starved", "neighbour"}:
             self._server.kill()
             self._causes.add("starved")
             self._emit("stop", cause="starved", message=describe_starving(message, self._shortage), row=row)
         self._stop(cause, message)
 
-    def _stop(self, cause: Cause, message: str) -> None:
+    def _stop(self, cause: Cause, message: str, **fields: object) -> None:
         if cause not in self._causes:
             self._causes.add(cause)
-            self._emit("stop", cause=cause, message=message, **self._mark)
+            self._emit("stop", cause=cause, message=message, **self._mark, **fields)
             self._tear_down()
 
     def _tear_down(self) -> None:
@@ -311,11 +341,19 @@ class Guard:
             self._recorder.write(self._events, [message], durable=True)
 
 
+def _watches_of(neighbours: Sequence[NeighbourProbe]) -> "list[NeighbourWatch]":
+    if not neighbours:
+        return []
+    from monitors.neighbours import NeighbourWatch  # sockets would make every guard larger
+
+    return [NeighbourWatch(NeighbourProbe(*neighbour)) for neighbour in neighbours]
+
+
 def _is_routine(message: Message) -> bool:
     """Whether a glance at the host is enough to answer this message."""
-    return bool(
-        message["event"] == "beat" or (message["event"] == "sync" and not (message["scan"] or message["exact"]))
-    )
+    if message["event"] == "sync":
+        return not (message["scan"] or message["exact"] or message["last"])
+    return bool(message["event"] == "beat")
 
 
 def main() -> None:

@@ -37,6 +37,18 @@ class OutsideProcesses(NamedTuple):
     cgroup: str | None = None  # a folder, all of whose processes are the server's
 
 
+class NeighbourProbe(NamedTuple):
+    """How to ask another service whether it still answers."""
+
+    name: str
+    host: str
+    port: int
+    timeout_s: float
+    request: str  # in HTTP; with none, an accepted connection is an answer
+    is_encrypted: bool
+    is_remote: bool
+
+
 class GuardPlan(NamedTuple):
     """All that the guard is told at its start."""
 
@@ -48,6 +60,7 @@ class GuardPlan(NamedTuple):
     secrets: tuple[str, ...] = ()  # masked in the log
     may_detach: bool = False  # a command that exits 0 has not ended while its workers run
     outside: OutsideProcesses | None = None  # as far as it is known before the launch
+    neighbours: Sequence[NeighbourProbe] = ()
 
 
 def json_line(message: Message) -> bytes:

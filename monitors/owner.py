@@ -164,18 +164,25 @@ class RunningGuard:
         return next((event for event in self.events if event["event"] == name), None)
 
     async def sync(
-        self, mark: Message | None = None, *, scan: bool = False, exact: bool = False, keep: bool = False
+        self,
+        mark: Message | None = None,
+        *,
+        scan: bool = False,
+        exact: bool = False,
+        keep: bool = False,
+        last: bool = False,
     ) -> Message | None:
         """Have the guard sample now, then adopt `mark`. Whatever it knew by then is in `stops` on return.
 
         Returns its figures, the server's `peak_bytes` since the last mark, the `pids` of its tree and the
         `server_pids` that it measures; or None if the guard is gone.
-        `exact` waits for a close figure of the server's memory, and `keep` puts a sample in the trace.
+        `exact` waits for a close figure of the server's memory, and `keep` puts a sample in the trace. `last` waits
+        for each neighbour to answer once more.
         """
         self.pauses.check()
         if self._supervision.done():
             return None
-        self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact, "keep": keep})
+        self._link.send({"event": "sync", "mark": mark, "scan": scan, "exact": exact, "keep": keep, "last": last})
         return await self._acks.get()
 
     def follow_outside_server(self, found: OutsideProcesses) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from campaign.arms.measurement import Compatibility, Load, Playout, Service
 from campaign.arms.model import Arm, Remedy
+from campaign.arms.neighbours import FrozenNeighbour
 from campaign.arms.policy import Policy
 from campaign.arms.secrets import masked_overrides, masked_settings, typed_secrets
 from campaign.arms.settings import Place, Setting, map_settings
@@ -51,6 +52,7 @@ class Configuration(BaseModel, frozen=True):
     request: FrozenRequest
     gates: dict[str, int | float | None]
     corpus_sha256: str
+    neighbours: list[FrozenNeighbour] = []
     playout: Playout = Playout()
     service: Service = Service()
     compatibility: Compatibility = Compatibility()
@@ -199,4 +201,5 @@ def _later_tables(arm: Arm) -> dict[str, Any]:
     names = ("playout", "service", "codec", "compatibility", "attestation", "load", "transcription", "promotion")
     tables = {name: table.beyond_defaults() for name in names if (table := getattr(arm, name))}
     tables["compatibility"].pop("sources", None)  # remarks about the server, which change nothing that is run
-    return {name: keys for name, keys in tables.items() if keys}
+    neighbours = [neighbour.frozen().model_dump() for neighbour in arm.neighbours]
+    return {name: keys for name, keys in (*tables.items(), ("neighbours", neighbours)) if keys}

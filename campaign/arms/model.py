@@ -28,6 +28,7 @@ from campaign.arms.fields import (
     schema_of,
 )
 from campaign.arms.measurement import Attestation, Codec, Compatibility, Load, Playout, Service
+from campaign.arms.neighbours import Neighbour
 from campaign.arms.policy import Policy
 from campaign.arms.transcription import Transcription
 from campaign.arms.voice import Voice
@@ -341,6 +342,11 @@ class Arm(Table):
         {}, description='What differs between machines, each with its default, or `""` for none. Not hashed.'
     )
     gates: Gates = Field(Gates(), description='The guard\'s limits. `"off"` switches one off.')
+    neighbours: list[Neighbour] = Field(
+        [],
+        max_length=16,
+        description="Services on this host that the run must not harm. One that falls silent stops it.",
+    )
     remedy: Remedy | None = Field(None, description="What to try after a resource stop. Not hashed.")
     playout: Playout = Field(
         Playout(),

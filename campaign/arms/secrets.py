@@ -144,7 +144,7 @@ def secret_warnings(arm: Arm, overrides: Mapping[str, Any], cases: Sequence[Case
     known = typed_secrets(arm, overrides)
     for setting in _secret_settings(arm, overrides):
         place = dotted(setting.place)
-        if setting.place[0] in REMARKS:
+        if setting.place[0] in (*REMARKS, "neighbours"):  # no digest of these is published
             continue
         if not isinstance(setting.value, str):
             yield f"{place} looks like a secret, and a number cannot be masked, {_no_public_copy(BETTER_HOME)}"

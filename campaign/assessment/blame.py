@@ -13,7 +13,7 @@ from campaign.assessment.outcome import last_followed, server_is_ours, server_is
 from campaign.assessment.trace_summary import TraceSummary
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
-from monitors.gates import GPU, SERVER, STALL, Gate
+from monitors.gates import FREE, GPU, SERVER, STALL, Gate
 from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import round_size
 
@@ -23,6 +23,7 @@ _KILLED = {code for number in (signal.SIGKILL, signal.SIGTERM) for code in (-num
 _OTHERS_CAUSED_IT = 1 / 2  # of what went
 _OTHERS_HAD_A_PART = 1 / 4
 _MATERIAL_SHARE = 0.1  # of the pool; less than this going does not explain a stall
+_SHORT_PERCENT = 25  # free
 _ONE_LOAD_SHARE = 1 / 3  # of what was read back; a server that read less did no more than load its model
 
 
@@ -201,6 +202,12 @@ def blame_for_stop(evidence: Evidence, account: MemoryAccount, gate: Gate | None
     if gate is None and evidence.guard_event("taken_over") and not server_is_ours(evidence):
         return Blame()  # nobody measured it after the guard was lost
     return account.blame_for_stop(gate, row)
+
+
+def was_short_of_memory(summary: TraceSummary) -> bool:
+    """Whether a lack of memory could be why another service fell silent."""
+    free, stall = summary.worst.get(FREE), summary.worst.get(STALL)
+    return bool((free and free.reading < _SHORT_PERCENT) or (stall and stall.reading) or summary.increase("oom_kills"))
 
 
 def find_memory_kill(evidence: Evidence, causes: set[Cause], account: MemoryAccount) -> MemoryKill | None:

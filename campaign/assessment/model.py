@@ -69,7 +69,7 @@ class GateResult(Section, frozen=True):
 
 
 class BreachRecord(Section, frozen=True):
-    gate: str = Field(description="Its key in the arm, or starved: the guard or supervisor had no memory to run in.")
+    gate: str = Field(description="Its key in the arm, `neighbours`, or `starved`: our watchers had no memory to run.")
     limit: Number | None
     observed: Number | None
     message: str
@@ -82,6 +82,16 @@ class BreachRecord(Section, frozen=True):
     caused_by: Literal["server", "others"] | None = later(
         "Who took the memory. Null if unknown. Only `server` rejects.", since=3
     )
+
+
+class NeighbourResult(Section, frozen=True):
+    name: str
+    status: GateStatus = Field(description="`fail` after a silence of over `timeout_s`. `pass` needs a run to its end.")
+    timeout_s: float
+    first_latency_ms: float | None = Field(description="At the baseline.")
+    median_latency_ms: float | None
+    max_latency_ms: float | None
+    longest_silence_s: float
 
 
 class Pressure(Section, frozen=True):
@@ -98,7 +108,8 @@ class ResourceGate(Section, frozen=True):
     stop_reason: str | None = Field(
         description=(
             "Like `swap_growth_above_512MiB`, `free_memory_below_15_percent`, `server_memory_above_300MiB`,"
-            " `gpu_memory_above_8GiB`, `memory_stall_above_2_percent` or `starved_of_memory`."
+            " `gpu_memory_above_8GiB`, `memory_stall_above_2_percent`, `starved_of_memory` or"
+            " `neighbour_stopped_answering`."
         )
     )
     breach: BreachRecord | None
@@ -106,6 +117,7 @@ class ResourceGate(Section, frozen=True):
     thrashing: GateResult | None = later(
         "The max_memory_stall gate. It can stop a run, and passes none alone.", since=3
     )
+    neighbours: list[NeighbourResult] | None = later("Each of `[[neighbours]]`. Null with none.", since=3)
     extremum_at: str | None = Field(
         description="When the breached gate had its worst reading; with no breach, swap growth."
     )

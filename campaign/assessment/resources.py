@@ -4,8 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from campaign.assessment.blame import MemoryAccount, MemoryKill, account_of, blame_for_stop, find_memory_kill
+from campaign.assessment.blame import (
+    MemoryAccount,
+    MemoryKill,
+    account_of,
+    blame_for_stop,
+    find_memory_kill,
+    was_short_of_memory,
+)
 from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
+from campaign.assessment.neighbours import NeighbourRecord, follow_neighbours
 from campaign.assessment.outcome import last_followed, server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
@@ -26,7 +34,8 @@ from monitors.gates import (
 )
 from monitors.probes.base import CGROUP_SWAP
 
-STARVED_REASON = "starved_of_memory"
+NEIGHBOURS = "neighbours"  # as a breach's gate
+_STOP_REASONS = {"starved": "starved_of_memory", NEIGHBOURS: "neighbour_stopped_answering"}
 
 
 class Resources(NamedTuple):
@@ -63,7 +72,10 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         cannot_fire.pop(SWAP.name, None)  # there was swap after all
     is_ours = server_is_ours(evidence)
     account = account_of(evidence, summary) if rules >= 3 else None
-    breach = _stop_record(evidence, summary, account)
+    # The guard's event repeats the row in which a neighbour was lost.
+    at_stops = (event.row for event in evidence.guard if event.cause == "neighbour" and event.row)
+    neighbours = follow_neighbours(evidence.arm.parsed().neighbours, chain(evidence.trace, at_stops))
+    breach = _stop_record(evidence, summary, account, neighbours)
     kill = find_memory_kill(evidence, causes, account) if account else None
     followed = last_followed(evidence)
     if not (is_ours or (followed and followed.processes)):
@@ -86,6 +98,7 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         sources=sources,
         startup_transient_peaks_observed=bool(launched),
         attributable=is_ours,
+        neighbours=[each.result(was_asked_at_the_end=watched and not causes) for each in neighbours] or None,
         maximum_observed_completed_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=True),
         actual_aborted_generation_allocator_peak_bytes=_allocator_peak(evidence, completed=False),
         max_server_memory_before_trials_bytes=before_trials.get(SERVER) if evidence.trials else None,
@@ -195,7 +208,7 @@ def _resource_gate(
     )
     extremum = worst.get(summary.first_breach[0].gate if summary.first_breach else SWAP)
     swap = worst.get(SWAP)
-    stop_reason = STARVED_REASON if breach else None
+    stop_reason = _STOP_REASONS.get(breach.gate) if breach else None
     if summary.first_breach:
         stop_reason = summary.first_breach[0].stop_reason
 
@@ -239,7 +252,9 @@ def _resource_gate(
     )
 
 
-def _stop_record(evidence: Evidence, summary: TraceSummary, account: MemoryAccount | None) -> BreachRecord | None:
+def _stop_record(
+    evidence: Evidence, summary: TraceSummary, account: MemoryAccount | None, neighbours: Iterable[NeighbourRecord]
+) -> BreachRecord | None:
     """What a run was stopped for; and given an `account`, who caused it."""
     gate: Gate | None = None
     if summary.first_breach:
@@ -247,6 +262,10 @@ def _stop_record(evidence: Evidence, summary: TraceSummary, account: MemoryAccou
         gate, record = breach.gate, _breach_record(breach, row, event.reaction_ms if event else None)
     elif starved := _starving(evidence, summary):
         record, row = starved
+    elif lost := _silence(neighbours):
+        record, row = lost
+        if not was_short_of_memory(summary):  # it may have been restarted, or left no processor time
+            return record
     else:
         return None
     if account is None:
@@ -268,6 +287,15 @@ def _starving(evidence: Evidence, summary: TraceSummary) -> tuple[BreachRecord, 
     message, row = told[0][0], told[0][1] or TraceRow()
     record = BreachRecord(gate="starved", limit=None, observed=None, message=message, reaction_ms=None, **_place(row))
     return record, row
+
+
+def _silence(neighbours: Iterable[NeighbourRecord]) -> tuple[BreachRecord, TraceRow] | None:
+    """The record of a stop for a neighbour that fell silent, and the row at which it came."""
+    for each in neighbours:
+        if row := each.lost_at:
+            figures = {"limit": each.timeout_s, "observed": each.longest_silence_s, "reaction_ms": None}
+            return BreachRecord(gate=NEIGHBOURS, message=each.message, **figures | _place(row)), row
+    return None
 
 
 def _breach_record(breach: Breach, row: TraceRow, reaction_ms: float | None = None) -> BreachRecord:

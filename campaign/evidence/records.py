@@ -105,6 +105,11 @@ def arriving(step: str, name: str) -> str:
     return f"{step}/next-{name}"
 
 
+class NeighbourReading(Record, frozen=True):
+    latency_ms: float | None
+    silent_s: float
+
+
 class TraceRow(Record, frozen=True):
     """A row of resource-trace.jsonl: one look by the guard at the host and the server."""
 
@@ -170,6 +175,13 @@ class TraceRow(Record, frozen=True):
     pressure_full_us: int | None = None
     pressure_level: int | None = Field(None, description="macOS, on some rows: 1 normal, 2 warning, 4 critical.")
     oom_kills: int | None = None
+    neighbours: list[NeighbourReading] | None = Field(
+        None,
+        description=(
+            "For each of `[[neighbours]]`: `latency_ms`, its slowest answer since the last such row, and `silent_s`, "
+            "how long it has left us waiting."
+        ),
+    )
     phase: str | None = Field(
         None,
         description="`baseline`, `startup`, `setup`, `cold`, `warm`, `trial`, `load`, `size`, `probe` or `teardown`.",

@@ -4,10 +4,11 @@ import sys
 from collections.abc import Iterator
 
 from campaign.arms.resolve import ResolvedArm
-from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, FoundServer
-from campaign.supervisor.plan import search_for
+from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, ON_ANOTHER_HOST, FoundServer
+from campaign.supervisor.plan import neighbour_probes, search_for
 from campaign.support.errors import BadSetting
-from monitors.gates import DEFAULT_LIMITS, SERVER
+from monitors.gates import ALL_GATES, DEFAULT_LIMITS, SERVER
+from monitors.neighbours import ask
 
 _LIVE_SERVER = (
     "the server is in service, and after the cases the trials send it overlapping requests, dropped ones and a "
@@ -23,6 +24,18 @@ def find_running_server(resolved: ResolvedArm) -> FoundServer | None:
         raise resolved.fault(error.key, str(error)) from None
 
 
+def require_neighbours(resolved: ResolvedArm) -> None:
+    """Raises unless each neighbour answers now, as its silence later would otherwise show nothing."""
+    for neighbour in neighbour_probes(resolved.arm.neighbours):
+        try:
+            ask(neighbour)
+        except OSError as error:
+            why = error.strerror or error
+            raise resolved.fault(
+                "neighbours", f"{neighbour.name} does not answer: {why}; start it, or remove it"
+            ) from None
+
+
 def forewarnings(resolved: ResolvedArm, found: FoundServer | None, cannot_fire: dict[str, str]) -> Iterator[str]:
     """Names each gate that the arm set and that cannot be measured. `cannot_fire` has the host's reasons, by gate."""
     server, reasons = resolved.arm.server, dict(cannot_fire)
@@ -32,6 +45,8 @@ def forewarnings(resolved: ResolvedArm, found: FoundServer | None, cannot_fire: 
         reasons[SERVER.name] = "nothing listens at server.url yet"
     elif sys.platform != "linux" and search_for(resolved).launched:
         reasons[SERVER.name] = IN_A_VIRTUAL_MACHINE
+    if found and found.processes.words == ON_ANOTHER_HOST:
+        reasons = dict.fromkeys(ALL_GATES, ON_ANOTHER_HOST) | {SERVER.name: reasons[SERVER.name]}
     for name, limit in resolved.arm.gates.limits.items():
         if name in reasons and limit != DEFAULT_LIMITS.get(name):
             yield f"gates.{name} cannot be measured: {reasons[name]}"

@@ -21,6 +21,7 @@ from monitors.probes import process_table
 from monitors.probes.cgroup import locate_cgroup, processes_in
 
 NAME_IT = "name the server with server.pid, server.unit or server.container"
+ON_ANOTHER_HOST = "it is on another host"
 IN_A_VIRTUAL_MACHINE = "its container is in a virtual machine or on another host, where its processes cannot be seen"
 _SYSTEMCTL_PATIENCE_S = 10
 
@@ -62,7 +63,7 @@ class ServerSearch(NamedTuple):
             container = self.launched.engine.labelled(self.launched.label)
             return container and _of_container(container, "the container that was launched")
         if self.address.is_remote:
-            return unseen("it is on another host")
+            return unseen(ON_ANOTHER_HOST)
         return _by_port(self.address) if self.address.accepts_connections() else None
 
 

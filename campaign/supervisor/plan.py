@@ -1,13 +1,16 @@
 """What one run will do, worked out once from its arm. Each part of the run is handed only its own piece."""
 
+import base64
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from campaign.arms.bodies import RequestBodies
 from campaign.arms.measurement import Load, Service, Source
+from campaign.arms.neighbours import Neighbour
 from campaign.arms.placeholders import knows_its_port
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.secrets import published_variables
@@ -19,7 +22,7 @@ from campaign.supervisor.fingerprint.pointers import ArmInputs
 from campaign.supervisor.fresh_texts import FreshTexts
 from campaign.supervisor.outside import ServerSearch
 from campaign.supervisor.source_files import DeclaredSource
-from monitors.link import Launch
+from monitors.link import Launch, NeighbourProbe
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class RunPlan:
     runs_in_scratch: bool  # a folder that is made for the run takes the place of `launch.cwd`
     passed_env: Sequence[str]  # the names in `launch.env` whose values are secrets
     limits: dict[str, float]
+    neighbours: Sequence[NeighbourProbe]
     secrets: tuple[str, ...]  # in every spelling
     engine_class: type[Engine]
     engine: EngineSettings
@@ -102,6 +106,7 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
         runs_in_scratch=resolved.runs_in_scratch,
         passed_env=server.pass_env,
         limits=arm.gates.limits,
+        neighbours=neighbour_probes(arm.neighbours),
         secrets=resolved.secrets(),
         engine_class=request.engine_class,
         engine=engine,
@@ -123,6 +128,29 @@ def search_for(resolved: ResolvedArm, address: ServerAddress | None = None) -> S
     address = address or address_of_url(server.url or f"http://{LOOPBACK}", resolved.arm.request.format.path)
     launched = container_launch(resolved.launch(address.port))
     return ServerSearch(address, server.pid, server.unit, server.container, launched)
+
+
+def neighbour_probes(neighbours: Sequence[Neighbour]) -> list[NeighbourProbe]:
+    probes = []
+    for position, neighbour in enumerate(neighbours):
+        url, frozen = urlsplit(neighbour.url), neighbour.frozen()
+        login, _, host = url.netloc.rpartition("@")
+        target = (url.path or "/") + (f"?{url.query}" if url.query else "")
+        lines = [f"GET {target} HTTP/1.1", f"Host: {host}", "User-Agent: campaign", "Connection: close"]
+        if login:
+            lines.append(f"Authorization: Basic {base64.b64encode(unquote(login).encode()).decode()}")
+        address = ServerAddress(neighbour.url, url.hostname or "", frozen.port)
+        probe = NeighbourProbe(
+            name=frozen.name(position),
+            host=address.host,
+            port=address.port,
+            timeout_s=neighbour.timeout_s,
+            request="" if url.scheme == "tcp" else "\r\n".join([*lines, "", ""]),
+            is_encrypted=url.scheme == "https",
+            is_remote=address.is_remote,
+        )
+        probes.append(probe)
+    return probes
 
 
 def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSettings:

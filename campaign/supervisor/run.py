@@ -32,7 +32,7 @@ from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
 from campaign.supervisor.fingerprint.collector import Fingerprinter
-from campaign.supervisor.forewarnings import find_running_server, forewarnings
+from campaign.supervisor.forewarnings import find_running_server, forewarnings, require_neighbours
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import run_load_phases
@@ -135,6 +135,7 @@ def _prepare(
     attempts = None if sizing else earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
+    require_neighbours(resolved)
 
     runtime = Runtime(
         run_id=new_run_id(resolved.name),
@@ -179,6 +180,8 @@ async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None
             with recording.noting_a_crash():  # before the teardown, whose own troubles come second
                 if server := await _wait_until_ready(run, guard):
                     await _measure(server, plan, recording)
+                    if plan.neighbours:
+                        await guard.sync(keep=True, last=True)
             recording.note_stopping()
     except Exception as error:
         recording.note_crash(error)
@@ -193,7 +196,17 @@ def _guard_plan(run: _PreparedRun, launch: Launch) -> GuardPlan:
     outside = run.found and run.found.processes
     if not outside and (plan.ready_check.search.is_named or not launch.command):
         outside = OutsideProcesses("it was never found running")
-    return GuardPlan(launch, plan.limits, trace, events, log, plan.secrets, may_detach=True, outside=outside)
+    return GuardPlan(
+        launch,
+        plan.limits,
+        trace,
+        events,
+        log,
+        plan.secrets,
+        may_detach=True,
+        outside=outside,
+        neighbours=plan.neighbours,
+    )
 
 
 async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedServer | None:

@@ -22,6 +22,7 @@ from campaign.assessment.requirements import (
     unmet_by_the_run,
     unmet_by_the_speech,
 )
+from campaign.assessment.resources import NEIGHBOURS
 from campaign.assessment.rules import v2
 from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
@@ -101,7 +102,9 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
 
 def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
     """What keeps a run that is not rejected pending. Each says what to do next."""
-    if breach := judged.gate.breach:
+    if (breach := judged.gate.breach) and breach.gate == NEIGHBOURS and not breach.caused_by:
+        yield f"{breach.message}, and nothing shows why; {RUN_AGAIN}, and if it recurs, they cannot share this host"
+    elif breach:
         why = breach.message if breach.caused_by else f"{breach.message} ({UNKNOWN_CAUSE})"
         yield f"{why}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
     elif (kill := judged.memory_kill) and judged.outcome in ("incomplete-server", "incomplete-cases"):
@@ -137,6 +140,8 @@ def core_of(assessment: dict[str, Any]) -> dict[str, Any]:
     core = pick(assessment, (*CORE, "promotion.not_judged"))
     if isinstance(entries := core["promotion.not_judged"], list):
         core["promotion.not_judged"] = sorted({topic_of(str(entry)) for entry in entries})
+    if isinstance(gate := assessment.get("resource_gate"), dict) and gate.get("neighbours") is not None:
+        core |= pick(assessment, under("resource_gate.neighbours", "status", "longest_silence_s"))
     trials = assessment.get("trials")
     core["trials"] = pick_each(trials, "status") if isinstance(trials, dict) else trials
     return core

@@ -94,7 +94,7 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
         from campaign.arms.resolve import resolve_arm
         from campaign.arms.warnings import config_warnings
         from campaign.cli.printing.frozen_arm import show_frozen_arm
-        from campaign.supervisor.forewarnings import find_running_server, forewarnings
+        from campaign.supervisor.forewarnings import find_running_server, forewarnings, require_neighbours
         from campaign.supervisor.host import HostSurvey
 
     output = Output(as_json)
@@ -105,6 +105,7 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
         found = find_running_server(resolved)
         warnings += forewarnings(resolved, found, HostSurvey(resolved.arm.gates.limits).cannot_fire())
         resolved.headers()
+        require_neighbours(resolved)
     except CampaignError as error:  # often there only where the arm really runs
         output.warn(f"before you run it: {error}")
     for warning in warnings:

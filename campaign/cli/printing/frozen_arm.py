@@ -33,6 +33,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm, found: OutsideProcesses 
     """The lines under each label. A section with none is left out."""
     arm, server = resolved.arm, resolved.arm.server
     gates = frozen.configuration["gates"] | {STALL.name: arm.gates.max_memory_stall}  # its default is not stored
+    neighbours = frozen.parsed().neighbours
     return {
         "Arm": [f"{frozen.arm} is valid"],
         "File": [resolved.path],
@@ -45,6 +46,7 @@ def _sections(resolved: ResolvedArm, frozen: FrozenArm, found: OutsideProcesses 
         "Asset": _assets(arm, frozen),
         "Corpus": _corpus(resolved, frozen),
         "Gates": (_gate(name, limit) for name, limit in gates.items()),
+        "Neighbours": (f"{each.name(n)} must answer within {each.timeout_s:g} s" for n, each in enumerate(neighbours)),
         "Playout": (f"{name}: {limit:g}" for name, limit in arm.playout if limit is not None),
         "Service": (f"{name}: {_json(need)}" for name, need in arm.service.beyond_defaults().items()),
         "Probe": _probes(arm),

@@ -53,12 +53,21 @@ class BreachView(Tolerant, frozen=True):
     reaction_ms: Number = None
 
 
+class NeighbourView(Tolerant, frozen=True):
+    name: str = UNKNOWN
+    status: str = UNKNOWN
+    first_latency_ms: Number = None
+    median_latency_ms: Number = None
+    max_latency_ms: Number = None
+
+
 class ResourceGateView(Tolerant, frozen=True):
     passed: YesOrNo = Field(default=None, alias="pass")
     stop_reason: str | None = None
     breach: BreachView = BreachView()
     gates: list[GateView] = []
     thrashing: GateView = GateView()
+    neighbours: list[NeighbourView] = []
     extremum_at: str = UNKNOWN
     swap_growth_limit_bytes: Number = None
     baseline_swap_used_bytes: Number = None

@@ -14,7 +14,13 @@ from monitors.gates import Gate
 
 UNLOGGED_PHASES = {"setup": "the setup requests", "probe": "the streaming probe"}  # only the trace tells of these
 
+_RECENT_READINGS = 20
 _Amount = Annotated[float, Field(strict=True, gt=-(2**63), lt=2**63)]
+
+
+class NeighbourFigures(TypedDict):
+    latency_ms: _Amount | None
+    silent_s: _Amount
 
 
 class TraceReading(TypedDict):
@@ -26,6 +32,7 @@ class TraceReading(TypedDict):
     server_memory_bytes: NotRequired[_Amount | None]
     gpu_memory_bytes: NotRequired[_Amount | None]
     memory_stall_percent: NotRequired[_Amount | None]
+    neighbours: NotRequired[list[NeighbourFigures] | None]
     phase: NotRequired[str | None]
     request_id: NotRequired[str | None]
     case_id: NotRequired[str | None]
@@ -106,6 +113,7 @@ class RunProgress:
         is_left_alone = server and server.url and not server.stop_command
         self.stopping = "stopping the run, and leaving the server running" if is_left_alone else "stopping the server"
         self.why_unmeasured = "the server may be outside our process tree" if server and server.stop_command else None
+        self.neighbours: dict[int, str] = {}  # by position, how each last answered
         self.in_flight: RunEvent | None = None
         self.finished = 0  # warm cases
         self.failures: list[CaseEnded] = []
@@ -135,6 +143,15 @@ class RunProgress:
         pace = max(0, self._warm_until_s - self._warm_from_s) / sum(done)
         spent_on_this_one = max(0, self.elapsed_s - self._warm_until_s)
         return pace * sum(to_do) - min(spent_on_this_one, pace * to_do[0])
+
+    def note_readings(self, readings: list[TraceReading]) -> None:
+        self.latest = readings[-1]
+        for reading in readings[-_RECENT_READINGS:]:
+            for position, figures in enumerate(reading.get("neighbours") or ()):
+                if figures["silent_s"] >= 1:
+                    self.neighbours[position] = f"silent for {figures['silent_s']:.0f} s"
+                elif figures["latency_ms"] is not None:
+                    self.neighbours[position] = f"{figures['latency_ms']:,.1f} ms"
 
     def note(self, happening: Happening) -> None:
         if isinstance(happening, CaseEnded):

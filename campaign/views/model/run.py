@@ -140,7 +140,7 @@ class RunView:
         for readings in self.trace.new_batches(_parse_reading):
             self.series.extend(readings)
             self._order.note_readings(readings)
-            self.progress.latest = readings[-1]
+            self.progress.note_readings(readings)
         logs = [log.new_rows(self._parse_event) for log in self._logs]
         events = heapq.merge(*logs, self._starvation_in_ending(), key=attrgetter("at"))
         yield from self._order.interleaved(events, cases, self.progress.elapsed_s)

@@ -37,6 +37,7 @@ _CUSTODY_CHECKS = ("signature", "trust", "evidence", "verdict")
 _MOST_NEAR_ATTEMPTS = 5
 _MOST_FAILURES = 100
 _IDLE_GATE = {"off": "gate off", "not_applicable": "gate not applicable"}
+_SILENT_NEIGHBOUR = "Stopped when a neighbour fell silent"
 _HEADLINES = {
     "complete": "Completed within its limits",
     "incomplete-resource": "Stopped at a memory limit",
@@ -137,6 +138,8 @@ def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
         return f"Superseded: a later verdict {later}", "bad" if is_rejected else "warn"
     if capacity := assessment.capacity:
         return sentence(capacity.summary), "plain" if capacity.text_characters and capacity.finished else "warn"
+    if assessment.resource_gate.breach.gate == "neighbours":
+        return _SILENT_NEIGHBOUR, "bad"
     if assessment.outcome != "complete":
         return _HEADLINES.get(assessment.outcome, "The outcome is not stated"), tone_of(assessment.outcome)
     playout = {limit.status for limit in assessment.playout.limits}
@@ -164,6 +167,8 @@ def _verdict_so_far(run: RunView) -> VerdictSummary:
     if run.state == "cut-off":
         return VerdictSummary("cut-off", "warn", "Cut off before its verdict", "`campaign recover` seals it")
     stop = run.progress.stop
+    if stop and stop.cause == "neighbour":
+        return VerdictSummary("running", "bad", _SILENT_NEIGHBOUR, stop.message)
     if stop and stop.is_for_memory:
         return VerdictSummary("running", "bad", "Stopping at a memory limit", stop.message)
     return VerdictSummary("running", "live", "Running", _activity_in(run.progress))
@@ -301,6 +306,11 @@ def origin_facts(assessment: AssessmentView) -> Iterator[Fact]:
 def closing_facts(assessment: AssessmentView) -> Iterator[Fact]:
     """What came before this assessment, and what it could not observe."""
     attempts, previous = assessment.earlier_attempts, assessment.previous_assessment
+    for each in assessment.resource_gate.neighbours:
+        latencies = (each.first_latency_ms, each.median_latency_ms, each.max_latency_ms)
+        first, usual, worst = (formatted(latency, "{:,.1f} ms") for latency in latencies)
+        words = f"{each.name} answered in {first} at first, {usual} as a rule and {worst} at worst"
+        yield Fact("Neighbour", words, each.status)
     if same := [attempt for attempt in attempts if not attempt.differences]:
         yield Fact("Attempts", _same_attempts(same))
     for attempt in _near_attempts(attempts):

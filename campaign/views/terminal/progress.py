@@ -88,6 +88,8 @@ class ProgressDisplay:
             yield from self._bar_line(gate.label, used, _colour_of(used))
             yield f"{amount(reading, gate):<11}", ""
             yield limit_words(progress, gate)
+        if progress.neighbours:
+            yield f"\n{'neighbours':<15}{', '.join(progress.neighbours.values())}", ""
 
     def _bar_line(self, label: str, share: float, colour: str) -> list[Span]:
         cells = bar(share, _BAR_CELLS, colour, unicode=self._screen.draws_unicode)
