@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from campaign.evidence.base import Record
 
 Moment = Literal["ready", "cold", "end"]  # when the server is looked at: once ready, after the cold and the last case
@@ -52,7 +54,7 @@ class Fingerprint(Record, frozen=True):
     variables: dict[str, str] = {}  # those that are neither paths nor secrets
     files: list[NamedFile] = []
     launched: Software = Software()  # as the command's own program has it
-    image: ContainerImage | None = None
+    image: ContainerImage | None = Field(None, exclude_if=lambda image: image is None)
     looks: list[Moment] = []
     serving: Software | None = None  # null unless the server's processes were seen
     seen_files: list[SeenFile] = []
