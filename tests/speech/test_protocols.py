@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from simulator.answers import engine_at
-from simulator.driver import rows_of
+from simulator.driver import free_port, rows_of
 
 from campaign.speech.exchange import Exchange
 
@@ -54,6 +54,7 @@ def test_a_listed_protocol_says_why_its_server_is_not_ready(sim):
     ],
 )
 def test_a_listed_protocol_decides_what_an_arm_may_say(sim, url, tables, code, words):
+    url = url.replace("1:1", f"1:{free_port()}")  # `check` looks for a server there
     result = campaign(sim, "check", sim.arm(server={"command": None, "url": url}, **tables))
     assert (result.code, words in " ".join((result.stdout + result.stderr).split())) == (code, True), result
 
