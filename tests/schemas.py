@@ -10,6 +10,7 @@ from campaign.assessment.model import Assessment
 from campaign.evidence.listeners import ListenerDetails
 from campaign.evidence.records import CaseRow, TraceRow
 from campaign.evidence.samples import KeptSample
+from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.studies.sweep.sweep_file import SweepFields
 from monitors.sizes import spell_size
@@ -22,6 +23,7 @@ RECORDS = {
     "resource-trace.jsonl": TraceRow,
     "cases.jsonl": CaseRow,
     "samples.jsonl": KeptSample,
+    "sound.jsonl": SoundRow,
     "transcripts.json": Transcripts,
     "listening.json": Listening,
     "listeners.json": ListenerDetails,

@@ -9,6 +9,7 @@ from campaign.assessment.fingerprint import summarise_fingerprint
 from campaign.assessment.model import BlindTest, IndependentQuality, ResourceGate
 from campaign.assessment.requirements import reported_cases
 from campaign.assessment.sections import Sections
+from campaign.assessment.sound import unjudged_sound
 from campaign.assessment.trials import unjudged_trials
 from campaign.assessment.voice import unjudged_voice
 from campaign.evidence.records import Attempt, Evidence
@@ -16,9 +17,6 @@ from campaign.evidence.steps import Transcripts
 from monitors.gates import ALL_GATES
 
 _NOT_TRANSCRIBED = "the speech was not transcribed"
-_NEVER_JUDGED = {
-    "sound": "pops, noise, steps in level and cut endings are not looked for",
-}
 
 
 def caveats(evidence: Evidence, judged: Sections, *, is_promotable: bool) -> list[str]:
@@ -50,8 +48,8 @@ def not_judged(evidence: Evidence, judged: Sections) -> list[str]:
         *_unjudged_meaning(evidence),
         *_unaligned(evidence),
         *unjudged_voice(evidence, judged.quality),
+        *unjudged_sound(evidence),
         *_unjudged_files(evidence),
-        *_NEVER_JUDGED.items(),
     ]
     return [f"{topic}: {why}" for topic, why in reasons]
 

@@ -27,6 +27,7 @@ from campaign.evidence.probes import ModelLists, StreamingProbe
 from campaign.evidence.records import CaseRow, Ending, Evidence, GuardEvent, Runtime, TraceRow, previous, steps_among
 from campaign.evidence.samples import KeptSample
 from campaign.evidence.sizing import ProbeRow
+from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.evidence.trials import TrialRow
 from campaign.support.validation import describe, json_object
@@ -63,6 +64,7 @@ def read_evidence(bundle: Bundle, sha256: dict[str, str]) -> Evidence:
         trials=[row.root for row in _rows_if_present(bundle, records.TRIALS, TrialRow, damaged)],
         samples=_rows_if_present(bundle, records.SAMPLES, KeptSample, damaged),
         size_probes=_rows_if_present(bundle, records.SIZE, ProbeRow, damaged),
+        sound=_rows_if_present(bundle, records.SOUND, SoundRow, damaged),
         steps=[_read_step(bundle, step) for step in steps],
         previous_assessment=FileRecord(file=earlier, sha256=bundle.sha256(earlier)) if earlier else None,
     )

@@ -21,6 +21,7 @@ from campaign.evidence.load import AnyLoadRow
 from campaign.evidence.probes import ModelLists, SourceFile, StreamingProbe
 from campaign.evidence.samples import KeptSample
 from campaign.evidence.sizing import ProbeRow, Sizing
+from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Listening, Transcripts
 from campaign.evidence.trials import AnyTrialRow
 from campaign.speech.clock import CANONICAL_RATE
@@ -47,6 +48,7 @@ LOAD = "load.jsonl"
 TRIALS = "trials.jsonl"
 SAMPLES = "samples.jsonl"
 SIZE = "size.jsonl"
+SOUND = "sound.jsonl"
 FINGERPRINT = "fingerprint.json"
 STEPS = "steps"
 TRANSCRIPTS = "transcripts.json"
@@ -68,7 +70,7 @@ def is_verdict_input(name: str) -> bool:
     """Whether the verdict rests on this file, in the runs that have it."""
     if name.startswith(f"{STEPS}/"):
         return not name.endswith(f"/{LISTENERS}")
-    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, TRIALS, LOAD, SAMPLES, SIZE, FINGERPRINT)
+    return name in (*VERDICT_INPUTS, ATTESTATION, PROBE, TRIALS, LOAD, SAMPLES, SIZE, SOUND, FINGERPRINT)
 
 
 def is_private(name: str, names: Container[str]) -> bool:
@@ -373,6 +375,7 @@ class Evidence:
     trials: list[AnyTrialRow] = field(default_factory=list)
     samples: list[KeptSample] = field(default_factory=list)
     size_probes: list[ProbeRow] = field(default_factory=list)
+    sound: list[SoundRow] = field(default_factory=list)
     steps: list[Transcripts | Listening] = field(default_factory=list)  # what came after the seal, oldest first
     previous_assessment: FileRecord | None = None
 

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from campaign.evidence.alignment import Alignment
 from campaign.evidence.base import Record
+from campaign.evidence.sound import SoundRow
 from campaign.evidence.voice import ClipVoice, VoiceMethod
 from campaign.speech.findings import Finding
 
@@ -74,6 +75,7 @@ class Transcripts(StepRecord, frozen=True):
     voice: VoiceMethod | None = Field(
         None, description="How each case's `voice` was measured: its `naturalness_model`, and the `references`' hashes."
     )
+    sound: list[SoundRow] = Field([], description="For a run that has no sound.jsonl, the rows that it would hold.")
 
 
 class Review(Record, frozen=True):

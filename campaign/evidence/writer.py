@@ -29,7 +29,7 @@ from monitors.recorder import append_whole, open_for_rows
 from monitors.sizes import MIB
 
 RESERVE = f".reserve{PARTIAL_SUFFIX}"  # given back just before the seal, so that a full disk still gets its assessment
-_RESERVE_BYTES_PER_CASE = 512
+_RESERVE_BYTES_PER_CASE = 2048
 
 
 def new_run_id(arm: str) -> str:

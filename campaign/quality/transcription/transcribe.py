@@ -10,14 +10,18 @@ from typing import Any, NamedTuple
 from campaign._version import __version__
 from campaign.arms.warnings import language_warnings
 from campaign.assessment.capacity.hearing import clips_to_hear
+from campaign.assessment.sound import measured_sound
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.custody.amend import amend, require_amendable
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.base import FileRecord
+from campaign.evidence.bundle import LiveFolder
 from campaign.evidence.keys import signing_key
 from campaign.evidence.records import CaseRow, Evidence
+from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Transcript, Transcripts
+from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
 from campaign.quality.transcription.hearing import Clip, Hearing
@@ -104,6 +108,7 @@ def transcribe_run(
         recogniser=identity,
         cases=transcripts,
         voice=method,
+        sound=_missing_sound(folder, run.evidence),
     )
     assessment = amend(folder, record, signers=signers, key=key, require=require_same_audio)
     so_far.discard()
@@ -156,6 +161,13 @@ def _read_unchanged(folder: Path, record: FileRecord) -> bytes:
     if hashlib.sha256(content).hexdigest() != record.sha256:
         raise CampaignError(f"{folder / record.file} has changed since the run was verified; restore it")
     return content
+
+
+def _missing_sound(folder: Path, evidence: Evidence) -> list[SoundRow]:
+    """Measures the sound of a run that has no measures: an older one, or one that was stopped."""
+    if measured_sound(evidence):
+        return []
+    return list(measure_run(evidence, LiveFolder(folder), lambda record: _read_unchanged(folder, record)))
 
 
 def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Finding]:

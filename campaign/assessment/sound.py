@@ -1,0 +1,158 @@
+"""From the recorded measures of each clip's sound to its findings.
+
+A clip is flagged where a measure stands far above the rest of its voice. Where the voice's typical clip is itself
+beyond what any speech does, every such clip is flagged, and `run_flags` then reports them once.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from statistics import median_low
+from typing import NamedTuple
+
+from campaign.assessment.cases import Requests
+from campaign.assessment.clips import Clip, by_voice
+from campaign.evidence.records import Evidence
+from campaign.evidence.sound import PURE_TONES, Peak
+from campaign.evidence.steps import Transcripts
+from campaign.speech.findings import Finding
+
+NEVER = math.inf
+
+_FEWEST_TO_COMPARE = 5
+_SPREADS = 6  # each is from the lower quartile to the median
+_SAME_FAULT_S = 0.3
+
+Peaks = Mapping[str, Peak]  # by measure
+
+
+class Check(NamedTuple):
+    """When one measure makes a finding. The figures are in the measure's own unit."""
+
+    measure: str
+    kind: str
+    message: str
+    limit: float  # no voice's typical clip reaches this
+    least: float  # below this nothing is heard, however unusual it is
+    margin: float  # above the voice's typical clip, at least
+
+
+# Of findings that overlap, only the first is kept, so those that say most about the cause come first.
+CHECKS = (
+    Check("coarse", "distortion", "the samples have too few bits", -34, -34, 10),
+    Check("background", "noise", "noise or hum runs under the speech", -37, -38, 9),
+    Check("drone", "noise", "a steady sound that is not speech", 0.45, 0.45, 0.3),
+    Check("loop", "stutter", "a stretch of audio is played again", 0.06, 0.06, 0.04),
+    Check("flat_tops", "distortion", "the waveform's peaks are flattened", 0.1, 0.06, 0.04),
+    Check("static", "noise", "a burst of static", -12, -13, 11),
+    Check("held", "distortion", "samples are repeated, as in bad resampling", 0.2, 0.2, 0.1),
+    Check("monotone", "metallic", "the voice buzzes at one pitch", 0.25, 0.26, 0.14),
+    Check("beep", "tone", "a tone that is not speech", -33, -33, 10),
+    Check("muffled", "muffled", "the high frequencies are missing", 2.4, 2.4, 1),
+    Check("comb", "metallic", "the voice has a metallic ring", 0.85, 0.8, 0.25),
+    Check("hum", "tone", "a hum", -34, -34, 10),
+    Check("pause", "stall", "the speech stalls", 1.4, 1.2, 0.7),
+    Check("voiceless", "noise", "a long sound with no voice in it", 0.85, 1, 0.55),
+    Check("backwards", "garbled_sound", "the voice seems to run backwards", 0.13, 0.08, 0.09),
+    Check("cut_end", "cut_ending", "the sound stops abruptly", -15, -23, 14),
+    Check("dropout", "dropout", "the sound drops out", -7, -25, 18),
+    Check("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
+    Check("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
+    Check("seam_clicks", "click", "clicks where chunks meet", 2, 3, 5),
+    Check("click", "click", "a click or a pop", 11.5, 12, 6.5),
+    Check("crackle", "click", "clicks or crackle", 9, 8.5, 4.5),
+    Check("lone_fall", "dropout", "the sound drops out", 24, 28, 18),
+    Check("fall", "dropout", "the sound drops out", NEVER, 40, 15),
+    Check("smear", "echo", "the speech is smeared, as in a hall", -11.5, -12, 7),
+    Check("echo", "echo", "an echo", 15, 18, 10),
+    Check("flutter", "flutter", "the level flutters", 15, 16, 6),
+    Check("warble", "flutter", "the pitch warbles", 13, 14, 4),
+    Check("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
+    Check("level_step", "level_step", "the level jumps", 7, 6, 4),
+    Check("envelope_step", "level_step", "the level jumps", 13, 14, 8),
+    Check("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
+    Check("odd_stretch", "unusual_sound", "this stretch does not sound like the rest of the voice", NEVER, 3.2, 1.6),
+    Check("odd_sounds", "unusual_sound", "this stretch does not sound like the rest of the voice", NEVER, 0, 0.14),
+    Check("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
+    Check("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 0.8),
+    Check("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),
+    Check("loud", "level", "the speech is much louder than in the voice's other clips", NEVER, -NEVER, 8),
+    Check("hurried", "pace", "the speech is much quicker than in the voice's other clips", NEVER, 0, 0.45),
+    Check("dragging", "pace", "the speech is much slower than in the voice's other clips", NEVER, -NEVER, 0.5),
+)
+
+
+def judged_together(evidence: Evidence) -> list[list[Clip]]:
+    """The clips whose sound is measured, by voice. Kept samples are stored at another rate, so they go apart."""
+    if evidence.runtime.sizing:
+        return []
+    cases = {case.id: case for case in evidence.corpus}
+    warm = [Clip(cases[row.case_id], row, []) for row in Requests(evidence).successes]
+    return by_voice(warm) + by_voice(Clip(case, row, []) for case, row in evidence.sample_clips())
+
+
+def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
+    """By request, what the run measured or, if it did not, what a transcription did."""
+    later = (row for step in evidence.steps if isinstance(step, Transcripts) for row in step.sound)
+    return {row.request_id: row.peaks for row in (*later, *evidence.sound)}
+
+
+def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Finding]]:
+    measured = measured_sound(evidence)
+    for voice in judged_together(evidence):
+        peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
+        yield from sound_findings(peaks)
+
+
+def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
+    """The findings in one voice's clips, which are given by case."""
+    limits = [(check, *_limits(check, voice)) for check in CHECKS]
+    are_mostly_speech = 2 * sum(PURE_TONES in peaks for peaks in voice.values()) <= len(voice)
+    for case_id, peaks in voice.items():
+        own: list[Finding] = []
+        shared: list[Finding] = []
+        if PURE_TONES in peaks and are_mostly_speech:
+            _add(own, "tone", "tones in place of speech", peaks[PURE_TONES])
+        for check, shared_from, unusual_from in limits:
+            if not (peak := peaks.get(check.measure)):
+                continue
+            if peak.value >= shared_from:
+                _add(shared, check.kind, check.message, peak)
+            if peak.value >= unusual_from and shared_from == NEVER:
+                _add(own, check.kind, check.message, peak)
+            elif peak.value >= unusual_from:  # a kind of its own, so that no sample stands for it
+                _add(own, f"worse_{check.kind}", f"{check.message}, more than in the other clips", peak)
+        yield from ((case_id, finding) for finding in own + shared)
+
+
+def _limits(check: Check, voice: Mapping[str, Peaks]) -> tuple[float, float]:
+    """The values from which a clip has a fault that the voice shares, and from which it is unusual for the voice."""
+    values = sorted(peaks[check.measure].value for peaks in voice.values() if check.measure in peaks)
+    if len(values) < _FEWEST_TO_COMPARE:
+        return max(check.limit, check.least), NEVER
+    typical = median_low(values)
+    spread = typical - values[len(values) // 4]
+    outlying, audible = typical + _SPREADS * spread, max(check.least, typical + check.margin)
+    if typical >= check.limit:
+        return check.limit, max(outlying, audible)
+    return NEVER, max(min(outlying, check.limit), audible)
+
+
+def _add(findings: list[Finding], kind: str, message: str, peak: Peak) -> None:
+    """Adds a finding, unless an earlier one already sends the listener there."""
+    for each in findings:
+        if peak.start_s <= (each.end_s or 0) + _SAME_FAULT_S and (each.start_s or 0) <= peak.end_s + _SAME_FAULT_S:
+            return
+    findings.append(Finding(kind=kind, message=message, start_s=peak.start_s, end_s=peak.end_s))
+
+
+def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:
+    """What the checks of the sound could not cover, for `not_judged`."""
+    measured = measured_sound(evidence)
+    voices = [[measured.get(row.request_id) for _, row, _ in voice] for voice in judged_together(evidence)]
+    clips = [peaks for voice in voices for peaks in voice]
+    if not any(clips):
+        yield "sound", "no clip was checked for pops, noise, steps in level or cut endings"
+    elif unchecked := sum(not peaks or set(peaks) == {PURE_TONES} for peaks in clips):
+        yield "sound", f"{unchecked} clip(s) were not measured, or hold tones and no speech"
+    elif alone := sum(len(voice) for voice in voices if not any(peaks and "odd_sounds" in peaks for peaks in voice)):
+        yield "sound", f"{alone} clip(s) have too little other speech in their voice to be compared with"

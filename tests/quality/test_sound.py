@@ -1,0 +1,201 @@
+"""The checks of the sound, on a real clip of speech and on damaged copies of it."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+from simulator.driver import step
+from simulator.listeners import evidence_of
+from simulator.paths import FIXTURES, REPOSITORY
+from simulator.transcriber import Transcriber
+
+from campaign.assessment.sound import CHECKS, measured_sound, sound_findings
+from campaign.evidence.sound import Peak
+from campaign.quality.sound.measure import Audio, measure_voice
+
+SPEECH, RATE = soundfile.read(REPOSITORY / "configs" / "voices" / "ljspeech-reference.flac", dtype="float32")
+TEXT = "Good morning, I hope you slept well and found the coffee downstairs."
+END_S = len(SPEECH) / RATE
+LOUD = RATE + int(abs(SPEECH[RATE : 2 * RATE]).argmax())  # a sample in a vowel
+LOUD_S = LOUD / RATE
+
+
+def noise(seconds, dbfs):
+    return np.random.default_rng(0).normal(0, 10 ** (dbfs / 20), round(seconds * RATE))
+
+
+def sine(seconds, hertz, amplitude):
+    return amplitude * np.sin(2 * np.pi * hertz * np.arange(round(seconds * RATE)) / RATE)
+
+
+def inserted(samples):
+    return np.insert(SPEECH, LOUD, samples)
+
+
+def changed(seconds, change):
+    samples, stretch = SPEECH.copy(), slice(LOUD, LOUD + round(seconds * RATE))
+    samples[stretch] = change(samples[stretch])
+    return samples
+
+
+def eased(samples):
+    return samples * np.minimum(1, np.bartlett(len(samples)) * 20)
+
+
+def without_phase(samples):
+    taper, result = np.hanning(1024), np.zeros(len(samples))
+    for at in range(0, len(samples) - 1024, 256):
+        frame = np.fft.irfft(abs(np.fft.rfft(samples[at : at + 1024] * taper)))
+        result[at : at + 1024] += np.fft.fftshift(frame) * taper
+    return 0.8 * result / abs(result).max()
+
+
+def measured(*clips, rate=RATE, seams=()):
+    audio = (
+        Audio(str(number), TEXT, rate, np.array_split(np.float32(samples)[:, None], 3), list(seams))
+        for number, samples in enumerate(clips)
+    )
+    return {row.request_id: row.peaks for row in measure_voice(audio)}
+
+
+def found(*clips, **keys):
+    return [finding for _, finding in sound_findings(measured(*clips, **keys))]
+
+
+@pytest.mark.parametrize(
+    ("samples", "rate"),
+    [
+        (SPEECH, RATE),
+        (SPEECH / 10, RATE),
+        (np.pad(SPEECH, RATE // 2), RATE),
+        (SPEECH + noise(END_S, -60), RATE),
+        (soxr.resample(SPEECH, RATE, 8000), 8000),
+        (soxr.resample(SPEECH, RATE, 48_000), 48_000),
+    ],
+    ids=["as made", "quiet", "in digital silence", "on a noise floor", "8 kHz", "48 kHz"],
+)
+def test_sound_speech_is_not_flagged(samples, rate):
+    assert found(samples, rate=rate) == []
+
+
+FAULTS = {
+    "a pop": (changed(0.001, lambda part: -0.95 * np.sign(part[0])), "click", LOUD_S),
+    "a dropout": (changed(0.08, np.zeros_like), "dropout", LOUD_S),
+    "a stutter": (inserted(np.tile(SPEECH[LOUD : LOUD + 2000], 3)), "stutter", LOUD_S),
+    "a silent stall": (inserted(np.zeros(RATE * 8 // 5)), "stall", LOUD_S),
+    "a stall in hiss": (inserted(noise(3, -42)), "noise", LOUD_S),
+    "a burst": (changed(0.1, lambda part: part / 2 + noise(0.1, -14)), "noise", LOUD_S),
+    "a beep": (changed(0.3, lambda part: part + sine(0.3, 2500, 0.2)), "tone", LOUD_S),
+    "a tail": (np.r_[SPEECH, noise(2, -12)], "noise", END_S),
+    "a cut ending": (SPEECH[:LOUD], "cut_ending", LOUD_S),
+    "a cut start": (SPEECH[LOUD:], "cut_start", 0),
+    "a step": (SPEECH * np.interp(np.arange(len(SPEECH)), [LOUD, LOUD + 200], [0.1, 1]), "level_step", LOUD_S),
+    "hum": (SPEECH + sine(END_S, 100, 0.02), "noise", 0),
+    "an echo": (0.6 * (SPEECH + 0.5 * np.roll(SPEECH, 4000)), "echo", 0),
+    "a telephone's band": (soxr.resample(soxr.resample(SPEECH, RATE, 8000), 8000, RATE), "muffled", 0),
+    "a tremolo": (SPEECH * (0.6 + sine(END_S, 11, 0.4)), "flutter", 0),
+    "five bits": (np.round(SPEECH * 16) / 16, "distortion", None),
+    "clipping, turned down": (SPEECH.clip(-0.1, 0.1), "distortion", None),
+    "held samples": (np.repeat(SPEECH[::3], 3), "distortion", None),
+    "a buzz": (without_phase(SPEECH), "metallic", None),
+    "backwards": (SPEECH[::-1], "garbled_sound", None),
+}
+
+
+@pytest.mark.parametrize(("samples", "kind", "start_s"), FAULTS.values(), ids=FAULTS)
+def test_what_no_speech_does_is_found_in_one_clip_and_placed(samples, kind, start_s):
+    findings = found(samples)
+    starts = [finding.start_s for finding in findings if finding.kind == kind]
+    assert starts, findings
+    assert start_s is None or starts[0] == pytest.approx(start_s, abs=0.3)
+
+
+def test_a_fault_at_every_seam_is_found_only_with_the_seams():
+    seams = range(5000, len(SPEECH), 5000)
+    faded = SPEECH * np.minimum(1, abs((np.arange(len(SPEECH)) + 2500) % 5000 - 2500) / 400)
+    assert found(SPEECH, seams=seams) == []
+    assert "the sound dips where chunks meet" in [finding.message for finding in found(faded, seams=seams)]
+    assert "seam_dips" not in measured(faded)["0"]
+
+
+def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
+    takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 12)]
+    dull = changed(1.2, lambda part: part + eased(np.convolve(part, np.hanning(15) / 7, "same") - part))
+    swell = changed(0.8, lambda part: part - 0.8 * eased(part))
+    peaks = measured(*takes, dull, swell, takes[0] / 5)
+    findings = dict(sound_findings(peaks))
+
+    assert found(dull) == found(SPEECH / 5) == []
+    assert {case: each.kind for case, each in findings.items()} == {
+        "12": "unusual_sound",
+        "13": "level_step",
+        "14": "level",
+    }
+    assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
+    assert set(peaks["0"]) | {"seam_clicks", "seam_dips"} == {check.measure for check in CHECKS}
+
+
+def test_a_long_clip_is_measured_in_passages_whose_ends_are_no_fault():
+    takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.95, 1.05, 9)]
+    before = np.concatenate(takes)
+    (finding,) = found(np.r_[before, changed(0.08, np.zeros_like)])
+    assert (finding.kind, finding.start_s) == ("dropout", pytest.approx(len(before) / RATE + LOUD_S, abs=0.05))
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        np.zeros(RATE),
+        np.ones(RATE),
+        np.eye(1, RATE, 99)[0],
+        SPEECH[LOUD : LOUD + 10],
+        SPEECH[LOUD:][:2300],
+        noise(3, 0),
+    ],
+    ids=["silence", "an offset", "one sample", "ten samples", "a tenth of a second", "noise"],
+)
+def test_any_audio_gives_finite_measures(samples):
+    peaks = [peak for clip in measured(samples).values() for peak in clip.values()]
+    assert np.isfinite(peaks).all()
+    assert all(0 <= peak.start_s <= peak.end_s <= len(samples) / RATE + 0.01 for peak in peaks)
+
+
+def test_no_sample_stands_for_a_clip_that_is_far_worse_than_the_rest():
+    voice = {str(number): {"click": Peak(13 + number / 10, 1, 1.1)} for number in range(9)}
+    kinds = [(case, finding.kind) for case, finding in sound_findings(voice | {"bad": {"click": Peak(30, 1, 1.1)}})]
+    assert kinds == [*((case, "click") for case in voice), ("bad", "worse_click"), ("bad", "click")]
+
+
+def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
+    cases = [{"id": f"a{number}", "text": TEXT} for number in range(6)]
+    cases += [{"id": f"b{number}", "text": TEXT, "request": {"voice": "b"}} for number in range(7)]
+    (sim.folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    soundfile.write(sound := sim.folder / "sound.wav", SPEECH, RATE)
+    soundfile.write(tail := sim.folder / "tail.wav", FAULTS["a tail"][0], RATE)
+    sim.script("every", step("play", path=str(sound)))
+    for number in range(1, 7):
+        sim.script(number, step("play", path=str(tail)))
+    quality = sim.run(corpus="cases.jsonl").json["independent_quality"]
+
+    (flag,) = quality["run_flags"]
+    assert (flag["kind"], flag["case_ids"]) == ("noise", [f"a{number}" for number in range(6)])
+    assert [case["case_id"] for case in quality["flagged_cases"]] == ["a0", "a3", "a5"]
+    assert flag["places"]["a1"] == [[pytest.approx(END_S, abs=0.1), pytest.approx(END_S + 2, abs=0.1)]]
+    assert sim.cli("verify", sim.latest).code == 0
+    for command in (["show"], ["report", "--format", "markdown"]):
+        assert "noise in 6 cases (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
+
+
+def test_transcribe_measures_a_run_that_has_no_measures(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    run = shutil.copytree(next(FIXTURES.glob("rules-2/runs/*-scripted-arm-*")), sim.runs / "old")
+    signers = FIXTURES / "rules-2" / "signers"
+    assert measured_sound(evidence_of(run, signers)) == {}
+    with Transcriber(run) as endpoint:
+        result = sim.cli("transcribe", run, "--endpoint", endpoint.url, "--signers", signers)
+
+    evidence = evidence_of(run)
+    assert set(measured_sound(evidence)) == {row.request_id for row in evidence.cases[1:]}, result
