@@ -206,7 +206,7 @@ def _flagged_cases(
     for _, row, transcripts in clips:
         reasons = list(findings[row.case_id])
         if not reasons and row.case_id in has_defect:
-            reasons = [HEARD_BY_A_LISTENER]
+            reasons = [HEARD_BY_A_LISTENER.model_copy(update={"start_s": 0.0, "end_s": round(row.audio_s or 0, 2)})]
         if reasons:
             telling = [transcript for transcript in transcripts if word_findings(transcript)] or transcripts
             flagged.append(

@@ -118,7 +118,7 @@ class AnswerStore:
     def flag_on(self, case_id: str) -> FlaggedCase | None:
         """What a check found in this case. A defect that one listener heard is no question for another."""
         case = self._flags.get(case_id)
-        return case if case and case.reasons != [HEARD_BY_A_LISTENER] else None
+        return case if case and case.reasons[0].kind != HEARD_BY_A_LISTENER.kind else None
 
     def flags(self) -> list[FlaggedCase]:
         return [case for case_id in self._flags if (case := self.flag_on(case_id))]

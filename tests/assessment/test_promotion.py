@@ -18,6 +18,7 @@ from campaign.assessment.rules import assess
 from campaign.assessment.rules.core import pick
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.records import Attempt, Stop
+from campaign.evidence.steps import DiffPart
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks, Finding
 
@@ -128,6 +129,21 @@ def test_a_fault_in_most_clips_is_reported_once_and_three_clips_decide_it(run):
         promotion, quality = judged(run, heard, *reviews)
         assert (promotion.status, quality.run_flags[0].status) == statuses
     assert "cleared by listening to 3 of them" in " ".join(judged(run, heard, *cleared)[0].caveats)
+
+
+def test_a_leak_in_every_clip_hides_no_invented_sentence(run):
+    added = {"case-7": "and here is a sentence of my own", "case-8": "oh hello there"}
+    heard = transcripts(run, findings=on_cases(LEAK, 60))
+    diffs = [[DiffPart(op="insert", expected="", heard=added.get(each.case_id, "hello there"))] for each in heard.cases]
+    cases = [each.model_copy(update={"diff": diff}) for each, diff in zip(heard.cases, diffs, strict=True)]
+    _, quality = judged(run, heard.model_copy(update={"cases": cases}))
+    assert [case.case_id for case in quality.flagged_cases] == ["case-1", "case-7", "case-31", "case-60"]
+
+
+def test_a_defect_that_no_check_flagged_is_placed_on_the_whole_clip(run):
+    defect = review("case-2", "confirmed", NEGATION).model_copy(update={"format_version": 2})
+    ((reason,),) = (case.reasons for case in judged(run, defect)[1].flagged_cases)
+    assert (reason.kind, reason.start_s, reason.end_s) == ("heard_by_listener", 0, round(run.cases[2].audio_s, 2))
 
 
 @pytest.mark.parametrize(("finding", "count", "rules"), [(LEAK, 30, 3), (NUMBER, 60, 3), (LEAK, 60, 2)])

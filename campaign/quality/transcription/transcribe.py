@@ -181,5 +181,6 @@ def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Findin
     try:
         audio = decode(body, stored_layout(body, row.source_audio.file, row.sample_rate))
     except InvalidAudio as fault:
-        return [Finding(kind="unchecked_audio", message=f"the audio could not be checked: {fault}")]
+        message = f"the audio could not be checked: {fault}"
+        return [Finding(kind="unchecked_audio", message=message, start_s=0, end_s=row.audio_s)]
     return check_audio(audio.levels, audio.samples / audio.sample_rate, case).findings
