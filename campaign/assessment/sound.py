@@ -107,20 +107,25 @@ def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
     """The findings in one voice's clips, which are given by case."""
     limits = [(check, *_limits(check, voice)) for check in CHECKS]
     are_mostly_speech = 2 * sum(PURE_TONES in peaks for peaks in voice.values()) <= len(voice)
+    shared_kinds = {check.kind for check, *both in limits if NEVER not in both}
+
+    def apart(kind: str) -> str:
+        """The kind for a clip's own fault. It is never one that the voice shares, so that no sample stands for it."""
+        return f"worse_{kind}" if kind in shared_kinds else kind
+
     for case_id, peaks in voice.items():
         own: list[Finding] = []
         shared: list[Finding] = []
         if PURE_TONES in peaks and are_mostly_speech:
-            _add(own, "tone", "tones in place of speech", peaks[PURE_TONES])
+            _add(own, apart("tone"), "tones in place of speech", peaks[PURE_TONES])
         for check, shared_from, unusual_from in limits:
             if not (peak := peaks.get(check.measure)):
                 continue
             if peak.value >= shared_from:
                 _add(shared, check.kind, check.message, peak)
-            if peak.value >= unusual_from and shared_from == NEVER:
-                _add(own, check.kind, check.message, peak)
-            elif peak.value >= unusual_from:  # a kind of its own, so that no sample stands for it
-                _add(own, f"worse_{check.kind}", f"{check.message}, more than in the other clips", peak)
+            if peak.value >= unusual_from:
+                more = "" if shared_from == NEVER else ", more than in the other clips"
+                _add(own, apart(check.kind), check.message + more, peak)
         yield from ((case_id, finding) for finding in own + shared)
 
 

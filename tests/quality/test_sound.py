@@ -169,6 +169,12 @@ def test_no_sample_stands_for_a_clip_that_is_far_worse_than_the_rest():
     assert kinds == [*((case, "click") for case in voice), ("bad", "worse_click"), ("bad", "click")]
 
 
+def test_hiss_in_every_clip_hides_no_tail_of_static_in_one():
+    voice = {str(number): {"background": Peak(-30, 0, 4), "drone": Peak(0, 0, 0)} for number in range(9)}
+    voice["1"]["drone"] = Peak(2, 4, 6)
+    assert [finding.kind for case, finding in sound_findings(voice) if case == "1"] == ["worse_noise", "noise"]
+
+
 def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
     cases = [{"id": f"a{number}", "text": TEXT} for number in range(6)]
     cases += [{"id": f"b{number}", "text": TEXT, "request": {"voice": "b"}} for number in range(7)]
