@@ -24,6 +24,7 @@ def run(sim, *steps, body=None, code=0, **tables):
     sim.script("every", *steps)
     result = sim.run(corpus="texts.txt", request={"body": body or {}}, promotion=NO_LISTENING, **tables)
     assert result.code == code, result
+    assert "trial: real_time" in result.stderr
     return result.json
 
 
