@@ -123,9 +123,12 @@ def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
                 continue
             if peak.value >= shared_from:
                 _add(shared, check.kind, check.message, peak)
-            if peak.value >= unusual_from:
-                more = "" if shared_from == NEVER else ", more than in the other clips"
-                _add(own, apart(check.kind), check.message + more, peak)
+            if peak.value >= unusual_from and shared_from < NEVER:
+                _add(own, apart(check.kind), f"{check.message}, more than in the other clips", peak)
+            elif peak.value >= unusual_from + check.margin:
+                _add(own, apart(check.kind), check.message, peak)
+            elif peak.value >= unusual_from:  # a shared fault may explain it, as hiss makes a steady sound of a pause
+                _add(own, check.kind, check.message, peak)
         yield from ((case_id, finding) for finding in own + shared)
 
 

@@ -171,8 +171,8 @@ def test_no_sample_stands_for_a_clip_that_is_far_worse_than_the_rest():
 
 def test_hiss_in_every_clip_hides_no_tail_of_static_in_one():
     voice = {str(number): {"background": Peak(-30, 0, 4), "drone": Peak(0, 0, 0)} for number in range(9)}
-    voice["1"]["drone"] = Peak(2, 4, 6)
-    assert [finding.kind for case, finding in sound_findings(voice) if case == "1"] == ["worse_noise", "noise"]
+    voice["1"]["drone"], voice["2"]["drone"] = Peak(2, 4, 6), Peak(0.5, 1, 1.5)  # a tail, and a pause
+    assert [(case, each.kind) for case, each in sound_findings(voice) if each.kind != "noise"] == [("1", "worse_noise")]
 
 
 def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
