@@ -13,7 +13,10 @@ from campaign.speech.findings import Finding
 
 _MOST_DEVIATIONS = 5.5
 _LEAST_DISTANCE = 0.13  # however steady a voice is, a whole clip this near is still that voice
-_MOST_DISTANCE = 0.5  # however much it wanders, or where nothing says how much
+_LEAST_CHANGE = 0.06  # and so is a stretch
+_MOST_DISTANCE = 0.3  # however much it wanders
+_MOST_WITHIN_A_CLIP = 0.4  # where no other clips say how much it wanders
+_LEAST_SPEECH_S = 1.2
 _FROM_A_RUN, _FROM_A_RECORDING = 0.25, 0.3  # a recording also differs by its room and microphone
 _FEWEST_FOR_AN_INTERVAL = 10
 
@@ -26,22 +29,27 @@ def judge_voice(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
 
 def _findings(voice: ClipVoice, audio_s: float) -> Iterator[Finding]:
     odd = voice.odd
-    if is_another_speaker(odd):
-        if odd.is_whole:
-            message = "it does not sound like the speaker of the other clips"
-            yield Finding(kind="other_speaker", message=message, start_s=0, end_s=audio_s)
-            return
+    if _changes(odd):
         yield Finding(kind="speaker_change", message="the voice changes", start_s=odd.start_s, end_s=odd.end_s)
+    elif is_another_speaker(odd):
+        message = "it does not sound like the speaker of the other clips"
+        yield Finding(kind="other_speaker", message=message, start_s=0, end_s=audio_s)
+        return
     if (voice.reference_distance or 0) > _reference_limit(voice):
         message = "it does not sound like the reference's speaker"
         yield Finding(kind="wrong_speaker", message=message, start_s=0, end_s=audio_s)
 
 
 def is_another_speaker(odd: OddStretch) -> bool:
+    """Whether a stranger speaks in all or part of a clip."""
+    limit = _LEAST_DISTANCE if (odd.deviations or 0) > _MOST_DEVIATIONS else _MOST_DISTANCE
+    return _changes(odd) or (odd.speech_s >= _LEAST_SPEECH_S and odd.clip_distance > limit)
+
+
+def _changes(odd: OddStretch) -> bool:
     if odd.deviations is None:
-        return odd.distance > _MOST_DISTANCE
-    stands_out = odd.deviations > _MOST_DEVIATIONS
-    return odd.distance > (_LEAST_DISTANCE if stands_out else _MOST_DISTANCE) if odd.is_whole else stands_out
+        return not odd.is_whole and odd.distance > _MOST_WITHIN_A_CLIP
+    return not odd.is_whole and odd.deviations > _MOST_DEVIATIONS and odd.distance > _LEAST_CHANGE
 
 
 def _reference_limit(voice: ClipVoice) -> float:

@@ -11,8 +11,10 @@ class OddStretch(Record, frozen=True):
     start_s: float
     end_s: float
     is_whole: bool
+    speech_s: float  # in the whole clip
     distance: float
     deviations: float | None  # from that speaker's other stretches. Null where there are too few
+    clip_distance: float  # of all the clip's speech
 
 
 class ClipVoice(Record, frozen=True):

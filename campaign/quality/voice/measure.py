@@ -114,6 +114,8 @@ def placed(stretch: Stretch, profile: Profile, audio_s: float) -> OddStretch:
         start_s=0 if from_the_start else round(float(profile.times_s[stretch.first]), 2),
         end_s=round(audio_s if to_the_end else float(profile.times_s[stretch.end - 1]) + FRAME_S, 2),
         is_whole=from_the_start and to_the_end,
+        speech_s=round(profile.speech_s, 2),
         distance=round(stretch.distance, 3),
+        clip_distance=round(stretch.clip_distance, 3),
         deviations=None if stretch.deviations is None else round(stretch.deviations, 2),
     )

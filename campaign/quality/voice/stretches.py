@@ -21,6 +21,7 @@ _FEWEST_KNOWN, _MOST_KNOWN = 6 * _SECOND, 150 * _SECOND
 _NEIGHBOURS = 4
 _SUSPECT = 4.0  # the deviations from which a window is no longer taken for the main speaker
 _LEAST_SPREAD = np.array([0.25, 0.05])  # of the two signs, in any voice
+_TWO_CLUSTERS = 0.78  # the share of the variance that a cut explains; in one bell-shaped cluster it is 0.64
 _ENVELOPE = 26  # cepstra; the higher ones follow the pitch, which one speaker varies
 
 
@@ -31,6 +32,7 @@ class Stretch(NamedTuple):
     end: int
     distance: float  # from the main speaker, as `timbre` measures it
     deviations: float | None  # from the main speaker's own windows. None where there are too few of them
+    clip_distance: float  # of all the clip's speech
 
 
 def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
@@ -38,6 +40,8 @@ def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
     clips = [features(profile) for profile in profiles]
     matrix = whitening(clips)
     clips = [rows @ matrix for rows in clips]
+    if len(clips) == 1:
+        return [_best_split(clips[0])]
     is_main, points = _likely_main(clips), _points(profiles)
     residuals = deviations = None
     for _ in range(2):  # the second round has back what the first guess left out by chance
@@ -58,6 +62,19 @@ def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
     ]
 
 
+def _best_split(rows: Floats) -> Stretch:
+    """For a clip with no peers: the shorter side of the cut at which its speech changes most."""
+    count, sums = len(rows), np.cumsum(rows, axis=0)
+    differences = {
+        cut: sums[cut - 1] / cut - (sums[-1] - sums[cut - 1]) / (count - cut) for cut in range(_SECOND, count - _SECOND)
+    }
+    if not differences:
+        return Stretch(0, count, 0, None, 0)
+    cut = max(differences, key=lambda at: float(differences[at] @ differences[at]) * at * (count - at))
+    first, end = (0, cut) if 2 * cut < count else (cut, count)
+    return Stretch(first, end, beyond_chance(differences[cut], cut, count - cut), None, 0)
+
+
 def _chosen(clips: Sequence[Floats], masks: Sequence[Mask]) -> Floats:
     return np.concatenate([rows[mask] for rows, mask in zip(clips, masks, strict=True)])
 
@@ -76,12 +93,23 @@ def _likely_main(clips: list[Floats]) -> list[Mask]:
     is_kept = np.ones(len(means), bool)
     for _ in range(3):
         along = means @ np.linalg.eigh(np.cov(means[is_kept].T))[1][:, -1]
-        ordered = np.sort(along[is_kept])
-        half = len(ordered) // 2
-        at = np.argmin(ordered[half:] - ordered[: len(ordered) - half])  # the narrowest range that holds half of them
-        low, high = ordered[at], ordered[at + half]
-        is_kept &= np.abs(along - (low + high) / 2) <= 2.6 * (high - low) + 1e-6
-    return np.split(is_kept, np.cumsum([len(rows) for rows in clips])[:-1])
+        low, high = _main_range(np.sort(along[is_kept]))
+        is_kept &= (low <= along) & (along <= high)
+    masks = np.split(is_kept, np.cumsum([len(rows) for rows in clips])[:-1])
+    return [_window_means(mask, _SHORTEST) == 1 for mask in masks]  # a window may straddle a change
+
+
+def _main_range(ordered: Floats) -> tuple[float, float]:
+    """Where most of these values lie: in the larger of two clear clusters, or else about the densest half."""
+    count, below = len(ordered), np.arange(1, len(ordered))
+    between = np.cumsum(ordered - ordered.mean())[:-1] ** 2 / (below * (count - below))  # the variance, for each cut
+    if between.max() > _TWO_CLUSTERS * ordered.var():
+        cut = int(np.argmax(between)) + 1
+        return (ordered[0], ordered[cut - 1]) if 2 * cut > count else (ordered[cut], ordered[-1])
+    half = count // 2
+    at = np.argmin(ordered[half:] - ordered[: count - half])
+    middle, reach = (ordered[at] + ordered[at + half]) / 2, 2.6 * (ordered[at + half] - ordered[at]) + 1e-6
+    return middle - reach, middle + reach
 
 
 def _points(profiles: Sequence[Profile]) -> list[Floats]:
@@ -126,7 +154,9 @@ def _deviations(residuals: list[Floats], is_main: list[Mask]) -> list[Floats]:
     by_window = []
     for window in _WINDOWS:
         signs = [_signs(rows, window) for rows in residuals]
-        usual = _chosen(signs, is_main)
+        usual = _chosen(signs, [_window_means(mask, window) == 1 for mask in is_main])
+        if len(usual) < 2 * window:  # too few windows are the main speaker's from end to end
+            usual = _chosen(signs, is_main)
         middle, spread = np.median(usual, axis=0), np.maximum(usual.std(axis=0), _LEAST_SPREAD)
         together = max(np.sqrt(2), ((usual - middle) / spread).sum(axis=1).std())
         by_window.append([((each - middle) / spread).sum(axis=1) / together for each in signs])
@@ -150,7 +180,8 @@ def _stretch(rows: Floats, main_frames: int, residuals: Floats | None, deviation
     first = max(0, min(middle - _WINDOWS[which] // 2, len(rows) - _WINDOWS[which]))
     first, end = _grown(telling, first, min(len(rows), first + _WINDOWS[which]))
     distance = beyond_chance(rows[first:end].mean(axis=0), end - first, main_frames)
-    return Stretch(first, end, distance, None if deviations is None else float(deviations.max()))
+    clip_distance = beyond_chance(rows.mean(axis=0), len(rows), main_frames)
+    return Stretch(first, end, distance, None if deviations is None else float(deviations.max()), clip_distance)
 
 
 def _grown(rows: Floats, first: int, end: int) -> tuple[int, int]:
