@@ -12,7 +12,7 @@ from safetensors import safe_open
 _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _OPSETS = {"": 17, _RUNTIME: 1}
 _IR_VERSION = 8
-_INT8_LIMIT = 127
+_LARGEST_WEIGHT = 63  # with all eight bits, the sums overflow on an x86 CPU without VNNI
 
 
 class Graph:
@@ -45,16 +45,12 @@ class Graph:
         return result
 
     def linear(self, value: str, name: str) -> str:
-        """The linear layer of this name, in int8."""
-        return self.int8_product(value, self.read(f"{name}.weight"), self.read(f"{name}.bias"))
-
-    def int8_product(self, value: str, weight: NDArray[np.float32], bias: NDArray[np.float32] | None = None) -> str:
-        """`value @ weight.T + bias`, with one scale for each row of the weight."""
-        scale = np.maximum(np.abs(weight).max(axis=1), np.finfo(np.float32).eps) / _INT8_LIMIT
+        """The linear layer of this name, in int8, with one scale for each row of its weight."""
+        weight, bias = self.read(f"{name}.weight"), self.read(f"{name}.bias")
+        scale = np.maximum(np.abs(weight).max(axis=1), np.finfo(np.float32).eps) / _LARGEST_WEIGHT
         rounded = np.rint(weight.T / scale).astype(np.int8)
         zero_point = np.zeros(len(scale), np.int8)
-        added = [] if bias is None else [bias]
-        return self.op("DynamicQuantizeMatMul", value, rounded, scale, zero_point, *added, domain=_RUNTIME)
+        return self.op("DynamicQuantizeMatMul", value, rounded, scale, zero_point, bias, domain=_RUNTIME)
 
     def layer_norm(self, value: str, name: str) -> str:
         return self.op("LayerNormalization", value, self.read(f"{name}.weight"), self.read(f"{name}.bias"))

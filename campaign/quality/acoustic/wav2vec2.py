@@ -17,7 +17,7 @@ from campaign.quality.converted import converted
 MODEL = "facebook/wav2vec2-base-960h"
 _REVISION = "22aad52d435eb6dbaf354bdad9b0da84ce7d6156"
 _WEIGHTS, _SHA256 = "model.safetensors", "8aa76ab2243c81747a1f832954586bc566090c83a0ac167df6f31f0fa917d74a"
-_CONVERSION_VERSION = 1
+_CONVERSION_VERSION = 2
 _GRAPH = "model.onnx"
 
 LETTERS = "____ etaonihsrdlumwcfgypbvk'xjqz"  # the columns of `log_probs`. The first is CTC's blank
@@ -75,5 +75,4 @@ def open_session(graph: Path) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or int8 sums overflow on a CPU without VNNI
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

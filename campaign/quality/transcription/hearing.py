@@ -43,7 +43,8 @@ class Hearing:
 
     def transcript(self, clip: Clip, heard: str | None = None) -> Transcript:
         """Hears and measures a clip. `heard` is what `recognise` gave for it, if that is known."""
-        from campaign.quality.words.scoring import score  # it needs the extra, which is now known to be there
+        from campaign.quality.words.scoring import score  # these need the extra, which is now known to be there
+        from campaign.quality.words.tokens import Tokenizer
 
         samples, rate = soundfile.read(io.BytesIO(clip.wav), dtype="float32")
         return score(
@@ -52,7 +53,7 @@ class Hearing:
             request_id=clip.request_id,
             audio_sha256=sha256_of(io.BytesIO(clip.wav)),
             audio_s=len(samples) / rate,
-            log_probs=self.wav2vec2.log_probs(samples) if self.wav2vec2 else None,
+            log_probs=self.wav2vec2.log_probs(samples) if self.wav2vec2 and Tokenizer.of(clip.case).english else None,
         )
 
 

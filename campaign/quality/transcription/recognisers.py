@@ -29,6 +29,7 @@ _LARGEST_ANSWER_BYTES = MIB
 _WHISPER_CODES: dict[str | None, str] = {"fil": "tl", "jv": "jw", "nb": "no"}  # where its own are not the standard
 # One temperature, so that the same audio gives the same words; no carried context, which makes Whisper loop.
 _DECODING = {"beam_size": 5, "temperature": 0, "condition_on_previous_text": False}
+_PADDING_S = 4  # measured on the default model only; any other gets Whisper's whole window
 
 
 class Recogniser(Protocol):
@@ -62,22 +63,23 @@ class LocalWhisper:
     def __init__(self, model: str | None, tell: Callable[[str], None]) -> None:
         files = find_model(model)
         self._files, self._tell = files, tell
+        self._padding_s = _PADDING_S if files.is_default else None
         self.identity: dict[str, Any] = {
             "engine": "faster-whisper",
             "model": files.name,
             "revision": files.revision,
             "sha256": files.sha256[files.weights],
             "versions": {package: version(package) for package in ("faster-whisper", "ctranslate2")},
-            "settings": {"compute_type": "int8", **_DECODING},
+            "settings": {"compute_type": "int8", **_DECODING, "padding_s": self._padding_s},
         }
 
     @cached_property
     def _model(self) -> Any:
-        from faster_whisper import WhisperModel  # type: ignore[import-untyped]
+        from campaign.quality.transcription.whisper_model import Whisper
 
         folder = loadable(self._files, self._tell)
         try:
-            return WhisperModel(str(folder), device="cpu", compute_type="int8")
+            return Whisper(folder, _DECODING, self._padding_s)
         except Exception as error:  # the tokenizer raises nothing narrower
             raise CampaignError(f"the recogniser {self._files.name} does not load: {error}") from None
 
@@ -87,8 +89,7 @@ class LocalWhisper:
         if language not in (None, "en") and known == ["en"]:
             raise CampaignError(f"{self._files.name} knows only English, and {name} is in {language!r}; try --model")
         samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
-        segments, _ = self._model.transcribe(samples, language=language if language in known else None, **_DECODING)
-        return "".join(segment.text for segment in segments).strip()
+        return str(self._model.hear(samples, language if language in known else None))
 
 
 class RemoteRecogniser:

@@ -32,6 +32,10 @@ class WhisperFiles(NamedTuple):
     weights: str  # the file's name
     sha256: dict[str, str]
 
+    @property
+    def is_default(self) -> bool:
+        return self.sha256[self.weights] == _DEFAULT_SHA256
+
 
 def find_model(reference: str | None) -> WhisperFiles:
     """Fetches and hashes a model, and loads nothing.
@@ -48,7 +52,7 @@ def find_model(reference: str | None) -> WhisperFiles:
         raise CampaignError(
             f"the recogniser {reference} has no {missing[0]}; name a Whisper model in safetensors or CTranslate2 form"
         )
-    if files.revision == _DEFAULT_REVISION and files.sha256[files.weights] != _DEFAULT_SHA256:
+    if files.revision == _DEFAULT_REVISION and not files.is_default:
         raise CampaignError(f"{(files.folder / files.weights).resolve()} is damaged; delete it to fetch it again")
     return files
 
