@@ -24,8 +24,8 @@ from campaign.evidence.steps import Transcript, Transcripts
 from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
-from campaign.quality.transcription.hearing import Clip, Hearing
 from campaign.quality.transcription.recognisers import require_extra
+from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.voice.measure import VoiceMeter
 from campaign.speech.audio import decode
 from campaign.speech.checks import check_audio
@@ -67,8 +67,8 @@ def transcribe_run(
     require_extra(settings)
     meter = None if run.evidence.runtime.sizing else VoiceMeter(run.evidence, reference)
     method = meter.method if meter else None
-    hearing = Hearing(settings, tell, aligns=not run.evidence.runtime.sizing)  # sizing needs only the words
-    identity = hearing.identity | {"as_frozen": is_as_frozen(settings, frozen)}
+    transcriber = ClipTranscriber(settings, tell, aligns=not run.evidence.runtime.sizing)  # sizing needs only the words
+    identity = transcriber.identity | {"as_frozen": is_as_frozen(settings, frozen)}
     earlier = [(step.recogniser, step.voice) for step in run.evidence.steps if isinstance(step, Transcripts)]
     if (identity, method) in earlier:
         tell(f"{_recogniser_name(identity)} has already transcribed this run, so nothing was added")
@@ -79,7 +79,7 @@ def transcribe_run(
         tell("this run already has transcripts: their flags still stand, and the worst error rate counts")
     for warning in language_warnings(run.evidence.corpus):
         tell(warning)
-    so_far = HeardSoFar(run.evidence.runtime.run_id, hearing.recogniser.identity)
+    so_far = HeardSoFar(run.evidence.runtime.run_id, transcriber.recogniser.identity)
     kept = sum((row.request_id, audio.sha256) in so_far.heard for _, row, audio in clips)
     tell(
         f"transcribing {len(clips)} {'clips' if run.evidence.samples else 'cases'} with {_recogniser_name(identity)}"
@@ -87,10 +87,10 @@ def transcribe_run(
     )
     transcripts: list[Transcript] = []
     for case, row, audio in _in_turn(clips, run.evidence, transcripts):
-        clip = Clip(case, row.request_id, _read_unchanged(folder, audio))
+        clip = SpokenClip(case, row.request_id, _read_unchanged(folder, audio))
         if (row.request_id, audio.sha256) not in so_far.heard:
-            so_far.add(row.request_id, audio.sha256, hearing.recognise(clip))
-        scored = hearing.transcript(clip, so_far.heard[row.request_id, audio.sha256])
+            so_far.add(row.request_id, audio.sha256, transcriber.recognise(clip))
+        scored = transcriber.transcript(clip, so_far.heard[row.request_id, audio.sha256])
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
         transcripts.append(scored.model_copy(update={"findings": findings}))
         on_clip(len(transcripts), len(clips), transcripts[-1])

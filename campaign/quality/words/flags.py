@@ -25,7 +25,7 @@ _LEAST_LIKENESS = 0.6  # of all that was heard, to the text
 _MOST_QUOTED = 80
 
 
-class Comparison(NamedTuple):
+class WordComparison(NamedTuple):
     """A text and what was heard of it, as normalised words, lined up."""
 
     tokenizer: Tokenizer
@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
         return f'"{text[:_MOST_QUOTED]}..."' if len(text) > _MOST_QUOTED else f'"{text}"'
 
 
-class Flag(NamedTuple):
+class PlacedFinding(NamedTuple):
     """A finding, and the text's normalised words that it is about."""
 
     finding: Finding
@@ -50,25 +50,29 @@ class Flag(NamedTuple):
     end: int
 
 
-def find_flags(case: Case, comparison: Comparison) -> list[Flag]:
+def find_flags(case: Case, comparison: WordComparison) -> list[PlacedFinding]:
     """The reasons to listen to this case's clip."""
     written, said, tokenizer = comparison.written, comparison.said, comparison.tokenizer
     if written and not said:
-        return [Flag(Finding(kind="missing_speech", message="no words were heard"), 0, len(written))]
+        return [PlacedFinding(Finding(kind="missing_speech", message="no words were heard"), 0, len(written))]
     found = []
     for difference in comparison.differences:
         if kind := _change_of_length(comparison, difference) or change_of_meaning(difference, tokenizer):
             finding = Finding(kind=kind, message=_message(comparison, difference, kind))
-            found.append(Flag(finding, difference.written.start, difference.written.end))
+            found.append(PlacedFinding(finding, difference.written.start, difference.written.end))
     for word in unheard_critical_words(case, tokenizer, said):
         finding = Finding(kind="critical_word", message=f'"{word}" was not heard')
-        found += [Flag(finding, *place) for place in _places_of(word, comparison)]
+        found += [PlacedFinding(finding, *place) for place in _places_of(word, comparison)]
     if not found and _likeness(written, said) < _LEAST_LIKENESS:
-        return [Flag(Finding(kind="other_words", message="much of what was heard is not the text"), 0, len(written))]
+        return [
+            PlacedFinding(
+                Finding(kind="other_words", message="much of what was heard is not the text"), 0, len(written)
+            )
+        ]
     return found
 
 
-def _places_of(critical_word: str, comparison: Comparison) -> list[tuple[int, int]]:
+def _places_of(critical_word: str, comparison: WordComparison) -> list[tuple[int, int]]:
     """The differences that take some of this word from the text, or else the whole text."""
     pieces = comparison.tokenizer.normalised(critical_word)
     stretches = (difference.written for difference in comparison.differences)
@@ -76,7 +80,7 @@ def _places_of(critical_word: str, comparison: Comparison) -> list[tuple[int, in
     return places or [(0, len(comparison.written))]
 
 
-def _message(comparison: Comparison, difference: WordDifference, kind: str) -> str:
+def _message(comparison: WordComparison, difference: WordDifference, kind: str) -> str:
     written, said = difference.words
     if kind == "repeat":
         return f"{comparison.quoted(said)} was said again"
@@ -87,7 +91,7 @@ def _message(comparison: Comparison, difference: WordDifference, kind: str) -> s
     return f"{comparison.quoted(written)} was heard as {comparison.quoted(said)}"
 
 
-def _change_of_length(comparison: Comparison, difference: WordDifference) -> str | None:
+def _change_of_length(comparison: WordComparison, difference: WordDifference) -> str | None:
     """The kind of flag for speech that was lost, repeated or added, or None."""
     written, said = difference.words
     if _is_lost(comparison, difference):
@@ -100,7 +104,7 @@ def _change_of_length(comparison: Comparison, difference: WordDifference) -> str
     return "extra_speech" if is_extra else None
 
 
-def _is_lost(comparison: Comparison, difference: WordDifference) -> bool:
+def _is_lost(comparison: WordComparison, difference: WordDifference) -> bool:
     written, said = difference.words
     is_ending = not difference.written.after(1)
     # In any order: where the next sentence opens alike, the diff may take the shared words from that one.

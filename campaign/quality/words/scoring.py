@@ -11,7 +11,7 @@ from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.measure import measure
 from campaign.quality.words.alignment.readings import letters_of
 from campaign.quality.words.differences import align
-from campaign.quality.words.flags import Comparison, find_flags
+from campaign.quality.words.flags import WordComparison, find_flags
 from campaign.quality.words.meaning import unchecked_meaning
 from campaign.quality.words.respelling import normalised_alike
 from campaign.quality.words.tokens import Tokenizer
@@ -40,7 +40,7 @@ def score(
         written = said = tokenizer.normalised(case.text)
     steps = align(written, said)
     differences = [step for step in steps if step.op != "equal"]
-    comparison = Comparison(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
+    comparison = WordComparison(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
     flags = find_flags(case, comparison)
     letters = None if log_probs is None else HeardLetters(log_probs)
     unaligned = _why_unaligned(tokenizer, letters, speech)

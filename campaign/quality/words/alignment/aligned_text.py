@@ -25,7 +25,7 @@ class Span(NamedTuple):
 _START = Span(0, 0, 0, 0)
 
 
-class Timeline:
+class AlignedText:
     """A text against its audio. An *anchor* is a word that was heard letter for letter. Between them lie *gaps*."""
 
     def __init__(self, words: list[str], heard: HeardLetters) -> None:

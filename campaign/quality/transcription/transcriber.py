@@ -15,13 +15,13 @@ from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of
 
 
-class Clip(NamedTuple):
+class SpokenClip(NamedTuple):
     case: Case
     request_id: str
     wav: bytes  # mono, at 16 kHz
 
 
-class Hearing:
+class ClipTranscriber:
     """A recogniser, and wav2vec2 for a second opinion. Both are fetched at once, and load at the first clip."""
 
     def __init__(self, settings: Transcription, tell: Callable[[str], None], *, aligns: bool = True) -> None:
@@ -36,12 +36,12 @@ class Hearing:
         aligner = self.wav2vec2 and self.wav2vec2.identity
         return self.recogniser.identity | {"flag_rules": FLAG_RULES_VERSION, "aligner": aligner}
 
-    def recognise(self, clip: Clip) -> str:
+    def recognise(self, clip: SpokenClip) -> str:
         from campaign.quality.words.tokens import language_of
 
         return self.recogniser.hear(clip.wav, name=clip.request_id, language=language_of(clip.case))
 
-    def transcript(self, clip: Clip, heard: str | None = None) -> Transcript:
+    def transcript(self, clip: SpokenClip, heard: str | None = None) -> Transcript:
         """Hears and measures a clip. `heard` is what `recognise` gave for it, if that is known."""
         from campaign.quality.words.scoring import score  # these need the extra, which is now known to be there
         from campaign.quality.words.tokens import Tokenizer
