@@ -47,8 +47,9 @@ def edits(text: str, lot: random.Random, *, numbers_are_dates: bool) -> Iterator
     spaces = [found.start() for found in re.finditer(" ", text)]
     yield from (("missing_ending", start, len(text), "") for start in spaces[-5:])
     for place, start in enumerate(spaces):
-        end = [*spaces, len(text)][min(place + lot.randint(1, 5), len(spaces))]
-        yield "repeat", start, end, text[start:end] * 2
+        for kind, words in (("short_repeat", lot.randint(1, 2)), ("repeat", lot.randint(3, 5))):
+            end = [*spaces, len(text)][min(place + words, len(spaces))]
+            yield kind, start, end, text[start:end] * 2
 
 
 def as_clip(case_id: str, edit: Edit) -> Clip:

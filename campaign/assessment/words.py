@@ -1,20 +1,111 @@
-"""Flags on the words: the recogniser's, unless the alignment overrules them, and what the aligned text leaves over."""
+"""Flags on the words: the recogniser's, unless the alignment overrules them, and what the aligned text leaves over.
+
+A misfit is in nats, and one clearly wrong letter costs about 10. The aligner misspells much, so the limits are wide.
+"""
 
 from collections.abc import Iterator
 
 from campaign.assessment.clips import Clip
+from campaign.evidence.alignment import Mismatch, SecondOpinion
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Transcript
 from campaign.speech.findings import Finding
 
+_MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 6, 6
+_LEAST_GAIN_OF_A_REPEAT = 4
+_SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
+_ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 8  # letters
+_SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 7
+_MOST_MISFIT_TO_AGREE = 3
+_GARBLED_ENTROPY = 15
+_OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
+_MOST_QUOTED = 80
+
 
 def judge_words(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Finding]]:
-    for case, _, transcripts in clips:
-        yield from ((case.id, finding) for transcript in transcripts for finding in word_findings(transcript))
+    for clip in clips:
+        yield from ((clip.case.id, finding) for each in clip.transcripts for finding in word_findings(each))
 
 
 def word_findings(transcript: Transcript) -> list[Finding]:
-    """Every reason to listen that this transcript gives."""
+    """Every reason to listen that this transcript gives. A stretch that both models doubt is flagged once."""
     if not (alignment := transcript.alignment):
         return transcript.findings
-    return [*transcript.findings, *(opinion.finding for opinion in alignment.second_opinions)]
+    upheld = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
+    unexplained = filter(None, map(_finding, alignment.mismatches))
+    added = [finding for finding in unexplained if not any(_overlap(finding, other) for other in upheld)]
+    return list(dict.fromkeys([*transcript.findings, *upheld, *added]))
+
+
+def is_overruled(opinion: SecondOpinion) -> bool:
+    """Whether the aligner plainly heard the text. That the recogniser's words fit worse is not enough: both may err."""
+    return opinion.misfit <= _MOST_MISFIT_TO_OVERRULE and opinion.margin >= _LEAST_MARGIN + opinion.misfit
+
+
+def _finding(mismatch: Mismatch) -> Finding | None:
+    repeat = mismatch.repeat
+    if repeat and repeat.gain >= max(_LEAST_GAIN_OF_A_REPEAT, min(repeat.misfit, _CLEAR_MISFIT + repeat.misfit / 4)):
+        message = f"{_quoted(repeat.words)} was said again"
+        return Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
+    if not (kind := _kind(mismatch)):
+        return None
+    written, heard = _quoted(mismatch.written), _quoted(mismatch.heard)
+    if not mismatch.written:
+        message = f"something like {heard} is not in the text"
+    else:
+        message = f"{written} sounded like {heard}" if mismatch.heard else f"{written} was not heard"
+    return Finding(kind=kind, message=message, start_s=mismatch.start_s, end_s=mismatch.end_s)
+
+
+def _kind(mismatch: Mismatch) -> str | None:
+    if _is_extra(mismatch):
+        return "extra_speech"
+    if mismatch.spelling == "plain":
+        if mismatch.place == "end" and _is_cut(mismatch):
+            return "missing_ending"
+        if _is_lost(mismatch):
+            return "missing_speech"
+        if _is_swapped(mismatch):
+            return "other_words"
+    return "garbled" if _is_garbled(mismatch) else None
+
+
+def _is_extra(mismatch: Mismatch) -> bool:
+    """Beside a number or a symbol, added letters may be part of a reading that is not known."""
+    if mismatch.spelling == "notation":
+        least = _ADDED_TO_WORDS if mismatch.place == "start" else _ADDED_BESIDE_A_NUMBER
+        return not mismatch.written and mismatch.added >= least and mismatch.misfit >= _CLEAR_MISFIT
+    if mismatch.written:
+        return mismatch.added >= _ADDED_TO_WORDS and mismatch.misfit >= _CLEAR_MISFIT
+    return mismatch.added >= _ADDED_BETWEEN_WORDS and mismatch.misfit >= _SLIGHT_MISFIT
+
+
+def _is_cut(mismatch: Mismatch) -> bool:
+    is_right_until_the_cut = mismatch.edits == mismatch.lost_at_the_end
+    return mismatch.lost_at_the_end > 0 and (is_right_until_the_cut or mismatch.misfit >= _SLIGHT_MISFIT)
+
+
+def _is_lost(mismatch: Mismatch) -> bool:
+    is_unheard = mismatch.letters + mismatch.added <= mismatch.letters / 4
+    return is_unheard and mismatch.misfit >= _CLEAR_MISFIT and mismatch.written.lower() not in _OFTEN_SWALLOWED
+
+
+def _is_swapped(mismatch: Mismatch) -> bool:
+    """Whether both models heard the same other words, which are unlike the text's."""
+    agree = mismatch.transcribed_misfit is not None and mismatch.transcribed_misfit <= _MOST_MISFIT_TO_AGREE
+    is_unlike = mismatch.edits >= max(_SWAPPED_LETTERS, 0.6 * mismatch.letters)
+    return agree and is_unlike and mismatch.misfit >= _GROSS_MISFIT
+
+
+def _is_garbled(mismatch: Mismatch) -> bool:
+    """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's."""
+    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 0.45 * mismatch.letters)
+    return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= _CLEAR_MISFIT)
+
+
+def _overlap(first: Finding, second: Finding) -> bool:
+    return (first.start_s or 0) <= (second.end_s or 0) and (second.start_s or 0) <= (first.end_s or 0)
+
+
+def _quoted(text: str) -> str:
+    return f'"{text[:_MOST_QUOTED]}..."' if len(text) > _MOST_QUOTED else f'"{text}"'

@@ -29,16 +29,19 @@ class Mismatch(Record, frozen=True):
 
     written: str
     heard: str = Field(description="The model's own spelling.")
-    transcribed: str | None = Field(description="What the recogniser wrote here. Null if it wrote the text.")
     start_s: float
     end_s: float
     place: Literal["start", "middle", "end"]
-    is_plain: bool = Field(description="No number, symbol or abbreviation is in it or beside it.")
-    has_name: bool
+    spelling: Literal["plain", "name", "notation"] = Field(
+        description="`notation` if a number, a symbol or an abbreviation is in it or beside it."
+    )
     letters: int = Field(description="In the reading of `written` that fits best.")
+    added: int = Field(description="How many more letters were heard. Negative for fewer.")
     edits: int = Field(description="Letters that differ between that reading and `heard`.")
+    lost_at_the_end: int = Field(description="How many of the reading's last letters were not heard.")
     misfit: float = Field(description="How much less likely the model finds that reading than `heard`, in nats.")
-    transcribed_misfit: float | None = Field(description="The same, of `transcribed`.")
+    transcribed_misfit: float | None = Field(description="The same, of the recogniser's words if they are others.")
+    entropy: float = Field(description="Of the model's output, summed over the least certain half second, in nats.")
     repeat: Repeat | None
 
 

@@ -15,7 +15,7 @@ from campaign.quality.words.flags import WordComparison, find_flags
 from campaign.quality.words.meaning import unchecked_meaning
 from campaign.quality.words.respelling import normalised_alike
 from campaign.quality.words.tokens import Tokenizer
-from campaign.speech.directions import without_unheard_asides
+from campaign.speech.directions import without_directions, without_unheard_asides
 
 _LEAST_SHARE_HEARD = 0.2  # of the recogniser's letters; with fewer, the CTC model cannot follow this voice
 
@@ -32,7 +32,7 @@ def score(
     """Compares what a recogniser heard with the case's text, and both with wav2vec2's `log_probs` for the clip."""
     tokenizer = Tokenizer.of(case)
     speech = _without_remarks(heard, case.text)
-    case = case.model_copy(update={"text": without_unheard_asides(case.text, speech)})
+    as_given, case = case, case.model_copy(update={"text": without_unheard_asides(case.text, speech)})
     plain = _count_errors(tokenizer.plain(case.text), tokenizer.plain(speech))
     if plain.errors:
         written, said = normalised_alike(case.text, speech, tokenizer)
@@ -45,6 +45,8 @@ def score(
     letters = None if log_probs is None else HeardLetters(log_probs)
     unaligned = _why_unaligned(tokenizer, letters, speech)
     alignment = measure(case.text, speech, letters, written, flags) if letters and not unaligned else None
+    if alignment and without_directions(case.text) != as_given.text:  # a laugh or a sigh has letters too
+        alignment = alignment.model_copy(update={"mismatches": [each for each in alignment.mismatches if each.repeat]})
     whole_clip = {"start_s": 0.0, "end_s": round(audio_s, 2)} if audio_s else {}
     # One wrong word is one error, even where normalising makes two words of it, as of "can't".
     errors = min(_count_errors(written, said).errors, plain.errors)

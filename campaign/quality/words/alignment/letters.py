@@ -8,7 +8,7 @@ _ALPHABET = "abcdefghijklmnopqrstuvwxyz"
 _SILENT = [column for column, letter in enumerate(LETTERS) if letter not in _ALPHABET]
 _SPOKEN = [LETTERS.index(letter) for letter in _ALPHABET]
 _BLANK = len(_ALPHABET)
-WORST_MISFIT = 1000.0  # of letters that have no room in the frames
+_WORST_MISFIT = 1000.0  # of letters that have no room in the frames
 
 
 class HeardLetters:
@@ -19,6 +19,7 @@ class HeardLetters:
         merged = np.column_stack([log_probs[:, _SPOKEN], blank])
         self._costs = merged.max(axis=1, keepdims=True) - merged
         self._is_space = log_probs.argmax(axis=1) == LETTERS.index(" ")
+        self._entropy = -(np.exp(log_probs) * log_probs).sum(axis=1)
         best = merged.argmax(axis=1)
         is_letter = best != _BLANK
         self._starts: list[int] = np.flatnonzero(is_letter & (np.diff(best, prepend=_BLANK) != 0)).tolist()
@@ -57,7 +58,12 @@ class HeardLetters:
         best[2] = 0
         for costs in self._costs[first:last]:
             best[2:] = np.minimum(np.minimum(best[2:], best[1:-1]), best[:-2] + skip_cost) + costs[states]
-        return min(float(best[-2:].min()), WORST_MISFIT)
+        return min(float(best[-2:].min()), _WORST_MISFIT)
+
+    def entropy(self, start: int, end: int) -> float:
+        """How unsure the model is of some letters, in their least certain half second."""
+        first, last = self._frames_around(start, end)
+        return float(np.convolve([0, *self._entropy[first:last]], np.ones(round(0.5 / FRAME_S))).max())
 
     def _frames_around(self, start: int, end: int) -> tuple[int, int]:
         return self._ends[start - 1] if start else 0, self._starts[end] if end < len(self.text) else len(self._costs)

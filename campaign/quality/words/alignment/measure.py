@@ -1,18 +1,22 @@
 """Measures a clip against its text: each word's time, what does not fit, and whether the recogniser slipped."""
 
+import re
 from collections.abc import Iterator
+from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
 from campaign.evidence.alignment import Alignment, Mismatch, Repeat, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
-from campaign.quality.words.alignment.readings import ENGLISH, is_plain, letters_of, readings_of
+from campaign.quality.words.alignment.readings import ENGLISH, PUNCTUATION, is_plain, letters_of, readings_of
 from campaign.quality.words.differences import WordDifference, align
 from campaign.quality.words.flags import PlacedFinding
 from campaign.speech.directions import without_directions
 
 _LONGEST_REPEAT = 12  # words
+_LONGEST_OPENING_WORD = 5  # letters
+_WORD = re.compile(r"[$£€][\d.,]+ (?:thousand|[mb]illion|trillion)\S*|[^\s\u2014]+")  # the currency is said last
 _SENTENCE_ENDS = tuple('.!?:"\u201d')
 
 
@@ -38,8 +42,7 @@ def measure(
 
 def _words(text: str) -> list[str]:
     """The words as they are written, without any that is only punctuation."""
-    words = without_directions(text).replace("\u2014", " ").split()
-    return [word for word in words if letters_of(word) or ENGLISH.normalised(word)]
+    return [word for word in _WORD.findall(without_directions(text)) if word.strip(f"{PUNCTUATION}-")]
 
 
 def _sources(words: list[str], normalised: list[str]) -> list[range]:
@@ -91,29 +94,47 @@ def _misfit_of(aligned: AlignedText, words: list[str], span: Span) -> float:
 
 def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span) -> Mismatch:
     words, span = aligned.words, aligned.around(gap.first, gap.last)
-    spoken = "".join(aligned.spoken[gap.first : gap.last])
+    spoken, heard = "".join(aligned.spoken[gap.first : gap.last]), aligned.letters(gap)
     wider, transcribed = _as_transcribed(aligned, edits, gap.first, gap.last)
     is_disputed = transcribed != words[wider.first : wider.last]
     start_s, end_s = aligned.time_between(gap.first, gap.last)
     return Mismatch(
         written=" ".join(words[gap.first : gap.last]),
         heard=aligned.heard.spelt(gap.start, gap.end),
-        transcribed=" ".join(transcribed) if is_disputed else None,
         start_s=start_s,
         end_s=end_s,
         place="end" if gap.last == len(words) else "start" if gap.first == 0 else "middle",
-        is_plain=all(map(is_plain, words[span.first : span.last])),
-        has_name=any(_is_name(words, at) for at in range(gap.first, gap.last)),
+        spelling=_spelling(words, gap, span),
         letters=len(spoken),
-        edits=Levenshtein.distance(spoken, aligned.letters(gap)),
+        added=len(heard) - len(spoken),
+        edits=Levenshtein.distance(spoken, heard),
+        lost_at_the_end=_lost_at_the_end(spoken, heard),
         misfit=round(aligned.misfit(aligned.spoken[span.first : span.last], span), 1),
         transcribed_misfit=round(_misfit_of(aligned, transcribed, wider), 1) if is_disputed else None,
+        entropy=round(aligned.heard.entropy(gap.start, gap.end), 1),
         repeat=_likeliest_repeat(aligned, gap),
     )
 
 
-def _is_name(words: list[str], at: int) -> bool:
-    return words[at].lstrip("\"'(\u201c")[:1].isupper() and words[at].partition("'")[0] != "I"
+def _spelling(words: list[str], gap: Span, with_neighbours: Span) -> Literal["plain", "name", "notation"]:
+    if not all(map(is_plain, words[with_neighbours.first : with_neighbours.last])):
+        return "notation"
+    return "name" if any(_may_be_a_name(words, at) for at in range(gap.first, gap.last)) else "plain"
+
+
+def _may_be_a_name(words: list[str], at: int) -> bool:
+    """Whether a word has a capital, other than "I" or a short word that opens a sentence."""
+    word = words[at].lstrip("\"'(\u201c")
+    opens_a_sentence = at == 0 or words[at - 1].endswith(_SENTENCE_ENDS)
+    is_ordinary = re.match(r"I\b", word) or (opens_a_sentence and len(letters_of(word)) <= _LONGEST_OPENING_WORD)
+    return word[:1].isupper() and not is_ordinary
+
+
+def _lost_at_the_end(spoken: str, heard: str) -> int:
+    """How many letters to take off the reading, for it to be most like those heard. A final "e" is silent."""
+    spoken = spoken.removesuffix("e")
+    cuts = range(max(0, len(spoken) - len(heard)) + 1)
+    return min(cuts, key=lambda cut: Levenshtein.distance(spoken[: len(spoken) - cut], heard))
 
 
 def _likeliest_repeat(aligned: AlignedText, gap: Span) -> Repeat | None:

@@ -23,7 +23,7 @@ _LETTER_NAMES = dict(
 )
 _MARK_NAMES = {".": "dot", "@": "at", "_": "underscore", "/": "slash", ":": "colon", "-": "dash"}
 _PLAIN = re.compile(r"[A-Za-z]?[a-z]*(?:['\u2019-][a-z]+)*")
-_PUNCTUATION = "\"'\u2018\u2019\u201c\u201d()[]*.,;:!?\u2026\u2013\u2014"
+PUNCTUATION = "\"'\u2018\u2019\u201c\u201d()[]*.,;:!?\u2026\u2013\u2014"
 _NUMBER = re.compile(r"(?P<whole>\d{1,15})(?:(?P<decimals>(?:\.\d{1,15})+)|(?P<ending>st|nd|rd|th|s))?")
 _MONTH_NAMES = {*MONTHS, *(month[:3] for month in MONTHS)}
 _MOST_READINGS = 60
@@ -36,8 +36,9 @@ def letters_of(text: str) -> str:
 
 def is_plain(word: str) -> bool:
     """Whether it is read as it is spelt, unlike a number, a symbol, an abbreviation or an address."""
-    bare = word.strip(_PUNCTUATION)
-    return bool(_PLAIN.fullmatch(bare)) and (not bare or bool(re.search("[aeiouy]", bare.lower())))
+    bare = word.strip(PUNCTUATION)
+    may_be_short = re.fullmatch(r"[A-Z][a-z]{0,3}\.,?", word) or not re.search("[aeiouy]", bare.lower())
+    return bool(_PLAIN.fullmatch(bare)) and not may_be_short
 
 
 def readings_of(words: list[str]) -> list[list[str]]:
@@ -48,9 +49,9 @@ def readings_of(words: list[str]) -> list[list[str]]:
 
 @lru_cache(maxsize=4096)
 def _readings(word: str, *, is_by_a_month: bool) -> list[str]:
-    bare = word.strip(_PUNCTUATION)
+    bare = word.strip(PUNCTUATION)
     if is_plain(word):
-        return [letters_of(bare)]
+        return [letters_of(bare), *_long_forms(word)]
     found = list(_in_turn(map(_piece_readings, pieces))) if (pieces := _pieces(bare)) else []
     for order in _orders(ENGLISH.normalised(word)):
         found += _in_turn(map(_word_readings, order))
@@ -58,6 +59,13 @@ def _readings(word: str, *, is_by_a_month: bool) -> list[str]:
         day = num2words(re.sub(r"\D", "", bare), to="ordinal")
         found += [day, f"the {day}", f"the {day} of"]
     return list(dict.fromkeys(map(letters_of, found or [bare])))
+
+
+def _long_forms(word: str) -> list[str]:
+    """What a word like "approx" or "Prof" is short for."""
+    short = letters_of(word)
+    forms = (letters_of(form) for each in ENGLISH.normalised(word) if each.isalpha() for form in _word_readings(each))
+    return [form for form in forms if "'" not in word and form[0] == short[0] and len(form) >= len(short) + 3]
 
 
 def _pieces(word: str) -> list[str]:
