@@ -6,16 +6,17 @@ A misfit is in nats, and one clearly wrong letter costs about 10. The aligner mi
 from collections.abc import Iterator
 
 from campaign.assessment.clips import Clip
-from campaign.evidence.alignment import Mismatch, SecondOpinion
+from campaign.evidence.alignment import Mismatch, Repeat, SecondOpinion
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Transcript
 from campaign.speech.findings import Finding
 
 _MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 6, 6
-_LEAST_GAIN_OF_A_REPEAT = 4
+_LEAST_GAIN_OF_A_REPEAT = -4  # the aligner leans toward writing a short word once
 _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 8  # letters
-_SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 7
+_SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
+_MOST_EDITS_BEFORE_A_CUT = 2
 _MOST_MISFIT_TO_AGREE = 3
 _GARBLED_ENTROPY = 15
 _OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
@@ -31,22 +32,28 @@ def word_findings(transcript: Transcript) -> list[Finding]:
     """Every reason to listen that this transcript gives. A stretch that both models doubt is flagged once."""
     if not (alignment := transcript.alignment):
         return transcript.findings
-    upheld = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
-    unexplained = filter(None, map(_finding, alignment.mismatches))
-    added = [finding for finding in unexplained if not any(_overlap(finding, other) for other in upheld)]
-    return list(dict.fromkeys([*transcript.findings, *upheld, *added]))
+    found = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
+    repeats = sorted(alignment.repeats, key=lambda repeat: -repeat.gain)
+    for finding in filter(None, [*map(_of_repeat, repeats), *map(_of_mismatch, alignment.mismatches)]):
+        if not any(_overlap(finding, other) for other in found):
+            found.append(finding)
+    return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
 
 
 def is_overruled(opinion: SecondOpinion) -> bool:
     """Whether the aligner plainly heard the text. That the recogniser's words fit worse is not enough: both may err."""
-    return opinion.misfit <= _MOST_MISFIT_TO_OVERRULE and opinion.margin >= _LEAST_MARGIN + opinion.misfit
+    least_margin = _CLEAR_MISFIT if opinion.finding.kind == "repeat" else _LEAST_MARGIN
+    return opinion.misfit <= _MOST_MISFIT_TO_OVERRULE and opinion.margin >= least_margin + opinion.misfit
 
 
-def _finding(mismatch: Mismatch) -> Finding | None:
-    repeat = mismatch.repeat
-    if repeat and repeat.gain >= max(_LEAST_GAIN_OF_A_REPEAT, min(repeat.misfit, _CLEAR_MISFIT + repeat.misfit / 4)):
-        message = f"{_quoted(repeat.words)} was said again"
-        return Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
+def _of_repeat(repeat: Repeat) -> Finding | None:
+    if repeat.gain < _LEAST_GAIN_OF_A_REPEAT or repeat.misfit > _GROSS_MISFIT + repeat.gain / 2:
+        return None
+    message = f"{_quoted(repeat.words)} was said again"
+    return Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
+
+
+def _of_mismatch(mismatch: Mismatch) -> Finding | None:
     if not (kind := _kind(mismatch)):
         return None
     written, heard = _quoted(mismatch.written), _quoted(mismatch.heard)
@@ -60,13 +67,12 @@ def _finding(mismatch: Mismatch) -> Finding | None:
 def _kind(mismatch: Mismatch) -> str | None:
     if _is_extra(mismatch):
         return "extra_speech"
-    if mismatch.spelling == "plain":
-        if mismatch.place == "end" and _is_cut(mismatch):
-            return "missing_ending"
-        if _is_lost(mismatch):
-            return "missing_speech"
-        if _is_swapped(mismatch):
-            return "other_words"
+    if mismatch.spelling != "notation" and _is_lost(mismatch):
+        return "missing_ending" if mismatch.place == "end" else "missing_speech"
+    if mismatch.spelling == "plain" and mismatch.place == "end" and _is_cut(mismatch):
+        return "missing_ending"
+    if mismatch.spelling == "plain" and _is_swapped(mismatch):
+        return "other_words"
     return "garbled" if _is_garbled(mismatch) else None
 
 
@@ -81,8 +87,9 @@ def _is_extra(mismatch: Mismatch) -> bool:
 
 
 def _is_cut(mismatch: Mismatch) -> bool:
-    is_right_until_the_cut = mismatch.edits == mismatch.lost_at_the_end
-    return mismatch.lost_at_the_end > 0 and (is_right_until_the_cut or mismatch.misfit >= _SLIGHT_MISFIT)
+    """Whether the last letters are missing, and those before them are right or nearly so."""
+    other_edits = _MOST_EDITS_BEFORE_A_CUT if mismatch.misfit >= _SLIGHT_MISFIT else 0
+    return mismatch.lost_at_the_end > 0 and mismatch.edits - mismatch.lost_at_the_end <= other_edits
 
 
 def _is_lost(mismatch: Mismatch) -> bool:
@@ -99,7 +106,7 @@ def _is_swapped(mismatch: Mismatch) -> bool:
 
 def _is_garbled(mismatch: Mismatch) -> bool:
     """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's."""
-    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 0.45 * mismatch.letters)
+    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 0.5 * mismatch.letters)
     return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= _CLEAR_MISFIT)
 
 

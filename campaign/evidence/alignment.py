@@ -15,7 +15,7 @@ class TimedWord(Record, frozen=True):
 
 
 class Repeat(Record, frozen=True):
-    """The words that, said again, would best explain a mismatch."""
+    """Words that may have been said again, and the time of their second saying."""
 
     words: str
     start_s: float
@@ -42,7 +42,6 @@ class Mismatch(Record, frozen=True):
     misfit: float = Field(description="How much less likely the model finds that reading than `heard`, in nats.")
     transcribed_misfit: float | None = Field(description="The same, of the recogniser's words if they are others.")
     entropy: float = Field(description="Of the model's output, summed over the least certain half second, in nats.")
-    repeat: Repeat | None
 
 
 class SecondOpinion(Record, frozen=True):
@@ -58,4 +57,5 @@ class Alignment(Record, frozen=True):
 
     words: list[TimedWord] = Field(description="Each `word` of the text, with its `start_s` and `end_s`.")
     mismatches: list[Mismatch]
+    repeats: list[Repeat]
     second_opinions: list[SecondOpinion]

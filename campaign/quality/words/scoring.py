@@ -46,7 +46,7 @@ def score(
     unaligned = _why_unaligned(tokenizer, letters, speech)
     alignment = measure(case.text, speech, letters, written, flags) if letters and not unaligned else None
     if alignment and without_directions(case.text) != as_given.text:  # a laugh or a sigh has letters too
-        alignment = alignment.model_copy(update={"mismatches": [each for each in alignment.mismatches if each.repeat]})
+        alignment = alignment.model_copy(update={"mismatches": []})
     whole_clip = {"start_s": 0.0, "end_s": round(audio_s, 2)} if audio_s else {}
     # One wrong word is one error, even where normalising makes two words of it, as of "can't".
     errors = min(_count_errors(written, said).errors, plain.errors)

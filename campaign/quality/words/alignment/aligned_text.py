@@ -1,5 +1,6 @@
 """Lines a text's words up with the letters that were heard."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
@@ -40,9 +41,15 @@ class AlignedText:
     def letters(self, span: Span) -> str:
         return self.heard.text[span.start : span.end]
 
+    def length(self, first: int, last: int) -> int:
+        """How many letters these words are read with."""
+        return sum(map(len, self.spoken[first:last]))
+
     def gaps(self) -> list[Span]:
         """The stretches in which the letters are not the text's."""
-        return [gap for gap in self._between_anchors() if self.letters(gap) != "".join(self.spoken[gap[0] : gap[1]])]
+        return [
+            gap for gap in self._between_anchors() if self.letters(gap) != "".join(self.spoken[gap.first : gap.last])
+        ]
 
     def around(self, first: int, last: int) -> Span:
         """These words, widened until an anchor or the clip's edge is at either end."""
@@ -55,7 +62,7 @@ class AlignedText:
     def time_between(self, first: int, last: int) -> tuple[float, float]:
         """The time of these words, and of any gap that they touch. Where letters are missing, the pauses count too."""
         before, after = self._anchors_around(first, last)
-        is_short = after.start - before.end < sum(map(len, self.spoken[before.last : after.first]))
+        is_short = after.start - before.end < self.length(before.last, after.first)
         return (self.heard.time_around if is_short else self.heard.time_of)(before.end, after.start)
 
     def times(self) -> list[tuple[float, float]]:
@@ -73,8 +80,8 @@ class AlignedText:
         return Span(len(self.words), len(self.words), len(self.heard.text), len(self.heard.text))
 
     def _anchors_around(self, first: int, last: int) -> tuple[Span, Span]:
-        before = next((each for each in reversed(self._anchors) if each.last <= first), _START)
-        return before, next((each for each in self._anchors if each.first >= last), self._end)
+        before, after = (bisect_left(self._anchors, word, key=lambda anchor: anchor.first) for word in (first, last))
+        return self._anchors[before - 1] if before else _START, [*self._anchors[after : after + 1], self._end][0]
 
     def _between_anchors(self) -> Iterator[Span]:
         for before, after in zip([_START, *self._anchors], [*self._anchors, self._end], strict=True):

@@ -1,20 +1,19 @@
 """Measures a clip against its text: each word's time, what does not fit, and whether the recogniser slipped."""
 
 import re
-from collections.abc import Iterator
 from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
-from campaign.evidence.alignment import Alignment, Mismatch, Repeat, SecondOpinion, TimedWord
+from campaign.evidence.alignment import Alignment, Mismatch, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.readings import ENGLISH, PUNCTUATION, is_plain, letters_of, readings_of
+from campaign.quality.words.alignment.repeats import possible_repeats
 from campaign.quality.words.differences import WordDifference, align
 from campaign.quality.words.flags import PlacedFinding
 from campaign.speech.directions import without_directions
 
-_LONGEST_REPEAT = 12  # words
 _LONGEST_OPENING_WORD = 5  # letters
 _WORD = re.compile(r"[$£€][\d.,]+ (?:thousand|[mb]illion|trillion)\S*|[^\s\u2014]+")  # the currency is said last
 _SENTENCE_ENDS = tuple('.!?:"\u201d')
@@ -34,6 +33,7 @@ def measure(
             for word, (start_s, end_s) in zip(aligned.words, times, strict=True)
         ],
         mismatches=[_mismatch(aligned, edits, gap) for gap in aligned.gaps()],
+        repeats=possible_repeats(aligned),
         second_opinions=[
             _second_opinion(aligned, edits, flag, _words_behind(flag, sources, len(aligned.words))) for flag in flags
         ],
@@ -112,7 +112,6 @@ def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span) -> M
         misfit=round(aligned.misfit(aligned.spoken[span.first : span.last], span), 1),
         transcribed_misfit=round(_misfit_of(aligned, transcribed, wider), 1) if is_disputed else None,
         entropy=round(aligned.heard.entropy(gap.start, gap.end), 1),
-        repeat=_likeliest_repeat(aligned, gap),
     )
 
 
@@ -135,37 +134,3 @@ def _lost_at_the_end(spoken: str, heard: str) -> int:
     spoken = spoken.removesuffix("e")
     cuts = range(max(0, len(spoken) - len(heard)) + 1)
     return min(cuts, key=lambda cut: Levenshtein.distance(spoken[: len(spoken) - cut], heard))
-
-
-def _likeliest_repeat(aligned: AlignedText, gap: Span) -> Repeat | None:
-    """The run of words in or beside a gap that best explains its added letters, if any brings the text nearer."""
-    wide = aligned.around(max(0, gap.first - _LONGEST_REPEAT), min(len(aligned.words), gap.last + _LONGEST_REPEAT))
-    letters = aligned.letters(wide)
-
-    def distance(run: tuple[int, int, int]) -> int:
-        return Levenshtein.distance("".join(_repeated(aligned, wide, *run)), letters)
-
-    first, last, times = min(_runs_near(aligned, gap), key=distance, default=(gap.first, gap.first, 0))
-    if distance((first, last, times)) >= distance((first, last, 0)):
-        return None
-    span = aligned.around(min(first, gap.first), max(last, gap.last))
-    plain, repeated = (aligned.misfit(_repeated(aligned, span, first, last, n), span) for n in (0, times))
-    start = span.start + sum(map(len, aligned.spoken[span.first : last]))
-    end = span.end - sum(map(len, aligned.spoken[last : span.last]))
-    start_s, end_s = aligned.heard.time_of(*((start, end) if start < end else (gap.start, gap.end)))
-    words = " ".join(aligned.words[first:last])
-    return Repeat(words=words, start_s=start_s, end_s=end_s, gain=round(plain - repeated, 1), misfit=round(repeated, 1))
-
-
-def _runs_near(aligned: AlignedText, gap: Span) -> Iterator[tuple[int, int, int]]:
-    """Each run of words that touches a gap, and how many more times it would be said to fill it."""
-    added = gap.end - gap.start - sum(map(len, aligned.spoken[gap.first : gap.last]))
-    for first in range(max(0, gap.first - _LONGEST_REPEAT), gap.last + 1):
-        for last in range(max(first + 1, gap.first), min(first + _LONGEST_REPEAT, len(aligned.words)) + 1):
-            if 0 < (letters := sum(map(len, aligned.spoken[first:last]))) <= 2 * added + 2:
-                yield first, last, max(1, round(added / letters))
-
-
-def _repeated(aligned: AlignedText, span: Span, first: int, last: int, times: int) -> list[str]:
-    spoken = aligned.spoken
-    return spoken[span.first : last] + times * spoken[first:last] + spoken[last : span.last]

@@ -1,0 +1,145 @@
+"""The second opinion, on a CTC model's output that is made up from letters."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from campaign.assessment.words import word_findings
+from campaign.corpora.corpus import Case
+from campaign.evidence.steps import Transcript
+from campaign.quality.acoustic.wav2vec2 import LETTERS
+from campaign.quality.words.scoring import score
+
+TEXT = "Please close the heavy gate before leaving."
+SAID = "please close the heavy gate before leaving"
+
+
+def log_probs(letters):
+    """Each letter or space takes 60 ms. For a "?", five letters in turn are hardly likelier than any other."""
+    logits = []
+    for letter in letters:
+        if letter == "?":
+            logits += [np.eye(len(LETTERS))[LETTERS.index(each)] for each in "rmbwl"]
+        else:
+            logits += [12 * np.eye(len(LETTERS))[column] for column in (LETTERS.index(letter), 0, 0)]
+    logits = np.array(logits, np.float32)
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+def transcript(text, letters, heard=None, **keys):
+    """As it is read back from a run. Unless told otherwise, the recogniser smooths everything over."""
+    case, clip = Case(id="a", text=text, **keys), {"request_id": "request-0002", "audio_sha256": "0" * 64}
+    scored = score(case, text if heard is None else heard, audio_s=9.0, log_probs=log_probs(letters), **clip)
+    return Transcript.model_validate_json(scored.model_dump_json())
+
+
+def flags(*arguments, **keys):
+    return [(each.kind, each.start_s, each.end_s) for each in word_findings(transcript(*arguments, **keys))]
+
+
+def place(letters, words):
+    """The time of the last place where these words are among the letters, to within a letter or two."""
+    at = letters.rindex(words)
+    return pytest.approx(0.06 * at, abs=0.13), pytest.approx(0.06 * (at + len(words)), abs=0.13)
+
+
+def test_each_word_gets_its_time_however_it_is_read():
+    letters = "pay forty five dollars by march the third in lester"
+    words = transcript("Pay $45 by March 3 in Leicester.", letters).alignment.words
+    said = ["pay", "forty five dollars", "by", "march", "the third", "in", "lester"]
+    assert [word.word for word in words] == ["Pay", "$45", "by", "March", "3", "in", "Leicester."]
+    assert [(word.start_s, word.end_s) for word in words] == [place(letters, each) for each in said]
+
+
+@pytest.mark.parametrize(
+    ("letters", "kind", "words"),
+    [
+        ("please close the the heavy gate before leaving", "repeat", "the"),
+        ("please close the heavy gate heavy gate before leaving", "repeat", "heavy gate"),
+        (f"my voice {SAID}", "extra_speech", "my voice"),
+        (f"{SAID} okay", "extra_speech", "okay"),
+        ("please close the heavy gate before leav", "missing_ending", "leav"),
+        ("please close the gate before leaving", "missing_speech", " g"),
+        ("please close the romulon ix before leaving", "garbled", "romulon ix"),
+    ],
+)
+def test_what_the_recogniser_smooths_over_is_flagged_in_its_place(letters, kind, words):
+    assert flags(TEXT, letters) == [(kind, *place(letters, words))]
+
+
+def test_a_name_may_be_spelt_in_any_way_but_not_babbled():
+    assert flags("We met Siobhan there.", "we met chevorn there") == []
+    assert [kind for kind, *_ in flags("We met Siobhan there.", "we met ?? there")] == ["garbled"]
+
+
+def test_another_word_is_flagged_only_if_both_models_heard_it():
+    letters = SAID.replace("gate", "door")
+    assert flags(TEXT, letters) == []
+    assert flags(TEXT, letters, TEXT.replace("gate", "door")) == [("other_words", *place(letters, "door"))]
+
+
+@pytest.mark.parametrize(
+    ("text", "letters"),
+    [
+        (TEXT, "pleas close a hevy gait before leavinn"),
+        ("It cost $5 million.", "it cost five million dollars"),
+        ("It cost £12.50 in 1908.", "it cost twelve pounds fifty in nineteen o eight"),
+        ("Come at 9:00 sharp.", "come at nine o'clock sharp"),
+        ("Bring pens, paper, etc.", "bring pens paper et cetera"),
+        ("Ask Prof. Lee at Acme Inc. today.", "ask professor lee at acme incorporated today"),
+        ("Mail me@example.com the SQL file.", "mail me at example dot com the sequel file"),
+        ("[laughs] That was close.", "ha ha ha that was close"),
+    ],
+)
+def test_a_right_reading_is_not_flagged(text, letters):
+    assert flags(text, letters) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "heard", "wrong", "kind"),
+    [
+        ("Take 13 boxes.", "take thirteen boxes", "Take 30 boxes.", "take thirty boxes", "number"),
+        ("Take 1-2 pills.", "take one to two pills", "Take 12 pills.", "take twelve pills", "number"),
+        ("Take 2 pills.", "take two pills", "Take 2nd pills.", "take second pills", "number"),
+        ("It is -5 today.", "it is minus five today", "It is 5 today.", "it is five today", "number"),
+        ("Take 5 mg now.", "take five milligrams now", "Take 5 g now.", "take five grams now", "number"),
+        ("You can't go in.", "you can't go in", "You can go in.", "you can go in", "negation"),
+        ("Do open it.", "do open it", "Do not open it.", "do not open it", "negation"),
+        ("Come on Monday.", "come on monday", "Come on Sunday.", "come on sunday", "date"),
+        ("Ask for Martin.", "ask for martin", "Ask for Morton.", "ask for morton", "critical_word"),
+    ],
+)
+def test_a_slip_of_the_recogniser_is_overruled_and_a_real_change_is_not(text, right, heard, wrong, kind):
+    keys = {"critical_words": ["Martin"]}
+    assert flags(text, right, heard, **keys) == []
+    assert transcript(text, right, heard, **keys).normalised.errors > 0
+    assert [found for found, *_ in flags(text, wrong, heard, **keys)] == [kind]
+
+
+def test_a_flag_stands_where_neither_model_heard_the_text():
+    letters = "it opened in nineteen o three we think"
+    found = flags("It opened in 1908, we think.", letters, "It opened in 2077, we think.")
+    assert found == [("number", *place(letters, "nineteen o three"))]
+
+
+@pytest.mark.parametrize(
+    ("language", "letters", "why"), [("de", "nicht", "knows only English"), ("en", " ", "heard no speech")]
+)
+def test_without_a_second_opinion_a_flag_stands_and_covers_the_clip(language, letters, why):
+    scored = transcript("Nimm 13 Kisten.", letters, "Nimm 30 Kisten.", language=language)
+    assert (scored.alignment, why in scored.unaligned) == (None, True)
+    assert [(each.kind, each.start_s, each.end_s) for each in word_findings(scored)] == [("number", 0, 9)]
+
+
+PIECES = st.lists(
+    st.sampled_from(["a", "not", "the", "gate", "$5", "1/2", "9:05", "-", "é", "[sighs]", "U.S.", "9" * 30])
+)
+
+
+@given(PIECES.map(" ".join).filter(str.strip), PIECES.map(" ".join), st.text("aegnot ?", min_size=1))
+def test_every_word_and_flag_lies_within_the_clip(text, heard, letters):
+    scored = transcript(text, letters, heard, language="en", critical_words=["gate"])
+    clip_s = max(9.0, 0.1 * len(letters))
+    for each in (*word_findings(scored), *(scored.alignment.words if scored.alignment else ())):
+        assert 0 <= each.start_s <= each.end_s <= clip_s
