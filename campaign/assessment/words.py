@@ -6,7 +6,7 @@ A misfit is in nats, and one clearly wrong letter costs about 10. The aligner mi
 from collections.abc import Iterator
 
 from campaign.assessment.clips import Clip
-from campaign.evidence.alignment import Mismatch, Repeat, SecondOpinion
+from campaign.evidence.alignment import Alignment, Mismatch, SecondOpinion
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Transcript
 from campaign.speech.findings import Finding
@@ -14,7 +14,7 @@ from campaign.speech.findings import Finding
 _MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 6, 6
 _LEAST_GAIN_OF_A_REPEAT = -4  # the aligner leans toward writing a short word once
 _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
-_ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 8  # letters
+_ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
 _MOST_EDITS_BEFORE_A_CUT = 2
 _MOST_MISFIT_TO_AGREE = 3
@@ -33,10 +33,11 @@ def word_findings(transcript: Transcript) -> list[Finding]:
     if not (alignment := transcript.alignment):
         return transcript.findings
     found = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
-    repeats = sorted(alignment.repeats, key=lambda repeat: -repeat.gain)
-    for finding in filter(None, [*map(_of_repeat, repeats), *map(_of_mismatch, alignment.mismatches)]):
-        if not any(_overlap(finding, other) for other in found):
+    flagged = [(finding.start_s or 0, finding.end_s or 0) for finding in found]
+    for finding, start_s, end_s in _unexplained(alignment):
+        if not any(start_s <= other_end_s and other_start_s <= end_s for other_start_s, other_end_s in flagged):
             found.append(finding)
+            flagged.append((start_s, end_s))
     return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
 
 
@@ -46,22 +47,24 @@ def is_overruled(opinion: SecondOpinion) -> bool:
     return opinion.misfit <= _MOST_MISFIT_TO_OVERRULE and opinion.margin >= least_margin + opinion.misfit
 
 
-def _of_repeat(repeat: Repeat) -> Finding | None:
-    if repeat.gain < _LEAST_GAIN_OF_A_REPEAT or repeat.misfit > _GROSS_MISFIT + repeat.gain / 2:
-        return None
-    message = f"{_quoted(repeat.words)} was said again"
-    return Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
+def _unexplained(alignment: Alignment) -> Iterator[tuple[Finding, float, float]]:
+    """The aligner's own findings, the most telling first, each with the stretch that it accounts for."""
+    for repeat in sorted(alignment.repeats, key=lambda repeat: -repeat.gain):
+        if repeat.gain >= _LEAST_GAIN_OF_A_REPEAT and repeat.misfit <= _GROSS_MISFIT + repeat.gain / 2:
+            message = f"{_quoted(repeat.words)} was said again"
+            finding = Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
+            yield finding, repeat.first_said_s, repeat.end_s
+    for mismatch in alignment.mismatches:
+        if kind := _kind(mismatch):
+            finding = Finding(kind=kind, message=_message(mismatch), start_s=mismatch.start_s, end_s=mismatch.end_s)
+            yield finding, mismatch.start_s, mismatch.end_s
 
 
-def _of_mismatch(mismatch: Mismatch) -> Finding | None:
-    if not (kind := _kind(mismatch)):
-        return None
-    written, heard = _quoted(mismatch.written), _quoted(mismatch.heard)
+def _message(mismatch: Mismatch) -> str:
+    written, heard = _quoted(mismatch.written.strip('"')), _quoted(mismatch.heard)
     if not mismatch.written:
-        message = f"something like {heard} is not in the text"
-    else:
-        message = f"{written} sounded like {heard}" if mismatch.heard else f"{written} was not heard"
-    return Finding(kind=kind, message=message, start_s=mismatch.start_s, end_s=mismatch.end_s)
+        return f"something like {heard} is not in the text"
+    return f"{written} sounded like {heard}" if mismatch.heard else f"{written} was not heard"
 
 
 def _kind(mismatch: Mismatch) -> str | None:
@@ -106,12 +109,8 @@ def _is_swapped(mismatch: Mismatch) -> bool:
 
 def _is_garbled(mismatch: Mismatch) -> bool:
     """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's."""
-    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 0.5 * mismatch.letters)
+    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
     return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= _CLEAR_MISFIT)
-
-
-def _overlap(first: Finding, second: Finding) -> bool:
-    return (first.start_s or 0) <= (second.end_s or 0) and (second.start_s or 0) <= (first.end_s or 0)
 
 
 def _quoted(text: str) -> str:

@@ -18,6 +18,7 @@ class Repeat(Record, frozen=True):
     """Words that may have been said again, and the time of their second saying."""
 
     words: str
+    first_said_s: float
     start_s: float
     end_s: float
     gain: float = Field(description="How much better the text fits with them repeated, in nats.")

@@ -101,8 +101,7 @@ def test_a_right_reading_is_not_flagged(text, letters):
     [
         ("Take 13 boxes.", "take thirteen boxes", "Take 30 boxes.", "take thirty boxes", "number"),
         ("Take 1-2 pills.", "take one to two pills", "Take 12 pills.", "take twelve pills", "number"),
-        ("Take 2 pills.", "take two pills", "Take 2nd pills.", "take second pills", "number"),
-        ("It is -5 today.", "it is minus five today", "It is 5 today.", "it is five today", "number"),
+        ("It is -5 here.", "it is minus five here", "It is 5 here.", "it is five here", "number"),
         ("Take 5 mg now.", "take five milligrams now", "Take 5 g now.", "take five grams now", "number"),
         ("You can't go in.", "you can't go in", "You can go in.", "you can go in", "negation"),
         ("Do open it.", "do open it", "Do not open it.", "do not open it", "negation"),

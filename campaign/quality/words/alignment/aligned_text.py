@@ -35,7 +35,8 @@ class AlignedText:
         self.spoken = [each[0] for each in choices]  # as bare letters
         self._anchors = self._find_anchors()
         for gap in self.gaps():
-            self.spoken[gap.first : gap.last] = closest_readings(choices[gap.first : gap.last], self.letters(gap))
+            span = self.around(gap.first, gap.last)  # as "etc" is an anchor in "et cetera"
+            self.spoken[span.first : span.last] = closest_readings(choices[span.first : span.last], self.letters(span))
         self._anchors = self._find_anchors()
 
     def letters(self, span: Span) -> str:
@@ -67,7 +68,7 @@ class AlignedText:
 
     def times(self) -> list[tuple[float, float]]:
         """When each word starts and ends. The words of a gap share its time by their lengths."""
-        times = []
+        times: list[tuple[float, float]] = []
         for span in sorted((*self._anchors, *self._between_anchors())):
             start_s, end_s = self.heard.time_of(span.start, span.end)
             edges = [0, *accumulate(map(len, self.spoken[span.first : span.last]))]

@@ -54,8 +54,16 @@ def _measured(aligned: AlignedText, run: _Run) -> Repeat:
     again = aligned.misfit(_with_repeat(aligned, span, run), span)
     start, end = span.start + aligned.length(span.first, run.last), span.end - aligned.length(run.last, span.last)
     start_s, end_s = aligned.heard.time_of(start, end) if start < end else aligned.time_between(run.first, run.last)
-    words = " ".join(aligned.words[run.first : run.last])
-    return Repeat(words=words, start_s=start_s, end_s=end_s, gain=round(once - again, 1), misfit=round(again, 1))
+    return Repeat(
+        words=" ".join(aligned.words[run.first : run.last]),
+        first_said_s=aligned.heard.time_of(min(span.start + aligned.length(span.first, run.first), span.end), span.end)[
+            0
+        ],
+        start_s=start_s,
+        end_s=end_s,
+        gain=round(once - again, 1),
+        misfit=round(again, 1),
+    )
 
 
 def _with_repeat(aligned: AlignedText, span: Span, run: _Run) -> list[str]:
