@@ -31,7 +31,7 @@ class AlignedText:
 
     def __init__(self, words: list[str], heard: HeardLetters) -> None:
         self.words, self.heard = words, heard
-        choices = readings_of(words)
+        self.choices = choices = readings_of(words)
         self.spoken = [each[0] for each in choices]  # as bare letters
         self._anchors = self._find_anchors()
         for gap in self.gaps():

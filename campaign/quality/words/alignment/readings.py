@@ -65,7 +65,7 @@ def _long_forms(word: str) -> list[str]:
     """What a word like "approx" or "Prof" is short for."""
     short = letters_of(word)
     forms = (letters_of(form) for each in ENGLISH.normalised(word) if each.isalpha() for form in _word_readings(each))
-    return [form for form in forms if "'" not in word and form[0] == short[0] and len(form) >= len(short) + 3]
+    return [form for form in forms if "'" not in word and form[:2] == short[:2] and len(form) >= len(short) + 3]
 
 
 def _pieces(word: str) -> list[str]:
