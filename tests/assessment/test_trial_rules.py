@@ -1,5 +1,6 @@
 """The edges of the trials' rules, on made-up readings."""
 
+import dataclasses
 import random
 
 import pytest
@@ -113,6 +114,17 @@ def test_uneven_growth_over_few_requests_decides_nothing():
 )
 def test_only_the_servers_own_slowdown_fails(took, used, status):
     assert slowdown.judge(tried(48, took=took, used=used)).status == status
+
+
+@pytest.mark.parametrize(("cases", "is_unclear"), [(10, True), (60, False)])
+def test_a_small_rise_is_followed_up_where_few_requests_made_it(cases, is_unclear):
+    whole = tried(10, took=lambda n: 1 + 0.2 * (n > 60))
+    assert slowdown.is_unclear(dataclasses.replace(whole, cases=whole.cases[: cases + 1])) is is_unclear
+
+
+def test_growth_that_has_just_stopped_is_told_from_growth_that_goes_on():
+    full, filling = (memory_growth.growths(tried(100, held=lambda n, k=k: 3 * min(n + 1, k)))[0] for k in (150, 999))
+    assert (full.is_leak(10_000), full.has_paused, filling.has_paused) == (True, True, False)
 
 
 def test_a_cache_that_was_filled_before_the_run_flatters_nothing_and_fakes_no_slowdown():

@@ -8,11 +8,12 @@ import select
 import threading
 import time
 import zlib
+from collections import Counter
 
 from simulator.sound import RATE, note, wav
 
 served, open_files, cache, in_flight = itertools.count(), [], {}, {}
-latest, engine = {}, threading.Lock()
+latest, engine, times_asked = {}, threading.Lock(), Counter()
 
 
 def speech(text, per_character_s):
@@ -51,6 +52,11 @@ class Habits:
         content = wav(samples, RATE)
         self.head(length=len(content))
         self._write(content)
+
+    def speak_slowly_at(self, turns):
+        """Takes twice as long over a text when it comes for one of these times."""
+        times_asked[self.body["input"]] += 1
+        self.speak(per_character_s=0.08 if times_asked[self.body["input"]] in turns else 0.04)
 
     def work(self, per_character_s, refuses=False, stops_when_dropped=False):
         """Takes the one engine for a time. If it is taken, the request waits, or with `refuses` gets a 503."""

@@ -76,6 +76,13 @@ def test_overlapping_requests_must_get_their_own_speech(sim, shares, words):
     assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1)), "overlap", words)
 
 
+def test_answers_that_agree_by_chance_do_not_make_the_next_one_odd(sim):
+    """Each text is spoken slowly the first time and the fifth, so its first three answers alone are unlike it."""
+    trial = run(sim, step("speak_slowly_at", turns=[1, 5]))["trials"]["overlap"]
+    checks = [row for row in rows_of(sim.latest / "trials.jsonl") if row["event"] == "likeness"]
+    assert (trial["status"], {len(check["alone_s"]) for check in checks}) == ("pass", {4}), trial
+
+
 def test_a_cache_does_not_hide_a_shared_buffer_or_flatter_the_first_case(sim):
     assessment = run(sim, step("speak", shares="buffer", takes_s=0.2, caches=True))
 
@@ -126,7 +133,7 @@ def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
     assert_fails_only(assessment, "memory_growth", "the server memory gate")
     figures = assessment["trials"]["memory_growth"]["figures"]
     assert figures["bytes_per_request"] == pytest.approx(15 * 2**20, rel=0.05)
-    assert 3 < figures["requests_left"] < 12
+    assert 0 < figures["requests_left"] < 8
 
 
 def test_a_leak_of_open_files(sim):
@@ -135,10 +142,11 @@ def test_a_leak_of_open_files(sim):
     assert_fails_only(assessment, "memory_growth", "open files grew by 10 a request")
 
 
-def test_a_cache_that_fills_is_no_leak(sim):
-    trial = run(sim, step("fill_cache", mib=3, entries=25), step("answer", seconds=2))["trials"]["memory_growth"]
-    assert (trial["status"], trial["figures"]["bytes_per_request"]) == ("pass", 0)
-    assert 25 < trial["figures"]["requests"] < 100
+def test_a_cache_is_given_most_of_the_room_to_fill(sim):
+    steps = step("fill_cache", mib=3, entries=45), step("answer", seconds=0.5)
+    assessment = run(sim, *steps, gates={"max_server_memory": "210MiB"}, service={"listeners": 1})
+    trial = assessment["trials"]["memory_growth"]
+    assert (trial["status"], 45 < trial["figures"]["requests"] < 150) == ("pass", True), trial
 
 
 def test_a_server_that_slows_with_use(sim):

@@ -11,12 +11,14 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from campaign.assessment.model import Trial
+from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.tried import Figure, Tried, failed, not_applicable, passed, undecided
 from campaign.evidence.trials import Holdings
 from monitors.gates import FREE, GPU, SERVER
 from monitors.sizes import KIB, MIB, round_size
 
 LONG_TEXT = 1.5  # times the median length
+FILES = "open files"
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
@@ -50,6 +52,11 @@ class Growth(NamedTuple):
         return len(self.rises) >= _ENOUGH_READINGS
 
     @property
+    def has_paused(self) -> bool:
+        """Whether the latest readings added next to nothing, as when a cache has just filled."""
+        return _EVEN * fmean(self.rises[-_FEWEST_READINGS:]) < self.per_request
+
+    @property
     def _halves(self) -> tuple[Sequence[float], Sequence[float]]:
         return self.rises[: len(self.rises) // 2], self.rises[len(self.rises) // 2 :]
 
@@ -61,12 +68,12 @@ class Growth(NamedTuple):
     def words(self) -> str:
         rate = self.per_request
         size = f"{rate / KIB:.0f} KiB" if rate < MIB else round_size(round(rate))
-        amount = f"{round(rate, 2):g}" if self.what == "open files" else size
+        amount = f"{round(rate, 2):g}" if self.what == FILES else size
         return f"{self.what} grew by {amount} a request, which reaches {self.limit} in {self.requests_left:,} more"
 
     @property
     def _finest(self) -> float:
-        return _FINEST_FILES if self.what == "open files" else _FINEST_BYTES
+        return _FINEST_FILES if self.what == FILES else _FINEST_BYTES
 
     def is_leak(self, requests: int) -> bool:
         return self.requests_left is not None and self.requests_left < requests
@@ -97,7 +104,7 @@ def growths_in(
     for what, figure, (room, limit) in (
         ("memory", "memory_bytes", _memory_room(readings[-1], limits)),
         ("GPU memory", "gpu_memory_bytes", _gpu_room(readings[-1], limits)),
-        ("open files", "open_files", _files_room(readings[-1])),
+        (FILES, "open_files", _files_room(readings[-1])),
     ):
         levels = [level for reading in readings if (level := getattr(reading, figure)) is not None]
         if len(levels) >= _FEWEST_READINGS and room is not None:
@@ -147,20 +154,20 @@ def judge(tried: Tried) -> Trial:
         return undecided("the server's memory could not be read often enough")
     growing = sorted((growth for growth in found if growth.per_request), key=lambda growth: growth.requests_left or 0)
     rates = {growth.what: growth.per_request for growth in found}
-    served = len(tried.cases) + len(answers)
     figures: dict[str, Figure] = {
-        "requests": served,
+        "requests": tried.served,
         "bytes_per_request": rates.get("memory") and round(rates["memory"]),
         "gpu_bytes_per_request": rates.get("GPU memory") and round(rates["GPU memory"]),
-        "open_files_per_request": rates.get("open files") and round(rates["open files"], 3),
+        "open_files_per_request": rates.get(FILES) and round(rates[FILES], 3),
         "requests_left": growing[0].requests_left if growing else None,
     }
     if leaks := [growth.words for growth in growing if growth.is_leak(needed)]:
-        return failed(f"{'; '.join(leaks)}; the service needs {needed:,}", **figures)
+        advice = "; it caches answers, so give that cache a lower limit" if has_cache(tried) else ""
+        return failed(f"{'; '.join(leaks)}; the service needs {needed:,}{advice}", **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:
             advice = "leave it more room or lower service.requests, and run it again"
             return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
     if growing:
         return passed(f"{growing[0].words}; the service needs {needed:,}", **figures)
-    return passed(f"{' and '.join(rates)} had levelled off after {served} requests", **figures)
+    return passed(f"{' and '.join(rates)} had levelled off after {tried.served} requests", **figures)

@@ -18,6 +18,7 @@ from campaign.evidence.trials import TrialRequest
 _NO_SLOWER, _SLOWER, _FAR_SLOWER = 1.4, 1.5, 2
 _STILL_SLOWING = 1.03  # from each third of the requests to the next
 _NOTICED_S, _LEAST_ADDED_S = 0.02, 0.05  # for more requests to be sent, and for a failure
+_STEEP_S, _A_LITTLE_SLOWER = 0.005, 1.1  # added by each request; a small corpus ends before that shows
 _LATEST = 12
 _FEWEST = 3
 
@@ -30,8 +31,10 @@ class _Pair(NamedTuple):
 
 def is_unclear(tried: Tried) -> bool:
     """Whether more requests should be sent: it seems slower, and that may pass, level off or go on."""
-    pairs = _pairs(tried)[-_LATEST:]
-    return bool(pairs) and _ratio(pairs) >= _NO_SLOWER and _added_s(pairs) >= _NOTICED_S
+    if not (pairs := _pairs(tried)[-_LATEST:]):
+        return False
+    is_steep = _added_s(pairs) >= _STEEP_S * tried.served
+    return _ratio(pairs) >= (_A_LITTLE_SLOWER if is_steep else _NO_SLOWER) and _added_s(pairs) >= _NOTICED_S
 
 
 def judge(tried: Tried) -> Trial:
@@ -39,7 +42,7 @@ def judge(tried: Tried) -> Trial:
     if len(pairs) < _FEWEST:
         return undecided("too few answers were timed")
     latest, third = pairs[-_LATEST:], len(pairs) // 3
-    ratio, served = _ratio(latest), len(tried.cases) + len(tried.answers("plain"))
+    ratio, served = _ratio(latest), tried.served
     figures = {"ratio": round(ratio, 3), "host_drift": round(_host_drift(latest), 3), "requests": served}
     message = f"after {served} requests it took {ratio:.2f} times as long as at first"
     if _added_s(latest) < _LEAST_ADDED_S and ratio >= _NO_SLOWER:

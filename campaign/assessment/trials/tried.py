@@ -30,6 +30,11 @@ class Tried:
     def warm(self) -> Sequence[CaseRow]:
         return self.cases[1:]
 
+    @property
+    def served(self) -> int:
+        """How many requests the trends are read over: the cases, and the plain ones after them."""
+        return len(self.cases) + len(self.answers("plain"))
+
     def of_kind(self, kind: type[Row]) -> list[Row]:
         return [row for row in self.rows if isinstance(row, kind)]
 

@@ -25,7 +25,7 @@ _ROUNDS = ((1.0, 0.0), (0.55, 0.0), (0.55, 0.3))
 _MOST_ROUNDS = 8  # once an answer was odd
 _USUAL_S = 20
 _MOST_COMPARED = 4  # of a round's answers
-_REPEATS = 2  # further times alone, before an answer is called odd
+_FEWEST_ALONE, _MOST_ALONE = 3, 9  # times that a text is sent alone, before its answer is called odd
 
 
 async def run(session: TrialSession) -> None:
@@ -89,12 +89,18 @@ async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group:
         if not all(each.wav for each in (answer, *own, *others)):
             continue
         check = await asyncio.to_thread(_measured, answer, own, others)
-        if is_odd(check):
-            own += [await session.send(answer.case, "alone", group=group) for _ in range(_REPEATS)]
+        while is_odd(check) and _needs_a_repeat(session, check):
+            own.append(await session.send(answer.case, "alone", group=group))
             check = await asyncio.to_thread(_measured, answer, own, others)
         session.add(check)
         if is_odd(check) or group == 0:
             await session.keep(answer)
+
+
+def _needs_a_repeat(session: TrialSession, check: OverlapCheck) -> bool:
+    """Whether the model may have yet to show how widely it varies. A few of its answers can agree by chance."""
+    has_time = session.elapsed_s < session.longest_extension_s
+    return len(check.alone_s) < (_MOST_ALONE if check.among_own and has_time else _FEWEST_ALONE)
 
 
 def _measured(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[TrialAnswer]) -> OverlapCheck:
