@@ -97,10 +97,14 @@ def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
 
 
 def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Finding]]:
+    """The findings in every clip. A stall that is already flagged as a long silence is not flagged again."""
     measured = measured_sound(evidence)
+    stored = {(case.id, each.kind) for case, row, _ in clips if row.audio_checks for each in row.audio_checks.findings}
     for voice in judged_together(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
-        yield from sound_findings(peaks)
+        for case_id, finding in sound_findings(peaks):
+            if finding.kind != "stall" or (case_id, "long_silence") not in stored:
+                yield case_id, finding
 
 
 def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:

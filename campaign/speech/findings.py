@@ -9,7 +9,11 @@ class Finding(BaseModel, frozen=True):
     kind: str
     message: str
     start_s: float | None = Field(
-        None, description="With `end_s`, where to listen: the whole clip for a fault of all of it. Null in older runs."
+        None,
+        description=(
+            "With `end_s`, where to listen: the whole clip for a fault of all of it. Null in older runs, and for a "
+            "defect that only a listener heard."
+        ),
     )
     end_s: float | None = None
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from campaign.views.model.cases import CaseView
 from campaign.views.model.run import RunView
-from campaign.views.model.speech import Flag, flags_of
+from campaign.views.model.speech import Flag, QualityView, RunFlagView, flags_of, run_flags_on
 from campaign.views.model.verdict import Custody, verdict_of
 from campaign.views.text import printable
 
@@ -35,9 +35,12 @@ def csv_report(runs: Sequence[tuple[RunView, Custody]]) -> str:
     writer.writeheader()
     for run, custody in runs:
         about = _run_cells(run, custody)
-        flagged = flags_of(run.assessment.independent_quality) if run.assessment else []
-        flags = {flag.request_id: flag for flag in flagged}
-        requests = [_case_cells(case, flags.get(case.request_id)) for case in run.all_requests()]
+        quality = run.assessment.independent_quality if run.assessment else QualityView()
+        flags = {flag.request_id: flag for flag in flags_of(quality)}
+        requests = [
+            _case_cells(case, flags.get(case.request_id), run_flags_on(quality, case.case_id, case.phase))
+            for case in run.all_requests()
+        ]
         for cells in requests or [{}]:
             writer.writerow({column: _as_text(value) for column, value in (about | cells).items()})
     return sheet.getvalue()
@@ -57,7 +60,8 @@ def _run_cells(run: RunView, custody: Custody) -> dict[str, object]:
     }
 
 
-def _case_cells(case: CaseView, flag: Flag | None) -> dict[str, object]:
+def _case_cells(case: CaseView, flag: Flag | None, shared: list[RunFlagView]) -> dict[str, object]:
+    reasons = [*(flag.reasons if flag else ()), *(f"the run's {each.kind}" for each in shared)]
     return {
         "request_id": case.request_id,
         "case_id": case.case_id,
@@ -67,8 +71,8 @@ def _case_cells(case: CaseView, flag: Flag | None) -> dict[str, object]:
         "failure_message": case.failure and case.failure.message,
         "text": case.text,
         "sample_rate_source": case.sample_rate_source,
-        "flag_status": flag and flag.status,
-        "flag_reasons": flag and "; ".join(flag.reasons),
+        "flag_status": flag.status if flag else next((each.status for each in shared), None),
+        "flag_reasons": "; ".join(reasons),
         **{key: case.figure(key) for key in (*_FIGURES, *_STREAM_FIGURES)},
     }
 

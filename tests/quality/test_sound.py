@@ -191,7 +191,8 @@ def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
     assert [case["case_id"] for case in quality["flagged_cases"]] == ["a0", "a3", "a5"]
     assert flag["places"]["a1"] == [[pytest.approx(END_S, abs=0.1), pytest.approx(END_S + 2, abs=0.1)]]
     assert sim.cli("verify", sim.latest).code == 0
-    for command in (["show"], ["report", "--format", "markdown"]):
+    assert sim.cli("report", sim.latest, "--format", "csv").stdout.count("open,the run's noise") == 3
+    for command in (["show"], ["show", "--case", "a1"], ["report", "--format", "markdown"]):
         assert "noise in 6 cases (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
 
 

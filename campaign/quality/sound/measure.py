@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import soxr
+from threadpoolctl import threadpool_limits
 
 from campaign.assessment.clips import Clip
 from campaign.assessment.sound import judged_together
@@ -62,7 +63,7 @@ class _Measured(NamedTuple):
     frames: Frames | None
 
 
-def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord], bytes]) -> Iterator[SoundRow]:
+def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord], bytes]) -> list[SoundRow]:
     """A row for each successful case and each kept sample, but for those whose audio cannot be read."""
     seams = {
         row.get("request_id"): list(accumulate(chunk["samples"] for chunk in row["chunks"][:-1]))
@@ -78,8 +79,9 @@ def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord]
                     rate, blocks = read_blocks(body, stored_layout(body, source.file, row.sample_rate))
                     yield Audio(row.request_id, case.text, rate, blocks, seams.get(row.request_id, []))
 
-    for clips in judged_together(evidence):
-        yield from measure_voice(audio_of(clips))
+    # The matrices are small. More threads would only spin, and spend the processor time that a seal is allowed.
+    with threadpool_limits(1):
+        return [row for clips in judged_together(evidence) for row in measure_voice(audio_of(clips))]
 
 
 def measure_voice(clips: Iterable[Audio]) -> Iterator[SoundRow]:
@@ -138,6 +140,9 @@ def _quietest(samples: Array, end: int, rate: int) -> int:
 
 
 def _letters(text: str) -> int | None:
-    """The letters of a text of plain words. Digits, initials and symbols take their own time to say."""
+    """A text's length in letters, of which half is reckoned from its syllables.
+
+    None unless it is plain words, as digits, initials and symbols take their own time to say.
+    """
     letters = sum(map(str.isalpha, text)) // 2 + 2 * len(_SYLLABLE.findall(text))
     return letters if letters >= 30 and not _NOT_PLAIN.search(text) else None

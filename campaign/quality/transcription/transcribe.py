@@ -167,7 +167,7 @@ def _missing_sound(folder: Path, evidence: Evidence) -> list[SoundRow]:
     """Measures the sound of a run that has no measures: an older one, or one that was stopped."""
     if measured_sound(evidence):
         return []
-    return list(measure_run(evidence, LiveFolder(folder), lambda record: _read_unchanged(folder, record)))
+    return measure_run(evidence, LiveFolder(folder), lambda record: _read_unchanged(folder, record))
 
 
 def _missing_audio_checks(folder: Path, case: Case, row: CaseRow) -> list[Finding]:

@@ -289,6 +289,12 @@ def flags_of(quality: QualityView, roster: Roster | None = None) -> list[Flag]:
     ]
 
 
+def run_flags_on(quality: QualityView, case_id: str | None, phase: str | None) -> list[RunFlagView]:
+    """The run's flags that this case has, and that other clips are heard for."""
+    flags = quality.run_flags if phase == "warm" else []
+    return [flag for flag in flags if case_id in flag.case_ids and case_id not in flag.sample_case_ids]
+
+
 def _in_order(quality: QualityView) -> list[FlaggedCaseView]:
     return sorted(quality.flagged_cases or (), key=lambda case: _FLAG_ORDER.get(case.status, len(_FLAG_ORDER)))
 

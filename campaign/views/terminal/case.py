@@ -14,7 +14,7 @@ from campaign.views.model.assessment import view_of
 from campaign.views.model.cases import CaseList, CaseView
 from campaign.views.model.performance import TIMINGS, TOKEN_RTF
 from campaign.views.model.run import files_at
-from campaign.views.model.speech import flags_of
+from campaign.views.model.speech import flags_of, run_flags_on
 from campaign.views.model.timeline import timeline_of
 from campaign.views.model.tolerant import Number, Tolerant
 from campaign.views.terminal.output import Screen
@@ -73,6 +73,8 @@ def show_case(screen: Screen, path: Path, row: dict[str, Any], text: str | None)
         for flag in flags_of(assessment.independent_quality, roster_for(assessment, path)):
             if flag.request_id == case.request_id:
                 show_flag(screen, flag, label="Flagged")
+        for shared in run_flags_on(assessment.independent_quality, case.case_id, case.phase):
+            screen.field("Run flag", str(shared))
     if timeline:
         screen.line()
         show_timeline(screen, chunk_rows, timeline)
