@@ -66,7 +66,7 @@ def changes(voices):
         counts["two clips of five", "clips"] += 2
         counts["two clips of five", "flagged"] += bool(two_of_five[0]) + bool(two_of_five[3])
     names = (*FAULTS, "two clips of five", "nothing")
-    return [[name, *(counts[name, what] for what in ("clips", "flagged", "placed"))] for name in names]
+    return [[name, *(counts.get((name, what), "") for what in ("clips", "flagged", "placed"))] for name in names]
 
 
 def clean(name, voices, naturalness):
