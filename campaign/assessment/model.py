@@ -474,7 +474,7 @@ class Likeness(Section, frozen=True):
     cases: int
     distance: float = Field(description="The median over those cases. 0 is alike.")
     limit: float
-    unlike: int = Field(description="The cases beyond the limit.")
+    unlike: int = Field(description="The cases beyond the limit, or flagged for another speaker.")
 
 
 class NaturalnessScore(Section, frozen=True):

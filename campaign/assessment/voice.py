@@ -69,14 +69,12 @@ def _measured(evidence: Evidence) -> list[tuple[Transcripts, list[ClipVoice]]]:
 def likeness_of(evidence: Evidence) -> Likeness | None:
     """From the newest transcription that had a reference."""
     for _, voices in _measured(evidence):
-        if compared := [
-            (v.reference_distance, _reference_limit(v)) for v in voices if v.reference_distance is not None
-        ]:
+        if compared := [voice for voice in voices if voice.reference_distance is not None]:
             return Likeness(
                 cases=len(compared),
-                distance=round(median(distance for distance, _ in compared), 2),
-                limit=max(limit for _, limit in compared),
-                unlike=sum(distance > limit for distance, limit in compared),
+                distance=round(median(voice.reference_distance or 0 for voice in compared), 2),
+                limit=max(map(_reference_limit, compared)),
+                unlike=sum(any(_findings(voice, 0)) for voice in compared),
             )
     return None
 
@@ -100,15 +98,19 @@ def unjudged_voice(evidence: Evidence, quality: IndependentQuality) -> Iterator[
     if not (measured := _measured(evidence)):
         yield "voice", "who speaks is checked by `campaign transcribe`"
         return
-    _, voices = measured[0]
-    if brief := len(evidence.corpus) - len(voices):
+    (step, voices), case_ids = measured[0], {case.id for case in evidence.corpus}
+    if brief := sum(each.case_id in case_ids for each in step.cases) - len(voices):
         yield "voice", f"{brief} case(s) have too little speech to tell a speaker by"
     if alone := sum(not voice.peers and not voice.reference_clips for voice in voices):
         yield "voice", f"{alone} case(s) share their voice with no other"
+    if few := sum(bool(voice.peers) and voice.odd.deviations is None for voice in voices):
+        yield "voice", f"{few} case(s) have little other speech in their voice, so a similar speaker can pass"
     if lacking := sum(bool(voice.reference_clips) and voice.reference_distance is None for voice in voices):
         yield "likeness", f"for {lacking} case(s), the reference was not found, or one side has too little speech"
-    elif not quality.likeness:
+    if not (quality.likeness or lacking or evidence.arm.parsed().voice.reference):
         yield "likeness", "no reference says who should speak; set voice.reference"
+    elif (others := len(voices) - lacking - (quality.likeness.cases if quality.likeness else 0)) > 0:
+        yield "likeness", f"{others} case(s) ask for a voice that has no reference"
 
 
 def unmet_by_the_voice(evidence: Evidence) -> Iterator[str]:

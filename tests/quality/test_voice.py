@@ -97,7 +97,7 @@ def test_slips_are_placed_and_the_reference_stays_private(spoken):
         "case-5": ("speaker_change", pytest.approx(2, abs=0.3), 4),
     }
     quality = assessment["independent_quality"]
-    assert (quality["likeness"]["cases"], quality["likeness"]["unlike"]) == (CASES, 0)
+    assert (quality["likeness"]["cases"], quality["likeness"]["unlike"]) == (CASES, 2)
     assert 1 <= quality["naturalness"]["score"] <= 5
     assert not [entry for entry in assessment["promotion"]["not_judged"] if entry.startswith(("voice", "likeness"))]
     assert sim.cli("collect", anna, "--public", "--output", sim.folder / "public.zip").code == 0
@@ -134,7 +134,9 @@ def test_cases_are_held_to_the_voice_that_each_asks_for(sim):
     (sim.folder / "asked.json").write_text(json.dumps(cases))
     speakers = [ANNA] * 3 + [BETH] * 2 + [ANNA, ANNA]
     run = speak(sim, "cast", [babble(each, seed=seed) for seed, each in enumerate(speakers)], corpus="asked.json")
-    assert voice_flags(transcribe(sim, run).json) == {"c6": ("wrong_speaker", 0, 4)}
+    assessment = transcribe(sim, run).json
+    assert voice_flags(assessment) == {"c6": ("wrong_speaker", 0, 4)}
+    assert "likeness: 5 case(s) ask for a voice that has no reference" in assessment["promotion"]["not_judged"]
 
 
 def test_a_reference_is_hashed_by_its_content_and_must_be_audio(sim):

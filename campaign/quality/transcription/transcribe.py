@@ -118,7 +118,8 @@ def transcribe_run(
 def clip_line(done: int, total: int, transcript: Transcript) -> str:
     """A line of progress for a clip that has been heard."""
     kinds = ", ".join(dict.fromkeys(finding.kind for finding in word_findings(transcript)))
-    return f"{done}/{total} {transcript.case_id}: " + (f"needs listening ({kinds})" if kinds else "no flag")
+    words = f"needs listening ({kinds})" if kinds else "no flag on its words"
+    return f"{done}/{total} {transcript.case_id}: {words}"
 
 
 def _clips(evidence: Evidence) -> list[_StoredClip]:

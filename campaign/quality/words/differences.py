@@ -24,7 +24,7 @@ _HOMOPHONES = {
 }
 
 
-class Stretch(NamedTuple):
+class WordRange(NamedTuple):
     """Some words of a text, or an empty place between two of them."""
 
     whole: list[str]
@@ -50,8 +50,8 @@ class WordDifference(NamedTuple):
     """A stretch of the text, and what was heard in its place."""
 
     op: Literal["equal", "replace", "delete", "insert"]
-    written: Stretch
-    said: Stretch
+    written: WordRange
+    said: WordRange
 
     @property
     def words(self) -> tuple[list[str], list[str]]:
@@ -64,7 +64,7 @@ def align(written: list[str], said: list[str]) -> list[WordDifference]:
     The longest runs are matched first. The fewest edits would scatter a lost sentence wherever a "the" matches.
     """
     steps = SequenceMatcher(None, written, said, autojunk=False).get_opcodes()
-    return [WordDifference(op, Stretch(written, a, b), Stretch(said, c, d)) for op, a, b, c, d in steps]
+    return [WordDifference(op, WordRange(written, a, b), WordRange(said, c, d)) for op, a, b, c, d in steps]
 
 
 def unshared_words(written: Sequence[str], said: Sequence[str]) -> tuple[list[str], list[str]]:

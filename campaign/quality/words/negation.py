@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Prefix
 
-from campaign.quality.words.differences import Stretch, WordDifference, differ_only_in_spaces, unshared_words, word_set
+from campaign.quality.words.differences import (
+    WordDifference,
+    WordRange,
+    differ_only_in_spaces,
+    unshared_words,
+    word_set,
+)
 
 
 class _Negations(NamedTuple):
@@ -89,7 +95,7 @@ def _negating_words(words: list[str], language: str) -> Counter[str]:
     return Counter(first_forms[word] for word in words if word in first_forms)
 
 
-def _french_pairs(stretch: Stretch) -> Counter[str]:
+def _french_pairs(stretch: WordRange) -> Counter[str]:
     """The words of this stretch that negate only as a pair, like "ne" and "plus".
 
     The "ne" of "ne ... pas" is not among them: speech often drops it, and "pas" still negates.

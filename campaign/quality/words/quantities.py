@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Indel
 
 from campaign.quality.words import european
-from campaign.quality.words.differences import Stretch, WordDifference, unshared_words, word_set
+from campaign.quality.words.differences import WordDifference, WordRange, unshared_words, word_set
 from campaign.quality.words.notation import is_clock_time, is_notation, may_be_regrouped
 from campaign.quality.words.units import COMPARISON_SIGNS, is_counted, is_money, unit_names
 
@@ -114,15 +114,15 @@ def changes_operator(difference: WordDifference) -> bool:
     return is_swapped or not (in_text | in_speech) <= (nearby[0] & nearby[1])
 
 
-def _wider(stretch: Stretch, count: int) -> Stretch:
+def _wider(stretch: WordRange, count: int) -> WordRange:
     return stretch._replace(start=max(0, stretch.start - count), end=stretch.end + count)
 
 
-def _operators_in(stretch: Stretch) -> set[str]:
+def _operators_in(stretch: WordRange) -> set[str]:
     """What the words of this stretch do to a number just after them, or to one before, as in "18 years or over"."""
     found = set()
     for at, word in enumerate(stretch.words, stretch.start):
-        place = Stretch(stretch.whole, at, at + 1)
+        place = WordRange(stretch.whole, at, at + 1)
         before, after = place.before(3), place.after(max(2, stretch.end - at + 1))
         if word == "up" and after[:1] == ["to"]:
             word = "up to"
@@ -241,12 +241,12 @@ def _regroups_a_quantity(difference: WordDifference) -> bool:
     return _is_count_and_size(difference.written, shortest=2) or _is_count_and_size(difference.said, shortest=3)
 
 
-def _word_after_digits(stretch: Stretch) -> str:
+def _word_after_digits(stretch: WordRange) -> str:
     words = [*stretch.words, *stretch.after(1)]
     return next((word for before, word in reversed(list(pairwise(words))) if _is_number(before)), "")
 
 
-def _is_count_and_size(stretch: Stretch, *, shortest: int) -> bool:
+def _is_count_and_size(stretch: WordRange, *, shortest: int) -> bool:
     """Whether it holds just a small number and then a longer one, of `shortest` digits or more: "two 12 packs"."""
     numbers = ["1" if word == "one" else word for word in stretch.widened(1) if _is_number(word)]
     if len(numbers) != 2 or not all(map(str.isdecimal, numbers)):
