@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import itertools
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from campaign.evidence.writer import RunWriter
 from campaign.speech.audio import Measured, measure
 from campaign.speech.clock import Chunk
 from campaign.speech.exchange import Exchange
-from campaign.speech.failure import Failure
+from campaign.speech.failure import Failure, is_busy
 from campaign.speech.figures import figures_of
 from campaign.speech.judge import Judgement
 from campaign.supervisor.cpu_meter import CpuMeter
@@ -26,6 +27,7 @@ from campaign.supervisor.plan import Workload
 from campaign.supervisor.trials.session import read_holdings
 
 _MOST_MEMORY_SAMPLES = 600
+_HANDOVER_S = 0.1  # a server may still hold its place for a moment after an answer's last byte
 _STRETCH_S = 2  # between readings of the CPU counters, so that a busy moment shows in a long phase
 
 
@@ -60,6 +62,7 @@ class _PhaseRun:
         self._open: dict[int, _OpenRequest] = {}  # by its place in the order of sending
         self._sample, self._twins, self._has_new_failure = AudioSample(load.seed, phase.name), Twins(), False
         self._lags_ms: Counter[float] = Counter()  # by value, so that a night's soak costs no memory
+        self._answered_s, self._has_failed, self._early_refusals = -math.inf, False, 0
         self._began = time.perf_counter()
         self._zero = self._began + self._load.warmup_s
 
@@ -162,6 +165,9 @@ class _PhaseRun:
         due_s = self._now_s()
         while due_s < self._phase.measured_s and not self._server.is_stopped:
             due_s = await self._send(due_s)
+            if self._early_refusals:
+                await asyncio.sleep(_HANDOVER_S)
+                due_s = self._now_s()
 
     async def _send(self, due_s: float) -> float:
         """Sends one request and writes its row. Returns when the next request of a closed loop is due."""
@@ -175,6 +181,7 @@ class _PhaseRun:
             unsent = Failure(kind="not_run", message=f"{MOST_IN_FLIGHT} requests were already open")
             self._writer.add_load_row(LoadRequest(**facts, failure=unsent))
             return due_s
+        follows_an_answer = self._now_s() - self._answered_s < _HANDOVER_S
         self._open[number] = _OpenRequest()
         for each in self._open.values():
             each.most_open = max(each.most_open, len(self._open))
@@ -188,6 +195,7 @@ class _PhaseRun:
                 await server.wait_for_a_stop()
                 self._has_new_failure, ended_s = True, self._now_s()
             else:
+                self._answered_s = max(self._answered_s, ended_s)
                 self._twins.note(case, digest)
                 self._sample.offer(number, case, exchange)
         finally:
@@ -197,9 +205,25 @@ class _PhaseRun:
                 server.blame(exchange, finished=False)
                 facts.setdefault("ended_s", self._now_s())
                 self._writer.add_load_row(LoadRequest(**facts, failure=exchange.failure))
+        if follows_an_answer and is_busy(judged.failure, exchange.status):
+            facts["most_open"] += 1  # to the server, that one may still have been open
+            if self._excuses_an_early_refusal():
+                return ended_s
+        self._has_failed |= judged.failure is not None
         if not server.is_stopped:
             self._writer.add_load_row(LoadRequest(**facts, **self._figures(exchange, judged, due_s)))
         return ended_s
+
+    def _excuses_an_early_refusal(self) -> bool:
+        """Whether our own haste may explain a "busy": one for each client, if nothing else has failed.
+
+        The clients then pause between requests, so that any later refusal is the server's.
+        """
+        if self._has_failed or self._early_refusals >= (self._phase.concurrency or 0):
+            return False
+        self._early_refusals += 1
+        self._writer.log.info("load_paced", phase=self._phase.name, pause_s=_HANDOVER_S)
+        return True
 
     def _figures(self, exchange: Exchange, judged: Judgement[Measured], due_s: float) -> dict[str, Any]:
         if judged.failure:

@@ -71,6 +71,13 @@ class Habits:
         finally:
             engine.release()
 
+    def busy_after_an_answer(self, seconds):
+        """Refuses a request that comes so soon after the last that it took."""
+        if time.monotonic() < latest.get("free_at_s", 0):
+            self.answer(status=503, text="busy")
+            raise ConnectionAbortedError
+        latest["free_at_s"] = time.monotonic() + seconds
+
     def work_in_memory(self, kib_per_character, takes_s):
         """Holds memory in proportion to the text for a time, and gives it back."""
         with mmap.mmap(-1, min(2**30, 1024 * kib_per_character * len(self.body["input"]))) as pages:

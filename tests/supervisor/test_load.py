@@ -85,18 +85,24 @@ def run_under_load(sim, *steps, load, **tables):
     return result.json
 
 
-FAILING = step("answer", status=500, text="no")
-
-
-@pytest.mark.parametrize(("load", "every"), [({"soak_s": 1}, 1), ({"concurrency": [1]}, 3)], ids=["soak", "alone"])
-def test_failures_at_a_level_that_is_needed_reject(sim, load, every):
-    assessment = run_under_load(sim, step("after_requests", count=4, every=every, steps=[FAILING]), load=load)
+@pytest.mark.parametrize(
+    ("load", "every", "status"), [({"soak_s": 1}, 1, 500), ({"concurrency": [1], "duration_s": 3}, 3, 503)]
+)
+def test_failures_at_a_level_that_is_needed_reject(sim, load, every, status):
+    failing = step("answer", status=status, text="no")
+    assessment = run_under_load(sim, step("after_requests", count=4, every=every, steps=[failing]), load=load)
     (blocker,) = assessment["promotion"]["blockers"]
     assert (assessment["promotion"]["status"], "requests failed in" in blocker) == ("rejected", True)
     assert "completed, but failed under load" in sim.cli("report", "latest", "--format", "markdown").stdout
 
     sign_again(sim.latest, lambda forged: forged["promotion"].update(status="pending"))
     assert 'promotion.status is "pending"' in sim.cli("verify", "latest").stdout
+
+
+def test_a_server_that_is_busy_for_a_moment_after_each_answer_serves_one_listener(sim):
+    lingering = step("after_requests", count=4, steps=[step("busy_after_an_answer", seconds=0.09)])
+    alone, crowded = run_under_load(sim, lingering, load={"concurrency": [1, 8]})["load"]["phases"]
+    assert (alone["failures"], alone["rejections"], bool(crowded["failures"])) == ({}, [], True)
 
 
 def test_answers_from_one_shared_buffer_reject_and_hold_no_load(sim):
@@ -118,12 +124,14 @@ def test_a_leak_in_a_soak_rejects(sim):
     assert soak["peak_memory_bytes"] >= soak["memory_slope"]["last_bytes"] > soak["memory_slope"]["first_bytes"]
 
 
-def test_load_sends_no_text_twice_and_keeps_each_cases_fields(sim):
+def test_no_cache_flatters_a_load_and_each_case_keeps_its_fields(sim):
     cases = [
         {"id": voice, "text": f"A line for {voice} to say.", "request": {"voice": voice}} for voice in ("al", "bo")
     ]
     (sim.folder / "voices.jsonl").write_text("".join(f"{json.dumps(case)}\n" for case in cases))
-    run_under_load(sim, step("speak"), step("sleep", seconds=0.02), corpus="voices.jsonl", load={"concurrency": [2]})
+    caching = step("speak", takes_s=0.2, caches=True)
+    (phase,) = run_under_load(sim, caching, corpus="voices.jsonl", load={"concurrency": [2]})["load"]["phases"]
+    assert phase["figures"]["ttfa_ms"]["median"] >= 200
     bodies = [request["body"] for request in sim.requests[1:]]
     assert len({body["input"] for body in bodies}) == len(bodies) > 4
     assert {body["voice"] for body in bodies[2:]} == {"al", "bo"}
