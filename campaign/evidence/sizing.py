@@ -55,7 +55,7 @@ class ProbeRow(Record, frozen=True):
     was_stopped: bool = False  # the run had a stop by its end
 
 
-class Hearing(Record, frozen=True):
+class HeardAnswer(Record, frozen=True):
     """What a recogniser made of one answer."""
 
     errors: int
@@ -77,7 +77,7 @@ class Measurement(ProbeRow, frozen=True):
     memory_bytes: Bytes | None = None  # the peak from the launch to the probe's end
     gpu_memory_bytes: Bytes | None = None
     stop: ProbeStop | None = None
-    heard: list[Hearing] = []
+    heard: list[HeardAnswer] = []
 
 
 class SizeBounds(Record, frozen=True):

@@ -14,7 +14,7 @@ import psutil
 from campaign.arms.resolve import ResolvedArm
 from campaign.assessment.capacity.hearing import follows_the_voice, usual_error_rate
 from campaign.assessment.capacity.probes import judge_probes
-from campaign.assessment.capacity.search import Launch, next_launch
+from campaign.assessment.capacity.search import LaunchPlan, next_launch
 from campaign.assessment.caveats import spelled
 from campaign.assessment.rules import RULES_VERSION
 from campaign.assessment.sections import judge_sections
@@ -113,7 +113,7 @@ class Sizer:
         finally:
             timer.cancel()
 
-    def _launch(self, executor: Executor, launch: Launch) -> None:
+    def _launch(self, executor: Executor, launch: LaunchPlan) -> None:
         """Makes one run, and takes over what it measured."""
         result, left_s = self._result, max(0, self._deadline - time.monotonic())
         self._launches += 1

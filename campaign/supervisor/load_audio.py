@@ -18,7 +18,7 @@ KEPT_PER_PHASE = 3
 _MOST_REMEMBERED = 1024  # answers' hashes: twice as many as can be open at once
 
 
-class _Candidate(NamedTuple):
+class _HeldAnswer(NamedTuple):
     lot: float
     case: Case
     exchange: Exchange
@@ -29,13 +29,13 @@ class AudioSample:
 
     def __init__(self, seed: int, phase: str) -> None:
         self._seed, self._phase = seed, phase
-        self._held: list[_Candidate] = []
+        self._held: list[_HeldAnswer] = []
 
     def offer(self, number: int, case: Case, exchange: Exchange) -> None:
         """`number` is the request's place in the order of sending."""
         lot = uniform(self._seed, f"{self._phase}:audio", number)
-        candidates = [*self._held, _Candidate(lot, case, exchange)]
-        self._held = heapq.nlargest(KEPT_PER_PHASE, candidates, key=lambda candidate: candidate.lot)
+        answers = [*self._held, _HeldAnswer(lot, case, exchange)]
+        self._held = heapq.nlargest(KEPT_PER_PHASE, answers, key=lambda answer: answer.lot)
 
     async def keep(self, server: GuardedServer, workload: Workload, writer: RunWriter) -> None:
         """Decodes and stores them. Nothing may be in flight."""

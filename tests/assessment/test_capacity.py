@@ -10,7 +10,7 @@ from campaign.assessment.capacity.probes import judge_as_sent, judge_probes
 from campaign.assessment.capacity.search import listeners_edge, next_launch, text_edge
 from campaign.corpora.corpus import Case
 from campaign.evidence.cpu import CpuUse
-from campaign.evidence.sizing import Answer, Hearing, Measurement, Probe, ProbeRow, ProbeStop, SizeBounds, Sizing
+from campaign.evidence.sizing import Answer, HeardAnswer, Measurement, Probe, ProbeRow, ProbeStop, SizeBounds, Sizing
 from campaign.quality.words.scoring import score
 
 BOUNDS = SizeBounds(characters=12_800, listeners=32)
@@ -103,7 +103,7 @@ def test_speech_slower_than_it_plays_is_an_edge_unless_the_host_was_busy(cpu, is
 def test_a_recogniser_finds_garbled_speech_only_if_it_follows_short_texts(usual_errors, least, most):
     def server(probe):
         wrong = "garbled" if probe.characters > 350 else None
-        return answered(probe) | {"heard": [Hearing(errors=usual_errors, length=20, wrong_passage=wrong)]}
+        return answered(probe) | {"heard": [HeardAnswer(errors=usual_errors, length=20, wrong_passage=wrong)]}
 
     assert least <= searched(server)[0].level <= most
 
@@ -111,7 +111,7 @@ def test_a_recogniser_finds_garbled_speech_only_if_it_follows_short_texts(usual_
 def test_a_late_answer_with_the_right_words_stands_for_the_lighter_ones():
     def server(probe):
         is_heard = probe.listeners not in (2, 3, 4)
-        heard = [Hearing(errors=1, length=20, wrong_passage=None)] * (is_heard or probe.is_repeat)
+        heard = [HeardAnswer(errors=1, length=20, wrong_passage=None)] * (is_heard or probe.is_repeat)
         return answered(probe, rtf=0.21 * probe.listeners) | {"heard": heard}
 
     _, listeners, _ = searched(server)

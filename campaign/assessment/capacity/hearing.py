@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from campaign.evidence.sizing import Hearing, Measurement, ProbeRow, Sizing
+from campaign.evidence.sizing import HeardAnswer, Measurement, ProbeRow, Sizing
 from campaign.evidence.steps import Transcript
 
 _REFERENCE_CHARACTERS = 200  # texts up to this long show how well the recogniser follows the voice
@@ -16,10 +16,10 @@ _CHARACTERS_PER_WORD = 2  # in a language without spaces
 _QUOTED_WORDS = 6
 
 
-def hearing_of(transcript: Transcript) -> Hearing:
+def hearing_of(transcript: Transcript) -> HeardAnswer:
     """Reduces a transcript to its error count and its first wrong passage. A few words misheard are no passage."""
     count = transcript.normalised
-    return Hearing(errors=count.errors, length=count.length, wrong_passage=_wrong_passage(transcript))
+    return HeardAnswer(errors=count.errors, length=count.length, wrong_passage=_wrong_passage(transcript))
 
 
 def _wrong_passage(transcript: Transcript) -> str | None:
@@ -68,7 +68,7 @@ def follows_the_voice(usual_rate: float | None) -> bool:
     return usual_rate is not None and usual_rate <= _MOST_REFERENCE_ERRORS
 
 
-def fault_heard(heard: Sequence[Hearing], usual_rate: float) -> str | None:
+def fault_heard(heard: Sequence[HeardAnswer], usual_rate: float) -> str | None:
     """In words, what was wrong with these answers."""
     for hearing in heard:
         if hearing.wrong_passage:
@@ -79,7 +79,7 @@ def fault_heard(heard: Sequence[Hearing], usual_rate: float) -> str | None:
     return None
 
 
-def hearings_of(row: ProbeRow, transcripts: Sequence[Transcript]) -> list[Hearing]:
+def hearings_of(row: ProbeRow, transcripts: Sequence[Transcript]) -> list[HeardAnswer]:
     """What was heard of a probe's answers."""
     return [hearing_of(transcript) for transcript in transcripts if transcript.request_id in _clips_of(row)]
 

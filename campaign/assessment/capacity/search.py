@@ -33,7 +33,7 @@ class Edge(NamedTuple):
         return not (self.beyond and self.beyond.gave_way)
 
 
-class Launch(NamedTuple):
+class LaunchPlan(NamedTuple):
     """What the next launch is to send."""
 
     aim: str  # in words
@@ -82,7 +82,7 @@ def text_edge(judged: Sequence[Judged]) -> Edge:
     return min(sought, key=lambda edge: (edge.level or 0, edge.is_open))
 
 
-def next_launch(judged: Sequence[Judged], bounds: SizeBounds) -> Launch | None:
+def next_launch(judged: Sequence[Judged], bounds: SizeBounds) -> LaunchPlan | None:
     """The launch that the search needs next. None once it is finished."""
     # Whether answers were cut shows only when the plain failures have been narrowed down.
     plainly = [each._replace(fault=None) if each.seems_cut else each for each in judged]
@@ -112,8 +112,8 @@ def repeats_of(characters: int, listeners: int) -> list[Probe]:
     return [Probe(characters=characters, punctuated=p, listeners=listeners, is_repeat=True) for p in (True, False)]
 
 
-def _launch(stage: int, aim: str, probes: list[Probe]) -> Launch:
-    return Launch(aim, probes, 1 / (_STAGES - stage))
+def _launch(stage: int, aim: str, probes: list[Probe]) -> LaunchPlan:
+    return LaunchPlan(aim, probes, 1 / (_STAGES - stage))
 
 
 def _next_levels(edge: Edge, ladder: Sequence[int], most: int, level_of: Callable[[Judged], int]) -> list[int]:

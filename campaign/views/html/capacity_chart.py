@@ -14,7 +14,7 @@ _MOST_TICKS = 6
 _TONES = ("live", "plain", "warn")
 
 
-class Dot(NamedTuple):
+class ProbeDot(NamedTuple):
     x: float
     y: float
     label: str
@@ -25,7 +25,7 @@ class Curve(NamedTuple):
     title: str
     tone: str
     path: str  # in SVG
-    dots: list[Dot]
+    dots: list[ProbeDot]
 
 
 class CapacityPlot(NamedTuple):
@@ -65,7 +65,7 @@ def _plot(ladders: list[Ladder], most_bytes: float, limit_bytes: float | None) -
     curves = []
     for place, ladder in enumerate(ladders):
         dots = [
-            Dot(x(level), y(probe.memory_bytes), f"{probe.name}: {probe.message or probe.status}", probe.status)
+            ProbeDot(x(level), y(probe.memory_bytes), f"{probe.name}: {probe.message or probe.status}", probe.status)
             for level, probe in ladder.steps
         ]
         path = "M" + "L".join(f"{dot.x:g} {dot.y:g}" for dot in dots)

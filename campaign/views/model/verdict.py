@@ -126,7 +126,8 @@ def verdict_of(run: RunView) -> VerdictSummary:
 def why_unsized(assessment: AssessmentView) -> str | None:
     """How the last launch of a search ended, if that is why the search did."""
     is_cut_short = assessment.capacity and not assessment.capacity.finished and assessment.outcome != "complete"
-    return f"the last launch was {assessment.outcome}: {assessment.outcome_reason}" if is_cut_short else None
+    how = "stopped, as when --budget is spent" if assessment.outcome == "interrupted" else assessment.outcome
+    return f"the last launch was {how}: {assessment.outcome_reason}" if is_cut_short else None
 
 
 def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
