@@ -100,9 +100,8 @@ def _unaligned(evidence: Evidence) -> Iterator[tuple[str, str]]:
     """Where no transcription had a second opinion. Of a case that had one, every flag stands."""
     transcripts = [case for step in evidence.steps if isinstance(step, Transcripts) for case in step.cases]
     aligned = {case.request_id for case in transcripts if case.alignment}
-    reasons = {
-        case.request_id: case.unaligned for case in transcripts if case.unaligned and case.request_id not in aligned
-    }
+    older = "the transcripts are older than the aligner"
+    reasons = {case.request_id: case.unaligned or older for case in transcripts if case.request_id not in aligned}
     for why, count in Counter(reasons.values()).items():
         missed = "short repeats, cut words and stray speech can pass unheard"
         yield "alignment", f"{why}, so {missed} ({count} case(s))"

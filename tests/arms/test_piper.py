@@ -81,4 +81,8 @@ def test_the_default_recogniser_hears_what_piper_left_out(sim):
     assert quality["error_rates"]["overall"]["normalised"] < 0.35  # Piper never speaks twice alike
     reasons = {case["case_id"]: [reason["kind"] for reason in case["reasons"]] for case in quality["flagged_cases"]}
     assert "negation" in reasons["dropped"]
+    (step,) = sim.latest.glob("steps/*/transcripts.json")
+    words = json.loads(step.read_text())["cases"][0]["alignment"]["words"]
+    assert [word["word"] for word in words] == cases[0]["text"].split()
+    assert all(0 < word["end_s"] - word["start_s"] < 1 for word in words)
     assert sim.cli("verify", "latest").code == 0

@@ -1,5 +1,7 @@
 """The second opinion, on a CTC model's output that is made up from letters."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.evidence.steps import Transcript
-from campaign.quality.acoustic.wav2vec2 import LETTERS
+from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
 from campaign.quality.words.scoring import score
 
 TEXT = "Please close the heavy gate before leaving."
@@ -27,9 +29,12 @@ def log_probs(letters):
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def transcript(text, letters, heard=None, **keys):
+def transcript(text, letters, heard=None, language="en", **keys):
     """As it is read back from a run. Unless told otherwise, the recogniser smooths everything over."""
-    case, clip = Case(id="a", text=text, **keys), {"request_id": "request-0002", "audio_sha256": "0" * 64}
+    case, clip = (
+        Case(id="a", text=text, language=language, **keys),
+        {"request_id": "request-0002", "audio_sha256": "0" * 64},
+    )
     scored = score(case, text if heard is None else heard, audio_s=9.0, log_probs=log_probs(letters), **clip)
     return Transcript.model_validate_json(scored.model_dump_json())
 
@@ -116,6 +121,14 @@ def test_a_slip_of_the_recogniser_is_overruled_and_a_real_change_is_not(text, ri
     assert [found for found, *_ in flags(text, wrong, heard, **keys)] == [kind]
 
 
+def test_a_recogniser_that_loops_is_overruled():
+    assert flags(TEXT, SAID, 20 * f"{TEXT} ") == []
+
+
+def test_a_sign_that_went_unread_is_not_overruled_with_the_slip_beside_it():
+    assert [kind for kind, *_ in flags("Keep it < 4 here.", "keep it four here", "Keep it fur here.")] == ["number"]
+
+
 def test_a_flag_stands_where_neither_model_heard_the_text():
     letters = "it opened in nineteen o three we think"
     found = flags("It opened in 1908, we think.", letters, "It opened in 2077, we think.")
@@ -123,7 +136,12 @@ def test_a_flag_stands_where_neither_model_heard_the_text():
 
 
 @pytest.mark.parametrize(
-    ("language", "letters", "why"), [("de", "nicht", "knows only English"), ("en", " ", "heard no speech")]
+    ("language", "letters", "why"),
+    [
+        ("de", "nicht", "knows only English"),
+        ("en", " ", "heard no speech"),
+        (None, "nym dry cig keystone", "not be English"),
+    ],
 )
 def test_without_a_second_opinion_a_flag_stands_and_covers_the_clip(language, letters, why):
     scored = transcript("Nimm 13 Kisten.", letters, "Nimm 30 Kisten.", language=language)
@@ -142,3 +160,15 @@ def test_every_word_and_flag_lies_within_the_clip(text, heard, letters):
     clip_s = max(9.0, 0.1 * len(letters))
     for each in (*word_findings(scored), *(scored.alignment.words if scored.alignment else ())):
         assert 0 <= each.start_s <= each.end_s <= clip_s
+
+
+def test_a_long_clip_is_heard_in_windows_that_join_without_a_seam():
+    """The stand-in for the model gives back a sample from each frame, so every row shows where it came from."""
+    model = object.__new__(Wav2Vec2)
+    model._session = SimpleNamespace(run=lambda _, given: [given["samples"][:, 0, :-399:320, None]])
+    loud_frames = [3, 583, 584, 585, 1166, 1167, 1750]
+    samples = np.zeros(1751 * 320 + 7, np.float32)
+    samples[np.multiply(loud_frames, 320)] = 1
+    rows = model.log_probs(samples)
+    assert (len(rows), np.flatnonzero(rows[:, 0] > 1).tolist()) == (1751, loud_frames)
+    assert len(model.log_probs(samples[:1])) == 1

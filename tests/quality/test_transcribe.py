@@ -119,6 +119,12 @@ def test_a_language_that_the_checks_do_not_know_is_named(sim):
     assert german.startswith("meaning: in German (de), fractions")
     assert polish.startswith("meaning: in Polish (pl), negations")
     assert unknown.startswith("meaning: 'Germna' is not a known language")
+    assert [
+        entry.partition(", so")[0] for entry in result.json["promotion"]["not_judged"] if "alignment: " in entry
+    ] == [
+        "alignment: the aligner knows only English",
+        "alignment: the aligner could not be fetched",
+    ]
     assert [row["language"] for row in rows_of(sim.latest / "corpus.jsonl")] == list(labels.values())
     assert sim.cli("verify", "latest").code == 0
 
@@ -211,6 +217,7 @@ def test_without_the_extra_a_run_verifies_and_transcribing_says_what_to_install(
     site = sim.folder / "site"
     site.mkdir()
     hidden = ["ctranslate2", "faster_whisper", "jellyfish", "jiwer", "rapidfuzz", "safetensors", "whisper_normalizer"]
+    hidden += ["num2words", "onnx", "onnxruntime"]
     (site / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({hidden}))")
     sim.env["PYTHONPATH"] += f":{site}"
 

@@ -5,19 +5,22 @@ import re
 import jiwer
 
 from campaign.corpora.corpus import Case
+from campaign.evidence.alignment import Alignment
 from campaign.evidence.steps import DiffPart, ErrorCount, Transcript
 from campaign.quality.acoustic.wav2vec2 import Floats
 from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.measure import measure
 from campaign.quality.words.alignment.readings import letters_of
-from campaign.quality.words.differences import align
-from campaign.quality.words.flags import WordComparison, find_flags
+from campaign.quality.words.differences import align, word_set
+from campaign.quality.words.flags import PlacedFinding, WordComparison, find_flags
 from campaign.quality.words.meaning import unchecked_meaning
 from campaign.quality.words.respelling import normalised_alike
 from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.directions import without_directions, without_unheard_asides
 
-_LEAST_SHARE_HEARD = 0.2  # of the recogniser's letters; with fewer, the CTC model cannot follow this voice
+_LEAST_SHARE_HEARD = 0.2  # of the letters; with fewer, the aligner cannot follow this voice
+_MOST_MISSPELT = 0.1  # share of the letters, in a text that shows no other sign of being English
+_SURELY_ENGLISH = word_set("the and you that with this not it from have")
 
 
 def score(
@@ -42,9 +45,8 @@ def score(
     differences = [step for step in steps if step.op != "equal"]
     comparison = WordComparison(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
     flags = find_flags(case, comparison)
-    letters = None if log_probs is None else HeardLetters(log_probs)
-    unaligned = _why_unaligned(tokenizer, letters, speech)
-    alignment = measure(case.text, speech, letters, written, flags) if letters and not unaligned else None
+    second_opinion = _aligned(case, speech, comparison, flags, log_probs)
+    alignment, unaligned = (None, second_opinion) if isinstance(second_opinion, str) else (second_opinion, None)
     if alignment and without_directions(case.text) != as_given.text:  # a laugh or a sigh has letters too
         alignment = alignment.model_copy(update={"mismatches": []})
     whole_clip = {"start_s": 0.0, "end_s": round(audio_s, 2)} if audio_s else {}
@@ -69,13 +71,22 @@ def score(
     )
 
 
-def _why_unaligned(tokenizer: Tokenizer, letters: HeardLetters | None, speech: str) -> str | None:
-    if not tokenizer.english:
+def _aligned(
+    case: Case, speech: str, comparison: WordComparison, flags: list[PlacedFinding], log_probs: Floats | None
+) -> Alignment | str:
+    """The clip's alignment, or why it has none."""
+    if not comparison.tokenizer.english:
         return "the aligner knows only English"
-    if letters is None:
+    if log_probs is None:
         return "the aligner could not be fetched"
-    is_deaf = len(letters.text) < _LEAST_SHARE_HEARD * len(letters_of(speech))
-    return "the aligner heard no speech where the recogniser did" if is_deaf else None
+    heard, letters = HeardLetters(log_probs), len(letters_of(case.text))
+    if len(heard.text) < _LEAST_SHARE_HEARD * min(letters, len(letters_of(speech))):
+        return "the aligner heard no speech where the recogniser did"
+    alignment = measure(case.text, speech, heard, comparison.written, flags)
+    misspelt = sum(mismatch.edits - abs(mismatch.added) for mismatch in alignment.mismatches)
+    if not case.language and _SURELY_ENGLISH.isdisjoint(comparison.written) and misspelt > _MOST_MISSPELT * letters:
+        return "no language is given, and the speech may not be English"
+    return alignment
 
 
 def _without_remarks(heard: str, text: str) -> str:

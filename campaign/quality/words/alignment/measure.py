@@ -70,7 +70,8 @@ def _second_opinion(
 ) -> SecondOpinion:
     span, transcribed = _as_transcribed(aligned, edits, words.start, words.stop)
     misfit = aligned.misfit(aligned.spoken[span.first : span.last], span)
-    margin = _misfit_of(aligned, transcribed, span) - misfit
+    is_readable = all(aligned.spoken[span.first : span.last])  # or the loss of a sign like "<" would fit the text
+    margin = _misfit_of(aligned, transcribed, span) - misfit if is_readable else 0.0
     start_s, end_s = aligned.time_between(words.start, words.stop)
     finding = flag.finding.model_copy(update={"start_s": start_s, "end_s": end_s})
     return SecondOpinion(finding=finding, misfit=round(misfit, 1), margin=round(margin, 1))
