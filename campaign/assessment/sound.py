@@ -21,11 +21,12 @@ NEVER = math.inf
 _FEWEST_TO_COMPARE = 5
 _SPREADS = 6  # each is from the lower quartile to the median
 _SAME_FAULT_S = 0.3
+_ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 
 Peaks = Mapping[str, Peak]  # by measure
 
 
-class Check(NamedTuple):
+class SoundCheck(NamedTuple):
     """When one measure makes a finding. The figures are in the measure's own unit."""
 
     measure: str
@@ -38,46 +39,46 @@ class Check(NamedTuple):
 
 # Of findings that overlap, only the first is kept, so those that say most about the cause come first.
 CHECKS = (
-    Check("coarse", "distortion", "the samples have too few bits", -34, -34, 10),
-    Check("background", "noise", "noise or hum runs under the speech", -37, -38, 9),
-    Check("drone", "noise", "a steady sound that is not speech", 0.45, 0.45, 0.3),
-    Check("loop", "stutter", "a stretch of audio is played again", 0.06, 0.06, 0.04),
-    Check("flat_tops", "distortion", "the waveform's peaks are flattened", 0.1, 0.06, 0.04),
-    Check("static", "noise", "a burst of static", -12, -13, 11),
-    Check("held", "distortion", "samples are repeated, as in bad resampling", 0.2, 0.2, 0.1),
-    Check("monotone", "metallic", "the voice buzzes at one pitch", 0.25, 0.26, 0.14),
-    Check("beep", "tone", "a tone that is not speech", -33, -33, 10),
-    Check("muffled", "muffled", "the high frequencies are missing", 2.4, 2.4, 1),
-    Check("comb", "metallic", "the voice has a metallic ring", 0.85, 0.8, 0.25),
-    Check("hum", "tone", "a hum", -34, -34, 10),
-    Check("pause", "stall", "the speech stalls", 1.4, 1.2, 0.7),
-    Check("voiceless", "noise", "a long sound with no voice in it", 0.85, 1, 0.55),
-    Check("backwards", "garbled_sound", "the voice seems to run backwards", 0.13, 0.08, 0.09),
-    Check("cut_end", "cut_ending", "the sound stops abruptly", -15, -23, 14),
-    Check("dropout", "dropout", "the sound drops out", -7, -25, 18),
-    Check("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
-    Check("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
-    Check("seam_clicks", "click", "clicks where chunks meet", 2, 3, 5),
-    Check("click", "click", "a click or a pop", 11.5, 12, 6.5),
-    Check("crackle", "click", "clicks or crackle", 9, 8.5, 4.5),
-    Check("lone_fall", "dropout", "the sound drops out", 24, 28, 18),
-    Check("fall", "dropout", "the sound drops out", NEVER, 40, 15),
-    Check("smear", "echo", "the speech is smeared, as in a hall", -11.5, -12, 7),
-    Check("echo", "echo", "an echo", 15, 18, 10),
-    Check("flutter", "flutter", "the level flutters", 15, 16, 6),
-    Check("warble", "flutter", "the pitch warbles", 13, 14, 4),
-    Check("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
-    Check("level_step", "level_step", "the level jumps", 7, 6, 4),
-    Check("envelope_step", "level_step", "the level jumps", 13, 14, 8),
-    Check("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
-    Check("odd_stretch", "unusual_sound", "this stretch does not sound like the rest of the voice", NEVER, 3.2, 1.6),
-    Check("odd_sounds", "unusual_sound", "this stretch does not sound like the rest of the voice", NEVER, 0, 0.14),
-    Check("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
-    Check("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 0.8),
-    Check("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),
-    Check("loud", "level", "the speech is much louder than in the voice's other clips", NEVER, -NEVER, 8),
-    Check("hurried", "pace", "the speech is much quicker than in the voice's other clips", NEVER, 0, 0.45),
-    Check("dragging", "pace", "the speech is much slower than in the voice's other clips", NEVER, -NEVER, 0.5),
+    SoundCheck("coarse", "distortion", "the samples have too few bits", -34, -34, 10),
+    SoundCheck("background", "noise", "noise or hum runs under the speech", -37, -38, 9),
+    SoundCheck("drone", "noise", "a steady sound that is not speech", 0.45, 0.45, 0.3),
+    SoundCheck("loop", "stutter", "a stretch of audio is played again", 0.06, 0.06, 0.04),
+    SoundCheck("flat_tops", "distortion", "the waveform's peaks are flattened", 0.1, 0.06, 0.04),
+    SoundCheck("static", "noise", "a burst of static", -12, -13, 11),
+    SoundCheck("held", "distortion", "samples are repeated, as in bad resampling", 0.2, 0.2, 0.1),
+    SoundCheck("monotone", "metallic", "the voice buzzes at one pitch", 0.25, 0.26, 0.14),
+    SoundCheck("beep", "tone", "a tone that is not speech", -33, -33, 10),
+    SoundCheck("muffled", "muffled", "the high frequencies are missing", 2.4, 2.4, 1),
+    SoundCheck("comb", "metallic", "the voice has a metallic ring", 0.85, 0.8, 0.25),
+    SoundCheck("hum", "tone", "a hum", -34, -34, 10),
+    SoundCheck("pause", "stall", "the speech stalls", 1.4, 1.2, 0.7),
+    SoundCheck("voiceless", "noise", "a long sound with no voice in it", 0.85, 1, 0.55),
+    SoundCheck("backwards", "garbled_sound", "the voice seems to run backwards", 0.13, 0.08, 0.09),
+    SoundCheck("cut_end", "cut_ending", "the sound stops abruptly", -15, -23, 14),
+    SoundCheck("dropout", "dropout", "the sound drops out", -7, -25, 18),
+    SoundCheck("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
+    SoundCheck("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
+    SoundCheck("seam_clicks", "click", "clicks where chunks meet", 2, 3, 5),
+    SoundCheck("click", "click", "a click or a pop", 11.5, 12, 6.5),
+    SoundCheck("crackle", "click", "clicks or crackle", 9, 8.5, 4.5),
+    SoundCheck("lone_fall", "dropout", "the sound drops out", 24, 28, 18),
+    SoundCheck("fall", "dropout", "the sound drops out", NEVER, 40, 15),
+    SoundCheck("smear", "echo", "the speech is smeared, as in a hall", -11.5, -12, 7),
+    SoundCheck("echo", "echo", "an echo", 15, 18, 10),
+    SoundCheck("flutter", "flutter", "the level flutters", 15, 16, 6),
+    SoundCheck("warble", "flutter", "the pitch warbles", 13, 14, 4),
+    SoundCheck("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
+    SoundCheck("level_step", "level_step", "the level jumps", 7, 6, 4),
+    SoundCheck("envelope_step", "level_step", "the level jumps", 13, 14, 8),
+    SoundCheck("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
+    SoundCheck("odd_stretch", "unusual_sound", _ODD_STRETCH, NEVER, 3.2, 1.6),
+    SoundCheck("odd_sounds", "unusual_sound", _ODD_STRETCH, NEVER, 0, 0.14),
+    SoundCheck("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
+    SoundCheck("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 0.8),
+    SoundCheck("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),
+    SoundCheck("loud", "level", "the speech is much louder than in the voice's other clips", NEVER, -NEVER, 8),
+    SoundCheck("hurried", "pace", "the speech is much quicker than in the voice's other clips", NEVER, 0, 0.45),
+    SoundCheck("dragging", "pace", "the speech is much slower than in the voice's other clips", NEVER, -NEVER, 0.5),
 )
 
 
@@ -99,11 +100,12 @@ def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
 def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Finding]]:
     """The findings in every clip. A stall that is already flagged as a long silence is not flagged again."""
     measured = measured_sound(evidence)
-    stored = {(case.id, each.kind) for case, row, _ in clips if row.audio_checks for each in row.audio_checks.findings}
+    stored = {case.id: row.audio_checks.findings for case, row, _ in clips if row.audio_checks}
     for voice in judged_together(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
         for case_id, finding in sound_findings(peaks):
-            if finding.kind != "stall" or (case_id, "long_silence") not in stored:
+            silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
+            if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
                 yield case_id, finding
 
 
@@ -136,7 +138,7 @@ def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
         yield from ((case_id, finding) for finding in own + shared)
 
 
-def _limits(check: Check, voice: Mapping[str, Peaks]) -> tuple[float, float]:
+def _limits(check: SoundCheck, voice: Mapping[str, Peaks]) -> tuple[float, float]:
     """The values from which a clip has a fault that the voice shares, and from which it is unusual for the voice."""
     values = sorted(peaks[check.measure].value for peaks in voice.values() if check.measure in peaks)
     if len(values) < _FEWEST_TO_COMPARE:
@@ -151,10 +153,9 @@ def _limits(check: Check, voice: Mapping[str, Peaks]) -> tuple[float, float]:
 
 def _add(findings: list[Finding], kind: str, message: str, peak: Peak) -> None:
     """Adds a finding, unless an earlier one already sends the listener there."""
-    for each in findings:
-        if peak.start_s <= (each.end_s or 0) + _SAME_FAULT_S and (each.start_s or 0) <= peak.end_s + _SAME_FAULT_S:
-            return
-    findings.append(Finding(kind=kind, message=message, start_s=peak.start_s, end_s=peak.end_s))
+    finding = Finding(kind=kind, message=message, start_s=peak.start_s, end_s=peak.end_s)
+    if not any(finding.overlaps(each, _SAME_FAULT_S) for each in findings):
+        findings.append(finding)
 
 
 def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:

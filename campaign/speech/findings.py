@@ -9,13 +9,13 @@ class Finding(BaseModel, frozen=True):
     kind: str
     message: str
     start_s: float | None = Field(
-        None,
-        description=(
-            "With `end_s`, where to listen: the whole clip for a fault of all of it. Null in older runs, and for a "
-            "defect that only a listener heard."
-        ),
+        None, description="With `end_s`, where to listen: the whole clip for a fault of all of it. Null in older runs."
     )
     end_s: float | None = None
+
+    def overlaps(self, other: "Finding", gap_s: float = 0) -> bool:
+        """Whether the two stretches meet, or lie no more than `gap_s` apart."""
+        return (self.start_s or 0) <= (other.end_s or 0) + gap_s and (other.start_s or 0) <= (self.end_s or 0) + gap_s
 
 
 class AudioChecks(BaseModel, frozen=True):

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from campaign.speech.clock import CANONICAL_RATE
+from campaign.speech.tracks import running_mean
 
 Shapes = NDArray[np.float64]
 
@@ -57,7 +58,7 @@ def _worst_stretch(costs: Shapes) -> float:
     for row in reversed(range(rows)):
         path.append(costs[row, column])
         column += int(totals[row - 1, column : column + _LONGEST_STEP + 1].argmin()) - _LONGEST_STEP
-    return float(sliding_window_view(np.array(path), min(rows, _STRETCH_FRAMES)).mean(axis=1).max())
+    return float(running_mean(np.array(path), min(rows, _STRETCH_FRAMES)).max())
 
 
 @cache

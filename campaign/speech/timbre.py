@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from campaign.speech.clock import CANONICAL_RATE
+from campaign.speech.tracks import Array, running_max
 
 Floats = NDArray[np.floating]
 
@@ -58,7 +59,7 @@ def profile_of(samples: NDArray[np.float32]) -> Profile | None:
         _highest_within(25, level_db) + _NEAR_PAUSE_DB, max(peak_db + _PAUSE_DB, _SILENT_DB)
     )
     is_voiced = is_loud & (periodicity > _VOICED)
-    spoken = np.flatnonzero(is_loud & _highest_within(SYLLABLE, is_voiced))
+    spoken = np.flatnonzero(is_loud & (_highest_within(SYLLABLE, is_voiced * 1) > 0))
     if len(spoken) < _FEWEST_FRAMES:
         return None
     return Profile(
@@ -92,8 +93,8 @@ def triangles(edges_hz: Floats, fft_size: int) -> Floats:
     return np.stack([np.interp(hz, edges, (0, 1, 0)) for edges in sliding_window_view(edges_hz, 3)], axis=1)
 
 
-def _highest_within(reach: int, values: NDArray[np.generic]) -> NDArray[np.generic]:
-    return np.asarray(sliding_window_view(np.pad(values, reach, mode="edge"), 2 * reach + 1).max(axis=1))
+def _highest_within(reach: int, values: Array) -> Array:
+    return running_max(np.pad(values, reach, mode="edge"), 2 * reach + 1)
 
 
 def cepstra(profile: Profile, bands: int = _BANDS) -> Floats:

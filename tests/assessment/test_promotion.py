@@ -18,6 +18,7 @@ from campaign.assessment.rules import assess
 from campaign.assessment.rules.core import pick
 from campaign.evidence.cpu import CpuUse
 from campaign.evidence.records import Attempt, Stop
+from campaign.evidence.sound import Peak, SoundRow
 from campaign.evidence.steps import DiffPart
 from campaign.speech.failure import Failure
 from campaign.speech.findings import AudioChecks, Finding
@@ -138,6 +139,16 @@ def test_a_leak_in_every_clip_hides_no_invented_sentence(run):
     cases = [each.model_copy(update={"diff": diff}) for each, diff in zip(heard.cases, diffs, strict=True)]
     _, quality = judged(run, heard.model_copy(update={"cases": cases}))
     assert [case.case_id for case in quality.flagged_cases] == ["case-1", "case-7", "case-31", "case-60"]
+
+
+@pytest.mark.parametrize(("start_s", "kinds"), [(1, ["long_silence"]), (5, ["long_silence", "stall"])])
+def test_a_long_silence_stands_only_for_the_stall_in_its_own_place(run, start_s, kinds):
+    silence = Finding(kind="long_silence", message="a silence", start_s=start_s, end_s=start_s + 3)
+    cold, first, *others = run.cases
+    first = first.model_copy(update={"audio_checks": first.audio_checks.model_copy(update={"findings": [silence]})})
+    sound = [SoundRow(request_id=first.request_id, peaks={"pause": Peak(3, 1, 4)})]
+    (case,) = judged(run, cases=[cold, first, *others], sound=sound)[1].flagged_cases
+    assert [reason.kind for reason in case.reasons] == kinds
 
 
 def test_a_defect_that_no_check_flagged_is_placed_on_the_whole_clip(run):

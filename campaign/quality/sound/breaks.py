@@ -8,15 +8,11 @@ from campaign.quality.sound.passage import (
     SHORTEST_FRAMES,
     SPEECH_DB,
     TICKS_A_FRAME,
-    Array,
     Passage,
     centred,
     decibels,
-    running_max,
-    running_mean,
-    stretch_about,
-    stretches,
 )
+from campaign.speech.tracks import Array, running_max, running_mean, stretch_about, stretches
 
 _SILENT_DB = -55
 _FEWEST_SEAMS = 4

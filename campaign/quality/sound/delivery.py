@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from campaign.evidence.sound import Peak
-from campaign.quality.sound.passage import FRAME_S, Array, Passage, running_max
+from campaign.quality.sound.passage import FRAME_S, Passage
+from campaign.speech.tracks import Array, running_max
 
 
 def loud(passage: Passage) -> Peak:

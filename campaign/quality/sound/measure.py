@@ -19,11 +19,12 @@ from campaign.evidence.reader import read_json_rows
 from campaign.evidence.records import Evidence
 from campaign.evidence.sound import PURE_TONES, Peak, SoundRow
 from campaign.quality.sound import breaks, delivery, noise, timbre
-from campaign.quality.sound.passage import Array, Passage
+from campaign.quality.sound.passage import Passage
 from campaign.quality.sound.usual import Frames, UsualVoice, frames_of
 from campaign.speech.audio import read_blocks
 from campaign.speech.containers import stored_layout
 from campaign.speech.failure import InvalidAudio
+from campaign.speech.tracks import Array
 
 # Each is recorded under its function's name, by which `assessment.sound.CHECKS` knows it.
 MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (

@@ -6,20 +6,8 @@ import numpy as np
 import soxr
 
 from campaign.evidence.sound import Peak
-from campaign.quality.sound.passage import (
-    BAND_EDGES_HZ,
-    FRAME_S,
-    SHORTEST_FRAMES,
-    Array,
-    Passage,
-    centred,
-    decibels,
-    running_max,
-    running_mean,
-    running_min,
-    stretch_about,
-    stretches,
-)
+from campaign.quality.sound.passage import BAND_EDGES_HZ, FRAME_S, SHORTEST_FRAMES, Passage, centred, decibels
+from campaign.speech.tracks import Array, running_max, running_mean, running_min, stretch_about, stretches
 
 _AUDIBLE_DB = -36
 _NO_TONE_DB = -60

@@ -4,17 +4,8 @@ import numpy as np
 import soxr
 
 from campaign.evidence.sound import Peak
-from campaign.quality.sound.passage import (
-    FRAME_S,
-    SHORTEST_FRAMES,
-    Array,
-    Passage,
-    centred,
-    decibels,
-    highest,
-    running_mean,
-    running_min,
-)
+from campaign.quality.sound.passage import FRAME_S, SHORTEST_FRAMES, Passage, centred, decibels, highest
+from campaign.speech.tracks import Array, running_mean, running_min
 
 
 def monotone(passage: Passage) -> Peak:

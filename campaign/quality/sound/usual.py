@@ -10,7 +10,8 @@ import numpy as np
 
 from campaign.evidence.sound import Peak
 from campaign.quality.sound.delivery import step_in
-from campaign.quality.sound.passage import BAND_EDGES_HZ, FRAME_S, Array, Passage, decibels, highest, running_mean
+from campaign.quality.sound.passage import BAND_EDGES_HZ, FRAME_S, Passage, decibels, highest
+from campaign.speech.tracks import Array, running_mean
 
 _STRETCH = 70  # frames: enough sounds that their mean says more of the voice than of the words
 _FEWEST_STRETCHES = 500

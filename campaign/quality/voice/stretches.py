@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign.speech.timbre import FRAME_S, Floats, Profile, beyond_chance, cepstra, features, whitening
+from campaign.speech.tracks import running_mean
 
 Mask = NDArray[np.bool_]
 
@@ -82,9 +83,8 @@ def _chosen(clips: Sequence[Floats], masks: Sequence[Mask]) -> Floats:
 def _window_means(rows: Floats | Mask, window: int) -> Floats:
     """For each frame, the mean of the window about it. Near an end, that is the clip's first or last window."""
     window = min(window, len(rows))
-    sums = np.insert(np.cumsum(np.asarray(rows, float), axis=0), 0, 0, axis=0)
     firsts = np.clip(np.arange(len(rows)) - window // 2, 0, len(rows) - window)
-    return np.asarray((sums[firsts + window] - sums[firsts]) / window)
+    return np.asarray(running_mean(rows, window)[firsts])
 
 
 def _likely_main(clips: list[Floats]) -> list[Mask]:
