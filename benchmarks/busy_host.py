@@ -75,7 +75,7 @@ def _run(folder: Path, arm: str, hogs: Hogs | None = None) -> Path:
         if hogs:
             for _ in range(max(1, round(hogs.share_of_cores * len(os.sched_getaffinity(0))))):
                 beside.enter_context(running([sys.executable, HERE / "programs" / "hog.py", hogs.busy_s, hogs.idle_s]))
-        with campaign(folder, "run", folder / f"{arm}.toml") as process:
+        with campaign(folder, "run", folder / f"{arm}.toml", trials=False) as process:
             finish(process)
     (run,) = set(folder.glob("runs/[!.]*")) - earlier
     return run

@@ -69,7 +69,8 @@ def one_stream(root: Path) -> str:
         if name == BARE:
             seen = {n: (times[0], stall_ms(times)) for n, times in bare(folder, "stalling", 1, REQUESTS + 1).items()}
         else:
-            with campaign(folder, "run", arm_file(folder, "stalling", REQUESTS, PROTOCOLS[name])) as process:
+            arm = arm_file(folder, "stalling", REQUESTS, PROTOCOLS[name])
+            with campaign(folder, "run", arm, trials=False) as process:
                 finish(process)
             rows = map(json.loads, wait_for(lambda f=folder: run_file(f, "cases.jsonl")).read_text().splitlines())
             seen = {number: (row["ttfa_ms"], row["stall_at_ttfa_ms"]) for number, row in enumerate(rows)}

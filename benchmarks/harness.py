@@ -36,11 +36,12 @@ def running(command: Sequence[object]) -> Iterator[Process]:
             process.terminate()
 
 
-def campaign(folder: Path, command: str, *arguments: object) -> AbstractContextManager[Process]:
+def campaign(folder: Path, command: str, *arguments: object, trials: bool = True) -> AbstractContextManager[Process]:
     """With its key, lock and runs in `folder`. Its output is short enough to wait in the pipe."""
     script = Path(sys.executable).with_name("campaign")
+    start = [script] if trials else [sys.executable, "-P", HERE / "programs" / "cases_only.py"]
     place = () if command in ("--help", "key") else ("--runs-dir", folder / "runs")
-    return running(["env", f"CAMPAIGN_HOME={folder / 'home'}", script, command, *place, *arguments])
+    return running(["env", f"CAMPAIGN_HOME={folder / 'home'}", *start, command, *place, *arguments])
 
 
 def finish(process: Process, *, status: int = 0) -> int:
