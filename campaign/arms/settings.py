@@ -45,9 +45,11 @@ class Setting(NamedTuple):
         name = "model" if keys == ("attestation", "expect") else self.name
         name = "env" if keys[:2] == ("request", "headers_env") else name  # a variable's name, whatever the header's
         is_literal = not _SCRIPT_FLAG.fullmatch(name)
-        return secret_spans(
+        spans = secret_spans(
             str(self.value), name, random_words=random_words, is_route=keys in _ROUTES, is_literal=is_literal
         )
+        query = re.search(r"(?<=\?).+", str(self.value)) if keys == ("neighbours", "url") else None
+        return [*(span for span in spans if span[0] < query.start()), query.span()] if query else spans
 
     def secrets(self, *, random_words: bool = True) -> list[str]:
         return [str(self.value)[start:end] for start, end in self.secret_spans(random_words=random_words)]

@@ -132,6 +132,7 @@ def _prepare(
     fingerprinter = Fingerprinter(plan.inputs, ours=(runs_dir, key_file))
     if found := find_running_server(resolved):
         fingerprinter.note_image(found.image)
+        fingerprinter.look("ready", found.processes.pids, None)  # it may be beyond a gate already
     attempts = None if sizing else earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()

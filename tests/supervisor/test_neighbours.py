@@ -9,6 +9,8 @@ import pytest
 from simulator.driver import free_port, rows_of, step
 from simulator.mishaps import aftermath
 
+from campaign.arms.secrets import masked_overrides
+
 LOGIN = "Basic " + base64.b64encode(b"me:hunter2").decode()
 SECRETS = ("hunter2", "in-the-path", "in-the-query")
 
@@ -70,3 +72,10 @@ def test_a_neighbour_that_is_down_at_the_baseline_refuses_the_run(sim):
     result = sim.cli("run", sim.arm(neighbours=[{"url": f"http://127.0.0.1:{free_port()}/in-the-path"}]))
     assert (result.code, "neighbour 1 (port" in result.stderr, sim.runs.exists()) == (2, True, False)
     assert "in-the-path" not in result.stderr
+
+
+def test_an_override_publishes_neither_a_login_nor_a_query():
+    url = "http://me:hunter2@127.0.0.1:1/health?k=in-the-query"
+    assert masked_overrides({"neighbours": [{"url": url}]}) == {
+        "neighbours": [{"url": "http://me:[secret]@127.0.0.1:1/health?[secret]"}]
+    }

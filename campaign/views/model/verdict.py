@@ -311,7 +311,7 @@ def closing_facts(assessment: AssessmentView) -> Iterator[Fact]:
         latencies = (each.first_latency_ms, each.median_latency_ms, each.max_latency_ms)
         first, usual, worst = (formatted(latency, "{:,.1f} ms") for latency in latencies)
         words = f"{each.name} answered in {first} at first, {usual} as a rule and {worst} at worst"
-        yield Fact("Neighbour", words, each.status)
+        yield Fact("Neighbour", each.name if each.first_latency_ms is None else words, each.status)
     if same := [attempt for attempt in attempts if not attempt.differences]:
         yield Fact("Attempts", _same_attempts(same))
     for attempt in _near_attempts(attempts):
