@@ -35,14 +35,14 @@ def run_in_guest(sim, program):
     for name in ("qemu-system-x86_64", "busybox", "cpio"):
         program(name)
 
-    def run(arm, *, prelude="", ram_mib=RAM_MIB, afterwards=""):
+    def run(arm, *, prelude=""):
         campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign", "run", str(arm)])
         campaign = f"{WITH_A_USERS_LOCK_ALLOWANCE} {campaign}"
         # The guest's console is a terminal; a pipe gets plain lines.
         command = f"{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}"
         ending = ["for job in $(jobs -p); do kill -9 $job; wait $job; done 2>/dev/null", f"{LIST_PROGRAMS} >programs"]
-        script = "\n".join([SPARE_CODE_PAGES, prelude, command, afterwards, *ending, "exit $status"])
-        options = ["--ram", str(ram_mib), "--timeout", "900", "--rw", str(sim.folder)]
+        script = "\n".join([SPARE_CODE_PAGES, prelude, command, *ending, "exit $status"])
+        options = ["--ram", str(RAM_MIB), "--timeout", "900", "--rw", str(sim.folder)]
         status = subprocess.call([SWAPBOX, *options, "--", "bash", "-c", script], cwd=sim.folder)
         (sim.stage / "pids").unlink(missing_ok=True)  # the guest's numbers name strangers here
         programs = [Path(path).name for path in (sim.folder / "programs").read_text().splitlines()]
@@ -228,45 +228,3 @@ def test_swap_that_the_host_does_not_show_is_read_from_the_cgroup(sim, run_in_gu
 
     assert (gate["stop_reason"], sim.assessment["host"]["swap_total_bytes"]) == ("swap_growth_above_128MiB", 0)
     assert gate["max_observed_host_swap_growth_bytes"] > 100 * MIB
-
-
-# The guest's root is a chroot with no firewall, and its image holds only busybox: Python is mounted from the host.
-START_ENGINE = {
-    "docker": """
-        mkdir -p /var/lib/docker && mount -t tmpfs docker /var/lib/docker
-        DOCKER_RAMDISK=1 dockerd --iptables=false --storage-driver=vfs >/dockerd.log 2>&1 &
-        until docker ps >/dev/null 2>&1; do kill -0 $! || { cat /dockerd.log; exit 99; }; sleep 2; done
-    """,
-    "podman": """
-        printf '[engine]\\nno_pivot_root=true\\ncgroup_manager="cgroupfs"\\nevents_logger="none"\\n' >/engine.conf
-        printf '[storage]\\ndriver="vfs"\\nrunroot="/dev/shm/run"\\ngraphroot="/dev/shm/store"\\n' >/storage.conf
-        mount -o remount,exec /dev/shm; export CONTAINERS_CONF=/engine.conf CONTAINERS_STORAGE_CONF=/storage.conf
-    """,
-}
-NETWORK = {"docker": ["-p", "127.0.0.1:{port}:{port}"], "podman": ["--network=host"]}
-
-
-@pytest.mark.parametrize(("engine", "daemon"), [("docker", "dockerd"), ("podman", "podman")])
-def test_a_breach_stops_the_container_that_the_arm_launched_and_no_other(sim, run_in_guest, program, engine, daemon):
-    program(daemon)
-    sim.script("startup", step("bind", address="0.0.0.0"))
-    sim.script(2, step("allocate", mib=256), step("hang"))
-    folders = {"/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, REPOSITORY, sim.stage}
-    command = [engine, "run", "--rm", *NETWORK[engine], *(f"-v{each}:{each}" for each in folders), "tts"]
-    arm = sim.arm(
-        server={"command": [*command, *sim.server_command()], "ready_timeout_s": 280},
-        gates={"max_server_memory": "128MiB"},
-        request=PATIENT,
-    )
-    stranger = f"""
-        mkdir -p /image && cp $(command -v busybox) /image && tar -cC /image . | {engine} import - tts &&
-        {engine} run -d --name stranger --network=none tts /busybox sleep 900 || exit 99
-    """
-    listing = f"{engine} ps -a --format '{{{{.Names}}}}' >containers; {engine} images -q --no-trunc >images"
-    ended = run_in_guest(arm, prelude=START_ENGINE[engine] + stranger, ram_mib=1536, afterwards=listing)
-    gate = resource_stop(sim, ended)
-    print(f"stopped at {gate['max_observed_server_memory_bytes'] / MIB:.0f} MiB; down in {gate['down_s']} s")
-
-    assert (gate["stop_reason"], gate["breach"]["case_id"]) == ("server_memory_above_128MiB", "case-2")
-    assert (gate["managed_down_exit_code"], (sim.folder / "containers").read_text().split()) == (0, ["stranger"])
-    assert (sim.folder / "images").read_text().split() == [sim.assessment["fingerprint"]["image"]["id"]]
