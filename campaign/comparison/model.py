@@ -51,6 +51,7 @@ class VoiceChange(Section, frozen=True):
     finding: VoiceFinding
     distance: float | None
     same_request: bool = Field(description="Both ask for the same voice, or neither asks for one.")
+    may_be_default: bool = Field(description="An open flag doubts that this is the voice that was asked for.")
     basis: str
 
     @property

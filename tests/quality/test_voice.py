@@ -11,6 +11,9 @@ from simulator.speakers import ANNA, BETH, CARL, RATE, babble, pcm
 from simulator.transcriber import Transcriber
 
 from campaign.assessment.voice import is_another_speaker
+from campaign.comparison.compare import compare
+from campaign.comparison.regression import check_regression
+from campaign.custody.verified import read_verified
 from campaign.quality.voice.measure import placed
 from campaign.quality.voice.stretches import odd_stretches
 from campaign.speech.timbre import profile_of
@@ -124,6 +127,16 @@ def test_another_speaker_for_the_same_request_is_a_regression(spoken):
     changed = {each["figure"]: each["difference"] for each in entry["speech"] if each["finding"] == "changed"}
     assert changed.keys() == {"characters_per_s", "speech_level_dbfs"}
     assert changed["speech_level_dbfs"] == pytest.approx(-9.5, abs=0.5)
+
+
+@pytest.mark.parametrize(("may_be_default", "status"), [(False, "pass"), (True, "not_evaluated")])
+def test_another_speaker_passes_only_if_it_is_known_to_be_the_one_asked_for(spoken, may_be_default, status):
+    sim, *runs = spoken
+    comparison = compare([read_verified(run, signers=None, key=sim.home / "signing_key") for run in runs])
+    control, entry = comparison.configurations
+    voice = entry.voice.model_copy(update={"same_request": False, "may_be_default": may_be_default})
+    entry = entry.model_copy(update={"voice": voice, "runs": [], "against_control": entry.against_control[:1]})
+    assert check_regression(comparison.model_copy(update={"configurations": [control, entry]}), 10).status == status
 
 
 def test_cases_are_held_to_the_voice_that_each_asks_for(sim):
