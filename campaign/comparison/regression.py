@@ -71,7 +71,9 @@ def _on_the_speech(entry: ComparedConfiguration) -> Iterator[Remark]:
         if voice.is_unasked:
             yield "regression", f"{entry.name}: another speaker answers the same request ({voice.basis})"
         elif voice.finding == "another_speaker" and voice.may_be_default:
-            why = "may be the server's default, in place of the voice that was asked for; `campaign listen` settles that"
+            why = (
+                "may be the server's default, in place of the voice that was asked for; `campaign listen` settles that"
+            )
             yield "unknown", f"{entry.name}: another speaker answers, who {why}"
         elif voice.finding == "unknown":
             yield "not_judged", f"the voice: {voice.basis}"

@@ -65,7 +65,13 @@ def voice_change(control: Speaking, candidate: Speaking) -> VoiceChange:
     else:
         finding = "changed" if distance > _CHANGED else "same"
         basis = f"distance {distance:.2f}, where another speaker is beyond {OTHER_SPEAKER}"
-    return VoiceChange(finding=finding, distance=distance, same_request=ours == theirs, may_be_default=any(map(_is_unconfirmed, candidate.runs)), basis=basis)
+    return VoiceChange(
+        finding=finding,
+        distance=distance,
+        same_request=ours == theirs,
+        may_be_default=any(map(_is_unconfirmed, candidate.runs)),
+        basis=basis,
+    )
 
 
 def _is_unconfirmed(run: VerifiedRun) -> bool:
