@@ -1,7 +1,6 @@
 """The steps by which the simulated server behaves well or badly as a service."""
 
 import itertools
-import mmap
 import os
 import random
 import select
@@ -14,6 +13,7 @@ from simulator.sound import RATE, note, wav
 
 served, open_files, cache, in_flight = itertools.count(), [], {}, {}
 latest, engine, times_asked = {}, threading.Lock(), Counter()
+arena, needs = [], {}
 
 
 def speech(text, per_character_s):
@@ -79,10 +79,13 @@ class Habits:
         latest["free_at_s"] = time.monotonic() + seconds
 
     def work_in_memory(self, kib_per_character, takes_s):
-        """Holds memory in proportion to the text for a time, and gives it back."""
-        with mmap.mmap(-1, min(2**30, 1024 * kib_per_character * len(self.body["input"]))) as pages:
-            pages[:: mmap.PAGESIZE] = b"\1" * len(range(0, len(pages), mmap.PAGESIZE))
-            time.sleep(takes_s)
+        """Needs memory in proportion to the text for a time. Its arena grows to the most that was needed at once."""
+        needs[self] = min(2**30, 1024 * kib_per_character * len(self.body["input"]))
+        needed = sum(list(needs.values()))
+        with engine:
+            arena.append(b"\1" * (needed - sum(map(len, arena))))
+        time.sleep(takes_s)
+        del needs[self]
 
     def when_longer(self, characters, steps):
         self.perform(steps * (len(self.body["input"]) > characters))

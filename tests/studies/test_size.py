@@ -27,7 +27,7 @@ def size(sim, *flags, characters=400, listeners=1, start=False, **tables):
 
 def test_a_silent_limit_and_a_memory_gate_give_one_signed_result(sim):
     """Each text takes about 50 MiB at the limit, so two listeners fit under the gate and three do not."""
-    work = step("work_in_memory", kib_per_character=150, takes_s=0.5)
+    work = step("work_in_memory", kib_per_character=150, takes_s=0.3)
     sim.script("every", step("when_longer", characters=200, steps=[work]), step("speak", most_characters=380))
     gates = {"max_server_memory": "145MiB"}
     result = size(sim, "--no-transcribe", characters=800, listeners=3, gates=gates)
