@@ -20,8 +20,8 @@ NEVER = math.inf
 
 _FEWEST_TO_COMPARE = 5
 _SPREADS = 6  # each is from the lower quartile to the median
-_SAME_FAULT_S = 0.3
 _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
+_SAME_FAULT_S = 0.1
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -134,7 +134,7 @@ def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
             elif peak.value >= unusual_from + check.margin:
                 _add(own, apart(check.kind), check.message, peak)
             elif peak.value >= unusual_from:  # a shared fault may explain it, as hiss makes a steady sound of a pause
-                _add(own, check.kind, check.message, peak)
+                _add(shared if check.kind in shared_kinds else own, check.kind, check.message, peak)
         yield from ((case_id, finding) for finding in own + shared)
 
 

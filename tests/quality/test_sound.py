@@ -175,6 +175,13 @@ def test_hiss_in_every_clip_hides_no_tail_of_static_in_one():
     assert [(case, each.kind) for case, each in sound_findings(voice) if each.kind != "noise"] == [("1", "worse_noise")]
 
 
+def test_a_shared_fault_hides_no_other_fault_at_the_same_place():
+    hum = {"background": Peak(-20, 0, 4), "drone": Peak(0, 0, 0), "dropout": Peak(-55, 0, 4)}
+    both = hum | {"drone": Peak(0.5, 1, 1.5), "dropout": Peak(-5, 1.4, 1.5)}
+    findings = sound_findings({str(number): hum for number in range(7)} | {"both": both})
+    assert [finding.kind for case, finding in findings if case == "both"] == ["dropout", "noise"]
+
+
 def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
     cases = [{"id": f"a{number}", "text": TEXT} for number in range(6)]
     cases += [{"id": f"b{number}", "text": TEXT, "request": {"voice": "b"}} for number in range(7)]
