@@ -1,0 +1,285 @@
+"""How many planted faults of sound and voice are flagged and placed, and how many clean clips are flagged.
+
+Each set of clips is served to a real `campaign run`, and then transcribed. Finished runs are kept in the folder, so
+the benchmark goes on from where it was stopped.
+"""
+
+import argparse
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import soundfile
+from damage import FAULTS, RATE, RUN_FAULTS, Damaged, Samples, Source
+from harness import HERE, campaign, finish, program, write_arm
+from report import against, table
+from transcripts import share
+
+from campaign.arms.catalog import find_corpus
+from campaign.assessment.blind_test import wilson_interval
+
+SEED = 13
+KOKORO = ("af_heart", "bf_emma", "am_michael")
+PIPER = {"ljspeech": "piper-ljspeech", "john": "piper-john", "cori": HERE / "data" / "piper-cori.toml"}
+CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
+ROUNDS = 3  # runs of each voice, each with one clip of every kind
+SMALL_RUN = 12
+WITHIN_S = 0.3
+Json = dict[str, Any]
+Span = tuple[float, float]
+
+
+class Planted(NamedTuple):
+    kind: str
+    damaged: Damaged
+
+
+class Replay(NamedTuple):
+    """One run: a voice's clean clips of these cases, but for those that have a fault."""
+
+    name: str
+    voice: str
+    case_ids: list[str]
+    faults: dict[str, Planted]
+    reference: str | None = None  # the voice that should speak
+
+
+def clip_file(folder: Path, voice: str, case_id: str) -> Path:
+    return folder / "clean" / voice / f"{case_id}.wav"
+
+
+def keep_clips(run: Path, folder: Path, voice: str) -> None:
+    for row in list(map(json.loads, (run / "cases.jsonl").read_text().splitlines()))[1:]:
+        source, target = run / row["source_audio"]["file"], clip_file(folder, voice, row["case_id"])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.suffix == ".wav":
+            shutil.copy(source, target)
+        else:
+            soundfile.write(target, np.fromfile(source, "<i2"), row["sample_rate"])
+
+
+def speak(folder: Path, voice: str, kokoro: str) -> None:
+    if all(clip_file(folder, voice, case_id).exists() for case_id in CASES):
+        return
+    arm = [PIPER[voice]] if voice in PIPER else [kokoro, "--set", f"request.body.voice={voice}"]
+    with campaign(folder / "spoken" / voice, "run", *arm) as process:
+        finish(process)
+    keep_clips(max((folder / "spoken" / voice / "runs").glob("[!.]*")), folder, voice)
+
+
+def read_clip(folder: Path, voice: str, case_id: str) -> Samples:
+    return soundfile.read(clip_file(folder, voice, case_id))[0]
+
+
+def mixed_runs(folder: Path) -> Iterator[Replay]:
+    """24 faults among 60 clips. Every case is clean in at least one run of each voice."""
+    for number, voice in enumerate(KOKORO):
+        random = np.random.default_rng([SEED, number])
+        order = random.permutation(list(CASES)).tolist() * 2
+        strangers = [other for other in KOKORO if other != voice]
+        for turn in range(ROUNDS):
+            faults = {}
+            for at, (kind, fault) in enumerate(FAULTS.items(), turn * len(FAULTS)):
+                clips = ((voice, order[at]), (strangers[turn % 2], order[at]), (voice, order[at + 1]))
+                source = Source(*(read_clip(folder, *clip) for clip in clips), random)
+                faults[order[at]] = Planted(kind, fault(source))
+            yield Replay(f"mixed-{voice}-{turn + 1}", voice, list(CASES), faults)
+
+
+def small_run(number: int) -> tuple[list[str], str]:
+    """Cases of one sentence or so, and a long one that is not among them."""
+    order = np.random.default_rng([SEED, 100 + number]).permutation(list(CASES)).tolist()
+    short = [case_id for case_id in order if CASES[case_id]["category"] != "long-form"]
+    return short[:SMALL_RUN], next(case_id for case_id in order if case_id not in short)
+
+
+def faulty_runs(folder: Path) -> Iterator[Replay]:
+    """Every clip has the same fault, with the same settings."""
+    for number, (kind, fault) in enumerate(RUN_FAULTS.items()):
+        voice, (case_ids, other_id) = KOKORO[number % len(KOKORO)], small_run(number)
+        other_text, faults = read_clip(folder, voice, other_id), {}
+        for case_id in case_ids:
+            clip = read_clip(folder, voice, case_id)
+            source = Source(clip, clip, other_text, np.random.default_rng([SEED, 200 + number]))
+            faults[case_id] = Planted(kind, fault(source))
+        yield Replay(f"all-{kind}", voice, case_ids, faults)
+
+
+def reference_runs() -> Iterator[Replay]:
+    """Against one clip of the first voice: itself, another woman's voice and a man's."""
+    for voice in KOKORO:
+        yield Replay(f"reference-{voice}", voice, small_run(0)[0], {}, reference=KOKORO[0])
+
+
+def clean_runs() -> Iterator[Replay]:
+    for voice in (*KOKORO, *PIPER):
+        yield Replay(f"clean-{voice}", voice, list(CASES), {})
+
+
+def write_replay(folder: Path, replay: Replay, home: Path) -> Path:
+    """Writes the clips, and an arm that serves them."""
+    home.mkdir(parents=True)
+    files = {case_id: clip_file(folder, replay.voice, case_id) for case_id in replay.case_ids}
+    for case_id, (kind, damaged) in replay.faults.items():
+        files[case_id] = home / f"{kind}.{case_id}.wav"
+        soundfile.write(files[case_id], damaged.clip / max(1, abs(damaged.clip).max()), RATE, "PCM_16")
+    (home / "index.json").write_text(json.dumps({CASES[key]["text"]: str(file) for key, file in files.items()}))
+    (home / "corpus.jsonl").write_text("".join(json.dumps(CASES[case_id]) + "\n" for case_id in files))
+    return write_arm(home, program("replay_server", "{port}", home / "index.json"))
+
+
+def judged(folder: Path, replay: Replay) -> Json:
+    """The `independent_quality` of a replay's assessment, after `transcribe`."""
+    home = folder / "replays" / replay.name
+    if not (kept := home / "quality.json").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        arguments = [write_replay(folder, replay, home), "--set", f"corpus={home / 'corpus.jsonl'}"]
+        if replay.reference:
+            arguments += ["--set", f"voice.reference={clip_file(folder, replay.reference, small_run(0)[1])}"]
+        with campaign(folder, "run", *arguments) as process:
+            finish(process)
+        run = max((folder / "runs").glob("[!.]*"))
+        with campaign(folder, "transcribe", run) as process:
+            finish(process)
+        kept.write_text(json.dumps(json.loads((run / "assessment.json").read_text())["independent_quality"]))
+    return json.loads(kept.read_text())
+
+
+class Reason(NamedTuple):
+    kind: str
+    span: Span
+
+
+def reasons_by_case(quality: Json) -> dict[str, list[Reason]]:
+    """From the flagged cases, and from the faults of the whole run."""
+    found = {
+        case["case_id"]: [Reason(each["kind"], (each["start_s"], each["end_s"])) for each in case["reasons"]]
+        for case in quality["flagged_cases"]
+        if case["case_id"] in CASES
+    }
+    for flag in quality["run_flags"]:
+        for case_id in flag["case_ids"]:
+            found.setdefault(case_id, []).extend(Reason(flag["kind"], span) for span in flag["places"][case_id])
+    return found
+
+
+def is_placed(span: Span, damaged: Damaged) -> bool:
+    """Whether a flag reaches no more than 0.3 s outside the fault, and has an edge that close to a change of sound."""
+    start, end = (time_s * RATE for time_s in span)
+    margin = WITHIN_S * RATE
+    is_inside = any(first - margin <= start and end <= last + margin for first, last in damaged.stretches)
+    return is_inside and any(abs(edge - moment) <= margin for edge in (start, end) for moment in damaged.moments)
+
+
+def is_near(span: Span, damaged: Damaged) -> bool:
+    """Whether a flag marks under half of the clip and comes within 0.3 s of the fault, or is placed."""
+    start, end = (time_s * RATE for time_s in span)
+    margin = WITHIN_S * RATE
+    touches = start - margin <= max(damaged.moments) and min(damaged.moments) <= end + margin
+    return is_placed(span, damaged) or (touches and end - start < len(damaged.clip) / 2)
+
+
+class Score(NamedTuple):
+    kind: str
+    clip: str
+    flagged: bool
+    placed: bool | None  # None for a fault of the whole clip
+    near: bool | None
+
+
+def scores_of(replay: Replay, quality: Json, clean: dict[str, list[Reason]]) -> Iterator[Score]:
+    """A reason of a kind that the same clip has when it is clean earns nothing."""
+    found = reasons_by_case(quality)
+    for case_id, (kind, damaged) in replay.faults.items():
+        anyway = {reason.kind for reason in clean.get(case_id, ())}
+        spans = [reason.span for reason in found.get(case_id, ()) if reason.kind not in anyway]
+        placed, near = (
+            any(test(span, damaged) for span in spans) if damaged.moments else None for test in (is_placed, is_near)
+        )
+        yield Score(kind, f"{replay.name}/{kind}.{case_id}.wav", bool(spans), placed, near)
+
+
+def counted(marks: list[bool | None]) -> str:
+    known = [mark for mark in marks if mark is not None]
+    if not known:
+        return "no place"
+    low, high = wilson_interval(sum(known), len(known))
+    return f"{sum(known)} of {len(known)} ({low:.0%} to {high:.0%})"
+
+
+def mixed_tables(folder: Path) -> str:
+    runs = [(replay, judged(folder, replay)) for replay in mixed_runs(folder)]
+    clean: dict[str, dict[str, list[Reason]]] = {voice: {} for voice in KOKORO}
+    for replay, quality in runs:
+        found = reasons_by_case(quality)
+        for case_id in CASES.keys() - replay.faults.keys():
+            clean[replay.voice].setdefault(case_id, found.get(case_id, []))
+    scores = [score for replay, quality in runs for score in scores_of(replay, quality, clean[replay.voice])]
+    flagged, local = [score.flagged for score in scores], [score for score in scores if score.placed is not None]
+    placed = [score.placed for score in local]
+    totals = table(
+        "Faults among clean clips",
+        ("", "Count", "Share", "95% interval"),
+        [
+            share("Flagged", flagged),
+            share("Placed, of those that have a place", placed),
+            share("Placed or near", [score.near for score in local]),
+            *(share(f"Clean clips beside them flagged, {voice}", list(clean[voice].values())) for voice in KOKORO),
+        ],
+        against("95% flagged", met=np.mean(flagged) >= 0.95),
+        against("90% placed", met=np.mean(placed) >= 0.9),
+        *(f"- Missed: {score.clip}" for score in scores if not score.flagged),
+        *(f"- Not placed: {score.clip}" for score in local if score.flagged and not score.placed),
+    )
+    by_kind = [
+        [kind, *(counted([getattr(s, mark) for s in scores if s.kind == kind]) for mark in ("flagged", "placed"))]
+        for kind in FAULTS
+    ]
+    return f"{totals}\n\n{table('By kind', ('Kind', 'Flagged', 'Placed'), by_kind)}"
+
+
+def whole_run_table(folder: Path) -> str:
+    rows = []
+    for replay in (*faulty_runs(folder), *reference_runs()):
+        quality = judged(folder, replay)
+        run_flags = ", ".join(f"`{flag['kind']}` in {len(flag['case_ids'])}" for flag in quality["run_flags"])
+        rows.append([replay.name, run_flags or "none", len(reasons_by_case(quality)), len(quality["flagged_cases"])])
+    return table(f"Runs of {SMALL_RUN} clips", ("Run", "Flags on the run", "Clips flagged", "Clips to hear"), rows)
+
+
+def clean_table(folder: Path) -> str:
+    found = {replay.voice: reasons_by_case(judged(folder, replay)) for replay in clean_runs()}
+    marks = {voice: [case_id in flagged for case_id in CASES] for voice, flagged in found.items()}
+    pooled = [mark for each in marks.values() for mark in each]
+    return table(
+        "Clean clips flagged",
+        ("Voice", "Count", "Share", "95% interval"),
+        [*(share(voice, each) for voice, each in marks.items()), share("All", pooled)],
+        against(
+            "3%, and no voice above 5%", met=np.mean(pooled) <= 0.03 and np.mean([*marks.values()], 1).max() <= 0.05
+        ),
+        *(
+            f"- {voice}, {case_id}: {', '.join(reason.kind for reason in reasons)}"
+            for voice, flagged in found.items()
+            for case_id, reasons in flagged.items()
+        ),
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the clips and runs are kept")
+    parser.add_argument("--kokoro", default="kokoro-onnx", metavar="ARM", help="the arm that speaks Kokoro's voices")
+    arguments = parser.parse_args()
+    folder = arguments.folder.absolute()
+    for voice in (*KOKORO, *PIPER):
+        speak(folder, voice, arguments.kokoro)
+    for make_table in (mixed_tables, whole_run_table, clean_table):
+        print(make_table(folder), "\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()
