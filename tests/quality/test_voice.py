@@ -113,6 +113,8 @@ def test_slips_are_placed_and_the_reference_stays_private(spoken):
 
 def test_a_stranger_throughout_is_one_flag_of_the_run(spoken):
     sim, anna, beth = spoken
+    assert "cannot be its own reference" in transcribe(sim, beth, "--reference", beth).stderr
+    assert "there is no file" in transcribe(sim, beth, "--reference", "mistyped.wav").stderr
     quality = transcribe(sim, beth, "--reference", anna).json["independent_quality"]
     assert [len(flag["case_ids"]) for flag in quality["run_flags"] if flag["kind"] == "wrong_speaker"] == [CASES]
     assert "unlike the reference in 8 of 8" in " ".join(sim.cli("show", beth).stdout.split())

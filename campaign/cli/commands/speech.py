@@ -25,6 +25,7 @@ from campaign.support.errors import HostBusy
 from campaign.support.outcomes import EXIT_CODES
 
 _ANY_LOCAL_PORT = PageAddress("127.0.0.1", 0)
+_RECORDINGS = (".wav", ".flac", ".ogg", ".mp3")
 
 
 def transcribe(
@@ -88,7 +89,8 @@ def transcribe(
     record_saved_defects(folder, signers=signers, key=key)
     if model and not endpoint and (model.startswith(".") or os.path.isdir(model)):
         model = os.path.abspath(model)
-    speaker = reference and (Path(reference) if os.path.isfile(reference) else find_run(reference, runs_dir))
+    is_recording = reference and (os.path.isfile(reference) or reference.lower().endswith(_RECORDINGS))
+    speaker = reference and (Path(reference) if is_recording else find_run(reference, runs_dir))
     recogniser = RecogniserOverrides(model, endpoint, api_key_env, local)
     try:
         with run_lock(f"{folder.name}, being transcribed"), show_progress(output.err) as on_clip:

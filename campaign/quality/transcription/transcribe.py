@@ -60,6 +60,8 @@ def transcribe_run(
     Where this recogniser has already heard the run, with the same references, it adds nothing.
     """
     require_amendable(folder)
+    if reference and reference.resolve().is_relative_to(folder.resolve()):
+        raise CampaignError("a run cannot be its own reference; name a recording of the speaker, or another run")
     run = read_verified(folder, signers=signers, key=key)
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
     clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription

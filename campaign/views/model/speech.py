@@ -223,7 +223,8 @@ def _voice_facts(quality: QualityView) -> Iterator[Fact]:
     if likeness := quality.likeness:
         how = f"unlike the reference in {likeness.unlike} of" if likeness.unlike else "like the reference in"
         distance, limit = (formatted(amount, _SCORE) for amount in (likeness.distance, likeness.limit))
-        yield Fact("Voice", f"{how} {or_unknown(likeness.cases)} case(s); distance {distance}, limit {limit}")
+        figures = f"the main speaker's distance is {distance}, and the limit {limit}"
+        yield Fact("Voice", f"{how} {or_unknown(likeness.cases)} case(s); {figures}")
     if natural := quality.naturalness:
         interval = " to ".join(formatted(end, _SCORE) for end in natural.interval)
         score = f"{formatted(natural.score, _SCORE)} of 5" + (f" ({interval})" if interval else "")
