@@ -208,6 +208,7 @@ def test_signing_again_does_not_mend_a_broken_chain(amended, harm, words):
         (lambda a: a["promotion"].update(policy="strict"), "promotion.policy"),
         (lambda a: a["promotion"].update(winner="arm"), "promotion.winner"),
         (lambda a: a["independent_quality"]["flagged_cases"][0].update(status="cleared"), "flagged_cases.status"),
+        (lambda a: a["independent_quality"]["flagged_cases"][0]["reasons"][0].update(start_s=9), "reasons.start_s"),
         (lambda a: a.update(previous_assessment=None), "previous_assessment"),
         (lambda a: a.update(rules_version=1), "rules 1 do not cover"),
     ],

@@ -44,6 +44,8 @@ CORE = (
     "independent_quality.flagged_cases.beyond_the_need",
     *under("independent_quality.likeness", "cases", "distance", "unlike"),
     *under("independent_quality.naturalness", "model", "score"),
+    *under("independent_quality.flagged_cases.reasons", "start_s", "end_s"),
+    *under("independent_quality.run_flags", "kind", "status", "case_ids", "sample_case_ids", "places"),
     *under("independent_quality.listening", "awaited", "excused"),
     *under("independent_quality.listening.unsigned_defects", "case_id", "listener"),
     *under("independent_quality.listening.withdrawn_defects", "case_id", "listener"),
