@@ -11,9 +11,10 @@ run: .venv/has-run $(if $(filter kokoro-onnx,$(ARM)),.venv/has-kokoro)
 	@$(BIN)/campaign run $(ARM)
 
 test: .venv/has-dev
-	$(BIN)/pytest -n auto --dist worksteal -m "not ($(SLOW) or swap or gpu)"
+	$(BIN)/pytest -n auto --dist worksteal -m "not ($(SLOW) or long or swap or gpu)"
 
 test-slow: .venv/has-dev
+	$(BIN)/pytest -n auto --dist worksteal -m "long and not ($(SLOW) or swap)"
 	$(BIN)/pytest -n 2 --dist worksteal -m "$(SLOW)"
 
 lint: .venv/has-dev
@@ -51,5 +52,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[piper,quality,fleet,dev]"
+	$(BIN)/pip install --quiet --editable ".[piper,kokoro,quality,fleet,dev]"
 	@touch $@ .venv/has-run

@@ -43,7 +43,8 @@ def test_the_example_corpora_are_valid(tmp_path):
 def test_the_example_tables_are_valid(page):
     for block in blocks(page, "toml"):
         tables = tomllib.loads(block)
-        arm = Arm.model_validate(tables | {"server": {"command": ["server"]} | tables.get("server", {})})
+        server = tables.get("server", {})
+        arm = Arm.model_validate(tables | {"server": server if "url" in server else {"command": ["server"]} | server})
         assert arm.model_fields_set >= tables.keys()
 
 

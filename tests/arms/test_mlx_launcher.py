@@ -104,4 +104,5 @@ def test_what_runs_in_a_users_environment_imports_nothing_of_ours(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             imported |= {getattr(node, "module", None) or name.name for name in node.names}
     others = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-    assert others <= {"mlx", "mlx_audio", "speaches", "uvicorn"}
+    servers = {"mlx", "mlx_audio", "speaches", "kokoro_onnx"}
+    assert others <= servers | {"fastapi", "numpy", "onnxruntime", "pydantic", "uvicorn"}

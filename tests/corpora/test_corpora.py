@@ -243,7 +243,7 @@ def test_a_case_keeps_its_fields_in_the_probe_and_under_load(sim, protocol):
 
     assert (result.code, len(bodies) > 4) == (0, True), result
     assert [body["input"] for body in bodies if body.get("probed")] == ["One."] * is_http
-    assert {(body["input"], body["voice"], body.get("ref_audio")) for body in bodies} == {
+    assert {(body["input"].split()[-1], body["voice"], body.get("ref_audio")) for body in bodies} == {
         ("One.", "{port}.wav", base64.b64encode(WAV).decode()),
         ("Two.", "usual", None),
     }

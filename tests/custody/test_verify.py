@@ -154,7 +154,7 @@ def test_the_arm_and_corpus_must_be_the_frozen_ones(run, name, old, new, words):
 
 
 def test_prose_and_statistics_are_not_compared(run):
-    sign_again(run, lambda a: a.update(outcome_reason="other words", performance={}, limitations=[]))
+    sign_again(run, lambda a: a.update(outcome_reason="other words", performance={"cached_cases": []}, limitations=[]))
     assert campaign.verify(run).ok
 
 

@@ -21,6 +21,8 @@ from campaign.support import disks
 from campaign.support.errors import CampaignError
 from monitors.sizes import GIB, KIB, MIB
 
+pytestmark = pytest.mark.long
+
 # Every Python process of the test loads this. While the flag is there, no run's folder can be made.
 FULL_AT_THE_LAST_MOMENT = """
 import errno, os, sys

@@ -11,6 +11,8 @@ from simulator.transcriber import Transcriber
 
 from monitors.sizes import MIB
 
+pytestmark = pytest.mark.long
+
 SPEAK = step("speak", per_character_s=0.02)
 BATCH = {"real_time": False}  # so that no edge depends on this machine's speed
 

@@ -12,6 +12,8 @@ import pytest
 from simulator.driver import PATIENCE_S, rows_of, step, wait_until
 from simulator.mishaps import aftermath, causes, guard_of, is_gone, kinds, recover
 
+pytestmark = pytest.mark.long
+
 ROUNDS = int(os.environ.get("CHAOS_ROUNDS", 6))
 SEED = os.environ.get("CHAOS_SEED", "1")
 CASES = 6

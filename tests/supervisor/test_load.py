@@ -23,6 +23,8 @@ from campaign.evidence.reader import read_evidence
 from campaign.evidence.trials import Holdings
 from monitors.sizes import GIB, MIB
 
+pytestmark = pytest.mark.long
+
 BRIEF = {"duration_s": 1.5, "warmup_s": 0.3}
 BUSY, QUIET = (CpuUse(wall_s=10, cores=2, server_s=4, others_s=others_s) for others_s in (16, 0))
 

@@ -19,6 +19,8 @@ from campaign.arms.resolve import resolve_arm
 from campaign.supervisor.plan import plan_run
 from campaign.support.errors import CampaignError
 
+pytestmark = pytest.mark.long
+
 BREACH = [step("host", grow_swap_mib=513), step("hang")]
 
 

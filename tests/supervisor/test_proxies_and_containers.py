@@ -12,7 +12,10 @@ from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.containers import container_launch
 from monitors.link import Launch
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a container is in a virtual machine")
+pytestmark = [
+    pytest.mark.long,
+    pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a container is in a virtual machine"),
+]
 
 LARGE = step("allocate", mib=96)
 SMALL_GATE = {"max_server_memory": "80MiB"}

@@ -20,6 +20,8 @@ from simulator.mishaps import (
 from monitors.server_log import HEAD_BYTES, TAIL_BYTES
 from monitors.sizes import KIB, MIB
 
+pytestmark = pytest.mark.long
+
 FLOOD = step("say", text="x" * 1023, times=40 * KIB)
 BREACH = [step("host", grow_swap_mib=513), step("hang")]
 

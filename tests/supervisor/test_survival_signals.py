@@ -12,6 +12,8 @@ import pytest
 from simulator.driver import PATIENCE_S, step, wait_until
 from simulator.mishaps import HOLD, aftermath, causes, guard_of, kinds, release, start_held, trapped
 
+pytestmark = pytest.mark.long
+
 STUBBORN = [step("mark", name="termed"), step("hang")]
 
 

@@ -21,6 +21,8 @@ from simulator.mishaps import (
 
 from monitors.owner import is_pause, keep_awake
 
+pytestmark = pytest.mark.long
+
 TIMES = ("ttfa_ms", "audible_ttfa_ms", "playback_start_ms", "stall_at_ttfa_ms", "total_s", "rtf")
 
 

@@ -7,6 +7,8 @@ from simulator.listeners import ANY_HOST_GATES
 from simulator.sound import wav
 from simulator.speakers import ANNA, CARL, babble, pcm
 
+pytestmark = pytest.mark.long
+
 TEXTS = [
     "Please leave the parcel beside the green door.",
     "Our train stops at every village along the coast.",

@@ -12,6 +12,8 @@ from simulator.mishaps import amend_ledger, kill_both, recover, release, start_h
 from campaign.supervisor import seal_watchdog
 from campaign.supervisor.seal_watchdog import BrokenSeal, HungSeal, seal_or_give_up
 
+pytestmark = pytest.mark.long
+
 # Every Python process of the test loads this. It springs as the assessment of a run of the arm "doomed" is written.
 TRAP = """
 import os, resource, signal, sys
