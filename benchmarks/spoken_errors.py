@@ -1,16 +1,22 @@
-"""Has Piper speak the shipped corpus, as written or with errors put in, and keeps what the recogniser heard."""
+"""Has Piper speak the shipped corpus, as written or with errors put in, and keeps what the two models heard."""
 
+import io
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import soundfile
+import soxr
 from harness import HERE
 
+from campaign.arms.resolve import resolve_arm
+from campaign.arms.transcription import Transcription
 from campaign.corpora.corpus import Case, read_corpus
+from campaign.evidence.steps import Transcript
+from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 
+RATE = 16_000
 DATA = HERE / "data"
 CASES = {case.id: case for case in read_corpus(HERE.parent / "configs" / "corpora" / "warm-60.jsonl")}
 Clip = dict[str, Any]
@@ -41,37 +47,24 @@ def spoken_text(clip: Clip) -> str:
     return text.replace(clip["written"], clip["spoken"])
 
 
-def speak(voice: str, clips: list[Clip], folder: Path) -> Path:
-    """A real run of the voice's arm, shipped or in DATA, unless `folder` already holds one."""
-    if not any(folder.glob("runs/*/assessment.json")):
-        folder.mkdir(parents=True, exist_ok=True)
-        rows = ({"id": str(number), "text": spoken_text(clip), "language": "en"} for number, clip in enumerate(clips))
-        (folder / "corpus.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        arm = DATA / f"piper-{voice}.toml"
-        base = json.dumps(str(arm) if arm.exists() else f"piper-{voice}")
-        (folder / "arm.toml").write_text(f'extend = {base}\ncorpus = "corpus.jsonl"\n')
-        _campaign(folder, "run", folder / "arm.toml")
-    return max(folder.glob("runs/*/assessment.json")).parent
+def hear(voice: str, clips: list[Clip], record: Path) -> list[Clip]:
+    """Speaks and transcribes the clips that `record` does not hold yet, and adds them to it."""
+    from piper import PiperVoice
+
+    arm = DATA / f"piper-{voice}.toml"
+    files = resolve_arm(str(arm) if arm.exists() else f"piper-{voice}", {}).with_assets().assets["voice"]
+    speaker, transcriber = PiperVoice.load(files.path / min(files.sha256)), ClipTranscriber(Transcription(), print)
+    with record.open("a", buffering=1) as file:
+        for clip in clips[len(read_rows(record)) :]:
+            samples = np.concatenate([chunk.audio_float_array for chunk in speaker.synthesize(spoken_text(clip))])
+            samples, wav = soxr.resample(samples, speaker.config.sample_rate, RATE), io.BytesIO()
+            soundfile.write(wav, samples.clip(-1, 1), RATE, format="WAV")
+            transcript = transcriber.transcript(SpokenClip(written_case(clip), "", wav.getvalue()))
+            print(json.dumps(clip | measurements(transcript, len(samples) / RATE)), file=file)
+    return read_rows(record)
 
 
-def hear(voice: str, clips: list[Clip], folder: Path) -> list[Clip]:
-    """Carries on from whatever `folder` holds. The recogniser sees no text, so it cannot know of the errors."""
-    run = speak(voice, clips, folder)
-    if not any(run.glob("steps/*/transcripts.json")):
-        _campaign(folder, "transcribe", run)
-    return with_what_was_heard(clips, run)
-
-
-def with_what_was_heard(clips: list[Clip], run: Path) -> list[Clip]:
-    transcripts = json.loads(min(run.glob("steps/*/transcripts.json")).read_text())["cases"]
-    return [
-        clip
-        | {"heard": transcript["heard"], "audio_s": round(row["audio_s"], 2)}
-        | {level: row["audio_checks"][level] for level in ("clipped_fraction", "longest_silence_s")}
-        for clip, row, transcript in zip(clips, read_rows(run / "cases.jsonl")[1:], transcripts, strict=True)
-    ]
-
-
-def _campaign(folder: Path, *arguments: str | Path) -> None:
-    command = [sys.executable, "-m", "campaign", *arguments, "--runs-dir", folder / "runs"]
-    subprocess.run(command, check=True, stdout=sys.stderr, env=os.environ | {"CAMPAIGN_HOME": str(folder / "home")})
+def measurements(transcript: Transcript, audio_s: float) -> Clip:
+    """What the flags are made of. The word times have no part in that."""
+    alignment = transcript.alignment and transcript.alignment.model_dump() | {"words": []}
+    return {"heard": transcript.heard, "audio_s": round(audio_s, 2), "alignment": alignment}

@@ -1,7 +1,10 @@
 """The figures of docs/benchmarks.md: how well the flags find errors, and what transcribing costs."""
 
 import argparse
+import hashlib
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,20 +15,23 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import soundfile
 from harness import HERE, WrongExit
 from report import against, describe_system, table
-from spoken_errors import DATA, Clip, clips_of, hear, read_rows, speak, written_case
+from spoken_errors import CASES, DATA, Clip, clips_of, hear, read_rows, written_case
 
 from campaign.assessment.blind_test import wilson_interval
+from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
+from campaign.evidence.alignment import Alignment
 from campaign.evidence.steps import Transcript
 from campaign.quality.words.scoring import score
-from campaign.speech.checks import Levels, check_audio
-from campaign.speech.findings import Finding
 from campaign.speech.pace import plausible_duration
 
-# A voice, its clean clips and its lists of errors. The last two rounds came after the rules were frozen.
-ROUNDS = (
+# A voice, its clean clips and its lists of errors. These were spoken after the rules were frozen.
+ROUNDS = (("ljspeech", "clean-fourth", ["fourth"]), ("john", "clean-fifth", ["fifth"]))
+# These were recorded with the recogniser alone, as it hears where the aligner cannot be fetched.
+UNALIGNED_ROUNDS = (
     ("ljspeech", "clean", ["tuning"]),
     ("john", "clean", ["drawn", "held-out"]),
     ("john", "clean-final", ["final"]),
@@ -43,9 +49,11 @@ def _scored(case_json: str, heard: str) -> Transcript:
     return score(Case.model_validate_json(case_json), heard, request_id="", audio_sha256="")
 
 
-def findings_of(clip: Clip) -> set[Finding]:
-    levels = Levels(clip["clipped_fraction"], clip["longest_silence_s"])
-    return {*transcript_of(clip).findings, *check_audio(levels, clip["audio_s"], written_case(clip)).findings}
+def findings_of(clip: Clip) -> set[str]:
+    transcript = transcript_of(clip)
+    if alignment := clip.get("alignment"):
+        transcript = transcript.model_copy(update={"findings": [], "alignment": Alignment.model_validate(alignment)})
+    return {finding.message for finding in word_findings(transcript)}
 
 
 def is_too_short(clip: Clip, kept: float) -> bool:
@@ -63,36 +71,42 @@ def error_rate(clips: list[Clip], kind: str) -> float:
     return sum(count.errors for count in counts) / sum(count.length for count in counts)
 
 
+def alone(clips: list[Clip]) -> list[list[str]]:
+    """For clips that were aligned, a row of what the recogniser would have flagged without that."""
+    marks = [transcript_of(clip).findings for clip in clips]
+    return [share("... by the recogniser alone", marks)] if "alignment" in clips[0] else []
+
+
 def flags(voice: str, clean: list[Clip], errors: dict[str, list[Clip]]) -> str:
     twins = {clip["case_id"]: clip for clip in clean}
     alarms = [findings_of(clip) for clip in clean]
-    rows = [share("Clean clips flagged", alarms)]
+    rows = [share("Clean clips flagged", alarms), *alone(clean)]
     rows += [
         share(f"`too_short`, were they cut to {kept:.0%}", [is_too_short(c, kept) for c in clean]) for kept in KEPT
     ]
     notes = [
         f"Error rate of the clean clips: {error_rate(clean, 'plain'):.1%} plain,"
         f" {error_rate(clean, 'normalised'):.1%} normalised.",
-        against("at most 10% of the clean clips flagged", met=sum(map(bool, alarms)) <= 0.1 * len(clean)),
+        against("at most 5% of the clean clips flagged", met=sum(map(bool, alarms)) <= 0.05 * len(clean)),
         *(
-            f"- False alarm, {clip['case_id']}: {'; '.join(sorted(finding.message for finding in found))}"
+            f"- False alarm, {clip['case_id']}: {'; '.join(sorted(found))}"
             for clip, found in zip(clean, alarms, strict=True)
             if found
         ),
     ]
     for name, clips in errors.items():
-        # The clean clip of the same case, judged by the same critical words.
-        anyway = [findings_of(twins[c["case_id"]] | {"critical_words": c.get("critical_words")}) for c in clips]
+        anyway = [findings_of(twins[clip["case_id"]]) for clip in clips]
         found = list(map(findings_of, clips))
         rows.append(share(f"`{name}` errors flagged", found))
         rows.append(share("... for a reason that the clean clip lacks", list(map(set.difference, found, anyway))))
-        critical = [each for clip, each in zip(clips, anyway, strict=True) if clip.get("critical_words")]
-        unheard = [any(finding.kind == "critical_word" for finding in each) for each in critical]
-        rows.append(share("... their critical words, flagged in the clean clip", unheard))
+        rows += alone(clips)
+        rows.append(
+            share("... cleared by the aligner", [transcript_of(c).findings and not findings_of(c) for c in clips])
+        )
         caught = Counter(clip["kind"] for clip, each in zip(clips, found, strict=True) if each)
         kinds = (f"{kind} {caught[kind]} of {total}" for kind, total in Counter(c["kind"] for c in clips).items())
         notes.append(f"`{name}`, by kind: {', '.join(kinds)}.")
-        notes.append(against("95% of them flagged", met=caught.total() >= 0.95 * len(clips)))
+        notes.append(against("98% of them flagged", met=caught.total() >= 0.98 * len(clips)))
         notes += [
             f"- Missed, {clip['case_id']}: {clip['written']!r} spoken as {clip['spoken']!r}, heard {clip['heard']!r}"
             for clip, each in zip(clips, found, strict=True)
@@ -116,7 +130,8 @@ def notation() -> str:
 
 
 def heard(voice: str, name: str, afresh: Path | None) -> list[Clip]:
-    return hear(voice, clips_of(name), afresh / f"{voice}-{name}") if afresh else read_rows(recorded(voice, name))
+    record = recorded(voice, name)
+    return hear(voice, clips_of(name), afresh / record.name) if afresh else read_rows(record)
 
 
 def recorded(voice: str, name: str) -> Path:
@@ -129,9 +144,9 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def cost_of(*command: str | Path, home: Path) -> Cost:
-    began = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | {"CAMPAIGN_HOME": str(home)}) as process:
+def cost_of(*command: str | Path, home: Path, output: Path = Path(os.devnull)) -> Cost:
+    began, env = time.monotonic(), os.environ | {"CAMPAIGN_HOME": str(home)}
+    with output.open("w") as stdout, subprocess.Popen(command, stdout=stdout, env=env) as process:
         _, ending, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(ending)
     if process.returncode:
@@ -140,23 +155,37 @@ def cost_of(*command: str | Path, home: Path) -> Cost:
 
 
 def speed(folder: Path) -> str:
-    """From an empty home, so the one-off conversion counts. So does the download, unless the model is cached."""
-    run, home = speak("ljspeech", clips_of("clean"), folder), folder / "home"
-    ours = cost_of(sys.executable, "-m", "campaign", "transcribe", run, "--runs-dir", run.parent, home=home)
-    rows = read_rows(run / "cases.jsonl")[1:]
-    clips = [run / row["canonical_audio"]["file"] for row in rows]
-    (model,) = (home / "models").iterdir()
-    peer = cost_of(sys.executable, HERE / "programs" / "bare_whisper.py", model, *clips, home=home)
+    """The one-off conversions count. So does the download, unless the models are cached."""
+    campaign, home = (sys.executable, "-m", "campaign"), folder / "home"
+    if not any(folder.glob("runs/*/assessment.json")):
+        cost_of(*campaign, "run", "piper-ljspeech", "--runs-dir", folder / "runs", home=home)
+    for earlier in (home / "models", folder / "copy"):
+        shutil.rmtree(earlier, ignore_errors=True)
+    run = max(shutil.copytree(folder / "runs", folder / "copy").glob("*/assessment.json")).parent
+    ours = cost_of(*campaign, "transcribe", run, "--runs-dir", run.parent, home=home)
+    (step,) = run.glob("steps/*/transcripts.json")
+    transcripts = json.loads(step.read_text())["cases"]
+    by_hash = {hashlib.sha256(path.read_bytes()).hexdigest(): path for path in run.rglob("*.wav")}
+    clips = [by_hash[transcript["audio_sha256"]] for transcript in transcripts]
+    (model,) = (weights.parent for weights in home.glob("models/*/model.bin"))
+    peer = cost_of(
+        sys.executable, HERE / "programs" / "bare_whisper.py", model, *clips, home=home, output=folder / "peer"
+    )
+    cases = [transcript for transcript in transcripts if transcript["case_id"] in CASES]  # the trials' clips come last
+    peers = [
+        case | {"heard": line} for case, line in zip(cases, (folder / "peer").read_text().split("\n"), strict=False)
+    ]
     return table(
-        f"{len(clips)} clips, {sum(row['audio_s'] for row in rows):.0f} s of speech",
+        f"{len(clips)} clips, {sum(soundfile.info(clip).duration for clip in clips):.0f} s of speech",
         ("", "Seconds", "CPU-seconds", "Peak resident MiB"),
         [
             ["`campaign transcribe`", *(f"{figure:.0f}" for figure in ours)],
             ["faster-whisper alone", *(f"{figure:.0f}" for figure in peer)],
             ["Ratio", *(f"{a / b:.2f}x" for a, b in zip(ours, peer, strict=True))],
         ],
-        against("under three minutes", met=ours.wall_s < 180),
-        against("under 1 GiB", met=ours.peak_mib < 1024),
+        against("no slower than faster-whisper alone", met=ours.wall_s <= peer.wall_s),
+        against("under 1.5 GiB", met=ours.peak_mib < 1536),
+        f"Error rate: {error_rate(cases, 'normalised'):.1%}, and {error_rate(peers, 'normalised'):.1%} alone.",
         f"System: {describe_system()}.",
     )
 
@@ -165,14 +194,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("flags", "speed"))
     parser.add_argument("--afresh", type=Path, metavar="FOLDER", help="flags: speak and hear anew, working in FOLDER")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="speed: keep the run in FOLDER, for the next time")
     arguments = parser.parse_args()
     if arguments.what == "speed":
         with tempfile.TemporaryDirectory() as folder:
-            print(speed(Path(folder)))
+            print(speed(arguments.keep or Path(folder)))
         return
-    afresh = arguments.afresh and arguments.afresh.absolute()
+    if afresh := arguments.afresh:
+        afresh.mkdir(parents=True, exist_ok=True)
     for voice, clean, names in ROUNDS:
         print(flags(voice, heard(voice, clean, afresh), {name: heard(voice, name, afresh) for name in names}), "\n")
+    for voice, clean, names in () if afresh else UNALIGNED_ROUNDS:
+        errors = {name: heard(voice, name, None) for name in names}
+        print(flags(f"{voice}, without the aligner", heard(voice, clean, None), errors), "\n")
     print(notation())
 
 

@@ -1,4 +1,4 @@
-"""faster-whisper alone, as its README uses it, with the product's settings: `MODEL_FOLDER CLIP...`."""
+"""faster-whisper alone, as its README uses it, with the product's decoding settings: `MODEL_FOLDER CLIP...`."""
 
 import sys
 
