@@ -33,9 +33,9 @@ def test_the_example_arms_are_valid(tmp_path, page):
 
 
 def test_the_example_corpora_are_valid(tmp_path):
-    cases = parse_corpus(enumerate(blocks("docs/corpora.md", "jsonl")), "the examples")
+    cases = parse_corpus(enumerate(blocks("docs/arms.md", "jsonl")), "the examples")
     assert [case.id for case in cases] == ["greeting-01", "clone-01"]
-    (tmp_path / "c.csv").write_text(blocks("docs/corpora.md", "csv")[0])
+    (tmp_path / "c.csv").write_text(blocks("docs/arms.md", "csv")[0])
     assert read_corpus(tmp_path / "c.csv")[0].request == {"voice": "anna", "speed": 1.25}
 
 
