@@ -52,7 +52,9 @@ def pages():
             arm,
         ),
         "sweep.md": key_page(
-            "The keys of a sweep", "[Sweeps](../compare.md#sweeps-and-fleets) explains the file.", SweepFields.model_json_schema()
+            "The keys of a sweep",
+            "[Sweeps](../compare.md#sweeps-and-fleets) explains the file.",
+            SweepFields.model_json_schema(),
         ),
         "assessment.md": field_page(assessment),
         "records.md": records_page(),
