@@ -5,7 +5,18 @@ from typing import Literal
 
 from campaign.assessment.contention import RUN_WHEN_QUIET
 from campaign.comparison.host_speed import describe_slowdown
-from campaign.comparison.measures import ALL_MEASURES, CAPACITIES, FAILURES, GPU_MEMORY, MEMORY, STALLS, START, Measure
+from campaign.comparison.measures import (
+    ALL_MEASURES,
+    AUDIBLE,
+    CAPACITIES,
+    FAILURES,
+    GPU_MEMORY,
+    MEMORY,
+    RTF,
+    STALLS,
+    START,
+    Measure,
+)
 from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
 
 _RUN_BOTH_AGAIN = "run both again, in turns"
@@ -112,6 +123,8 @@ def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) ->
     """Judge a figure that rose by more than the margin."""
     if slowdown := _slowdown_that_explains(found, margin) or _speedup_that_hides_a_rise(found, measure, margin):
         return "unknown", f"{rise}, but {describe_slowdown(slowdown)}; {_RUN_BOTH_AGAIN}"
+    if measure in (START, AUDIBLE, RTF) and found.finding == "no_clear_difference":  # tails and stalls scatter more
+        return "unknown", f"{rise}, but the interval is too wide to tell; {_RUN_BOTH_AGAIN}"
     if doubt := _doubt(found, measure):
         return "not_judged", f"{rise}, but {doubt}"
     if found.host_in_doubt:

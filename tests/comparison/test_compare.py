@@ -250,6 +250,11 @@ def test_a_small_rise_in_memory_regresses_once_repeats_confirm_it(run, peaks, st
     assert check_regression(compare(runs), 0.1).status == status
 
 
+def test_repeats_that_disagree_do_not_pass_a_rise(run):
+    runs = [run("a", start=100), run("a", start=130), run("b", start=125), run("b", start=150)]
+    assert check_regression(compare(runs), 0.1).status == "not_evaluated"
+
+
 def test_a_run_that_listeners_rejected_does_not_pass_for_being_quick(run):
     quick = run("b", start=50)
     quick.assessment["promotion"] |= {"status": "rejected", "blockers": ["a listener confirmed a defect in case-1"]}
