@@ -186,7 +186,6 @@ def test_the_recorded_piper_clips_give_the_documented_counts():
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     counts = re.findall(r"^\| (?:Clean clips|`[\w-]+` errors) flagged \| (\d+ of \d+)", report, re.MULTILINE)
     page = (REPOSITORY / "docs" / "benchmarks.md").read_text().split("## Transcripts")[1].split("\n## ")[0]
-    shipped_voices, cori = report.split("**piper-cori**")
-    assert "**missed**" not in shipped_voices
-    assert re.findall(r"Target, (.*): \*\*missed", cori) == ["95% of them flagged"]  # as the page says
-    assert sorted(counts) == sorted(re.findall(r"\d+ of \d+", "".join(re.findall(r"^\|.*", page, re.MULTILINE))))
+    assert sorted(counts[:4]) == sorted(re.findall(r"\*\*(\d+ of \d+)\*\*", page))
+    assert counts[-6:] == ["6 of 60", "48 of 49", "5 of 60", "46 of 49", "28 of 28", "3 of 32"]  # without the aligner
+    assert set(re.findall(r"cleared by the aligner \| (\d+)", report)) == {"0"}

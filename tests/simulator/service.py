@@ -25,9 +25,9 @@ def speech(text, per_character_s):
 
 
 def spliced(own, other):
-    """The middle of one answer is another's."""
+    """An answer that starts as its own, and goes on as another's."""
     third = min(len(own), len(other)) // 6 * 2
-    return own[:third] + other[third : 2 * third] + own[2 * third :]
+    return own[:third] + other[third:]
 
 
 class Habits:

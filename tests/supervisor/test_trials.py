@@ -75,7 +75,7 @@ def test_a_sound_server_passes_every_trial_and_is_promotable(sim):
     [("buffer", "got another request's speech"), ("swap", "got another request's speech"), ("splice", "overlapping")],
 )
 def test_overlapping_requests_must_get_their_own_speech(sim, shares, words):
-    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1)), "overlap", words)
+    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1, per_character_s=0.08)), "overlap", words)
 
 
 def test_answers_that_agree_by_chance_do_not_make_the_next_one_odd(sim):
