@@ -16,6 +16,8 @@ from simulator.driver import step, wait_until
 
 from monitors.probes import process_table
 
+pytestmark = pytest.mark.long
+
 HOLD = (step("mark", name="busy"), step("wait_for", name="go"))
 
 

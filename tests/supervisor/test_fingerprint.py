@@ -17,6 +17,8 @@ from campaign.supervisor.fingerprint.listing import MOST_ENTRIES
 from campaign.supervisor.fingerprint.named import Contents
 from campaign.support.privacy import KnownSecrets
 
+pytestmark = pytest.mark.long
+
 
 def put(path, text="weights"):
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,8 @@ from campaign.views.model.progress import CaseEnded, RunEvent
 from campaign.views.model.run import RunView
 from campaign.views.terminal.watch_frame import Scene, frame
 
+pytestmark = pytest.mark.long
+
 MIB = 2**20
 TRACE = "resource-trace.jsonl"
 BORROWED, GIVEN_BACK = "\x1b[?1049h", "\x1b[?7h\x1b[?25h\x1b[?1049l"
