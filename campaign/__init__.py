@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from campaign._version import __version__
 
 if TYPE_CHECKING:
-    from campaign.api import CampaignError, Run, Verification, load, run, verify
+    from campaign.api import CampaignError, Qualification, Run, Verification, load, qualify, run, verify
 
-__all__ = ["CampaignError", "Run", "Verification", "__version__", "load", "run", "verify"]
+__all__ = ["CampaignError", "Qualification", "Run", "Verification", "__version__", "load", "qualify", "run", "verify"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Run, load and verify, from Python."""
+"""Qualify, run, load and verify, from Python."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from campaign.arms.resolve import resolve_arm
+from campaign.comparison.qualification import Qualification
 from campaign.custody.results import Verification
 from campaign.custody.verify import verify_run
 from campaign.evidence.runs import find_run, load_assessment
@@ -15,7 +16,7 @@ from campaign.execution.child_run import ChildRun, new_child_name
 from campaign.execution.request import request_for
 from campaign.support.errors import CampaignError
 
-__all__ = ["CampaignError", "Run", "Verification", "load", "run", "verify"]
+__all__ = ["CampaignError", "Qualification", "Run", "Verification", "load", "qualify", "run", "verify"]
 
 PathLike = str | os.PathLike[str]
 
@@ -35,6 +36,35 @@ class Run:
         return str(self.path)
 
 
+def _as_text(variables: Mapping[str, object] | None) -> dict[str, str]:
+    return {name: str(value) for name, value in (variables or {}).items()}
+
+
+def _as_json(overrides: Mapping[str, Any] | None) -> Any:
+    return json.loads(json.dumps(dict(overrides or {}), default=os.fspath))  # paths as text, tuples as lists
+
+
+def qualify(
+    *arms: PathLike,
+    runs_dir: PathLike = "runs",
+    output: PathLike | None = None,
+    again: bool = False,
+    variables: Mapping[str, str] | None = None,
+    key: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Qualification:
+    """Run the arms, check their speech, write the report to `output`, and say which to use, as the command does.
+
+    It prints nothing, and waits for no listener. After an interrupt, or after listening, the same call carries on.
+    """
+    from campaign.studies.qualify.console import SilentConsole  # late, as the other calls need none of this
+    from campaign.studies.qualify.run import Qualifier, QualifyOptions, resolve_arms
+
+    resolved = resolve_arms([os.fspath(arm) for arm in arms], _as_text(variables), _as_json(overrides))
+    options = QualifyOptions(Path(runs_dir), Path(key) if key else None, Path(output) if output else None, again=again)
+    return Qualifier(resolved, options, SilentConsole()).qualify()
+
+
 def run(
     arm: PathLike,
     *,
@@ -48,9 +78,7 @@ def run(
     `overrides` change the arm as `--set` does, like `{"request.body.speed": 1.2}`; None removes a key.
     The run has a process of its own, so the caller's signals, threads and event loop are left alone.
     """
-    filled = {name: str(value) for name, value in (variables or {}).items()}
-    changes = json.loads(json.dumps(dict(overrides or {}), default=os.fspath))  # paths as text, tuples as lists
-    resolved = resolve_arm(os.fspath(arm), filled, changes).prepared()
+    resolved = resolve_arm(os.fspath(arm), _as_text(variables), _as_json(overrides)).prepared()
     request = request_for(resolved, runs_dir=Path(runs_dir), key=Path(key) if key else None)
     child = ChildRun(new_child_name())
     try:

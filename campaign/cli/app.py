@@ -27,6 +27,7 @@ class CommandGroup(NamedTuple):
 
 
 GROUPS = (
+    CommandGroup("Decide", "qualify", ("qualify",)),
     CommandGroup("Set up an arm", "arms", ("arms", "init", "check")),
     CommandGroup("Run an arm", "runs", ("run", "watch", "recover")),
     CommandGroup("Read results", "results", ("list", "show", "report", "compare", "playout")),
@@ -40,7 +41,7 @@ _MODULES = {name: group.module for group in GROUPS for name in group.names}
 _FUNCTION_NAMES = {"list": "list_runs"}  # every other function has its command's name
 
 _EPILOG = """\b
-Start with:  campaign run piper-ljspeech   (needs the 'piper' extra)
+Start with:  campaign qualify piper-ljspeech   (needs the 'piper' and 'quality' extras)
 Your own:    campaign init my-arm.toml
 
 `campaign COMMAND --help` gives a command's options and exit statuses. Any command exits 2 on bad input."""

@@ -75,6 +75,19 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     )
 
 
+def configurations(runs: Sequence[VerifiedRun]) -> dict[str, Group]:
+    """Each arm's repeats, oldest first and without secrets, under a name of their own. The corpora may differ."""
+    guessable = {_hash(run) for run in runs if has_guessable_secret(run.evidence.arm.model_dump())}
+    by_arm: dict[str, Group] = defaultdict(list)
+    for run in {_id(run): without_secrets(run) for run in runs}.values():
+        by_arm[run.evidence.arm.arm].append(run)
+    named: dict[str, Group] = {}
+    for of_arm in by_arm.values():
+        groups = _repeats(sorted(of_arm, key=lambda run: run.evidence.runtime.started_at), ())
+        named.update(zip(_names(groups, guessable), groups, strict=True))
+    return named
+
+
 def _without_hashes(entry: ComparedConfiguration) -> ComparedConfiguration:
     """Masks the hashes, for an arm whose typed password they would give away."""
     hidden = {"resolved_tts_configuration_sha256": MASK, "fingerprint_sha256": entry.fingerprint_sha256 and MASK}
@@ -109,12 +122,16 @@ def _require_one_corpus(runs: Sequence[VerifiedRun]) -> None:
             )
 
 
-def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Group], Group | None]:
-    """Each configuration's repeats, and the group that `control` names."""
+def _repeats(runs: list[VerifiedRun], control: Collection[str]) -> list[Group]:
     repeats: dict[tuple[str, str | None, str, bool], Group] = defaultdict(list)
     for run in runs:
         repeats[_hash(run), _grouping_fingerprint(run, runs), kind_of_host(run), _id(run) in control].append(run)
-    groups = list(repeats.values())
+    return list(repeats.values())
+
+
+def _groups(runs: list[VerifiedRun], control: Collection[str]) -> tuple[list[Group], Group | None]:
+    """Each configuration's repeats, and the group that `control` names."""
+    groups = _repeats(runs, control)
     if control:
         chosen, *others = (group for group in groups if _id(group[0]) in control)
         others = [group for group in others if _arm_and_host(group[0]) != _arm_and_host(chosen[0])]

@@ -20,9 +20,13 @@ _NOT_IN_AN_ERROR_RATE = ("as_frozen", "flag_rules")
 
 
 def kind_of_host(run: VerifiedRun) -> str:
+    return kind_of(run.evidence.runtime.host)
+
+
+def kind_of(host: Facts) -> str:
     """A key that like machines share. Memory is rounded, as two of one model report a little more or less."""
-    host = _host(run)
-    return json.dumps([host.get(key) for key in ("system", "machine", "processor", "cores", "gpus", "memory")])
+    memory = round(size / GIB) if isinstance(size := host.get("memory_bytes"), int) else None
+    return json.dumps([*(host.get(key) for key in ("system", "machine", "processor", "cores", "gpus")), memory])
 
 
 def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:

@@ -40,14 +40,17 @@ class QueueExecutor:
 
     def _submit(self, tasks: list[Task], console: Console) -> dict[RunHandle, Task]:
         arms = {task.sha256: task.resolved for task in tasks}
-        requests = {sha256: request_for(arm, runs_dir=self._runs_dir, key=self._key) for sha256, arm in arms.items()}
+        requests = [
+            request_for(task.resolved, runs_dir=self._runs_dir, key=self._key, transcribe=task.transcribe)
+            for task in tasks
+        ]
         for warning in warnings_ahead(self._runs_dir, {sha256: arm.name for sha256, arm in arms.items()}):
             console.tell(warning)
-        submitted = Daemon().submit([requests[task.sha256] for task in tasks])
+        submitted = Daemon().submit(requests)
         for name in submitted.differing_secrets:
             console.tell(f"campaign: the daemon's {name} differs from yours, and the jobs will use the daemon's")
         jobs = submitted.jobs
-        console.tell(f"queued {len(jobs)} cell(s), as {jobs[0].id} to {jobs[-1].id}")
+        console.tell(f"queued {len(jobs)} run(s), as {jobs[0].id} to {jobs[-1].id}")
         return {RunHandle(task.title, task.sha256, job=job.id): task for task, job in zip(tasks, jobs, strict=True)}
 
     def _statuses(self, handle: RunHandle, console: Console) -> Iterator[RunStatus]:
@@ -61,6 +64,20 @@ class QueueExecutor:
             if not status.folder and (why := _why_it_waits(daemon, handle)):
                 tell(f"{handle.job} waits: {why}")
             time.sleep(_POLL_S)
+
+
+def open_jobs(tasks: Iterable[Task], runs_dir: Path) -> dict[RunHandle, Task]:
+    """The jobs that the daemon already has for these tasks, waiting or running. Each serves one task."""
+    status, found = Daemon().status(), {}
+    jobs = [job for job in (status.running, *status.queued) if job]
+    for task in tasks:
+        for job in jobs:
+            handle = RunHandle(task.title, task.sha256, job=job.id)
+            if job.arm == task.resolved.name and _find_job(handle, runs_dir):
+                found[handle] = task
+                jobs.remove(job)
+                break
+    return found
 
 
 def _why_it_waits(daemon: Daemon, handle: RunHandle) -> str | None:

@@ -56,6 +56,7 @@ def _run(child: ChildRun, line: bytes) -> dict[str, str | None]:
             tell=tell,
             on_start=lambda folder: child.update_report(folder=folder),
             sizing=request.sizing,
+            transcribe=request.transcribe,
         )
     except CampaignError as error:
         message = resolved.known_secrets.masked(str(error))

@@ -30,6 +30,7 @@ class Task:
     label: str | None = None  # that a host of a fleet must have
     kind: str | None = None  # that the host must be of
     sizing: Sizing | None = field(default=None, compare=False)  # for a launch of `campaign size`, which is local
+    transcribe: bool = False  # the run's own process checks its speech, whatever the arm says
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,9 @@ class LocalExecutor:
             self._wait_for_room(task, console)  # first, or the study could not even store the handle
             if console.interrupts:
                 return
-            request = request_for(task.resolved, runs_dir=self._runs_dir, key=self._key, sizing=task.sizing)
+            request = request_for(
+                task.resolved, runs_dir=self._runs_dir, key=self._key, sizing=task.sizing, transcribe=task.transcribe
+            )
             child = ChildRun(new_child_name())
             handle = RunHandle(task.title, task.sha256, child=child.name)
             study.begin({handle: task})

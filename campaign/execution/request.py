@@ -41,6 +41,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     case_files: dict[str, Path] = {}
     reference_files: dict[str, Path] = {}
     sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)
+    transcribe: bool = Field(False, exclude_if=lambda transcribe: not transcribe)  # even if the arm does not ask for it
 
     @classmethod
     def from_json(cls, stored: str) -> Self:
@@ -93,10 +94,12 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
         return {name: value for name, value in daemons.items() if name not in callers} | self.environment
 
 
-def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None, sizing: Sizing | None = None) -> RunRequest:
+def request_for(
+    resolved: ResolvedArm, *, runs_dir: Path, key: Path | None, sizing: Sizing | None = None, transcribe: bool = False
+) -> RunRequest:
     """Freeze an arm whose assets have been fetched."""
-    _require_writable(runs_dir.absolute())
-    secrets = _secret_names(resolved.arm, key)
+    require_writable(runs_dir.absolute())
+    secrets = _secret_names(resolved.arm, key, transcribe=transcribe)
     inherited = [name for name in INHERITED_VARIABLES if name in os.environ and name not in secrets]
     return RunRequest(
         name=resolved.name,
@@ -116,6 +119,7 @@ def request_for(resolved: ResolvedArm, *, runs_dir: Path, key: Path | None, sizi
         case_files=resolved.case_files,
         reference_files=resolved.reference_files,
         sizing=sizing,
+        transcribe=transcribe,
     )
 
 
@@ -124,16 +128,16 @@ def passed_secrets(arm: Arm) -> list[str]:
     return [name for name in arm.server.pass_env if os.environ.get(name) and name not in INHERITED_VARIABLES]
 
 
-def _secret_names(arm: Arm, key: Path | None) -> list[str]:
+def _secret_names(arm: Arm, key: Path | None, *, transcribe: bool) -> list[str]:
     names: list[str | None] = [*passed_secrets(arm), *arm.request.secret_variables]
     if has_passphrase(key):
         names.append(PASSPHRASE_VARIABLE)
-    if arm.transcription.automatic:
+    if transcribe or arm.transcription.automatic:
         names.append(arm.transcription.api_key_env)
     return list(dict.fromkeys(filter(None, names)))
 
 
-def _require_writable(runs_dir: Path) -> None:
+def require_writable(runs_dir: Path) -> None:
     """Refuse a runs folder that cannot be written now, and not when the run's turn comes in the night."""
     nearest = next(folder for folder in (runs_dir, *runs_dir.parents) if os.path.lexists(folder))
     if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):

@@ -73,14 +73,17 @@ def run_arm(
     tell: Callable[[str], None],
     on_start: Callable[[Path], None],
     sizing: Sizing | None = None,
+    transcribe: bool = False,
 ) -> Path:
     """Makes one run, and returns its sealed folder. `on_start` is given that folder just before the launch.
 
     With `sizing` it is a launch of `campaign size`, and sends those probes in place of the warm cases.
+    With `transcribe` it checks the speech afterwards, even if the arm does not ask for that.
     It takes over this process's signals and children, so the process should do nothing else.
     """
     sys.setswitchinterval(0.0005)  # no other thread may hold up a chunk's timestamp
-    _check(resolved, tell)
+    transcribe = transcribe or resolved.arm.transcription.automatic
+    _check(resolved, tell, transcribe=transcribe)
     for recovery in recover_all(runs_dir):
         if recovery.status != "running":
             tell(recovery.message)
@@ -92,7 +95,7 @@ def run_arm(
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
             tell(f"campaign: {warning}")
         asyncio.run(_perform(run, lock, on_start, held))
-        transcribes = sizing.why_unheard is None if sizing else resolved.arm.transcription.automatic
+        transcribes = sizing.why_unheard is None if sizing else transcribe
         if transcribes:
             from campaign.quality.transcription.automatic import transcribe_sealed
 
@@ -100,11 +103,11 @@ def run_arm(
     return run.recording.folder
 
 
-def _check(resolved: ResolvedArm, tell: Callable[[str], None]) -> None:
+def _check(resolved: ResolvedArm, tell: Callable[[str], None], *, transcribe: bool) -> None:
     """Refuses an arm that cannot run here, before anything is locked or fetched, and tells of likely slips."""
     resolved.require_programs()
     resolved.headers()
-    if resolved.arm.transcription.automatic:
+    if transcribe:
         from campaign.quality.transcription.automatic import require_recogniser
 
         require_recogniser(resolved)

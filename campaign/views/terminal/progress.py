@@ -67,9 +67,9 @@ class ProgressDisplay:
         ) as live:
             for _ in self._frames():
                 run.catch_up()
-                live.update(Text.assemble(*self._panel(run), no_wrap=True, overflow="crop"), refresh=True)
+                live.update(Text.assemble(*self.panel(run), no_wrap=True, overflow="crop"), refresh=True)
 
-    def _panel(self, run: RunView) -> Iterator[Span]:
+    def panel(self, run: RunView) -> Iterator[Span]:
         progress, load = run.progress, run.progress.load
         yield printable(run.arm_name), "bold"
         yield f"  {clock(progress.elapsed_s)}  {printable(progress.activity)}", ""

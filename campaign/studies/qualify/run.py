@@ -1,0 +1,329 @@
+"""One qualification, from arms to a stored decision.
+
+    prepare -> run each arm that has no usable run -> check each run's speech -> recommend -> report
+
+All the runs come before any check, so that they are timed close together, and never beside a recogniser.
+"""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from campaign.arms.resolve import ResolvedArm, resolve_arm
+from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling
+from campaign.comparison.recommendation import recommend
+from campaign.custody.verified import VerifiedRun, read_verified
+from campaign.daemon.client import Daemon
+from campaign.daemon.executor import QueueExecutor, open_jobs
+from campaign.evidence.keys import signing_key
+from campaign.evidence.runs import load_assessment
+from campaign.evidence.steps import Transcript
+from campaign.execution.child_run import recover_earlier_runs
+from campaign.execution.executor import Executor, RunHandle, RunStatus, Task, run_one, telling_once
+from campaign.execution.host_wait import SettleTimes
+from campaign.execution.local import LocalExecutor
+from campaign.execution.request import require_writable
+from campaign.listening.answer_store import record_saved_defects
+from campaign.quality.transcription.automatic import require_recogniser
+from campaign.quality.transcription.choice import RecogniserOverrides
+from campaign.quality.transcription.transcribe import transcribe_run
+from campaign.studies.qualify.console import QualifyConsole
+from campaign.studies.qualify.reuse import EarlierRuns, ruling_on
+from campaign.supervisor.registry import run_lock, run_lock_holder
+from campaign.support.errors import CampaignError, HostBusy
+from campaign.support.files import pretty_json, sha256_of_content, write_whole
+from campaign.support.outcomes import EXIT_CODES, NONE_QUALIFIES, REFUSED, WAITING
+from campaign.views.report import require_place_for_report, write_report
+from monitors.trace import timestamp
+
+_INTERRUPTED = EXIT_CODES["interrupted"]
+_LONGEST_NAME = 80
+_POLL_S = 0.1
+
+
+@dataclass(frozen=True)
+class QualifyOptions:
+    runs_dir: Path
+    key: Path | None = None
+    report: Path | None = None
+    again: bool = False  # reuse no run
+    never_reuse: Collection[str] = ()  # run ids
+    daemon: bool = False
+    wait: bool = True  # for the daemon's jobs
+    settle: SettleTimes = SettleTimes(1.0, 60.0)  # noqa: RUF009
+
+
+@dataclass(eq=False)
+class _Arm:
+    """An arm, and what has become of it so far."""
+
+    name: str
+    resolved: ResolvedArm
+    folder: Path | None = None
+    is_reused: bool = False
+    trouble: Ruling | None = None  # what kept it from a run, or its run from the checks
+
+    @property
+    def is_due(self) -> bool:
+        return not (self.folder or self.trouble)
+
+    @property
+    def wants_checks(self) -> bool:
+        """Whether its policy or its reference voice asks for them."""
+        arm = self.resolved.arm
+        return arm.promotion.max_error_percent is not None or bool(arm.voice.reference)
+
+    @property
+    def lacks_checks(self) -> bool:
+        if not (self.folder and self.wants_checks):
+            return False
+        assessment = load_assessment(self.folder)
+        has_speech = assessment["outcome"] == "complete" and assessment["tts"]["duration_source"] != "tokens"
+        return bool(has_speech and assessment["independent_quality"]["asr_status"] == "not_evaluated")
+
+
+@dataclass
+class _Runs:
+    """The `Study` that an executor runs: one try at each arm that has no run and no job."""
+
+    tasks: dict[Task, _Arm]
+    console: QualifyConsole
+    attempts: dict[RunHandle, _Arm] = field(default_factory=dict)
+
+    def due(self) -> list[Task]:
+        return [task for task, arm in self.tasks.items() if arm not in self.attempts.values()]
+
+    def begin(self, attempts: dict[RunHandle, Task]) -> None:
+        for handle, task in attempts.items():
+            self.attempts[handle] = arm = self.tasks[task]
+            self.console.stage(arm.name, f"with the daemon, as {handle.job}" if handle.job else "running")
+
+    def update(self, handle: RunHandle, status: RunStatus) -> None:
+        arm = self.attempts[handle]
+        if status.state == "sealed" and status.folder:
+            arm.folder = status.folder
+            self.console.stage(arm.name, f"ran: {load_assessment(status.folder)['outcome']}")
+        elif status.has_ended:
+            arm.trouble = Ruling("refused" if status.state == "refused" else "unfinished", status.note)
+            self.console.stage(arm.name, f"{status.state}: {status.note}")
+
+
+def resolve_arms(
+    references: Sequence[str], variables: Mapping[str, str], overrides: Mapping[str, Any]
+) -> list[ResolvedArm]:
+    """Reads the arms. Each variable goes to those that have it."""
+    if not (arms := [resolve_arm(reference, {}, overrides) for reference in references]):
+        raise CampaignError("there is no arm to qualify; name at least one")
+    if unknown := [name for name in variables if all(name not in arm.variables for arm in arms)]:
+        raise CampaignError(f"no arm has a variable {unknown[0]!r}; declare it under [vars]")
+    filled = ({name: variables.get(name, default) for name, default in arm.variables.items()} for arm in arms)
+    return [replace(arm, variables=each) for arm, each in zip(arms, filled, strict=True)]
+
+
+class Qualifier:
+    """Takes arms as far toward a decision as it can. Whatever an earlier command finished is kept."""
+
+    def __init__(self, arms: Sequence[ResolvedArm], options: QualifyOptions, console: QualifyConsole) -> None:
+        distinct = {os.path.realpath(arm.path): arm for arm in arms}.values()
+        names = [arm.name for arm in distinct]
+        self._arms = [_Arm(arm.name if names.count(arm.name) == 1 else str(arm.path), arm) for arm in distinct]
+        self._options, self._console = options, console
+        self._stored = options.runs_dir / f"{_file_name([arm.name for arm in self._arms])}.qualification.json"
+        self._report = options.report or self._stored.with_suffix(".html")
+        self._began_at = (not options.again and _unfinished_since(self._stored)) or timestamp(time.time())
+
+    def qualify(self) -> Qualification:
+        """Raises CampaignError, before any run, for what would keep every arm from a verdict."""
+        self._prepare()
+        self._store(unfinished=_INTERRUPTED)
+        self._run_arms()
+        if self._console.interrupts:
+            return self._store(unfinished=_INTERRUPTED)
+        if any(arm.is_due for arm in self._arms):  # the daemon has them, and is not waited for
+            return self._store(unfinished=WAITING)
+        for arm in self._arms:
+            if arm.lacks_checks:
+                self._check_speech(arm)
+        return self.conclude()
+
+    def conclude(self) -> Qualification:
+        """Decides from the arms' runs as they are now, and writes the report."""
+        return self._store()
+
+    def run_once(self, resolved: ResolvedArm, runs_dir: Path | None = None) -> RunStatus:
+        """One more run of any arm whose assets are fetched, without the checks of its speech."""
+        task = Task(resolved.name, resolved, resolved.frozen().resolved_tts_configuration_sha256)
+        with self._console.in_charge():
+            return run_one(self._executor(runs_dir or self._options.runs_dir), task, self._console)
+
+    def _prepare(self) -> None:
+        """Fetches what the arms need, and finds the runs that they have. An arm that cannot start is set aside."""
+        options, console = self._options, self._console
+        require_writable(options.runs_dir.absolute())
+        require_place_for_report(self._report)
+        signing_key(options.key)
+        if options.daemon:
+            Daemon().status()
+        else:
+            self._wait_for_the_lock()  # the run of a command that was killed may still be sealing
+        recover_earlier_runs(options.runs_dir, console.tell)
+        earlier = EarlierRuns(options.runs_dir, options.key, never=options.never_reuse, since=self._began_at)
+        for arm in self._arms:
+            console.stage(arm.name, "preparing")
+            try:
+                arm.resolved = arm.resolved.prepared()
+                arm.folder = None if options.again else earlier.find(arm.resolved, console.tell)
+            except CampaignError as error:
+                arm.trouble = Ruling("refused", str(error))
+            arm.is_reused = arm.folder is not None
+        self._require_a_hope()
+        for arm in self._arms:
+            if arm.folder:
+                record_saved_defects(arm.folder, signers=None, key=options.key)
+            if arm.lacks_checks or (arm.is_due and arm.wants_checks):
+                require_recogniser(arm.resolved)
+        for arm in self._arms:
+            refusal = arm.trouble and f"cannot run here: {arm.trouble.reason}"
+            console.stage(arm.name, f"keeping {arm.folder.name}" if arm.folder else refusal or "waiting")
+
+    def _require_a_hope(self) -> None:
+        refusals = [str(arm.trouble.reason) for arm in self._arms if arm.trouble and arm.trouble.standing == "refused"]
+        if len(refusals) == len(self._arms):
+            raise CampaignError("; ".join(refusals))
+
+    def _executor(self, runs_dir: Path, queued: Collection[RunHandle] = ()) -> Executor:
+        options = self._options
+        if options.daemon:
+            return QueueExecutor(runs_dir, options.key, queued=queued, wait=options.wait)
+        return LocalExecutor(runs_dir, options.key, options.settle)
+
+    def _run_arms(self) -> None:
+        runs = _Runs({self._task_for(arm): arm for arm in self._arms if arm.is_due}, self._console)
+        if self._options.daemon:
+            runs.begin(open_jobs(runs.tasks, self._options.runs_dir))
+        with self._console.in_charge():
+            self._executor(self._options.runs_dir, list(runs.attempts)).run(runs, self._console)
+        self._require_a_hope()
+
+    def _task_for(self, arm: _Arm) -> Task:
+        """The daemon checks the speech too, as nobody may be waiting for it."""
+        sha256 = arm.resolved.frozen().resolved_tts_configuration_sha256
+        return Task(arm.name, arm.resolved, sha256, transcribe=self._options.daemon and arm.wants_checks)
+
+    def _check_speech(self, arm: _Arm) -> None:
+        assert arm.folder
+        console, settings = self._console, arm.resolved.arm.transcription
+
+        def on_clip(done: int, total: int, _transcript: Transcript) -> None:
+            console.stage(arm.name, "checking the speech", done, total)
+
+        console.stage(arm.name, "checking the speech")
+        recogniser = RecogniserOverrides(settings.model, settings.endpoint, settings.api_key_env)
+        try:
+            with self._holding_the_lock(f"{arm.folder.name}, being transcribed"):
+                key = self._options.key
+                transcribe_run(arm.folder, recogniser, signers=None, key=key, tell=self._tell_news, on_clip=on_clip)
+        except CampaignError as error:
+            arm.trouble = Ruling("needs_checks", arm.resolved.known_secrets.masked(str(error)))
+        console.stage(arm.name, f"not checked: {arm.trouble.reason}" if arm.trouble else "checked")
+
+    def _tell_news(self, line: str) -> None:
+        if not line.startswith("transcribing "):  # the stage says so
+            self._console.tell(line)
+
+    def _wait_for_the_lock(self) -> None:
+        tell = telling_once(self._console.tell)
+        while holder := run_lock_holder():
+            tell(f"waiting for the host: another run is going ({holder})")
+            time.sleep(_POLL_S)
+
+    @contextmanager
+    def _holding_the_lock(self, purpose: str) -> Iterator[None]:
+        with ExitStack() as held:
+            while True:
+                self._wait_for_the_lock()
+                with suppress(HostBusy):
+                    held.enter_context(run_lock(purpose))
+                    break
+            yield
+
+    def _decide(self) -> tuple[Recommendation, list[QualifiedArm]]:
+        key = self._options.key
+        runs = {arm: read_verified(arm.folder, signers=None, key=key) for arm in self._arms if arm.folder}
+        rulings = self._rulings(runs)
+        absent = {arm.name: arm.trouble or Ruling("unfinished", "it has not run yet") for arm in self._arms}
+        absent = {arm.name: absent[arm.name] for arm in self._arms if arm not in runs}
+        results = []
+        for arm in self._arms:
+            run = runs.get(arm)
+            run_id = run.evidence.runtime.run_id if run else None
+            standing, reason = rulings[run_id] if run_id else absent[arm.name]
+            results.append(
+                QualifiedArm(
+                    arm=arm.name,
+                    run=arm.folder and arm.folder.absolute(),
+                    run_id=run_id,
+                    status=run.assessment["promotion"]["status"] if run else None,
+                    standing=standing,
+                    reason=reason,
+                    reused=arm.is_reused,
+                )
+            )
+        return recommend(list(runs.values()), rulings=rulings, absent=absent), results
+
+    def _rulings(self, runs: dict[_Arm, VerifiedRun]) -> dict[str, Ruling]:
+        """Where each run stands, by its id. Checks that failed matter only to a run that waits for them."""
+        rulings = {}
+        for arm, run in runs.items():
+            assert arm.folder
+            ruling = ruling_on(run, arm.folder)
+            is_held_up = arm.trouble and arm.trouble.standing == ruling.standing
+            rulings[run.evidence.runtime.run_id] = arm.trouble if arm.trouble and is_held_up else ruling
+        return rulings
+
+    def _store(self, *, unfinished: int | None = None) -> Qualification:
+        """Decides, and stores that. With `unfinished`, which is then the exit status, no report is written."""
+        recommendation, arms = self._decide()
+        folders = [] if unfinished else list(dict.fromkeys(arm.run for arm in arms if arm.run))
+        if folders:
+            write_report(folders, self._report, key=self._options.key)
+        result = Qualification(
+            exit_status=unfinished or exit_status_of(recommendation),
+            recommendation=recommendation,
+            arms=arms,
+            report=self._report.absolute() if folders else None,
+            began_at=self._began_at,
+            written_at=timestamp(time.time()),
+        )
+        try:
+            self._stored.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(self._stored, pretty_json(result.document()).encode())
+        except OSError as error:
+            raise CampaignError(f"{self._stored}: {error.strerror}; mend that, and the same command goes on") from None
+        return result
+
+
+def exit_status_of(recommendation: Recommendation) -> int:
+    if recommendation.status != "waiting":
+        return 0 if recommendation.arm else NONE_QUALIFIES
+    awaited = {each.standing for each in recommendation.candidates if each.arm in recommendation.awaited}
+    return REFUSED if "needs_checks" in awaited else WAITING
+
+
+def _file_name(arms: Sequence[str]) -> str:
+    """The same for the same arms, in any order."""
+    name = "+".join(re.sub(r"[^A-Za-z0-9_-]+", "-", arm).strip("-") or "arm" for arm in sorted(arms))
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}-{sha256_of_content(sorted(arms))[:8]}"
+
+
+def _unfinished_since(stored: Path) -> str | None:
+    """When the qualification began that is stored here, if it has no answer yet."""
+    with suppress(OSError, ValueError):
+        earlier = Qualification.model_validate_json(stored.read_bytes())
+        return None if earlier.exit_status in (0, NONE_QUALIFIES) else earlier.began_at
+    return None

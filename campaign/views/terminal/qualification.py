@@ -1,0 +1,93 @@
+"""A qualification on a terminal: the answer, the arms, what to read with it, and what to do next."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from campaign.comparison.measures import ERRORS, GPU_MEMORY, MEMORY, NATURALNESS, START
+from campaign.comparison.qualification import Candidate, Qualification, Recommendation
+from campaign.evidence.runs import load_assessment
+from campaign.views.terminal.output import Screen
+from campaign.views.text import Fact
+
+_STYLES = {"recommended": "green", "waiting": "yellow", "none": "red"}
+_COLUMNS = {"naturalness": NATURALNESS, "errors": ERRORS, "latency": START, "memory": MEMORY, "GPU": GPU_MEMORY}
+
+
+def show_answer(screen: Screen, answer: Recommendation) -> None:
+    screen.paragraph(answer.headline, style=_STYLES[answer.status])
+    screen.paragraph(answer.reason)
+    screen.line()
+    _show_candidates(screen, answer.candidates)
+    screen.line()
+
+
+def show_qualification(screen: Screen, result: Qualification, *, command: str) -> None:
+    """`command` is how to refer to the command that carries on."""
+    answer = result.recommendation
+    show_answer(screen, answer)
+    folders = {arm.run_id: _as_typed(arm.run) for arm in result.arms if arm.run}
+    screen.facts(_obstacles(answer))
+    screen.facts(Fact("Note", note) for note in answer.notes)
+    if folder := folders.get(answer.run_id):
+        screen.facts(_limits_of(folder, answer))
+    if kept := [arm.arm for arm in result.arms if arm.reused]:
+        screen.field("Kept", f"the earlier run of {', '.join(kept)}; --again measures anew")
+    screen.facts(Fact("Next", words) for words in _next_steps(answer, folders, command))
+    if result.report:
+        screen.field("Report", _as_typed(result.report), wrap=False)
+
+
+def _as_typed(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _show_candidates(screen: Screen, candidates: list[Candidate]) -> None:
+    """A row for each. A column that no arm has a value for is left out."""
+    header = ["Arm", "status", *_COLUMNS, "best at"]
+    rows = [
+        [
+            each.arm,
+            each.standing.replace("_", " "),
+            *("-" if (figure := each.figures.get(m.key)) is None else m.show(figure) for m in _COLUMNS.values()),
+            ", ".join(each.best_at) or "-",
+        ]
+        for each in candidates
+    ]
+    used = [column for column in range(len(header)) if any(row[column] != "-" for row in rows)]
+    screen.table([header[column] for column in used], ([row[column] for column in used] for row in rows))
+
+
+def _obstacles(answer: Recommendation) -> Iterator[Fact]:
+    """What holds each arm back, where the reason above has not said all of it."""
+    for each in answer.candidates:
+        words = each.reason or ""
+        if each.standing == "needs_listener":  # the next step has the command
+            words = words.partition("; ")[0]
+        fact, _, advice = words.partition("; ")
+        if words := advice if fact in answer.reason else words:
+            yield Fact("Because", f"{each.arm}: {words}")
+
+
+def _limits_of(folder: Path, answer: Recommendation) -> Iterator[Fact]:
+    """What the leading arm's verdict leaves out. A caveat that is also a topic is said only as a topic."""
+    promotion = load_assessment(folder)["promotion"]
+    unjudged = [entry.partition(": ") for entry in promotion.get("not_judged") or ()]
+    for caveat in promotion["caveats"]:
+        if all(caveat != why for _, _, why in unjudged) and not caveat.startswith("this configuration had"):
+            yield Fact("Caveat", caveat)
+    if topics := dict.fromkeys(topic for topic, _, _ in unjudged):
+        yield Fact("Not judged", f"{', '.join(topics)}; the report says why")
+
+
+def _next_steps(answer: Recommendation, folders: dict[str | None, Path], command: str) -> Iterator[str]:
+    if answer.arm:
+        yield f"`campaign export {shlex.quote(str(folders[answer.run_id]))} --output service` writes its unit"
+    awaited = [each for each in answer.candidates if each.arm in answer.awaited]
+    for each in awaited:
+        if each.standing == "needs_listener":
+            yield f"`campaign listen {shlex.quote(str(folders[each.run_id]))}`, and then {command} decides"
+    if any(each.standing == "needs_quiet_host" for each in awaited):
+        yield f"close other programs, and {command} runs only what is undecided"
+    elif any(each.standing != "needs_listener" for each in awaited):
+        yield f"{command} carries on from here"

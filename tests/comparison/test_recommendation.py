@@ -1,0 +1,159 @@
+"""The recommendation, purely: one real run, given the figures and verdicts that each test needs."""
+
+import dataclasses
+import json
+from types import SimpleNamespace
+
+import pytest
+from simulator.paths import FIXTURES
+
+from campaign.comparison.qualification import Qualification, Ruling
+from campaign.comparison.recommendation import recommend
+from campaign.comparison.standing import standing_of
+from campaign.custody.verified import read_verified
+from campaign.evidence.steps import ErrorCount, Transcripts
+
+RULES_3 = FIXTURES / "rules-3"
+MIB = 2**20
+CASES = 8
+FLAGGED = "1 flagged case(s) need listening; run `campaign listen x`"
+UNHEARD = "the speech has not been transcribed; run `campaign transcribe x`"
+
+
+def fixture_run(arm):
+    return read_verified(next(RULES_3.glob(f"runs/*-{arm}-*")), signers=RULES_3 / "signers", key=None)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAMPAIGN_HOME", str(tmp_path_factory.mktemp("home")))
+        real = fixture_run("scripted-arm")
+    row = next(row for row in real.evidence.cases if row.phase == "warm")
+    step = next(step for step in real.evidence.steps if isinstance(step, Transcripts))
+    numbers = iter(range(1000))
+
+    def make(arm, *, natural=4.2, errors=0, start=200, mib=300, blocker=None, status=None, language="en", **more):
+        assessment, ids = json.loads(json.dumps(real.assessment)), [f"case-{n}" for n in range(CASES)]
+        status = status or ("pending" if blocker else "promotable")
+        assessment["promotion"] |= {"status": status, "blockers": [blocker] if blocker else []}
+        assessment["host_contention"] = {"warm_busy": more.get("busy")}
+        assessment["resource_gate"] = {"max_observed_server_memory_bytes": mib and mib * MIB}
+        beaten = more.get("beat")
+        assessment["independent_quality"] |= {
+            "naturalness": natural and {"model": "m", "score": natural},
+            "blind_test": beaten and {"control": {"run_id": beaten}, "tally": {"result": "win"}},
+        }
+        spread = more.get("spread", 0.1)
+        heard = [
+            step.cases[0].model_copy(
+                update={
+                    "case_id": case_id,
+                    "audio_sha256": row.canonical_audio.sha256,
+                    "normalised": ErrorCount(errors=errors, length=20),
+                    "voice": natural and SimpleNamespace(naturalness=natural + spread * (-1) ** number),
+                }
+            )
+            for number, case_id in enumerate(ids)
+        ]
+        frozen = {"arm": arm, "resolved_tts_configuration_sha256": arm, "corpus_sha256": more.get("corpus", language)}
+        evidence = dataclasses.replace(
+            real.evidence,
+            arm=real.evidence.arm.model_copy(update=frozen),
+            runtime=real.evidence.runtime.model_copy(update={"run_id": f"{arm}-{next(numbers)}"}),
+            corpus=[case.model_copy(update={"language": language}) for case in real.evidence.corpus],
+            cases=[row.model_copy(update={"case_id": each, "playback_start_ms": start, "cpu": None}) for each in ids],
+            steps=[step.model_copy(update={"cases": heard})],
+        )
+        return real._replace(assessment=assessment, evidence=evidence)
+
+    return make
+
+
+ROBOT = {"natural": 3.1, "start": 10, "mib": 5}
+
+
+def test_speech_comes_before_speed_and_speed_before_cost(run):
+    answer = recommend([run("robot", **ROBOT), run("large", natural=4.3, start=900, mib=200), run("quick")])
+
+    assert (answer.status, answer.arm, answer.headline) == ("recommended", "quick", "Use quick")
+    assert answer.reason == (
+        "quick scores as more natural than robot (4.20 against 3.10); "
+        "it starts to play sooner than large (200 ms against 900 ms)."
+    )
+    assert [(each.arm, each.best_at) for each in answer.candidates] == [
+        ("quick", []),
+        ("robot", ["latency", "memory"]),
+        ("large", []),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("dear", "chosen"),
+    [
+        ({"natural": 4.3, "start": 180}, "cheap"),
+        ({"natural": 4.5, "spread": 0.9}, "cheap"),
+        ({"start": 20, "busy": True}, "cheap"),
+        ({"start": 20, "corpus": "other"}, "cheap"),
+        ({"mib": None}, "cheap"),
+        ({"natural": 4.5, "corpus": "other"}, "dear"),
+        ({"errors": 0}, "dear"),
+    ],
+)
+def test_only_a_clear_lead_is_worth_more_memory(run, dear, chosen):
+    answer = recommend([run("dear", **{"mib": 900, "errors": 2} | dear), run("cheap", errors=2)])
+    assert (answer.arm, "does not separate cheap from dear" in answer.reason) == (chosen, chosen == "cheap")
+
+
+def test_a_blind_test_outranks_the_score(run):
+    control = run("control", natural=4.6)
+    answer = recommend([control, run("liked", beat=control.evidence.runtime.run_id)])
+    assert answer.reason == "liked won a blind test against control."
+
+
+@pytest.mark.parametrize(
+    ("other", "status", "arm", "leading", "awaited"),
+    [
+        ({"blocker": FLAGGED}, "waiting", None, "other", ["other"]),
+        ({"blocker": UNHEARD, "natural": None}, "waiting", None, "robot", ["other"]),
+        ({"blocker": FLAGGED, **ROBOT, "mib": 2}, "recommended", "robot", None, []),
+        ({"blocker": "the corpus has 8 case(s); `campaign run` the arm again"}, "recommended", "robot", None, []),
+        ({"blocker": "2 of 8 cases failed", "status": "rejected"}, "recommended", "robot", None, []),
+    ],
+)
+def test_the_answer_waits_only_for_an_arm_that_may_speak_better(run, other, status, arm, leading, awaited):
+    answer = recommend([run("robot", **ROBOT), run("other", **other)])
+    assert (answer.status, answer.arm, answer.leading, answer.awaited) == (status, arm, leading, awaited)
+
+
+def test_a_rejected_repeat_or_a_ruling_rules_an_arm_out(run):
+    runs = [run("lucky", blocker="1 of 8 cases failed", status="rejected"), run("lucky"), run("slower")]
+    rulings = {runs[2].evidence.runtime.run_id: Ruling("unmet", "it regressed")}
+    answer = recommend(runs, rulings=rulings, absent={"mac": Ruling("refused", "it needs a Mac; find one")})
+
+    assert (answer.status, answer.arm) == ("none", None)
+    assert answer.reason == "lucky: 1 of 8 cases failed; slower: it regressed; mac: it needs a Mac."
+    assert recommend([]).status == "none"
+
+
+def test_arms_of_different_languages_are_no_rivals(run):
+    answer = recommend([run("robot", **ROBOT), run("deutsch", language="de"), run("besser", language="German", mib=9)])
+
+    assert (answer.arm, answer.reason) == ("robot", "For English, robot meets every requirement.")
+    assert answer.notes[0].startswith("for German, the evidence does not separate besser from deutsch")
+
+
+@pytest.mark.parametrize(
+    ("arm", "standing"),
+    [("missed-limit", "rejected"), ("busy-host", "needs_quiet_host"), ("neighbour", "needs_quiet_host")],
+)
+def test_signed_blockers_say_what_a_run_waits_for(arm, standing):
+    assessment = json.loads(next(RULES_3.glob(f"runs/*-{arm}-*/assessment.json")).read_text())
+    blockers = assessment["promotion"]["blockers"]
+    del blockers[1:]  # the rest are about the fixture's small corpus and simulated host
+    assert standing_of(assessment).standing == standing
+
+
+def test_a_stored_qualification_opens_whole():
+    stored = (FIXTURES / "qualification-1.json").read_text()
+    assert Qualification.model_validate_json(stored).document() == json.loads(stored)
