@@ -25,12 +25,14 @@ from campaign.comparison.measures import (
     transcripts_of,
 )
 from campaign.custody.verified import VerifiedRun
+from campaign.support.validation import first_few
 
 # Smaller leads can be measured, and are not worth a larger machine.
 _NATURALNESS_LEAD = 0.2
 _ERROR_RATE_LEAD = 0.01
 _START_LEAD_MS, _START_LEAD_SHARE = 50, 0.2
 _MEMORY_LEAD_SHARE = 0.1
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,5 +191,7 @@ def names_of(rivals: Sequence[Rival]) -> str:
 
 
 def listed(words: Sequence[str]) -> str:
-    """Like `a, b and c`."""
+    """Like `a, b and c`. A long list is cut short."""
+    if len(words) > _MOST_NAMED:
+        return first_few(words, _MOST_NAMED)
     return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))

@@ -26,6 +26,11 @@ class Ruling(NamedTuple):
     standing: Standing
     reason: str | None
 
+    @property
+    def fact(self) -> str:
+        """The reason, without the advice that follows it."""
+        return (self.reason or "").partition("; ")[0]
+
 
 class Candidate(Section, frozen=True):
     """One configuration, with its repeats."""

@@ -4,6 +4,7 @@ Only a promotable arm is recommended. The answer waits for a pending arm while n
 pending one speaks better or has not been heard at all.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ from campaign.comparison.qualification import WAITING, Candidate, Recommendation
 from campaign.comparison.standing import distance_of, standing_of
 from campaign.corpora.languages import knows_languages, language_code, language_name
 from campaign.custody.verified import VerifiedRun
+from campaign.support.validation import first_few
 
+_MOST_NAMED = 3
 _WAITS_FOR: dict[Standing, str] = {
     "needs_listener": "a listener",
     "needs_checks": "the checks of its speech",
@@ -130,7 +133,14 @@ def _answer(field: list[_Entry]) -> _Answer:
 
 
 def _each_reason(entries: list[_Entry]) -> str:
-    return "; ".join(f"{entry.rival.name}: {(entry.ruling.reason or '').partition('; ')[0]}" for entry in entries)
+    """What holds the arms back, without the advice. Those with one reason are named together."""
+    names = defaultdict(list)
+    for entry in entries:
+        names[entry.ruling.fact].append(entry.rival.name)
+    reasons = [f"{first_few(arms, _MOST_NAMED)}: {fact}" for fact, arms in names.items()]
+    if left_out := sum(map(len, list(names.values())[_MOST_NAMED:])):
+        reasons[_MOST_NAMED:] = [f"and {left_out} more for other reasons"]
+    return "; ".join(reasons)
 
 
 def _why_alone(entry: _Entry, field: list[_Entry]) -> str:
@@ -155,6 +165,8 @@ def _headline(answer: _Answer) -> str:
 def _notes(answer: _Answer, field: list[_Entry]) -> Iterator[str]:
     """What could change the answer, or was left out of it."""
     if not (ahead := answer.ahead):
+        if len(unheard := [entry.rival for entry in answer.awaited if entry.rival.runs]) > 1:
+            yield f"before any speech is checked, {choose(unheard)[1]}"
         return
     ranked = [entry.rival for entry in field if entry.can_be_ranked]
     attempts = (ahead.deciding.evidence.runtime.earlier_attempts if ahead.deciding else None) or ()

@@ -136,6 +136,13 @@ def test_a_rejected_repeat_or_a_ruling_rules_an_arm_out(run):
     assert recommend([]).status == "none"
 
 
+def test_a_sweep_that_nobody_transcribed_gets_a_short_answer(run):
+    answer = recommend([run(f"cell{n}", blocker=UNHEARD, natural=None, mib=900 - n) for n in range(6)])
+
+    assert answer.reason == "cell0, cell1, cell2 and 3 more: the speech has not been transcribed."
+    assert "does not separate cell5 from" in answer.notes[0]
+
+
 def test_arms_of_different_languages_are_no_rivals(run):
     answer = recommend([run("robot", **ROBOT), run("deutsch", language="de"), run("besser", language="German", mib=9)])
 

@@ -19,7 +19,10 @@ def in_process(sim, monkeypatch):
 
 
 def test_the_public_names():
-    assert campaign.__all__ == ["CampaignError", "Run", "Verification", "__version__", "load", "run", "verify"]
+    assert campaign.__all__ == [
+        *("CampaignError", "Qualification", "Run", "Verification", "__version__"),
+        *("load", "qualify", "run", "verify"),
+    ]
     assert all(getattr(campaign, name) for name in campaign.__all__)
 
 

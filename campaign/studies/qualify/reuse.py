@@ -69,7 +69,7 @@ def _why_undecided(run: VerifiedRun, ruling: Ruling) -> str | None:
     """Why the same arm may fare otherwise in a new run. A server that never started may since have been mended."""
     never_served = ruling.standing == "unmet" and run.assessment["outcome"] != "complete"
     if never_served or ruling.standing in ("needs_quiet_host", "unfinished"):
-        return f"decided nothing ({(ruling.reason or '').partition('; ')[0]})"
+        return f"decided nothing ({ruling.fact})"
     return None
 
 
