@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -17,6 +16,7 @@ import psutil
 from monitors.causes import Cause
 from monitors.ledger import add_to_ledger, leftovers, read_ledger
 from monitors.link import BEAT_INTERVAL_S, SILENCE_LIMIT_S, GuardPlan, Launch, Link, Message, OutsideProcesses
+from monitors.power import keep_awake
 from monitors.pressure import PressureWatch, describe_starving
 from monitors.probes import census_of, host_probe, process_table
 from monitors.server import STOP_COMMAND_LIMIT_S
@@ -340,13 +340,3 @@ def _call(command: list[str], launch: Launch) -> int:
         return -signal.SIGKILL
     except OSError:
         return 127
-
-
-def keep_awake(pid: int, system: str = sys.platform) -> subprocess.Popen[bytes] | None:
-    """Block a Mac's idle sleep until `pid` exits. A closed lid still sleeps, which the guard notices."""
-    if system != "darwin" or not (caffeinate := shutil.which("caffeinate")):
-        return None
-    quiet = subprocess.DEVNULL
-    return subprocess.Popen(
-        [caffeinate, "-i", "-w", str(pid)], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-    )

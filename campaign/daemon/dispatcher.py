@@ -28,10 +28,11 @@ from campaign.support.disks import is_disk_fault
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
 from monitors.gates import Limits
-from monitors.owner import keep_awake
+from monitors.power import keep_awake
 
 _MOST_FALSE_STARTS = 3
 _WAIT_WORDS = {
+    "dark_wake": "the host is not fully awake",
     "disk": "there is no room for its run",
     "gate": "the host is beyond a gate",
     "unsettled": "the host has not settled",

@@ -11,6 +11,7 @@ from campaign.support.disks import capacity_of, why_no_room
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
 from monitors.gates import Limits, Sample, find_breach
+from monitors.power import in_dark_wake
 from monitors.probes import host_probe, process_table
 from monitors.sampler import Sampler
 from monitors.sizes import KIB, MIB, round_size
@@ -34,7 +35,7 @@ class SettleTimes(NamedTuple):
 
 
 class WaitReason(NamedTuple):
-    kind: Literal["disk", "gate", "unsettled"]
+    kind: Literal["dark_wake", "disk", "gate", "unsettled"]
     detail: str
 
 
@@ -142,6 +143,9 @@ class HostWait:
     def reason_to_wait(self, limits: Limits, disk: DiskSpace) -> WaitReason | None:
         """Look at the host. None means that the run may begin; raises CampaignError if it never may."""
         breach = find_breach(Sample(free_percentage=self._read_free_percentage()), limits)
+        if in_dark_wake():
+            self.restart()  # this wait has no limit: the Mac would sleep in the middle of the run
+            return WaitReason("dark_wake", "the Mac is asleep, and has woken only for a moment")
         if no_room := disk.why_not():
             self.restart()  # this wait has no limit, as the runs behind would fare no better
             return WaitReason("disk", no_room)

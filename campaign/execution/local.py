@@ -15,6 +15,7 @@ from campaign.support.errors import CampaignError
 _POLL_S = 0.1
 _USUAL_DELAY_S = 0.5  # beyond the time that memory must be steady; a shorter wait is not worth a line
 _WAIT_WORDS = {
+    "dark_wake": "waiting for the host",
     "disk": "waiting for room",
     "gate": "waiting for the host: it is beyond a gate",
     "unsettled": "waiting for the host",

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager
 from campaign.execution.executor import RunStatus
 from campaign.views.terminal.output import Screen
 from campaign.views.terminal.progress import ProgressDisplay
-from monitors.owner import keep_awake
+from monitors.power import keep_awake
 from monitors.signals import on_ending_signal
 
 

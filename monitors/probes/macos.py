@@ -17,6 +17,9 @@ _MOST_ON_THE_HOST = 32_768  # processes
 _RUSAGE_INFO_V4 = 4
 _RUSAGE_BYTES = 296  # the call takes no length, so a shorter buffer corrupts memory
 _RUSAGE_FIGURES_AT = 64
+_TASK_VM_INFO = 22
+_VM_INFO_WORDS = 38  # of 4 bytes: the record's first revision
+_EXTERNAL_AT = 64
 
 
 def load_libsystem() -> Any:
@@ -27,6 +30,10 @@ def load_libsystem() -> Any:
     library.proc_pid_rusage.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_void_p]
     library.proc_listallpids.argtypes = [ctypes.c_void_p, ctypes.c_int]
     library.gethostuuid.argtypes = [ctypes.c_void_p, ctypes.c_void_p]
+    port, word_pointer = ctypes.c_uint, ctypes.POINTER(ctypes.c_uint)
+    library.task_name_for_pid.argtypes = [port, ctypes.c_int, word_pointer]
+    library.task_info.argtypes = [port, ctypes.c_uint, ctypes.c_void_p, word_pointer]
+    library.mach_port_deallocate.argtypes = [port, port]
     for listing in (library.proc_listchildpids, library.proc_listpgrppids):  # each returns a count of pids
         listing.argtypes = [ctypes.c_int, ctypes.c_void_p, ctypes.c_int]
     return library
@@ -59,6 +66,18 @@ def _usage(library: Any, pid: int) -> _Usage | None:
         raise OSError(code, os.strerror(code))
     usage = _Usage(*struct.unpack_from("=4Q", buffer.raw, _RUSAGE_FIGURES_AT))
     return None if usage.exited else usage  # a zombie still answers
+
+
+def _mapped_bytes(library: Any, pid: int, usage: _Usage) -> int:
+    """The pages of files that a process has in memory, which its footprint leaves out."""
+    ours, theirs = library.mach_task_self(), ctypes.c_uint()
+    if not library.task_name_for_pid(ours, pid, ctypes.pointer(theirs)):
+        record, words = ctypes.create_string_buffer(4 * _VM_INFO_WORDS), ctypes.c_uint(_VM_INFO_WORDS)
+        failed = library.task_info(theirs.value, _TASK_VM_INFO, record, ctypes.pointer(words))
+        library.mach_port_deallocate(ours, theirs.value)
+        if not failed:
+            return int(struct.unpack_from("=Q", record.raw, _EXTERNAL_AT)[0])
+    return max(0, usage.resident - usage.footprint)  # it will not say; this also counts what it has freed
 
 
 class MacHost:
@@ -116,7 +135,7 @@ class MacHost:
 class MacProcesses:
     """The `ProcessTable` for macOS. Tests give it a fake `library`."""
 
-    memory_source = "phys_footprint (proc_pid_rusage)"
+    memory_source = "phys_footprint (proc_pid_rusage), with the mapped files of the process that has most (task_info)"
 
     def __init__(self, library: Any = None) -> None:
         self._library = library or load_libsystem()
@@ -159,7 +178,7 @@ class MacProcesses:
 
     def private_bytes(self, pids: Collection[int]) -> int | None:
         try:
-            return self.measure(pids, None).memory_bytes or 0
+            return sum(usage.footprint for usage in self._usages(pids).values())
         except OSError:
             return None
 
@@ -181,8 +200,12 @@ class MacProcesses:
     def measure(
         self, pids: Collection[int], limit_bytes: float | None, swap_limit_bytes: float | None = None
     ) -> ServerReading:
-        usages = [usage for pid in pids if (usage := _usage(self._library, pid))]
-        if not usages:
+        if not (usages := self._usages(pids)):
             return ServerReading()
-        footprint = sum(usage.footprint for usage in usages)
-        return ServerReading(sum(usage.resident for usage in usages), footprint, None, footprint)
+        # Workers usually map the same files, and nothing tells which pages they share.
+        mapped = max(_mapped_bytes(self._library, pid, usage) for pid, usage in usages.items())
+        memory = sum(usage.footprint for usage in usages.values()) + mapped
+        return ServerReading(sum(usage.resident for usage in usages.values()), memory, None, memory)
+
+    def _usages(self, pids: Collection[int]) -> dict[int, _Usage]:
+        return {pid: usage for pid in pids if (usage := _usage(self._library, pid))}

@@ -14,7 +14,8 @@ from campaign.daemon.store import prepare_queue, transaction
 from campaign.daemon.timetable import Timetable, parse_moment, parse_span
 from campaign.execution.host_wait import MemoryReading, SettleTimes, Settling
 from campaign.execution.request import request_for
-from monitors.owner import keep_awake
+from monitors import power
+from monitors.power import keep_awake
 
 NEW_YORK = ZoneInfo("America/New_York")
 START = datetime(2031, 1, 1, tzinfo=UTC)  # a Wednesday
@@ -167,3 +168,19 @@ def test_a_mac_is_kept_awake_only_while_work_is_queued(sim, order_id, monkeypatc
         queue.end_job(number, "cancelled")
     loop.tick()
     assert [process.poll() for process in started] == [-9]
+
+
+def test_a_job_waits_out_a_dark_wake_however_long(sim, order_id, monkeypatch):
+    capabilities, started = [0x19], []
+    monkeypatch.setattr(power, "_capabilities", lambda: lambda: capabilities[0])
+    monkeypatch.setattr(dispatcher.Dispatcher, "_start", lambda _, job: started.append(job.number))
+    loop = dispatcher.Dispatcher(structlog.get_logger(), sim.runs, SettleTimes(0, 0))
+    with transaction() as queue:
+        number = queue.add_job(order_id)
+    loop.tick()
+    loop.tick()
+    assert (started, "the Mac is asleep" in loop.waiting_for) == ([], True)
+
+    capabilities[0] = 0x1F
+    loop.tick()
+    assert started == [number]

@@ -9,8 +9,9 @@ import time
 
 import pytest
 
+from monitors import power
 from monitors.gates import DEFAULT_LIMITS, SERVER, SWAP, find_breach
-from monitors.owner import keep_awake
+from monitors.power import keep_awake
 from monitors.probes import macos
 from monitors.probes.base import ServerReading
 from monitors.probes.macos import MacHost, MacProcesses
@@ -42,6 +43,7 @@ class FakeLibSystem:
         }
         self.processes = {}  # by pid: a record, or an errno
         self.children, self.groups = {}, {}
+        self.mapped, self.ports = {}, set()  # by pid, bytes or None for a refusal; the task ports that we hold
         self.uuid = bytes(range(16))
         pointer, size = ctypes.c_void_p, ctypes.c_size_t
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, pointer, ctypes.POINTER(size), pointer, size)
@@ -63,6 +65,25 @@ class FakeLibSystem:
             return -1
         ctypes.memmove(buffer, answer, len(answer))
         return 0
+
+    def mach_task_self(self):
+        return 259
+
+    def task_name_for_pid(self, task, pid, port):
+        if self.mapped.get(pid, 0) is None:
+            return 5
+        port[0] = 1000 + pid
+        self.ports.add(port[0])
+        return 0
+
+    def task_info(self, port, flavor, buffer, words):
+        assert (port in self.ports, flavor, 4 * words[0]) == (True, 22, ctypes.sizeof(buffer))
+        record = (b"\xee" * 64 + struct.pack("<Q", self.mapped.get(port - 1000, 0))).ljust(152, b"\xee")
+        ctypes.memmove(buffer, record, len(record))
+        return 0
+
+    def mach_port_deallocate(self, task, port):
+        self.ports.remove(port)
 
     def proc_listchildpids(self, parent, buffer, size):
         return self._fill(self.children.get(parent, []), buffer, size)
@@ -115,6 +136,18 @@ def test_memory_is_the_footprint_of_the_living(mac):
 
     assert table.measure([1, 2, 3, 4], None) == ServerReading(2 * MIB, 6 * GIB, None, 6 * GIB)
     assert table.measure([3, 4], None) == ServerReading()
+
+
+def test_mapped_weights_count_once_and_freed_pages_do_not(mac):
+    mac.processes = {pid: rusage(resident=10 * GIB, footprint=100 * MIB) for pid in (1, 2)}
+    mac.mapped = {1: 8 * GIB, 2: 7 * GIB}
+    table, limits = MacProcesses(mac), {SERVER.name: GIB}
+
+    breach = find_breach(Sampler(MacHost(mac), table, limits).take([1, 2]), limits)
+    assert (breach.observed, mac.ports) == (8 * GIB + 200 * MIB, set())
+    assert table.private_bytes([1, 2]) == 200 * MIB  # what other programs are set against
+    mac.mapped[1] = None
+    assert table.measure([1], None).memory_bytes == 10 * GIB
 
 
 def test_the_census_adds_up_the_footprints_that_this_user_may_read(mac):
@@ -221,6 +254,10 @@ def test_caffeinate_is_tied_to_the_guard_and_only_on_a_mac(tmp_path, monkeypatch
     assert keep_awake(4321, "linux") is None
     assert keep_awake(4321, "darwin").wait() == 0
     assert (tmp_path / "caffeinate.arguments").read_text() == "-i -w 4321\n"
+
+    monkeypatch.setattr(power, "_capabilities", lambda: lambda: 0x19)  # processor, network and disk
+    assert keep_awake(4321, "darwin").wait() == 0
+    assert (tmp_path / "caffeinate.arguments").read_text() == "-i -u -w 4321\n"
 
 
 @pytest.mark.skipif(sys.platform != "darwin", reason="needs the real libSystem")

@@ -19,7 +19,7 @@ from simulator.mishaps import (
     start_held,
 )
 
-from monitors.owner import is_pause, keep_awake
+from monitors.owner import is_pause
 
 pytestmark = pytest.mark.long
 
@@ -181,13 +181,3 @@ def test_a_request_across_a_sleep_is_not_timed(sim):
 def test_sleep_before_the_run_does_not_count(sim):
     sim.host(asleep_s=600)
     assert sim.run().code == 0
-
-
-def test_a_mac_is_kept_awake_for_as_long_as_the_guard_lives(tmp_path, monkeypatch):
-    (tmp_path / "caffeinate").write_text(f'#!/bin/sh\necho "$@" > "{tmp_path}/asked"\n')
-    (tmp_path / "caffeinate").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-
-    assert keep_awake(4321, "linux") is None
-    assert keep_awake(4321, "darwin").wait() == 0
-    assert (tmp_path / "asked").read_text() == "-i -w 4321\n"
