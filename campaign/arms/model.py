@@ -342,6 +342,12 @@ class Arm(Table):
         {}, description='What differs between machines, each with its default, or `""` for none. Not hashed.'
     )
     gates: Gates = Field(Gates(), description='The guard\'s limits. `"off"` switches one off.')
+    allow_failed_self_test: bool = Field(
+        False,
+        description=(
+            "Run even where the guard fails its self-test. The run records that, and cannot be promoted. Not hashed."
+        ),
+    )
     neighbours: list[Neighbour] = Field(
         [],
         max_length=16,

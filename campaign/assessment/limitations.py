@@ -15,6 +15,8 @@ def limitations(evidence: Evidence, gate: ResourceGate) -> Iterator[str]:
     """The assessment's `limitations`: first the guard's, then the server's and the requests'."""
     if evidence.ending.recovered:
         yield "this run was cut off, and was recovered and sealed afterwards"
+    for failure in evidence.runtime.self_test_failures or ():
+        yield f"the user went on with a guard that failed its self-test: {failure}"
     if gate.breach and gate.breach.gate == SWAP.name and gate.breach.caused_by != "others":
         own = gate.max_observed_server_swap_bytes
         share = "this system does not tell the server's share"

@@ -43,6 +43,11 @@ def unmet_by_the_run(
             f"the corpus has {cases} case(s) and the policy needs {policy.min_cases}; "
             f"{RUN_AGAIN} with a larger one, or with a lower promotion.min_cases"
         )
+    if failures := evidence.runtime.self_test_failures:
+        yield (
+            f"the guard failed its self-test ({failures[0]}), so its figures decide nothing; "
+            f"{RUN_AGAIN} where `campaign doctor --self-test` passes"
+        )
     if evidence.runtime.stand_in_probe:
         yield f"the host's figures came from a stand-in probe, not from the system; {RUN_AGAIN} without it"
 

@@ -317,6 +317,7 @@ class Runtime(Record, frozen=True):
     campaign_version: str
     host: dict[str, Any]
     stand_in_probe: bool
+    self_test_failures: list[str] | None = Field(None, exclude_if=lambda failures: failures is None)  # empty: it passed
     variables: dict[str, str]
     server: dict[str, Any] | None
     sources: list[SourceFile] = []

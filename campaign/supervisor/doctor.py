@@ -6,6 +6,8 @@ from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 from campaign.supervisor.host import HostSurvey
+from campaign.supervisor.self_test.findings import SelfTest
+from campaign.supervisor.self_test.proof import self_test
 from campaign.support.errors import CampaignError
 from monitors.gates import DEFAULT_LIMITS
 
@@ -20,6 +22,10 @@ def diagnose() -> Diagnosis:
     survey = HostSurvey(DEFAULT_LIMITS)
     host = survey.facts()
     return Diagnosis(host, [*survey.gates(), survey.stall_gate()], list(_missing(survey, host)))
+
+
+def run_self_test() -> SelfTest:
+    return self_test(HostSurvey(DEFAULT_LIMITS).facts(), thorough=True)
 
 
 def _missing(survey: HostSurvey, host: dict[str, Any]) -> Iterator[str]:

@@ -44,6 +44,7 @@ from campaign.supervisor.readiness import LoadingWait, ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
+from campaign.supervisor.self_test.proof import require_proven_guard
 from campaign.supervisor.sizing import send_probes
 from campaign.supervisor.trials import run_trials
 from campaign.support.errors import BadSetting
@@ -89,7 +90,7 @@ def run_arm(
             tell(recovery.message)
     with ExitStack() as held:
         lock = held.enter_context(run_lock(resolved.name))
-        run = _prepare(resolved, runs_dir.absolute(), key, sizing, held)
+        run = _prepare(resolved, runs_dir.absolute(), key, sizing, held, tell)
         for words in run.warnings:
             tell(f"campaign: {resolved.path}: {words}")
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
@@ -116,7 +117,12 @@ def _check(resolved: ResolvedArm, tell: Callable[[str], None], *, transcribe: bo
 
 
 def _prepare(
-    resolved: ResolvedArm, runs_dir: Path, key: Path | None, sizing: Sizing | None, held: ExitStack
+    resolved: ResolvedArm,
+    runs_dir: Path,
+    key: Path | None,
+    sizing: Sizing | None,
+    held: ExitStack,
+    tell: Callable[[str], None],
 ) -> _PreparedRun:
     """Freezes the arm and plans the run. All that is heavy, or can refuse it, happens here: before the baseline."""
     key_file, private_key = key_path(key), signing_key(key)
@@ -139,6 +145,7 @@ def _prepare(
     attempts = None if sizing else earlier_attempts(runs_dir, frozen, fingerprinter.fingerprint)
     host = HostSurvey(plan.limits)
     host.require_room()
+    self_test_failures = require_proven_guard(host.facts(), may_fail=resolved.arm.allow_failed_self_test, tell=tell)
     require_neighbours(resolved)
 
     runtime = Runtime(
@@ -147,6 +154,7 @@ def _prepare(
         campaign_version=__version__,
         host=host.facts(),
         stand_in_probe=bool(os.environ.get(STAND_IN_VARIABLE)),
+        self_test_failures=self_test_failures,
         variables=dict(plan.inputs.public_variables),
         server=fingerprinter.server,
         sources=fingerprinter.sources,

@@ -17,6 +17,7 @@ CALM = {
     "oom_kills": 0,
     "strain": {"pressure_full_us": 0},  # more of the slower figures, by their names in the trace
     "trials": False,  # most tests are about the cases, and count their requests
+    "self_test": False,  # every test has a new home, in which a first run would spend a second on it
     "broken": False,  # every reading raises
 }
 
@@ -67,6 +68,9 @@ class SimulatedHost:
 
     def skips_trials(self):
         return not self._state()["trials"]
+
+    def skips_self_test(self):
+        return not self._state()["self_test"]
 
     def asleep_s(self):
         return self._state()["asleep_s"]

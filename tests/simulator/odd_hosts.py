@@ -60,3 +60,32 @@ class HiddenSwap(SimulatedHost):
 
     def sources(self):
         return super().sources() | {"swap_used_bytes": CGROUP_SWAP}
+
+
+def with_a_broken_guard():
+    """Has the fault that the host's file names under `fault`."""
+    from monitors import sampler, server, tree
+
+    table, host = type(process_table()), SimulatedHost()
+    fault = host._state()["fault"]
+    if fault in ("halves", "doubles"):
+        measure, factor = table.measure, 2 if fault == "doubles" else 0.5
+
+        def misread(*arguments):
+            reading = measure(*arguments)
+            return reading._replace(memory_bytes=int((reading.memory_bytes or 0) * factor))
+
+        if "monitors.guard" in sys.orig_argv:
+            table.measure = misread
+    elif fault == "loses_orphans":
+        without_subreaper()
+        server.marked_processes = lambda marker: []
+    elif fault == "never_fires" and "monitors.guard" in sys.orig_argv:
+        sys.modules["__main__"].find_breach = lambda *_: None
+    elif fault == "cannot_kill":
+        tree.Tree.send = lambda *_: None
+    elif fault == "crashes" and "monitors.guard" in sys.orig_argv:
+        sampler.Sampler.follow_gpu = lambda _: os._exit(1)
+    elif fault == "dozes":
+        host.asleep_s = lambda: 1000 * time.monotonic()
+    return host

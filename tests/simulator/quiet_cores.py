@@ -3,9 +3,12 @@
 A stand-in probe blocks promotion, so the tests of promotion cannot have one. They must not feel this machine's load.
 """
 
+from types import SimpleNamespace
+
 from campaign.cli.main import main
 from campaign.evidence.cpu import CpuUse
 from campaign.supervisor import cpu_meter
+from campaign.supervisor.self_test import proof
 
 measured = cpu_meter.use_between
 
@@ -17,4 +20,5 @@ def without_others(before, after):
 if __name__ == "__main__":
     cpu_meter.use_between = without_others
     cpu_meter.time_reference_work = lambda cores: None
+    proof.host_probe = lambda: SimpleNamespace(skips_self_test=lambda: True)  # each test's home is new
     raise SystemExit(main())

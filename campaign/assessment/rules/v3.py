@@ -86,7 +86,8 @@ def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
 def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
     """Each reason to reject the configuration, in words."""
     breach, tts, kill = judged.gate.breach, judged.tts, judged.memory_kill
-    if breach and judged.breach_rejects:
+    trusts_the_guard = not evidence.runtime.self_test_failures
+    if breach and judged.breach_rejects and trusts_the_guard:
         yield breach.message
     failed = {case.request_id for case in tts.failed_warm_cases if case.failure.kind not in ("aborted", "not_run")}
     excused = _timed_out_on_a_busy_host(evidence) | (kill.request_ids if kill else set())
@@ -96,7 +97,8 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
         yield "the server died after it was ready"
     if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
         yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
-    yield from trial_failures(judged.trials)
+    trusted = {name: trial for name, trial in judged.trials.items() if trusts_the_guard or name != "memory_growth"}
+    yield from trial_failures(trusted)
     for phase in judged.load.phases if judged.load and not kill else ():
         yield from phase.rejections or ()
     yield from faults_heard(judged.quality)

@@ -127,13 +127,34 @@ def replay(
     return EXIT_CODES["incomplete-resource"] if gate.breach else 0
 
 
-def doctor(*, as_json: JsonOption = False) -> int:
-    """Say which gates can fire on this host, and what is missing."""
+def doctor(
+    *,
+    self_test: Annotated[
+        bool,
+        Option(
+            "--self-test",
+            help="Try the guard on a small allocator, and check its readings against the system's tools. "
+            "The result names no user, host or folder.",
+        ),
+    ] = False,
+    as_json: JsonOption = False,
+) -> int:
+    """Say which gates can fire on this host, and what is missing.
+
+    Exit status: 0, or 1 if the self-test did not pass.
+    """
     with importing():
-        from campaign.cli.printing.doctor import show_diagnosis
-        from campaign.supervisor.doctor import diagnose
+        from campaign.cli.printing.doctor import show_diagnosis, show_self_test
+        from campaign.supervisor.doctor import diagnose, run_self_test
 
     output = Output(as_json)
+    if self_test:
+        result = run_self_test()
+        if as_json:
+            output.json(result.document())
+        else:
+            show_self_test(output.out, result)
+        return int(result.status != "pass")
     diagnosis = diagnose()
     if as_json:
         output.json(diagnosis._asdict())
