@@ -17,14 +17,16 @@ _FEWEST_READINGS = 8  # in each run; one reading is often 10% off
 _MOST_EXAGGERATION = 0.15  # of the log of a ratio; see `_damped`
 
 
-def host_slowdown(control: Sequence[VerifiedRun], candidate: Sequence[VerifiedRun]) -> float | None:
+def host_slowdown(
+    control: Sequence[VerifiedRun], candidate: Sequence[VerifiedRun], *, fewest_readings: int = _FEWEST_READINGS
+) -> float | None:
     """How many times longer the candidate would take for the host's speed alone. None if that was not measured."""
     runs = [*control, *candidate]
     readings = [
         [row.cpu.reference_work for row in successes(run) if row.cpu and row.cpu.reference_work] for run in runs
     ]
     methods = {work.method for of_run in readings for work in of_run}
-    if min(map(len, readings)) < _FEWEST_READINGS or len(methods) > 1:
+    if min(map(len, readings)) < fewest_readings or len(methods) > 1:
         return None
     if len({kind_of_host(run) for run in runs}) > 1:  # then the host is what is being compared
         return None

@@ -99,8 +99,17 @@ def _welch(control: Sequence[float], candidate: Sequence[float]) -> Interval:
     if not variance:
         return Interval(difference, difference)
     freedom = variance**2 / sum(part**2 / (count - 1) for part, count in sides)
+    return _students(difference, variance, freedom)
+
+
+def interval_of_mean(values: Sequence[float]) -> Interval:
+    """Student's interval, from two values or more."""
+    return _students(statistics.fmean(values), statistics.variance(values) / len(values), len(values) - 1)
+
+
+def _students(middle: float, variance: float, freedom: float) -> Interval:
     reach = _T[max(known for known in _T if known <= freedom + 1e-9)] * math.sqrt(variance)
-    return Interval(difference - reach, difference + reach)
+    return Interval(middle - reach, middle + reach)
 
 
 def interval_of_shares(count_before: int, total_before: int, count: int, total: int) -> Interval:

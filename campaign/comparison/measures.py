@@ -49,6 +49,7 @@ STALLS = _timing("stall_ms_per_case", "stalls a case", "stall_at_ttfa_ms", mean)
 ERRORS = Measure("error_rate", "error rate", "{:.1%}".format, "normalised", pooled_rate, 0.001)
 NATURALNESS = Measure("naturalness", "naturalness", "{:.2f}".format, "naturalness", mean, 0.1)  # higher is better
 MEASURES = {m.key: m for m in (MEMORY, GPU_MEMORY, START, START_TAIL, AUDIBLE, RTF, STALLS, ERRORS)}
+MEDIANS, PEAKS = (START, AUDIBLE, RTF), (MEMORY, GPU_MEMORY)
 
 PACE = Measure("characters_per_s", "pace", "{:.1f} char/s".format, "", pooled_rate, 0.1)
 PAUSES = Measure("pause_ms_per_case", "pauses a case", _ms, "", mean, 100)

@@ -42,6 +42,9 @@ class Difference(Section, frozen=True):
     host_slowdown: float | None = Field(
         None, description="The ratio that the host's own change of speed would give. Null where it was not measured."
     )
+    pairs: int | None = Field(
+        None, description="The pairs of runs in turns that it is from. The rest then allows for `host_slowdown`."
+    )
     basis: str = Field(description="What the interval is across, or why there is none.")
 
 

@@ -7,12 +7,11 @@ from campaign.assessment.contention import RUN_WHEN_QUIET
 from campaign.comparison.host_speed import describe_slowdown
 from campaign.comparison.measures import (
     ALL_MEASURES,
-    AUDIBLE,
     CAPACITIES,
     FAILURES,
     GPU_MEMORY,
-    MEMORY,
-    RTF,
+    MEDIANS,
+    PEAKS,
     STALLS,
     START,
     Measure,
@@ -20,6 +19,7 @@ from campaign.comparison.measures import (
 from campaign.comparison.model import ComparedConfiguration, Comparison, Difference, RegressionCheck
 
 _RUN_BOTH_AGAIN = "run both again, in turns"
+_LEEWAY = 0.1  # beyond the margin: a rise that pairs of runs must rule out before they pass
 _PEAK_SCATTER = 1 / 3  # allocators grow in steps: identical Piper runs have peaked at 393 and at 518 MiB
 
 Remark = tuple[Literal["regression", "unknown", "not_judged"], str]
@@ -55,7 +55,7 @@ def _remarks(entry: ComparedConfiguration, control: ComparedConfiguration, margi
     differences = [*(entry.against_control or ()), *(entry.under_load or ())]
     for found in differences:
         if not found.host_busy:
-            yield from _on_a_figure(entry.name, found, margin)
+            yield from judge_figure(entry.name, found, margin)
     if any(found.host_busy for found in differences):
         causes = {side.name: run.host_summary for side in (control, entry) for run in side.runs if run.host_busy}
         for name, cause in (causes or {entry.name: "the host was busy for some of every case's timings"}).items():
@@ -99,7 +99,8 @@ def _on_the_speech(entry: ComparedConfiguration) -> Iterator[Remark]:
             yield "not_judged", f"{entry.name}: {measure.label} went {shown}"
 
 
-def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:
+def judge_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:
+    """What keeps one figure from passing, if anything does."""
     measure = ALL_MEASURES[found.figure]
     label = f"{measure.label} in {found.phase}" if found.phase else measure.label
     if found.control is None and found.candidate is None and measure is not START:
@@ -112,6 +113,8 @@ def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark
         if measure in CAPACITIES.values():
             if found.candidate < found.control:
                 yield "regression", f"{name}: {label} fell {shown}"
+        elif found.pairs:
+            yield from _across_pairs(f"{name}: {label} went {shown}", found, measure, margin)
         elif found.candidate - found.control > max(margin * found.control, measure.resolution):
             counts = f" ({found.basis})" if measure is FAILURES else ""
             yield _on_a_rise(f"{name}: {label} rose {shown}{counts}", found, measure, margin)
@@ -119,11 +122,27 @@ def _on_a_figure(name: str, found: Difference, margin: float) -> Iterator[Remark
             yield "unknown", f"{name}: {label} went {shown}, but {describe_slowdown(slowdown)}; {_RUN_BOTH_AGAIN}"
 
 
+def _across_pairs(change: str, found: Difference, measure: Measure, margin: float) -> Iterator[Remark]:
+    """Judge a figure from runs in turns. It must lie on one side of the margin with the host's speed and without."""
+    assert found.ratio
+    assert found.ratio_interval
+    assert found.interval
+    (low, high), as_timed = found.ratio_interval, found.ratio * (found.host_slowdown or 1)
+    if min(low, as_timed) > 1 + margin and found.interval[0] > measure.resolution:
+        doubted: Remark = "unknown", f"{change}, but the host may have been busy; {RUN_WHEN_QUIET}"
+        yield doubted if found.host_in_doubt else ("regression", f"{change}, {found.basis}")
+        return
+    is_bounded = high < 1 + margin + _LEEWAY or measure not in MEDIANS  # tails and peaks scatter more
+    is_too_small = (found.interval[1] if measure in MEDIANS else found.difference or 0) <= measure.resolution
+    if not (is_too_small or (is_bounded and max(found.ratio, as_timed) <= 1 + margin)):
+        yield "unknown", f"{change}, and {found.pairs} pairs of runs leave that too near the margin; {RUN_WHEN_QUIET}"
+
+
 def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) -> Remark:
     """Judge a figure that rose by more than the margin."""
     if slowdown := _slowdown_that_explains(found, margin) or _speedup_that_hides_a_rise(found, measure, margin):
         return "unknown", f"{rise}, but {describe_slowdown(slowdown)}; {_RUN_BOTH_AGAIN}"
-    if measure in (START, AUDIBLE, RTF) and found.finding == "no_clear_difference":  # tails and stalls scatter more
+    if measure in MEDIANS and found.finding == "no_clear_difference":  # tails and stalls scatter more
         return "unknown", f"{rise}, but the interval is too wide to tell; {_RUN_BOTH_AGAIN}"
     if doubt := _doubt(found, measure):
         return "not_judged", f"{rise}, but {doubt}"
@@ -131,7 +150,7 @@ def _on_a_rise(rise: str, found: Difference, measure: Measure, margin: float) ->
         return "unknown", f"{rise}, but the host may have been busy; {RUN_WHEN_QUIET}"
     if measure.is_timing and found.ratio_interval and found.ratio_interval[0] <= 1 + margin:
         return "unknown", f"{rise}, but the interval reaches within the margin; {_RUN_BOTH_AGAIN}"
-    if measure in (MEMORY, GPU_MEMORY) and _may_be_scatter(found):
+    if measure in PEAKS and _may_be_scatter(found):
         return "unknown", f"{rise}, but one run's peak can differ from the next by as much; {_RUN_BOTH_AGAIN}"
     return "regression", rise
 

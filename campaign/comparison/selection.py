@@ -11,6 +11,14 @@ from campaign.evidence.runs import find_run, is_zip, whole_run
 from campaign.support.errors import CampaignError
 
 
+def read_named(reference: str, runs_dir: Path, *, signers: Path | None, key: Path | None) -> VerifiedRun:
+    """Verify the folder or zip that a user names. A public copy will do."""
+    path = whole_run(find_run(reference, runs_dir))
+    if not (path.is_dir() or is_zip(path)):
+        raise CampaignError(f"{path}: an assessment alone has no cases to pair; give the run's folder or zip")
+    return read_verified(path, signers=signers, key=key, allow_withheld=True)
+
+
 def compare_named(
     references: Sequence[str],
     controls: Sequence[str],
@@ -26,10 +34,7 @@ def compare_named(
     """
 
     def read(reference: str) -> VerifiedRun:
-        path = whole_run(find_run(reference, runs_dir))
-        if not (path.is_dir() or is_zip(path)):
-            raise CampaignError(f"{path}: an assessment alone has no cases to pair; give the run's folder or zip")
-        return read_verified(path, signers=signers, key=key, allow_withheld=True)
+        return read_named(reference, runs_dir, signers=signers, key=key)
 
     runs = [read(reference) for reference in references]
     control: list[VerifiedRun] = []

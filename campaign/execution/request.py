@@ -42,6 +42,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     reference_files: dict[str, Path] = {}
     sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)
     transcribe: bool = Field(False, exclude_if=lambda transcribe: not transcribe)  # even if the arm does not ask for it
+    skips_trials: bool = Field(False, exclude_if=lambda skips: not skips)
 
     @classmethod
     def from_json(cls, stored: str) -> Self:
@@ -60,6 +61,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
             label=self.name,
             case_files=self.case_files,
             reference_files=self.reference_files,
+            skips_trials=self.skips_trials,
         )
 
     def require_runnable(self, daemons: Mapping[str, str]) -> None:
@@ -118,6 +120,7 @@ def request_for(
         overrides=resolved.overrides,
         case_files=resolved.case_files,
         reference_files=resolved.reference_files,
+        skips_trials=resolved.skips_trials,
         sizing=sizing,
         transcribe=transcribe,
     )

@@ -274,7 +274,8 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     await cases.send_warm()
 
     # Whatever else tries the server goes here, and never enters `performance`.
-    await run_trials(server, plan.workload, writer)
+    if not plan.skips_trials:
+        await run_trials(server, plan.workload, writer)
     await run_load_phases(server, plan.load, plan.workload, writer)
 
     await recording.look_at(server, "end")
