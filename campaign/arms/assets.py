@@ -21,7 +21,7 @@ class Fetched(NamedTuple):
     sha256: dict[str, str]  # by name inside the folder; "." for an asset that is one file
 
 
-def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
+def fetch_asset(asset: Asset, arm_dir: Path, *, offline: bool = False) -> Fetched:
     """Finds or downloads an asset, and hashes its files. The caller puts the asset's name before any error."""
     try:
         if asset.path:
@@ -30,7 +30,7 @@ def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
                 raise CampaignError(f"there is no file or folder {root}; the path is relative to the arm")
             names = list(_files_below(root)) if root.is_dir() else ["."]
         else:
-            root, names = _download(asset)
+            root, names = _download(asset, offline)
         if not names:
             raise CampaignError(f"{root} holds no files")
         hashes = {name: _hash(root / name) for name in sorted(names)}
@@ -45,11 +45,11 @@ def fetch_asset(asset: Asset, arm_dir: Path) -> Fetched:
     return Fetched(root, hashes)
 
 
-def fetch_again(asset: Asset, arm_dir: Path, before: Fetched) -> Fetched:
+def fetch_again(asset: Asset, arm_dir: Path, before: Fetched, *, offline: bool = False) -> Fetched:
     """Fetches an asset as it was before. Raises CampaignError if any file has changed."""
     if asset.repo:  # a snapshot's folder is named by its commit, and the arm's branch may have moved on
         asset = asset.model_copy(update={"revision": before.path.name})
-    now = fetch_asset(asset, arm_dir)
+    now = fetch_asset(asset, arm_dir, offline=offline)
     if changed := sorted({name for name, _ in now.sha256.items() ^ before.sha256.items()}):
         raise CampaignError(f"{now.path / changed[0]} has changed since the arm was frozen; submit it again")
     return now
@@ -78,7 +78,7 @@ def _files_below(root: Path) -> Iterator[str]:
                 yield Path(folder, name).relative_to(root).as_posix()
 
 
-def _download(asset: Asset) -> tuple[Path, list[str]]:
+def _download(asset: Asset, offline: bool) -> tuple[Path, list[str]]:
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -92,14 +92,15 @@ def _download(asset: Asset) -> tuple[Path, list[str]]:
     assert asset.repo is not None
     wanted = list(asset.sha256 or asset.files or ["*"])
     patterns = [name + "*" if name.endswith("/") else name for name in wanted]
+    which: dict[str, Any] = {"revision": asset.revision, "local_files_only": offline}
     try:
         if asset.sha256 or not any(set("*?[") & set(pattern) for pattern in patterns):
-            paths = [
-                Path(hf_hub_download(asset.repo, name, revision=asset.revision, tqdm_class=Bar)) for name in wanted
-            ]
+            paths = [Path(hf_hub_download(asset.repo, name, tqdm_class=Bar, **which)) for name in wanted]
             return paths[0].parents[len(Path(wanted[0]).parts) - 1], wanted
-        root = Path(snapshot_download(asset.repo, revision=asset.revision, allow_patterns=patterns))
+        root = Path(snapshot_download(asset.repo, allow_patterns=patterns, **which))
     except Exception as error:  # the hub's errors, and those of its HTTP client, share no base
+        if offline:
+            raise CampaignError(f"the Hugging Face cache lacks {asset.repo} at {asset.revision}") from None
         reason = " ".join(str(error).split())[:300]
         raise CampaignError(
             f"could not fetch {asset.repo} at {asset.revision}; check the names and the network ({reason})"

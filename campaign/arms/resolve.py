@@ -88,17 +88,20 @@ class ResolvedArm:
         resolved.require_programs()
         return resolved
 
-    def with_assets(self, *, trust_declared_hashes: bool = False) -> "ResolvedArm":
-        """Fetches the assets. Any that were fetched before, and the cases' files, must still be what they were."""
+    def with_assets(self, *, trust_declared_hashes: bool = False, offline: bool = False) -> "ResolvedArm":
+        """Fetches the assets. Any that were fetched before, and the cases' files, must still be what they were.
+
+        With `offline`, they must be on this machine already.
+        """
         require_unchanged(self.case_files | self.reference_files)
         assets = {}
         for name, asset in self.arm.assets.items():
             source = self.file_of("assets", name, "path" if asset.path else "repo")
             try:
                 if name in self.assets:
-                    assets[name] = fetch_again(asset, source.parent.absolute(), self.assets[name])
+                    assets[name] = fetch_again(asset, source.parent.absolute(), self.assets[name], offline=offline)
                 elif not (trust_declared_hashes and asset.sha256):
-                    assets[name] = fetch_asset(asset, source.parent.absolute())
+                    assets[name] = fetch_asset(asset, source.parent.absolute(), offline=offline)
             except CampaignError as error:
                 raise CampaignError(f"{source}: assets.{name}: {error}") from None
         return replace(self, assets=assets)

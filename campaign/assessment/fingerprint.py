@@ -42,7 +42,7 @@ def summarise_fingerprint(evidence: Evidence) -> FingerprintSummary | None:
     elif fingerprint.serving is None:
         not_covered.append("the files and packages that the server loaded, as its processes were not seen")
     return FingerprintSummary(
-        files=len({file.path for file in fingerprint.files} | {file.path for file in fingerprint.seen_files}),
+        files=len({file.path for file in fingerprint.every_file}),
         packages=len(fingerprint.software.packages),
         server_seen=fingerprint.serving is not None,
         image=fingerprint.image,

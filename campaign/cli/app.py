@@ -33,7 +33,7 @@ GROUPS = (
     CommandGroup("Read results", "results", ("list", "show", "report", "compare", "playout")),
     CommandGroup("Check the speech", "speech", ("transcribe", "listen")),
     CommandGroup("Try other settings and sizes", "studies", ("remedy", "fit", "sweep", "size")),
-    CommandGroup("Share a result", "sharing", ("verify", "collect", "key")),
+    CommandGroup("Use a result", "sharing", ("export", "verify", "collect", "key")),
     CommandGroup("Queue runs", "queue", ("daemon", "submit", "status", "cancel", "pause", "resume")),
     CommandGroup("Guard memory", "guard", ("guard", "replay", "doctor")),
 )

@@ -23,7 +23,7 @@ from campaign.evidence.base import Record
 from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
 from campaign.evidence.fingerprint import Fingerprint
 from campaign.evidence.reader import parse_assessment, read_document
-from campaign.evidence.records import previous, steps_among
+from campaign.evidence.records import is_exported, previous, steps_among
 from campaign.evidence.runs import can_be_signed, is_sizing, open_run
 from campaign.evidence.signatures import BadSignature, signer_of
 from campaign.support.errors import CampaignError
@@ -72,6 +72,11 @@ class PastVerdict(Record, frozen=True):
             f"its SHA-256 begins {self.assessment_sha256[:12]}"
         )
 
+    @property
+    def rejection_notice(self) -> str:
+        """The words that another run of the same configuration is shown with, if this one was rejected since."""
+        return f"the same configuration was rejected in {self.run_id} ({'; '.join(self.blockers[:1])})"
+
 
 @lru_cache(maxsize=256)
 def _without_secrets(configuration_json: str) -> dict[str, Any]:
@@ -106,9 +111,10 @@ def verdict_in(folder: Path) -> StatedVerdict:
 
 
 def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
-    """The verdict of an open run, unverified."""
+    """The verdict of an open run, unverified. An export has no arm.json, and so an empty `configuration`."""
     assessment = parse_assessment(bundle.read(records.ASSESSMENT), str(folder))
-    arm = read_document(bundle, records.ARM, FrozenArm)
+    is_export = is_exported(bundle.names)
+    arm = assessment if is_export else read_document(bundle, records.ARM, FrozenArm).model_dump()
     has_fingerprint = records.FINGERPRINT in bundle.names
     try:
         return PastVerdict(
@@ -121,8 +127,8 @@ def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
             stop_reason=assessment["resource_gate"].get("stop_reason"),
             status=assessment["promotion"].get("status"),
             blockers=assessment["promotion"].get("blockers", []),
-            configuration_sha256=arm.resolved_tts_configuration_sha256,
-            configuration=_without_secrets(json.dumps(arm.configuration)),
+            configuration_sha256=arm.get("resolved_tts_configuration_sha256", ""),
+            configuration=_without_secrets(json.dumps(arm.get("configuration", {}))),
             fingerprint_sha256=assessment.get("fingerprint_sha256"),
             fingerprint=read_document(bundle, records.FINGERPRINT, Fingerprint) if has_fingerprint else None,
         )
@@ -246,6 +252,12 @@ class History:
     def of_run(self, run_id: str) -> PastVerdict | None:
         """The verdict that stands on this run, if any is remembered."""
         return max((name.read() for name in self._names_of(run_id)), key=standing, default=None)
+
+    @cached_property
+    def promotable(self) -> list[PastVerdict]:
+        """The verdicts that stand and say `promotable`, oldest run first."""
+        stand = (max((name.read() for name in names), key=standing) for names in self._by_run.values())
+        return sorted((each for each in stand if each.status == "promotable"), key=lambda each: each.started_at or "")
 
     def of_arm(self, configuration_sha256: str, server: str | None = None) -> Iterator[PastVerdict]:
         """Every verdict on this configuration, or on any with this `server_key`."""

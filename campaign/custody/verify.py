@@ -54,11 +54,11 @@ def verify_run(
 
 def verify_bundle(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
     """Verifies an open run, and holds it against the later verdicts that this user remembers."""
-    return _with_later_verdict(_verify_contents(bundle, trusted, allow_withheld=allow_withheld), bundle)
+    return _with_later_verdict(verify_contents(bundle, trusted, allow_withheld=allow_withheld), bundle)
 
 
 def _verify_signature(bundle: Bundle, trusted: dict[bytes, str]) -> Verification:
-    signature, trust = _check_signer(bundle, bundle.read(records.ASSESSMENT), trusted)
+    signature, trust = check_signer(bundle, bundle.read(records.ASSESSMENT), trusted)
     skipped = Check("not_checked", "only the signature was checked")
     return Verification(signature, trust, skipped, skipped, signature_only=True)
 
@@ -76,9 +76,10 @@ def _with_later_verdict(result: Verification, bundle: Bundle) -> Verification:
     return replace(result, superseded=later.notice)
 
 
-def _verify_contents(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+def verify_contents(bundle: Bundle, trusted: dict[bytes, str], *, allow_withheld: bool) -> Verification:
+    """Verifies an open run as it was signed, whatever has been said of it since."""
     content = bundle.read(records.ASSESSMENT)
-    signature, trust = _check_signer(bundle, content, trusted)
+    signature, trust = check_signer(bundle, content, trusted)
     try:
         if newer := _newer_than_us(bundle):
             skipped = Check("not_checked", f"{newer}, which is newer than this release; upgrade campaign")
@@ -117,7 +118,7 @@ def _newer_than_us(bundle: Bundle) -> str | None:
     return None
 
 
-def _check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> tuple[Check, Check]:
+def check_signer(bundle: Bundle, content: bytes, trusted: dict[bytes, str]) -> tuple[Check, Check]:
     """Checks the signature, and whether its key is trusted."""
     try:
         signer = signer_of(content, bundle.read(records.SIGNATURE))

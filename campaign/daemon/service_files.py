@@ -3,9 +3,11 @@
 import plistlib
 from collections.abc import Mapping, Sequence
 
+from campaign.support.command_lines import systemd_line, systemd_path, systemd_quoted
+
 
 def systemd_unit(command: Sequence[str], folder: str, env: Mapping[str, str], log: str) -> str:
-    settings = "".join(f"Environment={_quoted(f'{name}={value}')}\n" for name, value in env.items())
+    settings = "".join(f"Environment={systemd_quoted(f'{name}={value}')}\n" for name, value in env.items())
     return f"""\
 # Save as ~/.config/systemd/user/campaign.service, then:
 #   systemctl --user enable --now campaign
@@ -14,10 +16,10 @@ def systemd_unit(command: Sequence[str], folder: str, env: Mapping[str, str], lo
 Description=campaign daemon
 
 [Service]
-ExecStart={" ".join(_quoted(word).replace("$", "$$") for word in command)}
-WorkingDirectory={folder.replace("%", "%%")}
+ExecStart={systemd_line(command)}
+WorkingDirectory={systemd_path(folder)}
 {settings}# Not the journal, which others may read: the output holds the page's token.
-StandardOutput=append:{log.replace("%", "%%")}
+StandardOutput=append:{systemd_path(log)}
 Restart=on-failure
 # Stop the daemon alone: a run goes on, and the next daemon picks it up.
 KillMode=process
@@ -27,10 +29,6 @@ OOMPolicy=continue
 [Install]
 WantedBy=default.target
 """
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("%", "%%") + '"'
 
 
 def launchd_plist(command: Sequence[str], folder: str, env: Mapping[str, str], log: str) -> str:

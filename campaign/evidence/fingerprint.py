@@ -9,19 +9,24 @@ from campaign.evidence.base import Record
 Moment = Literal["ready", "cold", "end"]  # when the server is looked at: once ready, after the cold and the last case
 
 
-class NamedFile(Record, frozen=True):
+class _ReadFile(Record, frozen=True):
+    path: str  # for people and for `check`, and never hashed
+    content: str  # its SHA-256, or "N bytes" for a file that was not read
+
+    @property
+    def is_hashed(self) -> bool:
+        return not self.content.endswith(" bytes")
+
+
+class NamedFile(_ReadFile, frozen=True):
     """A file that the arm points at."""
 
     key: str  # where the arm names it, as in "vars.voices/en/amy.onnx"; the same wherever the file is kept
-    path: str  # for people, and never hashed
-    content: str  # its SHA-256, or "N bytes" for a file that was not read
 
 
-class SeenFile(Record, frozen=True):
+class SeenFile(_ReadFile, frozen=True):
     """A file that the arm does not point at, and that the server's processes held, mapped or were started with."""
 
-    path: str
-    content: str
     first_seen: Moment
 
 
@@ -37,6 +42,13 @@ class Software(Record, frozen=True):
 
     python: str | None = None
     packages: dict[str, str] = {}
+
+
+class ServingPython(Record, frozen=True):
+    """A Python that served and was not the command's own, as behind a wrapper. For `check`, and never hashed."""
+
+    program: str
+    folders: list[str]  # that it takes packages from; the first that has one wins
 
 
 class ContainerImage(Record, frozen=True):
@@ -57,6 +69,7 @@ class Fingerprint(Record, frozen=True):
     image: ContainerImage | None = Field(None, exclude_if=lambda image: image is None)
     looks: list[Moment] = []
     serving: Software | None = None  # null unless the server's processes were seen
+    pythons: list[ServingPython] = Field([], exclude_if=lambda pythons: not pythons)
     seen_files: list[SeenFile] = []
     written: list[str] = []  # the keys of files that were left out because a server writes them
     changed_during_run: list[ChangedFile] = []
@@ -66,6 +79,10 @@ class Fingerprint(Record, frozen=True):
     def is_whole(self) -> bool:
         """Whether the server was still seen after its last case."""
         return "end" in self.looks
+
+    @property
+    def every_file(self) -> list[NamedFile | SeenFile]:
+        return [*self.files, *self.seen_files]
 
     @property
     def software(self) -> Software:

@@ -83,6 +83,11 @@ def is_private(name: str, names: Container[str]) -> bool:
     return name in (SERVER_LOG, EVENTS) or (name.startswith(f"{STEPS}/") and name.endswith(f"/{LISTENERS}"))
 
 
+def is_exported(names: Container[str]) -> bool:
+    """Whether these are the files of an export, which has a run's assessment and fingerprint, and no other evidence."""
+    return ASSESSMENT in names and FINGERPRINT in names and ARM not in names
+
+
 def request_id(position: int) -> str:
     """The id of the request at this position. The cold request has position 0, so case 57 is request-0058."""
     return f"request-{position + 1:04d}"

@@ -14,9 +14,9 @@ from campaign.custody.verified import read_verified
 from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task, run_one
 from campaign.studies.console import TerminalConsole
 from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
-from campaign.studies.remedy import RemedyStep, changes_for, find_source, why_no_remedy, write_arm
+from campaign.studies.remedy import RemedyStep, changes_for, why_no_remedy, write_arm
 from campaign.studies.setting_text import name_with, shown
-from campaign.supervisor.arm_origins import origin_of
+from campaign.supervisor.arm_origins import find_source, origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.outcomes import EXIT_CODES, REFUSED
 from campaign.views.terminal.output import Screen

@@ -1,7 +1,6 @@
 """From a stopped run to a new arm file: the arm that ran, proved by its hash, with one value changed."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,15 +8,14 @@ from typing import Any, NamedTuple
 import tomlkit
 
 from campaign.arms.arm_file import read_toml
-from campaign.arms.catalog import find_arm, is_shipped, known_arms
-from campaign.arms.frozen import FrozenArm
+from campaign.arms.catalog import is_shipped, known_arms
 from campaign.arms.layers import Keys, join_key, split_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up, values_after, why_no_field_can_help
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.runs import require_outside_runs
 from campaign.studies.setting_text import as_toml, name_with
-from campaign.supervisor.arm_origins import ArmOrigin, origin_of, recall_origin
+from campaign.supervisor.arm_origins import ArmOrigin, find_source, origin_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
 
@@ -115,53 +113,6 @@ def _keys_of(body: dict[str, Any], field: str) -> Keys:
         inner = table.get(step)
         table = inner if isinstance(inner, dict) else {}
     return (*keys, rest)
-
-
-def find_source(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> ResolvedArm:
-    """Find the arm that has the run's hash. [remedy] is outside the hash, so it may have been added since."""
-    misses = []
-    for source in _candidates(frozen, named, overrides, runs_dir):
-        try:
-            resolved = resolve_arm(str(source.path), {}, source.overrides).with_assets(trust_declared_hashes=True)
-        except CampaignError as error:
-            misses.append(str(error))
-            continue
-        now = resolved.frozen()
-        if now.resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
-            return resolved
-        differing = ", ".join(list(_differences(frozen.configuration, now.configuration))[:3]) or "a private path"
-        misses.append(f"{source.path} differs from it in {differing}")
-    found = f"{misses[0]}. Undo that, or name" if misses else "name"
-    raise CampaignError(
-        f"the arm that ran as {frozen.arm!r} was not found: {found} its file with --arm FILE, and any --set that it had"
-    )
-
-
-def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[ArmOrigin]:
-    """The files, each with overrides, that may be the arm of this run: the likeliest first."""
-    remembered = recall_origin(frozen)
-    if named:
-        paths = [find_arm(named)]
-    else:
-        paths = [remembered.path] if remembered else []
-        nearby = [folder / f"{Path(frozen.arm).name}.toml" for folder in (Path(), runs_dir.parent)]
-        paths += filter(os.path.isfile, nearby)
-        paths += filter(None, [known_arms().get(frozen.arm)])
-    for path in dict.fromkeys(path.absolute() for path in paths):
-        if remembered and remembered.overrides and not overrides:
-            yield ArmOrigin(path=path, overrides=remembered.overrides)
-        if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
-            yield ArmOrigin(path=path, overrides=frozen.overrides)
-        yield ArmOrigin(path=path, overrides=overrides)
-
-
-def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
-    """The keys at which two configurations differ."""
-    if isinstance(ran, dict) and isinstance(now, dict):
-        for key in sorted(ran.keys() | now.keys()):
-            yield from _differences(ran.get(key), now.get(key), (*keys, key))
-    elif ran != now:
-        yield "the corpus" if keys == ("corpus_sha256",) else join_key(keys)
 
 
 def default_output(resolved: ResolvedArm, change: RemedyStep) -> Path:

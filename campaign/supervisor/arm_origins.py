@@ -1,19 +1,24 @@
 """Which file each configuration came from. A run is publishable and holds no path, so the home folder keeps that."""
 
+import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from campaign.arms.catalog import find_arm, known_arms
 from campaign.arms.frozen import FrozenArm
-from campaign.arms.layers import split_key
-from campaign.arms.resolve import ResolvedArm
+from campaign.arms.layers import Keys, join_key, split_key
+from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.arms.voice import remember_files
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
+from campaign.support.privacy import with_names, without_names
 
 _FOLDER = "sources"  # as earlier releases named it
 
@@ -51,3 +56,64 @@ def recall_origin(frozen: FrozenArm) -> ArmOrigin | None:
 
 def _name(frozen: FrozenArm) -> str:
     return f"{sha256_of_content([frozen.arm, frozen.resolved_tts_configuration_sha256])}.json"
+
+
+def find_source(
+    frozen: FrozenArm,
+    named: str | None,
+    overrides: dict[str, Any],
+    runs_dir: Path,
+    variables: Mapping[str, str] | None = None,
+) -> ResolvedArm:
+    """Finds the arm that has the run's hash. [remedy] is outside the hash, so it may have been added since.
+
+    It is given the run's `variables`, as runtime.json has them. A secret among them stays masked.
+    """
+    misses = []
+    for source in _candidates(frozen, named, overrides, runs_dir):
+        try:
+            resolved = resolve_arm(str(source.path), {}, source.overrides).with_assets(trust_declared_hashes=True)
+        except CampaignError as error:
+            misses.append(str(error))
+            continue
+        now = resolved.frozen()
+        if now.resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
+            return replace(resolved, variables=_as_they_were(resolved.variables, variables or {}))
+        differing = ", ".join(list(_differences(frozen.configuration, now.configuration))[:3]) or "a private path"
+        misses.append(f"{source.path} differs from it in {differing}")
+    found = f"{misses[0]}. Undo that, or name" if misses else "name"
+    raise CampaignError(
+        f"the arm that ran as {frozen.arm!r} was not found: {found} its file with --arm FILE, and any --set that it had"
+    )
+
+
+def _as_they_were(now: Mapping[str, str], published: Mapping[str, str]) -> dict[str, str]:
+    changed = (name for name in now.keys() & published.keys() if without_names(now[name]) != published[name])
+    return {**now, **{name: with_names(published[name]) for name in changed}}
+
+
+def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[ArmOrigin]:
+    """The files, each with overrides, that may be the arm of this run: the likeliest first."""
+    remembered = recall_origin(frozen)
+    if named:
+        paths = [find_arm(named)]
+    else:
+        paths = [remembered.path] if remembered else []
+        nearby = [folder / f"{Path(frozen.arm).name}.toml" for folder in (Path(), runs_dir.parent)]
+        paths += filter(os.path.isfile, nearby)
+        paths += filter(None, [known_arms().get(frozen.arm)])
+    for path in dict.fromkeys(path.absolute() for path in paths):
+        if remembered and remembered.overrides and not overrides:
+            yield ArmOrigin(path=path, overrides=remembered.overrides)
+        if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
+            yield ArmOrigin(path=path, overrides=frozen.overrides)
+        yield ArmOrigin(path=path, overrides=overrides)
+
+
+def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
+    """The keys at which two configurations differ."""
+    if isinstance(ran, dict) and isinstance(now, dict):
+        for key in sorted(ran.keys() | now.keys()):
+            yield from _differences(ran.get(key), now.get(key), (*keys, key))
+    elif ran != now:
+        yield "the corpus" if keys == ("corpus_sha256",) else join_key(keys)

@@ -61,7 +61,7 @@ def with_other_files(attempts: Sequence[Attempt], arm: FrozenArm, fingerprint: F
 
 def _differences(verdict: PastVerdict, arm: FrozenArm, fingerprint: Fingerprint | None) -> list[str]:
     """The settings, files and packages in which an earlier run differs from this one."""
-    named = _other_settings(verdict, arm)
+    named = other_settings(verdict, arm)
     if not (verdict.fingerprint and fingerprint):
         return named
     named += differences(verdict.fingerprint, fingerprint)
@@ -104,10 +104,12 @@ def _without_a_verdict(run: RunEntry) -> Attempt:
     )
 
 
-def _other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
+def other_settings(verdict: PastVerdict, arm: FrozenArm) -> list[str]:
     """The keys of the arm that differ. Their values are left out, as they may be private."""
     if verdict.configuration_sha256 == arm.resolved_tts_configuration_sha256:
         return []
+    if not verdict.configuration:
+        return ["a setting, an asset or the corpus"]
     before, now = _settings(verdict.configuration), _settings(arm.configuration)
     keys = sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key))
     return [key.removesuffix("_sha256") for key in keys] or ["a value that is not published"]

@@ -58,16 +58,16 @@ class ContainerEngine(NamedTuple):
                     return self._described(found)
         return None
 
+    def image(self, name: str) -> ContainerImage | None:
+        """The image that a container would be made from, if the engine has one of this name."""
+        found = self._inspect("image", ["--", name])
+        return _image(name, found[0]["Id"], found) if found else None
+
     def _running(self, names: Sequence[str]) -> list[dict[str, Any]]:
         return [found for found in self._inspect("container", names) if found["State"]["Running"]]
 
     def _described(self, found: dict[str, Any]) -> RunningContainer:
-        digests = [digest for each in self._inspect("image", [found["Image"]]) for digest in each["RepoDigests"] or ()]
-        image = ContainerImage(
-            name=found["Config"]["Image"],
-            id="sha256:" + found["Image"].removeprefix("sha256:"),  # Podman leaves the prefix out
-            repo_digests=sorted({digest.rpartition("@")[2] for digest in digests}),
-        )
+        image = _image(found["Config"]["Image"], found["Image"], self._inspect("image", [found["Image"]]))
         return RunningContainer(found["Id"], found["State"]["Pid"], image)
 
     def _inspect(self, kind: str, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -88,6 +88,12 @@ class ContainerEngine(NamedTuple):
         return ""
 
 
+def _image(name: str, id_: str, inspected: Sequence[dict[str, Any]]) -> ContainerImage:
+    digests = {digest.rpartition("@")[2] for each in inspected for digest in each["RepoDigests"] or ()}
+    id_ = "sha256:" + id_.removeprefix("sha256:")  # Podman leaves the prefix out
+    return ContainerImage(name=name, id=id_, repo_digests=sorted(digests))
+
+
 def installed_engines() -> Iterator[ContainerEngine]:
     return (ContainerEngine([name]) for name in ENGINES if shutil.which(name))
 
@@ -100,7 +106,7 @@ class ContainerLaunch(NamedTuple):
     label: str
 
 
-def container_launch(launch: Launch) -> ContainerLaunch | None:
+def container_launch(launch: Launch, label: str | None = None) -> ContainerLaunch | None:
     """Labels the container that a launch runs, and gives it a stop command if it has none. None for other launches."""
     command = launch.command or []
     names = [os.path.basename(word) for word in command]
@@ -111,7 +117,7 @@ def container_launch(launch: Launch) -> ContainerLaunch | None:
     engine = command[: run - 1] if command[run - 1] == "container" else command[:run]
     if {"compose", "exec"} & set(engine[start:]):
         return None
-    label = f"campaign.run={os.urandom(8).hex()}"
+    label = label or f"campaign.run={os.urandom(8).hex()}"
     env = {name: os.environ[name] for name in _ENGINE_VARIABLES if name in os.environ} | launch.env
     labelled = launch._replace(
         command=[*command[: run + 1], "--label", label, *command[run + 1 :]],

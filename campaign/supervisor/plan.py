@@ -120,7 +120,7 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
         skips_trials=resolved.skips_trials,
         load=arm.load,
         streaming_probe=_streaming_probe(resolved, address.port),
-        inputs=_inputs(resolved, launch, engine, workload, setup),
+        inputs=inputs_of(resolved, address.port),
     )
 
 
@@ -156,14 +156,7 @@ def neighbour_probes(neighbours: Sequence[Neighbour]) -> list[NeighbourProbe]:
 
 
 def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSettings:
-    request, codec, decoder = resolved.arm.request, resolved.arm.codec, None
-    if codec.decoder:
-        decoder = DecoderSettings(
-            function=codec.decoder,
-            python=os.path.expanduser(resolved.filled(codec.python, None, "codec", "python")),
-            folder=resolved.folder_of("codec", "decoder"),
-            import_timeout_s=request.cold_timeout_s,
-        )
+    request = resolved.arm.request
     return EngineSettings(
         url=address.url,
         host=address.host,
@@ -171,8 +164,19 @@ def _engine_settings(resolved: ResolvedArm, address: ServerAddress) -> EngineSet
         request=replace(request.format, body=resolved.bodies(address.port).shared),
         headers=resolved.headers(),
         command=resolved.launch(address.port).command or (),
-        decode_schedule=tuple(codec.schedule),
-        decoder=decoder,
+        decode_schedule=tuple(resolved.arm.codec.schedule),
+        decoder=_decoder(resolved),
+    )
+
+
+def _decoder(resolved: ResolvedArm) -> DecoderSettings | None:
+    if not (codec := resolved.arm.codec).decoder:
+        return None
+    return DecoderSettings(
+        function=codec.decoder,
+        python=os.path.expanduser(resolved.filled(codec.python, None, "codec", "python")),
+        folder=resolved.folder_of("codec", "decoder"),
+        import_timeout_s=resolved.arm.request.cold_timeout_s,
     )
 
 
@@ -221,14 +225,12 @@ def _streaming_probe(resolved: ResolvedArm, port: int) -> Body | None:
     return changes
 
 
-def _inputs(
-    resolved: ResolvedArm, launch: Launch, engine: EngineSettings, workload: Workload, setup: Sequence[SetupRequest]
-) -> ArmInputs:
-    arm = resolved.arm
+def inputs_of(resolved: ResolvedArm, port: int = 1) -> ArmInputs:
+    """What the fingerprint is taken of. It is the same for any port."""
+    arm, launch, setup = resolved.arm, resolved.launch(port), _setup_requests(resolved, port)
     setup_bodies = {f"server.setup[{position}]": request.body for position, request in enumerate(setup)}
     return ArmInputs(
         launch=launch,
-        port=engine.port,
         cwd=None if resolved.runs_in_scratch else launch.cwd,
         arm_file=resolved.path,
         base_files=list(resolved.inherited.values()),
@@ -236,10 +238,10 @@ def _inputs(
         passed_env=arm.server.pass_env,
         variables=resolved.variables,
         public_variables=published_variables(arm, resolved.variables, resolved.known_secrets),
-        bodies={"request.body": workload.bodies.shared} | setup_bodies,
+        bodies={"request.body": resolved.bodies(port).shared} | setup_bodies,
         local_assets={name: asset for name, asset in resolved.assets.items() if not arm.assets[name].repo},
         hub_assets={name: asset for name, asset in resolved.assets.items() if arm.assets[name].repo},
-        decoder=engine.decoder,
+        decoder=_decoder(resolved),
         clips=resolved.case_files if arm.request.send_files_as in ("path", "file-uri") else {},
         sources=[_declared_source(resolved, source) for source in arm.compatibility.sources],
         secrets=resolved.secrets(),

@@ -59,6 +59,12 @@ def without_names(text: str) -> str:
     return _replace_word(text, _user(), "<user>")
 
 
+def with_names(text: str) -> str:
+    """Undoes `without_names`, for a text that this user wrote on this machine."""
+    text = re.sub(r"(?<![\w.}/-])~(?![\w-])", lambda _: os.path.expanduser("~").rstrip("/"), text)
+    return text.replace("<user>", _user()).replace("<host>", next(reversed(host_names()), "localhost"))
+
+
 def spellings_of(secret: str) -> set[str]:
     """The forms in which a server is likely to give a secret back."""
     raw = os.fsencode(secret)

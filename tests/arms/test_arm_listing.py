@@ -54,7 +54,16 @@ def test_arms_says_which_can_run_and_why_not(sim):
     sim.env |= {"CAMPAIGN_VAR_SPEACHES_PYTHON": sys.executable, "HF_HOME": str(sim.folder / "hub")}
     arms = {arm["name"]: arm for arm in sim.cli("arms", "--json").json}
 
-    assert set(arms["fine"]) == {"name", "path", "shipped", "description", "error", "can_run", "obstacles"}
+    assert set(arms["fine"]) == {
+        "name",
+        "path",
+        "shipped",
+        "description",
+        "error",
+        "can_run",
+        "obstacles",
+        "qualification",
+    }
     assert arms["fine"]["can_run"] is arms["speaches-piper"]["can_run"] is True
     assert all(arm["can_run"] == (not arm["obstacles"]) for arm in arms.values())
     assert (arms["elsewhere"]["obstacles"], arms["elsewhere"]["error"]) == ([f"needs {ITS_NAME}"], None)

@@ -63,8 +63,10 @@ def engine(folder, *words):
         case ["container", "inspect", *names]:
             found = [_inspected(folder, id_, each) for id_, each in made.items() if {id_, each["name"]} & set(names)]
             print(json.dumps(found))
-        case ["image", "inspect", _]:
-            print(json.dumps([{"RepoDigests": [f"example.org/tts@{REPO_DIGEST}"]}]))
+        case ["image", "inspect", *_]:
+            tagged = Path(folder, "tagged")  # the id that the image's name has been moved to
+            id_ = tagged.read_text() if tagged.exists() else IMAGE_ID
+            print(json.dumps([{"Id": id_, "RepoDigests": [f"example.org/tts@{REPO_DIGEST}"]}]))
         case ["kill", id_] if pid := _pid_of(folder, id_):
             os.kill(pid, 9)
         case ["rm", "-f", id_]:

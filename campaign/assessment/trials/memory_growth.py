@@ -24,7 +24,7 @@ _ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _LEAST_SEEN = 0.4  # of a young leak
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
-_MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
+MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
 
 
 class Growth(NamedTuple):
@@ -133,7 +133,7 @@ def _gpu_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None,
 
 
 def _files_room(now: Holdings) -> tuple[float | None, str]:
-    limit = min(now.open_files_limit or _MOST_OPEN_FILES, _MOST_OPEN_FILES)
+    limit = min(now.open_files_limit or MOST_OPEN_FILES, MOST_OPEN_FILES)
     return None if now.open_files is None else limit - now.open_files, f"a limit of {limit:,}"
 
 

@@ -1,32 +1,44 @@
 """Set up an arm: `arms`, `init` and `check`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from campaign.cli.options import (
+    RUNS_DIR,
     ArmArgument,
     JsonOption,
+    KeyOption,
+    RunsDirOption,
     SetOption,
+    SignersOption,
     VarOption,
+    complete_runs,
 )
 from campaign.cli.output import Output
 from campaign.cli.process import importing
 from campaign.support.errors import CampaignError
 
+if TYPE_CHECKING:
+    from campaign.arms.resolve import ResolvedArm
 
-def arms(*, as_json: JsonOption = False) -> int:
-    """List the arms, and say which can run on this host."""
+
+def arms(*, runs_dir: RunsDirOption = RUNS_DIR, as_json: JsonOption = False) -> int:
+    """List the arms: which can run on this host, and which have qualified."""
     with importing():
         from campaign.arms.preflight import list_arms
         from campaign.cli.printing.arms import show_arms
+        from campaign.supervisor.qualified import qualifications_of
 
     output = Output(as_json)
     listed = list_arms()
+    found = qualifications_of(listed, runs_dir)
     if as_json:
-        output.json([arm._asdict() for arm in listed])
+        documents = {name: qualification._asdict() for name, qualification in found.items()}
+        output.json([arm._asdict() | {"qualification": documents.get(arm.name)} for arm in listed])
     else:
-        show_arms(output.out, listed)
+        show_arms(output.out, listed, found)
     return 0
 
 
@@ -84,21 +96,45 @@ def init(
     return 0
 
 
-def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_json: JsonOption = False) -> int:
-    """Validate an arm and show its frozen form.
+def check(
+    arm: ArmArgument,
+    *,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="RUN",
+            help="Say whether what is installed now is what this run measured. It may be a folder that `export` wrote.",
+            autocompletion=complete_runs,
+        ),
+    ] = None,
+    overrides: SetOption,
+    variables: VarOption,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Validate an arm and show its frozen form, or compare it with a run.
 
-    It launches nothing. --json prints the arm.json that a run would hold.
+    It launches nothing. --json prints the arm.json that a run would hold, or with --against what differs.
+
+    Exit status with --against: 0 if the settings, files, packages and image are the run's; 1 if one differs or cannot
+    be compared, or if the configuration has been rejected since.
     """
     with importing():
         from campaign.arms.overrides import typed_overrides
         from campaign.arms.resolve import resolve_arm
         from campaign.arms.warnings import config_warnings
         from campaign.cli.printing.frozen_arm import show_frozen_arm
+        from campaign.cli.printing.matching import show_qualification
         from campaign.supervisor.forewarnings import find_running_server, forewarnings, require_neighbours
         from campaign.supervisor.host import HostSurvey
+        from campaign.supervisor.qualified import qualification_of
 
     output = Output(as_json)
     resolved = resolve_arm(arm, dict(variables), typed_overrides(overrides))
+    if against is not None:
+        return _check_against(resolved, against, signers, key, runs_dir, output)
     resolved = resolved.prepared(trust_declared_hashes=True)
     warnings, found = list(config_warnings(resolved)), None
     try:
@@ -115,4 +151,24 @@ def check(arm: ArmArgument, *, overrides: SetOption, variables: VarOption, as_js
         output.json(frozen.model_dump(mode="json"))
     else:
         show_frozen_arm(output.out, resolved, frozen, found and found.processes)
+    if qualification := qualification_of(resolved, runs_dir):
+        show_qualification(output.text, qualification)
     return 0
+
+
+def _check_against(
+    resolved: "ResolvedArm", run: str, signers: Path | None, key: Path | None, runs_dir: Path, output: Output
+) -> int:
+    with importing():
+        from campaign.cli.printing.matching import show_run_check
+        from campaign.custody.verified import signed_verdict
+        from campaign.evidence.runs import find_run
+        from campaign.supervisor.matching import check_against
+
+    verdict, assessment = signed_verdict(find_run(run, runs_dir), signers=signers, key=key)
+    checked = check_against(resolved, verdict, assessment, runs_dir)
+    if output.as_json:
+        output.json(checked._asdict())
+    else:
+        show_run_check(output.out, checked)
+    return 0 if checked.matches and not checked.overturned else 1

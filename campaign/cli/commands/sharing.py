@@ -1,4 +1,4 @@
-"""Share a result: `verify`, `collect` and `key`."""
+"""Use a result: `export`, `verify`, `collect` and `key`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,12 +11,59 @@ from campaign.cli.options import (
     KeyOption,
     RunArgument,
     RunsDirOption,
+    SetOption,
     SignersOption,
+    VarOption,
     parse_path,
 )
 from campaign.cli.output import Output
 from campaign.cli.process import importing
 from campaign.support.errors import CampaignError
+
+
+def export(
+    run: RunArgument,
+    *,
+    target: Annotated[Path, Option("--output", parser=parse_path, metavar="FOLDER", help="A new or empty folder.")],
+    port: Annotated[
+        int | None,
+        Option(min=1, max=65535, metavar="N", help="Default: the first free one from 8880, or for Wyoming from 10200."),
+    ] = None,
+    force: Annotated[
+        bool, Option("--force", help="Export what would be refused, and mark the files as not qualified.")
+    ] = False,
+    arm: Annotated[
+        str | None,
+        Option("--arm", metavar="ARM", help="The arm that ran, if it has moved. It must have the run's hash."),
+    ] = None,
+    overrides: SetOption,
+    variables: VarOption,
+    signers: SignersOption = None,
+    key: KeyOption = None,
+    runs_dir: RunsDirOption = RUNS_DIR,
+    as_json: JsonOption = False,
+) -> int:
+    """Write the files that put a run's configuration in service.
+
+    It refuses a run that does not verify. Without --force, it also refuses one that is not promotable, is superseded,
+    or is no longer what is installed. The run's own --set and --var are remembered. It installs and starts nothing.
+    """
+    with importing():
+        from campaign.arms.overrides import typed_overrides
+        from campaign.cli.printing.export import document_of, show_export
+        from campaign.evidence.runs import find_run
+        from campaign.export.folder import ExportOptions, export_run
+
+    output = Output(as_json)
+    options = ExportOptions(
+        target, runs_dir, force, port, arm, typed_overrides(overrides), dict(variables), signers, key
+    )
+    exported = export_run(find_run(run, runs_dir), options)
+    if as_json:
+        output.json(document_of(exported))
+    else:
+        show_export(output.out, exported)
+    return 0
 
 
 def verify(

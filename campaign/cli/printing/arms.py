@@ -7,13 +7,24 @@ from collections import defaultdict
 
 from campaign.arms.preflight import ListedArm
 from campaign.arms.starter import SERVERS, NewArm
+from campaign.cli.printing.matching import in_words, short_answer
+from campaign.supervisor.qualified import Qualification
 from campaign.views.terminal.output import Screen
 from campaign.views.text import printable
 
 
-def show_arms(screen: Screen, arms: list[ListedArm]) -> None:
+def show_arms(screen: Screen, arms: list[ListedArm], qualifications: dict[str, Qualification]) -> None:
     """A table of the arms, and then each reason why some cannot run, once."""
-    screen.table(("Arm", "from", "can run", "description"), map(_row, arms))
+    header, rows = ["Arm", "from", "can run", "description"], list(map(_row, arms))
+    if qualifications:
+        header.insert(-1, "qualified")
+        for arm, row in zip(arms, rows, strict=True):
+            row.insert(-1, short_answer(qualifications[arm.name]) if arm.name in qualifications else "")
+    screen.table(header, rows)
+    if qualifications:
+        screen.line()
+    for name, qualification in qualifications.items():
+        screen.paragraph(f"{name}: {in_words(qualification)}")
     names_by_obstacle = defaultdict(list)
     for arm in arms:
         for obstacle in arm.obstacles:
@@ -29,9 +40,9 @@ def show_arms(screen: Screen, arms: list[ListedArm]) -> None:
             screen.line(f"  {line}")
 
 
-def _row(arm: ListedArm) -> tuple[str, ...]:
+def _row(arm: ListedArm) -> list[str]:
     origin = "shipped" if arm.shipped else "local"
-    return arm.name, origin, "yes" if arm.can_run else "no", arm.description or ""
+    return [arm.name, origin, "yes" if arm.can_run else "no", arm.description or ""]
 
 
 def show_new_arm(screen: Screen, arm: NewArm, name: str, *, server_was_chosen: bool) -> None:

@@ -11,7 +11,16 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from campaign.evidence.fingerprint import ChangedFile, ContainerImage, Fingerprint, Moment, NamedFile, SeenFile
+from campaign.evidence.fingerprint import (
+    ChangedFile,
+    ContainerImage,
+    Fingerprint,
+    Moment,
+    NamedFile,
+    SeenFile,
+    ServingPython,
+    Software,
+)
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.editable import EditableSources
 from campaign.supervisor.fingerprint.listing import ListedFile, Pointer, results_in
@@ -22,7 +31,7 @@ from campaign.supervisor.fingerprint.software import SoftwareSurvey
 from campaign.supervisor.source_files import hash_sources
 from campaign.support.file_hashes import Stamp, stamp_of
 from campaign.support.home import home_folder
-from campaign.support.privacy import KnownSecrets, without_names
+from campaign.support.privacy import KnownSecrets, with_names, without_names
 
 _MOST_NOTES = 20
 
@@ -33,11 +42,11 @@ class Fingerprinter:
     `fingerprint`, `server` and `sources` describe the command until then, and afterwards the processes that served.
     """
 
-    def __init__(self, arm: ArmInputs, ours: Iterable[Path]) -> None:
-        """`ours` are files and folders that `campaign` itself writes."""
+    def __init__(self, arm: ArmInputs, ours: Iterable[Path], *, is_of_a_run: bool = True) -> None:
+        """`ours` are files and folders that `campaign` itself writes. Only a run keeps notes for the next."""
         self._arm, self._began_ns = arm, time.time_ns()
         self._secrets = KnownSecrets(arm.secrets)
-        self._contents, self._written = Contents(self._secrets), WrittenFiles()
+        self._contents, self._written = Contents(self._secrets), WrittenFiles(may_write=is_of_a_run)
 
         own = {os.path.realpath(path) for path in (*ours, home_folder(), arm.arm_file, *arm.base_files)}
         self._own = own - {os.path.realpath(arm.arm_file.parent)}  # runs may be kept beside the arm and its model
@@ -104,10 +113,33 @@ class Fingerprinter:
         installed = {folder: packages for look in looks for folder, packages in look.installed.items()}
         launched_folders = self._software.package_folders
         serving = self._software.serving(environments, installed, named.not_covered)
+        pythons = [] if serving == self._software.launched else self._serving_pythons()
         self._add_edited_source(named)
-        self.fingerprint = self._record(named, looks=list(self._looks), serving=serving, seen_files=seen)
+        self.fingerprint = self._record(
+            named, looks=list(self._looks), serving=serving, pythons=pythons, seen_files=seen
+        )
         if self._software.package_folders not in ([], launched_folders):
             self.sources = hash_sources(self._arm.sources, self._software.package_folders)
+
+    def beside(self, past: Fingerprint) -> Fingerprint:
+        """The fingerprint, with what only a running server shows read again from where an earlier run found it."""
+        now, seen = self.fingerprint, {}
+        for file in past.seen_files:
+            if (stamp := stamp_of(path := with_names(file.path))) and (content := self._contents.of(path, stamp)):
+                seen[file.path] = file.model_copy(update={"content": content})
+        seen |= {file.path: file for file in now.seen_files}
+        serving = now.serving
+        if not serving and past.serving == past.launched:
+            serving = now.launched
+        elif not serving and (past.pythons or past.serving == Software()):
+            serving = self._software.found_again(past.pythons)
+        return now.model_copy(update={"seen_files": list(seen.values()), "serving": serving})
+
+    def _serving_pythons(self) -> list[ServingPython]:
+        return [
+            ServingPython(program=self._public(python), folders=list(map(self._public, folders)))
+            for python, folders in self._software.served_from.items()
+        ]
 
     def _pointers(self, *, to_missing: bool = False) -> list[Pointer]:
         pointers = pointers_of(self._arm, to_missing=to_missing)

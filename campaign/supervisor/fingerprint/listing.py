@@ -139,7 +139,7 @@ class _Walk:
             is_top = folder == pointer.path
             names = self._names_in(folder, real, is_top=is_top)
             is_conda, is_a_run = "conda-meta" in names, {records.ARM, records.RUNTIME} <= names
-            if is_conda or is_a_run or (real in self._left_out and not is_top):
+            if is_conda or is_a_run or records.is_exported(names) or (real in self._left_out and not is_top):
                 continue
             if "pyvenv.cfg" in names:  # its packages stand for an environment, but models may be kept in one
                 names -= _OF_AN_ENVIRONMENT

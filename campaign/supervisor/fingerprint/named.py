@@ -88,7 +88,8 @@ class WrittenFiles:
     since counts again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_write: bool = True) -> None:
+        self._may_write = may_write
         self._notes: dict[str, dict[str, Stamp]] = {}
 
     def has(self, path: str, stamp: Stamp) -> bool:
@@ -106,18 +107,23 @@ class WrittenFiles:
             note = {name: stamp for name, stamp in stamps if stamp and (name in added or stamp == before[name])}
             if note != before:
                 self._notes[folder] = note
-                with suppress(OSError, CampaignError):  # at worst, the next run names them as added
-                    write_whole(make_home(_NOTES_FOLDER) / _name_for(folder), json.dumps(note).encode(), mode=0o600)
+                with suppress(OSError):
+                    self._write(_name_for(folder), note)
 
     def begin(self, pointers: Iterable[Pointer], inputs: Iterable[str], trace: str) -> None:
         """Leaves what `catch_up` needs, should this run be cut off. `trace` grows while the server lives."""
         note = {"began_ns": time.time_ns(), "trace": trace, "pointers": list(pointers), "inputs": list(inputs)}
-        with suppress(OSError, CampaignError):
-            write_whole(make_home(_NOTES_FOLDER) / _UNFINISHED, json.dumps(note).encode(), mode=0o600)
+        self._write(_UNFINISHED, note)
 
     def end(self) -> None:
-        with suppress(OSError):
-            (home_folder() / _NOTES_FOLDER / _UNFINISHED).unlink()
+        if self._may_write:
+            with suppress(OSError):
+                (home_folder() / _NOTES_FOLDER / _UNFINISHED).unlink()
+
+    def _write(self, name: str, note: object) -> None:
+        if self._may_write:
+            with suppress(OSError, CampaignError):  # at worst, the next run names the files as added
+                write_whole(make_home(_NOTES_FOLDER) / name, json.dumps(note).encode(), mode=0o600)
 
     def catch_up(self, left_out: Collection[str]) -> None:
         """Remembers what was written during a run that was cut off."""

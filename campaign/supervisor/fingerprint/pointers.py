@@ -48,7 +48,6 @@ class ArmInputs:
     """All of an arm that may lead to a file, with its placeholders filled."""
 
     launch: Launch
-    port: int
     cwd: str | None  # that the server's relative paths start from; None for a scratch folder
     arm_file: Path
     base_files: Sequence[Path]  # that it extends

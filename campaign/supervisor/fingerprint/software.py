@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from campaign.arms.requirements import find_program
-from campaign.evidence.fingerprint import Software
+from campaign.evidence.fingerprint import ServingPython, Software
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.editable import EditableSources
-from campaign.support.privacy import anonymous_text
+from campaign.support.privacy import anonymous_text, with_names
 from monitors.link import Launch
 
 _PYTHONS_OWN = ("PYTHON", "LD_", "DYLD_", "HOME")
@@ -57,6 +57,7 @@ class SoftwareSurvey:
         self._asked: dict[Environment, Interpreter | None] = {}
         self.interpreter: Interpreter | None = None  # the command's, and after `serving` the server's
         self.launched = Software()
+        self.served_from: dict[str, list[str]] = {}  # after `serving`: each Python, with its folders of packages
         if python := _python_of(launch):
             self.interpreter = _ask_interpreter(python, launch.cwd, launch.env)
             self._asked[environment_of(python, launch.cwd, launch.env)] = self.interpreter
@@ -85,6 +86,7 @@ class SoftwareSurvey:
                 folders = [*interpreter.folders, *folders]
             else:
                 not_covered.append(f"the version and some packages of {environment.python}, which gave no answer")
+            self.served_from[environment.python] = list(dict.fromkeys(folders))
             for name, version in self._sources.added_to(packages, folders).items():
                 versions[name].add(version)
         self.interpreter = interpreters[0] if interpreters else None
@@ -92,6 +94,16 @@ class SoftwareSurvey:
             python=_joined(interpreter.version for interpreter in interpreters) or None,
             packages={name: _joined(versions[name]) for name in sorted(versions)},
         )
+
+    def found_again(self, pythons: Iterable[ServingPython]) -> Software:
+        """What these Pythons, which served an earlier run, have now."""
+        environments = {
+            environment_of(with_names(python.program), "/", {}): [*map(with_names, reversed(python.folders))]
+            for python in pythons
+            if kinds.is_python(python.program)
+        }
+        installed = {folder: packages_in([folder]) for folders in environments.values() for folder in folders}
+        return self.serving(environments, installed, [])
 
     def _interpreter_of(self, environment: Environment) -> Interpreter | None:
         if environment not in self._asked:
