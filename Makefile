@@ -1,14 +1,14 @@
-PYTHON ?= python3
 ARM ?= piper-ljspeech
 BIN := .venv/bin
+MAKE_VENV := sh scripts/make-venv
 SLOW := piper or install or browser or dask
 
 unexport PYTHONDONTWRITEBYTECODE # or every process that the tests start compiles the project anew
 
-.PHONY: run test test-slow lint test-swap bench schemas
+.PHONY: venv run test test-slow lint test-swap bench schemas
 
 run: .venv/has-run $(if $(filter kokoro-onnx,$(ARM)),.venv/has-kokoro)
-	@$(BIN)/campaign run $(ARM)
+	@$(BIN)/campaign qualify --again $(ARM) || [ $$? = 6 ] # 6: the answer waits for a listener or a quiet host
 
 test: .venv/has-dev
 	$(BIN)/pytest -n auto --dist worksteal -m "not ($(SLOW) or long or swap or gpu)"
@@ -27,7 +27,7 @@ test-swap: .venv/has-dev
 	$(BIN)/pytest -m swap -s
 
 bench: .venv/has-dev
-	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(MAKE_VENV) bench
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/clock.py
 	$(BIN)/python benchmarks/busy_host.py
@@ -39,18 +39,18 @@ bench: .venv/has-dev
 schemas: .venv/has-run
 	$(BIN)/python tests/schemas.py
 
-$(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "campaign needs Python 3.11 or newer: try make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
+# A new environment has a new pyvenv.cfg, so all that was installed in the old one is installed again.
+.venv/pyvenv.cfg: venv
+	@PYTHON="$(PYTHON)" $(MAKE_VENV)
 
-.venv/has-run: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[piper]"
+.venv/has-run: pyproject.toml .venv/pyvenv.cfg
+	$(MAKE_VENV) piper,quality
 	@touch $@
 
 .venv/has-kokoro: .venv/has-run
-	$(BIN)/pip install --quiet --editable ".[kokoro]"
+	$(MAKE_VENV) kokoro
 	@touch $@
 
-.venv/has-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[piper,kokoro,quality,fleet,dev]"
+.venv/has-dev: pyproject.toml .venv/pyvenv.cfg
+	$(MAKE_VENV) piper,kokoro,quality,fleet,dev
 	@touch $@ .venv/has-run
