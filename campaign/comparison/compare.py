@@ -29,6 +29,7 @@ from campaign.support.errors import CampaignError
 from campaign.support.secret_values import MASK
 
 Group = list[VerifiedRun]
+Variant = tuple[str, str]
 
 _LONGEST_VALUE = 24
 
@@ -102,6 +103,12 @@ def _hash(run: VerifiedRun) -> str:
     return run.evidence.arm.resolved_tts_configuration_sha256
 
 
+def _variant(run: VerifiedRun) -> Variant:
+    """A run's hash, and the variables that a sweep or `--set` gave it, which are outside that."""
+    given = {key: value for key, value in run.evidence.arm.overrides.items() if key.partition(".")[0] == "vars"}
+    return _hash(run), json.dumps(given, sort_keys=True)
+
+
 def _fingerprint(run: VerifiedRun) -> str | None:
     return run.assessment.get("fingerprint_sha256")
 
@@ -123,9 +130,9 @@ def _require_one_corpus(runs: Sequence[VerifiedRun]) -> None:
 
 
 def _repeats(runs: list[VerifiedRun], control: Collection[str]) -> list[Group]:
-    repeats: dict[tuple[str, str | None, str, bool], Group] = defaultdict(list)
+    repeats: dict[tuple[Variant, str | None, str, bool], Group] = defaultdict(list)
     for run in runs:
-        repeats[_hash(run), _grouping_fingerprint(run, runs), kind_of_host(run), _id(run) in control].append(run)
+        repeats[_variant(run), _grouping_fingerprint(run, runs), kind_of_host(run), _id(run) in control].append(run)
     return list(repeats.values())
 
 
@@ -168,13 +175,13 @@ def _fits(run: VerifiedRun, other: VerifiedRun) -> bool:
 
 def _names(groups: list[Group], guessable: Collection[str]) -> list[str]:
     """Name each group for its arm. Two that would share a name add what was overridden, or the hash, or a number."""
-    arms = {_hash(group[0]): group[0].evidence.arm for group in groups}
-    by_hash = {sha256: " ".join((arm.arm, *_differing_overrides(arm, arms.values()))) for sha256, arm in arms.items()}
-    uses = Counter(by_hash.values())
-    for sha256, name in by_hash.items():
+    arms = {_variant(group[0]): group[0].evidence.arm for group in groups}
+    names = {each: " ".join((arm.arm, *_differing_overrides(arm, arms.values()))) for each, arm in arms.items()}
+    uses = Counter(names.values())
+    for (sha256, variables), name in names.items():
         if uses[name] > 1 and sha256 not in guessable:
-            by_hash[sha256] = f"{name} {sha256[:6]}"
-    return list(_numbered([by_hash[_hash(group[0])] for group in groups]))
+            names[sha256, variables] = f"{name} {sha256[:6]}"
+    return list(_numbered([names[_variant(group[0])] for group in groups]))
 
 
 def _numbered(names: list[str]) -> Iterator[str]:

@@ -31,6 +31,7 @@ class Task:
     kind: str | None = None  # that the host must be of
     sizing: Sizing | None = field(default=None, compare=False)  # for a launch of `campaign size`, which is local
     transcribe: bool = False  # the run's own process checks its speech, whatever the arm says
+    variables: tuple[tuple[str, str], ...] = ()  # that tell it from a task with the same hash, and hold on any host
 
 
 @dataclass(frozen=True, eq=False)

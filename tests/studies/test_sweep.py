@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -108,7 +110,7 @@ def test_every_way_of_writing_it_gives_the_same_cells(planned, text, encoding):
         ('base = "arm"\n[matrix]\ngates.max_server_memory = ["1GiB", "1024MiB"]', "are the same configuration"),
         ('base = "arm"\n[matrix]\nmax_tokens = [1, 2]', "a field for the server is request.body.max_tokens"),
         ('base = "arm"\n[matrix]\ncorpus = ["a", "b"]', "line 3: matrix.corpus: a sweep ends in one comparison"),
-        ('base = "arm"\n[matrix]\nvars.x = ["a", "b"]', "variables are outside the hash"),
+        ('base = "arm"\n[matrix]\nvars.x = ["a", "b"]', "arm-x-a and arm-x-b are the same configuration"),
         ('base = "arm"\n[set]\nrequest.body.n = 1\n[matrix]\nrequest.body.n = [2]', "line 3: set.request.body.n: "),
         ('base = "arm"\n[[fleet.place]]\nlabel = "x"\nwhen = { base = "b" }', 'no cell has "b"; use "arm"'),
         ('base = "arm"\n[fleet]\nlabels = "x"', "line 3: fleet.labels: unknown key; did you mean 'label'"),
@@ -279,3 +281,24 @@ def test_a_sweep_file_and_its_journal_of_format_1_still_name_the_same_cells(tmp_
         Path(path).write_text(content)
         with pytest.raises(CampaignError, match=words), held_journal(tmp_path, "piper-voices"):
             pass
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("queued", [False, True])
+def test_two_interpreters_are_two_rows_whatever_the_environment_says(sim, queued):
+    pythons = [sim.folder / name / ".venv" / "bin" / "python" for name in ("old", "new")]
+    for version, python in enumerate(pythons, 1):
+        venv.create(python.parents[1], symlinks=True)
+        (next(python.parents[1].glob("lib/*/site-packages")) / f"engine-{version}.0.dist-info").mkdir()
+    sim.arm(cases=1, vars={"python": ""}, server={"command": ["{vars.python}", *sim.server_command()[2:]]})
+    (sim.folder / "s.toml").write_text(f'base = "arm.toml"\n[matrix]\nvars.python = {list(map(str, pythons))}\n')
+    sim.env["CAMPAIGN_VAR_PYTHON"] = sys.executable
+    if queued:
+        start_daemon(sim)
+    result = sim.cli("sweep", "s.toml", *(["--daemon", "--json"] if queued else QUICK))
+    old, new = result.json["comparison"]["configurations"]
+
+    assert (old["name"], new["name"]) == ("arm-python-old", "arm-python-new")
+    assert old["resolved_tts_configuration_sha256"] == new["resolved_tts_configuration_sha256"]
+    assert old["fingerprint_sha256"] != new["fingerprint_sha256"]
+    assert "varies it" in sim.cli("sweep", "s.toml", "--var", "python=x").stderr

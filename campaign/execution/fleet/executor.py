@@ -76,7 +76,7 @@ class _Scheduler:
         self._asked: set[tuple[RunHandle, Worker]] = set()
         self._turns: Counter[Worker] = Counter()
         self._tries: Counter[Task] = Counter()
-        self._refusals: set[tuple[str, Worker]] = set()  # by hash
+        self._refusals: set[tuple[object, ...]] = set()  # each a task's hash and variables, and a worker
         self._idle_since: float | None = None
 
     async def run(self) -> None:
@@ -148,7 +148,8 @@ class _Scheduler:
     def _give_a_task(self, worker: Worker) -> None:
         if worker.facts.machine in self._running:
             return
-        suited = (task for task in self._due() if _suits(worker, task) and (task.sha256, worker) not in self._refusals)
+        untried = (task for task in self._due() if (task.sha256, task.variables, worker) not in self._refusals)
+        suited = (task for task in untried if _suits(worker, task))
         if task := next(suited, None):
             handle = _handle_on(worker, task)
             self._study.begin({handle: task})
@@ -166,14 +167,14 @@ class _Scheduler:
             self._lost.append(handle)
             self._asked.add((handle, worker))
         if task and run.status.state == "refused":  # nothing ran, and another host may have what this one lacks
-            self._refusals.add((task.sha256, worker))
+            self._refusals.add((task.sha256, task.variables, worker))
             self._tries[task] -= 1
 
     def _assignment(self, task: Task, worker: Worker) -> Assignment:
         options, frozen = self._options, task.resolved.frozen()
         remember_origin(task.resolved, frozen)  # `remedy` is asked here, not there
         return Assignment(
-            arm=pack(task.resolved, task.sha256, options.variables),
+            arm=pack(task.resolved, task.sha256, {**options.variables, **dict(task.variables)}),
             earlier_attempts=earlier_attempts(options.runs_dir, frozen) + options.attempts_without_runs(task.sha256),
             settle=options.settle,
             last_run=self._last_runs.get(worker.facts.machine, LastRun()),

@@ -81,8 +81,7 @@ def _comparison(overview: Overview, entries: list[Entry], runs: dict[Path, Verif
     """Compare the runs, with warnings of speech cut short and of attempts that have no run."""
     journal = overview.journal
     # Left to itself, a comparison would set the first repeat of a lone configuration against the others.
-    hashes = {entry.resolved_tts_configuration_sha256 for entry in entries}
-    is_lone = len(hashes) == 1 and not any(entry.worker for entry in entries)
+    is_lone = len({entry.key[:2] for entry in entries}) == 1 and not any(entry.worker for entry in entries)
     compared = compare(list(runs.values()), control={folder.name for folder in runs} if is_lone else ())
     missing = [
         f"{entry} has no run here: {entry.result}"
@@ -90,10 +89,9 @@ def _comparison(overview: Overview, entries: list[Entry], runs: dict[Path, Verif
         if entry.state != "cancelled" and journal.folder_of(entry) not in runs
     ]
     missing += [f"{cell} was not run" for cell in overview.unfinished if not journal.attempts_at(cell)]
-    points = {cell.configuration.sha256: cell.configuration for cell in overview.cells}
-    cut = _cut_short_warnings(
-        [(points[run.assessment["resolved_tts_configuration_sha256"]], run) for run in runs.values()]
-    )
+    points = {cell.key: cell.configuration for cell in overview.cells}
+    point_of = {journal.folder_of(entry): points[entry.key] for entry in entries}
+    cut = _cut_short_warnings([(point_of[folder], run) for folder, run in runs.items()])
     return compared.model_copy(update={"warnings": [*cut, *compared.warnings, *missing]})
 
 

@@ -63,13 +63,14 @@ class Overview:
     def _show_changes(self, out: Screen) -> None:
         """Say which earlier attempts no longer count, and why."""
         names = {cell.configuration.name for cell in self.cells}
-        variables_by_hash = {cell.configuration.sha256: cell.configuration.variables_sha256 for cell in self.cells}
+        hashes = {cell.configuration.sha256 for cell in self.cells}
+        with_variables = {cell.key[:2] for cell in self.cells}
 
         def why(entry: Entry) -> str:
-            variables = variables_by_hash.get(entry.resolved_tts_configuration_sha256)
-            if variables is None and entry.name in names:
+            has_its_hash = entry.resolved_tts_configuration_sha256 in hashes
+            if not has_its_hash and entry.name in names:
                 return "its arm, corpus or an asset has changed"
-            if variables not in (None, entry.variables_sha256):
+            if has_its_hash and entry.key[:2] not in with_variables:
                 return "its variables have changed"
             return "the sweep no longer has that cell"
 

@@ -1,6 +1,7 @@
 """From a sweep file to its cells, in the order in which they run."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 from campaign.arms.assets import Fetched
 from campaign.arms.layers import Keys, join_key
+from campaign.arms.placeholders import placeholders
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.arms.secrets import hashable_variables, masked_value
 from campaign.corpora.corpus import Case
@@ -82,22 +84,30 @@ def plan(sweep: Sweep, variables: Mapping[str, str], overrides: dict[str, Any], 
     """
     for key in overrides.keys() & set(map(join_key, sweep.axes)):
         raise CampaignError(f"--set {key}: {sweep.path} varies it; change the matrix")
+    for name in variables.keys() & sweep.varied_variables:
+        raise CampaignError(f"--var {name}: {sweep.path} varies it; change the matrix")
     points = [dict(zip(sweep.axes, values, strict=True)) for values in itertools.product(*sweep.axes.values())]
     arms = _resolve_arms(sweep, points, variables, overrides)
     assets = _AssetCache(fetch)
-    names_by_hash: dict[str, str] = {}
+    names_by_what_runs: dict[tuple[str, ...], str] = {}
     configurations = []
     shown = [_without_secrets(values, arm) for values, arm in zip(points, arms, strict=True)]
     for values, public, name, arm in zip(points, shown, _names(sweep, shown), arms, strict=True):
         arm = replace(assets.filled_in(arm), label=name)
         sha256 = arm.frozen().resolved_tts_configuration_sha256
-        if sha256 in names_by_hash:
-            words = f"{names_by_hash[sha256]} and {name} are the same configuration; remove one, or use repeats"
+        what_runs = (sha256, *_variables_in_use(arm))
+        if twin := names_by_what_runs.get(what_runs):
+            words = f"{twin} and {name} are the same configuration; remove one, or use repeats"
             raise sweep.layer.fault(("matrix",) if len(sweep.axes) > 1 else BASE, words)
-        names_by_hash[sha256] = name
+        names_by_what_runs[what_runs] = name
         variables_sha256 = sha256_of_content(hashable_variables(arm.arm, arm.variables, arm.known_secrets))
         configurations.append(MatrixPoint(public, arm, sha256, variables_sha256, sweep.label_for(values)))
     return configurations
+
+
+def _variables_in_use(resolved: ResolvedArm) -> list[str]:
+    used = {name for _, name in placeholders(resolved.arm)}
+    return [value for name, value in sorted(resolved.variables.items()) if f"vars.{name}" in used]
 
 
 def _without_secrets(values: dict[Keys, Any], arm: ResolvedArm) -> dict[Keys, Any]:
@@ -130,6 +140,7 @@ def _resolve_arms(
             words = "these arms speak different corpora, and could not be compared; name one corpus under [set]"
             raise sweep.layer.fault(BASE, words)
         own = {name: value for name, value in variables.items() if name in arm.variables}
+        own |= {name: value for name, value in arm.arm.vars.items() if name in sweep.varied_variables}
         as_typed = fixed | overrides | varied  # a run publishes these, so no path in them is made absolute
         arms.append(replace(arm, cases=cases, variables=arm.variables | own, overrides=as_typed))
     return arms
@@ -173,7 +184,7 @@ def _names(sweep: Sweep, points: list[dict[Keys, Any]]) -> list[str]:
     varied = {keys: values for keys, values in sweep.axes.items() if keys != BASE and len(values) > 1}
 
     def name(values: dict[Keys, Any]) -> str:
-        words = [word_for(values[keys]) for keys in varied]
+        words = [word_for(_environment_of(values[keys])) for keys in varied]
         if len(varied) == 1:
             (keys,) = varied
             is_asset = keys[0] == "assets" and len(keys) > 1
@@ -183,3 +194,8 @@ def _names(sweep: Sweep, points: list[dict[Keys, Any]]) -> list[str]:
     names = list(map(name, points))
     uses = Counter(names)
     return [name if uses[name] == 1 else f"{name}-{number}" for number, name in enumerate(names, 1)]
+
+
+def _environment_of(value: Any) -> Any:
+    """For a program like /srv/new/.venv/bin/python, the folder whose name tells it from another."""
+    return re.sub(r"(?<=[^/])(/\.?venv)?/bin/python3?$", "", value) if isinstance(value, str) else value

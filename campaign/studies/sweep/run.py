@@ -147,7 +147,8 @@ class SweepRun:
                 self._finished.add(cell.key)
                 continue
             point = cell.configuration
-            task = Task(str(cell), point.resolved, point.sha256, point.label, cell.kind)
+            varied = tuple(item for item in point.resolved.variables.items() if item[0] in self._sweep.varied_variables)
+            task = Task(str(cell), point.resolved, point.sha256, point.label, cell.kind, variables=varied)
             self._cells_by_task[task] = cell
             yield task
 

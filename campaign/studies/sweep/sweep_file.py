@@ -19,10 +19,7 @@ from campaign.support.validation import did_you_mean, first_fault, nested_too_de
 
 MOST_CELLS = 2000
 BASE = ("base",)
-_NOT_AN_AXIS = {
-    "corpus": "a sweep ends in one comparison, which needs one corpus; put it under [set], or write a sweep for each",
-    "vars": "variables are outside the hash, so the cells could not be told apart; vary what the variable fills",
-}
+_ONE_CORPUS = "a sweep ends in one comparison, which needs one corpus; put it under [set], or write a sweep for each"
 
 Label = Annotated[str, Field(min_length=1, max_length=200)]
 
@@ -75,6 +72,12 @@ class Sweep:
     @property
     def name(self) -> str:
         return os.fsencode(self.path.stem).decode(errors="replace")
+
+    @property
+    def varied_variables(self) -> set[str]:
+        """The arm's variables that the matrix sets. The environment, of any host, has no say in them."""
+        tables = (table for table in self.axes.get(("vars",), ()) if isinstance(table, dict))
+        return {keys[1] for keys in self.axes if keys[0] == "vars" and keys[1:]}.union(*tables)
 
     def label_for(self, values: dict[Keys, Any]) -> str | None:
         """The label that a host needs for this point of the matrix."""
@@ -160,8 +163,8 @@ def _flattened(layer: Layer, place: Keys, table: dict[str, Any]) -> dict[Keys, A
 
 
 def _axis(layer: Layer, keys: Keys, values: Any) -> list[Any]:
-    if keys[0] in _NOT_AN_AXIS:
-        raise layer.fault(("matrix", *keys), _NOT_AN_AXIS[keys[0]])
+    if keys[0] == "corpus":
+        raise layer.fault(("matrix", *keys), _ONE_CORPUS)
     if not isinstance(values, list) or not values:
         raise layer.fault(("matrix", *keys), "should list the values to try, like [1024, 512]; one value goes in [set]")
     return values
