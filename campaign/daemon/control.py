@@ -4,15 +4,18 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import DaemonOptions, Status
 from campaign.daemon.paths import LOCK, LOG, open_private
 from campaign.daemon.service_files import launchd_plist, systemd_unit
+from campaign.evidence.keys import key_path
 from campaign.supervisor.registry import try_lock
 from campaign.support.errors import CampaignError
 from campaign.support.home import home_folder
+from campaign.support.protected_folders import why_launchd_is_denied
 
 _PATIENCE_S = 120
 
@@ -47,14 +50,18 @@ def stop_daemon() -> Status:
     return status
 
 
-def service_definition(options: DaemonOptions, manager: str) -> str:
+def service_definition(options: DaemonOptions, manager: str, tell: Callable[[str], None]) -> str:
     """The file with which systemd or launchd would run the daemon, in this folder and with this PATH."""
     env = {"PATH": os.environ.get("PATH", os.defpath), "CAMPAIGN_HOME": str(home_folder())}
     if "CAMPAIGN_SIGNING_KEY" in os.environ:
         env["CAMPAIGN_SIGNING_KEY"] = os.environ["CAMPAIGN_SIGNING_KEY"]
     open_private(LOG).close()  # a service manager makes no folders, and would make the log readable to all
-    write = launchd_plist if manager == "launchd" else systemd_unit
-    return write(_command(options), os.getcwd(), env, str(home_folder() / LOG))
+    command, log = _command(options), str(home_folder() / LOG)
+    if manager != "launchd":
+        return systemd_unit(command, os.getcwd(), env, log)
+    if denial := why_launchd_is_denied([".", log, options.runs_dir, key_path(options.key), sys.executable, __file__]):
+        tell(f"this agent will not start as things are: {denial}")
+    return launchd_plist(command, os.getcwd(), env, log, may_be_denied=bool(denial))
 
 
 def _command(options: DaemonOptions) -> list[str]:

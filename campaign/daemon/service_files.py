@@ -31,7 +31,8 @@ WantedBy=default.target
 """
 
 
-def launchd_plist(command: Sequence[str], folder: str, env: Mapping[str, str], log: str) -> str:
+def launchd_plist(command: Sequence[str], folder: str, env: Mapping[str, str], log: str, *, may_be_denied: bool) -> str:
+    """An agent that `may_be_denied` its folders is restarted only after a crash, or it would fail for ever."""
     return plistlib.dumps(
         {
             "Label": "campaign.daemon",
@@ -39,7 +40,7 @@ def launchd_plist(command: Sequence[str], folder: str, env: Mapping[str, str], l
             "WorkingDirectory": folder,
             "EnvironmentVariables": dict(env),
             "RunAtLoad": True,
-            "KeepAlive": {"SuccessfulExit": False},
+            "KeepAlive": {"Crashed": True} if may_be_denied else {"SuccessfulExit": False},
             "AbandonProcessGroup": True,
             "ProcessType": "Interactive",  # or launchd throttles the server under test
             "StandardOutPath": log,

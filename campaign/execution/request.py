@@ -16,6 +16,7 @@ from campaign.evidence.keys import PASSPHRASE_VARIABLE, has_passphrase, key_path
 from campaign.evidence.sizing import Sizing
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import SHORTEST_SECRET
+from campaign.support.protected_folders import why_denied_now
 
 UNREADABLE = "this release cannot read the frozen arm; after an upgrade, restart the daemon and submit it again"
 
@@ -65,7 +66,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
         )
 
     def require_runnable(self, daemons: Mapping[str, str]) -> None:
-        """Raise unless this release reads the arm as it was frozen, and the daemon's environment has its secrets."""
+        """Raise unless this release reads the arm as it was frozen, and the daemon has its secrets and folders."""
         try:
             sha256 = self.resolved().frozen().resolved_tts_configuration_sha256
         except (ValueError, KeyError):
@@ -77,6 +78,10 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
                 f"arm {self.name!r}: the daemon's environment lacks {', '.join(missing)}; "
                 "secrets are never queued, so start it with them set"
             )
+        assets, programs = (asset.path for asset in self.assets.values()), (self.python, *self.variables.values())
+        needed = (self.path, self.runs_dir, self.key, *assets, *self.case_files.values(), *programs)
+        if denial := why_denied_now(filter(os.path.isabs, needed)):
+            raise CampaignError(f"arm {self.name!r}: {denial}")
 
     def require_storable(self) -> None:
         """Raise if the queue could not store this request, or would store a secret with it."""

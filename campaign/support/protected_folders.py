@@ -1,5 +1,6 @@
 """The folders that macOS keeps from a program that launchd started, though a terminal may read them."""
 
+import errno
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -27,3 +28,16 @@ def why_launchd_is_denied(paths: Iterable[str | Path]) -> str | None:
         f"macOS denies a launchd agent access to {' and '.join(map(str, folders))}; move what it needs from there "
         "to a folder such as ~/campaign, or give its Python Full Disk Access in System Settings"
     )
+
+
+def why_denied_now(paths: Iterable[str | Path]) -> str | None:
+    """The same, for the folders that macOS does keep from this process."""
+    return why_launchd_is_denied(filter(_is_denied, protected_folders(paths)))
+
+
+def _is_denied(folder: Path) -> bool:
+    try:
+        os.scandir(folder).close()
+    except OSError as error:
+        return error.errno == errno.EPERM  # a folder's own permissions give EACCES
+    return False

@@ -356,3 +356,13 @@ def test_the_printed_units_spare_the_run(sim):
     process = sim.spawn(launchd["ProgramArguments"])
     wait_until(lambda: sim.cli("status").code == 0, "the daemon", pause_s=0.3)
     assert sim.cli("status", "--json").json["pid"] == process.pid
+
+
+def test_an_agent_in_a_protected_folder_is_told_why_and_does_not_restart_for_ever(sim):
+    sim.env["HOME"] = str(sim.folder)
+    (sim.folder / "Documents").mkdir()
+    (sim.folder / "link").symlink_to("Documents")
+    for runs, is_denied in (("link/runs", True), ("Documents-old", False)):
+        result = sim.cli("daemon", "--print-unit", "launchd", "--runs-dir", runs)
+        assert (f"access to {sim.folder}/Documents;" in result.stderr) == is_denied
+        assert ("SuccessfulExit" in plistlib.loads(result.stdout.encode())["KeepAlive"]) != is_denied

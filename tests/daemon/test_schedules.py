@@ -1,5 +1,7 @@
 """Calendars, missed times, settling and keeping awake, with the clock in the test's hands."""
 
+import errno
+import os
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -14,6 +16,7 @@ from campaign.daemon.store import prepare_queue, transaction
 from campaign.daemon.timetable import Timetable, parse_moment, parse_span
 from campaign.execution.host_wait import MemoryReading, SettleTimes, Settling
 from campaign.execution.request import request_for
+from campaign.support.errors import CampaignError
 from monitors import power
 from monitors.power import keep_awake
 
@@ -184,3 +187,17 @@ def test_a_job_waits_out_a_dark_wake_however_long(sim, order_id, monkeypatch):
     capabilities[0] = 0x1F
     loop.tick()
     assert started == [number]
+
+
+def test_a_job_in_a_folder_that_macos_denies_is_refused_by_name(sim, monkeypatch):
+    def deny(folder):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setenv("HOME", str(sim.folder))
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    request = request_for(resolve_arm(str(sim.arm()), {}), runs_dir=sim.folder / "Desktop" / "runs", key=None)
+    request.require_runnable({})
+    with monkeypatch.context() as mac:
+        mac.setattr(os, "scandir", deny)
+        with pytest.raises(CampaignError, match=r"macOS denies a launchd agent access to \S+/Desktop;"):
+            request.require_runnable({})

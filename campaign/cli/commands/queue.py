@@ -75,7 +75,7 @@ def daemon(
     if stop:
         show_stopped(output, stop_daemon())
     elif print_unit:
-        unit = service_definition(options, print_unit)
+        unit = service_definition(options, print_unit, output.warn)
         if as_json:
             output.json({"unit": unit})
         else:
