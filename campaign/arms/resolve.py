@@ -13,12 +13,13 @@ from campaign.arms.arm_file import arm_from, read_layers
 from campaign.arms.assets import Fetched, fetch_again, fetch_asset
 from campaign.arms.bodies import RequestBodies
 from campaign.arms.catalog import find_arm, find_corpus, is_shipped, shipped_corpora
+from campaign.arms.engine_traps import named_after_its_repository, reads_folder_names, why_espeak_cannot_start
 from campaign.arms.frozen import FrozenArm, freeze
 from campaign.arms.layers import Keys, Layer, leaves, merged, writer_of
 from campaign.arms.model import Arm
 from campaign.arms.overrides import override_layers
 from campaign.arms.placeholders import expand, placeholders
-from campaign.arms.requirements import advice_on_path, lacking, this_machine, why_it_cannot_start
+from campaign.arms.requirements import advice_on_path, find_program, lacking, this_machine, why_it_cannot_start
 from campaign.arms.secrets import header_secrets, headers_of, secrets_of
 from campaign.arms.voice import reference_files
 from campaign.corpora.case_files import require_unchanged
@@ -38,7 +39,8 @@ _EXTRAS = {
 INHERITED_VARIABLES = (
     *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
     *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HF_HOME", "HF_HUB_CACHE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES"),
+    *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
 )
 
 
@@ -115,11 +117,17 @@ class ResolvedArm:
         if isinstance(value, dict) and self.inherited:
             return {key: self.filled(item, port, *keys, key) for key, item in value.items()}
         values = {"python": self.python, "arm_dir": str(self.folder_of(*keys))}
-        values |= {f"assets.{name}": str(asset.path) for name, asset in self.assets.items()}
+        values |= {f"assets.{name}": str(path) for name, path in self._asset_paths.items()}
         values |= {f"vars.{name}": filling for name, filling in self.variables.items() if filling}
         if port is not None:
             values["port"] = str(port)
         return expand(value, values)
+
+    @cached_property
+    def _asset_paths(self) -> dict[str, Path]:
+        """Each asset's path, as the server is given it."""
+        as_given = named_after_its_repository if reads_folder_names(self.arm) else Path
+        return {name: as_given(asset.path) for name, asset in self.assets.items()}
 
     def bodies(self, port: int | None) -> RequestBodies:
         request = self.arm.request
@@ -176,6 +184,9 @@ class ResolvedArm:
             if command and (why := why_it_cannot_start(command[0], launch)):
                 raise self.fault(place, why)
         self._require_its_extra()
+        program = launch.command and find_program(launch.command[0], launch)
+        if program and (why := why_espeak_cannot_start(self.arm, program)):
+            raise self.fault("server.command", why)
 
     def _require_variables(self) -> None:
         used = {name.removeprefix("vars.") for _, name in placeholders(self.arm) if name.startswith("vars.")}

@@ -24,7 +24,7 @@ _SHIPPED_ARMS = {
     "kokoro-onnx": "kokoro-onnx",
     "mlx-audio": "fish-8bit-r2",
     "vllm-omni": "vllm-omni",
-    "faster-cosyvoice": "faster-cosyvoice",
+    "faster-cosyvoice": "faster-cosyvoice-r2",
 }
 SERVERS = {name: _TEMPLATES / f"{name}.toml" for name in ("openai", "running")} | {
     name: SHIPPED / "arms" / f"{arm}.toml" for name, arm in _SHIPPED_ARMS.items()

@@ -25,9 +25,8 @@ LONG, SHORT = "x" * 40, "y" * 10
 
 
 def snapshot(sim, **config):
-    (folder := sim.folder / "snapshot").mkdir()
-    config = {
-        "model_type": "stand_in",
+    (folder := sim.folder / "models--someone--Stand_in-82M" / "snapshots" / "0123abcd").mkdir(parents=True)
+    config = {  # like Kokoro's it has no model_type, so only the repository's name tells what it is
         "sample_rate": 24000,
         "streams": True,
         "notes": str(sim.stage / "notes"),
@@ -104,5 +103,5 @@ def test_what_runs_in_a_users_environment_imports_nothing_of_ours(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             imported |= {getattr(node, "module", None) or name.name for name in node.names}
     others = {name.partition(".")[0] for name in imported} - sys.stdlib_module_names
-    servers = {"mlx", "mlx_audio", "speaches", "kokoro_onnx"}
+    servers = {"mlx", "mlx_audio", "speaches", "kokoro_onnx", "faster_cosyvoice", "s3tokenizer"}
     assert others <= servers | {"fastapi", "numpy", "onnxruntime", "pydantic", "uvicorn"}

@@ -33,6 +33,7 @@ FROZEN = {
 FROZEN_BUT_FOR_THE_MODELS = {
     "breeze-8bit-r2": "56da670b72ca3b4f",
     "faster-cosyvoice": "14806ad80c5efb83",
+    "faster-cosyvoice-r2": "db8e79f5ab4b1380",
     "fish-8bit-r2": "beffcf8706e76da4",
     "vllm-omni": "0429044f2b054520",
     "vllm-omni-codec": "cd5fe8beca271bb7",
@@ -55,6 +56,20 @@ class LocalDecoder:
         assert codes[0, 0] == self.state["frames"], "the state is another utterance's"
         self.state["frames"] += len(codes)
         return 0.3 * np.sin(np.arange(len(codes) * 1920, dtype=np.float32) / 8)
+"""
+S3TOKENIZER = """
+def load_model(name, download_root="the user's cache"):
+    return open(f"{download_root}/{name}.onnx").read()
+"""
+COSYVOICE = """
+import os
+
+def main(argv):
+    import s3tokenizer
+    assert "--speech-tokenizer" not in argv
+    print("loaded", s3tokenizer.load_model("speech_tokenizer_v3_25hz"))
+    server = [argv[argv.index("--port") + 1] if word == "PORT" else word for word in {server}]
+    os.execv(server[0], server)
 """
 
 
@@ -249,6 +264,22 @@ def test_faster_cosyvoice(sim):
     assert set((sim.stage / "gets").read_text().split()) == {"/ready"}
     assert argument_after(sim, "--host") == "127.0.0.1"
     assert assessment["compatibility"]["model"]["status"] == "confirmed"
+
+
+def test_faster_cosyvoice_r2_is_given_its_tokenizer_and_downloads_none(sim):
+    (packages := sim.folder / "packages" / "faster_cosyvoice" / "server").mkdir(parents=True)
+    (packages / "cli.py").write_text(COSYVOICE.format(server=sim.server_command("PORT")))
+    (sim.folder / "packages" / "s3tokenizer.py").write_text(S3TOKENIZER)
+    (sim.folder / "token2wav").mkdir()
+    (sim.folder / "token2wav" / "speech_tokenizer_v3.onnx").write_text("the tokenizer")
+    sim.script("startup", lists_models(sim.folder / "llm"), step("route", path="/v1/audio/voices", answer={}))
+    sim.script("every", step("stream", **STREAM))
+    path = ("--set", f"server.env.PYTHONPATH={sim.folder / 'packages'}")
+    assessment, _ = run(sim, "faster-cosyvoice-r2", f"cosyvoice_python={sys.executable}", *path, cases=1)
+
+    assert assessment["outcome"] == "complete"
+    assert "loaded the tokenizer" in (sim.latest / "server.log").read_text()
+    assert "speech_tokenizer_v3.onnx" in read_arm(SHIPPED / "arms/faster-cosyvoice-r2.toml").assets["token2wav"].files
 
 
 def test_faster_cosyvoice_is_sent_no_case_without_its_voice(sim):

@@ -1,5 +1,6 @@
 """An engine that is a command: its texts stay text, its memory is gated, and nothing of it outlives a request."""
 
+import itertools
 import json
 import signal
 import socket
@@ -14,6 +15,14 @@ from campaign.arms.model import Arm
 
 COMMAND = {"protocol": "command"}
 TEXTS = ["--version", "$(touch pwned) `touch pwned`; it's {output} \\1", "Grüße,\n你好"]
+SPEAKS_EACH_PIECE = """
+import json, os
+pieces = []
+while piece := os.read(0, 1000):
+    pieces.append(piece.decode())
+    os.write(1, (b"\\0\\x20" * 10 + b"\\0\\xe0" * 10) * 100)
+print(json.dumps(pieces), file=open("pieces.jsonl", "a"), flush=True)
+"""
 
 
 def speaks(sim, *arguments):
@@ -67,6 +76,20 @@ def test_a_crash_or_a_timeout_fails_its_case_and_leaves_nothing_for_the_next(sim
     expected = ["exited with status 3: no such voice", "no complete answer", "wrote nothing to stdout", "passed 1 MiB"]
     assert [words in row["failure"]["message"] for words, row in zip(expected, failed, strict=True)] == [True] * 4
     assert "loading\nno such voice" in (sim.latest / "server.log").read_text()
+
+
+def test_words_reach_stdin_one_at_a_time_and_the_clock_starts_at_the_first(sim):
+    (sim.folder / "speak.py").write_text(SPEAKS_EACH_PIECE)
+    corpus = corpus_of(sim, [{"text": "Grüße, dear $(old) 你好"}])
+    request = COMMAND | {"words_per_s": 5, "sample_rate": 8000, "body": {"response_format": "pcm"}}
+    result = sim.run(server={"command": [sys.executable, "-S", "speak.py"]}, request=request, corpus=corpus)
+    _, case = rows_of(sim.latest / "cases.jsonl")
+    _, pieces = rows_of(sim.folder / "pieces.jsonl")
+
+    assert (result.code, "".join(pieces)) == (0, "Grüße, dear $(old) 你好\n")
+    assert len(pieces) > 1  # a slow start may join the first few
+    assert set(itertools.accumulate(pieces)) <= set(itertools.accumulate(["Grüße,", " dear", " $(old)", " 你", "好\n"]))
+    assert case["ttfa_ms"] < case["last_word_ms"] >= 800
 
 
 def test_a_file_that_never_ends_is_cut_off(sim):

@@ -19,6 +19,8 @@ class ModelLoadExecutionAdapter:
     def run_serial(self, request):
         if request.model_name not in models:
             config = json.loads(Path(request.model_name, "config.json").read_text())
+            if "stand_in" not in request.model_name.lower().split("/")[-1].split("-"):
+                raise ValueError(f"Could not determine model type for {request.model_name}")
             models[request.model_name] = Voice(config)
 
 
