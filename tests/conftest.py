@@ -4,16 +4,21 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 import psutil
 import pytest
 from hypothesis import settings
+from simulator.browsers import chromium, firefox, page_in
 from simulator.driver import PATIENCE_S, Sim, plain_environment
 from simulator.forking import Forker
 from simulator.paths import REPOSITORY
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-ALSO_KNOWN_AS = {"chromium": ("google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")}
+ALSO_KNOWN_AS = {
+    "chromium": ("google-chrome", "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"),
+    "firefox": ("firefox-esr", "/Applications/Firefox.app/Contents/MacOS/firefox"),
+}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -43,7 +48,7 @@ def pytest_xdist_auto_num_workers():
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "browser" in item.fixturenames:
+        if "browsers" in item.fixturenames:
             item.add_marker("browser")
 
 
@@ -80,25 +85,28 @@ def reference_data():
 
 
 @pytest.fixture(scope="module")
-def browser(program):
+def browsers(program):
+    """Gives the browser that `chromium` or `firefox` launches. Each is started when it is first asked for."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_S * 1000 / 2)
-    with sync_playwright() as playwright:
-        flags = [*OFFLINE, "--autoplay-policy=no-user-gesture-required"]
-        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as launched:
-            yield launched
+    with sync_playwright() as playwright, ExitStack() as launched:
+        yield cache(lambda launch: launched.enter_context(launch(playwright, program)))
+
+
+@pytest.fixture
+def browser(browsers):
+    return browsers(chromium)
 
 
 @pytest.fixture
 def page(browser):
-    """In a context of its own. Fails the test if a script breaks, or the content security policy blocks something."""
-    faults = []
-    page = browser.new_page()
-    page.set_default_timeout(PATIENCE_S * 1000 / 2)
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    yield page
-    for context in browser.contexts:
-        context.close()
-    assert faults == []
+    with page_in(browser) as opened:
+        yield opened
+
+
+@pytest.fixture(params=[chromium, firefox])
+def each_page(browsers, request):
+    """For a test of playback, which then runs in each browser."""
+    with page_in(browsers(request.param)) as opened:
+        yield opened
