@@ -58,15 +58,19 @@ class Pair(NamedTuple):
     host_slowdown: float | None
 
 
+def slowed_command(share: str) -> str:
+    """The shipped arm's command, for a server that takes longer by this share, as TOML."""
+    python, _, _, *options = tomllib.loads((CONFIGS / "arms" / "piper-ljspeech.toml").read_text())["server"]["command"]
+    return json.dumps([python, str(HERE / "programs" / "slowed_piper.py"), share, *options])
+
+
 def _write_arms(folder: Path, cases: int) -> None:
     """The shipped arm on an even sample of its corpus, and the same with a slower server."""
     rows = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
     (folder / "corpus.jsonl").write_text("".join(rows[n * len(rows) // cases] for n in range(cases)))
     arm = 'extend = "piper-ljspeech"\ncorpus = "corpus.jsonl"\n'
-    python, _, _, *options = tomllib.loads((CONFIGS / "arms" / "piper-ljspeech.toml").read_text())["server"]["command"]
-    slowed = [python, str(HERE / "programs" / "slowed_piper.py"), str(SLOWDOWN), *options]
     (folder / "piper.toml").write_text(arm)
-    (folder / "slower.toml").write_text(f"{arm}server.command = {json.dumps(slowed)}\n")
+    (folder / "slower.toml").write_text(f"{arm}server.command = {slowed_command(str(SLOWDOWN))}\n")
 
 
 def _run(folder: Path, arm: str, hogs: Hogs | None = None) -> Path:

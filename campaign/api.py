@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ def qualify(
     *arms: PathLike,
     runs_dir: PathLike = "runs",
     output: PathLike | None = None,
+    baseline: PathLike | None = None,
     again: bool = False,
     variables: Mapping[str, str] | None = None,
     key: PathLike | None = None,
@@ -62,6 +63,7 @@ def qualify(
 
     resolved = resolve_arms([os.fspath(arm) for arm in arms], _as_text(variables), _as_json(overrides))
     options = QualifyOptions(Path(runs_dir), Path(key) if key else None, Path(output) if output else None, again=again)
+    options = replace(options, baseline=None if baseline is None else os.fspath(baseline))
     return Qualifier(resolved, options, SilentConsole()).qualify()
 
 

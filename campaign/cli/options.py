@@ -54,6 +54,19 @@ def parse_seconds(typed: str | float) -> float:
     return seconds
 
 
+def parse_margin(typed: str) -> float:
+    """A share, from `10%`, `10` or `0.1`. A bare 1 could mean either, so it is refused."""
+    text = typed.strip().replace(",", ".")
+    is_percent = text.endswith("%")
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf or (number == 1 and not is_percent):
+        raise BadParameter(f"{typed!r} should be a share of the control's figure, like 10%")
+    return number / 100 if is_percent or number > 1 else number
+
+
 def parse_address(typed: str) -> PageAddress:
     host, _, port = typed.rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 65536):

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from campaign.assessment.model import Section
+from campaign.comparison.upgrade import Upgrade
 
 Standing = Literal[  # from the nearest to service to the furthest
     "promotable",
@@ -76,6 +77,8 @@ class Qualification(Section, frozen=True):
     exit_status: int = Field(description="5 until every arm has had its turn.")
     recommendation: Recommendation
     arms: list[QualifiedArm]
+    baseline: Path | None = Field(None, description="The run that `--baseline` stood for.")
+    upgrades: list[Upgrade] = Field([], description="Each arm's run against it.")
     report: Path | None
     began_at: str = Field(description="The start of the first command that worked toward this answer.")
     written_at: str

@@ -59,6 +59,8 @@ def against_baseline(baseline: VerifiedRun, candidate: VerifiedRun, margin: floa
         measure = ALL_MEASURES[found.figure]
         if measure is ERRORS and len(recognisers) > 1:
             withdrawn.append(_unknown(found, "the two were not transcribed by one recogniser", keeps_values=False))
+        elif measure is ERRORS and found.finding == "no_interval":
+            withdrawn.append(_unknown(found, found.basis, keeps_values=False))
         elif is_elsewhere and found.difference is not None and (measure.is_timing or measure in CAPACITIES.values()):
             withdrawn.append(
                 _unknown(found, "the baseline ran on another kind of host; run it here", keeps_values=True)

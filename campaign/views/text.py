@@ -22,6 +22,9 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("interrupted", "pending", "cut-off", "withheld", "no", "unsupported", "draw"), "warn"),
     **dict.fromkeys(("not_applicable", "not_evaluated", "not_checked", "not_attested", "inconclusive"), "warn"),
     "running": "live",
+    "same": "good",
+    "regressed": "bad",
+    **dict.fromkeys(("changed", "undecided"), "warn"),
 }
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,7 +21,9 @@ from campaign.cli.options import (
     SetOption,
     SettleLimitOption,
     SettleOption,
+    SignersOption,
     VarOption,
+    parse_margin,
     parse_path,
 )
 from campaign.cli.output import Output
@@ -45,6 +48,25 @@ def qualify(
             help="The report. Default: ARM+ARM.qualification.html in the runs folder.",
         ),
     ] = None,
+    baseline: Annotated[
+        str | None,
+        Option(
+            metavar="RUN",
+            help="A run's folder, id or zip that each arm must be no worse than. Says what changed, and what that did.",
+        ),
+    ] = None,
+    margin: Annotated[
+        float | None,
+        Option(
+            parser=parse_margin,
+            metavar="MARGIN",
+            help="How much worse than the baseline a figure may be, like 25%. Default: 10%.",
+        ),
+    ] = None,
+    junit: Annotated[
+        Path | None,
+        Option(parser=parse_path, metavar="FILE", help="Also write the cases, trials and limits as JUnit XML."),
+    ] = None,
     again: Annotated[
         bool, Option("--again", help="Run every arm anew, even one that was rejected, which the result then states.")
     ] = False,
@@ -60,6 +82,7 @@ def qualify(
     settle_limit_s: SettleLimitOption = 60.0,
     overrides: SetOption,
     variables: VarOption,
+    signers: SignersOption = None,
     key: KeyOption = None,
     runs_dir: RunsDirOption = RUNS_DIR,
     as_json: JsonOption = False,
@@ -70,8 +93,9 @@ def qualify(
     after listening. --set applies to every arm, and --var to those that have the variable. --json prints
     campaign.qualification/v1: `recommendation`, and `arms`, each with its `run` and `status`.
 
-    Exit status: 0 if it recommends a promotable arm; 1 if none can be; 6 if the answer waits for a listener, a quiet
-    host or, with --no-wait, the daemon; 2 if no arm could run, or the speech could not be checked; 5 if interrupted.
+    Exit status: 0 if it recommends a promotable arm; 1 if none can be, or is as good as the baseline; 6 if the answer
+    waits for a listener, a quiet host or, with --no-wait, the daemon; 2 if no arm could run, or the speech could not be
+    checked; 5 if interrupted.
     """
     with importing():
         from campaign.arms.overrides import typed_overrides
@@ -82,10 +106,14 @@ def qualify(
 
     if no_wait and not daemon:
         raise CampaignError("--no-wait goes with --daemon")
+    if baseline is None and (margin is not None or signers):
+        raise CampaignError("--margin and --signers go with --baseline")
     output, command = Output(as_json), "the same command" + ", without --again," * again
     resolved = resolve_arms(arms, dict(variables), typed_overrides(overrides))
     settle = SettleTimes(settle_s, settle_limit_s)
     options = QualifyOptions(runs_dir, key, report, again=again, daemon=daemon, wait=not no_wait, settle=settle)
+    margin = options.margin if margin is None else margin
+    options = replace(options, baseline=baseline, margin=margin, signers=signers, junit=junit)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with console_on(output.err) as console:

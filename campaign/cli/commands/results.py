@@ -1,10 +1,9 @@
 """Read results: `list`, `show`, `report`, `compare` and `playout`. None of them changes a run."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, Option
 
 from campaign.cli.options import (
     RUNS_DIR,
@@ -15,6 +14,7 @@ from campaign.cli.options import (
     RunsDirOption,
     SignersOption,
     complete_runs,
+    parse_margin,
     parse_path,
 )
 from campaign.cli.output import Output
@@ -149,19 +149,6 @@ def _format_of(file: Path | None) -> str:
     return _FORMATS_BY_SUFFIX[file.suffix.lower()]
 
 
-def _parse_margin(typed: str) -> float:
-    """A share, from `10%`, `10` or `0.1`. A bare 1 could mean either, so it is refused."""
-    text = typed.strip().replace(",", ".")
-    is_percent = text.endswith("%")
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf or (number == 1 and not is_percent):
-        raise BadParameter(f"{typed!r} should be a share of the control's figure, like 10%")
-    return number / 100 if is_percent or number > 1 else number
-
-
 def compare(
     runs: RunArguments,
     *,
@@ -179,7 +166,7 @@ def compare(
         float | None,
         Option(
             "--fail-on-regression",
-            parser=_parse_margin,
+            parser=parse_margin,
             metavar="MARGIN",
             help="Exit 1 if a figure is worse than the control's by more than this, like 10% or 0.1, or cannot be "
             "judged.",

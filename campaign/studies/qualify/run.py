@@ -9,14 +9,17 @@ import os
 import re
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling
 from campaign.comparison.recommendation import recommend
+from campaign.comparison.standing import gravest
+from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.daemon.client import Daemon
 from campaign.daemon.executor import QueueExecutor, open_jobs
@@ -32,12 +35,15 @@ from campaign.listening.answer_store import record_saved_defects
 from campaign.quality.transcription.automatic import require_recogniser
 from campaign.quality.transcription.choice import RecogniserOverrides
 from campaign.quality.transcription.transcribe import transcribe_run
+from campaign.studies.qualify.baseline import Baseline, baseline_path
 from campaign.studies.qualify.console import QualifyConsole
+from campaign.studies.qualify.gate import DEFAULT_MARGIN, Interrupted, UpgradeGate, ruling_of
 from campaign.studies.qualify.reuse import EarlierRuns, ruling_on
 from campaign.supervisor.registry import run_lock, run_lock_holder
 from campaign.support.errors import CampaignError, HostBusy
 from campaign.support.files import pretty_json, sha256_of_content, write_whole
 from campaign.support.outcomes import EXIT_CODES, NONE_QUALIFIES, REFUSED, WAITING
+from campaign.views.junit import require_place_for_junit, write_junit
 from campaign.views.report import require_place_for_report, write_report
 from monitors.trace import timestamp
 
@@ -52,10 +58,13 @@ class QualifyOptions:
     key: Path | None = None
     report: Path | None = None
     again: bool = False  # reuse no run
-    never_reuse: Collection[str] = ()  # run ids
     daemon: bool = False
     wait: bool = True  # for the daemon's jobs
     settle: SettleTimes = SettleTimes(1.0, 60.0)  # noqa: RUF009
+    baseline: str | None = None  # the run that each arm must be no worse than
+    margin: float = DEFAULT_MARGIN
+    signers: Path | None = None  # trusted for the baseline
+    junit: Path | None = None
 
 
 @dataclass(eq=False)
@@ -135,6 +144,7 @@ class Qualifier:
         self._options, self._console = options, console
         self._stored = options.runs_dir / f"{_file_name([arm.name for arm in self._arms])}.qualification.json"
         self._report = options.report or self._stored.with_suffix(".html")
+        self._baseline, self._upgrades = self._read_baseline(), dict[str, Upgrade]()
         self._began_at = (not options.again and _unfinished_since(self._stored)) or timestamp(time.time())
 
     def qualify(self) -> Qualification:
@@ -153,26 +163,53 @@ class Qualifier:
 
     def conclude(self) -> Qualification:
         """Decides from the arms' runs as they are now, and writes the report."""
+        try:
+            self._set_against_the_baseline()
+        except Interrupted:
+            return self._store(unfinished=_INTERRUPTED)
         return self._store()
 
-    def run_once(self, resolved: ResolvedArm, runs_dir: Path | None = None) -> RunStatus:
-        """One more run of any arm whose assets are fetched, without the checks of its speech."""
+    def _read_baseline(self) -> Baseline | None:
+        options = self._options
+        if options.baseline is None:
+            return None
+        path = baseline_path(options.baseline, options.runs_dir, _stored_answer(self._stored))
+        baseline = Baseline(path, options.runs_dir, signers=options.signers, key=options.key)
+        for arm in self._arms:
+            baseline.require_same_corpus(arm.resolved)
+        return baseline
+
+    def _set_against_the_baseline(self) -> None:
+        baseline, options = self._baseline, self._options
+        for arm in self._arms:
+            if baseline and arm.folder:
+                run = read_verified(arm.folder, signers=None, key=options.key)
+                repeat = partial(self._repeat, arm)
+                gate = UpgradeGate(baseline, arm.resolved, run, options.margin, options.runs_dir, options.key, repeat)
+                self._upgrades[run.evidence.runtime.run_id] = gate.decide()
+
+    def _repeat(self, arm: _Arm, resolved: ResolvedArm, runs_dir: Path) -> RunStatus:
+        """One run for an arm's gate, which is waited for."""
+        self._console.stage(arm.name, f"timing {resolved.name}")
         task = Task(resolved.name, resolved, resolved.frozen().resolved_tts_configuration_sha256)
         with self._console.in_charge():
-            return run_one(self._executor(runs_dir or self._options.runs_dir), task, self._console)
+            return run_one(self._executor(runs_dir, wait=True), task, self._console)
 
     def _prepare(self) -> None:
         """Fetches what the arms need, and finds the runs that they have. An arm that cannot start is set aside."""
         options, console = self._options, self._console
         require_writable(options.runs_dir.absolute())
         require_place_for_report(self._report)
+        if options.junit:
+            require_place_for_junit(options.junit, self._report)
         signing_key(options.key)
         if options.daemon:
             Daemon().status()
         else:
             self._wait_for_the_lock()  # the run of a command that was killed may still be sealing
         recover_earlier_runs(options.runs_dir, console.tell)
-        earlier = EarlierRuns(options.runs_dir, options.key, never=options.never_reuse, since=self._began_at)
+        never = [self._baseline.run_id] if self._baseline else []
+        earlier = EarlierRuns(options.runs_dir, options.key, never=never, since=self._began_at)
         for arm in self._arms:
             console.stage(arm.name, "preparing")
             try:
@@ -196,10 +233,10 @@ class Qualifier:
         if len(refusals) == len(self._arms):
             raise CampaignError("; ".join(refusals))
 
-    def _executor(self, runs_dir: Path, queued: Collection[RunHandle] = ()) -> Executor:
+    def _executor(self, runs_dir: Path, queued: Collection[RunHandle] = (), *, wait: bool = False) -> Executor:
         options = self._options
         if options.daemon:
-            return QueueExecutor(runs_dir, options.key, queued=queued, wait=options.wait)
+            return QueueExecutor(runs_dir, options.key, queued=queued, wait=wait or options.wait)
         return LocalExecutor(runs_dir, options.key, options.settle)
 
     def _run_arms(self) -> None:
@@ -225,9 +262,12 @@ class Qualifier:
         console.stage(arm.name, "checking the speech")
         recogniser = RecogniserOverrides(settings.model, settings.endpoint, settings.api_key_env)
         try:
-            with self._holding_the_lock(f"{arm.folder.name}, being transcribed"):
-                key = self._options.key
-                transcribe_run(arm.folder, recogniser, signers=None, key=key, tell=self._tell_news, on_clip=on_clip)
+            voice = self._baseline.voice_for(arm.resolved) if self._baseline else nullcontext()
+            with self._holding_the_lock(f"{arm.folder.name}, being transcribed"), voice as reference:
+                key, tell = self._options.key, self._tell_news
+                transcribe_run(
+                    arm.folder, recogniser, signers=None, key=key, tell=tell, on_clip=on_clip, reference=reference
+                )
         except CampaignError as error:
             arm.trouble = Ruling("needs_checks", arm.resolved.known_secrets.masked(str(error)))
         console.stage(arm.name, f"not checked: {arm.trouble.reason}" if arm.trouble else "checked")
@@ -283,7 +323,8 @@ class Qualifier:
             assert arm.folder
             ruling = ruling_on(run, arm.folder)
             is_held_up = arm.trouble and arm.trouble.standing == ruling.standing
-            rulings[run.evidence.runtime.run_id] = arm.trouble if arm.trouble and is_held_up else ruling
+            ruling, run_id = arm.trouble if arm.trouble and is_held_up else ruling, run.evidence.runtime.run_id
+            rulings[run_id] = gravest([ruling, ruling_of(self._upgrades.get(run_id))]) if self._baseline else ruling
         return rulings
 
     def _store(self, *, unfinished: int | None = None) -> Qualification:
@@ -296,6 +337,8 @@ class Qualifier:
             exit_status=unfinished or exit_status_of(recommendation),
             recommendation=recommendation,
             arms=arms,
+            baseline=self._baseline.path.absolute() if self._baseline else None,
+            upgrades=list(self._upgrades.values()),
             report=self._report.absolute() if folders else None,
             began_at=self._began_at,
             written_at=timestamp(time.time()),
@@ -305,6 +348,8 @@ class Qualifier:
             write_whole(self._stored, pretty_json(result.document()).encode())
         except OSError as error:
             raise CampaignError(f"{self._stored}: {error.strerror}; mend that, and the same command goes on") from None
+        if junit := self._options.junit:  # even unfinished, so that an earlier pass is not left there
+            write_junit(result, junit, key=self._options.key)
         return result
 
 
@@ -321,9 +366,13 @@ def _file_name(arms: Sequence[str]) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}-{sha256_of_content(sorted(arms))[:8]}"
 
 
+def _stored_answer(stored: Path) -> Qualification | None:
+    with suppress(OSError, ValueError):
+        return Qualification.model_validate_json(stored.read_bytes())
+    return None
+
+
 def _unfinished_since(stored: Path) -> str | None:
     """When the qualification began that is stored here, if it has no answer yet."""
-    with suppress(OSError, ValueError):
-        earlier = Qualification.model_validate_json(stored.read_bytes())
-        return None if earlier.exit_status in (0, NONE_QUALIFIES) else earlier.began_at
-    return None
+    earlier = _stored_answer(stored)
+    return earlier.began_at if earlier and earlier.exit_status not in (0, NONE_QUALIFIES) else None

@@ -18,9 +18,11 @@ Scope = Literal["all", "models", "code", "output"]
 MOST_ENTRIES = 20_000
 _DEVICES = ("/dev", "/proc", "/sys")
 _OF_AN_ENVIRONMENT = {"pyvenv.cfg", ".gitignore", "bin", "etc", "include", "lib", "lib64", "man", "share"}
-_RESULTS = (".json", ".txt", ".out", ".md", ".csv", ".html", ".toml")
+_RESULTS = (".json", ".txt", ".out", ".md", ".csv", ".html", ".toml", ".xml")
 _RESULT_BYTES = 256 * 1024  # a report's styles come before its first run
-_OUR_WORDS = re.compile(rb"\d{8}T\d{6}Z-[\w-]+-[0-9a-f]{4}\b|^extend *=|^command *=[^=]*\{port\}", re.MULTILINE)
+_OUR_WORDS = re.compile(
+    rb'\d{8}T\d{6}Z-[\w-]+-[0-9a-f]{4}\b|^extend *=|^command *=[^=]*\{port\}|name="campaign qualify"', re.MULTILINE
+)
 _SHARED = ("/tmp", "/var/tmp", "/var", "/usr", "/etc", "/run", "/opt")
 
 

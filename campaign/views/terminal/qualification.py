@@ -6,10 +6,12 @@ from pathlib import Path
 
 from campaign.comparison.measures import ERRORS, GPU_MEMORY, MEMORY, NATURALNESS, START
 from campaign.comparison.qualification import Candidate, Qualification, Recommendation
+from campaign.comparison.upgrade import Upgrade
 from campaign.evidence.runs import load_assessment
 from campaign.views.terminal.output import Screen
 from campaign.views.text import Fact
 
+_MOST_CHANGES = 8
 _STYLES = {"recommended": "green", "waiting": "yellow", "none": "red"}
 _COLUMNS = {"naturalness": NATURALNESS, "errors": ERRORS, "latency": START, "memory": MEMORY, "GPU": GPU_MEMORY}
 
@@ -26,6 +28,8 @@ def show_qualification(screen: Screen, result: Qualification, *, command: str) -
     """`command` is how to refer to the command that carries on."""
     answer = result.recommendation
     show_answer(screen, answer)
+    for upgrade in result.upgrades:
+        _show_upgrade(screen, upgrade)
     folders = {arm.run_id: _as_typed(arm.run) for arm in result.arms if arm.run}
     screen.facts(_obstacles(answer))
     screen.facts(Fact("Note", note) for note in answer.notes)
@@ -36,6 +40,19 @@ def show_qualification(screen: Screen, result: Qualification, *, command: str) -
     screen.facts(Fact("Next", words) for words in _next_steps(answer, folders, command))
     if result.report:
         screen.field("Report", _as_typed(result.report), wrap=False)
+
+
+def _show_upgrade(screen: Screen, upgrade: Upgrade) -> None:
+    screen.paragraph(f"{upgrade.arm}: {upgrade.headline.lower()}, {upgrade.baseline_run_id}", style="bold")
+    changes = [change.words for change in upgrade.changes] or ["nothing that the fingerprint covers"]
+    for position, words in enumerate(changes[:_MOST_CHANGES]):
+        screen.field("" if position else "Changed", words, mark="- ")
+    if len(changes) > _MOST_CHANGES:
+        screen.field("", f"{len(changes) - _MOST_CHANGES} more, in the report", mark="- ")
+    screen.facts(Fact(effect.topic.title(), effect.words, effect.status) for effect in upgrade.effects)
+    if upgrade.repeats:
+        screen.field("Repeats", upgrade.repeats)
+    screen.line()
 
 
 def _as_typed(path: Path) -> Path:

@@ -1,0 +1,225 @@
+"""Set a candidate against the baseline, and repeat the timings for as long as they are within the noise.
+
+A repeat is a signed run with no trials, limits on timing or transcription. Repeats are kept apart from the arm's
+runs, and the same command reads them again, so that it cannot be rerun until it passes.
+"""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from campaign.arms.measurement import Load, Playout
+from campaign.arms.policy import Policy
+from campaign.arms.resolve import ResolvedArm
+from campaign.assessment.fingerprint import differences
+from campaign.comparison import turns
+from campaign.comparison.conditions import kind_of_host
+from campaign.comparison.effects import upgrade_of
+from campaign.comparison.measures import ALL_MEASURES, MEDIANS, PEAKS, quiet, successes
+from campaign.comparison.model import Comparison, Difference, RegressionCheck
+from campaign.comparison.qualification import Ruling
+from campaign.comparison.upgrade import Upgrade
+from campaign.custody.verified import VerifiedRun, read_verified
+from campaign.evidence.runs import load_assessment, runs_in, state_of
+from campaign.execution.executor import RunStatus
+from campaign.studies.qualify.baseline import Baseline, CannotRepeat
+from campaign.support.files import sha256_of_content
+
+DEFAULT_MARGIN = 0.1
+_FOLDER = ".repeats"
+_SAMPLE_S, _FEWEST_CASES = 4, 8  # short runs lie close together in time, so more of the drift cancels
+_LONE_REPEATS = 3
+_LONGEST_S = 1800  # of requests in all the repeats, once there are enough for an interval
+_BUSY = {"host_busy": True, "finding": "not_comparable", "basis": "the host was busy for the repeats"}
+
+RunOnce = Callable[[ResolvedArm, Path], RunStatus]  # makes a run in that folder
+
+
+class Interrupted(Exception):
+    """A repeat was stopped, so nothing is decided."""
+
+
+class _Rejected(Exception):
+    """A repeat of the candidate was rejected."""
+
+
+class _Side(NamedTuple):
+    role: str
+    resolved: ResolvedArm
+    run: VerifiedRun
+
+
+@dataclass
+class UpgradeGate:
+    """The gate for one candidate."""
+
+    baseline: Baseline
+    resolved: ResolvedArm
+    candidate: VerifiedRun
+    margin: float
+    runs_dir: Path
+    key: Path | None
+    run_once: RunOnce
+    _repeats: list[VerifiedRun] = field(default_factory=list)
+    _has_run: bool = False
+
+    @property
+    def _folder(self) -> Path:
+        name = f"{self.candidate.evidence.runtime.run_id}-{sha256_of_content(self.baseline.run_id)[:8]}"
+        return self.runs_dir / _FOLDER / name
+
+    def decide(self) -> Upgrade:
+        """Raises Interrupted. Repeats that an earlier command left undecided give way to new ones."""
+        upgrade = self._decide()
+        if upgrade.status == "not_evaluated" and self._repeats and not self._has_run and self._is_unsettled(upgrade):
+            shutil.rmtree(self._folder)
+            self._repeats = []
+            return self._decide()
+        return upgrade
+
+    def _is_unsettled(self, upgrade: Upgrade) -> bool:
+        return bool(turns.undecided(upgrade.comparison, self.margin))
+
+    def _decide(self) -> Upgrade:
+        comparison, how = turns.against_baseline(self.baseline.run, self.candidate, self.margin), None
+        try:
+            if doubted := turns.within_the_noise(comparison, self.margin):
+                comparison, how = self._repeat(comparison, doubted)
+        except _Rejected as rejection:
+            how = str(rejection)
+            check = RegressionCheck(margin=self.margin, status="fail", regressions=[how], unknown=[], not_judged=[])
+            comparison = comparison.model_copy(update={"regression_check": check})
+        run_ids = [run.evidence.runtime.run_id for run in self._repeats]
+        return upgrade_of(self.baseline.run, self.candidate, comparison, repeats=how, repeat_runs=run_ids)
+
+    def _repeat(self, first: Comparison, doubted: Sequence[Difference]) -> tuple[Comparison, str]:
+        """The comparison with what repeats add to it, and a sentence on how they were made."""
+        candidate = _Side("candidate", self.resolved, self.candidate)
+        try:
+            baseline = _Side("baseline", self.baseline.arm_beside(self.candidate, self.resolved), self.baseline.run)
+            return self._in_turns(first, doubted, baseline, candidate)
+        except CannotRepeat as why:
+            cause = f"the sides could not run in turns: {why}"
+        timings = [found for found in turns.undecided(first, self.margin) if _more_runs_help(found)]
+        is_comparable = quiet([self.baseline.run]) and kind_of_host(self.baseline.run) == kind_of_host(self.candidate)
+        if not (timings and is_comparable):
+            return first, f"timings are from one run a side, as {cause}"
+        try:
+            return self._alone(first, timings, candidate), f"the candidate ran {_LONE_REPEATS} times more, as {cause}"
+        except CannotRepeat as why:
+            return first, f"timings are from one run a side, as {why}"
+
+    def _in_turns(
+        self, first: Comparison, doubted: Sequence[Difference], baseline: _Side, candidate: _Side
+    ) -> tuple[Comparison, str]:
+        """Runs A B, B A, A B and so on, until a figure regresses or all that they measure pass."""
+        is_whole = self._needs_whole_runs(doubted)
+        stride = 1 if is_whole else _stride(self.candidate)
+        with_load = is_whole and not self.resolved.arm.load.soak_s  # and only then is a peak the arm's own
+        pairs: list[turns.Pair] = []
+        for number in range(turns.MOST_PAIRS):
+            order = (candidate, baseline) if number % 2 else (baseline, candidate)
+            cases = slice(number % stride, None, stride)
+            runs = {side.role: self._run(side, number, cases, with_load=with_load) for side in order}
+            pairs += turns.pairs_of(runs["baseline"], runs["candidate"])
+            figures = [each for each in turns.across_pairs(pairs) if with_load or ALL_MEASURES[each.figure].is_timing]
+            verdicts = {turns.verdict_on(found, self.margin) for found in figures}
+            if "regression" in verdicts or (verdicts and "unknown" not in verdicts):
+                break
+            is_long = sum(map(_seconds, self._repeats)) > _LONGEST_S
+            if (figures and is_long) or (not figures and number + 1 >= turns.MOST_PAIRS / 2):
+                break
+        how = f"timings were repeated in {number + 1} pairs of runs, in turns"
+        if not figures:  # the first pair's answer was in doubt, and nothing has confirmed it
+            figures = [found.model_copy(update=_BUSY) for found in doubted if ALL_MEASURES[found.figure].is_timing]
+            how += ", and the host was busy for most"
+        return turns.with_figures(first, figures, self.margin), how
+
+    def _needs_whole_runs(self, doubted: Sequence[Difference]) -> bool:
+        """Whether the doubt is about more than a sample of the cases can show: memory, load, or the slowest alone."""
+        risen = [found for found in doubted if turns.verdict_on(found, self.margin) in ("regression", "unknown")]
+        measures = {ALL_MEASURES[found.figure] for found in risen}
+        is_of_tails = bool(measures) and measures.isdisjoint(MEDIANS)
+        return is_of_tails or not measures.isdisjoint(PEAKS) or any(found.phase for found in risen)
+
+    def _alone(self, first: Comparison, timings: Sequence[Difference], candidate: _Side) -> Comparison:
+        """A fixed number of runs, pooled with the first, so that a lucky one cannot end them."""
+        with_load = any(found.phase for found in timings) and not self.resolved.arm.load.soak_s
+        runs = [self._run(candidate, number, slice(None), with_load=with_load) for number in range(_LONE_REPEATS)]
+        wanted = {(found.figure, found.phase) for found in timings}
+        pooled = turns.pooled([self.baseline.run], [self.candidate, *runs])
+        return turns.with_figures(first, (each for each in pooled if (each.figure, each.phase) in wanted), self.margin)
+
+    def _run(self, side: _Side, number: int, cases: slice, *, with_load: bool) -> VerifiedRun:
+        """A complete repeat of what the side's own run measured: one that is kept, or else a new one."""
+        resolved = _for_timing(side, number, cases, with_load=with_load)
+        if not (folder := self._kept(resolved)):
+            status, self._has_run = self.run_once(resolved, self._folder), True
+            if status.state == "refused":
+                raise CannotRepeat(f"a repeat of the {side.role} was refused: {status.note}")
+            if not (folder := self._kept(resolved)):
+                raise Interrupted
+        run = read_verified(folder, signers=None, key=self.key)
+        self._repeats.append(run)
+        promotion, before, now = run.assessment["promotion"], side.run.evidence.fingerprint, run.evidence.fingerprint
+        if side.role == "candidate" and promotion["status"] == "rejected":
+            raise _Rejected(f"its repeat {folder.name} was rejected: {promotion['blockers'][0]}")
+        if run.assessment["outcome"] != "complete":
+            raise CannotRepeat(f"a repeat of the {side.role} is incomplete: {run.assessment['outcome_reason']}")
+        # With no looks, a file that only the other cases load is not missed.
+        if before and now and (changed := differences(before, now.model_copy(update={"looks": []}))):
+            raise CannotRepeat(f"the {side.role} no longer serves what it did: {changed[0]}")
+        return run
+
+    def _kept(self, resolved: ResolvedArm) -> Path | None:
+        runs = runs_in(self._folder, configuration_sha256=resolved.frozen().resolved_tts_configuration_sha256)
+        sealed = (run.folder for run in runs if state_of(run.folder) == "sealed")
+        return next((folder for folder in sealed if load_assessment(folder)["outcome"] != "interrupted"), None)
+
+
+def ruling_of(upgrade: Upgrade | None) -> Ruling:
+    """Where the gate alone puts a run."""
+    if upgrade is None:
+        return Ruling("unfinished", "it has not been set against the baseline")
+    if upgrade.status == "pass":
+        return Ruling("promotable", None)
+    reason = f"against the baseline, {upgrade.reason}"
+    if upgrade.status == "fail" or "an interval needs" in reason:
+        return Ruling("unmet", reason)
+    return Ruling("needs_listener" if "`campaign listen" in reason else "needs_quiet_host", reason)
+
+
+def _more_runs_help(found: Difference) -> bool:
+    """Whether more runs of the candidate alone may decide it. A peak takes repeats of both sides."""
+    return ALL_MEASURES[found.figure].is_timing and found.finding != "no_interval"
+
+
+def _for_timing(side: _Side, number: int, cases: slice, *, with_load: bool) -> ResolvedArm:
+    """The side's arm, cut down to its timings. Its policy's name gives it a hash that no other run has."""
+    arm, name = side.resolved.arm, f"repeat {number + 1} of the {side.role}"
+    tables = {
+        "load": arm.load if with_load else Load(),
+        "playout": Playout(),
+        "promotion": Policy(name=name),
+        "transcription": arm.transcription.model_copy(update={"automatic": False}),
+    }
+    return replace(
+        side.resolved,
+        arm=arm.model_copy(update=tables),
+        cases=side.resolved.cases[cases],
+        label=f"{side.role}-repeat-{number + 1}",
+        skips_trials=True,
+    )
+
+
+def _stride(run: VerifiedRun) -> int:
+    """Into how many samples to deal the cases. Each pair takes the next."""
+    rows = successes(run)
+    return max(1, min(len(rows) // _FEWEST_CASES, int(sum(row.total_s or 0 for row in rows) / _SAMPLE_S)))
+
+
+def _seconds(run: VerifiedRun) -> float:
+    phases = (run.assessment.get("load") or {}).get("phases", ())
+    return float(sum(row.total_s or 0 for row in run.evidence.cases) + sum(phase["measured_s"] for phase in phases))
