@@ -159,8 +159,8 @@ def test_the_daemon_runs_and_checks_each_arm_once(sim, endpoint):
 @pytest.mark.long
 def test_a_server_whose_files_cannot_be_seen_is_run_again_once_it_has_an_answer(sim):
     _, port = sim.start_outside_server()
-    sim.hook("from campaign.supervisor import run\nrun.find_running_server = lambda resolved: None")
-    arm = sim.arm(promotion=UNCHECKED, server={"command": None, "url": f"http://127.0.0.1:{port}", "unit": "none"})
+    sim.hook("from campaign.supervisor import outside\noutside._by_port = lambda _: outside.unseen('it is hidden')")
+    arm = sim.arm(promotion=UNCHECKED, server={"command": None, "url": f"http://127.0.0.1:{port}"})
     assert qualify(sim, arm).code == 1
     second = qualify(sim, arm)
-    assert (standings(second), "files cannot be seen" in second.stderr) == ([("unmet", False)], True), second
+    assert (standings(second), "may be out of date" in second.stderr) == ([("unmet", False)], True), second

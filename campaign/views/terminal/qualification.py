@@ -78,12 +78,13 @@ def _show_candidates(screen: Screen, candidates: list[Candidate]) -> None:
 def _obstacles(answer: Recommendation) -> Iterator[Fact]:
     """What holds each arm back, where the reason above has not said all of it."""
     for each in answer.candidates:
-        words = each.reason or ""
+        fact, _, advice = (each.reason or "").partition("; ")
         if each.standing == "needs_listener":  # the next step has the command
-            words = words.partition("; ")[0]
-        fact, _, advice = words.partition("; ")
-        if words := advice if fact in answer.reason else words:
-            yield Fact("Because", f"{each.arm}: {words}")
+            advice = ""
+        if fact not in answer.reason:
+            yield Fact("Because", f"{each.arm}: {'; '.join(filter(None, (fact, advice)))}")
+        elif advice:
+            yield Fact("To mend", f"{each.arm}: {advice}")
 
 
 def _limits_of(folder: Path, answer: Recommendation) -> Iterator[Fact]:
