@@ -79,7 +79,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
                 "secrets are never queued, so start it with them set"
             )
         assets, programs = (asset.path for asset in self.assets.values()), (self.python, *self.variables.values())
-        needed = (self.path, self.runs_dir, self.key, *assets, *self.case_files.values(), *programs)
+        needed = map(str, (self.path, self.runs_dir, self.key, *assets, *self.case_files.values(), *programs))
         if denial := why_denied_now(filter(os.path.isabs, needed)):
             raise CampaignError(f"arm {self.name!r}: {denial}")
 

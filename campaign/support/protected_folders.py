@@ -32,7 +32,7 @@ def why_launchd_is_denied(paths: Iterable[str | Path]) -> str | None:
 
 def why_denied_now(paths: Iterable[str | Path]) -> str | None:
     """The same, for the folders that macOS does keep from this process."""
-    return why_launchd_is_denied(filter(_is_denied, protected_folders(paths)))
+    return why_launchd_is_denied(folder for folder in protected_folders(paths) if _is_denied(folder))
 
 
 def _is_denied(folder: Path) -> bool:
