@@ -148,6 +148,7 @@ KeyOption = Annotated[
     Path | None,
     Option("--key", parser=parse_path, metavar="FILE", help="An OpenSSH Ed25519 private key to use as this machine's."),
 ]
+NoAudioOption = Annotated[bool, Option("--no-audio", help="Leave the clips, and their texts, out of the report.")]
 SignersOption = Annotated[
     Path | None,
     Option("--signers", parser=parse_path, metavar="FILE", help="An OpenSSH allowed-signers file of keys to trust."),

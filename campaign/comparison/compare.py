@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from campaign.arms.frozen import FrozenArm
 from campaign.assessment.fingerprint import differences
+from campaign.comparison.caps import cut_short_warnings
 from campaign.comparison.conditions import differing_conditions, kind_of_host
 from campaign.comparison.differences import difference_in
 from campaign.comparison.intervals import RESAMPLES, SEED
@@ -59,6 +60,7 @@ def compare(runs: Sequence[VerifiedRun], *, control: Collection[str] = (), may_s
     ]
     named = [(name, run) for name, group in zip(names, groups, strict=True) for run in group]
     warnings = [
+        *cut_short_warnings(named),
         *differing_conditions(named),
         *_incomplete_warnings(entries),
         *_rejected_warnings(entries),

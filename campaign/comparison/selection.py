@@ -5,6 +5,8 @@ from pathlib import Path
 
 from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
+from campaign.comparison.qualification import Recommendation
+from campaign.comparison.recommendation import recommend
 from campaign.comparison.regression import check_regression
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import find_run, is_zip, whole_run
@@ -27,8 +29,8 @@ def compare_named(
     runs_dir: Path,
     signers: Path | None,
     key: Path | None,
-) -> Comparison:
-    """Verify the runs and compare them. With a `margin`, also check for a regression.
+) -> tuple[Comparison, Recommendation]:
+    """Verify the runs, compare them and recommend one. With a `margin`, also check for a regression.
 
     A control is an arm's name, for all of its runs among those given, or else one run, which is added if need be.
     """
@@ -47,4 +49,4 @@ def compare_named(
     # With a margin, no other run may stand in for the control: in CI it is the baseline.
     comparison = compare(runs, control=control_ids, may_skip=margin is None)
     check = None if margin is None else check_regression(comparison, margin)
-    return comparison.model_copy(update={"regression_check": check})
+    return comparison.model_copy(update={"regression_check": check}), recommend(runs)

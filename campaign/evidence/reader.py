@@ -182,12 +182,12 @@ def peek_json(files: RunFiles, name: str) -> dict[str, Any] | None:
         return None
 
 
-def server_log_end(files: RunFiles) -> str | None:
+def server_log_end(files: RunFiles, most_bytes: int = _LOG_END_BYTES) -> str | None:
     """The last few kilobytes of the server's output, without colours. None if there is no log."""
     with suppress(UnreadableEvidence), files.open(records.SERVER_LOG) as log:
-        start = max(0, log.seek(0, os.SEEK_END) - _LOG_END_BYTES)
+        start = max(0, log.seek(0, os.SEEK_END) - most_bytes)
         log.seek(start)
-        text = _COLOUR_CODE.sub("", log.read(_LOG_END_BYTES).decode(errors="replace")).expandtabs()
+        text = _COLOUR_CODE.sub("", log.read(most_bytes).decode(errors="replace")).expandtabs()
         return re.sub(r"^\S*", "...", text) if start else text  # half a secret could not be masked
     return None
 

@@ -101,11 +101,11 @@ def decode(body: bytes, layout: Layout | None) -> Decoded:
     return Decoded(rate, measured.samples, measured.onset_sample, canonical.getvalue(), meter.levels())
 
 
-def samples_of(file: bytes) -> Samples:
-    """The first ten minutes of an audio file, as 16 kHz mono. Raises InvalidAudio."""
+def samples_of(file: bytes, rate: int = CANONICAL_RATE, *, longest_s: float = 600) -> Samples:
+    """The start of an audio file, as mono at this rate. Raises InvalidAudio."""
     with _open(file, None) as source:
-        mono = source.read(600 * source.samplerate, dtype="float32", always_2d=True).mean(axis=1)
-        return np.asarray(soxr.resample(np.nan_to_num(mono).clip(-1, 1), source.samplerate, CANONICAL_RATE))
+        mono = source.read(int(longest_s * source.samplerate), dtype="float32", always_2d=True).mean(axis=1)
+        return np.asarray(soxr.resample(np.nan_to_num(mono).clip(-1, 1), source.samplerate, rate))
 
 
 def _measure_blocks(rate: int, blocks: Iterator[Samples], on_block: Callable[[Samples, Samples], None]) -> Measured:

@@ -10,10 +10,10 @@ from typing import Any, Literal
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.remedy import look_up
+from campaign.comparison.cut_short import CutCase, SpokenRun, cut_short, spoken_in
 from campaign.custody.verified import read_verified
 from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task, run_one
 from campaign.studies.console import TerminalConsole
-from campaign.studies.cut_short import CutCase, SpokenRun, cut_short, spoken_in
 from campaign.studies.remedy import RemedyStep, changes_for, why_no_remedy, write_arm
 from campaign.studies.setting_text import name_with, shown
 from campaign.supervisor.arm_origins import find_source, origin_of

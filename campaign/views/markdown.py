@@ -3,54 +3,78 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from campaign.comparison.model import Comparison
-from campaign.views.model import capacity, performance, speech, trials, verdict
+from campaign.comparison.upgrade import Upgrade
+from campaign.support.validation import first_few
+from campaign.views.model import advice, capacity, figures, performance, speech, trials, verdict
 from campaign.views.model.assessment import AssessmentView
 from campaign.views.model.comparison import CHANGE_HEADER, ComparisonView, comparison_view
+from campaign.views.model.decision import Answer, Decision, Report, decision_of, occasion_of
 from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import MAIN_TIMINGS
 from campaign.views.model.run import RunView
 from campaign.views.model.verdict import Custody
-from campaign.views.text import COMMAND, Fact, TextTable, moment, printable
+from campaign.views.text import COMMAND, UNKNOWN, Fact, TextTable, moment, printable
 
+_MOST_CHANGES = 12
 # No markup, link, mention, issue reference or emoji code can be made of these.
 _PLAIN_PROSE = re.compile(
-    r"(?!.*(?:www\.|gh-\d))(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.;%()'=-]|:(?= |\d\d ))*", re.IGNORECASE
+    r"(?!.*(?:www\.|gh-\d))(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ ,.;%()'=-]|:(?= |\d\d[ :]))*", re.IGNORECASE
 )
 
 
-def markdown_report(
-    runs: Sequence[tuple[RunView, Custody]], *, written_at: str, comparisons: Sequence[Comparison] = ()
-) -> str:
-    blocks = [block for comparison in comparisons for block in _comparison(comparison_view(comparison))]
-    if len(runs) > 1:
-        blocks.append(f"## {len(runs)} runs")
-        overview = [_overview_row(run, custody) for run, custody in runs]
-        blocks.append(_table(("Arm", "Verdict", "Cases", "Promotion", "Custody"), overview))
-    for run, custody in runs:
-        blocks += _verdict(run, custody)
+def markdown_report(report: Report) -> str:
+    decision = decision_of(report)
+    blocks = list(_answer(decision.answer, *occasion_of(report, decision)))
+    for upgrade in report.upgrades:
+        blocks += _upgrade(upgrade)
+    blocks += _candidates(decision)
+    if sweep := report.sweep:
+        blocks.append(_points([*(Fact("Matrix", axis) for axis in sweep.matrix), Fact("Repeats", str(sweep.repeats))]))
+    for comparison in report.comparisons:
+        blocks += _comparison(comparison_view(comparison))
+    for run, custody in (reported for row in decision.rows for reported in row.runs):
+        blocks += _verdict(run, custody, is_the_answer=report.is_of_one_run)
         if run.assessment:
             blocks += _speed(run.assessment)
             blocks += _findings(run.assessment)
         blocks += _failures(run)
-        blocks += _custody(run, custody, written_at)
-    return "\n\n".join(blocks) + "\n"
+        blocks += _custody(run, custody, report.written_at)
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _overview_row(run: RunView, custody: Custody) -> tuple[str, ...]:
-    summary = verdict.verdict_of(run)
-    note = verdict.list_note(run.assessment) if run.assessment else None
-    promotion = ": ".join(filter(None, (summary.promotion, note)))
-    return run.arm_name, summary.headline, next(verdict.key_figures(run)).value, promotion, custody.status
+def _answer(answer: Answer, subject: str, occasion: list[str]) -> Iterator[str]:
+    yield f"# {_text(answer.headline)}"
+    yield _advice(answer.reason or "")
+    steps = (Fact("Next", step) for step in answer.next_steps)
+    unjudged = (Fact("Not judged", words) for words in answer.not_judged)
+    notes = (Fact("Caveat", note) for note in answer.notes)
+    yield _points([*answer.facts, *steps, *unjudged, *notes, Fact("Of", "; ".join([subject, *occasion]))])
+
+
+def _upgrade(upgrade: Upgrade) -> Iterator[str]:
+    yield f"## {_text(upgrade.arm)}: {_text(upgrade.headline[:1].lower() + upgrade.headline[1:])}"
+    changes = [change.words for change in upgrade.changes] or ["nothing that the fingerprint covers"]
+    yield _points([Fact("Baseline", upgrade.baseline_run_id), Fact("Changed", first_few(changes, _MOST_CHANGES))])
+    yield _table(("Of", "Finding", "Detail"), [(each.topic, each.status, each.words) for each in upgrade.effects])
+    yield _text(upgrade.repeats or "")
+
+
+def _candidates(decision: Decision) -> Iterator[str]:
+    rows = [
+        (
+            f"{row.name} ({row.mark})" if row.mark else row.name,
+            ": ".join(filter(None, (row.status, row.reason))),
+            *(f"{figure.value} ({figure.note})" if figure.note else figure.value for figure in row.figures),
+            *([] if row.figures else [None] * len(figures.HEADER)),
+        )
+        for row in decision.rows
+    ]
+    yield _table(("Candidate", "Status", *figures.HEADER), rows)
+    yield from (f"> **Warning:** {_text(warning)}" for warning in (*decision.warnings, *decision.background))
+    yield figures.LEGEND
 
 
 def _comparison(view: ComparisonView) -> Iterator[str]:
-    yield "## Comparison"
-    yield from (f"> **Warning:** {_text(warning)}" for warning in view.comparison.warnings)
-    yield _table(view.header, [row.cells for row in view.rows])
-    yield " ".join((view.legend, *(f"Note: {_text(caveat)}." for caveat in view.caveats)))
-    if stops := [f"- Not ranked: {_text(row.entry.name)}, {_text(words)}" for row in view.rows for words in row.stops]:
-        yield "\n".join(stops)
     for row in view.rows:
         if row.changes:
             yield f"### {_text(row.entry.name)} against {_text(view.comparison.control)}"
@@ -58,19 +82,19 @@ def _comparison(view: ComparisonView) -> Iterator[str]:
             yield " ".join(row.notes)
 
 
-def _verdict(run: RunView, custody: Custody) -> Iterator[str]:
-    summary = verdict.verdict_of(run)
-    yield f"## {_text(run.arm_name)}: {_text(summary.headline[:1].lower() + summary.headline[1:])}"
-    if custody.tone == "bad":
-        yield "> **This run does not verify, so nothing below can be relied on.** See Custody."
+def _verdict(run: RunView, custody: Custody, *, is_the_answer: bool) -> Iterator[str]:
+    summary = verdict.verdict_of(run, custody)
+    headline = "" if is_the_answer else f": {_text(summary.headline[:1].lower() + summary.headline[1:])}"
+    yield f"## {_text(run.arm_name)}{headline}"
     points = [
-        ("Outcome", _joined(summary.status, summary.why)),
-        *((figure.label, f"{_text(figure.value)} ({_text(figure.note)})") for figure in verdict.key_figures(run)),
-        ("Promotion", _joined(summary.promotion, summary.beside)),
-        *((fact.label, _advice(fact.words)) for fact in summary.facts),
-        ("Custody", custody.status),
+        *(() if is_the_answer else [Fact("Outcome", summary.why or "", summary.status)]),
+        *(Fact(figure.label, f"{figure.value} ({figure.note})") for figure in verdict.key_figures(run)),
+        Fact("Promotion", summary.promotion or UNKNOWN),
+        *(() if is_the_answer else summary.facts),
+        *summary.details,
+        Fact("Custody", custody.status),
     ]
-    yield "\n".join(f"- **{label}:** {words}" for label, words in points)
+    yield _points(points)
     gates = [(line.title, line.worst_words, line.limit_words, line.status) for line in gates_of(run)]
     yield _table(("Gate", "Worst", "Limit", "Status"), gates)
 
@@ -105,13 +129,19 @@ def _findings(assessment: AssessmentView) -> Iterator[str]:
 
 
 def _section(title: str, table: TextTable | None, facts: Iterable[Fact]) -> Iterator[str]:
-    points = [f"- **{fact.label}:** {_joined(fact.status, fact.words)}" for fact in facts]
+    points = _points(facts)
     if table or points:
         yield f"### {title}"
     if table:
         yield _table([_cell(label) for label in table.header], table.rows)
-    if points:
-        yield "\n".join(points)
+    yield points
+
+
+def _points(facts: Iterable[Fact]) -> str:
+    def point(fact: Fact) -> str:
+        return f"- **{fact.label}:** " + ": ".join(filter(None, (_text(fact.status or ""), _advice(fact.words))))
+
+    return "\n".join(map(point, facts))
 
 
 def _failures(run: RunView) -> Iterator[str]:
@@ -125,6 +155,9 @@ def _failures(run: RunView) -> Iterator[str]:
         yield f"{unlisted} more failed; the assessment lists them all."
     if never_sent:
         yield f"Never sent: {len(never_sent)}, from {_text(never_sent[0].case_id)} on."
+    if lines := advice.log_excerpt(run):
+        yield "### Server output"
+        yield "\n".join(f"    {printable(line)}" for line in lines)
 
 
 def _custody(run: RunView, custody: Custody, written_at: str) -> Iterator[str]:
@@ -144,11 +177,6 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def _cell(value: object) -> str:
     return _text(value).replace("|", r"\|")
-
-
-def _joined(status: str | None, words: str | None) -> str:
-    """Like `fail: why`, or whichever of the two there is."""
-    return ": ".join(_text(part) for part in (status, words) if part)
 
 
 def _advice(words: str) -> str:

@@ -5,23 +5,27 @@ import signal
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypedDict, Unpack
 
+from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
+from campaign.comparison.qualification import Recommendation
+from campaign.comparison.recommendation import recommend
+from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.custody.verify import verify_run
 from campaign.evidence import records
 from campaign.evidence.runs import is_zip, open_run, require_outside_runs
 from campaign.support.errors import CampaignError
 from campaign.support.files import write_whole
-from campaign.views.model.run import RunView, load_run
+from campaign.views.model.decision import Report, Reported, SweepView
+from campaign.views.model.run import load_run
 from campaign.views.model.verdict import Custody
 from campaign.views.spreadsheet import csv_report
 from monitors.sizes import MIB
 
-Reported = tuple[RunView, Custody]
-
+FORMS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 _LONG_TRACE_BYTES = 16 * MIB
 _MARK_OF_A_REPORT = re.compile(  # as a page, as Markdown and as CSV
     rb": campaign report</title>"
@@ -30,18 +34,42 @@ _MARK_OF_A_REPORT = re.compile(  # as a page, as Markdown and as CSV
 )
 
 
-def write_report(
-    paths: Sequence[Path],
-    output: Path,
-    *,
-    signers: Path | None = None,
-    key: Path | None = None,
-    comparison: Comparison | None = None,
-) -> None:
-    """Writes the HTML report. Without `comparison`, it makes its own."""
+class ReportOptions(TypedDict, total=False):
+    """Whom to trust, and what a caller knows beyond the runs. `Report` says what each is."""
+
+    signers: Path | None
+    key: Path | None
+    comparison: Comparison | None
+    recommendation: Recommendation | None
+    missing: Sequence[tuple[str, str]]
+    upgrades: Sequence[Upgrade]
+    baseline: Path | None
+    sweep: SweepView
+    audio: bool
+
+
+def write_report(paths: Sequence[Path], output: Path, **options: Unpack[ReportOptions]) -> None:
+    """Writes the report, in the form that the file's name asks for, and otherwise as a page."""
     require_place_for_report(output)
+    save(output, render(FORMS_BY_SUFFIX.get(output.suffix.lower(), "html"), read_report(paths, **options)))
+
+
+def read_report(paths: Sequence[Path], **options: Unpack[ReportOptions]) -> Report:
+    """Reads and verifies the runs. Unless it is given them, it compares those that verify, and recommends one."""
+    signers, key, baseline = options.get("signers"), options.get("key"), options.get("baseline")
     runs = [read_and_verify(path, signers, key) for path in paths]
-    save(output, render("html", runs, [comparison] if comparison else comparisons_of(paths, signers, key)))
+    verified = _with_cases_to_compare(runs, signers, key) if len(runs) > 1 or options.get("missing") else []
+    comparison = options.get("comparison")
+    return Report(
+        runs,
+        [comparison] if comparison else _comparisons(verified),
+        options.get("recommendation") or (recommend(verified) if verified else None),
+        missing=options.get("missing", ()),
+        upgrades=options.get("upgrades", ()),
+        baseline=read_and_verify(baseline, signers, key) if baseline else None,
+        sweep=options.get("sweep"),
+        audio=options.get("audio", True),
+    )
 
 
 def require_place_for_report(output: Path) -> None:
@@ -60,20 +88,19 @@ def _holds_a_report(path: Path) -> bool:
         return bool(_MARK_OF_A_REPORT.search(file.read(16 * MIB)))
 
 
-def read_and_verify(path: Path, signers: Path | None, key: Path | None, form: str = "html") -> Reported:
+def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Reported:
     """Reads a run and verifies it. Each goes through the whole trace, so a long one gets two processes."""
     trace = path / records.TRACE
     if not trace.is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
         return load_run(path), _custody(path, signers, key)
     import multiprocessing
 
+    from campaign.views.html.rendering import compiled_templates
+
     with multiprocessing.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:  # Ctrl-C is ours to answer
         custody = pool.apply_async(_custody, (path, signers, key))
         run = load_run(path)
-        if form == "html":  # verifying takes the longer
-            from campaign.views.html.rendering import compiled_templates
-
-            compiled_templates()
+        compiled_templates()  # verifying takes the longer
         return run, custody.get()
 
 
@@ -81,7 +108,8 @@ def _custody(path: Path, signers: Path | None, key: Path | None) -> Custody:
     is_signed = path.name == records.ASSESSMENT and path.with_name(records.SIGNATURE).exists()
     if not (path.is_dir() or is_zip(path) or is_signed):
         return Custody.unchecked("the assessment came alone, with no signature or evidence")
-    found = verify_run(path, signers=signers, key=key, allow_withheld=True, signature_only=_has_no_evidence(path))
+    is_public = not any((path / name).exists() for name in (records.SERVER_LOG, records.EVENTS))  # or else one is lost
+    found = verify_run(path, signers=signers, key=key, allow_withheld=is_public, signature_only=_has_no_evidence(path))
     return Custody.of(found)
 
 
@@ -91,33 +119,34 @@ def _has_no_evidence(path: Path) -> bool:
     return False
 
 
-def comparisons_of(paths: Sequence[Path], signers: Path | None, key: Path | None) -> list[Comparison]:
-    """A comparison for each corpus that several of the runs that verify have in common."""
-    if len(paths) < 2:
-        return []
-    from campaign.comparison.compare import compare
+def _with_cases_to_compare(runs: Sequence[Reported], signers: Path | None, key: Path | None) -> list[VerifiedRun]:
+    verified = []
+    for run, custody in runs:
+        if custody.upholds_the_verdict and not run.runtime.sizing:
+            with suppress(CampaignError):  # it has changed in the last moment
+                verified.append(read_verified(run.path, signers=signers, key=key, allow_withheld=True))
+    return verified
 
+
+def _comparisons(verified: Sequence[VerifiedRun]) -> list[Comparison]:
+    """One for each corpus that several of the runs have in common."""
     by_corpus: dict[str, list[VerifiedRun]] = defaultdict(list)
-    for path in paths:
-        with suppress(CampaignError):  # its custody says why
-            run = read_verified(path, signers=signers, key=key, allow_withheld=True)
-            if not run.evidence.runtime.sizing:
-                by_corpus[run.evidence.arm.corpus_sha256].append(run)
+    for run in verified:
+        by_corpus[run.evidence.arm.corpus_sha256].append(run)
     return [compare(runs) for runs in by_corpus.values() if len({run.evidence.runtime.run_id for run in runs}) > 1]
 
 
-def render(form: str, runs: Sequence[Reported], comparisons: Sequence[Comparison]) -> str:
+def render(form: str, report: Report) -> str:
     """The report as `html`, `markdown` or `csv`."""
-    written_at = datetime.now(UTC).isoformat()
     if form == "csv":
-        return csv_report(runs)
+        return csv_report(report.runs)
     if form == "html":
         from campaign.views.html.rendering import html_report
 
-        return html_report(runs, written_at=written_at, comparisons=comparisons)
+        return html_report(report)
     from campaign.views.markdown import markdown_report
 
-    return markdown_report(runs, written_at=written_at, comparisons=comparisons)
+    return markdown_report(report)
 
 
 def save(output: Path, content: str) -> None:

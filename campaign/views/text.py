@@ -84,10 +84,10 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
 
 
-def moment(stamp: str | None) -> str:
-    """An ISO time in UTC, to the minute. Anything else is left as it is."""
+def moment(stamp: str | None, *, seconds: bool = False) -> str:
+    """An ISO time in UTC, to the minute or the second. Anything else is left as it is."""
     with suppress(ValueError, OverflowError):
         parsed = datetime.fromisoformat(stamp or "")
         if parsed.tzinfo:
-            return f"{parsed.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+            return parsed.astimezone(UTC).strftime(f"%Y-%m-%d %H:%M{':%S' if seconds else ''} UTC")
     return stamp or UNKNOWN

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -284,15 +285,19 @@ def test_a_change_is_worded_so_that_it_cannot_mislead(run):
     assert "5% or less" in " ".join(row(100, 103).notes)
 
 
-def test_the_charts_labels_cover_no_other_label_or_dot(run):
-    dots = trade_off(
-        compare([run(f"a-long-name-{n}", start=100 + 15 * n) for n in range(3)] + [run("z", start=500)])
-    ).dots
-    assert [round(dot.label_y - dot.y) for dot in dots] == [15, 30, 0, 0]
-    assert {dot.name for dot in dots} == {""}  # too crowded for names
-    assert [dot.name for dot in trade_off(compare([run("a"), run("b", start=500)])).dots] == ["a", "b"]
-    crowd = trade_off(compare([run(f"arm-{n}", outcome="interrupted") for n in range(30)])).dots
-    assert (len(crowd), sum(dot.is_labelled for dot in crowd)) == (30, 9)
+def test_every_dot_of_the_chart_has_a_row_for_its_label_however_close_they_lie(run):
+    chart = trade_off(compare([run(f"arm-{n}") for n in range(30)]))
+    rows = [dot.label_y for dot in chart.dots]
+    assert (len(rows), min(below - above for above, below in pairwise(rows)), rows[-1] < chart.height) == (30, 40, True)
+
+
+@pytest.mark.parametrize(
+    ("start", "reach"), [([120] * 4 + [160] * 4, 2), ([700] * 4 + [900] * 4, 10), ([2] * 4 + [3] * 4, 100)]
+)
+def test_an_interval_is_drawn_whole_however_large_the_change(run, start, reach):
+    row = comparison_view(compare([run("a", start=100), run("b", start=start)])).rows[1]
+    low, _, high = row.changes[1].places(row.reach)
+    assert (row.reach, 0 < low < high < 100) == (reach, True)
 
 
 def test_a_run_against_itself_does_not_pass(run):
@@ -554,5 +559,5 @@ def test_the_report_compares_what_it_can_and_keeps_the_rest(sim):
     assert sim.cli("report", "quick", "slow", "big", *released, "--output", "all.html").code == 0
     page = (sim.folder / "all.html").read_text()
     assert (page.count("<h2>Comparison"), page.count("<article"), page.count('class="dot bad stopped"')) == (2, 5, 2)
-    assert page.index("<h2>Comparison") < page.index("<h2>5 runs")
+    assert page.index('class="candidates"') < page.index("<h2>Comparison")
     assert "### slow against quick" in sim.cli("report", "quick", "slow", "--format", "markdown").stdout

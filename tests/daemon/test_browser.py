@@ -36,7 +36,7 @@ def test_a_run_is_submitted_watched_and_seen_to_stop(sim, page):
     (sim.stage / "second").touch()
     expect(page.locator("#cases tr")).to_have_count(3)
     (sim.stage / "third").touch()
-    expect(page.locator("h1")).to_have_text("Stopped at a memory limit")
+    expect(page.locator("h1")).to_have_text("Rejected: stopped at a memory limit")
     expect(page.locator("#verdict")).to_contain_text("above the limit of 512 MiB, during case-3")
     expect(swap.locator(".breach circle")).to_be_visible()
     assert {"case-2", "case-3"} <= set(swap.locator(".cases title").all_text_contents())

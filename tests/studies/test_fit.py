@@ -10,10 +10,10 @@ from simulator.transcriber import Transcriber
 
 from campaign.arms.catalog import find_corpus
 from campaign.arms.resolve import resolve_arm
+from campaign.comparison.cut_short import SpokenRun, cut_short
 from campaign.corpora.corpus import read_corpus
 from campaign.evidence.records import CaseRow
 from campaign.speech.checks import Levels, check_audio
-from campaign.studies.cut_short import SpokenRun, cut_short
 from campaign.studies.fit import _is_past_the_first
 
 STOP = [step("host", grow_swap_mib=600), step("hang")]

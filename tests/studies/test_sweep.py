@@ -1,6 +1,7 @@
 """Sweep files, and sweeps in the foreground and through the daemon."""
 
 import json
+import re
 import shutil
 import signal
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from simulator.daemon import start_daemon
+from simulator.documents import Document
 from simulator.driver import step, wait_until
 from simulator.paths import FIXTURES, REPOSITORY
 
@@ -168,6 +170,8 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
     assert all(cell["attempts"][0]["run_id"] in page for cell in first.json["cells"])
     assert "rejected before" in first.stderr
     assert "Peak memory against playback start" in page
+    assert re.search(r'Sweep s .* Matrix request.body.voice = "a", "b" .* arm-voice-b repeat 2', Document(page).text)
+    assert first.stderr.index("\nAnswer ") < first.stderr.index("complete  memory")
 
     write_sweep(sim, "cab", assets={"model": {"path": "model.bin"}})
     tampered = sim.folder / first.json["cells"][1]["attempts"][0]["path"]
@@ -175,6 +179,7 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
     second = sim.cli("sweep", sweep, *QUICK)
     assert (second.code, voices(sim), len(second.json["superseded"])) == (1, "abbac", 2), second
     assert f"{tampered.name} does not verify" in second.json["faults"][0]
+    assert f"no run {tampered.name} does not verify" in Document((sim.folder / second.json["report"]).read_text()).text
 
     model.write_text("retrained")
     third = sim.cli("sweep", sweep, "--dry-run").stdout
@@ -215,6 +220,7 @@ def test_a_cap_that_cuts_speech_short_is_named_in_the_comparison_and_the_report(
     warning = "arm-max_tokens-64 cut speech short, which flatters its figures: case-2"
     assert (result.code, result.json["comparison"]["warnings"]) == (0, [warning]), result
     assert warning in (sim.folder / result.json["report"]).read_text()
+    assert warning in sim.cli("report", "arm-max_tokens-64", "arm-max_tokens-1024", "--format", "markdown").stdout
 
 
 def test_a_cell_that_is_refused_does_not_hold_up_the_rest(sim):
@@ -223,7 +229,7 @@ def test_a_cell_that_is_refused_does_not_hold_up_the_rest(sim):
     result = sim.cli("sweep", "s.toml", *QUICK, "--settle-limit", "0")
 
     assert (result.code, outcomes(result)) == (2, [["refused"], ["complete"]]), result
-    assert "has no run here: refused" in " ".join(result.json["comparison"]["warnings"])
+    assert "has no run here: refused: the host stayed beyond a gate" in " ".join(result.json["comparison"]["warnings"])
 
 
 def test_through_the_daemon_cells_are_queued_once_and_can_be_cancelled(sim):

@@ -16,6 +16,7 @@ from simulator.hostile import FORMULAS, MARKDOWN, MARKUP, hostile_run
 
 from campaign.views.html.rendering import html_report
 from campaign.views.markdown import markdown_report
+from campaign.views.model.decision import Report
 from campaign.views.model.run import load_run
 from campaign.views.model.verdict import Custody
 from campaign.views.spreadsheet import csv_report
@@ -51,16 +52,18 @@ def sheet_of(sim, *runs):
 def test_the_page_says_what_happened_and_needs_nothing_else(stopped):
     page = page_of(stopped, "latest")
     for words in (
-        "Custody verified Stopped at a memory limit Swap growth reached 700 MiB, above the limit of 512 MiB",
+        "Custody verified Rejected: stopped at a memory limit Swap growth reached 700 MiB, above the limit of 512 MiB",
         "2 of 5 succeeded",
-        "Promotion rejected",
+        "What to do next allow the server more memory",
         "breach at 0:0",
         "Latency by category",
-        "case-3 Text number 3. request-0004 aborted",
+        "case-3 Text number 3. request-0004 20",  # and the rest of its time
         "Never sent: 2, from case-4 on.",
     ):
         assert words in page.text
-    assert not page.tags & {"script", "link", "img", "iframe"}
+    assert f"When {stopped.assessment['resource_gate']['breach']['at'][:19].replace('T', ' ')} UTC" in page.text
+    assert not page.tags & {"link", "img", "iframe"}
+    assert {value[:16] for name, value in page.attributes if name == "src"} == {"data:audio/mpeg;"}
     assert not re.search(r"url\(|@import|https?:", page.html)
     assert str(stopped.folder) not in page.html
 
@@ -104,13 +107,13 @@ def test_custody_tells_each_kind_of_copy_apart(stopped):
         page = page_of(stopped, copy)
         assert re.search(f"Custody {status} [A-Z]", page.text), copy
         assert ('class="stroke"' in page.html) == has_trace, copy
-        assert ("nothing below can be relied on" in page.text) == (copy == "edited")
+        assert ("Not to be relied on" in page.text) == (copy == "edited")
 
 
 def test_a_stranger_is_trusted_only_when_named(stopped, sim):
     (sim.folder / "signers").write_text(stopped.cli("key").stdout)
     assert "Custody unknown signer" in page_of(sim, stopped.latest).text
-    assert "Custody verified Stopped" in page_of(sim, stopped.latest, "--signers", "signers").text
+    assert "Custody verified Rejected" in page_of(sim, stopped.latest, "--signers", "signers").text
 
 
 def test_a_hand_written_assessment_shows_what_it_has_and_no_more(sim, reference_data):
@@ -129,8 +132,8 @@ def test_the_sheet_has_a_row_for_every_request_of_every_run(stopped, hostile):
 
 def test_text_stays_text_in_html(hostile):
     page = page_of(hostile, "latest", "latest")
-    assert page.text.count(MARKUP) >= 6
-    assert not page.tags & {"script", "img"}
+    assert page.text.count(MARKUP) >= 5
+    assert ("img" in page.tags, page.html.count("<script")) == (False, 1)
     assert '"><b>kind' in page.text
 
 
@@ -188,7 +191,7 @@ def test_an_assessment_of_any_shape_can_be_written_up(stopped, data):
     for holder, key in data.draw(st.lists(st.sampled_from(places(document)), min_size=15, max_size=40)):
         holder[key] = json.loads(json.dumps(data.draw(odd)))
     facts.take_assessment(document)
-    runs = [(facts, Custody({}))] * 2
-    html = html_report(runs, written_at="")
+    runs = [(facts, Custody({}))] * data.draw(st.sampled_from([1, 2]))
+    html = html_report(Report(runs))
     assert "<i>" not in html
-    assert (html + markdown_report(runs, written_at="") + csv_report(runs)).encode()
+    assert (html + markdown_report(Report(runs)) + csv_report(runs)).encode()

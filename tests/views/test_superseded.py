@@ -51,7 +51,7 @@ def test_the_terminal_gives_the_later_status_and_its_reason(run, sim):
     archive = shutil.make_archive(sim.folder / "old", "zip", run)
     for command in (("show", run), ("show", alone), ("show", archive), ("watch", run)):
         shown = sim.cli(*command).stdout
-        assert re.search(f"Promotion +rejected.*\nSuperseded rejected: .*\nBecause +{DEFECT}", shown), shown
+        assert re.search(f"Promotion +rejected\nOutcome .*\nSuperseded rejected: .*\nBecause +{DEFECT}", shown), shown
         assert "promotable" not in shown
     listed = sim.cli("list").stdout
     assert re.search(r"rejected +\[1\]\n\[1\] this assessment is superseded", listed), listed
@@ -66,12 +66,12 @@ def test_json_stays_the_signed_document_and_the_notice_goes_to_stderr(run, sim):
 
 def test_no_report_headlines_the_old_status(run, sim):
     reject_another_copy(run, sim)
-    assert sim.cli("report", run, run, "--output", "report.html").code == 0
+    assert sim.cli("report", run, "--output", "report.html").code == 0
     html = (sim.folder / "report.html").read_text()
     markdown, sheet = (sim.cli("report", run, "--format", form).stdout for form in ("markdown", "csv"))
 
     assert f"<h1>{HEADLINE}</h1>" in html
-    assert markdown.startswith(f"## arm: {HEADLINE.lower()}")
+    assert markdown.startswith(f"# {HEADLINE}")
     assert {row["promotion"] for row in csv.DictReader(io.StringIO(sheet))} == {"rejected"}
     assert [text for text in (html, markdown) if "promotable" in text or DEFECT not in text] == []
 
@@ -105,5 +105,5 @@ def test_a_copy_that_claims_no_more_than_the_later_verdict_keeps_its_status(run,
     other = shutil.copytree(run, sim.folder / "elsewhere")
     listeners.add(other, listeners.transcripts(listeners.evidence_of(other), model="another"))
     markdown = sim.cli("report", run, "--format", "markdown").stdout
-    assert markdown.startswith("## arm: completed within its limits")
-    assert re.search(r"Promotion:\*\* promotable.*\n.*Superseded:.*says promotable", markdown)
+    assert markdown.startswith("# Promotable: ")
+    assert re.search("Superseded:.*says promotable", markdown)

@@ -23,6 +23,7 @@ from campaign.evidence.steps import DiffPart, Listening, Review
 from campaign.speech.findings import Finding
 from campaign.views.html.rendering import html_report
 from campaign.views.markdown import markdown_report
+from campaign.views.model.decision import Report
 from campaign.views.model.run import RunView, load_run
 from campaign.views.model.verdict import Custody, verdict_of
 from campaign.views.spreadsheet import csv_report
@@ -56,7 +57,8 @@ IN_EVERY_VIEW = (
     '"not" was not heard',
     "by 6 cases to 0 with 0 tied (2 listeners)",
     "95% interval 61.0% to 100.0%",
-    "under the small policy; caveats: the swap growth gate was off; the free memory gate",
+    "the swap growth gate was off",
+    "the policy is not the default",
     "1 earlier run of this configuration: 1 incomplete-server",
     "request.body.speed = 1.1",
 )
@@ -154,9 +156,9 @@ def test_every_view_has_every_finding(views, name):
 @pytest.mark.parametrize("name", ["terminal", "report", "markdown", "page"])
 def test_reasons_diffs_and_notes_stay_text(views, name):
     has_notes = name == "terminal"  # others may see a report or a page
-    assert words_of(views, name).count(SPELLED_OUT) == 2 + has_notes
+    assert words_of(views, name).count(SPELLED_OUT) == 2 + has_notes + 2 * (name == "report")  # and with its clip
     assert not re.search("[\x1b\u202e]", views[name])
-    assert name == "terminal" or not re.search(r"<img|<script>|<strong>bold|href=\"javascript", views[name])
+    assert name == "terminal" or not re.search(r"<img|<script>alert|<strong>bold|href=\"javascript", views[name])
 
 
 def test_a_diff_marks_what_was_lost_and_what_was_heard(views):
@@ -235,7 +237,7 @@ def test_a_run_that_thrashed_has_its_stalls_charted_in_the_report(rich, tmp_path
     document["resource_gate"]["thrashing"] = {"status": "fail", "observed": 3, "limit": 2}
     document["resource_gate"]["breach"] = {"gate": "max_memory_stall", "observed": 3, "elapsed_seconds": 3}
     facts.take_assessment(document)
-    html = html_report([(facts, Custody({}))], written_at="")
+    html = html_report(Report([(facts, Custody({}))]))
     figure = Document(re.search(r'<figure data-gate="max_memory_stall".*?</figure>', html, re.DOTALL)[0])
     assert "peak 3%, limit 2% fail" in figure.text
     assert "0% 1% 2% 3% limit 2% breach at 0:03" in figure.text
@@ -283,20 +285,32 @@ def test_metrics_and_the_page_follow_a_run_into_its_load(sim, site):
 
 
 @pytest.mark.parametrize(
-    ("limit", "promotion", "headline", "tone"),
+    ("status", "blockers", "tone", "headline"),
     [
-        ("pass", "pending", "Completed within its limits", "good"),
-        ("fail", "pending", "Completed, but missed a playout limit", "warn"),
-        ("not_evaluated", "pending", "Completed, but a playout limit could not be checked", "warn"),
-        ("pass", "rejected", "Completed, but rejected by listening", "bad"),
+        ("promotable", [], "good", "Promotable: it met every requirement of the small policy"),
+        (
+            "pending",
+            ["it is due; do it", "9 is above the limit; mend it"],
+            "warn",
+            "Pending: 9 is above the limit",
+        ),
+        ("pending", [], "warn", "Pending: no reason is stated"),
+        ("rejected", ["it was slow; very slow"], "bad", "Rejected: it was slow; very slow"),
     ],
 )
-def test_the_headline_is_green_only_when_nothing_speaks_against_it(rich, limit, promotion, headline, tone):
+def test_the_headline_is_green_only_for_a_promotable_run(rich, status, blockers, tone, headline):
     facts, document = load_run(rich), assessment_of(rich)
-    document["playout"]["limits"][0]["status"] = limit
-    document["promotion"]["status"] = promotion
+    document["promotion"] |= {"status": status, "blockers": blockers}
     facts.take_assessment(document)
     assert verdict_of(facts)[1:3] == (tone, headline)
+    assert verdict_of(facts, Custody.unchecked("it came alone")).tone != "good"
+
+
+def test_the_winner_of_a_blind_test_is_named_in_the_headline(rich):
+    facts, document = load_run(rich), assessment_of(rich)
+    document["promotion"] |= {"status": "promotable", "winner": "rich"}
+    facts.take_assessment(document)
+    assert verdict_of(facts).headline == "Promotable: it won its blind test against champion"
 
 
 @pytest.mark.parametrize("run", sorted(path.parent for path in RELEASED.glob("*/arm.json")), ids=lambda run: run.name)
@@ -304,8 +318,8 @@ def test_a_run_of_the_released_format_shows_nothing_that_it_did_not_measure(run)
     runs = [(load_run(run), Custody({}))]
     for shown in (
         on_terminal(80, show_verdict, assessment_of(run), run),
-        Document(html_report(runs, written_at="")).text,
-        markdown_report(runs, written_at=""),
+        Document(html_report(Report(runs))).text,
+        markdown_report(Report(runs)),
     ):
         assert run.name in shown
         assert not re.search(r"\b(Stalls|Flagged|Playout|Load|Attempts|policy|None)\b", shown)
@@ -324,10 +338,10 @@ def test_the_later_sections_may_have_any_shape(rich, data):
         holder[key] = json.loads(json.dumps(data.draw(odd)))
     facts.take_assessment(document)
     runs = [(facts, Custody({}))]
-    html = html_report(runs, written_at="")
+    html = html_report(Report(runs))
     shown = on_terminal(80, show_verdict, document, rich) + on_terminal(80, show_case, rich, row, text)
     assert ("<i>" in html, "\x1b" in shown) == (False, False)
-    assert (html + shown + markdown_report(runs, written_at="") + csv_report(runs)).encode()
+    assert (html + shown + markdown_report(Report(runs)) + csv_report(runs)).encode()
 
 
 def test_an_assessment_without_its_cases_still_shows(sim, rich):

@@ -16,6 +16,7 @@ from campaign.cli.options import (
     ArmArguments,
     JsonOption,
     KeyOption,
+    NoAudioOption,
     PageAddress,
     RunsDirOption,
     SetOption,
@@ -67,6 +68,7 @@ def qualify(
         Path | None,
         Option(parser=parse_path, metavar="FILE", help="Also write the cases, trials and limits as JUnit XML."),
     ] = None,
+    no_audio: NoAudioOption = False,
     again: Annotated[
         bool, Option("--again", help="Run every arm anew, even one that was rejected, which the result then states.")
     ] = False,
@@ -113,7 +115,7 @@ def qualify(
     settle = SettleTimes(settle_s, settle_limit_s)
     options = QualifyOptions(runs_dir, key, report, again=again, daemon=daemon, wait=not no_wait, settle=settle)
     margin = options.margin if margin is None else margin
-    options = replace(options, baseline=baseline, margin=margin, signers=signers, junit=junit)
+    options = replace(options, baseline=baseline, margin=margin, signers=signers, junit=junit, audio=not no_audio)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with console_on(output.err) as console:

@@ -9,6 +9,7 @@ from campaign.cli.options import (
     RUNS_DIR,
     JsonOption,
     KeyOption,
+    NoAudioOption,
     RunArgument,
     RunArguments,
     RunsDirOption,
@@ -20,8 +21,6 @@ from campaign.cli.options import (
 from campaign.cli.output import Output
 from campaign.cli.process import importing
 from campaign.support.errors import CampaignError
-
-_FORMATS_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".csv": "csv"}
 
 
 def list_runs(*, runs_dir: RunsDirOption = RUNS_DIR, as_json: JsonOption = False) -> int:
@@ -100,12 +99,13 @@ def report(
         Literal["html", "markdown", "csv"] | None,
         Option("--format", metavar="FORMAT", help="html, markdown or csv. Default: by the file's suffix."),
     ] = None,
+    no_audio: NoAudioOption = False,
     signers: SignersOption = None,
     key: KeyOption = None,
     runs_dir: RunsDirOption = RUNS_DIR,
     as_json: JsonOption = False,
 ) -> int:
-    """Write runs up as a page, Markdown or CSV.
+    """Write runs up as a page that plays their clips, as Markdown or as CSV.
 
     It verifies each run, and the report says how that went. It also takes assessment files. --json needs --output, and
     prints `output` and `format`.
@@ -115,23 +115,24 @@ def report(
     """
     with importing():
         from campaign.evidence.runs import find_run, whole_run
-        from campaign.views.report import comparisons_of, read_and_verify, render, require_place_for_report, save
+        from campaign.views.report import FORMS_BY_SUFFIX, read_report, render, require_place_for_report, save
 
     output = Output(as_json)
     if file is None and (as_json or form in (None, "html")):
         raise CampaignError("name a file, like --output report.html; only --format markdown or csv can go to stdout")
-    chosen = form or _format_of(file)
+    if not (chosen := form or FORMS_BY_SUFFIX.get(file.suffix.lower() if file else "")):
+        raise CampaignError(f"{file}: end the name in .html, .md or .csv, or pass --format")
     paths = [whole_run(find_run(run, runs_dir)) for run in runs]
     if file:
         for path in paths:
             if file.resolve().is_relative_to(path.resolve()):
                 raise CampaignError(f"{file} would change the evidence in {path}; choose another place")
         require_place_for_report(file)
-    checked = [read_and_verify(path, signers, key, chosen) for path in paths]
-    for path, (_, custody) in zip(paths, checked, strict=True):
+    found = read_report(paths, signers=signers, key=key, audio=not no_audio)
+    for run, custody in found.runs:
         if custody.status != "verified":
-            output.warn(f"{path}: {custody.status}; the report says so")
-    content = render(chosen, checked, [] if chosen == "csv" else comparisons_of(paths, signers, key))
+            output.warn(f"{run.path}: {custody.status}; the report says so")
+    content = render(chosen, found)
     if file is None:
         output.out.write(content)
         return 0
@@ -141,12 +142,6 @@ def report(
     else:
         output.err.line(f"wrote {file}")
     return 0
-
-
-def _format_of(file: Path | None) -> str:
-    if file is None or file.suffix.lower() not in _FORMATS_BY_SUFFIX:
-        raise CampaignError(f"{file}: end the name in .html, .md or .csv, or pass --format")
-    return _FORMATS_BY_SUFFIX[file.suffix.lower()]
 
 
 def compare(
@@ -187,13 +182,13 @@ def compare(
         from campaign.views.terminal.comparison import show_comparison
 
     output = Output(as_json)
-    comparison = compare_named(runs, controls or (), margin=margin, runs_dir=runs_dir, signers=signers, key=key)
+    comparison, answer = compare_named(runs, controls or (), margin=margin, runs_dir=runs_dir, signers=signers, key=key)
     if as_json:
         output.json(comparison.document())
         for warning in comparison.warnings:
             output.warn(f"warning: {warning}")
     else:
-        show_comparison(output.out, comparison)
+        show_comparison(output.out, comparison, answer)
     check = comparison.regression_check
     return 1 if check and check.status != "pass" else 0
 

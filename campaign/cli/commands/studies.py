@@ -12,6 +12,7 @@ from campaign.cli.options import (
     ArmArgument,
     JsonOption,
     KeyOption,
+    NoAudioOption,
     RunArgument,
     RunsDirOption,
     SetOption,
@@ -232,6 +233,7 @@ def sweep(
             help="The report. Default: NAME.sweep.html in the runs folder.",
         ),
     ] = None,
+    no_audio: NoAudioOption = False,
     settle_s: SettleOption = SETTLE_S,
     settle_limit_s: SettleLimitOption = SETTLE_LIMIT_S,
     overrides: SetOption,
@@ -317,7 +319,7 @@ def sweep(
             show_how_to_resume(output.text, is_queued=daemon)
             status = EXIT_CODES["interrupted"] if run.is_interrupted else 0
         else:
-            final = write_final_report(overview, signers=signers, key=key, output=report_file)
+            final = write_final_report(overview, signers=signers, key=key, output=report_file, audio=not no_audio)
             show_final_report(output.text, final, overview)
             status = overview.exit_status() or int(bool(final.faults))
         if as_json:

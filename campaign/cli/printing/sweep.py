@@ -16,7 +16,7 @@ def show_how_to_resume(screen: Screen, *, is_queued: bool) -> None:
 def show_final_report(screen: Screen, final: FinalReport, overview: Overview) -> None:
     if final.comparison:
         screen.line()
-        show_comparison(screen, final.comparison)
+        show_comparison(screen, final.comparison, final.recommendation)
         screen.line()
     for fault in final.faults:
         screen.field("Fault", fault)

@@ -60,6 +60,7 @@ class QualifyOptions:
     again: bool = False  # reuse no run
     daemon: bool = False
     wait: bool = True  # for the daemon's jobs
+    audio: bool = True  # in the report
     settle: SettleTimes = SettleTimes(1.0, 60.0)  # noqa: RUF009
     baseline: str | None = None  # the run that each arm must be no worse than
     margin: float = DEFAULT_MARGIN
@@ -332,7 +333,16 @@ class Qualifier:
         recommendation, arms = self._decide()
         folders = [] if unfinished else list(dict.fromkeys(arm.run for arm in arms if arm.run))
         if folders:
-            write_report(folders, self._report, key=self._options.key)
+            write_report(
+                folders,
+                self._report,
+                signers=self._options.signers,
+                key=self._options.key,
+                recommendation=recommendation,
+                upgrades=list(self._upgrades.values()),
+                baseline=self._baseline.path if self._baseline else None,
+                audio=self._options.audio,
+            )
         result = Qualification(
             exit_status=unfinished or exit_status_of(recommendation),
             recommendation=recommendation,

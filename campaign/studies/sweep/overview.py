@@ -22,7 +22,8 @@ class Overview:
         keys = {cell.key for cell in cells}
         self.superseded = [entry for entry in journal.entries if entry.key not in keys]
 
-    def _result(self, entry: Entry) -> str:
+    def result_of(self, entry: Entry) -> str:
+        """How an attempt ended, or how far it has got."""
         if entry.state == "open":
             return "queued" if entry.job else "started"
         is_gone = entry.state == "sealed" and not self.journal.folder_of(entry)
@@ -46,7 +47,7 @@ class Overview:
             point = cell.configuration
             values = [_clipped(shown(point.values[keys])) for keys in axes]
             host = [cell.kind or point.label or "any"] if has_hosts else []
-            so_far = ", ".join(map(self._result, self.journal.attempts_at(cell))) or "-"
+            so_far = ", ".join(map(self.result_of, self.journal.attempts_at(cell))) or "-"
             rows.append((number, point.name, cell.repeat, *values, *host, point.sha256[:12], so_far))
         names = [keys[-1] for keys in axes] + (["host"] if has_hosts else [])
         out.table(("cell", "arm", "repeat", *names, "hash", "so far"), rows)
@@ -84,7 +85,7 @@ class Overview:
             worker = [(entry and entry.worker) or "-"] if has_workers else []
             if entry is None:
                 return number, name, repeat, "-", *worker, "not run", "-"
-            return number, name, repeat, entry.attempt, *worker, self._result(entry), entry.run_id or entry.job or "-"
+            return number, name, repeat, entry.attempt, *worker, self.result_of(entry), entry.run_id or entry.job or "-"
 
         rows = []
         for number, cell in enumerate(self.cells, 1):

@@ -147,9 +147,14 @@ class PlayoutView(Tolerant, frozen=True):
     limits: list[LimitView] = []
 
 
+class TrialFiguresView(Tolerant, frozen=True):
+    at_once: Number = None
+
+
 class TrialView(Tolerant, frozen=True):
     status: str = UNKNOWN
     message: str = UNKNOWN
+    figures: TrialFiguresView = TrialFiguresView()
 
 
 class SlopeView(Tolerant, frozen=True):
@@ -179,6 +184,7 @@ class PhaseView(Tolerant, frozen=True):
 class LoadView(Tolerant, frozen=True):
     phases: list[PhaseView] = []
     phases_not_run: Number = None
+    highest_concurrency_within_limits: Number = None
     summary: str | None = None
 
 
@@ -248,6 +254,10 @@ class AttemptView(Tolerant, frozen=True):
     differences: list[Words] = []
 
 
+class StopView(Tolerant, frozen=True):
+    at: str | None = None
+
+
 class AssessmentView(Tolerant, frozen=True):
     """Make one with `view_of`."""
 
@@ -257,6 +267,7 @@ class AssessmentView(Tolerant, frozen=True):
     arm: str | None = None
     outcome: str = UNKNOWN
     outcome_reason: str | None = None
+    stops: list[StopView] = []
     started_at_utc: str | None = None
     assessed_at_utc: str | None = None
     resolved_tts_configuration_sha256: str | None = None

@@ -47,7 +47,12 @@ class ChangeRow(NamedTuple):
 
     cells: tuple[str, ...]  # under CHANGE_HEADER
     tone: Tone
-    whisker: tuple[float, float, float] | None  # low, estimate and high, in percent across
+    ratios: tuple[float, float, float] | None  # to the control's figure: low, estimate and high
+
+    def places(self, reach: int) -> list[float]:
+        """The ratios in percent across a scale that runs from the control's figure over `reach` to `reach` times it."""
+        within = (min(reach, max(1 / reach, ratio)) for ratio in self.ratios or ())
+        return [round(50 + 50 * math.log(ratio, reach), 1) for ratio in within]
 
 
 class ArmRow(NamedTuple):
@@ -58,6 +63,13 @@ class ArmRow(NamedTuple):
     stops: list[str]
     changes: list[ChangeRow]
     notes: list[str]
+
+    @property
+    def reach(self) -> int:
+        """The smallest round factor within which every interval lies. A fall to nothing is at the end of any scale."""
+        ratios = [ratio for change in self.changes for ratio in change.ratios or () if 0 < ratio < math.inf]
+        widest = max((max(ratio, 1 / ratio) for ratio in ratios), default=1)
+        return next((reach for reach in (2, 4, 10, 30) if widest <= reach), 10 ** math.ceil(math.log10(widest)))
 
 
 class ComparisonView(NamedTuple):
@@ -130,17 +142,17 @@ def _cell(entry: ComparedConfiguration, measure: Measure) -> str:
 
 def _change(found: Difference) -> ChangeRow:
     measure = ALL_MEASURES[found.figure]
-    whisker = None
+    ratios = None
     if found.ratio is not None:
         low, high = found.ratio_interval or (found.ratio, found.ratio)
-        whisker = (_across(low), _across(found.ratio), _across(high))
+        ratios = (low, found.ratio, high)
     cells = (
         f"{found.phase}: {measure.label}" if found.phase else measure.label,
         *("-" if figure is None else measure.show(figure) for figure in (found.control, found.candidate)),
         *_change_and_interval(found, measure),
         "busy host" if found.host_busy else found.finding.replace("_", " "),
     )
-    return ChangeRow(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), whisker)
+    return ChangeRow(cells, "warn" if found.host_busy else _TONES.get(found.finding, "plain"), ratios)
 
 
 def _speaker(voice: VoiceChange) -> ChangeRow:
@@ -169,11 +181,6 @@ def _change_and_interval(found: Difference, measure: Measure) -> tuple[str, str]
 
 def _percent(change: float) -> str:
     return f"{change:+.{0 if abs(change) >= 0.1 else 1}%}"
-
-
-def _across(ratio: float) -> float:
-    """A ratio's place on a scale that runs from half the control's figure to twice it."""
-    return round(50 + 50 * math.log2(min(2, max(0.5, ratio))), 1)
 
 
 def _notes(differences: list[Difference]) -> Iterator[str]:

@@ -129,6 +129,11 @@ class RunView:
             return list(self.cases.signed_failures(self.assessment.tts))
         return [case for case in self.cases.ended if case.failure]
 
+    def sent_at(self, request_id: str) -> str | None:
+        """When a request was sent, if the run's events are here."""
+        at = self._order.sent_at.get(request_id)
+        return at.isoformat() if at else None
+
     def all_requests(self) -> list[CaseView]:
         """Those that left a row, and then those that did not."""
         recorded = {case.request_id for case in self.cases.ended}
@@ -173,7 +178,7 @@ class _Chronology:
 
     def __init__(self) -> None:
         self._began: datetime | None = None
-        self._sent: set[str | None] = set()
+        self.sent_at: dict[str | None, datetime] = {}  # by request
         self._warm_cases = 0
         self._last_reading_of: dict[str | None, TraceReading] = {}  # by request, or outside one by phase
         self._case_reading: TraceReading | None = None
@@ -188,9 +193,9 @@ class _Chronology:
             self._began = self._began or event.at
             elapsed_s = (event.at - self._began).total_seconds()
             if event.event in _ENDS_A_CASE:
-                while waiting and waiting[0].request_id in self._sent:
+                while waiting and waiting[0].request_id in self.sent_at:
                     yield self._ended(waiting.popleft(), elapsed_s)
-                self._sent.add(event.request_id)
+                self.sent_at.setdefault(event.request_id, event.at)
             yield event.model_copy(update={"elapsed_s": elapsed_s})
         for case in waiting:
             yield self._ended(case, now_s)

@@ -54,9 +54,13 @@ class FindingView(Tolerant, frozen=True):
     start_s: Number = None
     end_s: Number = None
 
+    @property
+    def has_place(self) -> bool:
+        return self.start_s is not None and self.end_s is not None
+
     def __str__(self) -> str:
-        has_place = self.start_s is not None and self.end_s is not None
-        return (self.message or self.kind) + (f" ({self.start_s:.2f} to {self.end_s:.2f} s)" if has_place else "")
+        place = f" ({self.start_s:.2f} to {self.end_s:.2f} s)" if self.has_place else ""
+        return (self.message or self.kind) + place
 
 
 AnyFinding = Annotated[FindingView, BeforeValidator(lambda given: {"kind": given} if type(given) is str else given)]
@@ -90,6 +94,12 @@ class RunFlagView(Tolerant, frozen=True):
     status: str = "open"
     case_ids: list[Words] = []
     sample_case_ids: list[Words] = []
+    places: dict[str, list[tuple[Number, Number]]] = {}
+
+    def of(self, case_id: str) -> list[FindingView]:
+        """Where one of its cases has it."""
+        message = f"{self.kind.replace('_', ' ')}, as in most clips"
+        return [FindingView(message=message, start_s=start, end_s=end) for start, end in self.places.get(case_id, ())]
 
     def __str__(self) -> str:
         what = f"{self.kind.replace('_', ' ')} in {counted(len(self.case_ids), 'case')} ({self.status})"

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from campaign.custody.results import Check, Verification
+from campaign.views.model import advice
 from campaign.views.model.assessment import AssessmentView, AttemptView
 from campaign.views.model.capacity import CapacityView
 from campaign.views.model.cases import CaseView
@@ -16,7 +17,6 @@ from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import FIRST_AUDIO, PLAYBACK_START, RTF, was_streamed
 from campaign.views.model.progress import UNLOGGED_PHASES, RunProgress, figure_in
 from campaign.views.model.run import RunView
-from campaign.views.model.trials import trials_of
 from campaign.views.text import (
     UNKNOWN,
     Fact,
@@ -38,12 +38,11 @@ _MOST_NEAR_ATTEMPTS = 5
 _MOST_FAILURES = 100
 _IDLE_GATE = {"off": "gate off", "not_applicable": "gate not applicable"}
 _SILENT_NEIGHBOUR = "Stopped when a neighbour fell silent"
-_HEADLINES = {
-    "complete": "Completed within its limits",
-    "incomplete-resource": "Stopped at a memory limit",
-    "incomplete-server": "The server failed",
-    "incomplete-cases": "Some cases failed",
-    "interrupted": "Interrupted before the end",
+_ENDINGS = {
+    "incomplete-resource": "stopped at a memory limit",
+    "incomplete-server": "the server failed",
+    "incomplete-cases": "some cases failed",
+    "interrupted": "interrupted before the end",
 }
 
 
@@ -52,11 +51,12 @@ class VerdictSummary(NamedTuple):
 
     status: str  # the outcome, or the run's state until it has one
     tone: Tone
-    headline: str
+    headline: str  # the promotion status, and its main reason
     why: str | None
     promotion: str | None = None
-    beside: str = ""  # the policy and the caveats, which go wherever the promotion status does
-    facts: tuple[Fact, ...] = ()
+    facts: tuple[Fact, ...] = ()  # the other reasons, the next steps, and what was not judged
+    details: tuple[Fact, ...] = ()  # what was run, and what came before
+    has_won: bool = False
 
 
 class KeyFigure(NamedTuple):
@@ -100,27 +100,81 @@ class Custody(NamedTuple):
             return "good"
         return "bad" if self.status == "does not verify" else "warn"
 
+    @property
+    def has_intact_evidence(self) -> bool:
+        """Whether the files are those that were signed, by whomever."""
+        return self._holds("signature", "evidence")
 
-def verdict_of(run: RunView) -> VerdictSummary:
-    assessment = run.assessment
-    if assessment is None:
+    @property
+    def upholds_the_verdict(self) -> bool:
+        """Whether a trusted key signed the verdict, and the evidence gave it again."""
+        return self._holds(*_CUSTODY_CHECKS)
+
+    @property
+    def next_step(self) -> str | None:
+        """What to do about a verdict that is not upheld."""
+        if self.upholds_the_verdict:
+            return None
+        if self.status == "unknown signer":
+            return "if you trust the signer, name their key with --signers; Custody gives the line"
+        return "ask for a whole and current copy of the run, or run the arm again"
+
+    def _holds(self, *names: str) -> bool:
+        return all(name in self.checks and self.checks[name].status in ("pass", "withheld") for name in names)
+
+
+def verdict_of(run: RunView, custody: Custody | None = None) -> VerdictSummary:
+    """The run's verdict. It is green only for a promotable run, whose `custody`, if that was checked, upholds it."""
+    if run.assessment is None:
         return _verdict_so_far(run)
-    headline, tone = _headline(assessment)
-    stop_reason = (assessment.resource_gate.stop_reason or "").replace("_", " ")
-    if assessment.capacity:
-        facts = (*promotion_facts(assessment), *origin_facts(assessment))
+    summary = summary_of(run.assessment)
+    if custody is None or custody.upholds_the_verdict or run.assessment.is_overturned:
+        return summary
+    if custody.tone != "bad" and summary.tone != "good":
+        return summary
+    faults = (check.detail for check in custody.checks.values() if check.status not in ("pass", "withheld"))
+    claim = Fact("It claims", summary.headline[:1].lower() + summary.headline[1:])
+    facts = (claim, *(fact for fact in summary.facts if fact.label != "Next"), Fact("Next", custody.next_step or ""))
+    headline = "Unverified: its claim to be promotable was not confirmed"
+    if custody.tone == "bad":
+        headline = "Not to be relied on: this run does not verify"
+    why = next(faults, "").partition("; if you trust")[0]
+    return summary._replace(tone=custody.tone, headline=headline, why=why, facts=facts, has_won=False)
+
+
+def summary_of(assessment: AssessmentView) -> VerdictSummary:
+    """The verdict that an assessment states."""
+    status, tone = assessment.promotion.status, tone_of(assessment.promotion.status)
+    details = (*origin_facts(assessment), *closing_facts(assessment))
+    facts = tuple(promotion_facts(assessment))
+    if (capacity := assessment.capacity) and not assessment.is_overturned:
+        tone = "plain" if capacity.text_characters and capacity.finished else "warn"
         return VerdictSummary(
-            "sized", tone, headline, why_unsized(assessment), assessment.promotion.status, facts=facts
+            "sized", tone, sentence(capacity.summary), why_unsized(assessment), status, facts, details
         )
+    headline = f"{'No verdict' if status == UNKNOWN else sentence(status)}: {main_reason(assessment)}"
+    if assessment.is_overturned:
+        headline = f"Superseded: a later verdict {'cannot be read' if status == UNKNOWN else f'says {status}'}"
+    stop_reason = (assessment.resource_gate.stop_reason or "").replace("_", " ")
+    why = None if assessment.outcome == "complete" else assessment.outcome_reason or stop_reason or None
+    has_won = status == "promotable" and bool(assessment.promotion.winner)
     return VerdictSummary(
-        assessment.outcome,
-        tone,
-        headline,
-        why=assessment.outcome_reason or stop_reason or None,
-        promotion=assessment.promotion.status,
-        beside=beside_the_status(assessment),
-        facts=(*promotion_facts(assessment), *origin_facts(assessment), *closing_facts(assessment)),
+        assessment.outcome, "warn" if tone == "plain" else tone, headline, why, status, facts, details, has_won
     )
+
+
+def main_reason(assessment: AssessmentView) -> str:
+    """The one thing that most accounts for the promotion status."""
+    promotion, test = assessment.promotion, assessment.independent_quality.blind_test
+    if assessment.resource_gate.breach.gate == "neighbours":
+        return _SILENT_NEIGHBOUR.lower()
+    if assessment.outcome != "complete":
+        return _ENDINGS.get(assessment.outcome, "the outcome is not stated")
+    if promotion.status != "promotable":
+        return advice.weightiest_reason(assessment)
+    if promotion.winner and test:
+        return f"it won its blind test against {test.control.arm}"
+    return f"it met every requirement of the {promotion.policy or 'default'} policy"
 
 
 def why_unsized(assessment: AssessmentView) -> str | None:
@@ -128,38 +182,6 @@ def why_unsized(assessment: AssessmentView) -> str | None:
     is_cut_short = assessment.capacity and not assessment.capacity.finished and assessment.outcome != "complete"
     how = "stopped, as when --budget is spent" if assessment.outcome == "interrupted" else assessment.outcome
     return f"the last launch was {how}: {assessment.outcome_reason}" if is_cut_short else None
-
-
-def _headline(assessment: AssessmentView) -> tuple[str, Tone]:
-    """The headline and its colour, which is green only when nothing speaks against the run."""
-    status = assessment.promotion.status
-    is_rejected = status == "rejected"
-    if assessment.is_overturned:
-        later = "cannot be read" if status == UNKNOWN else f"says {status}"
-        return f"Superseded: a later verdict {later}", "bad" if is_rejected else "warn"
-    if capacity := assessment.capacity:
-        return sentence(capacity.summary), "plain" if capacity.text_characters and capacity.finished else "warn"
-    if assessment.resource_gate.breach.gate == "neighbours":
-        return _SILENT_NEIGHBOUR, "bad"
-    if assessment.outcome != "complete":
-        return _HEADLINES.get(assessment.outcome, "The outcome is not stated"), tone_of(assessment.outcome)
-    playout = {limit.status for limit in assessment.playout.limits}
-    if "fail" in playout:
-        return "Completed, but missed a playout limit", "bad" if is_rejected else "warn"
-    trials = {trial.status: name for name, trial in reversed(trials_of(assessment).items())}
-    if "fail" in trials:
-        return f"Completed, but failed the {trials['fail']} trial", "bad"
-    if any(phase.rejections for phase in assessment.load.phases):
-        return "Completed, but failed under load", "bad"
-    if is_rejected:  # nothing else rejects a complete run
-        return "Completed, but rejected by listening", "bad"
-    if not assessment.resource_gate.passed:
-        return "Completed, but no limit could be checked", "warn"
-    if playout - {"pass"}:
-        return "Completed, but a playout limit could not be checked", "warn"
-    if "not_run" in trials:
-        return f"Completed, but the {trials['not_run']} trial could not decide", "warn"
-    return _HEADLINES["complete"], "good"
 
 
 def _verdict_so_far(run: RunView) -> VerdictSummary:
@@ -238,21 +260,8 @@ def failures_of(run: RunView) -> FailureSummary:
     return FailureSummary(sent[:_MOST_FAILURES], len(sent[_MOST_FAILURES:]), never_sent)
 
 
-def beside_the_status(assessment: AssessmentView) -> str:
-    """What must be read with the promotion status: the policy, a winner, and the caveats."""
-    promotion = assessment.promotion
-    parts = []
-    if promotion.policy:
-        parts.append(f"under the {promotion.policy} policy")
-    if promotion.winner:
-        parts.append(f"{promotion.winner} is the winner")
-    if promotion.caveats:  # unlabelled, they read as the reason for the status
-        parts.append(f"caveats: {'; '.join(promotion.caveats)}")
-    return "; ".join(parts)
-
-
 def list_note(assessment: AssessmentView) -> str:
-    """The same in brief, for a list of runs: that it is superseded, or the policy and the gates not in force."""
+    """For a list of runs, beside the status: that it is superseded, or the policy and the gates not in force."""
     if assessment.superseded:
         return assessment.superseded
     if assessment.capacity:
@@ -267,20 +276,22 @@ def list_note(assessment: AssessmentView) -> str:
 
 
 def promotion_facts(assessment: AssessmentView) -> Iterator[Fact]:
-    """Why the run has its status, what that does not cover, and what to try next."""
+    """What the headline and the outcome leave unsaid: other reasons, the next steps, and the verdict's limits."""
     promotion, remedy = assessment.promotion, assessment.bounded_remedy_observation
     if assessment.superseded:
         yield Fact("Superseded", assessment.superseded, promotion.status if assessment.is_overturned else None)
+    yield from advice.when_it_went_wrong(assessment)
+    is_headlined = not (assessment.is_overturned or assessment.capacity)
+    said = f"{main_reason(assessment)}; {assessment.outcome_reason}" if is_headlined else ""
     for blocker in promotion.blockers:
-        yield Fact("Because" if promotion.status == "rejected" else "Blocked by", blocker)
-    if promotion.status not in (UNKNOWN, "rejected"):  # a rejection stands whatever else is unknown
-        unsaid = [entry for entry in promotion.not_judged if not entry.endswith(tuple(promotion.caveats))]
-        yield from (Fact("Not judged", entry) for entry in unsaid)
-    if remedy.possible_lower_explicit_value is not None:
-        setting = f"{remedy.supported_existing_http_field} = {json.dumps(remedy.possible_lower_explicit_value)}"
-        yield Fact("Remedy", f"try {setting} (a proposal: not run or proven)")
-    elif remedy.reason:
+        is_a_step = promotion.status != "rejected" and "; " in blocker
+        if not (is_a_step or blocker in said):
+            yield Fact("Because" if promotion.status == "rejected" else "Blocked by", blocker)
+    yield from (Fact("Next", step) for step in advice.next_steps(assessment, said))
+    if remedy.reason and remedy.possible_lower_explicit_value is None:
         yield Fact("Remedy", f"none: {remedy.reason}")
+    yield from (Fact("Not judged", entry) for entry in advice.not_judged(assessment))
+    yield from (Fact("Caveat", caveat) for caveat in advice.caveats_of(assessment))
 
 
 def overrides_of(assessment: AssessmentView) -> list[str]:
@@ -293,6 +304,8 @@ def overrides_of(assessment: AssessmentView) -> list[str]:
 
 def origin_facts(assessment: AssessmentView) -> Iterator[Fact]:
     """What was run, beyond the arm's name."""
+    if (policy := assessment.promotion.policy) not in (None, "default"):
+        yield Fact("Policy", str(policy))
     for override in overrides_of(assessment):
         yield Fact("Overridden", override)
     if parent := assessment.declared.parent_run:

@@ -11,7 +11,7 @@ _COLOURS = {"correct": "cyan", "gave_way": "red"}
 
 
 def show_capacity(screen: Screen, capacity: CapacityView) -> None:
-    """Prints the chart, and then the edges and the result."""
+    """Prints the chart, and then the edges."""
     most_bytes = max((probe.memory_bytes or 0 for probe in capacity.probes), default=0)
     for ladder in ladders_of(capacity):
         screen.line()
@@ -29,5 +29,3 @@ def show_capacity(screen: Screen, capacity: CapacityView) -> None:
             )
     screen.line()
     screen.facts(capacity_facts(capacity))
-    screen.line()
-    screen.field("Capacity", capacity.summary)

@@ -1,13 +1,21 @@
 """A comparison on a terminal."""
 
 from campaign.comparison.model import Comparison, RegressionCheck
+from campaign.comparison.qualification import Recommendation
 from campaign.views.model.comparison import CHANGE_HEADER, comparison_view
 from campaign.views.terminal.output import Screen
 from campaign.views.text import Fact
 
 
-def show_comparison(screen: Screen, comparison: Comparison) -> None:
+def show_comparison(screen: Screen, comparison: Comparison, recommendation: Recommendation | None = None) -> None:
+    """Prints the answer, which is the check for a regression if one was asked for, and then the figures."""
     view = comparison_view(comparison)
+    if comparison.regression_check:
+        _show_check(screen, comparison.regression_check)
+    elif recommendation:
+        screen.field("Answer", recommendation.headline)
+        screen.field("Because", recommendation.reason)
+        screen.line()
     screen.table(view.header, [row.cells for row in view.rows])
     screen.paragraph(view.legend, style="dim")
     for row in view.rows:
@@ -22,8 +30,6 @@ def show_comparison(screen: Screen, comparison: Comparison) -> None:
     if remarks:
         screen.line()
     screen.facts(remarks)
-    if comparison.regression_check:
-        _show_check(screen, comparison.regression_check)
 
 
 def _show_check(screen: Screen, check: RegressionCheck) -> None:
@@ -33,7 +39,7 @@ def _show_check(screen: Screen, check: RegressionCheck) -> None:
         "fail": f"worse than the control, at a margin of {margin}",
         "not_evaluated": "what cannot be judged does not pass",
     }
-    screen.line()
     screen.field("Regression", meaning[check.status], status=check.status)
     for words in (*check.regressions, *check.unknown, *(f"not judged: {words}" for words in check.not_judged)):
         screen.field("", words, mark="- ")
+    screen.line()

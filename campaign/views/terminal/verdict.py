@@ -31,8 +31,6 @@ _LOG_LINES, _LONGEST_LOG_LINE = 15, 300
 def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
     """Prints the assessment of the run at `path`, with the status that stands on this machine."""
     assessment = as_it_stands(view_of(document), path)
-    screen.field("Arm", or_unknown(assessment.arm))
-    screen.facts(verdict.origin_facts(assessment))
     if assessment.capacity:
         _show_sizing(screen, assessment, assessment.capacity)
     else:
@@ -43,30 +41,48 @@ def show_verdict(screen: Screen, document: dict[str, Any], path: Path) -> None:
 
 
 def _show_sizing(screen: Screen, assessment: AssessmentView, capacity: CapacityView) -> None:
-    show_capacity(screen, capacity)
+    screen.field("Capacity", capacity.summary)
     if why := verdict.why_unsized(assessment):
         screen.field("Cut short", why)
-    screen.facts(Fact("Not judged", entry) for entry in assessment.promotion.not_judged)
     screen.facts(Fact("Next", blocker) for blocker in assessment.promotion.blockers)
+    screen.facts(Fact("Not judged", entry) for entry in assessment.promotion.not_judged)
+    _show_origin(screen, assessment)
+    show_capacity(screen, capacity)
 
 
 def _show_run(screen: Screen, assessment: AssessmentView, path: Path) -> None:
+    """The verdict, and then the measurements, less whatever the verdict has said."""
+    reason = "" if assessment.is_overturned else verdict.main_reason(assessment)
+    facts = list(verdict.promotion_facts(assessment))
+    screen.field("Promotion", reason, status=assessment.promotion.status)
     screen.field("Outcome", assessment.outcome_reason or "", status=assessment.outcome)
+    screen.facts(facts)
+    said = " ".join((reason, *(fact.words for fact in facts)))
+
+    def unsaid(found: Iterable[Fact]) -> list[Fact]:
+        return [fact for fact in found if (fact.words.partition(": ")[2] or fact.words).split("; ")[0] not in said]
+
+    _show_origin(screen, assessment)
     _show_stop(screen, assessment.resource_gate)
     screen.field("Cases", f"{assessment.cases_succeeded} succeeded")
     _show_failures(screen, assessment.tts.failed_warm_cases)
     screen.line()
-    _show_gates(screen, assessment.resource_gate)
-    _show_section(screen, performance.speed_table(assessment), performance.playback_facts(assessment))
+    _show_gates(screen, assessment.resource_gate, said)
+    _show_section(screen, performance.speed_table(assessment), unsaid(performance.playback_facts(assessment)))
     if performance.was_streamed(assessment):
         _show_worst_stream(screen, path)
     _show_section(screen, None, performance.compatibility_facts(assessment))
-    _show_section(screen, None, trials.trial_facts(assessment))
+    _show_section(screen, None, unsaid(trials.trial_facts(assessment)))
     _show_section(screen, performance.load_table(assessment), performance.load_facts(assessment))
     _show_speech(screen, assessment.independent_quality, roster_for(assessment, path))
     screen.line()
-    screen.field("Promotion", verdict.beside_the_status(assessment), status=assessment.promotion.status)
-    screen.facts([*verdict.promotion_facts(assessment), *verdict.closing_facts(assessment)])
+    screen.facts(verdict.closing_facts(assessment))
+
+
+def _show_origin(screen: Screen, assessment: AssessmentView) -> None:
+    screen.line()
+    screen.field("Arm", or_unknown(assessment.arm))
+    screen.facts(verdict.origin_facts(assessment))
 
 
 def show_replay(screen: Screen, document: dict[str, Any]) -> None:
@@ -119,14 +135,14 @@ def _show_failures(screen: Screen, failed: list[FailedCaseView]) -> None:
         screen.field("", f"{len(unsent)} not_run, from {unsent[0].case_id} on")
 
 
-def _show_gates(screen: Screen, section: ResourceGateView) -> None:
+def _show_gates(screen: Screen, section: ResourceGateView, said: str = "") -> None:
     lines = signed_gates(section)
     rows = [
         (line.gate.label, amount(line.worst, line.gate), amount(line.limit, line.gate), line.status) for line in lines
     ]
     screen.table(("Gate", "worst", "limit", "status"), rows)
     for line in lines:
-        if line.reason:
+        if line.reason and line.reason not in said:
             screen.line(f"  {line.gate.label}: {line.reason}", style="dim")
     baseline, rise = section.baseline_swap_used_bytes, section.max_observed_host_swap_rise_bytes
     if baseline is not None and rise is not None and (baseline or rise):

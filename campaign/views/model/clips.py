@@ -1,0 +1,96 @@
+"""The clips that a report plays: each text with every candidate's answer, the flagged ones first."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from campaign.evidence import records
+from campaign.evidence.bundle import RunFiles
+from campaign.evidence.reader import Tail, json_row
+from campaign.views.model.run import RunView
+from campaign.views.model.speech import DiffStretch, FindingView, QualityView, flags_of, run_flags_on
+from campaign.views.model.tolerant import Number, Tolerant
+from campaign.views.text import UNKNOWN
+
+_URGENCY = {"confirmed": 0, "open": 1, "cleared": 2}
+_UNFLAGGED = len(_URGENCY)
+
+
+class SampleView(Tolerant, frozen=True):
+    """Of a row of `samples.jsonl`."""
+
+    sample_id: str = UNKNOWN
+    source: str = UNKNOWN
+    text: str | None = None
+    audio_s: Number = None
+
+
+class ClipView(NamedTuple):
+    """One candidate's answer to one text."""
+
+    speaker: str  # the candidate's name
+    files: RunFiles
+    file: str | None  # None: there is nothing to play, and `lack` says why
+    seconds: float
+    lack: str = "no audio"
+    status: str | None = None  # of its flag
+    findings: Sequence[FindingView] = ()
+    diff: Sequence[DiffStretch] = ()
+
+
+class SpokenText(NamedTuple):
+    case_id: str
+    category: str | None
+    text: str
+    clips: list[ClipView]
+
+    @property
+    def urgency(self) -> int:
+        return min(_URGENCY.get(clip.status or "", _UNFLAGGED) for clip in self.clips)
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.urgency < _UNFLAGGED
+
+
+def spoken_texts(speakers: Sequence[tuple[str, RunView]]) -> list[SpokenText]:
+    """The texts that any of these runs spoke. After the flagged ones, the categories take turns."""
+    clips: dict[tuple[str, str | None, str], list[ClipView]] = defaultdict(list)
+    for name, run in speakers:
+        for text in _texts_of(name, run):
+            clips[text[:3]] += text.clips
+    texts = [SpokenText(*key, answers) for key, answers in clips.items() if any(clip.file for clip in answers)]
+    seen: Counter[str | None] = Counter()
+
+    def place(text: SpokenText) -> tuple[int, int]:
+        seen[text.category] += not text.is_flagged
+        return text.urgency, 0 if text.is_flagged else seen[text.category]
+
+    return sorted(texts, key=place)
+
+
+def _texts_of(name: str, run: RunView) -> Iterator[SpokenText]:
+    """Each warm case, and each flagged clip that was kept from the trials or from load."""
+    quality = run.assessment.independent_quality if run.assessment else QualityView()
+    findings = {case.request_id: case.reasons for case in quality.flagged_cases or ()}
+    flags = {flag.request_id: flag for flag in flags_of(quality)}
+
+    def clip(request_id: str, seconds: float | None) -> ClipView:
+        plain = ClipView(name, run.files, run.cases.audio_of(request_id) if seconds else None, seconds or 0)
+        if flag := flags.get(request_id):
+            return plain._replace(status=flag.status, findings=findings[request_id], diff=flag.diff)
+        return plain
+
+    for case in run.all_requests():
+        if case.phase != "warm":
+            continue
+        answer = clip(case.request_id, None if case.failure else case.audio_s)
+        shared = [each for flag in run_flags_on(quality, case.case_id, case.phase) for each in flag.of(case.case_id)]
+        answer = answer._replace(findings=[*answer.findings, *shared])
+        if case.failure:
+            answer = answer._replace(lack="never sent" if case.failure.kind == "not_run" else "the request failed")
+        yield SpokenText(case.case_id, case.category, case.text or "", [answer])
+    for sample in map(SampleView.model_validate, Tail(run.files, records.SAMPLES).new_rows(json_row)):
+        if sample.sample_id in flags:
+            answer = clip(sample.sample_id, sample.audio_s)
+            yield SpokenText(f"{sample.source}/{sample.sample_id}", None, sample.text or "", [answer])
