@@ -31,6 +31,7 @@ bench: .venv/has-dev
 	$(BIN)/python benchmarks/guard.py
 	$(BIN)/python benchmarks/clock.py
 	$(BIN)/python benchmarks/busy_host.py
+	$(BIN)/python benchmarks/upgrade_gate.py
 	$(BIN)/python benchmarks/trials.py piper-ljspeech
 	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/long_runs.py

@@ -59,7 +59,7 @@ def _run_once(resolved: ResolvedArm, runs_dir: Path) -> RunStatus:
 
 def _first_run(folder: Path, name: str) -> tuple[ResolvedArm, Path]:
     resolved = resolve_arm(str(folder / f"{name}.toml"), {}).prepared()
-    status = _run_once(replace(resolved, skips_trials=True), folder / "runs")
+    status = _run_once(replace(resolved, timings_only=True), folder / "runs")
     if not status.folder:
         raise RuntimeError(f"{name} made no run: {status.note}")
     return resolved, status.folder
@@ -96,8 +96,8 @@ def _report(gates: Sequence[Gate], cases: int) -> str:
         f"Piper on {cases} cases; the gate of `qualify --baseline`, at a margin of {MARGIN:.0%}",
         ("Candidate", "Gates", "Pairs of repeats", "Seconds", "RTF ratio", *STATUSES),
         rows,
-        f"False regressions: {false} of {len(identical)}. {against('none', met=not false)} Slowdowns caught: {caught}"
-        f" of {len(slower)}. {against('9 in 10', met=caught >= CAUGHT_SHARE * len(slower))}",
+        f"False regressions: {false} of {len(identical)}. {against('none', met=bool(identical) and not false)} Slowdowns caught: {caught}"
+        f" of {len(slower)}. {against('9 in 10', met=caught >= CAUGHT_SHARE * max(1, len(slower)))}",
         *(f"{gate.arm}, {gate.status}: {gate.reason}" for gate in unexpected),
     )
 

@@ -60,7 +60,7 @@ class ResolvedArm:
     case_files: dict[str, Path] = field(default_factory=dict)  # by hash
     reference_files: dict[str, Path] = field(default_factory=dict)  # of voice.reference, by hash
     corpus_read_as: tuple[str, str] | None = None  # its format and its encoding
-    skips_trials: bool = False  # for a repeat of its timings, which is then never promotable
+    timings_only: bool = False  # no trials and no measures of the sound, so such a run is never promotable
 
     @property
     def name(self) -> str:

@@ -328,6 +328,7 @@ class Runtime(Record, frozen=True):
     sources: list[SourceFile] = []
     earlier_attempts: list[Attempt] | None = None
     sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)  # for a launch of `campaign size`
+    timings_only: bool = Field(False, exclude_if=lambda is_set: not is_set)  # a repeat that `qualify --baseline` made
 
 
 class Stop(Record, frozen=True):

@@ -43,7 +43,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
     reference_files: dict[str, Path] = {}
     sizing: Sizing | None = Field(None, exclude_if=lambda sizing: sizing is None)
     transcribe: bool = Field(False, exclude_if=lambda transcribe: not transcribe)  # even if the arm does not ask for it
-    skips_trials: bool = Field(False, exclude_if=lambda skips: not skips)
+    timings_only: bool = Field(False, exclude_if=lambda is_set: not is_set)
 
     @classmethod
     def from_json(cls, stored: str) -> Self:
@@ -62,7 +62,7 @@ class RunRequest(BaseModel, frozen=True, extra="forbid"):
             label=self.name,
             case_files=self.case_files,
             reference_files=self.reference_files,
-            skips_trials=self.skips_trials,
+            timings_only=self.timings_only,
         )
 
     def require_runnable(self, daemons: Mapping[str, str]) -> None:
@@ -125,7 +125,7 @@ def request_for(
         overrides=resolved.overrides,
         case_files=resolved.case_files,
         reference_files=resolved.reference_files,
-        skips_trials=resolved.skips_trials,
+        timings_only=resolved.timings_only,
         sizing=sizing,
         transcribe=transcribe,
     )

@@ -88,7 +88,6 @@ class RunPlan:
     workload: Workload
     allocator_path: str | None
     service: Service
-    skips_trials: bool
     load: Load
     streaming_probe: Body | None  # what the probe changes in a case's body
     inputs: ArmInputs  # for the fingerprint
@@ -117,7 +116,6 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
         workload=workload,
         allocator_path=server.allocator_path,
         service=arm.service,
-        skips_trials=resolved.skips_trials,
         load=arm.load,
         streaming_probe=_streaming_probe(resolved, address.port),
         inputs=inputs_of(resolved, address.port),

@@ -160,6 +160,7 @@ def _prepare(
         sources=fingerprinter.sources,
         earlier_attempts=attempts,
         sizing=sizing,
+        timings_only=resolved.timings_only,
     )
     stops = Stops(resolved.known_secrets.masked)
     recording = Recording(runs_dir, frozen, runtime, fingerprinter, stops, Masker(plan.secrets), key_file, private_key)
@@ -274,7 +275,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     await cases.send_warm()
 
     # Whatever else tries the server goes here, and never enters `performance`.
-    if not plan.skips_trials:
+    if not recording.runtime.timings_only:
         await run_trials(server, plan.workload, writer)
     await run_load_phases(server, plan.load, plan.workload, writer)
 

@@ -50,7 +50,8 @@ def _measure_sound(folder: Path) -> None:
             with bundle.open(record.file) as file:
                 return file.read()
 
-        rows = measure_run(read_evidence(bundle, {}), bundle, read)
+        evidence = read_evidence(bundle, {})
+        rows = [] if evidence.runtime.timings_only else measure_run(evidence, bundle, read)
         content = b"".join(json_line(row.model_dump(mode="json")) for row in rows)
     if content:
         write_whole(folder / records.SOUND, content)

@@ -210,7 +210,7 @@ def _for_timing(side: _Side, number: int, cases: slice, *, with_load: bool) -> R
         arm=arm.model_copy(update=tables),
         cases=side.resolved.cases[cases],
         label=f"{side.role}-repeat-{number + 1}",
-        skips_trials=True,
+        timings_only=True,
     )
 
 
