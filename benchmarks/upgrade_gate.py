@@ -91,13 +91,14 @@ def _report(gates: Sequence[Gate], cases: int) -> str:
         for label, group in (("Identical", identical), (f"{SLOWDOWN:.0%} slower", slower))
         if group
     ]
+    catches_enough = caught >= CAUGHT_SHARE * max(1, len(slower))
     unexpected = (gate for gate in gates if gate.status != ("fail" if gate.arm == "slower" else "pass"))
     return table(
         f"Piper on {cases} cases; the gate of `qualify --baseline`, at a margin of {MARGIN:.0%}",
         ("Candidate", "Gates", "Pairs of repeats", "Seconds", "RTF ratio", *STATUSES),
         rows,
-        f"False regressions: {false} of {len(identical)}. {against('none', met=bool(identical) and not false)} Slowdowns caught: {caught}"
-        f" of {len(slower)}. {against('9 in 10', met=caught >= CAUGHT_SHARE * max(1, len(slower)))}",
+        f"False regressions: {false} of {len(identical)}. {against('none', met=bool(identical) and not false)}"
+        f" Slowdowns caught: {caught} of {len(slower)}. {against('9 in 10', met=catches_enough)}",
         *(f"{gate.arm}, {gate.status}: {gate.reason}" for gate in unexpected),
     )
 
