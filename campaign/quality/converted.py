@@ -3,12 +3,15 @@
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from threading import Lock
 
 from campaign.support.errors import CampaignError
 from campaign.support.files import PARTIAL_SUFFIX, sha256_of, sha256_of_content, sync_path
 from campaign.support.home import make_home
 
 Convert = Callable[[Path], None]  # writes the converted files into a folder
+
+_ONE_THREAD = Lock()
 
 
 def converted(name: str, source: Sequence[object], convert: Convert, tell: Callable[[str], None]) -> Path:
@@ -18,9 +21,10 @@ def converted(name: str, source: Sequence[object], convert: Convert, tell: Calla
     """
     folder = make_home("models") / sha256_of_content(source)[:32]
     try:
-        if not _is_intact(folder):
-            tell(f"converting {name}, once")
-            _replace(folder, convert)
+        with _ONE_THREAD:
+            if not _is_intact(folder):
+                tell(f"converting {name}, once")
+                _replace(folder, convert)
     except OSError as error:
         raise CampaignError(f"{folder}: {error.strerror}; free some space, or set CAMPAIGN_HOME") from None
     return folder

@@ -2,8 +2,11 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +24,7 @@ from campaign.evidence.keys import signing_key
 from campaign.evidence.records import CaseRow, Evidence
 from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Transcript, Transcripts
+from campaign.quality.acoustic.wav2vec2 import CLIPS_AT_ONCE
 from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
@@ -87,15 +91,23 @@ def transcribe_run(
         f"transcribing {len(clips)} {'clips' if run.evidence.samples else 'cases'} with {_recogniser_name(identity)}"
         + (f"; {kept} were heard before" if kept else "")
     )
-    transcripts: list[Transcript] = []
-    for case, row, audio in _in_turn(clips, run.evidence, transcripts):
+
+    def hear(stored: _StoredClip) -> Transcript:
+        case, row, audio = stored
         clip = SpokenClip(case, row.request_id, _read_unchanged(folder, audio))
         if (row.request_id, audio.sha256) not in so_far.heard:
             so_far.add(row.request_id, audio.sha256, transcriber.recognise(clip))
         scored = transcriber.transcript(clip, so_far.heard[row.request_id, audio.sha256])
         findings = [*_missing_audio_checks(folder, case, row), *scored.findings]
-        transcripts.append(scored.model_copy(update={"findings": findings}))
-        on_clip(len(transcripts), len(clips), transcripts[-1])
+        return scored.model_copy(update={"findings": findings})
+
+    transcripts: list[Transcript] = []
+    in_turn = _in_turn(clips, run.evidence, transcripts)
+    at_once = 1 if settings.endpoint or run.evidence.runtime.sizing else CLIPS_AT_ONCE
+    with closing(_each_heard(hear, in_turn, at_once=at_once)) as heard:
+        for transcript in heard:
+            transcripts.append(transcript)
+            on_clip(len(transcripts), len(clips), transcript)
     if meter:
         voices = meter.measure([(case, row) for case, row, _ in clips], partial(_read_unchanged, folder))
         transcripts = [each.model_copy(update={"voice": voices.get(each.case_id)}) for each in transcripts]
@@ -115,6 +127,16 @@ def transcribe_run(
     assessment = amend(folder, record, signers=signers, key=key, require=require_same_audio)
     so_far.discard()
     return assessment
+
+
+def _each_heard(
+    hear: Callable[[_StoredClip], Transcript], clips: Iterable[_StoredClip], *, at_once: int
+) -> Generator[Transcript, None, None]:
+    """Hears the clips, and yields them in order. The first goes alone, as it loads the models."""
+    left = iter(clips)
+    yield from map(hear, islice(left, 1 if at_once > 1 else None))
+    with ThreadPoolExecutor(at_once) as pool:
+        yield from pool.map(hear, left)  # closing this cancels those that have not begun
 
 
 def clip_line(done: int, total: int, transcript: Transcript) -> str:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from threading import Lock
 from typing import Any, NamedTuple
 
 import soundfile
@@ -27,6 +28,7 @@ class ClipTranscriber:
     def __init__(self, settings: Transcription, tell: Callable[[str], None], *, aligns: bool = True) -> None:
         self.recogniser = choose_recogniser(settings, tell)
         self.wav2vec2 = _wav2vec2(settings, tell) if aligns else None
+        self._scoring = Lock()  # the models may work on several clips at once, and the libraries of text may not
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -47,14 +49,17 @@ class ClipTranscriber:
         from campaign.quality.words.tokens import Tokenizer
 
         samples, rate = soundfile.read(io.BytesIO(clip.wav), dtype="float32")
-        return score(
-            clip.case,
-            self.recognise(clip) if heard is None else heard,
-            request_id=clip.request_id,
-            audio_sha256=sha256_of(io.BytesIO(clip.wav)),
-            audio_s=len(samples) / rate,
-            log_probs=self.wav2vec2.log_probs(samples) if self.wav2vec2 and Tokenizer.of(clip.case).english else None,
-        )
+        heard = self.recognise(clip) if heard is None else heard
+        log_probs = self.wav2vec2.log_probs(samples) if self.wav2vec2 and Tokenizer.of(clip.case).english else None
+        with self._scoring:
+            return score(
+                clip.case,
+                heard,
+                request_id=clip.request_id,
+                audio_sha256=sha256_of(io.BytesIO(clip.wav)),
+                audio_s=len(samples) / rate,
+                log_probs=log_probs,
+            )
 
 
 def _wav2vec2(settings: Transcription, tell: Callable[[str], None]) -> Wav2Vec2 | None:

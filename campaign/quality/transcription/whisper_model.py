@@ -6,11 +6,12 @@ it misses the end and starts over. A transcript that may have done so is made ag
 
 import re
 from pathlib import Path
+from threading import local
 from typing import Any
 
 from faster_whisper import WhisperModel  # type: ignore[import-untyped]
 
-from campaign.quality.acoustic.wav2vec2 import Floats
+from campaign.quality.acoustic.wav2vec2 import CLIPS_AT_ONCE, THREADS_A_CLIP, Floats
 
 _RATE, _FRAMES_A_SECOND = 16_000, 100
 _WHOLE_WINDOW_S, _SHORTEST_WINDOW_S = 30, 8
@@ -22,9 +23,19 @@ class Whisper(WhisperModel):  # type: ignore[misc]
     """`padding_s` is for English. Any other language gets the whole window, as do all without it."""
 
     def __init__(self, folder: Path, decoding: dict[str, Any], padding_s: int | None) -> None:
-        super().__init__(str(folder), device="cpu", compute_type="int8")
+        super().__init__(
+            str(folder), device="cpu", compute_type="int8", cpu_threads=THREADS_A_CLIP, num_workers=CLIPS_AT_ONCE
+        )
         self._decoding, self._padding_s = decoding, padding_s
-        self._window_s: float = _WHOLE_WINDOW_S
+        self._of_this_thread = local()
+
+    @property
+    def _window_s(self) -> float:
+        return float(self._of_this_thread.window_s)
+
+    @_window_s.setter
+    def _window_s(self, seconds: float) -> None:
+        self._of_this_thread.window_s = seconds
 
     def hear(self, samples: Floats, language: str | None) -> str:
         if language is None and self.model.is_multilingual:
