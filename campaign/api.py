@@ -58,8 +58,9 @@ def qualify(
 
     It prints nothing, and waits for no listener. After an interrupt, or after listening, the same call carries on.
     """
+    from campaign.studies.qualify.candidates import resolve_arms
     from campaign.studies.qualify.console import SilentConsole  # late, as the other calls need none of this
-    from campaign.studies.qualify.run import Qualifier, QualifyOptions, resolve_arms
+    from campaign.studies.qualify.run import Qualifier, QualifyOptions
 
     resolved = resolve_arms([os.fspath(arm) for arm in arms], _as_text(variables), _as_json(overrides))
     options = QualifyOptions(Path(runs_dir), Path(key) if key else None, Path(output) if output else None, again=again)

@@ -76,7 +76,8 @@ def test_the_examples_of_commands_run(shell):
 
 def test_the_guide_to_choosing_an_engine_runs(sim, shell):
     example = blocks("docs/guides.md", "sh")[0]
-    shell(example.replace("campaign sweep", "campaign sweep --settle 0"))
+    unchecked = "campaign qualify --settle 0 --set promotion.max_error_percent=off"  # no model is at hand
+    assert shell(example.replace("campaign qualify", unchecked), status=1).startswith("No arm qualifies")
     assert "other-arm" in (sim.folder / "engines.html").read_text()
 
 

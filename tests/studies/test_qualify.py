@@ -16,6 +16,7 @@ from simulator.transcriber import Transcriber
 
 import campaign
 from campaign.custody.amend import amend
+from campaign.studies.qualify.candidates import resolve_arms
 
 UNCHECKED = {"min_cases": 3, "max_error_percent": "off"}
 
@@ -44,6 +45,15 @@ def test_what_would_stop_it_is_said_before_any_run(sim):
     ):
         result = qualify(sim, *arguments)
         assert (result.code, words in result.stderr, sim.requests) == (2, True, []), result
+
+
+def test_arms_of_one_name_are_told_apart_and_each_gets_its_own_variables(sim):
+    for folder, variables in (("old", {"model": "a"}), ("new", {})):
+        (sim.folder / folder).mkdir()
+        sim.arm(f"{folder}/arm", cases=None, vars=variables)
+    old, new = (str(sim.folder / folder / "arm.toml") for folder in ("old", "new"))
+    arms = resolve_arms([old, new, old], {"model": "b"}, {})
+    assert [(arm.name, arm.variables) for arm in arms] == [("old-arm", {"model": "b"}), ("new-arm", {})]
 
 
 def test_a_rejection_stands_until_something_changes(sim):

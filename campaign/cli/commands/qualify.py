@@ -102,8 +102,9 @@ def qualify(
     with importing():
         from campaign.arms.overrides import typed_overrides
         from campaign.execution.host_wait import SettleTimes
+        from campaign.studies.qualify.candidates import resolve_arms
         from campaign.studies.qualify.console import console_on
-        from campaign.studies.qualify.run import Qualifier, QualifyOptions, resolve_arms
+        from campaign.studies.qualify.run import Qualifier, QualifyOptions
         from campaign.views.terminal.qualification import show_qualification
 
     if no_wait and not daemon:

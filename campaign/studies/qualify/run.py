@@ -5,18 +5,15 @@
 All the runs come before any check, so that they are timed close together, and never beside a recogniser.
 """
 
-import os
-import re
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from campaign.arms.resolve import ResolvedArm, resolve_arm
-from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling
+from campaign.arms.resolve import ResolvedArm
+from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling, Standing
 from campaign.comparison.recommendation import recommend
 from campaign.comparison.standing import gravest
 from campaign.comparison.upgrade import Upgrade
@@ -35,21 +32,22 @@ from campaign.listening.answer_store import record_saved_defects
 from campaign.quality.transcription.automatic import require_recogniser
 from campaign.quality.transcription.choice import RecogniserOverrides
 from campaign.quality.transcription.transcribe import transcribe_run
+from campaign.studies.qualify.answer import answer_path, exit_status_of, save, stored_answer, unfinished_since
 from campaign.studies.qualify.baseline import Baseline, baseline_path
 from campaign.studies.qualify.console import QualifyConsole
 from campaign.studies.qualify.gate import DEFAULT_MARGIN, Interrupted, UpgradeGate, ruling_of
 from campaign.studies.qualify.reuse import EarlierRuns, ruling_on
 from campaign.supervisor.registry import run_lock, run_lock_holder
 from campaign.support.errors import CampaignError, HostBusy
-from campaign.support.files import pretty_json, sha256_of_content, write_whole
-from campaign.support.outcomes import EXIT_CODES, NONE_QUALIFIES, REFUSED, WAITING
+from campaign.support.outcomes import EXIT_CODES, WAITING
+from campaign.support.privacy import anonymous_text
 from campaign.views.junit import require_place_for_junit, write_junit
 from campaign.views.report import require_place_for_report, write_report
 from monitors.trace import timestamp
 
 _INTERRUPTED = EXIT_CODES["interrupted"]
-_LONGEST_NAME = 80
 _POLL_S = 0.1
+_NOT_RUN = Ruling("unfinished", "it has not run yet")
 
 
 @dataclass(frozen=True)
@@ -72,11 +70,19 @@ class QualifyOptions:
 class _Arm:
     """An arm, and what has become of it so far."""
 
-    name: str
     resolved: ResolvedArm
     folder: Path | None = None
     is_reused: bool = False
     trouble: Ruling | None = None  # what kept it from a run, or its run from the checks
+
+    @property
+    def name(self) -> str:
+        return self.resolved.name
+
+    def note_trouble(self, standing: Standing, words: object) -> None:
+        """The words go into the report, so they lose secrets and this machine's names."""
+        reason = self.resolved.known_secrets.masked(str(words).removeprefix(f"{self.resolved.path}: "))
+        self.trouble = Ruling(standing, anonymous_text(reason))
 
     @property
     def is_due(self) -> bool:
@@ -119,34 +125,20 @@ class _Runs:
             arm.folder = status.folder
             self.console.stage(arm.name, f"ran: {load_assessment(status.folder)['outcome']}")
         elif status.has_ended:
-            arm.trouble = Ruling("refused" if status.state == "refused" else "unfinished", status.note)
+            arm.note_trouble("refused" if status.state == "refused" else "unfinished", status.note or status.state)
             self.console.stage(arm.name, f"{status.state}: {status.note}")
-
-
-def resolve_arms(
-    references: Sequence[str], variables: Mapping[str, str], overrides: Mapping[str, Any]
-) -> list[ResolvedArm]:
-    """Reads the arms. Each variable goes to those that have it."""
-    if not (arms := [resolve_arm(reference, {}, overrides) for reference in references]):
-        raise CampaignError("there is no arm to qualify; name at least one")
-    if unknown := [name for name in variables if all(name not in arm.variables for arm in arms)]:
-        raise CampaignError(f"no arm has a variable {unknown[0]!r}; declare it under [vars]")
-    filled = ({name: variables.get(name, default) for name, default in arm.variables.items()} for arm in arms)
-    return [replace(arm, variables=each) for arm, each in zip(arms, filled, strict=True)]
 
 
 class Qualifier:
     """Takes arms as far toward a decision as it can. Whatever an earlier command finished is kept."""
 
     def __init__(self, arms: Sequence[ResolvedArm], options: QualifyOptions, console: QualifyConsole) -> None:
-        distinct = {os.path.realpath(arm.path): arm for arm in arms}.values()
-        names = [arm.name for arm in distinct]
-        self._arms = [_Arm(arm.name if names.count(arm.name) == 1 else str(arm.path), arm) for arm in distinct]
+        self._arms = [_Arm(arm) for arm in arms]
         self._options, self._console = options, console
-        self._stored = options.runs_dir / f"{_file_name([arm.name for arm in self._arms])}.qualification.json"
+        self._stored = answer_path(options.runs_dir, [arm.name for arm in arms])
         self._report = options.report or self._stored.with_suffix(".html")
         self._baseline, self._upgrades = self._read_baseline(), dict[str, Upgrade]()
-        self._began_at = (not options.again and _unfinished_since(self._stored)) or timestamp(time.time())
+        self._began_at = (not options.again and unfinished_since(self._stored)) or timestamp(time.time())
 
     def qualify(self) -> Qualification:
         """Raises CampaignError, before any run, for what would keep every arm from a verdict."""
@@ -174,7 +166,7 @@ class Qualifier:
         options = self._options
         if options.baseline is None:
             return None
-        path = baseline_path(options.baseline, options.runs_dir, _stored_answer(self._stored))
+        path = baseline_path(options.baseline, options.runs_dir, stored_answer(self._stored))
         baseline = Baseline(path, options.runs_dir, signers=options.signers, key=options.key)
         for arm in self._arms:
             baseline.require_same_corpus(arm.resolved)
@@ -217,7 +209,7 @@ class Qualifier:
                 arm.resolved = arm.resolved.prepared()
                 arm.folder = None if options.again else earlier.find(arm.resolved, console.tell)
             except CampaignError as error:
-                arm.trouble = Ruling("refused", str(error))
+                arm.note_trouble("refused", error)
             arm.is_reused = arm.folder is not None
         self._require_a_hope()
         for arm in self._arms:
@@ -225,12 +217,15 @@ class Qualifier:
                 record_saved_defects(arm.folder, signers=None, key=options.key)
             if arm.lacks_checks or (arm.is_due and arm.wants_checks):
                 require_recogniser(arm.resolved)
+        if len({arm.resolved.frozen().corpus_sha256 for arm in self._arms if not arm.trouble}) > 1:
+            console.tell("campaign: the arms speak different texts; `--set corpus=FILE` gives them all the same")
         for arm in self._arms:
             refusal = arm.trouble and f"cannot run here: {arm.trouble.reason}"
             console.stage(arm.name, f"keeping {arm.folder.name}" if arm.folder else refusal or "waiting")
 
     def _require_a_hope(self) -> None:
-        refusals = [str(arm.trouble.reason) for arm in self._arms if arm.trouble and arm.trouble.standing == "refused"]
+        troubles = {arm.name: arm.trouble for arm in self._arms if arm.trouble}
+        refusals = [f"{name}: {each.reason}" for name, each in troubles.items() if each.standing == "refused"]
         if len(refusals) == len(self._arms):
             raise CampaignError("; ".join(refusals))
 
@@ -270,7 +265,7 @@ class Qualifier:
                     arm.folder, recogniser, signers=None, key=key, tell=tell, on_clip=on_clip, reference=reference
                 )
         except CampaignError as error:
-            arm.trouble = Ruling("needs_checks", arm.resolved.known_secrets.masked(str(error)))
+            arm.note_trouble("needs_checks", error)
         console.stage(arm.name, f"not checked: {arm.trouble.reason}" if arm.trouble else "checked")
 
     def _tell_news(self, line: str) -> None:
@@ -297,8 +292,7 @@ class Qualifier:
         key = self._options.key
         runs = {arm: read_verified(arm.folder, signers=None, key=key) for arm in self._arms if arm.folder}
         rulings = self._rulings(runs)
-        absent = {arm.name: arm.trouble or Ruling("unfinished", "it has not run yet") for arm in self._arms}
-        absent = {arm.name: absent[arm.name] for arm in self._arms if arm not in runs}
+        absent = {arm.name: arm.trouble or _NOT_RUN for arm in self._arms if arm not in runs}
         results = []
         for arm in self._arms:
             run = runs.get(arm)
@@ -353,36 +347,7 @@ class Qualifier:
             began_at=self._began_at,
             written_at=timestamp(time.time()),
         )
-        try:
-            self._stored.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(self._stored, pretty_json(result.document()).encode())
-        except OSError as error:
-            raise CampaignError(f"{self._stored}: {error.strerror}; mend that, and the same command goes on") from None
+        save(result, self._stored)
         if junit := self._options.junit:  # even unfinished, so that an earlier pass is not left there
             write_junit(result, junit, key=self._options.key)
         return result
-
-
-def exit_status_of(recommendation: Recommendation) -> int:
-    if recommendation.status != "waiting":
-        return 0 if recommendation.arm else NONE_QUALIFIES
-    awaited = {each.standing for each in recommendation.candidates if each.arm in recommendation.awaited}
-    return REFUSED if "needs_checks" in awaited else WAITING
-
-
-def _file_name(arms: Sequence[str]) -> str:
-    """The same for the same arms, in any order."""
-    name = "+".join(re.sub(r"[^A-Za-z0-9_-]+", "-", arm).strip("-") or "arm" for arm in sorted(arms))
-    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}-{sha256_of_content(sorted(arms))[:8]}"
-
-
-def _stored_answer(stored: Path) -> Qualification | None:
-    with suppress(OSError, ValueError):
-        return Qualification.model_validate_json(stored.read_bytes())
-    return None
-
-
-def _unfinished_since(stored: Path) -> str | None:
-    """When the qualification began that is stored here, if it has no answer yet."""
-    earlier = _stored_answer(stored)
-    return earlier.began_at if earlier and earlier.exit_status not in (0, NONE_QUALIFIES) else None
