@@ -35,7 +35,10 @@ class Service(Table):
         ),
     )
     requests: StrictInt = Field(
-        10_000, ge=1, le=10**12, description="To be served before a leak would reach a gate or the limit on open files."
+        10_000,
+        ge=1,
+        le=10**12,
+        description="To be served before a leak would add 8 GiB, or reach a gate or the limit on open files.",
     )
     real_time: bool = Field(True, description="False for batch work, where speech may come slower than it plays.")
     text_characters: StrictInt | None = Field(

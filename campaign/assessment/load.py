@@ -25,14 +25,19 @@ _SPEECH_REMARKS = {"wrong": "the speech was wrong in {}", "flagged": "clips from
 Speech = Literal["unchecked", "clean", "flagged", "wrong"]
 
 
-def judge_load(evidence: Evidence, quality: IndependentQuality, *, rules: int) -> LoadResults | None:
-    """Judges each load phase against the playout limits, and by what `quality` says of its clips. None with no load."""
+def judge_load(
+    evidence: Evidence, quality: IndependentQuality, *, rules: int, cached_bytes: float = 0
+) -> LoadResults | None:
+    """Judges each load phase against the playout limits, and by what `quality` says of its clips. None with no load.
+
+    `cached_bytes` is the most that the server's cache keeps for each answer.
+    """
     arm = evidence.arm.parsed()
     if not arm.load.has_phases or evidence.runtime.sizing:
         return None
     tallies = tally_phases(evidence.load, ceilings_of(arm.playout))
     phases = [
-        _phase(phase, tally, arm, _speech(phase, evidence, quality) if rules >= 3 else None, rules=rules)
+        _phase(phase, tally, arm, _speech(phase, evidence, quality) if rules >= 3 else None, cached_bytes, rules=rules)
         for phase, tally in tallies
     ]
     concurrency = _highest({p.concurrency: p for p in phases if p.kind == "closed_loop" and p.concurrency})
@@ -60,7 +65,7 @@ def _speech(phase: LoadPhase, evidence: Evidence, quality: IndependentQuality) -
 
 
 def _phase(
-    phase: LoadPhase, tally: PhaseTally, arm: Configuration, speech: Speech | None, *, rules: int
+    phase: LoadPhase, tally: PhaseTally, arm: Configuration, speech: Speech | None, cached_bytes: float, *, rules: int
 ) -> PhaseResult:
     failures, limits = tally.failures, arm.playout
     figures = {figure: tally.of_successes[figure].spread() for figure in FIGURES}
@@ -104,12 +109,12 @@ def _phase(
         return result
     rejections = list(_rejections(result, tally, arm.service, excused))
     why = _why_undecided(result, arm.service, excused)
-    leak = leak_in(tally.readings, result.memory_slope, arm)
+    leak = leak_in(tally.readings, result.memory_slope, arm, cached_bytes)
     if leak.found:
         rejections.append(f"in the soak, {leak.found}")
     elif leak.suspected:
-        why = why or f"{leak.suspected} grew late in the soak; a longer load.soak_s tells whether that goes on"
-    return result.model_copy(update={"rejections": rejections, "undecided": why})
+        why = why or f"{leak.suspected}; a longer load.soak_s tells whether that goes on"
+    return result.model_copy(update={"rejections": rejections, "undecided": why, "levelled_off": leak.levelled_off})
 
 
 def _server_cores(phase: LoadPhase) -> float | None:

@@ -12,7 +12,6 @@ from monitors.sizes import GIB, MIB, round_size
 _MOST_READINGS = 1024
 _FEWEST_READINGS = 16  # each after other requests than the last; with fewer, only the trial's decision stands
 _STRAIGHT_R_SQUARED, _STEEP_BYTES_PER_HOUR, _LEAST_RISE_BYTES = 0.98, GIB, 16 * MIB
-_DAY_HOURS = 24
 
 
 class SoakReadings:
@@ -33,32 +32,43 @@ class SoakReadings:
 
 
 class SoakLeak(NamedTuple):
-    """The leak that was found, in words; or else what was growing at the end, and may be one."""
+    """In words, the leak that was found, or else the growth that may be one."""
 
     found: str | None = None
     suspected: str | None = None
+    levelled_off: list[str] | None = None
 
 
-def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration) -> SoakLeak:
+def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration, cached_bytes: float) -> SoakLeak:
     """Overlapping requests make an arena grow in steps, so a leak must also show without the soak's last quarter."""
     kept, needed = readings.kept, arm.service.requests
     if len(kept) < _FEWEST_READINGS:
         return SoakLeak()
     growths, earlier = _growths(kept, arm), _growths(kept[: len(kept) * 3 // 4], arm)
-    leaks = [growth for growth in growths if growth.is_leak(needed)]
     were_growing = {growth.what for growth in earlier if growth.per_request}
-    if steady := [growth.words for growth in leaks if growth.what in were_growing]:
-        return SoakLeak(found=f"{'; '.join(steady)}; the service needs {needed:,}")
-    memory = next((growth for growth in growths if growth.what == "memory"), None)
-    if slope and memory and "requests" not in arm.service.beyond_defaults() and (words := _by_the_hour(slope, memory)):
-        return SoakLeak(found=words)
-    late = (growth.what for growth in growths if growth in leaks or _ends_rising(growth, needed))
-    return SoakLeak(suspected=next(late, None))
+    suspected = None
+    for growth in growths:
+        words = None
+        if growth.is_leak(needed) and growth.what in were_growing:
+            words = f"{growth.words}; the service needs {needed:,}"
+        elif slope and growth.what == "memory" and "requests" not in arm.service.beyond_defaults():
+            words = _by_the_hour(slope, growth)
+        if words and not (cached_bytes and growth.may_be_a_cache(cached_bytes) and kept[-1][0] < needed):
+            return SoakLeak(found=words)
+        if words:
+            suspected = f"in the soak, {words}; it caches answers"
+        elif growth.is_leak(needed) or _ends_rising(growth, needed):
+            suspected = f"{growth.what} grew late in the soak"
+    level = [growth.what for growth in growths if growth.is_long_enough and not growth.may_be_leak(needed)]
+    return SoakLeak(suspected=suspected, levelled_off=None if suspected else level)
 
 
 def _ends_rising(growth: Growth, requests: int) -> bool:
     """Whether the last readings rose, one after another, fast enough to be a leak that has only begun."""
-    return growth.may_be_leak(requests) and median(growth.rises[len(growth.rises) * 3 // 4 :]) * requests > growth.room
+    return (
+        growth.may_be_leak(requests)
+        and median(growth.rises[len(growth.rises) * 3 // 4 :]) * requests > growth.allowance
+    )
 
 
 def _growths(kept: list[tuple[int, Holdings]], arm: Configuration) -> list[Growth]:
@@ -67,11 +77,11 @@ def _growths(kept: list[tuple[int, Holdings]], arm: Configuration) -> list[Growt
 
 
 def _by_the_hour(slope: MemorySlope, memory: Growth) -> str | None:
-    """A steep, straight rise that reaches a gate within a day, however many requests a quick server fits into it."""
+    """A steep, straight rise, however many requests a quick server fits into the hour."""
     is_straight = (slope.r_squared or 0) >= _STRAIGHT_R_SQUARED and any(memory.rises)
     rise_bytes = slope.last_bytes - slope.first_bytes
     is_steep = slope.bytes_per_hour >= _STEEP_BYTES_PER_HOUR and rise_bytes >= _LEAST_RISE_BYTES
-    if not (is_straight and is_steep) or (hours := memory.room / slope.bytes_per_hour) >= _DAY_HOURS:
+    if not (is_straight and is_steep):
         return None
-    rate = round_size(slope.bytes_per_hour)
+    rate, hours = round_size(slope.bytes_per_hour), memory.room / slope.bytes_per_hour
     return f"memory grew by {rate} an hour, which reaches {memory.limit} in {60 * hours:,.0f} minutes"

@@ -298,6 +298,7 @@ class PhaseResult(Section, frozen=True):
     host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
     peak_memory_bytes: int | None = later("The server's.", since=3)
     server_cores: float | None = later("The cores that the server kept busy, on average.", since=3)
+    levelled_off: list[str] | None = later("For the soak: what the server held that had stopped growing.", since=3)
     mixed_up: int | None = later("Answers that were, to the byte, another request's.", since=3)
     speech: Literal["unchecked", "clean", "flagged", "wrong"] | None = later(
         "Of its kept clips: not yet transcribed; no flag is left; one awaits a listener; one is wrong.", since=3
@@ -363,7 +364,7 @@ class Capacity(Section, frozen=True):
     )
     why_unheard: str | None = Field(description="Why words were judged by duration alone. Null if a recogniser did.")
     repeated: bool = Field(description="Whether the result held again on a fresh server.")
-    finished: bool = Field(description="False if the budget, an interruption or a failed launch cut the search short.")
+    finished: bool = Field(description="False if anything cut the search short, such as the budget or an interruption.")
     launches: int
     probes: list[SizeProbe] = Field(
         description="All of them, in order. An `undecided` one has the `kind` host, time or interrupted."

@@ -1,5 +1,6 @@
 """The sections that every version of the rules judges, and the assessment that is put together from them."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from campaign.assessment.blame import MemoryKill
@@ -31,7 +32,7 @@ from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resources import judge_resources
 from campaign.assessment.trials import died_in_a_trial, judge_trials
-from campaign.assessment.trials.cache import cached_cases
+from campaign.assessment.trials.cache import cached_cases, most_cached_bytes
 from campaign.assessment.trials.tried import Tried
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
@@ -76,6 +77,9 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         playout = judge_playout(limits, requests.successes)
     measured = measurements(evidence, stops, gate, memory_kill)
     quality = judge_quality(evidence, outcome, requests.successes, rules=rules)
+    load = judge_load(evidence, quality, rules=rules, cached_bytes=most_cached_bytes(tried))
+    if load and load.phases and load.phases[-1].kind == "soak":
+        tried = replace(tried, soak=load.phases[-1])
     return Sections(
         stops=stops,
         outcome=outcome,
@@ -88,7 +92,7 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         playout=playout,
         cached_cases=cached,
         trials=judge_trials(tried, stops, memory_kill) if rules >= 3 and evidence.warm_cases else {},
-        load=judge_load(evidence, quality, rules=rules),
+        load=load,
         quality=quality,
         contention=judge_contention(evidence, warm_host),
         measurements=measured,

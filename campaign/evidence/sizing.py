@@ -85,6 +85,7 @@ class SizeBounds(Record, frozen=True):
 
     characters: int = Field(gt=0)
     listeners: int = Field(gt=0)
+    can_restart: bool = True  # if not, the search climbs in small steps, and ends where the server breaks
 
 
 class Sizing(Record, frozen=True):

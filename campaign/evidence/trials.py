@@ -78,6 +78,7 @@ class OverlapCheck(Record, frozen=True):
     among_own: float | None  # the furthest that they are from one another
     to_others: float  # the nearest answer to another text of its group
     between_texts: float  # from its own text's answer to the nearest of those
+    foreignness: float = 0  # how many times nearer a piece of it is to the others' answers than to its own text's
 
 
 class AskedField(Record, frozen=True):

@@ -2,9 +2,11 @@
 
 Each clip becomes the shape of its spectrum every 20 ms. Dynamic time warping pairs the frames of one with those of
 the other, and the distance is that of the half second that pairs worst, so a wrong stretch is not averaged away.
+A shorter piece of another clip shows by being more like something in that clip than like anything in its own.
 """
 
 import io
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -24,6 +26,8 @@ _PAUSE_DB = 30  # under the loudest frame
 _DEPTH_DB = 45  # under a frame's strongest band; what is weaker is noise
 _STRETCH_FRAMES = 25
 _LONGEST_STEP = 3
+_PIECE_FRAMES = 10
+_NEAREST_DB = 0.5  # is added to a distance before another is divided by it
 
 
 def shapes_of(canonical_wav: bytes) -> Shapes:
@@ -42,8 +46,29 @@ def shapes_of(canonical_wav: bytes) -> Shapes:
 
 def distance(first: Shapes, second: Shapes) -> float:
     """The root mean square difference, in decibels, over the stretch of either clip that the other matches worst."""
-    costs = np.array([np.linalg.norm(second - frame, axis=1) for frame in first])
+    costs = _costs(first, second)
     return round(max(_worst_stretch(costs), _worst_stretch(costs.T)), 2)
+
+
+def foreignness(heard: Shapes, own: Sequence[Shapes], others: Sequence[Shapes]) -> float:
+    """How many times nearer some fifth of a second of `heard` is to a piece of `others` than to any piece of `own`."""
+    to_own, to_others = (np.min([_nearest_pieces(heard, clip) for clip in clips], axis=0) for clips in (own, others))
+    return round(float((to_own / (to_others + _NEAREST_DB)).max()), 2)
+
+
+def _costs(first: Shapes, second: Shapes) -> Shapes:
+    """The distance from each frame of one clip, by row, to each of the other's."""
+    return np.array([np.linalg.norm(second - frame, axis=1) for frame in first])
+
+
+def _nearest_pieces(first: Shapes, second: Shapes) -> Shapes:
+    """For the piece that starts at each frame of one clip, its distance from the nearest anywhere in the other."""
+    totals = costs = _costs(first, second)
+    frames = min(len(first), _PIECE_FRAMES)
+    for frame in range(1, frames):
+        before = np.pad(totals[:-1], ((0, 0), (2, 0)), constant_values=np.inf)
+        totals = costs[frame:] + np.minimum.reduce([before[:, 2:], before[:, 1:-1], before[:, :-2]])
+    return np.asarray(totals.min(axis=1) / frames)
 
 
 def _worst_stretch(costs: Shapes) -> float:

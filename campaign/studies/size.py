@@ -42,11 +42,8 @@ class SizeResult:
 
 
 def _made_safe(resolved: ResolvedArm, screen: Screen) -> ResolvedArm:
-    """The arm with a gate that stops its server before the host runs out. Refuses one whose server is not ours."""
+    """The arm with a gate that stops the run before the host runs out."""
     gates = resolved.arm.gates
-    if not resolved.arm.server.command:
-        why = "size pushes a server until it breaks, so it must be able to kill it and start it again"
-        raise resolved.fault("server.url", f"{why}; give server.command, or use [load] on a server that is running")
     if gates.min_free_percent or (gates.max_server_memory or math.inf) < psutil.virtual_memory().available / 2:
         return resolved
     floor = {FREE.name: DEFAULT_LIMITS[FREE.name]}
@@ -64,7 +61,8 @@ class Sizer:
     def __init__(self, resolved: ResolvedArm, bounds: SizeBounds, key: Path | None, screen: Screen) -> None:
         # Under a name of its own, so that the arm's name still stands for its last whole run.
         self._resolved = replace(_made_safe(resolved, screen).prepared(), label=f"{resolved.name}-size")
-        self._frozen, self._bounds, self._key = self._resolved.frozen(), bounds, key
+        self._frozen, self._key = self._resolved.frozen(), key
+        self._bounds = bounds.model_copy(update={"can_restart": bool(resolved.arm.server.command)})
         self._screen, self._console = screen, TerminalConsole(screen)
         self._measured: list[Measurement] = []
         self._result = SizeResult()
@@ -79,15 +77,28 @@ class Sizer:
             while not (result.ending or self._console.interrupts):
                 if not (launch := next_launch(judge_probes(self._measured, arm), self._bounds)):
                     break
-                self._launch(executor, launch)
+                result.ending = self._why_it_cannot_go_on()
+                if not result.ending:
+                    self._launch(executor, launch)
         if self._console.interrupts > time_is_up.is_set():
             result.ending, result.status = "it was interrupted", EXIT_CODES["interrupted"]
         elif self._console.interrupts:
             result.ending = f"its budget of {budget_s:g} s was spent; --budget gives it longer"
             result.status = 0 if self._has_capacity else EXIT_CODES["interrupted"]
-        elif not (result.ending or self._has_capacity):
+        elif not (result.status or self._has_capacity):
             result.status = _NOTHING_CORRECT
         return result
+
+    def _why_it_cannot_go_on(self) -> str | None:
+        """Why a server that cannot be started again is sent no more. After a timeout it may still be at work."""
+        if self._bounds.can_restart or not self._measured:
+            return None
+        last = self._measured[-1]
+        if last.stop or any(answer.failure and answer.failure.kind == "timeout" for answer in last.answers):
+            return f"it stopped at {last.probe.name}, and cannot start the server again without a server.command"
+        if self._resolved.arm.server.stop_command:
+            return "server.stop_command stopped the server; without it, or with a server.command, the search goes on"
+        return None
 
     def _why_no_recogniser(self) -> str | None:
         try:
@@ -117,7 +128,7 @@ class Sizer:
         """Makes one run, and takes over what it measured."""
         result, left_s = self._result, max(0, self._deadline - time.monotonic())
         self._launches += 1
-        title = f"launch {self._launches}"
+        title = f"{'launch' if self._bounds.can_restart else 'round'} {self._launches}"
         self._screen.line(f"{title}: {launch.aim} ({clock(left_s)} left)", style="bold")
         sizing = Sizing(
             launch=self._launches,

@@ -14,6 +14,10 @@ _LIVE_SERVER = (
     "the server is in service, and after the cases the trials send it overlapping requests, dropped ones and a "
     "made-up voice; if its users must not feel a fault, run the arm on a copy"
 )
+_LIVE_SIZING = (
+    "the server is in service, and size pushes it until something gives way, and cannot stop it or free its memory; "
+    "if its users must not feel that, size a copy"
+)
 
 
 def find_running_server(resolved: ResolvedArm) -> FoundServer | None:
@@ -36,7 +40,9 @@ def require_neighbours(resolved: ResolvedArm) -> None:
             ) from None
 
 
-def forewarnings(resolved: ResolvedArm, found: FoundServer | None, cannot_fire: dict[str, str]) -> Iterator[str]:
+def forewarnings(
+    resolved: ResolvedArm, found: FoundServer | None, cannot_fire: dict[str, str], *, is_sizing: bool = False
+) -> Iterator[str]:
     """Names each gate that the arm set and that cannot be measured. `cannot_fire` has the host's reasons, by gate."""
     server, reasons = resolved.arm.server, dict(cannot_fire)
     if found and not found.processes.pids:
@@ -51,4 +57,4 @@ def forewarnings(resolved: ResolvedArm, found: FoundServer | None, cannot_fire: 
         if name in reasons and limit != DEFAULT_LIMITS.get(name):
             yield f"gates.{name} cannot be measured: {reasons[name]}"
     if found and not server.stop_command:
-        yield _LIVE_SERVER
+        yield _LIVE_SIZING if is_sizing else _LIVE_SERVER

@@ -164,7 +164,7 @@ def _prepare(
     )
     stops = Stops(resolved.known_secrets.masked)
     recording = Recording(runs_dir, frozen, runtime, fingerprinter, stops, Masker(plan.secrets), key_file, private_key)
-    warnings = list(forewarnings(resolved, found, host.cannot_fire()))
+    warnings = list(forewarnings(resolved, found, host.cannot_fire(), is_sizing=bool(sizing)))
     return _PreparedRun(plan, engine, http, stops, recording, found, warnings)
 
 

@@ -30,10 +30,10 @@ def answered(probe, spoken_s=None, **more):
     return {"answers": [Answer(**answer | more)] * probe.listeners}
 
 
-def searched(server):
+def searched(server, bounds=BOUNDS):
     """The edges of length and of listeners that a whole search finds, and the launches that it took."""
     measured, launches = [], 0
-    while launch := next_launch(judge_probes(measured, ARM), BOUNDS):
+    while launch := next_launch(judge_probes(measured, ARM), bounds):
         launches += 1
         assert launches < 30
         for probe in launch.probes:
@@ -48,6 +48,18 @@ def searched(server):
 def test_with_nothing_giving_way_both_edges_are_open():
     text, listeners, launches = searched(answered)
     assert (text.level, text.is_open, listeners.level, listeners.is_open, launches) == (12_800, True, 10, True, 5)
+
+
+def test_a_server_that_cannot_be_restarted_is_never_sent_much_more_than_it_has_served():
+    asked = []
+
+    def server(probe):
+        asked.append(probe)
+        return answered(probe, rtf=2 if probe.characters > 3000 or probe.listeners > 20 else 0.1)
+
+    text, listeners, launches = searched(server, BOUNDS.model_copy(update={"can_restart": False}))
+    assert (text.level, listeners.level, launches) == (2786, 19, 6)
+    assert (max(probe.characters for probe in asked), max(probe.listeners for probe in asked)) == (3200, 21)
 
 
 @pytest.mark.parametrize("in_seconds", [False, True], ids=["characters", "seconds"])

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from campaign.arms.frozen import Configuration
+from campaign.assessment.model import PhaseResult
 from campaign.assessment.trials import memory_growth, overlap, real_time, slowdown
 from campaign.assessment.trials.cache import cached_cases
 from campaign.assessment.trials.tried import Tried
@@ -25,8 +26,8 @@ def cpu(work_ms=10, others=0.0, waited_s=0.0):
     return CpuUse(wall_s=1, cores=2, server_s=0.3, others_s=others, server_waited_s=waited_s, reference_work=work)
 
 
-def tried(plain, *, took=lambda n: 1, held=lambda n: 400, used=lambda n: cpu(), repeat_s=None, **tables):
-    """The cold request, 60 cases and so many plain requests. Each function is given a request's number."""
+def tried(plain, *, took=lambda n: 1, held=lambda n: 400, used=lambda n: cpu(), repeat_s=None, cases=60, **tables):
+    """The cold request, the cases and so many plain requests. Each function is given a request's number."""
     server = {"command": ["serve"], "url": None, "stop_command": None}
     arm = {"server": server, "request": {"body": {}}, "gates": {"min_free_percent": 15}, "corpus_sha256": ""}
 
@@ -34,7 +35,8 @@ def tried(plain, *, took=lambda n: 1, held=lambda n: 400, used=lambda n: cpu(), 
         timings = {"total_s": took(n), "audio_s": 4, "rtf": took(n) / 4, "cpu": used(n)}
         return timings | {"case_id": case.id, "text_characters": len(case.text), "failure": None}
 
-    cases = [
+    corpus = CORPUS[:cases]
+    timed = [
         CaseRow(
             request_id=str(n),
             phase="warm" if n else "cold",
@@ -42,7 +44,7 @@ def tried(plain, *, took=lambda n: 1, held=lambda n: 400, used=lambda n: cpu(), 
             source_audio={"file": "a.wav", "sha256": case.id},
             **figures(n, case),
         )
-        for n, case in enumerate([CORPUS[0], *CORPUS])
+        for n, case in enumerate([corpus[0], *corpus])
     ]
     rows = [
         TrialRequest(
@@ -50,13 +52,13 @@ def tried(plain, *, took=lambda n: 1, held=lambda n: 400, used=lambda n: cpu(), 
             role="plain",
             audio_sha256=str(n),
             holdings=Holdings(memory_bytes=int(held(n) * MIB), free_percentage=90, pool_bytes=16 * GIB),
-            **figures(n, CORPUS[(n - 61) % 10]),
+            **figures(n, corpus[(n - cases - 1) % min(10, cases)]),
         )
-        for n in range(61, 61 + plain)
+        for n in range(cases + 1, cases + 1 + plain)
     ]
     if repeat_s:
         rows.append(rows[0].model_copy(update={"role": "repeated", "total_s": repeat_s, "rtf": repeat_s / 4}))
-    return Tried(Configuration.model_validate(arm | tables), CORPUS, cases, rows)
+    return Tried(Configuration.model_validate(arm | tables), corpus, timed, rows)
 
 
 def noisy(mib):
@@ -95,6 +97,50 @@ def test_growth_is_stated_with_the_requests_that_are_left():
     assert (trial.status, trial.figures["bytes_per_request"], trial.figures["requests_left"]) == ("pass", 2 * MIB, 200)
 
 
+def holding(evidence, **figures):
+    """The same, with these figures in each reading. Each is a function of the reading."""
+    readings = (
+        row.holdings.model_copy(update={k: f(row.holdings) for k, f in figures.items()}) for row in evidence.rows
+    )
+    rows = [row.model_copy(update={"holdings": held}) for row, held in zip(evidence.rows, readings, strict=True)]
+    return dataclasses.replace(evidence, rows=rows)
+
+
+@pytest.mark.parametrize(("mib", "requests", "status"), [(3, 10_000, "fail"), (0.5, 10_000, "pass"), (3, 2000, "pass")])
+@pytest.mark.parametrize("host_gib", [16, 512])
+def test_a_leak_gets_the_same_verdict_on_a_large_host(mib, requests, status, host_gib):
+    evidence = tried(40, held=lambda n: 400 + mib * n, service={"requests": requests})
+    assert memory_growth.judge(holding(evidence, pool_bytes=lambda _: host_gib * GIB)).status == status
+
+
+def test_a_leak_on_the_gpu_needs_no_gate():
+    leaking = tried(80, held=lambda n: 400 + 3 * n)
+    trial = memory_growth.judge(
+        holding(leaking, gpu_memory_bytes=lambda now: now.memory_bytes, memory_bytes=lambda _: GIB)
+    )
+    assert (trial.status, trial.figures["gpu_bytes_per_request"]) == ("fail", 3 * MIB)
+    assert "which adds 8 GiB in 2,730" in trial.message
+
+
+@pytest.mark.parametrize(("mib", "repeat_s", "status"), [(1, 0.01, "not_run"), (3, 0.01, "fail"), (1, 1, "fail")])
+def test_growth_that_a_cache_of_answers_explains_is_not_called_a_leak(mib, repeat_s, status):
+    assert memory_growth.judge(tried(40, held=lambda n: 400 + mib * n, repeat_s=repeat_s)).status == status
+
+
+def test_the_requests_that_were_served_count_towards_the_need():
+    evidence = tried(139, held=lambda n: 400 + n, gates={"max_server_memory": 700 * MIB}, service={"requests": 250})
+    assert memory_growth.judge(evidence).status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("requests", "levelled_off", "status"),
+    [(900, "memory", "pass"), (50, "memory", "fail"), (900, "open files", "fail")],
+)
+def test_a_long_soak_shows_that_growth_was_a_cache_filling(requests, levelled_off, status):
+    soak = PhaseResult.model_construct(requests=requests, levelled_off=[levelled_off])
+    assert memory_growth.judge(dataclasses.replace(tried(40, held=lambda n: 400 + 3 * n), soak=soak)).status == status
+
+
 def test_uneven_growth_over_few_requests_decides_nothing():
     assert memory_growth.judge(tried(10, held=lambda n: 400 + 90 * (n // 8))).status == "not_run"
 
@@ -116,10 +162,34 @@ def test_only_the_servers_own_slowdown_fails(took, used, status):
     assert slowdown.judge(tried(48, took=took, used=used)).status == status
 
 
-@pytest.mark.parametrize(("cases", "is_unclear"), [(10, True), (60, False)])
-def test_a_small_rise_is_followed_up_where_few_requests_made_it(cases, is_unclear):
-    whole = tried(10, took=lambda n: 1 + 0.2 * (n > 60))
-    assert slowdown.is_unclear(dataclasses.replace(whole, cases=whole.cases[: cases + 1])) is is_unclear
+def slowdown_in(most_s, took, cases):
+    """The trial's status and its requests, where it sends them as the supervisor does."""
+    for plain in range(6, 200, 2):
+        evidence = tried(plain, took=took, cases=cases)
+        spent_s = sum(row.total_s for row in evidence.rows)
+        is_unclear = 3 * spent_s < most_s and slowdown.is_unclear(evidence)
+        if not (is_unclear or (spent_s < most_s and slowdown.needs_patience(evidence))):
+            break
+    return slowdown.judge(evidence).status, plain
+
+
+@pytest.mark.parametrize(("cases", "most_s"), [(4, 180), (10, 180), (60, 450)])
+@pytest.mark.parametrize(("usual_s", "status"), [(1, "fail"), (2, "fail"), (10, "not_run")])
+def test_a_slow_server_cannot_hide_20_ms_more_for_each_request(cases, most_s, usual_s, status):
+    assert slowdown_in(most_s, lambda n: usual_s * (1 + noisy(0.05)(n)) + 0.02 * n, cases)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("took", "cases", "most_requests"),
+    [
+        pytest.param(lambda n: 1.5 + noisy(0.1)(n), 6, 14, id="steady"),
+        pytest.param(lambda n: 3 + noisy(0.6)(n), 6, 50, id="never twice as long"),
+        pytest.param(lambda n: 5 + min(1, n / 20) + noisy(0.2)(n), 60, 40, id="a laptop that warms up"),
+    ],
+)
+def test_a_slow_server_that_is_sound_passes_soon(took, cases, most_requests):
+    status, requests = slowdown_in(450, took, cases)
+    assert (status, requests <= most_requests) == ("pass", True), requests
 
 
 def test_growth_that_has_just_stopped_is_told_from_growth_that_goes_on():
@@ -143,6 +213,8 @@ def test_a_model_that_repeats_itself_exactly_has_no_cache():
         pytest.param({}, False, id="Piper"),
         pytest.param({"to_own": 8.5, "among_own": 8}, False, id="a model that varies widely"),
         pytest.param({"to_own": 5, "among_own": 0}, False, id="a seed that batching upsets"),
+        pytest.param({"to_own": 5, "among_own": 0, "foreignness": 1.4}, False, id="such a seed, by chance"),
+        pytest.param({"foreignness": 1.4}, True, id="a moment of it is another's"),
         pytest.param({"to_own": 8.5}, True, id="half of it is another's"),
         pytest.param({"audio_s": 7.5}, True, id="another's follows it"),
     ],

@@ -24,10 +24,11 @@ def speech(text, per_character_s):
     )
 
 
-def spliced(own, other):
-    """An answer that starts as its own, and goes on as another's."""
-    third = min(len(own), len(other)) // 6 * 2
-    return own[:third] + other[third:]
+def spliced(own, other, most_s=60):
+    """An answer whose middle third, or so much of it, is another's."""
+    start = min(len(own), len(other)) // 6 * 2
+    end = start + min(start, 2 * round(most_s * RATE))
+    return own[:start] + other[start:end] + own[end:]
 
 
 class Habits:
@@ -36,7 +37,7 @@ class Habits:
     def speak(self, per_character_s=0.04, heeds_speed=True, most_characters=None, takes_s=0, shares=None, caches=False):
         """Answers with audio that depends on the text.
 
-        `shares` is what becomes of overlapping requests: one "buffer" for all, a "swap", or a "splice".
+        `shares` is what becomes of overlapping requests: one "buffer" for all, a "swap", a "splice" or a "chunk".
         """
         text = self.body["input"][:most_characters]
         if not (caches and (samples := cache.get(text))):
@@ -47,7 +48,8 @@ class Habits:
             time.sleep(takes_s / 2)
             del in_flight[self]
             if shares:
-                samples = {"buffer": latest["samples"], "swap": other, "splice": spliced(samples, other)}[shares]
+                mixes = {"splice": spliced(samples, other), "chunk": spliced(samples, other, most_s=0.25)}
+                samples = (mixes | {"buffer": latest["samples"], "swap": other})[shares]
             cache[text] = samples if caches else None
         content = wav(samples, RATE)
         self.head(length=len(content))

@@ -107,7 +107,17 @@ def test_a_server_that_never_starts_ends_the_search(sim):
     assert (result.code, result.json["capacity"]["text_characters"]) == (4, None)
 
 
-def test_a_server_that_cannot_be_killed_is_refused(sim):
-    _, port = sim.start_outside_server()
-    result = sim.cli("size", sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}))
-    assert (result.code, "must be able to kill it" in result.stderr, sim.requests) == (2, True, [])
+def test_a_running_server_is_sized_up_to_its_first_breach_and_left_alone(sim):
+    breach = [step("allocate", mib=200), step("hang")]
+    sim.script("every", step("when_longer", characters=500, steps=breach), SPEAK)
+    process, port = sim.start_outside_server()
+    server = {"command": None, "url": f"http://127.0.0.1:{port}"}
+    arm = sim.arm(cases=None, service=BATCH, server=server, gates={"max_server_memory": "145MiB"})
+    result = sim.cli("size", arm, "--json", "--settle", 0, "--no-transcribe")
+    capacity = result.json["capacity"]
+
+    assert (result.code, process.poll(), capacity["launches"], capacity["finished"]) == (0, None, 1, False), result
+    assert capacity["summary"].startswith("correct up to 459 characters and at least 1 listener; needs at most")
+    assert [(probe["characters"], probe["kind"]) for probe in capacity["gave_way"]] == [(528, "gate")]
+    assert "cannot start the server again" in result.stderr
+    assert sim.cli("verify", "latest").code == 0

@@ -72,10 +72,15 @@ def test_a_sound_server_passes_every_trial_and_is_promotable(sim):
 
 @pytest.mark.parametrize(
     ("shares", "words"),
-    [("buffer", "got another request's speech"), ("swap", "got another request's speech"), ("splice", "overlapping")],
+    [
+        ("buffer", "another request's"),
+        ("swap", "another request's"),
+        ("splice", "overlapping"),
+        ("chunk", "overlapping"),
+    ],
 )
 def test_overlapping_requests_must_get_their_own_speech(sim, shares, words):
-    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1, per_character_s=0.08)), "overlap", words)
+    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.1)), "overlap", words)
 
 
 def test_answers_that_agree_by_chance_do_not_make_the_next_one_odd(sim):
@@ -181,13 +186,13 @@ def test_ignored_fields(sim):
     assert "response_format asks for mp3, and wav came" in assessment["trials"]["fields"]["message"]
 
 
-@pytest.mark.parametrize(("default", "flags"), [(ANNA, 1), (CARL, 0)])
-def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim, default, flags):
+@pytest.mark.parametrize(("voice", "default", "flags"), [("anna", ANNA, 1), ("anna", CARL, 0), (7, ANNA, 1)])
+def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim, voice, default, flags):
     for seed, (name, speaker) in enumerate({"named": ANNA, "default": default}.items()):
         (sim.stage / name).write_bytes(wav(pcm(babble(speaker, 6, seed=seed)), 16_000))
-    named = step("when", body={"voice": "anna"}, steps=[step("play", path=str(sim.stage / "named"))])
-    other = step("unless", body={"voice": "anna"}, steps=[step("play", path=str(sim.stage / "default"))])
-    assessment = run(sim, named, other, body={"voice": "anna"}, service={"listeners": 1})
+    named = step("when", body={"voice": voice}, steps=[step("play", path=str(sim.stage / "named"))])
+    other = step("unless", body={"voice": voice}, steps=[step("play", path=str(sim.stage / "default"))])
+    assessment = run(sim, named, other, body={"voice": voice}, service={"listeners": 1})
 
     flagged = assessment["independent_quality"]["flagged_cases"]
     assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("voice_unconfirmed") == flags

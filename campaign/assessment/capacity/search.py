@@ -3,6 +3,7 @@
 Four edges are sought in turn: the longest text without punctuation and with it, and the most listeners at the lesser
 of those lengths and at one sentence. A launch climbs in large steps until something gives way, and the next climbs the
 last step again in small ones. Probes only ever grow within a launch, as a server seldom gives memory back.
+A server that cannot be started again has small steps from the first, so that what breaks it is already close.
 """
 
 import math
@@ -15,6 +16,8 @@ from campaign.evidence.sizing import Probe, SizeBounds
 SHORTEST_TEXT, SENTENCE_CHARACTERS = 50, 100
 _LENGTHS = [SHORTEST_TEXT * 2**step for step in range(12)]
 _LISTENERS = sorted(first * 2**step for first in (2, 3) for step in range(9))
+_SMALL_LENGTHS = [*_LENGTHS[:3], *(round(_LENGTHS[3] * 2 ** (step / 5)) for step in range(41))]
+_SMALL_LISTENERS = sorted({round(2 ** (step / 5)) for step in range(5, 46)})
 _CLOSE, _CLOSE_TO_A_CUT = 1.15, 1.05  # the edge of a cut is already drawn short of it
 _MOST_CHARACTERS_AT_ONCE = 128_000  # whose audio, some 400 MB, our client has to hold
 _STAGES = 5  # the four edges, and the repeat
@@ -84,12 +87,13 @@ def text_edge(judged: Sequence[Judged]) -> Edge:
 
 def next_launch(judged: Sequence[Judged], bounds: SizeBounds) -> LaunchPlan | None:
     """The launch that the search needs next. None once it is finished."""
+    all_lengths, all_counts = (_LENGTHS, _LISTENERS) if bounds.can_restart else (_SMALL_LENGTHS, _SMALL_LISTENERS)
     # Whether answers were cut shows only when the plain failures have been narrowed down.
     plainly = [each._replace(fault=None) if each.seems_cut else each for each in judged]
     for stage, punctuated in enumerate((False, True)):
         for view in (plainly, judged):
             if lengths := _next_levels(
-                length_edge(view, punctuated=punctuated), _LENGTHS, bounds.characters, _characters
+                length_edge(view, punctuated=punctuated), all_lengths, bounds.characters, _characters
             ):
                 aim = f"longer texts, {'with' if punctuated else 'without'} punctuation"
                 return _launch(stage, aim, [Probe(characters=length, punctuated=punctuated) for length in lengths])
@@ -97,12 +101,12 @@ def next_launch(judged: Sequence[Judged], bounds: SizeBounds) -> LaunchPlan | No
         return None
     for stage, characters in enumerate((longest, min(longest, SENTENCE_CHARACTERS)), 2):
         most = min(bounds.listeners, _MOST_CHARACTERS_AT_ONCE // characters)
-        if counts := _next_levels(listeners_edge(judged, characters), _LISTENERS, most, _listeners):
+        if counts := _next_levels(listeners_edge(judged, characters), all_counts, most, _listeners):
             # Of a long text, the unpunctuated is the harder, as a server cannot take it a sentence at a time.
             probes = [Probe(characters=characters, punctuated=characters < longest, listeners=n) for n in counts]
             return _launch(stage, f"more listeners, at {characters:,} characters", probes)
     repeats = repeats_of(longest, listeners_edge(judged, longest).level or 1)
-    if any(each.probe == repeats[0] for each in judged):
+    if not bounds.can_restart or any(each.probe == repeats[0] for each in judged):
         return None
     return _launch(_STAGES - 1, "the result again, on a fresh server", repeats)
 

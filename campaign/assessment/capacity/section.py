@@ -93,7 +93,9 @@ def judge_capacity(evidence: Evidence, measured: Sequence[Measurement]) -> Capac
     correct = [each.probe for each in judged if not each.fault]
     repeats = repeats_of(text.level, crowd.level) if text.level and crowd.level else []
     return Capacity(
-        summary=_summary(text, crowd, memory_bytes, gpu_memory_bytes, is_heard=not why_unheard),
+        summary=_summary(
+            text, crowd, memory_bytes, gpu_memory_bytes, is_heard=not why_unheard, is_fresh=sizing.bounds.can_restart
+        ),
         text_characters=text.level,
         listeners=crowd.level,
         memory_bytes=memory_bytes,
@@ -143,7 +145,10 @@ def _why_unheard(sizing: Sizing, measured: Sequence[Measurement]) -> str | None:
     return sizing.why_unheard or "the speech was not transcribed"
 
 
-def _summary(text: Edge, crowd: Edge, memory_bytes: int | None, gpu_bytes: int | None, *, is_heard: bool) -> str:
+def _summary(
+    text: Edge, crowd: Edge, memory_bytes: int | None, gpu_bytes: int | None, *, is_heard: bool, is_fresh: bool
+) -> str:
+    """The result in words. A server that was not started afresh may still hold what heavier work took."""
     if not (text.level and crowd.level):
         if text.beyond and text.beyond.fault:
             return f"no text was shown correct; at {text.beyond.probe.name}, {text.beyond.fault.message}"
@@ -154,7 +159,8 @@ def _summary(text: Edge, crowd: Edge, memory_bytes: int | None, gpu_bytes: int |
         form.format(rounded_up(size)) for form, size in (("{}", memory_bytes), ("{} on the GPU", gpu_bytes)) if size
     ]
     words = f"correct up to {characters} and {listeners}; "
-    words += f"needs {' and '.join(needs)} for that" if needs else "its memory could not be measured"
+    verb = "needs" if is_fresh else "needs at most"
+    words += f"{verb} {' and '.join(needs)} for that" if needs else "its memory could not be measured"
     return words if is_heard else f"{words} (words judged by their duration alone)"
 
 
@@ -185,7 +191,8 @@ def _unjudged(evidence: Evidence, capacity: Capacity) -> Iterator[tuple[str, str
     if capacity.text_characters and not any(each.punctuated and each.status == "correct" for each in capacity.probes):
         yield "punctuation", "only texts without it were shown correct"
     if not capacity.finished:
-        yield "search", "it was cut short, so an edge may lie further out; a larger --budget gives it more time"
+        also = "" if evidence.arm.parsed().server.command else ", and a server.command lets it go on after a breach"
+        yield "search", f"it was cut short, so an edge may lie further out; a larger --budget gives it more time{also}"
     if capacity.text_characters and not capacity.repeated:
         yield "repeat", "the result was not shown again on a fresh server"
     yield "sound", "sizing does not check the sound or the voice"

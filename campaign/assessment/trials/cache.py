@@ -1,14 +1,15 @@
 """Which warm cases a cache answered. Their timings say nothing of the model, so no figure or limit counts them."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
-from campaign.assessment.trials.tried import Tried
+from campaign.assessment.trials.tried import Tried, seconds_of
 from campaign.evidence.records import CaseRow
 from campaign.evidence.trials import TrialRequest
 
 _QUICKER = 3  # times as quick as a text that the server has to speak
 _LEAST_SAVED_S = 0.02
+_MOST_BYTES_A_SECOND = 2 * 4 * 48_000  # of cached speech: two copies, as floats at 48 kHz
 
 
 def cached_cases(tried: Tried) -> list[str]:
@@ -46,6 +47,11 @@ def has_cache(tried: Tried) -> bool:
     fresh = tried.answers("plain")
     heard = {row.audio_sha256 for row in fresh}
     return any(row.audio_sha256 in heard and _Pace(fresh).is_beaten_by(row) for row in tried.answers("repeated"))
+
+
+def most_cached_bytes(tried: Tried) -> float:
+    """The most that the server's cache can be keeping for each answer. 0 if it showed no cache."""
+    return _MOST_BYTES_A_SECOND * fmean(map(seconds_of, tried.answers("plain"))) if has_cache(tried) else 0
 
 
 class _Pace:

@@ -37,7 +37,7 @@ def judge(tried: Tried) -> Trial:
     parts = [f"it heeds {', '.join(heeded)}"] if heeded else []
     if unconfirmed:
         parts.append(
-            f"a made-up {unconfirmed[0].name} is answered alike, so the named one needs a listener or a reference"
+            f"another {unconfirmed[0].name} is not shown to sound different, so this needs a listener or a reference"
         )
     return passed("; ".join(parts), fields=len(checked), unconfirmed_voices=len(unconfirmed))
 
@@ -72,5 +72,5 @@ def unconfirmed_voices(evidence: Evidence, clips: Sequence[Clip]) -> Iterator[tu
         if (clip := by_id.get(field.case_id)) is None or (has_reference and not clip.transcripts):
             continue
         if all(heard.voice is None or heard.voice.reference_distance is None for heard in clip.transcripts):
-            message = f"a made-up {field.name} is answered like this; is it the speaker that was asked for?"
+            message = f"the server may be ignoring {field.name}; is this the speaker that was asked for?"
             yield field.case_id, Finding(kind="voice_unconfirmed", message=message, start_s=0, end_s=clip.row.audio_s)

@@ -1,21 +1,22 @@
-"""`memory_growth`: no leak, of memory or of open files, would reach its limit within `service.requests`.
+"""`memory_growth`: no leak, of memory or of open files, would reach its limit or add 8 GiB within `service.requests`.
 
 What counts is what the server never gave back, over the later half of its requests. A leak adds to that again and
 again, in both halves of this window. An arena adds to it in a few jumps, and a cache until it is full.
 Long texts make an arena grow, so what happens around those is left out.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
 
 from campaign.assessment.model import Trial
-from campaign.assessment.trials.cache import has_cache
+from campaign.assessment.trials.cache import most_cached_bytes
 from campaign.assessment.trials.tried import Figure, Tried, failed, not_applicable, passed, undecided
 from campaign.evidence.trials import Holdings
 from monitors.gates import FREE, GPU, SERVER
-from monitors.sizes import KIB, MIB, round_size
+from monitors.sizes import GIB, KIB, MIB, round_size
 
 LONG_TEXT = 1.5  # times the median length
 FILES = "open files"
@@ -24,6 +25,7 @@ _ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _LEAST_SEEN = 0.4  # of a young leak
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
+_MOST_LEAKED_BYTES = 8 * GIB  # or the same leak would pass on a large host, and fail on a small one
 MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
 
 
@@ -32,7 +34,8 @@ class Growth(NamedTuple):
 
     what: str  # "memory", "GPU memory" or "open files"
     rises: Sequence[float]  # a request, at each reading of the window
-    room: float
+    held: float
+    room: float  # infinite with no limit
     limit: str  # in words
 
     @property
@@ -62,29 +65,42 @@ class Growth(NamedTuple):
 
     @property
     def requests_left(self) -> int | None:
-        return int(self.room / self.per_request) if self.per_request else None
+        """Before its limit."""
+        return int(self.room / self.per_request) if self.per_request and self.room < math.inf else None
+
+    @property
+    def allowance(self) -> float:
+        """How much more a leak may take."""
+        return min(self.room, _MOST_LEAKED_BYTES)
 
     @property
     def words(self) -> str:
         rate = self.per_request
         size = f"{rate / KIB:.0f} KiB" if rate < MIB else round_size(round(rate))
         amount = f"{round(rate, 2):g}" if self.what == FILES else size
-        return f"{self.what} grew by {amount} a request, which reaches {self.limit} in {self.requests_left:,} more"
+        ends = [f"reaches {self.limit} in {self.requests_left:,} more"] if self.requests_left is not None else []
+        if self.allowance < self.room:
+            ends.append(f"adds {self.allowance / GIB:g} GiB in {int(self.allowance / rate):,}")
+        return f"{self.what} grew by {amount} a request, which {', and '.join(ends)}"
 
     @property
     def _finest(self) -> float:
         return _FINEST_FILES if self.what == FILES else _FINEST_BYTES
 
     def is_leak(self, requests: int) -> bool:
-        return self.requests_left is not None and self.requests_left < requests
+        return self.per_request * requests > self.allowance
+
+    def may_be_a_cache(self, cached_bytes: float) -> bool:
+        """Whether a cache that keeps so much for each answer explains it."""
+        return self.what != FILES and self.per_request <= cached_bytes
 
     def may_be_leak(self, requests: int) -> bool:
         """Whether either half, if it went on, would use up the room too soon.
 
         A leak first fills what the allocator holds free, so a steady part of that rate is enough.
         """
-        rates = (max(fmean(half), _without_largest_jump(half) / _LEAST_SEEN) for half in self._halves)
-        return max(rates) > max(self._finest, self.room / requests)
+        rate = max(max(fmean(half), _without_largest_jump(half) / _LEAST_SEEN) for half in self._halves)
+        return rate > self._finest and rate * requests > self.allowance
 
 
 def _without_largest_jump(rises: Sequence[float]) -> float:
@@ -112,7 +128,7 @@ def growths_in(
             window = list(accumulate(changes, initial=0))[-max(_SHORTEST_WINDOW, len(changes) // 2) :]
             kept = list(accumulate(reversed(window), min))[_SETTLING_READINGS:]  # never given back; the latest first
             rises = [(later - earlier) / requests_per_reading for earlier, later in pairwise(reversed(kept))]
-            yield Growth(what, rises, max(0, room), limit)
+            yield Growth(what, rises, levels[-1], max(0, room), limit)
 
 
 def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
@@ -127,9 +143,8 @@ def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | No
     return min(rooms) if rooms else (None, "")
 
 
-def _gpu_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
-    is_gated = GPU.name in limits and now.gpu_memory_bytes is not None
-    return limits[GPU.name] - (now.gpu_memory_bytes or 0) if is_gated else None, f"the {GPU.label} gate"
+def _gpu_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float, str]:
+    return limits.get(GPU.name, math.inf) - (now.gpu_memory_bytes or 0), f"the {GPU.label} gate"
 
 
 def _files_room(now: Holdings) -> tuple[float | None, str]:
@@ -146,28 +161,42 @@ def growths(tried: Tried) -> list[Growth]:
     return list(growths_in(readings, tried.arm.limits, memory_before=before))
 
 
+def still_needed(tried: Tried) -> int:
+    """How many of `service.requests` it has yet to serve."""
+    return max(0, tried.arm.service.requests - tried.served)
+
+
 def judge(tried: Tried) -> Trial:
-    found, needed, answers = growths(tried), tried.arm.service.requests, tried.answers("plain")
-    if not any(row.holdings for row in answers):
+    found, needed = growths(tried), still_needed(tried)
+    if not any(row.holdings for row in tried.answers("plain")):
         return not_applicable("no process of the server could be measured between requests")
     if not found:
         return undecided("the server's memory could not be read often enough")
-    growing = sorted((growth for growth in found if growth.per_request), key=lambda growth: growth.requests_left or 0)
+    names, served = " and ".join(growth.what for growth in found), tried.served
     rates = {growth.what: growth.per_request for growth in found}
+    soak = tried.soak
+    if soak and soak.levelled_off and soak.requests >= served:  # what was seen outranks what was foreseen
+        rates |= {what: 0 for what in soak.levelled_off if what in rates}
+        found, served = [growth for growth in found if growth.what not in soak.levelled_off], served + soak.requests
+    growing = sorted((each for each in found if each.per_request), key=lambda each: each.allowance / each.per_request)
     figures: dict[str, Figure] = {
-        "requests": tried.served,
+        "requests": served,
         "bytes_per_request": rates.get("memory") and round(rates["memory"]),
         "gpu_bytes_per_request": rates.get("GPU memory") and round(rates["GPU memory"]),
         "open_files_per_request": rates.get(FILES) and round(rates[FILES], 3),
         "requests_left": growing[0].requests_left if growing else None,
     }
-    if leaks := [growth.words for growth in growing if growth.is_leak(needed)]:
-        advice = "; it caches answers, so give that cache a lower limit" if has_cache(tried) else ""
-        return failed(f"{'; '.join(leaks)}; the service needs {needed:,}{advice}", **figures)
+    need = f"the service needs {tried.arm.service.requests:,}"
+    if leaks := [growth for growth in growing if growth.is_leak(needed)]:
+        message = f"{'; '.join(growth.words for growth in leaks)}; {need}"
+        if all(growth.may_be_a_cache(most_cached_bytes(tried)) for growth in leaks):
+            advice = "give that cache a lower limit, or set a load.soak_s that outlasts its filling"
+            return undecided(f"{message}; it caches answers, so {advice}", **figures)
+        return failed(message, **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:
-            advice = "leave it more room or lower service.requests, and run it again"
+            advice = "give it more cases, more room or a load.soak_s"
             return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
     if growing:
-        return passed(f"{growing[0].words}; the service needs {needed:,}", **figures)
-    return passed(f"{' and '.join(rates)} had levelled off after {tried.served} requests", **figures)
+        return passed(f"{growing[0].words}; {need}", **figures)
+    return passed(f"{names} had levelled off after {served:,} requests", **figures)

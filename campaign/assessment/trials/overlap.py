@@ -1,7 +1,8 @@
 """`overlap`: requests in flight together each get their own speech, and `service.listeners` are served in time.
 
 Each text is also sent alone. A model may never speak twice alike, so an answer is odd only if it is further from that
-than the model's own repeats are from one another, and most of the way to being another text.
+than the model's own repeats are from one another, and most of the way to being another text; or if a piece of
+it is clearly more like the other texts' speech than like anything in those repeats.
 """
 
 from collections import defaultdict
@@ -27,12 +28,17 @@ _OF_ANOTHER_TEXT = 0.7  # of the distance between two texts
 _BEYOND_ITS_REPEATS = 1.25
 _OTHER_LENGTH, _LEAST_OTHER_S = 1.3, 0.15
 _NEARER = 0.7  # to another text than to its own, to be that text's
+# Of `foreignness`. A seeded model that batching upsets has no repeats to show its variety, and so needs more.
+_FOREIGN, _FOREIGN_IF_SEEDED, _COPIED = 1.3, 1.5, 3
 _FEWEST_TO_EXCUSE = 8
 _MOST_ODD = 1  # a model may stumble once by itself; the clip is kept, and its words are checked
 
 
 def is_odd(check: OverlapCheck) -> bool:
     """Whether the answer is not what its text gets alone, by its sound or its length."""
+    is_seeded = check.among_own is not None and check.among_own < _AUDIBLE_DB
+    if check.foreignness > (_FOREIGN_IF_SEEDED if is_seeded else _FOREIGN):
+        return True
     repeats = _BEYOND_ITS_REPEATS * (check.among_own or 0)
     if check.to_own > max(_AUDIBLE_DB, _OF_ANOTHER_TEXT * check.between_texts, repeats):
         return True
@@ -47,6 +53,8 @@ def corruption(tried: Tried) -> str | None:
     odd = [check for check in compared if is_odd(check)]
     if swapped := sum(each.to_others < _NEARER * each.to_own for each in odd):
         return f"{swapped} of {len(compared)} overlapping requests got another request's speech"
+    if spliced := sum(each.foreignness > _COPIED for each in odd):
+        return f"{spliced} of {len(compared)} overlapping requests got another request's speech, or a piece of it"
     if _shared_audio(tried):
         return "overlapping requests for different texts got the very same audio"
     if len(odd) > _MOST_ODD:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from campaign.arms.frozen import Configuration
 from campaign.assessment.contention import RUN_WHEN_QUIET, were_spoilt, who_took_what
-from campaign.assessment.model import Trial
+from campaign.assessment.model import PhaseResult, Trial
 from campaign.assessment.playout import unless_we_were_late
 from campaign.corpora.corpus import Case
 from campaign.evidence.records import CaseRow
@@ -25,6 +25,7 @@ class Tried:
     corpus: Sequence[Case]
     cases: Sequence[CaseRow]  # the cold request, and then the warm cases
     rows: Sequence[AnyTrialRow]
+    soak: PhaseResult | None = None  # once there has been one
 
     @property
     def warm(self) -> Sequence[CaseRow]:

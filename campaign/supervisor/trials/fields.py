@@ -4,7 +4,6 @@ import asyncio
 import io
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ _NAMES: dict[FieldKind, str] = {  # of the end of a dotted path, in lower case a
     "speed": r"speed(factor|ratio|scale)?|(speaking|speech)?rate|tempo|(length|duration)scale",
     "voice": r"(voice|speaker|spk)(\.?(id|name))?",
 }
-_MOST_VOICES, _MOST_VALUES = 8, 2  # that are tried, in a corpus whose cases have their own
+_MOST_SPEEDS = 2  # that are tried for one field, in a corpus whose cases have their own
 _MOST_PAIRS, _USUAL_S = 5, 30
 _TO_TELL_SPEAKERS = 100  # characters, for about six seconds
 _SPEED_STEP = 1.5
@@ -45,23 +44,23 @@ class _Field(NamedTuple):
 
 
 async def run(session: TrialSession) -> None:
-    tried = Counter[FieldKind]()
     for group, field in enumerate(await asyncio.to_thread(_fields_asked_for, session)):
-        tried[field.kind] += 1
-        if tried[field.kind] > (_MOST_VOICES if field.kind == "voice" else _MOST_VALUES):
-            continue
+        name = session.server.quote(".".join(field.path))
+        earlier = [each for each in session.tried.of_kind(AskedField) if each.name == name]
+        if any(each.is_refused for each in earlier) or (field.kind == "speed" and len(earlier) >= _MOST_SPEEDS):
+            continue  # a server that refuses a made-up voice has every voice that it took
         row = AskedField(
             trial=session.name,
             kind=field.kind,
-            name=session.server.quote(".".join(field.path)),
+            name=name,
             case_id=field.case.id,
             value=None if field.kind == "voice" else field.value,
             group=group,
         )
         if field.kind == "speed":
             row = await _try_speed(session, field, row)
-        elif field.kind == "voice":
-            row = await _try_voice(session, field, row)
+        elif field.kind == "voice":  # one that there is no time to try goes to a listener
+            row = await _try_voice(session, field, row) if session.has_time(patiently=True) else row
         else:
             await session.send(
                 session.fresh.of_length(session.short_length // 2, like=field.case), "alone", group=group
@@ -93,14 +92,11 @@ def _kind_of(path: tuple[str, ...]) -> FieldKind | None:
 
 
 def _as_asked(kind: FieldKind, value: Any) -> str | float | None:
-    """The value, or None if it cannot be tried. A speed of 1 is what a server that ignores it gives too.
-
-    A speaker's number is not made up, as one out of range can crash a GPU's driver.
-    """
+    """The value, or None if it cannot be tried. A server that ignores them gives speed 1 and speaker 0 too."""
     if kind == "format":
         return value.lower() if isinstance(value, str) and value.lower() in CONTAINERS else None
     if kind == "voice":
-        return value if isinstance(value, str) and not value.isdigit() else None
+        return value if type(value) in (str, int) and str(value) != "0" else None
     number = float(value) if re.fullmatch(r"\d{1,6}(\.\d+)?", str(value), re.ASCII) else 0
     return number if (number >= 1000) == (kind == "sample_rate") and number != 1 else None
 
@@ -125,11 +121,13 @@ async def _try_voice(session: TrialSession, field: _Field, row: AskedField) -> A
     """Sends one text in a made-up voice, and then in the named one, which also shows that the server lives on.
 
     The name is random, and is no path, address or repository, so there is nothing that a server could fetch or load.
-    It starts with no language's code, which eSpeak would take for a voice.
+    It starts with no language's code, which eSpeak would take for a voice. A numbered speaker is set against number
+    0, as a number out of range can crash a GPU's driver.
     """
     longest = max(len(case.text) for case in session.workload.cases)
     case = session.fresh.of_length(max(session.short_length, min(longest, _TO_TELL_SPEAKERS)), like=field.case)
-    changes = field.set_to(f"unlisted-voice-{os.urandom(4).hex()}")
+    is_numbered = str(field.value).isdigit()
+    changes = field.set_to(type(field.value)(0) if is_numbered else f"unlisted-voice-{os.urandom(4).hex()}")
     timeout_s = max(_LEAST_PATIENCE_S, _MADE_UP_PATIENCE * session.expected_s(len(case.text)))
     made_up = await session.send(case, "made_up_voice", changes, timeout_s, group=row.group, excused="any")
     named = await session.send(case, "alone", group=row.group)

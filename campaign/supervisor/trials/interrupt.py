@@ -22,7 +22,7 @@ async def run(session: TrialSession) -> None:
         return
     for group in range(_MOST_TRIES):
         await _try_once(session, group)
-        if judge(session.tried).status == "pass" or session.elapsed_s > session.longest_extension_s:
+        if judge(session.tried).status == "pass" or not session.has_time():
             return
 
 

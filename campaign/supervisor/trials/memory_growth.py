@@ -5,31 +5,35 @@ fed all of its room.
 """
 
 from campaign.assessment.trials.cache import has_cache
-from campaign.assessment.trials.memory_growth import FILES, Growth, growths
+from campaign.assessment.trials.memory_growth import FILES, Growth, growths, still_needed
 from campaign.supervisor.trials.session import TrialSession
 from monitors.sizes import GIB
 
-_USUAL_REQUESTS, _MOST_REQUESTS = 300, 3000
-_SHARE_TO_USE, _MOST_BYTES_TO_USE, _MOST_FILES_TO_USE = 0.75, GIB, 3000  # of the room
-_PATIENCE_WITH_A_CACHE = 3  # times the usual time
+_USUAL_REQUESTS = 300
+_SHARE_TO_LEAVE, _MOST_BYTES_TO_USE, _MOST_FILES_TO_USE = 0.25, GIB, 3000  # of the room
+_REQUESTS_FOR_A_LOOK = 200  # a look reads them all, so looks become rarer with each so many
 
 
 async def run(session: TrialSession) -> None:
-    tried, needed = session.tried, session.service.requests
-    least_room = {growth.what: _room_to_leave(growth) for growth in growths(tried)}
-    is_caching = has_cache(tried)
-    for sent in range(_MOST_REQUESTS):
+    tried, sent = session.tried, 0
+    at_first, is_caching = {growth.what: growth for growth in growths(tried)}, has_cache(tried)
+    while needed := still_needed(tried):
         unclear = [growth for growth in growths(tried) if growth.may_be_leak(needed)]
         leaks = [growth for growth in unclear if growth.is_leak(needed)]
         rising = [growth for growth in unclear if growth.per_request and not growth.has_paused]
         may_be_a_cache = bool(leaks) and (is_caching or not rising)
-        most_s = session.longest_extension_s * (_PATIENCE_WITH_A_CACHE if may_be_a_cache else 1)
-        is_cramped = any(growth.room < least_room.get(growth.what, 0) for growth in rising)
-        if is_cramped or session.elapsed_s > most_s or not (unclear if sent < _USUAL_REQUESTS else leaks):
+        would_be_undecided = not (leaks or all(growth.is_long_enough for growth in unclear))
+        is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in rising)
+        if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided):
             return
-        await session.send(session.usual_case(), "plain")
+        if not (unclear if sent < _USUAL_REQUESTS else leaks):
+            return
+        for _ in range(1 + sent // _REQUESTS_FOR_A_LOOK):
+            await session.send(session.usual_case(), "plain")
+            sent += 1
 
 
-def _room_to_leave(growth: Growth) -> float:
-    most = _MOST_FILES_TO_USE if growth.what == FILES else _MOST_BYTES_TO_USE
-    return growth.room - min(_SHARE_TO_USE * growth.room, most)
+def _is_fed(now: Growth, at_first: Growth) -> bool:
+    """Whether it has taken all that the trial may give it."""
+    most = _MOST_FILES_TO_USE if now.what == FILES else _MOST_BYTES_TO_USE
+    return now.held - at_first.held > most or now.room < _SHARE_TO_LEAVE * at_first.room

@@ -15,7 +15,7 @@ from campaign.corpora.corpus import Case
 from campaign.evidence.trials import OverlapCheck
 from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
-from campaign.speech.likeness import distance, shapes_of
+from campaign.speech.likeness import distance, foreignness, shapes_of
 from campaign.supervisor.guarded_server import allow_enough_sockets, unless_stopped
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.supervisor.trials.session import TrialAnswer, TrialSession
@@ -40,7 +40,7 @@ async def run(session: TrialSession) -> None:
             return
         was_odd = any(map(is_odd, tried.of_kind(OverlapCheck)))
         is_enough = group >= len(_ROUNDS) or session.elapsed_s > _USUAL_S
-        if is_enough and not (was_odd and session.elapsed_s < session.longest_extension_s):
+        if is_enough and not (was_odd and session.has_time()):
             break
         lengths = [round(session.short_length * (share if place % 2 else 1)) for place in range(at_once)]
         texts = [session.fresh.of_length(length, like=next(order)) for length in lengths]
@@ -86,12 +86,13 @@ async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group:
     alone = [[await session.send(answer.case, "alone", group=group)] for answer in answers]
     for answer, own in zip(answers, alone, strict=True):
         others = [sent[0] for sent in alone if sent is not own]
+        beside = [each for each in answers if each is not answer]
         if not all(each.wav for each in (answer, *own, *others)):
             continue
-        check = await asyncio.to_thread(_measured, answer, own, others)
+        check = await asyncio.to_thread(_measured, answer, own, others, beside)
         while is_odd(check) and _needs_a_repeat(session, check):
             own.append(await session.send(answer.case, "alone", group=group))
-            check = await asyncio.to_thread(_measured, answer, own, others)
+            check = await asyncio.to_thread(_measured, answer, own, others, beside)
         session.add(check)
         if is_odd(check) or group == 0:
             await session.keep(answer)
@@ -99,12 +100,13 @@ async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group:
 
 def _needs_a_repeat(session: TrialSession, check: OverlapCheck) -> bool:
     """Whether the model may have yet to show how widely it varies. A few of its answers can agree by chance."""
-    has_time = session.elapsed_s < session.longest_extension_s
-    return len(check.alone_s) < (_MOST_ALONE if check.among_own and has_time else _FEWEST_ALONE)
+    return len(check.alone_s) < (_MOST_ALONE if check.among_own and session.has_time() else _FEWEST_ALONE)
 
 
-def _measured(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[TrialAnswer]) -> OverlapCheck:
-    (heard,), expected, unrelated = ([shapes_of(each.wav or b"") for each in side] for side in ([answer], own, others))
+def _measured(answer: TrialAnswer, *sides: Sequence[TrialAnswer]) -> OverlapCheck:
+    """`sides` are the answers to its own text alone, to the other texts alone, and to those beside it."""
+    heard, own = shapes_of(answer.wav or b""), sides[0]
+    expected, unrelated, beside = ([shapes_of(each.wav) for each in side if each.wav] for side in sides)
     return OverlapCheck(
         trial=answer.row.trial,
         case_id=answer.case.id,
@@ -114,4 +116,5 @@ def _measured(answer: TrialAnswer, own: Sequence[TrialAnswer], others: Sequence[
         among_own=max(itertools.starmap(distance, itertools.combinations(expected, 2)), default=None),
         to_others=min(distance(heard, shapes) for shapes in unrelated),
         between_texts=min(distance(expected[0], shapes) for shapes in unrelated),
+        foreignness=foreignness(heard, expected, unrelated + beside),
     )

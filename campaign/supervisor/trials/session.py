@@ -35,6 +35,7 @@ from monitors.link import Message
 from monitors.probes.cgroup import Cgroups
 
 _USUAL_CASES = 10
+_PATIENCE = 3  # times the usual time, for a trial that would otherwise end undecided or wrong
 _SHORTEST_TEXT, _LONGEST_SHORT_TEXT = 24, 64
 
 
@@ -76,10 +77,10 @@ class TrialSession:
     def elapsed_s(self) -> float:
         return time.monotonic() - self._began_s
 
-    @property
-    def longest_extension_s(self) -> float:
-        """How long a trial may go on while its answer is unclear: a minute, or half the time of the cases."""
-        return max(60, sum(row.total_s or 0 for row in self.tried.warm) / 2)
+    def has_time(self, *, patiently: bool = False) -> bool:
+        """Whether a trial may go on while its answer is unclear: for a minute, or half the time of the cases."""
+        usual_s = max(60, sum(row.total_s or 0 for row in self.tried.warm) / 2)
+        return self.elapsed_s < usual_s * (_PATIENCE if patiently else 1)
 
     def expected_s(self, characters: int) -> float:
         """How long a text of this length should take, at the speed of the longest that the model has spoken."""

@@ -1,7 +1,7 @@
 """`slowdown`: send texts like the first cases, and more of them while the server seems slower than it was."""
 
 from campaign.assessment.trials.cache import cached_cases
-from campaign.assessment.trials.slowdown import is_unclear
+from campaign.assessment.trials.slowdown import is_unclear, needs_patience
 from campaign.supervisor.trials.session import TrialSession
 
 _FEWEST, _USUAL, _MOST = 6, 10, 48  # plain requests in all
@@ -12,8 +12,10 @@ async def run(session: TrialSession) -> None:
     tried = session.tried
     # Where a cache answered the cases, the first new texts only stand in for them.
     stand_ins = min(len(cached_cases(tried)), session.usual_cases)
-    while (sent := len(tried.answers("plain")) - stand_ins) < _MOST:
+    while True:
+        sent = len(tried.answers("plain")) - stand_ins
         is_due = sent < _FEWEST or (sent < _USUAL and session.elapsed_s < _USUAL_S)
-        if not (is_due or (session.elapsed_s < session.longest_extension_s and is_unclear(tried))):
+        may_go_on, may_wait = sent < _MOST and session.has_time(), session.has_time(patiently=True)
+        if not (is_due or (may_go_on and is_unclear(tried)) or (may_wait and needs_patience(tried))):
             return
         await session.send(session.usual_case(), "plain")

@@ -7,6 +7,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from campaign.arms.frozen import Configuration
 from campaign.arms.load_plan import phases_of
+from campaign.assessment.trials import RULES
 from campaign.views.model.cases import CaseView
 from campaign.views.model.tolerant import Number, Tolerant
 from campaign.views.text import UNKNOWN
@@ -115,6 +116,7 @@ class RunProgress:
         self.why_unmeasured = "the server may be outside our process tree" if server and server.stop_command else None
         self.neighbours: dict[int, str] = {}  # by position, how each last answered
         self.in_flight: RunEvent | None = None
+        self.trial: RunEvent | None = None  # the one that is going
         self.finished = 0  # warm cases
         self.failures: list[CaseEnded] = []
         self.has_streamed = False
@@ -177,7 +179,7 @@ class RunProgress:
                 self.failures.append(ended)
 
     def _note_ending(self, event: RunEvent) -> None:
-        self.in_flight = None
+        self.in_flight = self.trial = None
         self.is_ending = True
         self.activity = self.stopping
         if event.event == "stopping":
@@ -186,6 +188,8 @@ class RunProgress:
             self.stop = event
 
     def _note_activity(self, event: RunEvent) -> None:
+        if event.event in ("trial", "load_phase", *UNLOGGED_PHASES):
+            self.trial = event if event.event == "trial" else None
         if event.event == "request_sent":
             self.in_flight = event
             self.activity = "the cold request" if event.phase == "cold" else event.case_id
@@ -195,6 +199,8 @@ class RunProgress:
             self.activity = "waiting while the server answers 503"
         elif event.event == "trial":
             self.activity = f"the {event.name} trial"
+            if event.name in RULES:
+                self.activity += f", {list(RULES).index(event.name) + 1} of {len(RULES)}"
         elif event.event == "load_phase":
             self.load.begin_phase(event.elapsed_s)
             self.activity = f"under load: {event.name}, phase {self.load.begun} of {self.load.planned}"

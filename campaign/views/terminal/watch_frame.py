@@ -103,9 +103,12 @@ def _time_left(scene: Scene) -> str:
         return ""
     load_s = progress.load.total_s - progress.load.done_s(progress.elapsed_s)
     if progress.finished >= progress.expected:
-        return f"about {clock(max(1, load_s))} of load left" if load_s > 0 else ""
+        after = ", after the trials" if progress.trial else ""
+        return f"about {clock(max(1, load_s))} of load left{after}" if load_s > 0 else ""
     left_s = progress.seconds_left([len(case.text or "") for case in scene.run.cases.corpus.values()])
-    return "time left unknown" if left_s is None else f"about {clock(max(1, left_s + load_s))} left"
+    if left_s is None:
+        return "time left unknown"
+    return f"about {clock(max(1, left_s + load_s))} left{'' if progress.failed else ', and the trials'}"
 
 
 def _now(scene: Scene) -> Span:
@@ -117,6 +120,8 @@ def _now(scene: Scene) -> Span:
     if progress.in_flight and scene.is_live:
         in_flight_s = max(0, progress.elapsed_s - progress.in_flight.elapsed_s)
         return f"{progress.activity}, in flight for {in_flight_s:.1f} s", ""
+    if progress.trial and scene.is_live:
+        return f"{progress.activity}, for {clock(max(0, progress.elapsed_s - progress.trial.elapsed_s))}", ""
     return progress.activity, ""
 
 
