@@ -1,17 +1,20 @@
 """Whether a soak shows a leak. It is the `memory_growth` trial's decision, over more requests and under load."""
 
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from campaign.arms.frozen import Configuration
 from campaign.assessment.model import MemorySlope
-from campaign.assessment.trials.memory_growth import Growth, growths_in
+from campaign.assessment.trials.memory_growth import FILES, Growth, growths_in
 from campaign.evidence.trials import Holdings
 from monitors.sizes import GIB, MIB, round_size
 
 _MOST_READINGS = 1024
 _FEWEST_READINGS = 16  # each after other requests than the last; with fewer, only the trial's decision stands
 _STRAIGHT_R_SQUARED, _STEEP_BYTES_PER_HOUR, _LEAST_RISE_BYTES = 0.98, GIB, 16 * MIB
+_YOUNG_REQUESTS, _SETTLED_REQUESTS = 5, 100  # for each client: an arena grows at every request, and then in rare jumps
+_STEADY = 0.25  # the usual rise, as a share of the mean one
+_SLOWED = 1.5  # the whole soak's growth for a request, over its later half's
 
 
 class SoakReadings:
@@ -45,7 +48,7 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
     if len(kept) < _FEWEST_READINGS:
         return SoakLeak()
     growths, earlier = _growths(kept, arm), _growths(kept[: len(kept) * 3 // 4], arm)
-    were_growing = {growth.what for growth in earlier if growth.per_request}
+    were_growing = {growth.what for growth in earlier if growth.may_be_leak(needed) and growth.per_request}
     suspected = None
     for growth in growths:
         words = None
@@ -53,14 +56,25 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
             words = f"{growth.words}; the service needs {needed:,}"
         elif slope and growth.what == "memory" and "requests" not in arm.service.beyond_defaults():
             words = _by_the_hour(slope, growth)
-        if words and not (cached_bytes and growth.may_be_a_cache(cached_bytes) and kept[-1][0] < needed):
+        if words and growth.what != FILES and _may_be_an_arena(growth, kept, arm.load.soak_concurrency):
+            suspected = f"{growth.what} was still growing unevenly when the soak ended"
+        elif words and not (cached_bytes and growth.may_be_a_cache(cached_bytes) and kept[-1][0] < needed):
             return SoakLeak(found=words)
-        if words:
+        elif words:
             suspected = f"in the soak, {words}; it caches answers"
         elif growth.is_leak(needed) or _ends_rising(growth, needed):
             suspected = f"{growth.what} grew late in the soak"
     level = [growth.what for growth in growths if growth.is_long_enough and not growth.may_be_leak(needed)]
     return SoakLeak(suspected=suspected, levelled_off=None if suspected else level)
+
+
+def _may_be_an_arena(growth: Growth, kept: list[tuple[int, Holdings]], clients: int) -> bool:
+    """Whether it grows as an arena does: in a jump at each new worst mix of requests, and so ever more slowly."""
+    (began, first), (served, _), late = kept[0], kept[-1], fmean(growth.rises)
+    if median(growth.rises) >= _STEADY * late:
+        return served < _YOUNG_REQUESTS * clients
+    at_first = (first.memory_bytes if growth.what == "memory" else first.gpu_memory_bytes) or 0
+    return served < _SETTLED_REQUESTS * clients or (growth.held - at_first) / (served - began) > _SLOWED * late
 
 
 def _ends_rising(growth: Growth, requests: int) -> bool:

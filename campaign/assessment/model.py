@@ -298,7 +298,9 @@ class PhaseResult(Section, frozen=True):
     host_busy: bool | None = later("Whether other programs took enough CPU to spoil its timings.", since=3)
     peak_memory_bytes: int | None = later("The server's.", since=3)
     server_cores: float | None = later("The cores that the server kept busy, on average.", since=3)
-    levelled_off: list[str] | None = later("For the soak: what the server held that had stopped growing.", since=3)
+    levelled_off: list[str] | None = later(
+        "For the soak: what the server held that grew too little to be a leak.", since=3
+    )
     mixed_up: int | None = later("Answers that were, to the byte, another request's.", since=3)
     speech: Literal["unchecked", "clean", "flagged", "wrong"] | None = later(
         "Of its kept clips: not yet transcribed; no flag is left; one awaits a listener; one is wrong.", since=3

@@ -196,14 +196,16 @@ def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=1
     ]
 
 
-def judged(*phases, limits=True, listeners=None, rules=3):
+def judged(*phases, limits=True, listeners=None, cached_bytes=0, rules=3):
     with open_bundle(FIXTURES / "format-1" / "complete") as bundle:
         evidence = read_evidence(bundle, {})
     evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4]}
     evidence.arm.configuration["playout"] = {"max_p95_audible_ttfa_ms": 100} if limits else {}
     evidence.arm.configuration["service"] = {"listeners": listeners} if listeners else {}
     evidence = dataclasses.replace(evidence, load=[row for rows in phases for row in rows])
-    return judge_load(evidence, IndependentQuality(qualification_status="not_evaluated"), rules=rules)
+    return judge_load(
+        evidence, IndependentQuality(qualification_status="not_evaluated"), rules=rules, cached_bytes=cached_bytes
+    )
 
 
 def test_a_phase_counts_the_warm_ups_audio_and_not_its_latency():
@@ -320,12 +322,30 @@ def test_among_arrivals_a_failure_counts_if_few_were_open(most_open, rejects):
     ids=["a leak", "by the hour", "slight", "a cache", "an arena's step", "begun late"],
 )
 def test_a_soak_tells_a_leak_from_what_levels_off(mib_at, requests_each, verdict):
+    assert soak_verdict(map(mib_at, range(3000)), requests_each) == verdict
+
+
+def test_no_short_soak_calls_an_arena_a_leak():
+    """Real Piper's memory with eight clients, in MiB, read after every request or two."""
+    jumps = {0: 1055, 1: 4, 2: 4, 3: 65, 4: 74, 5: 73, 6: 1, 7: 1, 9: 1, 12: 5, 13: 1, 15: 1, 16: 41, 18: 3, 19: 2}
+    jumps |= {20: 3, 23: 111, 27: 1, 30: 1, 32: 51, 33: 32, 34: 84, 36: 3, 42: 9, 43: 35, 44: 11, 45: 80, 46: 27}
+    levels = list(itertools.accumulate(jumps.get(n, 0) for n in range(48)))
+    assert {soak_verdict(levels[:end], 1) for end in range(16, 49)} == {None, "undecided"}
+    assert soak_verdict((level + 5 * n for n, level in enumerate(levels[:32])), 1) == "leak"
+
+
+@pytest.mark.parametrize(("readings", "verdict"), [(500, "undecided"), (3000, "leak")])
+def test_a_cache_of_answers_excuses_growth_only_until_the_need_is_served(readings, verdict):
+    assert soak_verdict((8 * n for n in range(readings)), 4, cached_bytes=3 * MIB) == verdict
+
+
+def soak_verdict(levels_mib, requests_each, **more):
     def rows():
-        for n in range(3000):
-            size = round((200 + mib_at(n)) * MIB)
+        for n, mib in enumerate(levels_mib):
+            size = round((200 + mib) * MIB)
             held = Holdings(memory_bytes=size, free_percentage=60, pool_bytes=16 * GIB)
             yield from [phase_rows(1)[1]] * requests_each
             yield LoadMemory(phase="closed-loop-1", at_s=n / 4, server_memory_bytes=size, holdings=held)
 
-    (phase,) = judged(rows(), phase_rows(1, kind="soak")[-1:]).phases
-    assert ("leak" if phase.rejections else "undecided" if phase.undecided else None) == verdict
+    (phase,) = judged(rows(), phase_rows(1, kind="soak")[-1:], **more).phases
+    return "leak" if phase.rejections else "undecided" if phase.undecided else None

@@ -23,7 +23,7 @@ FILES = "open files"
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
-_LEAST_SEEN = 0.4  # of a young leak
+_LEAST_SEEN, _OF_A_JUMP = 0.4, 0.5  # of a young leak; and how much of a lone jump counts
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
 _MOST_LEAKED_BYTES = 8 * GIB  # or the same leak would pass on a large host, and fail on a small one
 MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
@@ -97,9 +97,10 @@ class Growth(NamedTuple):
     def may_be_leak(self, requests: int) -> bool:
         """Whether either half, if it went on, would use up the room too soon.
 
-        A leak first fills what the allocator holds free, so a steady part of that rate is enough.
+        A leak first fills what the allocator holds free, so a steady part of that rate is enough. A lone jump is
+        more often an arena's, and counts for less.
         """
-        rate = max(max(fmean(half), _without_largest_jump(half) / _LEAST_SEEN) for half in self._halves)
+        rate = max(max(_OF_A_JUMP * fmean(half), _without_largest_jump(half) / _LEAST_SEEN) for half in self._halves)
         return rate > self._finest and rate * requests > self.allowance
 
 
@@ -172,12 +173,11 @@ def judge(tried: Tried) -> Trial:
         return not_applicable("no process of the server could be measured between requests")
     if not found:
         return undecided("the server's memory could not be read often enough")
-    names, served = " and ".join(growth.what for growth in found), tried.served
+    served, soak = tried.served, tried.soak
+    levelled_off = (soak.levelled_off or []) if soak and soak.requests >= served else []
+    cleared = [growth.what for growth in found if growth.what in levelled_off and growth.may_be_leak(needed)]
+    found = [growth for growth in found if growth.what not in cleared]
     rates = {growth.what: growth.per_request for growth in found}
-    soak = tried.soak
-    if soak and soak.levelled_off and soak.requests >= served:  # what was seen outranks what was foreseen
-        rates |= {what: 0 for what in soak.levelled_off if what in rates}
-        found, served = [growth for growth in found if growth.what not in soak.levelled_off], served + soak.requests
     growing = sorted((each for each in found if each.per_request), key=lambda each: each.allowance / each.per_request)
     figures: dict[str, Figure] = {
         "requests": served,
@@ -199,4 +199,8 @@ def judge(tried: Tried) -> Trial:
             return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
     if growing:
         return passed(f"{growing[0].words}; {need}", **figures)
-    return passed(f"{names} had levelled off after {served:,} requests", **figures)
+    if cleared:
+        return passed(
+            f"{' and '.join(cleared)} still grew after {served:,} requests, and levelled off in the soak", **figures
+        )
+    return passed(f"{' and '.join(rates)} had levelled off after {served:,} requests", **figures)
