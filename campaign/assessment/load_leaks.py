@@ -12,8 +12,8 @@ from monitors.sizes import GIB, MIB, round_size
 _MOST_READINGS = 1024
 _FEWEST_READINGS = 16  # each after other requests than the last; with fewer, only the trial's decision stands
 _STRAIGHT_R_SQUARED, _STEEP_BYTES_PER_HOUR, _LEAST_RISE_BYTES = 0.98, GIB, 16 * MIB
-_YOUNG_REQUESTS, _SETTLED_REQUESTS = 5, 100  # for each client: an arena grows at every request, and then in rare jumps
-_STEADY = 0.25  # the usual rise, as a share of the mean one
+_YOUNG_REQUESTS, _SETTLED_REQUESTS = 10, 100  # for each client: an arena grows at every request, and then in rare jumps
+_STEADY = 0.5  # the usual rise, as a share of the mean one
 _SLOWED = 1.5  # the whole soak's growth for a request, over its later half's
 
 

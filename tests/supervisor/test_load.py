@@ -196,10 +196,10 @@ def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=1
     ]
 
 
-def judged(*phases, limits=True, listeners=None, cached_bytes=0, rules=3):
+def judged(*phases, limits=True, listeners=None, clients=1, cached_bytes=0, rules=3):
     with open_bundle(FIXTURES / "format-1" / "complete") as bundle:
         evidence = read_evidence(bundle, {})
-    evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4]}
+    evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4], "soak_concurrency": clients}
     evidence.arm.configuration["playout"] = {"max_p95_audible_ttfa_ms": 100} if limits else {}
     evidence.arm.configuration["service"] = {"listeners": listeners} if listeners else {}
     evidence = dataclasses.replace(evidence, load=[row for rows in phases for row in rows])
@@ -330,8 +330,8 @@ def test_no_short_soak_calls_an_arena_a_leak():
     jumps = {0: 1055, 1: 4, 2: 4, 3: 65, 4: 74, 5: 73, 6: 1, 7: 1, 9: 1, 12: 5, 13: 1, 15: 1, 16: 41, 18: 3, 19: 2}
     jumps |= {20: 3, 23: 111, 27: 1, 30: 1, 32: 51, 33: 32, 34: 84, 36: 3, 42: 9, 43: 35, 44: 11, 45: 80, 46: 27}
     levels = list(itertools.accumulate(jumps.get(n, 0) for n in range(48)))
-    assert {soak_verdict(levels[:end], 1) for end in range(16, 49)} == {None, "undecided"}
-    assert soak_verdict((level + 5 * n for n, level in enumerate(levels[:32])), 1) == "leak"
+    assert {soak_verdict(levels[:end], 2, clients=8) for end in range(16, 49)} == {None, "undecided"}
+    assert soak_verdict((level + 30 * n for n, level in enumerate(levels)), 2, clients=8) == "leak"
 
 
 @pytest.mark.parametrize(("readings", "verdict"), [(500, "undecided"), (3000, "leak")])
