@@ -38,7 +38,7 @@ def _differing_only_in_a_cap(
     """Groups the runs, each with its cap's value, by the cap's name and the rest of the configuration."""
     groups = defaultdict(list)
     for name, run in named:
-        table = run.evidence.arm.configuration | {"vars": run.evidence.runtime.variables}
+        table: Any = run.evidence.arm.configuration | {"vars": run.evidence.runtime.variables}
         settings: dict[Keys, Any] = {keys: reduce(getitem, keys, table) for keys in leaves(table)}
         for keys, value in settings.items():
             if keys[:2] == ("request", "body") and NAMES_A_CAP.search(keys[-1]) and type(value) in (int, float):

@@ -8,7 +8,7 @@ class Document(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.html, self.tags, self.attributes, self._words = html, set(), [], []
-        self.feed(re.sub(r"<style>.*?</style>", "", html, flags=re.DOTALL))
+        self.feed(re.sub(r"<style>.*?</style>|<script>// .*?</script>", "", html, flags=re.DOTALL))
         self.text = " ".join(" ".join(self._words).split())
 
     def handle_starttag(self, tag, attributes):

@@ -1,9 +1,11 @@
 """`qualify --baseline` and `--junit`, on real runs of the simulator."""
 
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
+from simulator.documents import Document
 from simulator.driver import Sim, step
 
 UNCHECKED = {"min_cases": 3, "max_error_percent": "off"}
@@ -107,6 +109,9 @@ def test_a_baseline_that_was_upgraded_in_place_is_not_launched(sim):
     assert (upgrade["status"], upgrade["changes"]) == ("fail", [{"kind": "file", "words": "model.onnx changed"}])
     assert "no longer installed as it ran (model.onnx changed)" in upgrade["repeats"]
     assert not any("baseline" in name for name in repeats(sim))
+    page = Document(next(sim.runs.glob("*.html")).read_text())
+    assert re.search("Worse than the baseline .* model.onnx changed .* Latency regressed", page.text)
+    assert (("aria-label", "the baseline, case-1") in page.attributes, "campaign export" in page.text) == (True, False)
 
 
 @pytest.mark.long

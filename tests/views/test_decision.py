@@ -75,7 +75,7 @@ def page_of(*runs, **options):
 
 def answer_in(html):
     """Its colour and its words."""
-    found = re.search(r'<section class="card answer (\w+)">(.*?)</section>', html, re.DOTALL)
+    found = re.search(r'<section class="card answer (\w+)[ \w]*">(.*?)</section>', html, re.DOTALL)
     return found[1], Document(found[2]).text
 
 

@@ -155,6 +155,11 @@ def test_no_cell_can_be_taken_for_a_formula(hostile):
     assert not re.search("[\x1b\u202e]", sheet)
 
 
+def test_of_many_runs_only_the_first_are_charted_and_the_page_says_so(stopped):
+    page = Document(html_report(Report([(load_run(stopped.latest), Custody({})) for _ in range(22)])))
+    assert (page.html.count("<article"), page.html.count("<h2>Memory"), "of only 20" in page.text) == (22, 20, True)
+
+
 def test_a_long_trace_is_drawn_thin_with_its_peak_and_is_still_verified(stopped):
     trace = shutil.copytree(stopped.latest, stopped.folder / "long") / "resource-trace.jsonl"
     rows = (

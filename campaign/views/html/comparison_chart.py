@@ -45,10 +45,10 @@ def trade_off(comparison: Comparison) -> TradeOff | None:
     dots = []
     for row, (entry, memory, start) in enumerate(sorted(placed, key=lambda point: -point[1])):
         x = None if start is None else round(100 * start / end_ms, 2)
-        lacking = "timed on a busy host" if entry.timed_on_busy_host else "no playback start"
+        lacking = "busy host" if entry.timed_on_busy_host else "no timing"
         words = f"{MEMORY.show(memory)}, {lacking if start is None else START.show(start)}"
         if not entry.complete_runs:
-            words = f"incomplete, at {words}"
+            words = f"incomplete: {words}"
         label_y = round(height * (row + 0.5) / len(placed), 1)
         dots.append(Dot(entry, x, round(height * (1 - memory / top), 1), label_y, words))
     return TradeOff(

@@ -105,6 +105,11 @@ class CaseList:
     def damaged_rows(self) -> int:
         return self._tail.damaged_rows
 
+    @property
+    def has_speech(self) -> bool:
+        """Whether any warm case left a clip."""
+        return any(case.phase == "warm" and not case.failure and case.playable_audio for case in self.ended)
+
     def catch_up(self) -> list[CaseView]:
         """Reads the rows that are new, and returns them."""
         known = len(self.ended)

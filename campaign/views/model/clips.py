@@ -37,6 +37,10 @@ class ClipView(NamedTuple):
     findings: Sequence[FindingView] = ()
     diff: Sequence[DiffStretch] = ()
 
+    def is_all_of(self, finding: FindingView) -> bool:
+        """Whether a finding is about the whole clip, and has no moment to mark."""
+        return not finding.has_place or (finding.end_s or 0) - (finding.start_s or 0) >= 0.95 * self.seconds
+
 
 class SpokenText(NamedTuple):
     case_id: str

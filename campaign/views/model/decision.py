@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from campaign.comparison.measures import ERRORS, MEMORY, NATURALNESS, START
-from campaign.comparison.model import Comparison
+from campaign.comparison.model import ComparedConfiguration, Comparison
 from campaign.comparison.qualification import WAITING, Candidate, Recommendation
 from campaign.comparison.standing import distance_of
 from campaign.comparison.upgrade import Upgrade
@@ -135,7 +135,7 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
     upheld = [row for row in rows if row.runs and row.runs[0][1].upholds_the_verdict and row.status != "sized"]
     advised = [row for row in upheld if row.mark or row.name in recommendation.awaited] or upheld
     about = {row.name: run.assessment for row in advised for run, _ in row.runs[:1] if run.assessment}
-    steps = _attributed({row.name: _steps_for(row, about[row.name]) for row in advised})
+    steps = _attributed({row.name: _steps_for(row, about[row.name], recommendation.reason) for row in advised})
     if len(steps) > _MOST_ADVISED:
         steps[_MOST_ADVISED:] = [f"and {counted(len(steps) - _MOST_ADVISED, 'more step')}, under each run below"]
     unjudged = _attributed({name: advice.not_judged(each) for name, each in about.items()})
@@ -144,13 +144,13 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
     return Answer(tone, recommendation.headline, recommendation.reason, facts, steps, unjudged, notes)
 
 
-def _steps_for(row: CandidateRow, assessment: AssessmentView) -> list[str]:
+def _steps_for(row: CandidateRow, assessment: AssessmentView, said: str) -> list[str]:
     """A promotable run goes into service only if it is the answer."""
     if row.status == "ruled out":
         return ["keep the baseline in service, or mend what got worse and qualify the arm again"]
     if row.status == "waiting":
         return [f"{row.reason}; qualify it again"]
-    return [] if row.status == "promotable" and row.mark != "recommended" else advice.next_steps(assessment)
+    return [] if row.status == "promotable" and row.mark != "recommended" else advice.next_steps(assessment, said)
 
 
 def _attributed(by_name: Mapping[str, list[str]]) -> list[str]:
@@ -201,20 +201,29 @@ def _weighed_row(candidate: Candidate, runs: list[Reported], report: Report) -> 
 def _row(name: str, runs: list[Reported], report: Report) -> CandidateRow:
     run, custody = runs[0]
     summary = verdict_of(run, custody)
-    status, tone = summary.promotion or UNKNOWN, summary.tone
-    if custody.tone == "bad" or (status == "promotable" and not custody.upholds_the_verdict):
-        status = custody.status
-    elif run.assessment and run.assessment.capacity:
-        status = "sized"
-    reason = None if tone == "good" and not summary.has_won else summary.headline.partition(": ")[2] or summary.headline
-    if run.assessment is None:
-        return CandidateRow(name, status, tone, reason, runs)
-    ids = {each.run_id for each, _ in runs if custody.upholds_the_verdict}
+    row = CandidateRow(name, summary.promotion or UNKNOWN, summary.tone, summary.headline.split(": ", 1)[-1], runs)
+    if (signed := run.assessment) is None:
+        return row
+    measured = figures.figures_of(signed, _compared(runs, report), _upheld(report.runs))
+    row = row._replace(figures=measured, about=", ".join(overrides_of(signed)) or signed.declared.description)
+    if not (custody.upholds_the_verdict or signed.is_overturned or report.is_of_one_run):
+        unranked = [figure._replace(is_ranked=False) for figure in measured]
+        return row._replace(status=custody.status, reason=f"it claims to be {row.status}", figures=unranked)
+    if summary.status == "sized":
+        return row._replace(status="sized")
+    if row.status == "promotable" and row.tone != "good":
+        return row._replace(status=custody.status, reason=None)
+    return row._replace(reason=None) if row.tone == "good" and not signed.promotion.winner else row
+
+
+def _compared(runs: list[Reported], report: Report) -> ComparedConfiguration | None:
+    ids = {run.run_id for run, custody in runs if custody.upholds_the_verdict}
     entries = (entry for comparison in report.comparisons for entry in comparison.configurations)
-    compared = next((entry for entry in entries if {each.run_id for each in entry.runs} == ids), None)
-    sized = (each.assessment for each, held in report.runs if each.assessment and held.upholds_the_verdict)
-    about = ", ".join(overrides_of(run.assessment)) or run.assessment.declared.description
-    return CandidateRow(name, status, tone, reason, runs, figures.figures_of(run.assessment, compared, sized), about)
+    return next((entry for entry in entries if {run.run_id for run in entry.runs} == ids), None)
+
+
+def _upheld(runs: Sequence[Reported]) -> Iterator[AssessmentView]:
+    return (run.assessment for run, custody in runs if run.assessment and custody.upholds_the_verdict)
 
 
 def speakers_of(report: Report, rows: Sequence[CandidateRow]) -> tuple[list[tuple[str, RunView]], list[str]]:
@@ -230,10 +239,10 @@ def speakers_of(report: Report, rows: Sequence[CandidateRow]) -> tuple[list[tupl
     }
     speakers: list[tuple[str, RunView]] = []
     silent: dict[str, list[str]] = {}
-    for row in (row for row in rows if row.runs and row.status != "sized"):
-        run, custody = max(row.runs, key=lambda each: _flags_in(each[0]))
+    for row in (row for row in rows if any(run.cases.has_speech for run, _ in row.runs)):
+        run, custody = max(row.runs, key=lambda each: (each[0].cases.has_speech, _flags_in(each[0])))
         if not custody.has_intact_evidence:
-            why = "the evidence is absent, or does not verify"
+            why = "its evidence fails its check"
         elif run.arm_name in blind:
             why = "a blind test is still to be held, and labelled clips would spoil it"
         elif len(speakers) == _MOST_HEARD:
@@ -262,8 +271,9 @@ def occasion_of(report: Report, decision: Decision) -> tuple[str, list[str]]:
     subject = f"Sweep {report.sweep.name}" if report.sweep else ", ".join(row.name for row in decision.rows)
     signed = [run.assessment for run, _ in report.runs if run.assessment]
     identities = [identity_of(run) for run, _ in report.runs]
-    cases = {counted(each.tts.expected_warm_cases, "text") for each in signed if each.tts.expected_warm_cases}
+    sizes = sorted({each.tts.expected_warm_cases for each in signed if each.tts.expected_warm_cases})
+    texts = sizes and ("" if len(sizes) == 1 else f"{sizes[0]:,} to ") + counted(sizes[-1], "text")
     hosts = {identity["Host"] for identity in identities if "Host" in identity}
     started = max((identity["Started"] for identity in identities if "Started" in identity), default=None)
     where = counted(len(hosts), "kind") + " of host" if len(hosts) > 1 else "".join(hosts)
-    return subject, list(filter(None, (" or ".join(sorted(cases)), where, started)))
+    return subject, list(filter(None, (texts or None, where, started)))

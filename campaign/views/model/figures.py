@@ -70,7 +70,7 @@ def _capacity(assessment: AssessmentView) -> Figure:
         return Figure(f"{under_load:,} at once", "the most that held under load")
     overlap = assessment.trials.get("overlap")
     if overlap and overlap.status == "pass" and (at_once := overlap.figures.at_once):
-        return Figure(f"{at_once:,} at once", "no more were tried")
+        return Figure(f"{at_once:,}+ at once", "the most tried")
     return Figure(note="failed with overlap" if overlap and overlap.status == "fail" else "not measured")
 
 

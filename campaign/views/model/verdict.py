@@ -56,7 +56,6 @@ class VerdictSummary(NamedTuple):
     promotion: str | None = None
     facts: tuple[Fact, ...] = ()  # the other reasons, the next steps, and what was not judged
     details: tuple[Fact, ...] = ()  # what was run, and what came before
-    has_won: bool = False
 
 
 class KeyFigure(NamedTuple):
@@ -139,7 +138,7 @@ def verdict_of(run: RunView, custody: Custody | None = None) -> VerdictSummary:
     if custody.tone == "bad":
         headline = "Not to be relied on: this run does not verify"
     why = next(faults, "").partition("; if you trust")[0]
-    return summary._replace(tone=custody.tone, headline=headline, why=why, facts=facts, has_won=False)
+    return summary._replace(tone=custody.tone, headline=headline, why=why, facts=facts)
 
 
 def summary_of(assessment: AssessmentView) -> VerdictSummary:
@@ -157,9 +156,8 @@ def summary_of(assessment: AssessmentView) -> VerdictSummary:
         headline = f"Superseded: a later verdict {'cannot be read' if status == UNKNOWN else f'says {status}'}"
     stop_reason = (assessment.resource_gate.stop_reason or "").replace("_", " ")
     why = None if assessment.outcome == "complete" else assessment.outcome_reason or stop_reason or None
-    has_won = status == "promotable" and bool(assessment.promotion.winner)
     return VerdictSummary(
-        assessment.outcome, "warn" if tone == "plain" else tone, headline, why, status, facts, details, has_won
+        assessment.outcome, "warn" if tone == "plain" else tone, headline, why, status, facts, details
     )
 
 

@@ -33,13 +33,8 @@ for (const audio of document.querySelectorAll("audio")) {
 }
 document.documentElement.classList.add("scripted");
 
-// A link to a run opens it, and paper gets every run open.
+// A link to a run opens it, and paper gets every flagged clip.
 for (const link of document.querySelectorAll('a[href^="#run-"]')) {
   link.addEventListener("click", () => { document.querySelector(link.hash).open = true; });
 }
-let closed = [];
-addEventListener("beforeprint", () => {
-  closed = document.querySelectorAll(":is(.run, .listen details):not([open])");
-  for (const run of closed) run.open = true;
-});
-addEventListener("afterprint", () => { for (const run of closed) run.open = false; });
+addEventListener("beforeprint", () => document.querySelector(".listen details")?.setAttribute("open", ""));
