@@ -184,6 +184,7 @@ def test_a_slow_server_cannot_hide_20_ms_more_for_each_request(cases, most_s, us
     [
         pytest.param(lambda n: 1.5 + noisy(0.1)(n), 6, 14, id="steady"),
         pytest.param(lambda n: 3 + noisy(0.6)(n), 6, 50, id="never twice as long"),
+        pytest.param(lambda n: 1.5 + 0.6 * (n > 10) + noisy(0.1)(n), 6, 40, id="a host that slows once"),
         pytest.param(lambda n: 5 + min(1, n / 20) + noisy(0.2)(n), 60, 40, id="a laptop that warms up"),
     ],
 )

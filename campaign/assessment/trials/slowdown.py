@@ -96,7 +96,7 @@ def judge(tried: Tried) -> Trial:
 
 def _creeps(tried: Tried) -> bool:
     """Whether each request is shown to take longer than the last, from the first case to the trial's end."""
-    return _may_creep(tried) and _slope(tried).is_a_creep and _slope(tried, of_late=True).is_a_creep
+    return _may_creep(tried) and _slope(tried).is_a_creep and _slope(tried, since=len(tried.warm)).is_a_creep
 
 
 def _may_creep(tried: Tried) -> bool:
@@ -104,20 +104,21 @@ def _may_creep(tried: Tried) -> bool:
     overall = _slope(tried)
     if not overall.is_a_creep:
         return tried.served < _FULL_CORPUS and not overall.is_under(_CREEP_TO_RULE_OUT_S)
-    late, pairs = _slope(tried, of_late=True), _pairs(tried)[-_LATEST:]
-    has_ended = late.is_under(overall.each_s) and late.each_s < overall.each_s / 2
+    cases, pairs = len(tried.warm), _pairs(tried)[-_LATEST:]
+    lately = (_slope(tried, since=place) for place in (cases, (cases + tried.served) // 2))
+    has_ended = any(late.is_under(overall.each_s) and late.each_s < overall.each_s / 2 for late in lately)
     return not has_ended and _ratio(pairs) > _host_drift(pairs)
 
 
-def _slope(tried: Tried, *, of_late: bool = False) -> _Slope:
+def _slope(tried: Tried, *, since: int = 0) -> _Slope:
     """Fits the times by least squares, allowing for each case's own time and for the length of each answer.
 
-    `of_late` leaves the cases out. The margin is infinite with too few times.
+    The first `since` requests are left out. The margin is infinite with too few times.
     """
-    spoken = set() if of_late else {row.case_id for row in spoken_cases(tried)}
+    spoken = {row.case_id for row in spoken_cases(tried)}
     rows: list[CaseRow | TrialRequest] = [*tried.warm, *tried.answers("plain")]
     by_case = defaultdict(list)
-    for place, row in enumerate(rows):
+    for place, row in enumerate(rows[since:], since):
         if place >= len(tried.warm) or row.case_id in spoken:
             by_case[row.case_id].append((place, seconds_of(row), row.total_s or 0))
     if (spare := sum(len(points) - 1 for points in by_case.values()) - 2) < _FEWEST_SPARE:
