@@ -152,7 +152,17 @@ class Listen:
             line = self.process.stderr.readline()
             assert line, self.said
             self.said += line
-        self.url = self.said.split()[-1]
+        self._open(self.said.split()[-1])
+
+    @classmethod
+    def at(cls, url):
+        """The client alone, for a page that another command serves."""
+        client = cls.__new__(cls)
+        client._open(url)
+        return client
+
+    def _open(self, url):
+        self.url = url
         self.origin, _, token = self.url.partition("/?token=")
         headers = {"authorization": f"Bearer {token}"}
         self.http = httpx.Client(base_url=self.origin, headers=headers, trust_env=False, timeout=120)

@@ -6,16 +6,16 @@ import re
 import shutil
 import signal
 import threading
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
 from simulator.daemon import start_daemon
 from simulator.driver import step, wait_until
-from simulator.listeners import ANY_HOST_GATES, review
+from simulator.listeners import ANY_HOST_GATES, Listen
 from simulator.transcriber import Transcriber
 
 import campaign
-from campaign.custody.amend import amend
 from campaign.studies.qualify.candidates import resolve_arms
 
 UNCHECKED = {"min_cases": 3, "max_error_percent": "off"}
@@ -123,29 +123,42 @@ def test_it_carries_on_after_a_stop_in_a_run_and_a_kill_in_the_checks(sim, endpo
     assert "large" in (sim.folder / "choice.html").read_text()
 
 
+@contextmanager
+def on_a_terminal(sim, arm):
+    """Yields the process, what it has yet to print, and the address of its page."""
+    ours, theirs = pty.openpty()
+    env = sim.env | {"CI": "", "TERM": "xterm"}
+    process = sim.start("qualify", arm, stdin=theirs, stdout=theirs, stderr=theirs, env=env, may_fork=False)
+    os.close(theirs)
+    with open(ours, errors="replace") as terminal:
+        yield (
+            process,
+            terminal,
+            next(found[0] for line in terminal if (found := re.search(r"http://\S+token=\S+", line))),
+        )
+
+
 @pytest.mark.long
-def test_a_flag_waits_for_a_listener_whom_a_terminal_offers_the_page(sim, endpoint, monkeypatch):
+def test_a_flag_waits_for_a_listener_whom_a_terminal_offers_the_page(sim, endpoint):
     arm = heard_arm(sim, endpoint, "arm")
     endpoint.heard["case-2"] = "Text number nine."
     waiting = qualify(sim, arm)
     answer = waiting.json["recommendation"]
     assert (waiting.code, answer["arm"], answer["leading"]) == (6, None, "arm"), waiting
 
-    ours, theirs = pty.openpty()
-    env = sim.env | {"CI": "", "TERM": "xterm"}
-    process = sim.start("qualify", arm, stdin=theirs, stdout=theirs, stderr=theirs, env=env, may_fork=False)
-    os.close(theirs)
-    with open(ours, errors="replace") as terminal:
-        assert any(re.search(r"http://127\.0\.0\.1:\d+", line) for line in terminal)
+    with on_a_terminal(sim, arm) as (process, terminal, _):
         process.send_signal(signal.SIGINT)
         assert any("campaign listen" in line for line in terminal)
         assert process.wait() == 6
+    with on_a_terminal(sim, arm) as (process, terminal, url):
+        page = Listen.at(url)
+        page.judge("script", "case-2", "cleared")
+        page.sign("script")
+        page.http.close()
+        assert any("Use arm" in line for line in terminal)
+        assert process.wait() == 0
 
-    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
-    monkeypatch.delenv("CAMPAIGN_HOST_PROBE", raising=False)
     (run,) = runs_of(sim, "arm")
-    (flag,) = campaign.load(run).assessment["independent_quality"]["flagged_cases"]
-    amend(run, review("case-2", "cleared", *flag["reasons"]), signers=None, key=None, require=lambda _: None)
     with mock.patch.dict(os.environ, sim.env, clear=True):
         decided = campaign.qualify(arm, runs_dir=sim.runs)
     assert (decided.exit_status, decided.recommendation.arm, decided.arms[0].run) == (0, "arm", run)
