@@ -1,7 +1,7 @@
 """Which arm to use, from any set of runs. Pure.
 
 Only a promotable arm is recommended. The answer waits for a pending arm while no arm is promotable, or while the
-pending one speaks better or has not been heard at all.
+pending one speaks better, has not been heard at all, or awaits its blind test.
 """
 
 from collections import defaultdict
@@ -39,6 +39,15 @@ class _Entry(NamedTuple):
     @property
     def can_be_ranked(self) -> bool:
         return self.is_in_the_running and bool(self.rival.runs) and self.ruling.standing != "needs_checks"
+
+    @property
+    def awaits_votes(self) -> bool:
+        """Whether its policy asks for a blind test that is still to be held, and which outranks every figure."""
+        if self.ruling.standing != "needs_listener":
+            return False
+        return bool(self.runs[-1].evidence.arm.parsed().promotion.control) and not self.rival.quality(
+            "blind_test", "tally"
+        )
 
     @property
     def waits_for(self) -> str:
@@ -128,7 +137,8 @@ def _answer(field: list[_Entry]) -> _Answer:
         return _Answer(None, unheard, _each_reason(unheard or field) or "there is no run to judge")
     chosen, why = choose(list(by_rival))
     ahead = by_rival[chosen]
-    awaited = [*([ahead] if ahead in hopefuls else []), *unheard]
+    awaited = [ahead] if ahead in hopefuls else []
+    awaited += [entry for entry in waiting if entry is not ahead and (entry in unheard or entry.awaits_votes)]
     return _Answer(ahead, awaited, why or _why_alone(ahead, field))
 
 

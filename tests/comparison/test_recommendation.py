@@ -57,6 +57,8 @@ def run(tmp_path_factory):
             for number, case_id in enumerate(ids)
         ]
         frozen = {"arm": arm, "resolved_tts_configuration_sha256": arm, "corpus_sha256": more.get("corpus", language)}
+        policy = {"control": more["control"]} if "control" in more else {}
+        frozen["configuration"] = real.evidence.arm.configuration | {"promotion": policy}
         evidence = dataclasses.replace(
             real.evidence,
             arm=real.evidence.arm.model_copy(update=frozen),
@@ -116,6 +118,7 @@ def test_a_blind_test_outranks_the_score(run):
     [
         ({"blocker": FLAGGED}, "waiting", None, "other", ["other"]),
         ({"blocker": UNHEARD, "natural": None}, "waiting", None, "robot", ["other"]),
+        ({"blocker": FLAGGED, **ROBOT, "mib": 9, "control": "robot"}, "waiting", None, "robot", ["other"]),
         ({"blocker": FLAGGED, **ROBOT, "mib": 2}, "recommended", "robot", None, []),
         ({"blocker": "the corpus has 8 case(s); `campaign run` the arm again"}, "recommended", "robot", None, []),
         ({"blocker": "2 of 8 cases failed", "status": "rejected"}, "recommended", "robot", None, []),
