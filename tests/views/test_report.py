@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from simulator.documents import Document, places
 from simulator.driver import Sim, step
 from simulator.hostile import FORMULAS, MARKDOWN, MARKUP, hostile_run
+from simulator.paths import FIXTURES
 
 from campaign.views.html.rendering import html_report
 from campaign.views.markdown import markdown_report
@@ -153,6 +154,14 @@ def test_no_cell_can_be_taken_for_a_formula(hostile):
         assert [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))] == []
     assert f"'{FORMULAS[0]}" in [row["case_id"] for row in csv.DictReader(io.StringIO(sheet))]
     assert not re.search("[\x1b\u202e]", sheet)
+
+
+def test_the_winner_of_a_blind_test_is_named_before_the_table(sim):
+    signed = FIXTURES / "rules-3"
+    page = page_of(sim, *sorted((signed / "runs").glob("*-scripted-*")), "--signers", signed / "signers", "--no-audio")
+    assert re.search(
+        "Use scripted-arm .* it won its blind test against scripted-control .* Candidate Status", page.text
+    )
 
 
 def test_of_many_runs_only_the_first_are_charted_and_the_page_says_so(stopped):

@@ -14,7 +14,12 @@ from campaign.views.text import UNKNOWN, Fact, moment
 
 _ABOUT_THE_ARM = ("above the limit", "reported a defect")  # these matter more than a step that is yet to be taken
 _NO_NEWS = "the run is incomplete"
-_AWAITED = {"words": "been transcribed", "flags": "need listening", "service": "trials were not run"}
+_IN_A_BLOCKER = {  # by a topic that was not judged, the words of a blocker that says the same
+    "words": "been transcribed",
+    "flags": "need listening",
+    "service": "trials were not run",
+    "timings": "host was busy",
+}
 _AFTER_A_TRIAL = {
     "real_time": "choose a faster model or host; for batch work, set service.real_time = false",
     "slowdown": "find what the server keeps between requests, or try another version of it",
@@ -91,7 +96,7 @@ def not_judged(assessment: AssessmentView) -> list[str]:
     entries = []
     for entry in promotion.not_judged:
         topic, _, why = entry.partition(": ")
-        if _AWAITED.get(topic, why or entry) not in blockers:
+        if _IN_A_BLOCKER.get(topic, why or entry) not in blockers:
             entries.append(why if f"the {topic} gate" in why else entry)
     return entries
 

@@ -129,7 +129,8 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
     if any(not row.runs or row.runs[0][0].run_id != recommendation.run_id for row in chosen):
         reason = f"the run of {chosen[0].name}, which would have been chosen, does not verify here"
         return Answer("bad", "No recommendation", reason, [], ["run it again, or ask for an intact copy"], [])
-    notes, facts = list(recommendation.notes), []
+    notes = list(recommendation.notes)
+    facts = [Fact("Winner", f"{row.name}: {row.reason}") for row in chosen if row.tone == "good" and row.reason]
     if doubted := [row.name for row in rows if row.runs and not row.runs[0][1].upholds_the_verdict]:
         facts.append(Fact("Left out", f"not verified, and so not weighed: {', '.join(doubted)}"))
     upheld = [row for row in rows if row.runs and row.runs[0][1].upholds_the_verdict and row.status != "sized"]
@@ -210,7 +211,7 @@ def _row(name: str, runs: list[Reported], report: Report) -> CandidateRow:
         unranked = [figure._replace(is_ranked=False) for figure in measured]
         return row._replace(status=custody.status, reason=f"it claims to be {row.status}", figures=unranked)
     if summary.status == "sized":
-        return row._replace(status="sized")
+        return row._replace(status="sized", reason=None)
     if row.status == "promotable" and row.tone != "good":
         return row._replace(status=custody.status, reason=None)
     return row._replace(reason=None) if row.tone == "good" and not signed.promotion.winner else row

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from campaign.assessment.capacity.section import rounded_up
 from campaign.comparison.measures import ERRORS, GPU_MEMORY, MEMORY, NATURALNESS, RTF, START
 from campaign.comparison.model import ComparedConfiguration
 from campaign.views.model.assessment import AssessmentView, SpreadView
@@ -35,12 +36,14 @@ def figures_of(
     sizings = (each for each in others if each.capacity and each.resolved_tts_configuration_sha256 == own_hash)
     capacity = _capacity(assessment if assessment.capacity else next(sizings, assessment))
     if sized := assessment.capacity:
-        memory = Figure(MEMORY.show(sized.memory_bytes), "at that capacity") if sized.memory_bytes else Figure()
+        memory = Figure(rounded_up(sized.memory_bytes), "at that capacity") if sized.memory_bytes else Figure()
         return [capacity, memory, Figure(), Figure(), Figure()]
     measured = compared.figures if compared else _measured_in(assessment)
     is_busy = compared.timed_on_busy_host if compared else bool(assessment.host_contention.warm_busy)
     found = [_memory(measured, assessment), _latency(measured, assessment, is_busy), *_speech(measured, assessment)]
     if not (compared.complete_runs if compared else assessment.outcome == "complete"):
+        peak = assessment.resource_gate.max_observed_server_memory_bytes  # which may be what stopped it
+        found[0] = Figure(MEMORY.show(peak)) if peak else found[0]
         found = [each if each.value == "-" else Figure(each.value, "as far as it got", False) for each in found]
     return [capacity, *found]
 
