@@ -68,7 +68,8 @@ class Site:
 
 def count_events(connection):
     with connection.getresponse() as response:
-        return sum(line.startswith(b"data:") for line in response)
+        events = (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
+        return next(count for count, event in enumerate(events, 1) if event["sealed"])
 
 
 def watched_run(sim, site, arm, watchers):

@@ -89,7 +89,7 @@ def run(
         child.close()
         report = child.report()
     finally:
-        child.interrupt()  # if an exception, such as a Ctrl-C, ended the wait
+        child.interrupt("the program that started the run stopped waiting for it")  # as on Ctrl-C
         child.discard()
     if report.refusal:
         raise CampaignError(report.refusal)

@@ -63,13 +63,16 @@ class Stops:
     def has(self, *causes: Cause) -> bool:
         return any(stop.cause in causes for stop in self.all)
 
-    def listen_for_signals(self) -> None:
-        """Turns the ending signals into stops, for good: a late Ctrl-C must not cut the seal short."""
+    def listen_for_signals(self, why_signalled: Callable[[], str | None] = lambda: None) -> None:
+        """Turns the ending signals into stops, for good: a late Ctrl-C must not cut the seal short.
+
+        `why_signalled` gives the sender's own reason, if it left one.
+        """
         loop = asyncio.get_running_loop()
 
         def note(name: str) -> None:
             self.hurry = self.has("signal")
-            self.add("signal", f"campaign received {name}")
+            self.add("signal", why_signalled() or f"campaign received {name}")
 
         def on_signal(name: str) -> None:
             with suppress(RuntimeError):  # the loop has closed

@@ -1,7 +1,9 @@
 """Model files, from a folder or from Hugging Face, and the hash of each."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +14,19 @@ from campaign.support.file_hashes import sha256_of_file
 
 _LITTER = (".git", ".cache", "__pycache__", ".DS_Store")
 _MOST_FILES = 100_000
+
+OnDownload = Callable[[float, float | None], None]  # bytes so far, and in all
+_on_download: ContextVar[OnDownload | None] = ContextVar("on_download", default=None)
+
+
+@contextmanager
+def reporting_downloads(on_download: OnDownload) -> Iterator[None]:
+    """Tells of the downloads that this block makes, for a caller who has no terminal for their bars."""
+    token = _on_download.set(on_download)
+    try:
+        yield
+    finally:
+        _on_download.reset(token)
 
 
 class Fetched(NamedTuple):
@@ -82,12 +97,21 @@ def _download(asset: Asset, offline: bool) -> tuple[Path, list[str]]:
     from huggingface_hub import hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
+    on_download = _on_download.get()  # here, as the hub calls from other threads
+
     class Bar(tqdm):
         def __init__(self, *arguments: Any, **settings: Any) -> None:
             # The hub's own label leaves an 80-column terminal one cell for the bar.
             settings["desc"] = str(settings.get("desc", "")).rpartition("/")[2][-32:]
             settings["bar_format"] = "{desc} {bar} {n_fmt}/{total_fmt} {remaining}"
             super().__init__(*arguments, **settings)  # type: ignore[no-untyped-call]
+            self._counts_bytes, self._done = settings.get("unit") == "B", settings.get("initial", 0)
+
+        def update(self, n: float | None = 1) -> None:
+            self._done += n or 0  # a bar that is not shown keeps no count of its own
+            if on_download and self._counts_bytes:
+                on_download(self._done, self.total)
+            super().update(n)
 
     assert asset.repo is not None
     wanted = list(asset.sha256 or asset.files or ["*"])
@@ -97,7 +121,7 @@ def _download(asset: Asset, offline: bool) -> tuple[Path, list[str]]:
         if asset.sha256 or not any(set("*?[") & set(pattern) for pattern in patterns):
             paths = [Path(hf_hub_download(asset.repo, name, tqdm_class=Bar, **which)) for name in wanted]
             return paths[0].parents[len(Path(wanted[0]).parts) - 1], wanted
-        root = Path(snapshot_download(asset.repo, allow_patterns=patterns, **which))
+        root = Path(snapshot_download(asset.repo, allow_patterns=patterns, tqdm_class=Bar, **which))
     except Exception as error:  # the hub's errors, and those of its HTTP client, share no base
         if offline:
             raise CampaignError(f"the Hugging Face cache lacks {asset.repo} at {asset.revision}") from None

@@ -426,6 +426,11 @@ class Arm(Table):
             raise ValueError("attestation.expect should name the model, as request.body has no model")
         return self
 
+    @property
+    def wants_speech_checks(self) -> bool:
+        """Whether its policy or its reference voice asks for the checks of `transcribe`."""
+        return self.promotion.max_error_percent is not None or bool(self.voice.reference)
+
     def as_typed(self) -> dict[str, Any]:
         """What an arm file would hold to give this arm."""
         typed = self.model_dump(mode="json", exclude_unset=True)

@@ -176,7 +176,10 @@ class Dispatcher:
             return
         if job["cancelling"] and not self._has_interrupted:
             self._has_interrupted = True
-            (older or child).interrupt()
+            if older:
+                older.interrupt()
+            else:
+                child.interrupt(f"job-{job['id']} was cancelled")
         if not job["path"] and (folder := child.report().folder):
             with transaction() as queue:
                 queue.update("jobs", job["id"], path=str(folder))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from campaign.daemon.client import Daemon, NoDaemon
 from campaign.daemon.models import Job
-from campaign.daemon.store import as_job, child_of, prepare_queue, transaction
+from campaign.daemon.store import as_job, child_of, number_of, prepare_queue, transaction
 from campaign.evidence.runs import state_of
 from campaign.execution.child_run import ChildReport
 from campaign.execution.executor import Console, RunHandle, RunStatus, Study, Task, telling_once
@@ -93,7 +93,7 @@ def job_status(handle: RunHandle, runs_dir: Path) -> RunStatus:
     job = _find_job(handle, runs_dir)
     if job is None:
         return RunStatus(state="lost", note=f"this user's queue has no such {handle.job}")
-    report = child_of(_number(job.id)).report() if job.state == "running" else ChildReport()
+    report = child_of(number_of(job.id)).report() if job.state == "running" else ChildReport()
     folder = Path(job.path) if job.path else report.folder
     if folder is None and job.ended_at:
         return RunStatus(state="refused" if job.state == "refused" else "cancelled", note=job.reason)
@@ -111,14 +111,10 @@ def _find_job(handle: RunHandle, runs_dir: Path) -> Job | None:
     """The handle's job. Another home has the same ids, so its arm and its runs folder must agree."""
     prepare_queue()
     with transaction() as queue, suppress(NotFound, ValueError):
-        row = queue.job(_number(handle.job or ""))
+        row = queue.job(number_of(handle.job or ""))
         if row["sha256"] == handle.sha256 and Path(row["runs_dir"]).resolve() == runs_dir.resolve():
             return as_job(row)
     return None
-
-
-def _number(job_id: str) -> int:
-    return int(job_id.removeprefix("job-"))
 
 
 def cancel_jobs(handles: Iterable[RunHandle]) -> None:

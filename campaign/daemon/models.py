@@ -1,5 +1,6 @@
 """What the daemon says about its work: the same over its socket, on its page and in `status --json`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
@@ -47,6 +48,23 @@ class Submitted(BaseModel, frozen=True):
     differing_secrets: list[str] = Field([], description="Names whose values differ between the caller and the daemon.")
 
 
+class QueuedQualification(BaseModel, frozen=True):
+    """Arms that were queued together, each with the checks of its speech, to be decided between."""
+
+    number: int
+    jobs: list[Job]
+
+    @property
+    def has_ended(self) -> bool:
+        return all(job.ended_at for job in self.jobs)
+
+
+class JobProgress(NamedTuple):
+    words: str
+    done: float | None = None
+    total: float | None = None
+
+
 class Status(BaseModel, frozen=True):
     pid: int
     paused: bool
@@ -67,12 +85,30 @@ class DaemonControls(Protocol):
     def runs_dirs(self) -> list[str]:
         """The daemon's own runs folder, then every other that a job has used."""
 
-    def arm_names(self) -> list[str]: ...
+    def run_notes(self) -> dict[str, str]:
+        """By run id, what the queue knows of a run that its evidence does not say."""
+
+    def key_for(self, folders: Sequence[Path]) -> Path | None:
+        """The key to trust for these runs, beside this machine's own: their job's, or else the daemon's."""
 
     def submit_named(self, name: str) -> Job:
-        """Queue an arm by a name from `arm_names`."""
+        """Queue an arm by a name that `campaign arms` lists."""
+
+    def qualify_named(self, names: Sequence[str]) -> QueuedQualification:
+        """Queue such arms as one qualification, all or none."""
+
+    def preparing(self) -> dict[str, JobProgress]:
+        """The arms whose assets are being fetched, before they are queued."""
+
+    def qualification(self, number: int) -> QueuedQualification: ...
+
+    def qualifications(self, most: int) -> list[QueuedQualification]:
+        """Newest first."""
 
     def cancel(self, name: str) -> Job | Schedule: ...
+
+    def restore(self, name: str) -> Job:
+        """Put a job that was cancelled before its run back in its place."""
 
     def set_paused(self, paused: bool) -> None: ...
 

@@ -96,12 +96,12 @@ def _web_page(
     service: DaemonService, address: tuple[str, int], closing: asyncio.Event, held: ExitStack
 ) -> tuple[FastAPI, socket.socket]:
     from campaign.daemon.web import build_web_app
-    from campaign.daemon.web.access import address_with_token, bind
+    from campaign.serving.access import address_with_token, bind
 
     host, listener = address[0], held.enter_context(bind(*address))
     port, token = listener.getsockname()[1], _token()
     service.web_url = address_with_token(host, port, token)
-    return build_web_app(service, token=token, host=host, port=port, closing=closing), listener
+    return build_web_app(service, token=token, host=host, closing=closing), listener
 
 
 def _token() -> str:

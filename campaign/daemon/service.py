@@ -1,19 +1,25 @@
 """What can be asked of the daemon, over its socket or from its page."""
 
+import json
 import os
 import re
+import threading
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from campaign.arms.assets import reporting_downloads
 from campaign.arms.catalog import known_arms
 from campaign.arms.resolve import resolve_arm
 from campaign.daemon import schedules
 from campaign.daemon.dispatcher import Dispatcher
-from campaign.daemon.models import Job, Schedule, Status, Submitted
+from campaign.daemon.models import Job, JobProgress, QueuedQualification, Schedule, Status, Submitted
 from campaign.daemon.store import Queue, as_job, transaction
 from campaign.daemon.timetable import ONCE, Timetable
+from campaign.evidence.keys import key_path
 from campaign.execution.request import RunRequest, request_for
 from campaign.support.errors import CampaignError, NotFound
+from monitors.sizes import round_size
 
 _LATEST = 20
 _ENDED = "state NOT IN ('queued', 'running')"
@@ -23,6 +29,8 @@ class DaemonService:
     def __init__(self, dispatcher: Dispatcher, runs_dir: Path, key: Path | None) -> None:
         self._dispatcher, self._runs_dir, self._key = dispatcher, runs_dir, key
         self.web_url: str | None = None
+        self._preparing: dict[str, JobProgress] = {}
+        self._preparing_lock = threading.Lock()
 
     def submit(self, requests: list[RunRequest], timetable: Timetable | None) -> Submitted:
         """Queue or schedule the requests, all or none."""
@@ -39,15 +47,72 @@ class DaemonService:
             return Submitted(jobs=self._queued(queue)[-len(stored) :], schedules=[])
 
     def submit_named(self, name: str) -> Job:
-        if name not in known_arms():
-            raise CampaignError(f"no arm is named {name!r} on this host")
-        resolved = resolve_arm(str(known_arms()[name].absolute()), {}).prepared()
-        request = request_for(resolved, runs_dir=self._runs_dir, key=self._key)
-        request.require_storable()
-        return self.submit([request], None).jobs[0]
+        return self.submit(self._requests_for([name], qualifies=False), None).jobs[0]
 
-    def arm_names(self) -> list[str]:
-        return sorted(known_arms())
+    def qualify_named(self, names: Sequence[str]) -> QueuedQualification:
+        requests = self._requests_for(list(dict.fromkeys(names)), qualifies=True)
+        with transaction() as queue:
+            number = queue.execute("SELECT coalesce(max(qualification), 0) + 1 FROM jobs").fetchone()[0]
+            for request in requests:
+                queue.update("jobs", queue.add_job(queue.add_request(request)), qualification=number)
+        return self.qualification(number)
+
+    def _requests_for(self, names: list[str], *, qualifies: bool) -> list[RunRequest]:
+        """Fetch and freeze these arms. Each is among those `preparing` until all are ready."""
+        paths = known_arms()
+        with self._preparing_lock:
+            for name in names:
+                if name not in paths:
+                    raise CampaignError(f"no arm is named {name!r} on this host")
+                if name in self._preparing:
+                    raise CampaignError(f"{name} is already on its way into the queue")
+            self._preparing |= dict.fromkeys(names, JobProgress("reading its files"))
+        try:
+            return [self._request_for(name, paths[name], qualifies=qualifies) for name in names]
+        finally:
+            for name in names:
+                del self._preparing[name]
+
+    def _request_for(self, name: str, path: Path, *, qualifies: bool) -> RunRequest:
+        def note(done: float, total: float | None) -> None:
+            of_total = f" of {round_size(total)}" if total else ""
+            self._preparing[name] = JobProgress(f"fetching its model: {round_size(done)}{of_total}", done, total)
+
+        resolved = resolve_arm(str(path.absolute()), {})
+        transcribe = qualifies and resolved.arm.wants_speech_checks
+        with reporting_downloads(note):
+            resolved = resolved.prepared()
+        request = request_for(resolved, runs_dir=self._runs_dir, key=self._key, transcribe=transcribe)
+        request.require_storable()
+        request.require_runnable(os.environ)
+        self._preparing[name] = JobProgress("ready", 1, 1)
+        return request
+
+    def preparing(self) -> dict[str, JobProgress]:
+        return dict(self._preparing)
+
+    def qualification(self, number: int) -> QueuedQualification:
+        with transaction() as queue:
+            jobs = [self._job(queue, row["id"]) for row in queue.jobs("qualification = ? ORDER BY jobs.id", number)]
+        if not jobs:
+            raise NotFound(f"there is no qualification {number}")
+        return QueuedQualification(number=number, jobs=jobs)
+
+    def qualifications(self, most: int) -> list[QueuedQualification]:
+        with transaction() as queue:
+            newest = queue.execute("SELECT coalesce(max(qualification), 0) FROM jobs").fetchone()[0]
+        return [self.qualification(number) for number in range(newest, 0, -1)[:most]]
+
+    def run_notes(self) -> dict[str, str]:
+        with transaction() as queue:
+            rows = queue.execute("SELECT path, reason FROM jobs WHERE path IS NOT NULL AND reason IS NOT NULL")
+            return {Path(path).name: reason for path, reason in rows}
+
+    def key_for(self, folders: Sequence[Path]) -> Path | None:
+        with transaction() as queue:
+            jobs = [job for folder in folders for job in queue.jobs("path = ?", str(folder))]
+            keys = [Path(json.loads(queue.stored_request(job["order_id"]))["key"]) for job in jobs]
+        return next((key for key in keys if key != key_path(None) and key.is_file()), self._key)
 
     def runs_dirs(self) -> list[str]:
         with transaction() as queue:
@@ -99,6 +164,15 @@ class DaemonService:
         _, number = _parse_name(found.id)
         with transaction() as queue:
             return _cancel_schedule(queue, number) if isinstance(found, Schedule) else _cancel_job(queue, number)
+
+    def restore(self, name: str) -> Job:
+        kind, number = _parse_name(name)
+        with transaction() as queue:
+            job = queue.job(number) if kind == "job" else None
+            if not job or job["state"] != "cancelled" or job["path"]:
+                raise CampaignError(f"{name} cannot be restored: only a job that was cancelled before its run can")
+            queue.update("jobs", number, state="queued", cancelling=0, started_at=None, ended_at=None, reason=None)
+            return self._job(queue, number)
 
     def set_paused(self, paused: bool) -> None:
         with transaction() as queue:

@@ -16,9 +16,7 @@ from campaign.execution.request import RunRequest
 from campaign.support.errors import CampaignError, NotFound
 from campaign.support.home import make_home
 
-FORMAT_VERSION = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
+_FORMAT_1 = """
 CREATE TABLE orders (id INTEGER PRIMARY KEY, arm TEXT, sha256 TEXT, runs_dir TEXT, content TEXT);
 CREATE TABLE schedules (id INTEGER PRIMARY KEY AUTOINCREMENT, order_id INTEGER, timing TEXT, next_at TEXT);
 CREATE TABLE missed (
@@ -31,10 +29,10 @@ CREATE TABLE jobs (
     worker TEXT, cancelling INTEGER DEFAULT 0, false_starts INTEGER DEFAULT 0
 );
 CREATE INDEX jobs_by_state ON jobs (state);
-CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT)
 """
+_CHANGES = (_FORMAT_1, "ALTER TABLE jobs ADD COLUMN qualification INTEGER")  # each makes the next format
+FORMAT_VERSION = len(_CHANGES)
 _JOBS = "SELECT jobs.*, arm, sha256, runs_dir FROM jobs JOIN orders ON orders.id = order_id"
 
 
@@ -112,6 +110,10 @@ def child_of(number: int) -> ChildRun:
     return ChildRun(f"job{number}")
 
 
+def number_of(job_id: str) -> int:
+    return int(job_id.removeprefix("job-"))
+
+
 def as_job(row: sqlite3.Row, waiting_for: str | None = None) -> Job:
     return Job(
         id=f"job-{row['id']}",
@@ -137,13 +139,14 @@ def _connection() -> Iterator[sqlite3.Connection]:
 
 
 def prepare_queue() -> None:
-    """Make the tables if there are none, and refuse a queue of a newer format."""
-    with _connection() as connection:
-        version = connection.execute("PRAGMA user_version").fetchone()[0]
+    """Make the tables or bring them up to this format, and refuse a queue of a newer one."""
+    with transaction() as queue:
+        version = queue.execute("PRAGMA user_version").fetchone()[0]
         if version > FORMAT_VERSION:
             raise CampaignError(f"the queue has format {version}, newer than this release knows; upgrade campaign")
-        if version == 0:
-            connection.executescript(_SCHEMA)
+        for number, change in enumerate(_CHANGES[version:], version + 1):
+            for statement in (*change.split(";"), f"PRAGMA user_version = {number}"):
+                queue.execute(statement)
 
 
 @contextmanager

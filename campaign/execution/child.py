@@ -21,7 +21,7 @@ def main() -> None:
     if not line.endswith(b"\n"):  # the parent died as it wrote
         return
     if DETACHED not in sys.argv:
-        threading.Thread(target=_end_with_the_parent, daemon=True).start()
+        threading.Thread(target=_end_with_the_parent, args=[child], daemon=True).start()
     result = _run(child, line)
     try:
         child.update_report(ended_at=datetime.now(UTC), **result)
@@ -29,8 +29,9 @@ def main() -> None:
         sys.exit(f"campaign: {child.folder}: {error.strerror}")
 
 
-def _end_with_the_parent() -> None:
+def _end_with_the_parent(child: ChildRun) -> None:
     os.read(0, 1)
+    child.leave_reason("the command that started the run has ended")
     os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -57,6 +58,7 @@ def _run(child: ChildRun, line: bytes) -> dict[str, str | None]:
             on_start=lambda folder: child.update_report(folder=folder),
             sizing=request.sizing,
             transcribe=request.transcribe,
+            why_signalled=child.why_interrupted,
         )
     except CampaignError as error:
         message = resolved.known_secrets.masked(str(error))

@@ -81,6 +81,7 @@ class ChildRun:
         self.folder = home_folder() / _FOLDERS / name
         self._report_file = self.folder / "news.json"  # a released name: a job may be running during an upgrade
         self._process_file = self.folder / "process"  # locked for as long as the child lives
+        self._reason_file = self.folder / "reason"
         self._process: subprocess.Popen[bytes] | None = None
 
     def make_folder(self) -> None:
@@ -142,10 +143,21 @@ class ChildRun:
             return ProcessIdentity(*json.loads(self._process_file.read_bytes()))
         return None
 
-    def interrupt(self) -> None:
-        """Ask it to stop and seal its run. A second time, it skips the server's grace period."""
+    def interrupt(self, because: str) -> None:
+        """Ask it to stop and seal its run, which states why. A second time, it skips the server's grace period."""
         if identity := self.identity():
+            self.leave_reason(because)
             identity.interrupt()
+
+    def leave_reason(self, because: str) -> None:
+        """Say why a signal is about to come. The first reason stands, and on a full disk there is none."""
+        with suppress(OSError), self._reason_file.open("x") as file:
+            file.write(because)
+
+    def why_interrupted(self) -> str | None:
+        with suppress(OSError):
+            return self._reason_file.read_text()
+        return None
 
     def report(self) -> ChildReport:
         with suppress(OSError, ValueError):
@@ -174,7 +186,7 @@ class ChildRun:
                 return
             if interrupts_passed_on < console.interrupts:
                 interrupts_passed_on += 1
-                self.interrupt()
+                self.interrupt(console.why_interrupted)
             yield RunStatus(folder=report.folder, run_id=report.folder.name if report.folder else None)
             time.sleep(_POLL_S)
 

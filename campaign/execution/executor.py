@@ -81,6 +81,7 @@ class Console(Protocol):
     """Whoever is watching."""
 
     interrupts: int  # how many times they have asked to stop
+    why_interrupted: str  # for the record of a run that this stops
 
     def tell(self, line: str) -> None: ...
 

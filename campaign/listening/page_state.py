@@ -37,7 +37,7 @@ def _pairs(session: ListeningSession, listener: str) -> list[Json]:
     choices = voting.test.choices.get(listener, {})
     return [
         {
-            "text": _one_line(session.store.texts[case_id]),
+            "text": one_line(session.store.texts[case_id]),
             "answer": choices.get(case_id),
             "defects": voting.defects_marked(listener, case_id, arm_side),
         }
@@ -72,18 +72,18 @@ def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
     return {
         "case_id": case_id,
         "label": printable(case_id),
-        "text": _one_line(store.clip_texts[case_id]),
+        "text": one_line(store.clip_texts[case_id]),
         "audio_s": audio_s,
         "reasons": [
-            {"kind": _one_line(each.kind), "message": _one_line(each.message), "moment": _moment(each, audio_s)}
+            {"kind": one_line(each.kind), "message": one_line(each.message), "moment": _moment(each, audio_s)}
             for each in reasons
         ],
         "stands_for": [
-            {"kind": _one_line(each.kind), "clips": len(each.case_ids), "samples": each.sample_case_ids}
+            {"kind": one_line(each.kind), "clips": len(each.case_ids), "samples": each.sample_case_ids}
             for each in store.quality.run_flags or ()
             if case_id in each.sample_case_ids
         ],
-        "diff": [{key: _one_line(words) for key, words in part} for part in diff],
+        "diff": [{key: one_line(words) for key, words in part} for part in diff],
         "answer": session.review.verdict(listener, case_id),
         "note": store.note(listener, case_id),
     }
@@ -136,6 +136,6 @@ def _attendance(session: ListeningSession) -> Json | None:
     return {"pairs": len(store.texts), "needs": store.policy.min_listeners, "listeners": listeners}
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """The text on one line, and without control characters."""
     return printable(" ".join(text.split()))

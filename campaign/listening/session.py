@@ -67,7 +67,9 @@ class ListeningSession:
         if self.voting:
             self.voting.conclude()
         store.update_record()
-        self.is_for_browsing = options.all_clips and bool(store.recordings.playable)  # until its listeners finish
+        is_unheard = not (options.flags_only or store.flags() or store.quality.blind_test or self.voting)
+        # Any clip is offered until its listeners finish.
+        self.is_for_browsing = (options.all_clips or is_unheard) and bool(store.recordings.playable)
         self._finished: set[str] = set()
         self._listening_until: dict[str, float] = {}  # by listener, as are the pages that wait for the result
         self._waiting_until: dict[str, float] = {}

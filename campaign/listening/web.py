@@ -1,4 +1,4 @@
-"""The listening page's routes, behind the daemon's gatekeeper. As there, none reads a request's body.
+"""The listening page's routes. None reads a request's body.
 
 The page repeats a request that got no answer, so each does the same whether it arrives once or twice.
 """
@@ -6,26 +6,24 @@ The page repeats a request that got no answer, so each does the same whether it 
 import secrets
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Annotated, Literal
 
 import uvicorn
-from fastapi import APIRouter, Cookie, Depends, FastAPI, HTTPException, Query, Request
+from fastapi import APIRouter, Cookie, Depends, FastAPI, Query, Request
 from fastapi.responses import JSONResponse, Response
 
-from campaign.daemon.web.access import Gatekeeper, address_with_token, bind
 from campaign.evidence.steps import Side, Verdict
 from campaign.listening.page_state import Json, page_state
 from campaign.listening.saved_answers import Choice
 from campaign.listening.session import ListeningSession
+from campaign.serving.access import Gatekeeper, address_with_token, bind
+from campaign.serving.static_files import static_routes, static_text
 from campaign.support.errors import CampaignError
-from campaign.views.html.rendering import stylesheet
 from campaign.views.text import printable
 
-_SCRIPTS = ("listen.js", "notes.js", "picture.js", "player.js", "screens.js", "server.js")
-_BROWSER = "campaign_browser"  # tells who shares a browser; a cookie, because it outlasts a change of port
+_BROWSER = "campaign_browser"  # tells who shares a browser, and opens nothing; a cookie outlasts a change of port
 _YEAR_S = 365 * 24 * 3600
 
 Browser = Annotated[str | None, Cookie(alias=_BROWSER, max_length=64)]
@@ -59,36 +57,55 @@ class _SelfClosingServer(uvicorn.Server):
 
 def serve(session: ListeningSession, address: tuple[str, int], announce: Callable[[str], None]) -> None:
     """Serves the page until nothing is left to listen to and nobody is listening, or a signal comes."""
+    app, lock = listening_app(session)
+    with closing(lock):
+        serve_until(lock.may_close, app, address, announce)
+
+
+def serve_until(
+    may_close: Callable[[], bool], app: FastAPI, address: tuple[str, int], announce: Callable[[str], None]
+) -> None:
+    """Serves a page on a port of its own, with a new token."""
     host, token = address[0], secrets.token_urlsafe(32)
-    lock = _SessionLock(session)
+    app.add_middleware(Gatekeeper, token=token, host=host, shown_by="campaign listen")
+    app.include_router(static_routes("campaign.listening"))
+    # No access log: the token is in a URL.
+    config = uvicorn.Config(
+        app, log_level="error", access_log=False, proxy_headers=False, lifespan="off", timeout_graceful_shutdown=10
+    )
     with bind(*address) as server_socket:
-        port = server_socket.getsockname()[1]
-        app = FastAPI(openapi_url=None, redirect_slashes=False)
-        app.add_middleware(Gatekeeper, token=token, host=host, port=port, shown_by="campaign listen")
-        app.add_exception_handler(CampaignError, _refusal)
-        for router in (
-            _static_routes(),
-            _attendance_routes(session, lock),
-            _pair_routes(session, lock),
-            _clip_routes(session, lock),
-        ):
-            app.include_router(router)
-        # No access log: the token is in a URL.
-        config = uvicorn.Config(
-            app, log_level="error", access_log=False, proxy_headers=False, lifespan="off", timeout_graceful_shutdown=10
-        )
-        announce(address_with_token(host, port, token))
-        try:
-            _SelfClosingServer(config, lock.may_close).run([server_socket])
-        finally:
-            lock.close()
+        announce(address_with_token(host, server_socket.getsockname()[1], token))
+        _SelfClosingServer(config, may_close).run([server_socket])
+
+
+def listening_app(session: ListeningSession) -> tuple[FastAPI, "SessionLock"]:
+    """A session's routes, which check no token: whoever serves them puts a gatekeeper first."""
+    lock = SessionLock(session)
+    routers = (routes(session, lock) for routes in (_attendance_routes, _pair_routes, _clip_routes))
+    return page_app(*routers), lock
+
+
+def page_app(*routers: APIRouter) -> FastAPI:
+    """The page itself, and these routes for it to ask."""
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.add_exception_handler(CampaignError, _refusal)
+
+    @app.get("/")
+    def page(browser: Browser = None) -> Response:
+        response = Response(static_text("campaign.listening", "listen.html"), media_type="text/html")
+        response.set_cookie(_BROWSER, browser or secrets.token_hex(8), max_age=_YEAR_S, httponly=True, samesite="lax")
+        return response
+
+    for router in routers:
+        app.include_router(router)
+    return app
 
 
 def _refusal(_: Request, error: Exception) -> Response:
     return JSONResponse({"detail": printable(error), "is_stale": isinstance(error, StalePage)}, 409)
 
 
-class _SessionLock:
+class SessionLock:
     """Lets one request at a time at the session, and only from a page that is up to date."""
 
     def __init__(self, session: ListeningSession) -> None:
@@ -129,38 +146,7 @@ class _SessionLock:
             self._is_closed = True
 
 
-def _static_file(package: str, name: str) -> str:
-    return (files(package) / "static" / name).read_text(encoding="utf-8")
-
-
-def _static_routes() -> APIRouter:
-    router = APIRouter()
-
-    @router.get("/")
-    def page(browser: Browser = None) -> Response:
-        response = Response(_static_file("campaign.listening", "listen.html"), media_type="text/html")
-        response.set_cookie(_BROWSER, browser or secrets.token_hex(8), max_age=_YEAR_S, httponly=True, samesite="lax")
-        return response
-
-    @router.get("/static/{name}")
-    def static(name: str) -> Response:
-        if name in _SCRIPTS:
-            return Response(_static_file("campaign.listening", name), media_type="text/javascript")
-        if name == "icon.svg":
-            return Response(_static_file("campaign.daemon.web", name), media_type="image/svg+xml")
-        if name == "listen.css":
-            sheets = (
-                stylesheet(),
-                _static_file("campaign.daemon.web", "page.css"),
-                _static_file("campaign.listening", name),
-            )
-            return Response("".join(sheets), media_type="text/css")
-        raise HTTPException(404)
-
-    return router
-
-
-def _attendance_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
+def _attendance_routes(session: ListeningSession, lock: SessionLock) -> APIRouter:
     router = APIRouter()
 
     @router.get("/screen")
@@ -197,7 +183,7 @@ def _attendance_routes(session: ListeningSession, lock: _SessionLock) -> APIRout
     return router
 
 
-def _pair_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
+def _pair_routes(session: ListeningSession, lock: SessionLock) -> APIRouter:
     router = APIRouter()
 
     @router.get("/pairs/{number}/{side}.wav")
@@ -226,7 +212,7 @@ def _pair_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
     return router
 
 
-def _clip_routes(session: ListeningSession, lock: _SessionLock) -> APIRouter:
+def _clip_routes(session: ListeningSession, lock: SessionLock) -> APIRouter:
     router = APIRouter()
     typed_at: dict[tuple[str, str, str | None], int] = {}  # by listener, case and browser
 

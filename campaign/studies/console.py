@@ -18,7 +18,7 @@ class TerminalConsole:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
         self._held_lines: list[str] | None = None  # while they would break a progress panel
-        self.interrupts = 0
+        self.interrupts, self.why_interrupted = 0, ""
 
     @contextmanager
     def in_charge(self) -> Iterator[None]:
@@ -32,7 +32,8 @@ class TerminalConsole:
             on_ending_signal(self._count)
             yield
 
-    def _count(self, _signal_name: str) -> None:
+    def _count(self, signal_name: str) -> None:
+        self.why_interrupted = "Ctrl-C was pressed" if signal_name == "SIGINT" else f"campaign received {signal_name}"
         self.interrupts += 1
 
     def tell(self, line: str) -> None:

@@ -115,6 +115,7 @@ class Sizer:
 
         def interrupt() -> None:
             time_is_up.set()
+            self._console.why_interrupted = "the --budget was spent"
             self._console.interrupts += 1
 
         self._deadline, timer = time.monotonic() + budget_s, threading.Timer(budget_s, interrupt)

@@ -75,6 +75,7 @@ def run_arm(
     on_start: Callable[[Path], None],
     sizing: Sizing | None = None,
     transcribe: bool = False,
+    why_signalled: Callable[[], str | None] = lambda: None,
 ) -> Path:
     """Makes one run, and returns its sealed folder. `on_start` is given that folder just before the launch.
 
@@ -95,7 +96,7 @@ def run_arm(
             tell(f"campaign: {resolved.path}: {words}")
         if warning := rejected_before(run.recording.runtime.earlier_attempts or ()):
             tell(f"campaign: {warning}")
-        asyncio.run(_perform(run, lock, on_start, held))
+        asyncio.run(_perform(run, lock, on_start, why_signalled, held))
         transcribes = sizing.why_unheard is None if sizing else transcribe
         if transcribes:
             from campaign.quality.transcription.automatic import transcribe_sealed
@@ -168,10 +169,16 @@ def _prepare(
     return _PreparedRun(plan, engine, http, stops, recording, found, warnings)
 
 
-async def _perform(run: _PreparedRun, lock: int, on_start: Callable[[Path], None], held: ExitStack) -> None:
+async def _perform(
+    run: _PreparedRun,
+    lock: int,
+    on_start: Callable[[Path], None],
+    why_signalled: Callable[[], str | None],
+    held: ExitStack,
+) -> None:
     """Launches the server under the guard, measures it, and seals the folder, however the run ends."""
     plan, recording = run.plan, run.recording
-    run.stops.listen_for_signals()
+    run.stops.listen_for_signals(why_signalled)
     launch, scratch = plan.launch, None
     if plan.runs_in_scratch or run.engine.runs_the_command:
         scratch = tempfile.mkdtemp(prefix="campaign-")

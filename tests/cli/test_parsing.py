@@ -28,7 +28,7 @@ RELEASED_OPTIONS = {  # besides --runs-dir, and --json for all but `guard`
     "replay": LIMITS,
     "playout": "sample-rate",
     "transcribe": "model endpoint local api-key-env signers key",
-    "listen": "listener excuse drop flags-only restart all-clips http signers key",
+    "listen": "listener excuse drop control flags-only restart all-clips http signers key",
     "compare": "control fail-on-regression signers key",
     "remedy": "output arm set unset signers key",
     "fit": "confirm output settle settle-limit var set unset key",

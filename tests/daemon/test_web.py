@@ -3,25 +3,31 @@
 import http.client
 import json
 import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from simulator.daemon import start_daemon
+from simulator.daemon import offer_arms, start_daemon
 from simulator.driver import PATIENCE_S, Sim, step, wait_until
 from simulator.hostile import MARKUP, hostile_run
 
-from campaign.daemon.web.access import is_our_name
+from campaign.serving.access import is_our_name
 
+AS_A_BROWSER = {"accept": "text/html"}
 SECRET = "kept outside every run"
 
 
 class Site:
-    def __init__(self, sim):
-        self.sim, self.daemon = sim, start_daemon(sim, "--http", "127.0.0.1:0")
+    def __init__(self, sim, *flags, **options):
+        self.sim, self.daemon = sim, start_daemon(sim, "--http", "127.0.0.1:0", *flags, **options)
         self.origin, self.token = self.daemon.web_url.split("/?token=")
         self.bearer = {"authorization": f"Bearer {self.token}"}
 
@@ -56,59 +62,77 @@ def events_of(response):
 
 
 def test_everything_needs_the_token(site):
-    files = ("", "/events", "/custody", "/assessment.json", "/bundle.zip", "/audio/request-0001.16k.wav")
-    pages = ("/", "/events", "/metrics", "/static/page.js", "/nowhere", *(site.run + name for name in files))
+    files = ("", "/events", "/custody", "/listen/", "/listen/screen", "/bundle.zip", "/audio/request-0001.16k.wav")
+    pages = ("/", "/events", "/metrics", "/report.html", "/nowhere", *(site.run + name for name in files))
     for path in pages:
         assert site.ask(path).status_code == 401, path
+    assert len({site.ask(path, **AS_A_BROWSER).text for path in pages}) == 1
     for wrong in ("", site.token[:-1], "%C3%A9"):
-        assert site.ask(f"/?token={wrong}").status_code == 401
+        assert site.ask(f"/?token={wrong}&key={wrong}").status_code == 401
         assert site.ask("/", authorization=f"Bearer {wrong}".strip()).status_code == 401
-        assert site.ask("/", cookie=f"campaign_{urlsplit(site.origin).port}={wrong}").status_code == 401
     assert site.ask(f"/queue/pause?token={site.token}", "POST").status_code == 401
     assert site.daemon.status()["paused"] is False
 
 
-def test_the_token_moves_from_the_address_to_a_cookie(site):
-    answer = site.ask(f"{site.run}?page=1&token={site.token}")
-    assert (answer.status_code, answer.headers["location"]) == (303, f"{site.run}?page=1")
-    cookie, *flags = answer.headers["set-cookie"].split("; ")
-    assert {"HttpOnly", "SameSite=lax"} <= set(flags)
-    page = site.ask("/", cookie=cookie)
+def pass_header(site):
+    address = site.ask(f"/?token={site.token}", **AS_A_BROWSER).headers["location"]
+    return {"authorization": f"Bearer {address.partition('#pass=')[2]}"}
+
+
+def test_a_browser_swaps_the_token_for_a_pass_and_gets_no_cookie(site):
+    answer = site.ask(f"{site.run}?page=1&token={site.token}", **AS_A_BROWSER)
+    assert (answer.status_code, answer.headers["location"].partition("#")[0]) == (303, f"{site.run}?page=1")
+    assert "set-cookie" not in answer.headers
+    page = site.ask(site.run, **pass_header(site))
     assert page.status_code == 200
-    assert site.token not in page.text + site.get("/metrics").text
+    assert site.token not in answer.headers["location"] + page.text + site.get("/metrics").text
     assert "default-src 'none'" in page.headers["content-security-policy"]
     assert "unsafe" not in page.headers["content-security-policy"]
-    assert site.ask(f"//elsewhere.invalid?token={site.token}").headers["location"] == "/elsewhere.invalid"
-    assert site.ask("/queue/resume", "POST", cookie=cookie).status_code == 403
-    assert site.ask("/queue/resume", "POST", cookie=cookie, origin=site.origin).status_code == 204
+    elsewhere = site.ask(f"//elsewhere.invalid?token={site.token}", **AS_A_BROWSER)
+    assert elsewhere.headers["location"].startswith("/elsewhere.invalid#")
 
 
-def cookie_of(site):
-    return site.ask(f"/?token={site.token}").headers["set-cookie"].partition(";")[0]
+def test_the_address_of_a_clip_opens_that_clip_alone(site):
+    clip, other, *_ = re.findall(r'<audio [^>]*src="([^"]+)"', site.get(site.run).text)
+    key = clip.partition("?")[2]
+    assert site.ask(clip).status_code == 200
+    assert [site.ask(f"{path}?{key}").status_code for path in (other.partition("?")[0], site.run)] == [401, 401]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a second loopback address")
-def test_the_cookie_is_no_token_and_does_not_work_from_another_address(site):
-    cookie = cookie_of(site)
-    assert site.ask("/", authorization=f"Bearer {cookie.partition('=')[2]}").status_code == 401
+def test_a_pass_does_not_work_from_another_address(site):
     with httpx.Client(transport=httpx.HTTPTransport(local_address="127.0.0.2"), trust_env=False) as elsewhere:
-        assert elsewhere.get(site.origin, headers={"cookie": cookie}).status_code == 401
-        assert elsewhere.get(f"{site.origin}/?token={site.token}", follow_redirects=True).status_code == 200
+        assert elsewhere.get(site.origin, headers=pass_header(site)).status_code == 401
+        assert elsewhere.get(f"{site.origin}/?token={site.token}").status_code == 200
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root on Linux, to be another user")
-def test_the_cookie_does_not_work_for_another_user_of_this_host(site):
-    cookie, address = cookie_of(site), urlsplit(site.origin)
+def test_a_pass_does_not_work_for_another_user_of_this_host(site):
+    header, address = pass_header(site), urlsplit(site.origin)
 
     def status_as(uid):
         connection = http.client.HTTPConnection(address.netloc, timeout=PATIENCE_S)
         connection.connect()
         os.fchown(connection.sock.fileno(), uid, -1)
-        connection.request("GET", "/", headers={"cookie": cookie, "connection": "close"})
+        connection.request("GET", "/", headers=header | {"connection": "close"})
         with connection.getresponse() as answer:
             return answer.status
 
     assert [status_as(0), status_as(65534)] == [200, 401]
+
+
+def test_a_wrong_address_gives_a_person_a_way_back_and_a_script_the_reason(site):
+    for path, status in {
+        "/runs/none": 404,
+        "/x": 404,
+        "/qualifications/9": 404,
+        "/compare": 404,
+        "/?page=x": 422,
+    }.items():
+        page, plain = site.get(path, **AS_A_BROWSER), site.get(path)
+        assert (page.status_code, plain.status_code) == (status, status)
+        assert plain.json()["detail"][1:] in page.text
+        assert '<a href="/">Back' in page.text
 
 
 def test_other_hosts_and_origins_are_refused_even_with_the_token(site):
@@ -189,15 +213,20 @@ def test_the_page_verifies_when_asked_and_finds_a_change(site):
     assert "It has not verified them" in site.get(site.run).text
     assert ">verified<" in site.get(f"{site.run}/custody").text
     shutil.copytree(site.folder, site.sim.runs / "changed")
-    (site.sim.runs / "changed" / "server.log").write_text("added later")
-    assert ">does not verify<" in site.get("/runs/changed/custody").text
+    assert ">verified<" in site.get("/runs/changed/custody").text
+    (site.sim.runs / "changed" / "server.log").unlink()
+    page = site.get("/runs/changed").text
+    assert (">verified<" in page, "has changed since it was verified" in page) == (False, True)
+    found = site.get("/runs/changed/custody").text
+    assert (">does not verify<" in found, "missing: server.log" in found, ">withheld<" in found) == (True, True, False)
+    assert all(">does not verify<" in site.get(path).text for path in ("/", "/runs/changed"))
 
 
 def test_case_text_and_server_output_stay_text(site):
     site.sim.script("startup", step("say", text=MARKUP), step("exit", code=1))
     assert site.sim.run().code == 4
     with site.open_raw(f"{site.run}/events") as stream:
-        (event,) = events_of(stream)
+        event = next(events_of(stream))
     for html in (site.get(site.run).text, site.get(f"/runs/{site.sim.latest.name}").text, "".join(event["rows"])):
         assert "&lt;img src=x" in html
         assert "<img" not in html
@@ -226,7 +255,7 @@ def test_a_live_run_is_measured_and_streamed_and_the_streams_end_with_the_daemon
 
     with site.open_raw(f"/runs/{sim.latest.name}/events") as run, site.open_raw("/events") as overview:
         first = next(events_of(run))
-        assert (len(first["rows"]), first["over"]) == (2, False)
+        assert (len(first["rows"]), first["sealed"]) == (2, False)
         assert "Speaking case-2" in first["parts"]["verdict"]
         assert "job-1" in next(events_of(overview))["parts"]["queue"]
         site.daemon.process.send_signal(signal.SIGTERM)
@@ -246,8 +275,61 @@ def test_a_watcher_who_never_reads_holds_up_neither_the_others_nor_the_daemon(si
     with site.open_raw("/runs/wordy/events"), site.open_raw("/runs/wordy/events") as reader:
         assert len(next(events_of(reader))["rows"]) == 200
         (folder / "assessment.json").write_text('{"outcome": "interrupted"}')
-        assert "Interrupted" in list(events_of(reader))[-1]["parts"]["verdict"]
+        assert "nterrupted" in next(event for event in events_of(reader) if event["sealed"])["parts"]["verdict"]
         assert site.get("/runs/wordy?page=2").text.count('<tr id="case-') == 1
         site.daemon.process.send_signal(signal.SIGTERM)
         assert site.daemon.process.wait(PATIENCE_S) == 0
     assert "Traceback" not in (sim.folder / "daemon.stderr").read_text()
+
+
+@pytest.mark.long
+def test_the_page_trusts_the_keys_of_its_jobs_and_says_how_each_began_and_why_it_stopped(sim, program):
+    for name in ("daemons", "jobs"):
+        subprocess.run([program("ssh-keygen"), "-qt", "ed25519", "-N", "", "-f", sim.folder / name], check=True)
+    offer_arms(sim, "mine", cases=1)
+    sim.script("cold", step("mark", name="begun"), step("wait_for", name="go"))
+    site = Site(sim, "--key", "daemons", "--settle", "3600", "--settle-limit", "0")
+    site.post("/queue/submit?arm=mine")
+    sim.cli("submit", "mine", "--key", "jobs")
+    sim.reached("begun")
+    site.post("/queue/cancel?id=job-1")
+    site.daemon.drained(1)
+    (sim.stage / "go").touch()
+    cancelled, complete = (f"/runs/{job['run_id']}" for job in site.daemon.drained(2))
+
+    assert "ob-1 was cancelled" in site.get(cancelled).text
+    assert site.post("/queue/restore?id=job-1").status_code == 409  # a run that has begun is never repeated
+    assert all("began on a host that had not settled" in site.get(path).text for path in ("/", complete))
+    assert all(">verified<" in site.get(f"{run}/custody").text for run in (cancelled, complete))
+
+
+@pytest.mark.long
+def test_the_queue_shows_how_much_of_a_model_has_been_fetched(sim):
+    half, go_on = bytes(12 << 20), threading.Event()
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in {"content-length": 2 * len(half), "etag": '"1"', "x-repo-commit": "0" * 40}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(half)
+            go_on.wait(PATIENCE_S)
+            self.wfile.write(half)
+
+    offer_arms(sim, "mine", assets={"voice": {"repo": "some/voice", "revision": "0" * 40, "files": ["voice.bin"]}})
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub, ThreadPoolExecutor() as pool:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        sim.env |= {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "*"}
+        site = Site(sim, may_fork=False)
+        site.post("/queue/pause")
+        submitted = pool.submit(site.post, "/queue/submit?arm=mine")
+        wait_until(lambda: re.search(r"model: 1\d MiB of 24 MiB", site.get("/").text), "the progress", pause_s=0.3)
+        assert "already on its way" in site.post("/queue/submit?arm=mine").text
+        go_on.set()
+        assert submitted.result().json()["id"] == "job-1"
+        hub.shutdown()
+    assert "fetching" not in site.get("/").text

@@ -95,11 +95,10 @@ def test_nothing_that_is_served_tells_the_sides_and_only_the_token_gets_in(sim, 
 
     with httpx.Client(base_url=listen.origin, trust_env=False) as browser:
         assert [browser.get(path).status_code for path in ("/", "/screen", "/pairs/0/a.wav")] == [401] * 3
-        browser.get(listen.url)
-        browser.params = {"listener": "Ann", "answer": "a", "edition": listen.edition}
-        assert browser.get("/screen").status_code == 200
-        assert browser.get("/screen", headers={"host": "other.test"}).status_code == 403
-        assert [browser.post("/pairs/5", headers=each).status_code for each in ({}, {"origin": "null"})] == [403] * 2
+        browser.get(listen.url).raise_for_status()
+        assert (list(browser.cookies), browser.get("/screen").status_code) == (["campaign_browser"], 401)
+    assert listen.http.get("/screen", headers={"host": "other.test"}).status_code == 403
+    assert listen.http.post("/pairs/5", headers={"origin": "null"}).status_code == 403
     for path, name, answer in [("/pairs/6", "Ann", "a"), ("/pairs/-1", "Ann", "a"), ("/pairs/0", "\x1b[2J", "a")]:
         assert listen.post(path, name, answer=answer).status_code == 409
     assert listen.post("/pairs/5", "Ann", answer="arm").status_code == 422
@@ -382,3 +381,27 @@ def test_saved_votes_that_cannot_be_read_are_left_alone(sim, run, content, words
     with pytest.raises(CampaignError, match=words), listening_to(run, restart=True):
         pass
     assert saved.read_text() == content
+
+
+def test_a_run_with_no_flags_is_served_to_be_heard(sim, runs):
+    listen = Listen(sim, runs[1])
+    assert listen.get("/clip.wav", "Ann", case_id="case-4").content[:4] == b"RIFF"
+    listen.post("/finish", "Ann")
+    assert listen.end().code == 0
+    assert "token=" not in sim.cli("listen", runs[1], "--flags-only").stdout
+
+
+def test_any_two_runs_are_compared_blind_and_nothing_is_signed_or_stored(sim, runs):
+    def files():
+        return {path: path.read_bytes() for top in (sim.runs, sim.home) for path in top.rglob("*") if path.is_file()}
+
+    before = files()
+    listen = Listen(sim, runs[1], "--control", runs[0])
+    assert re.findall("challenger|champion|case-", listen.http.get("/screen").text) == []
+    assert listen.post("/hand-in", "").status_code == 409
+    shown = listen.vote("", ALL)  # for the shorter clips, which are the challenger's
+    result = listen.end()
+
+    assert ["Preferred", runs[0].name] in shown["facts"]
+    assert (result.code, result.json["tally"]["control_preferred"], files()) == (0, CASES, before)
+    assert "is the run itself" in sim.cli("listen", runs[0], "--control", runs[0]).stderr

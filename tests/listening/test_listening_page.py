@@ -1,4 +1,4 @@
-"""The listening page in headless Chromium, at a desk and on a phone. The answers are scripted: nobody listened."""
+"""The listening page in a headless browser, at a desk and on a phone. The answers are scripted: nobody listened."""
 
 import json
 import signal
@@ -227,7 +227,19 @@ def test_a_defect_can_be_reported_in_a_blind_pair_and_on_an_unflagged_clip_after
     ]
 
 
-def test_flagged_moments_are_marked_and_play_from_just_before(sim, page, phone, monkeypatch):
+def test_each_side_of_a_pair_plays_to_its_end(sim, run, each_page):
+    each_page.add_init_script(NOTE_PLAYS)
+    listen = Listen(sim, run)
+    enter(each_page, "Ann", listen.url)
+    assert side_heard(each_page, 1) == side_of_arm(*(each.content for each in listen.pair("Ann", 0)))
+    expect(each_page.locator("[data-play][aria-pressed=true]")).to_have_count(0)
+    listen.end(signal.SIGINT)
+
+
+def test_flagged_moments_are_marked_and_play_from_just_before(sim, each_page, monkeypatch):
+    phone = each_page
+    phone.set_viewport_size({"width": 360, "height": 640})
+    phone.add_init_script(NOTE_PLAYS)
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
     cases = [{"id": f"case-{number}", "text": f"Text {number}. {'It takes a while. ' * 8}"} for number in (1, 2, 3)]
     (sim.folder / "long.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
@@ -251,9 +263,9 @@ def test_flagged_moments_are_marked_and_play_from_just_before(sim, page, phone, 
     assert middles == pytest.approx([7.5, 0.5, 9.25], abs=0.05)
     assert 0.05 < phone.locator("canvas").evaluate(BRIGHTEST) < 0.15  # the simulator's one low tone
     assert played_by(lambda: phone.keyboard.press("p")) == [[0, 1.1], [6.2, 10]]
-    assert played_by(button(phone, "Play 7.0\u20138.0 s").tap) == [[6.2, 8.6]]
+    assert played_by(button(phone, "Play 7.0\u20138.0 s").click) == [[6.2, 8.6]]
     assert played_by(lambda: phone.keyboard.press("w")) == [[0, 10]]
-    assert played_by(phone.locator("canvas").tap) == [[pytest.approx(5, abs=0.05), 10]]
+    assert played_by(phone.locator("canvas").click) == [[pytest.approx(5, abs=0.05), 10]]
 
     for number, marked in ((2, 1), (3, 0)):  # a reason about the whole clip; one from before reasons had times
         phone.keyboard.press("1")
@@ -391,7 +403,7 @@ def test_a_note_that_is_begun_while_a_verdict_is_on_its_way_stays_with_its_clip(
     without_the_note = held[0].fetch()
     with phone.expect_response("**/note?*"):
         phone.get_by_label("Note").fill("a ")
-    wait_until(lambda: phone.evaluate("localStorage.length === 0"), "the note to be taken")
+    wait_until(lambda: phone.evaluate("Object.keys(localStorage).join()") == "campaign pass", "the note to be taken")
     held[0].fulfill(response=without_the_note)
     expect(button(phone, "I hear a defect")).to_have_attribute("aria-pressed", "true")
     phone.keyboard.type("pop")
@@ -442,3 +454,12 @@ def test_hostile_text_stays_text(sim, phone, monkeypatch):
     flagged = listen.end().json["independent_quality"]["flagged_cases"]
     assert [case["status"] for case in flagged] == ["cleared", "confirmed"]
     assert read_roster(run).notes == {("listener 1", MARKUP): "p1 <b>"}
+
+
+def test_two_runs_are_compared_on_the_page_with_no_name_asked(sim, runs, phone):
+    listen = Listen(sim, runs[0], "--control", runs[1])
+    phone.goto(listen.url)
+    finish_pairs(phone)
+    see(phone, "What you preferred")
+    expect(phone.locator("dd").first).to_have_text(runs[0].name)
+    assert listen.end().code == 0

@@ -37,7 +37,8 @@ def silent_speaker(pulseaudio):
         command = [
             pulseaudio,
             "-n",
-            "--exit-idle-time=-1",
+            "--exit-idle-time=300",
+            "--log-level=error",
             "--use-pid-file=no",
             *(f"--load={each}" for each in modules),
         ]

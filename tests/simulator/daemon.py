@@ -51,3 +51,12 @@ def start_daemon(sim, *flags, **options):
     announced = "".join(iter(lambda: process.stdout.readline() or "}\n", "}\n"))
     assert announced, (sim.folder / "daemon.stderr").read_text()
     return RunningDaemon(sim, process, json.loads(announced + "}")["web_url"])
+
+
+def offer_arms(sim, *names, **arm):
+    """Puts arms where the daemon finds them by name, and returns that folder."""
+    (arms := sim.folder / "configs" / "arms").mkdir(parents=True, exist_ok=True)
+    for name in names:
+        sim.arm(name, **arm).rename(arms / f"{name}.toml")
+    (sim.folder / "corpus.jsonl").rename(arms / "corpus.jsonl")
+    return arms

@@ -190,7 +190,10 @@ def test_a_sweep_goes_past_a_stop_ends_in_a_report_and_redoes_only_what_changed(
 def test_a_sweep_that_was_cut_off_resumes_and_shows_the_interrupted_attempts(sim):
     sweep = write_sweep(sim, "ab")
     sim.script(1, for_voice("b", HOLD))
-    for ending, code in ((signal.SIGINT, 5), (signal.SIGKILL, -9)):
+    for ending, code, reason in (
+        (signal.SIGINT, 5, "Ctrl-C was pressed"),
+        (signal.SIGKILL, -9, "the command that started the run has ended"),
+    ):
         process = sim.start("sweep", sweep, *QUICK)
         sim.reached("busy")
         with pytest.raises(CampaignError, match="another process is running the sweep"), held_journal(sim.runs, "s"):
@@ -199,6 +202,11 @@ def test_a_sweep_that_was_cut_off_resumes_and_shows_the_interrupted_attempts(sim
         assert sim.finish(process).code == code
         wait_until(lambda: not sim.survivors(), "the server to go")
         (sim.stage / "busy").unlink()
+        assessment = max(sim.runs.glob("*/arm.json"), key=lambda path: path.stat().st_mtime).with_name(
+            "assessment.json"
+        )
+        wait_until(assessment.exists, "the seal")
+        assert reason in assessment.read_text()
 
     (sim.stage / "go").touch()
     result = sim.cli("sweep", sweep, *QUICK)

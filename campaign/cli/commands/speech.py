@@ -2,8 +2,9 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -23,6 +24,9 @@ from campaign.cli.output import Output
 from campaign.cli.process import importing
 from campaign.support.errors import HostBusy
 from campaign.support.outcomes import EXIT_CODES
+
+if TYPE_CHECKING:
+    from campaign.listening.session import SessionOptions
 
 _ANY_LOCAL_PORT = PageAddress("127.0.0.1", 0)
 _RECORDINGS = (".wav", ".flac", ".ogg", ".mp3")
@@ -141,7 +145,18 @@ def listen(
             help="The same, but leave the name's votes out, which the assessment states. For a mistyped name.",
         ),
     ] = None,
-    flags_only: Annotated[bool, Option("--flags-only", help="Leave the blind test for later.")] = False,
+    control: Annotated[
+        str | None,
+        Option(
+            metavar="RUN",
+            autocompletion=complete_runs,
+            help="Instead, compare the run blind with this other run of its corpus. Nothing is signed or stored, "
+            "and --json prints the tally.",
+        ),
+    ] = None,
+    flags_only: Annotated[
+        bool, Option("--flags-only", help="Leave the blind test for later, and exit at once if no flag waits.")
+    ] = False,
     restart: Annotated[
         bool,
         Option(
@@ -151,7 +166,10 @@ def listen(
     ] = False,
     all_clips: Annotated[
         bool,
-        Option("--all-clips", help="Serve the page even if nothing waits, to hear any clip and report a defect in it."),
+        Option(
+            "--all-clips",
+            help="Serve the page even after every flag is settled, to hear any clip and report a defect in it.",
+        ),
     ] = False,
     http: Annotated[
         PageAddress | None,
@@ -194,6 +212,11 @@ def listen(
     )
     output = Output(as_json)
     folder = whole_run(find_run(run, runs_dir))
+    if control:
+        for_a_test = {"--listener": listeners, "--excuse": excused, "--drop": dropped, "--restart": restart}
+        for option, value in (for_a_test | {"--flags-only": flags_only, "--all-clips": all_clips}).items():
+            require_at_most_one({"--control": control, option: value})
+        return _compare_blind(output, folder, whole_run(find_run(control, runs_dir)), options, http or _ANY_LOCAL_PORT)
     with open_session(folder, options) as session:
         printing.show_what_waits(output.text, session)
         if session.is_for_browsing or not session.is_done:
@@ -215,3 +238,17 @@ def listen(
         return 0
     printing.show_how_to_resume(output, session, folder, options, http)
     return EXIT_CODES["interrupted"]
+
+
+def _compare_blind(output: Output, folder: Path, control: Path, options: "SessionOptions", http: PageAddress) -> int:
+    with importing():
+        from campaign.cli.printing import listening as printing
+        from campaign.listening.informal import InformalTest, informal_app
+        from campaign.listening.web import serve_until
+
+    test = InformalTest(folder, control, signers=options.signers, key=options.key)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        serve_until(test.may_close, informal_app(test), http, lambda url: printing.show_pairs(output.text, test, url))
+    printing.show_preference(output, test)
+    return 0 if test.is_over else EXIT_CODES["interrupted"]

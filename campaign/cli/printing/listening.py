@@ -7,6 +7,7 @@ from pathlib import Path
 from campaign.assessment.caveats import spelled
 from campaign.cli.options import PageAddress
 from campaign.cli.output import Output
+from campaign.listening.informal import InformalTest
 from campaign.listening.session import ListeningSession, SessionOptions, option_for
 from campaign.listening.voting import BlindVoting
 from campaign.supervisor.registry import run_lock_holder
@@ -91,3 +92,18 @@ def show_address(screen: Screen, session: ListeningSession, url: str) -> None:
 
 def show_that_nothing_waits(screen: Screen) -> None:
     screen.field("Note", "nothing waits for a listener; to hear any clip and report a defect, add --all-clips")
+
+
+def show_pairs(screen: Screen, test: InformalTest, url: str) -> None:
+    screen.field("Blind", f"{len(test.pairs)} pairs, of {test.run_id} and {test.control_id}")
+    screen.field("Open", url, wrap=False)
+    screen.field("", "Ctrl-C stops, and counts the answers so far")
+
+
+def show_preference(output: Output, test: InformalTest) -> None:
+    tally = test.tally()
+    if output.as_json:
+        output.json({"run_id": test.run_id, "control": test.control_id, "tally": tally and tally.model_dump()})
+    elif tally:
+        for label, words in test.result(tally).items():
+            output.out.field(label, words)

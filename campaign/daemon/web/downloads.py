@@ -24,8 +24,16 @@ def document(folder: Path, name: str) -> Response:
         if name not in files.names:
             raise HTTPException(404, f"this run has no {name}")
         require_publishable(files, [name])
-        headers = {"content-disposition": f'attachment; filename="{name}"'}
-        return Response(files.read(name), media_type="application/octet-stream", headers=headers)
+        return attachment(name, files.read(name))
+
+
+def attachment(name: str, content: bytes) -> Response:
+    """A file to save, which no browser takes for a page of ours."""
+    return Response(content, media_type="application/octet-stream", headers=_saved_as(name))
+
+
+def _saved_as(name: str) -> dict[str, str]:
+    return {"content-disposition": f"attachment; filename*=utf-8''{quote(name)}"}
 
 
 def audio(folder: Path, name: str) -> Response:
@@ -43,8 +51,7 @@ def bundle(folder: Path) -> Response:
         require_current(files)
         require_publishable(files, public_names(files))
         blocks = zipped(files, sorted(files.names & shareable_names(files)))
-    disposition = f"attachment; filename*=utf-8''{quote(folder.name)}.zip"
-    return StreamingResponse(blocks, media_type="application/zip", headers={"content-disposition": disposition})
+    return StreamingResponse(blocks, media_type="application/zip", headers=_saved_as(f"{folder.name}.zip"))
 
 
 def _plain_file(folder: Path, name: str) -> Path:

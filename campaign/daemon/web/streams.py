@@ -9,29 +9,34 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from campaign.daemon.web.feeds import Feed
+from campaign.support.errors import NotFound
 
 _STALLED_S = 120  # a watcher that takes nothing for this long is dropped; a browser reconnects by itself
 _LAST_WRITE_S = 0.2
+_LONGEST_SILENCE_S = 3  # a page takes ten seconds of it for a lost connection
 _KEEP_ALIVE = b":\n\n"
 
 
 async def changes(feed: Feed, *, page: int = 1) -> AsyncGenerator[bytes, None]:
-    """A feed as events. Each holds the parts that changed, and the case rows that are new."""
+    """A feed as events, until what it shows is deleted. Each holds the parts that changed, and the new case rows."""
     sent: dict[str, str] = {}
     rows_sent = 0
-    yield b"retry: 1000\n\n"
     while True:
-        await feed.refresh()
-        is_over, parts = feed.is_over, feed.parts  # in this order, as the feed sets them in the other
+        try:
+            async with asyncio.timeout(_LONGEST_SILENCE_S):
+                await feed.refresh()
+        except TimeoutError:  # the reading goes on
+            yield _KEEP_ALIVE
+            continue
+        except NotFound:
+            return
+        is_sealed, parts = feed.is_sealed, feed.parts  # in this order, as the feed sets them in the other
         rows = list(feed.case_rows(page, skip=rows_sent))
         changed = {name: html for name, html in parts.items() if sent.get(name) != html}
         sent = parts
         rows_sent += len(rows)
-        event = {"parts": changed, "rows": rows, "over": is_over}
-        has_changed = changed or rows or is_over
-        yield f"data: {json.dumps(event)}\n\n".encode() if has_changed else _KEEP_ALIVE
-        if is_over:
-            return
+        event = {"parts": changed, "rows": rows, "sealed": is_sealed}
+        yield f"data: {json.dumps(event)}\n\n".encode() if changed or rows else _KEEP_ALIVE
         await asyncio.sleep(feed.seconds_to_next())
 
 

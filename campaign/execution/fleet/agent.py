@@ -76,7 +76,7 @@ class _HostedRun:
         self.child = ChildRun(name)
         self.status = RunStatus()
         self.messages: list[str] = []
-        self.interrupts = 0
+        self.interrupts, self.why_interrupted = 0, "its sweep was interrupted"
         self.is_unpacking = assignment is not None
         self.wait: HostWait | None = None
         threading.Thread(target=self._perform, args=(assignment,), daemon=True).start()

@@ -201,10 +201,12 @@ function answer(value) {
   send("POST", "/clip", { case_id, answer: value, shown: shown ?? "none", reasons: reasons.length }, moveOn);
 }
 
+const leave = () => request("POST", "/leave", {}, { keepalive: true }).catch(() => {});
+
 async function switchListener(name) {
   if (state?.clips) {
     sendNotes(state.run).catch(() => {}); // they stay in the browser's storage
-    navigator.sendBeacon(urlOf("/leave"));
+    leave();
   }
   const before = caller.listener;
   caller.listener = name;
@@ -286,7 +288,7 @@ document.addEventListener("visibilitychange", () => {
 addEventListener("pagehide", () => {
   if (!state?.clips) return;
   sendNotes(state.run).catch(() => {});
-  navigator.sendBeacon(urlOf("/leave"));
+  leave();
 });
 
 // A page that Back restores from memory may hold another listener's clips.
@@ -313,7 +315,7 @@ async function sendHeartbeat(isNewest) {
 // Tells the server that someone is still listening, and brings news to someone who waits.
 async function poll() {
   if (isBusy || isPolling || !state) return;
-  const hasNoListener = ["welcome", "query"].includes(view);
+  const hasNoListener = state.is_informal || ["welcome", "query"].includes(view);
   if (hasNoListener || (view === "result" && state.is_ending)) return;
   isPolling = true;
   const before = requests;
@@ -324,6 +326,10 @@ async function poll() {
   }
   isPolling = false;
 }
+
+// The daemon serves this page below the run's own.
+const runPage = location.pathname.match(/^(.+)\/listen\/$/)?.[1];
+if (runPage) Object.assign(document.getElementById("back"), { href: runPage, hidden: false });
 
 setInterval(refreshControls, 50);
 setInterval(poll, POLL_MS);

@@ -155,7 +155,7 @@ function query({ listener, meant }) {
   ];
 }
 
-function pairs({ pairs: items, attendance }, at) {
+function pairs({ pairs: items, attendance, is_informal }, at) {
   const item = items[at];
   const defect = (side) =>
     button(`Defect in ${side.toUpperCase()}`, null, {
@@ -176,7 +176,7 @@ function pairs({ pairs: items, attendance }, at) {
         ["tie", "No preference", "2"],
         ["b", "B is better", "3"],
       ]),
-      row("defects", defect("a"), defect("b")),
+      !is_informal && row("defects", defect("a"), defect("b")),
       hint(),
       previousAndNext(items, at, onward),
     ),
@@ -439,7 +439,13 @@ function result(state) {
   ];
 }
 
-const VIEWS = { welcome, query, pairs, handIn, unblindWarning, flags, clips, summary, result };
+// The end of a comparison that is no promotion test.
+function preference({ facts }) {
+  const rows = facts.flatMap(([label, words]) => [element("dt", {}, label), element("dd", {}, words)]);
+  return [card(title("What you preferred"), element("dl", { class: "fields" }, rows), quiet("You can close this page."))];
+}
+
+const VIEWS = { welcome, query, pairs, handIn, unblindWarning, flags, clips, summary, result, preference };
 
 export const draw = (state, view, at) => VIEWS[view](state, at).filter(Boolean);
 

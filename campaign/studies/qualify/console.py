@@ -33,7 +33,7 @@ class QualifyConsole(Console, Protocol):
 class SilentConsole:
     """For the Python API. It leaves the caller's signals alone, so an interrupt is an exception."""
 
-    interrupts = 0
+    interrupts, why_interrupted = 0, ""
 
     def tell(self, line: str) -> None:
         pass

@@ -89,14 +89,8 @@ class _Arm:
         return not (self.folder or self.trouble)
 
     @property
-    def wants_checks(self) -> bool:
-        """Whether its policy or its reference voice asks for them."""
-        arm = self.resolved.arm
-        return arm.promotion.max_error_percent is not None or bool(arm.voice.reference)
-
-    @property
     def lacks_checks(self) -> bool:
-        if not (self.folder and self.wants_checks):
+        if not (self.folder and self.resolved.arm.wants_speech_checks):
             return False
         assessment = load_assessment(self.folder)
         has_speech = assessment["outcome"] == "complete" and assessment["tts"]["duration_source"] != "tokens"
@@ -215,7 +209,7 @@ class Qualifier:
         for arm in self._arms:
             if arm.folder:
                 record_saved_defects(arm.folder, signers=None, key=options.key)
-            if arm.lacks_checks or (arm.is_due and arm.wants_checks):
+            if arm.lacks_checks or (arm.is_due and arm.resolved.arm.wants_speech_checks):
                 require_recogniser(arm.resolved)
         if len({arm.resolved.frozen().corpus_sha256 for arm in self._arms if not arm.trouble}) > 1:
             console.tell("campaign: the arms speak different texts; `--set corpus=FILE` gives them all the same")
@@ -246,7 +240,9 @@ class Qualifier:
     def _task_for(self, arm: _Arm) -> Task:
         """The daemon checks the speech too, as nobody may be waiting for it."""
         sha256 = arm.resolved.frozen().resolved_tts_configuration_sha256
-        return Task(arm.name, arm.resolved, sha256, transcribe=self._options.daemon and arm.wants_checks)
+        return Task(
+            arm.name, arm.resolved, sha256, transcribe=self._options.daemon and arm.resolved.arm.wants_speech_checks
+        )
 
     def _check_speech(self, arm: _Arm) -> None:
         assert arm.folder

@@ -1,4 +1,8 @@
-"""Who may use the page: whoever has the token, by one of our own names, and not by way of another site."""
+"""Who may use a page: whoever has the token, by one of our own names, and not by way of another site.
+
+No cookie opens a page, as a browser sends its cookies to every port of a host. It swaps the token for a pass, keeps
+that in the storage of the page's own origin, and sends it in a header. `static/access.js` is that side.
+"""
 
 import hmac
 import ipaddress
@@ -9,9 +13,10 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from campaign.serving.static_files import static_text
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import host_names
 
@@ -23,7 +28,7 @@ _SAFEGUARDS = {
     b"media-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     b"x-content-type-options": b"nosniff",
     b"referrer-policy": b"same-origin",
-    b"cross-origin-resource-policy": b"same-origin",  # to a cookie, another port of this host is the same site
+    b"cross-origin-resource-policy": b"same-origin",
     b"cross-origin-opener-policy": b"same-origin",
     b"cache-control": b"no-store",
 }
@@ -32,9 +37,8 @@ _SAFEGUARDS = {
 class Gatekeeper:
     """Checks the host name, origin and token of every request. It stands before the routes, so none is left open."""
 
-    def __init__(self, app: ASGIApp, *, token: str, host: str, port: int, shown_by: str = "campaign status") -> None:
+    def __init__(self, app: ASGIApp, *, token: str, host: str, shown_by: str = "campaign status") -> None:
         self._app, self._token, self._host = app, token, host
-        self._cookie = f"campaign_{port}"  # browsers share cookies between the ports of a host
         self._needs_token = f"This page needs its token. Open the address that `{shown_by}` shows.\n"
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,33 +63,42 @@ class Gatekeeper:
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return PlainTextResponse("Requests from other sites are refused.\n", 403)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self._is_token(bearer):
+        if scheme.lower() == "bearer" and (_is_same(bearer, self._token) or _is_same(bearer, self._pass_for(request))):
             return None
-        only_reads = request.method in ("GET", "HEAD")
-        if only_reads and self._is_token(request.query_params.get("token")):
-            return self._admit(request)
-        cookie = request.cookies.get(self._cookie)
-        if not (cookie and _is_same(cookie, self._cookie_for(request))):
-            return PlainTextResponse(self._needs_token, 401, {"www-authenticate": "Bearer"})
-        if origin is None and not only_reads:  # a browser sends its cookie unasked, so that alone shows no intent
-            return PlainTextResponse("A change needs an Origin header, or the token as a Bearer header.\n", 403)
-        return None
+        path, query = request.scope["path"], request.query_params
+        if request.method in ("GET", "HEAD"):
+            if path.startswith("/static/") or _is_same(query.get("key"), key_to_file(self._token, path)):
+                return None
+            if _is_same(query.get("token"), self._token):
+                return self._admit(request) if wants_a_page(request) else None
+        challenge = {"www-authenticate": "Bearer"}
+        if wants_a_page(request) and not scheme:  # a link sends no header, so a script asks again with the pass
+            return HTMLResponse(static_text("campaign.serving", "enter.html"), 401, challenge)
+        return PlainTextResponse(self._needs_token, 401, challenge)
 
-    def _is_token(self, offered: str | None) -> bool:
-        return _is_same(offered, self._token)
-
-    def _cookie_for(self, request: Request) -> str:
-        """A pass for this visitor alone, as their browser also sends it to other people's servers on this host."""
-        return hmac.new(self._token.encode(), _visitor(request).encode(), "sha256").hexdigest()
+    def _pass_for(self, request: Request) -> str:
+        """A stand-in for the token that works for this visitor alone."""
+        return _derived(self._token, f"pass {_visitor(request)}")
 
     def _admit(self, request: Request) -> Response:
-        """Swaps the token in the address, where history and screenshots would keep it, for a cookie."""
+        """Swaps the token in the address, where history and screenshots would keep it, for a pass."""
         path = "/" + quote(request.scope["path"].lstrip("/"))  # two slashes would name another host
         query = request.url.remove_query_params("token").query
-        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
-        # Strict would withhold it on this very redirect when the link was clicked on another site.
-        response.set_cookie(self._cookie, self._cookie_for(request), httponly=True, samesite="lax")
-        return response
+        return RedirectResponse(f"{path}{'?' if query else ''}{query}#pass={self._pass_for(request)}", 303)
+
+
+def wants_a_page(request: Request) -> bool:
+    """Whether a person will see the answer, as opposed to a script."""
+    return "text/html" in request.headers.get("accept", "")
+
+
+def key_to_file(token: str, path: str) -> str:
+    """The `key` with which this one path can be read. It is for an audio element, which can send no header."""
+    return _derived(token, f"file {path}")
+
+
+def _derived(token: str, purpose: str) -> str:
+    return hmac.new(token.encode(), purpose.encode(errors="replace"), "sha256").hexdigest()
 
 
 def _is_same(offered: str | None, secret: str) -> bool:

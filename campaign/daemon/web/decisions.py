@@ -1,0 +1,91 @@
+"""Which of some runs to use. It is worked out from their folders, so it follows a review of their flags."""
+
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from campaign.daemon.models import Job
+from campaign.daemon.web.feeds import Feed, ProgressReader, Site, render_part
+from campaign.daemon.web.verifications import files_stamp
+from campaign.evidence.runs import state_of
+from campaign.support.errors import CampaignError, NotFound
+from campaign.views.html.rendering import compared
+from campaign.views.model.decision import Report, decision_of
+from campaign.views.report import read_report, render
+
+_ONE_AT_A_TIME = threading.Lock()  # each reads every file of its runs
+
+
+class Field(NamedTuple):
+    """What there is to decide between."""
+
+    folders: list[Path]
+    missing: list[tuple[str, str]]  # arms that made no sealed run, and why
+    jobs: list[Job]
+
+    @property
+    def is_complete(self) -> bool:
+        return all(job.ended_at for job in self.jobs)
+
+
+@dataclass(frozen=True)
+class Contenders:
+    """The runs that are named, or else the arms of a qualification."""
+
+    site: Site
+    run_ids: tuple[str, ...]
+    qualification: int | None
+
+    @property
+    def query(self) -> str:
+        return urlencode({"run": self.run_ids} if self.run_ids else {"qualification": self.qualification}, doseq=True)
+
+    def now(self) -> Field:
+        if self.run_ids:
+            return Field([self.site.folder_of(run_id) for run_id in self.run_ids], [], [])
+        if self.qualification is None:
+            raise NotFound("no run is named; tick some in the list of runs")
+        jobs = self.site.daemon.qualification(self.qualification).jobs
+        sealed = {job.id: Path(job.path) for job in jobs if job.path and state_of(Path(job.path)) == "sealed"}
+        missing = [(job.arm, _why_no_run(job)) for job in jobs if job.id not in sealed]
+        return Field(list(sealed.values()), missing, jobs)
+
+    def report(self, field: Field) -> Report:
+        with _ONE_AT_A_TIME:
+            return read_report(field.folders, key=self.site.daemon.key_for(field.folders), missing=field.missing)
+
+    def report_html(self) -> str:
+        if not (field := self.now()).is_complete:
+            raise CampaignError("this qualification has jobs that are yet to end")
+        return render("html", self.report(field))
+
+
+def _why_no_run(job: Job) -> str:
+    if job.path:
+        return f"its run, {job.run_id}, is gone or has no assessment"
+    return job.reason or f"{job.id} was {job.state}"
+
+
+class DecisionFeed(Feed):
+    """The jobs' progress, and once all have ended, the answer."""
+
+    def __init__(self, contenders: Contenders) -> None:
+        super().__init__()
+        self._contenders, self._progress = contenders, ProgressReader()
+        self._decided_from: object = None
+
+    def _read(self) -> None:
+        field = self._contenders.now()
+        running = next((job for job in field.jobs if job.state == "running"), None)
+        parts = {"jobs": render_part("jobs", field.jobs, self._progress.of(running))}
+        sources = field.is_complete and (field, list(map(files_stamp, field.folders)))
+        if sources != self._decided_from:
+            parts["decision"] = self._answer(field) if field.is_complete else render_part("undecided")
+        self.parts, self._decided_from = self.parts | parts, sources
+
+    def _answer(self, field: Field) -> str:
+        report = self._contenders.report(field)
+        comparisons = list(map(compared, report.comparisons))
+        return render_part("decision", decision_of(report), comparisons, self._contenders.query)
