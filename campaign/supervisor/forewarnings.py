@@ -56,5 +56,7 @@ def forewarnings(
     for name, limit in resolved.arm.gates.limits.items():
         if name in reasons and limit != DEFAULT_LIMITS.get(name):
             yield f"gates.{name} cannot be measured: {reasons[name]}"
+    if found and found.behind is not None:
+        yield f"{found.processes.words} does not hold the port, so it counts only if the cold request makes it work"
     if found and not server.stop_command:
         yield _LIVE_SIZING if is_sizing else _LIVE_SERVER

@@ -4,8 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ import psutil
 from campaign.evidence.fingerprint import ContainerImage
 from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.containers import ContainerLaunch, RunningContainer, installed_engines
-from campaign.supervisor.proxies import holds_only_proxies, is_proxy, name_of, relays_a_connection
+from campaign.supervisor.proxies import holds_only_proxies, is_proxy, name_of, relays_a_connection, takes_no_connections
 from campaign.support.errors import BadSetting
 from monitors.link import OutsideProcesses
 from monitors.probes import process_table
@@ -32,6 +33,7 @@ class FoundServer(NamedTuple):
     processes: OutsideProcesses
     image: ContainerImage | None = None
     may_be_a_proxy: bool = False  # only its port says that it is the server
+    behind: Sequence[int] | None = None  # where only the arm says so: the processes that hold the port, if any are seen
 
 
 def unseen(why: str) -> FoundServer:
@@ -54,17 +56,33 @@ class ServerSearch(NamedTuple):
     def find(self) -> FoundServer | None:
         """None while nothing listens, or a launched container is not up. Raises BadSetting for a name that is wrong."""
         if self.pid:
-            return _by_pid(self.pid)
+            return self._held_against_the_port(_by_pid(self.pid), "server.pid")
         if self.unit:
-            return _by_unit(self.unit)
+            return self._held_against_the_port(_by_unit(self.unit), "server.unit")
         if self.container:
-            return _by_container(self.container)
+            return self._held_against_the_port(_by_container(self.container), "server.container")
         if self.launched:
             container = self.launched.engine.labelled(self.launched.label)
             return container and _of_container(container, "the container that was launched")
         if self.address.is_remote:
             return unseen(ON_ANOTHER_HOST)
         return _by_port(self.address) if self.address.accepts_connections() else None
+
+    def _held_against_the_port(self, named: FoundServer, key: str) -> FoundServer:
+        """A name is no proof. Unless what it names holds the port, the cold request must be seen to reach it."""
+        words, pids, cgroup = named.processes
+        port, listeners = self.address.port, [] if self.address.is_remote else self.address.listeners()
+        if not pids:
+            return named
+        if set(listeners) & set(pids):  # the name may be that of one worker among several
+            return _unless_it_relays(self.address, _of_roots({*pids, *listeners}, words, cgroup, named.image))
+        if (other := next(filterfalse(is_proxy, listeners), None)) and takes_no_connections(pids):
+            holder = f"port {port} is held by process {other}, {name_of(other)}"
+            raise BadSetting(key, f"what it names listens nowhere, and {holder}; correct the name, or remove it")
+        published = named.image and not self.address.is_remote and _publisher_of(self.address)
+        if published and set(published.processes.pids) & set(pids):
+            return named
+        return named._replace(behind=(published or _of_roots(listeners, words)).processes.pids)
 
 
 def _by_pid(pid: int) -> FoundServer:
@@ -106,16 +124,25 @@ def _by_port(address: ServerAddress) -> FoundServer:
             with suppress(BadSetting):
                 found = _by_container(id_)
                 return found._replace(processes=found.processes._replace(words=f"the container on port {port}"))
-        found = _of_roots(servers, f"the process that listens on port {port}")
-        if relays_a_connection(address, found.processes.pids):
-            return unseen(passes_requests_on(port))
-        return found._replace(may_be_a_proxy=True)
-    for engine in installed_engines():
-        if container := engine.publishing(port, address.numbers()):
-            return _of_container(container, f"the container that publishes port {port}")
+        return _unless_it_relays(address, _of_roots(servers, f"the process that listens on port {port}"))
+    if published := _publisher_of(address):
+        return published
     if listeners:
         return unseen(f"port {port} is held by {name_of(listeners[0])}, which only stands before a server")
     return unseen(f"the system does not show you which process listens on port {port}")
+
+
+def _unless_it_relays(address: ServerAddress, listener: FoundServer) -> FoundServer:
+    if relays_a_connection(address, listener.processes.pids):
+        return unseen(passes_requests_on(address.port))
+    return listener._replace(may_be_a_proxy=True)
+
+
+def _publisher_of(address: ServerAddress) -> FoundServer | None:
+    for engine in installed_engines():
+        if container := engine.publishing(address.port, address.numbers()):
+            return _of_container(container, f"the container that publishes port {address.port}")
+    return None
 
 
 def passes_requests_on(port: int) -> str:

@@ -39,7 +39,7 @@ from campaign.supervisor.load import run_load_phases
 from campaign.supervisor.outside import FoundServer, passes_requests_on
 from campaign.supervisor.plan import RunPlan, plan_run
 from campaign.supervisor.probes import attest_model, loaded_models, probe_streaming, send_setup
-from campaign.supervisor.proxies import relays_a_request
+from campaign.supervisor.proxies import relays_a_request, works_on_a_request
 from campaign.supervisor.readiness import LoadingWait, ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
@@ -253,12 +253,18 @@ async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedSe
 
 
 async def _send_cold(server: GuardedServer, request: Awaitable[None], recording: Recording) -> None:
-    """Awaits the cold request. A listener that only passes it on is no longer taken for the server."""
-    if not (server.found and server.found.may_be_a_proxy):
+    """Awaits the cold request. What only passes it on, or does no work for it, is no longer taken for the server."""
+    found, why = server.found, None
+    if found and found.behind is not None:
+        if not await works_on_a_request(request, found.processes.pids, found.behind) and not server.is_stopped:
+            why = f"the cold request was not seen to make {found.processes.words} work"
+    elif found and found.may_be_a_proxy:
+        why = passes_requests_on(server.address.port) if await relays_a_request(request, found.processes.pids) else None
+    else:
         await request
-    elif await relays_a_request(request, server.found.processes.pids):
-        server.guard.follow_outside_server(OutsideProcesses(passes_requests_on(server.address.port)))
-        recording.fingerprinter.forget_looks()
+    if why:
+        server.guard.follow_outside_server(OutsideProcesses(why))
+        recording.fingerprinter.forget_the_server()
 
 
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:

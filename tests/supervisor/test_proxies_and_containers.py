@@ -81,6 +81,40 @@ def test_a_server_behind_a_proxy_is_measured_and_left_alone(sim, way):
     assert sim.cli("verify", "latest").code == 0
 
 
+@pytest.mark.parametrize(("way", "has_a_proxy"), [("pid", False), ("unit", True), ("container", True)])
+def test_a_name_for_another_server_passes_no_gate(sim, way, has_a_proxy):
+    engine, port, other_port = containers.install_engine(sim), sim.start_outside_server()[1], free_port()
+    containers.make(engine, "b" * 64, name="tts")
+    other = start_monitor(sim, engine, "b" * 64, sim.server_command(other_port))
+    (engine / "systemctl").write_text(f"#!/bin/sh\necho MainPID={other.pid}\n")
+    (engine / "systemctl").chmod(0o755)
+    until_open(other_port)
+    table = {"command": None, "url": f"http://127.0.0.1:{port}"}
+    table = start_relay(sim, free_port(), port, name="nginx") if has_a_proxy else table
+    name = {"pid": other.pid, "unit": "tts.service", "container": "tts"}[way]
+    ran = sim.cli("run", sim.arm(server=table | {way: name}, gates=SMALL_GATE), "--json")
+
+    gate, fingerprint = server_gate(ran.json), ran.json["fingerprint"]
+    assert (ran.code, gate["status"], gate["observed"]) == (0, "not_applicable", None)
+    assert any(f"server.{way} names work" in blocker for blocker in ran.json["promotion"]["blockers"])
+    assert (fingerprint["server_seen"], fingerprint["image"], "does not hold the port" in ran.stderr) == (
+        False,
+        None,
+        True,
+    )
+
+
+def test_a_name_for_an_idle_process_or_for_a_gateway_is_not_trusted(sim):
+    server, port = sim.start_outside_server()
+    table = {"command": None, "url": f"http://127.0.0.1:{port}", "pid": sim.spawn(["sleep", "200"]).pid}
+    refused = sim.cli("run", sim.arm(server=table))
+    assert (refused.code, f"is held by process {server.pid}" in refused.stderr, sim.requests) == (2, True, [])
+
+    table = start_relay(sim, outer := free_port(), port)
+    [gateway] = ServerAddress("", "127.0.0.1", outer).listeners()
+    assert "passes requests on" in sim.cli("check", sim.arm(server=table | {"pid": gateway}, gates=SMALL_GATE)).stderr
+
+
 def test_a_name_that_finds_nothing_refuses_the_run_and_is_not_hashed(sim):
     containers.install_engine(sim)
     table = {"command": None, "url": f"http://127.0.0.1:{free_port()}"}

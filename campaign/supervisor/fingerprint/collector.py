@@ -90,9 +90,10 @@ class Fingerprinter:
         if processes := serving_processes(pids, port):
             self._looks[moment] = look_at(processes, self._arm.launch.env, self._left_out, self._began_ns)
 
-    def forget_looks(self) -> None:
+    def forget_the_server(self) -> None:
         """Drops what was seen of processes that proved not to be the server."""
         self._looks.clear()
+        self.note_image(None)
 
     def note_image(self, image: ContainerImage | None) -> None:
         self._image = image and image.model_copy(update={"name": self._public(image.name)})
