@@ -256,7 +256,10 @@ class History:
     @cached_property
     def promotable(self) -> list[PastVerdict]:
         """The verdicts that stand and say `promotable`, oldest run first."""
-        stand = (max((name.read() for name in names), key=standing) for names in self._by_run.values())
+        stand = []
+        for names in self._by_run.values():
+            with suppress(CampaignError):  # it is reported wherever its own arm is asked about
+                stand.append(max((name.read() for name in names), key=standing))
         return sorted((each for each in stand if each.status == "promotable"), key=lambda each: each.started_at or "")
 
     def of_arm(self, configuration_sha256: str, server: str | None = None) -> Iterator[PastVerdict]:

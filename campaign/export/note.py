@@ -11,7 +11,8 @@ from campaign.export.managers import LOG, SETUP, SPEAK, launchd_label
 from campaign.export.memory import MemoryLimit
 from campaign.export.service import SECRETS, ServicePlan, example_request
 from campaign.studies.setting_text import as_toml
-from campaign.support.command_lines import shell_line
+from campaign.support.command_lines import as_shown, shell_line
+from campaign.support.protected_folders import why_launchd_is_denied
 from campaign.support.secret_values import MASK
 from campaign.views.text import printable
 from monitors.sizes import round_size
@@ -46,8 +47,13 @@ class Note:
             yield "the image goes by its name, which can move; the assessment's fingerprint.image has its id"
         if self.is_launchd and launch.command and launch.stop_command:
             yield f"launchd runs no stop command, so after stopping the agent run: {shell_line(launch.stop_command)}"
+        paths = [
+            as_shown(word) for word in (str(plan.folder), launch.cwd, *(launch.command or ())) if word.startswith("/")
+        ]
+        if self.is_launchd and plan.url and launch.command and (why := why_launchd_is_denied(paths)):
+            yield why
         temporary = tuple(f"{folder}/" for folder in (tempfile.gettempdir(), "/tmp", "/private/tmp"))
-        if path := next((word for word in (launch.cwd, *(launch.command or ())) if word.startswith(temporary)), None):
+        if path := next((path for path in paths if path.startswith(temporary)), None):
             yield f"{path} is in a temporary folder, which a reboot may empty"
 
     def _why_unlimited(self) -> str | None:
@@ -81,7 +87,10 @@ class Note:
             yield "loginctl enable-linger  # so that it stays on after you log out"
 
     def markdown(self) -> str:
-        return "\n\n".join([*self._opening(), *self._installing(), *self._asking(), *self._keeping()]) + "\n"
+        return (
+            "\n\n".join([*self._opening(), *self._installing(), *self._asking(), *self._keeping(), *self._limits()])
+            + "\n"
+        )
 
     def _opening(self) -> Iterator[str]:
         promotion, run_id = self.assessment["promotion"], printable(self.assessment["run_id"])
@@ -90,14 +99,16 @@ class Note:
             yield "**NOT QUALIFIED. These files were exported with `--force`, although:**"
             yield _listed(self.objections)
         yield f"This is the configuration of the run {run_id}, whose signed assessment says `{promotion['status']}`."
-        if remarks := [*promotion["caveats"], *(f"not judged: {each}" for each in promotion.get("not_judged") or ())]:
-            yield _listed(remarks)
 
     def _installing(self) -> Iterator[str]:
         yield "## Install"
         yield "The paths, and the inherited variables such as `PATH`, are those of the shell that ran `export`."
         yield _script(list(self.install()))
-        remarks = [f"Memory, {self.limit}. Longer texts or more listeners than were tried may need more"]
+        longest = max(self.resolved.arm.service.text_characters or 0, *(len(case.text) for case in self.resolved.cases))
+        remarks = [
+            f"Memory, {self.limit}",
+            f"The run's longest text had {longest:,} characters. Longer texts, or more listeners, may need more",
+        ]
         if not self.is_launchd and not self._why_unlimited() and self.memory.limit_bytes:
             remarks.append("At the limit it is killed and started again. A user's unit is held to it only on cgroup v2")
         if self.plan.setup:
@@ -123,6 +134,12 @@ class Note:
         yield _script([shell_line(self.check_command())])
         if REQUIREMENTS in self.files:
             yield f"After an upgrade, `pip install --no-deps -r {REQUIREMENTS}` in the server's environment goes back."
+
+    def _limits(self) -> Iterator[str]:
+        promotion = self.assessment["promotion"]
+        if remarks := [*promotion["caveats"], *(f"not judged: {each}" for each in promotion.get("not_judged") or ())]:
+            yield "## What the verdict leaves open"
+            yield _listed(remarks)
 
     def check_command(self) -> list[str]:
         resolved = self.resolved

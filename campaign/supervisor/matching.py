@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.assessment.fingerprint import differences, file_name
+from campaign.comparison.conditions import kind_of
 from campaign.custody.history import History, PastVerdict, standing
 from campaign.evidence.fingerprint import ContainerImage, Fingerprint
 from campaign.evidence.keys import key_path
@@ -18,8 +19,6 @@ from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.plan import inputs_of, search_for
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import with_names
-
-_OF_THE_HOST = ("system", "machine", "processor", "cores", "gpus")
 
 
 class Match(NamedTuple):
@@ -135,8 +134,7 @@ def check_against(resolved: ResolvedArm, verdict: PastVerdict, assessment: dict[
 def _notes(resolved: ResolvedArm, assessment: dict[str, Any]) -> Iterator[str]:
     if lacking := sorted((assessment["declared"].get("overrides") or {}).keys() - resolved.overrides.keys()):
         yield f"the run had --set or --unset for {', '.join(lacking)}"
-    then, now = assessment["host"], HostSurvey({}).facts()
-    if other := [name for name in _OF_THE_HOST if then.get(name) != now.get(name)]:
-        yield f"this host is unlike the run's in {', '.join(other)}, so its timings and memory may be too"
+    if kind_of(assessment["host"]) != kind_of(HostSurvey({}).facts()):
+        yield "the run was made on another kind of host, so its timings and memory may not hold here"
     for words in (assessment.get("fingerprint") or {}).get("not_covered", ()):
         yield f"not compared: {words}"

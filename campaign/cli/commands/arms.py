@@ -136,8 +136,9 @@ def check(
     if against is not None:
         return _check_against(resolved, against, signers, key, runs_dir, output)
     resolved = resolved.prepared(trust_declared_hashes=True)
-    warnings, found = list(config_warnings(resolved)), None
+    warnings, found, qualification = list(config_warnings(resolved)), None, None
     try:
+        qualification = qualification_of(resolved, runs_dir)
         found = find_running_server(resolved)
         warnings += forewarnings(resolved, found, HostSurvey(resolved.arm.gates.limits).cannot_fire())
         resolved.headers()
@@ -151,7 +152,7 @@ def check(
         output.json(frozen.model_dump(mode="json"))
     else:
         show_frozen_arm(output.out, resolved, frozen, found and found.processes)
-    if qualification := qualification_of(resolved, runs_dir):
+    if qualification:
         show_qualification(output.text, qualification)
     return 0
 
