@@ -79,11 +79,11 @@ class Note:
         if not (plan.url and plan.launch.command):
             yield from [f"sh {SETUP}  # after each start"] if plan.setup else []
         elif self.is_launchd:
-            yield f"mkdir -p ~/Library/LaunchAgents && cp {launchd_label(plan)}.plist ~/Library/LaunchAgents/"
+            yield f"mkdir -p ~/Library/LaunchAgents && cp -i {launchd_label(plan)}.plist ~/Library/LaunchAgents/"
             yield f"launchctl bootstrap gui/$(id -u) ~/Library/LaunchAgents/{launchd_label(plan)}.plist  # see {LOG}"
         else:
-            yield f"mkdir -p ~/.config/systemd/user && cp {plan.name}.service ~/.config/systemd/user/"
-            yield f"systemctl --user daemon-reload && systemctl --user enable --now {plan.name}.service"
+            yield f"mkdir -p ~/.config/systemd/user && cp -i {plan.name}.service ~/.config/systemd/user/"
+            yield f"systemctl --user enable {plan.name}.service && systemctl --user restart {plan.name}.service"
             yield "loginctl enable-linger  # so that it stays on after you log out"
 
     def markdown(self) -> str:
@@ -126,6 +126,8 @@ class Note:
             yield _script([f"{shell_line(command)} -o speech"])
         else:
             yield _block("text", [plan.url, *request.engine_class.describe(plan.request)])
+        if MASK in repr((plan.request, plan.headers)):
+            yield f"{MASK} stands for a secret that the arm holds."
         if request.sample_rate:
             yield f"Raw audio is 16-bit, at {request.sample_rate} Hz."
 

@@ -1,13 +1,14 @@
 """Real runs on a real kernel that runs short of memory, inside a throwaway guest: `make test-swap`."""
 
 import platform
+import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from simulator.driver import HERE, rows_of, step
+from simulator.driver import HERE, free_port, rows_of, step
 from simulator.host import MIB
 from simulator.paths import REPOSITORY
 
@@ -30,20 +31,19 @@ LIST_PROGRAMS = "for p in /proc/[0-9]*; do readlink $p/exe; done"  # kernel thre
 
 
 @pytest.fixture
-def run_in_guest(sim, program):
-    """Runs an arm with the real probe. Returns the exit status, and the Python processes that outlived it."""
+def in_guest(sim, program):
+    """Runs a script, in which `campaign` has the real probe. Returns its status, and the Pythons that outlived it."""
     for name in ("qemu-system-x86_64", "busybox", "cpio"):
         program(name)
 
-    def run(arm, *, prelude=""):
-        campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign", "run", str(arm)])
-        campaign = f"{WITH_A_USERS_LOCK_ALLOWANCE} {campaign}"
+    def run(*lines, options=("--ram", RAM_MIB, "--timeout", 900)):
+        campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign"])
         # The guest's console is a terminal; a pipe gets plain lines.
-        command = f"{campaign} 2>&1 | cat; status=${{PIPESTATUS[0]}}"
+        piped = f'{WITH_A_USERS_LOCK_ALLOWANCE} {campaign} "$@" 2>&1 | cat; status=${{PIPESTATUS[0]}}'
         ending = ["for job in $(jobs -p); do kill -9 $job; wait $job; done 2>/dev/null", f"{LIST_PROGRAMS} >programs"]
-        script = "\n".join([SPARE_CODE_PAGES, prelude, command, *ending, "exit $status"])
-        options = ["--ram", str(RAM_MIB), "--timeout", "900", "--rw", str(sim.folder)]
-        status = subprocess.call([SWAPBOX, *options, "--", "bash", "-c", script], cwd=sim.folder)
+        script = "\n".join([SPARE_CODE_PAGES, f"campaign() {{ {piped}; }}", *lines, *ending, "exit $status"])
+        command = [SWAPBOX, *map(str, options), "--rw", sim.folder, "--", "bash", "-c", script]
+        status = subprocess.call(command, cwd=sim.folder)
         (sim.stage / "pids").unlink(missing_ok=True)  # the guest's numbers name strangers here
         programs = [Path(path).name for path in (sim.folder / "programs").read_text().splitlines()]
         assert "bash" in programs
@@ -51,6 +51,11 @@ def run_in_guest(sim, program):
 
     yield run
     (sim.stage / "pids").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def run_in_guest(in_guest):
+    return lambda arm, prelude="": in_guest(prelude, shlex.join(["campaign", "run", str(arm)]))
 
 
 def in_a_cgroup(limit_mib, *, swap="0"):
@@ -228,3 +233,92 @@ def test_swap_that_the_host_does_not_show_is_read_from_the_cgroup(sim, run_in_gu
 
     assert (gate["stop_reason"], sim.assessment["host"]["swap_total_bytes"]) == ("swap_growth_above_128MiB", 0)
     assert gate["max_observed_host_swap_growth_bytes"] > 100 * MIB
+
+
+STEADY = ("--steady", "--ram", 1536, "--swap", 0, "--timeout", 2400)  # an engine has timeouts of its own
+# The guest's root is a chroot, with no firewall.
+START_ENGINE = {
+    "docker": """
+        mkdir -p /var/lib/docker && mount -t tmpfs docker /var/lib/docker
+        DOCKER_RAMDISK=1 dockerd --iptables=false --storage-driver=vfs >dockerd.log 2>&1 &
+        until [ -S /run/docker.sock ] && docker ps; do kill -0 $! || exit 99; sleep 5; done
+    """,
+    "podman": """
+        printf '[engine]\\nno_pivot_root=true\\ncgroup_manager="cgroupfs"\\nevents_logger="none"\\n' >/engine.conf
+        printf '[storage]\\ndriver="vfs"\\nrunroot="/dev/shm/run"\\ngraphroot="/dev/shm/store"\\n' >/storage.conf
+        export CONTAINERS_CONF=/engine.conf CONTAINERS_STORAGE_CONF=/storage.conf
+    """,
+}
+NETWORK = {"docker": ["-p", "127.0.0.1:{port}:{port}"], "podman": ["--network=host"]}
+IMAGE = ["--volume=/:/host", "tts", "/busybox", "chroot", "/host"]  # it holds only busybox, and borrows our Python
+
+
+@pytest.mark.timeout(2500)
+@pytest.mark.parametrize(("engine", "daemon"), [("docker", "dockerd"), ("podman", "podman")])
+def test_a_breach_stops_the_container_that_the_arm_launched_and_no_other(sim, in_guest, program, engine, daemon):
+    program(daemon)
+    sim.script("startup", step("bind", address="0.0.0.0"))
+    sim.script(2, step("allocate", mib=128), step("hang"))
+    command = [engine, "run", "--rm", *NETWORK[engine], *IMAGE, *sim.server_command()]
+    sim.arm(server={"command": command}, gates={"max_server_memory": "64MiB"})
+    ended = in_guest(
+        START_ENGINE[engine],
+        f"mkdir /image && cp $(command -v busybox) /image && tar -cC /image . | {engine} import - tts >image",
+        f"{engine} run -d --name stranger --network=none tts /busybox sleep 9000 || exit 99",
+        "campaign run arm.toml",
+        f"{engine} ps -a --format '{{{{.Names}}}} {{{{.Status}}}}' >containers",
+        options=STEADY,
+    )
+    gate = resource_stop(sim, ended)
+    print(f"stopped at {gate['max_observed_server_memory_bytes'] / MIB:.0f} MiB; down in {gate['down_s']} s")
+
+    assert (gate["stop_reason"], gate["breach"]["case_id"]) == ("server_memory_above_64MiB", "case-2")
+    containers = [line.split()[:2] for line in (sim.folder / "containers").read_text().splitlines()]
+    assert (gate["managed_down_exit_code"], containers) == (0, [["stranger", "Up"]])
+    assert (sim.folder / "image").read_text().split() == [sim.assessment["fingerprint"]["image"]["id"]]
+
+
+START_SYSTEMD = """
+    mkdir -p /run/systemd/system /run/user/0 /sys/fs/cgroup/user && echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+    export XDG_RUNTIME_DIR=/run/user/0
+    (echo $BASHPID >/sys/fs/cgroup/user/cgroup.procs; exec /lib/systemd/systemd --user --unit=paths.target) &
+    until [ -S /run/user/0/systemd/private ]; do kill -0 $! || exit 99; sleep 1; done
+"""
+
+
+@pytest.mark.timeout(2500)
+def test_systemd_runs_an_export_within_its_limit_and_campaign_finds_the_unit(sim, in_guest, program):
+    program("systemctl")
+    word, port, folder = "a  'b' \"c\" 5% %h $HOME ${USER} \\ ;\nd\té", free_port(), sim.folder / "in [1] 5% $x"
+    server = {"command": [*sim.server_command(), word, "--api-key=sk-A7fQ29xLm4Zp81Vb"], "env": {"WORD": word}}
+    sim.script("startup", step("route", path="/voices"))
+    assert sim.run(server=server | {"setup": [{"path": "/voices", "body": {"name": word}}]}).code == 0
+    exported = sim.cli("export", "latest", "--output", folder, "--port", port, "--force", "--json").json
+    (folder / "secrets.env").write_text("SECRET_1='my $key'\n")
+    (sim.stage / "asked.jsonl").unlink()
+    sim.script(1, step("allocate", mib=256))
+    sim.arm("running", server={"command": None, "url": exported["url"], "unit": "arm.service"})
+    [request] = re.findall(r"^curl .*", (folder / "README.md").read_text(), re.MULTILINE)
+    in_guest(
+        START_SYSTEMD,
+        f"mkdir -p ~/.config/systemd/user && cp {shlex.quote(str(folder))}/arm.service ~/.config/systemd/user/",
+        "systemctl --user enable arm.service && systemctl --user restart arm.service",
+        "pid=$(systemctl --user show --value -p MainPID arm.service); echo $pid >pid",
+        "cat /proc/$pid/cmdline >cmdline; cat /proc/$pid/environ >environ",
+        f"{request}; campaign check running.toml >checked",
+        f"{request}-2; systemctl --user show -p Result arm.service >result",
+        f"{request}-3 --retry 30 --retry-delay 1 --retry-all-errors; systemctl --user stop arm.service",
+        options=STEADY,
+    )
+    found = {name: (sim.folder / name).read_text() for name in ("pid", "cmdline", "environ", "checked", "result")}
+
+    assert found["cmdline"].split("\0")[:-1] == [*sim.server_command(port), word, "--api-key=my $key"]
+    assert (f"WORD={word}" in found["environ"].split("\0"), rows_of(sim.stage / "asked.jsonl")[0]["body"]) == (
+        True,
+        {"name": word},
+    )
+    assert f"the unit that server.unit names: pid {found['pid']}" in found["checked"]
+    assert (found["result"], sorted(path.name for path in sim.folder.glob("speech*"))) == (
+        "Result=oom-kill\n",
+        ["speech", "speech-3"],
+    )

@@ -55,9 +55,14 @@ def begin_process():
 
 class Actor(Streams, Habits):
     ready_status, wyoming_info, only_way = 200, None, None
+    address = "127.0.0.1"
 
     def __init__(self, connection=None, body=None):
         self.connection, self.body, self.answered = connection, body or {}, False
+
+    def bind(self, address):
+        """At start-up, for a container in the guest, whose port is forwarded to its own network."""
+        Actor.address = address
 
     def perform(self, steps):
         for name, arguments in steps:
@@ -353,7 +358,7 @@ if "term" in script:
     signal.signal(signal.SIGTERM, lambda *_: Actor().perform(script["term"]))
 Actor().perform(script.get("startup", []))
 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-listener.bind(("127.0.0.1", int(port)))
+listener.bind((Actor.address, int(port)))
 listener.listen(64)
 listener.settimeout(0.05)  # so that a close from another thread takes effect
 counter = itertools.count(1)
