@@ -20,9 +20,9 @@ from campaign.views.html.comparison_chart import TradeOff, trade_off
 from campaign.views.html.memory_chart import memory_chart
 from campaign.views.html.timeline_chart import timeline_chart
 from campaign.views.model import advice, capacity, figures, performance, speech, trials, verdict
-from campaign.views.model.clips import spoken_texts
+from campaign.views.model.clips import speakers_of, spoken_texts
 from campaign.views.model.comparison import ComparisonView, comparison_view
-from campaign.views.model.decision import Decision, Report, decision_of, occasion_of, speakers_of
+from campaign.views.model.decision import Decision, Report, decision_of, occasion_of
 from campaign.views.text import COMMAND, counted, moment, printable, sentence, tone_of
 
 _QUOTED = re.compile(r'("[^"]+")')

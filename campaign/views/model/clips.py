@@ -7,11 +7,14 @@ from typing import NamedTuple
 from campaign.evidence import records
 from campaign.evidence.bundle import RunFiles
 from campaign.evidence.reader import Tail, json_row
+from campaign.support.validation import first_few
+from campaign.views.model.decision import CandidateRow, Report
 from campaign.views.model.run import RunView
 from campaign.views.model.speech import DiffStretch, FindingView, QualityView, flags_of, run_flags_on
 from campaign.views.model.tolerant import Number, Tolerant
 from campaign.views.text import UNKNOWN
 
+_MOST_HEARD = 6
 _URGENCY = {"confirmed": 0, "open": 1, "cleared": 2}
 _UNFLAGGED = len(_URGENCY)
 
@@ -55,6 +58,46 @@ class SpokenText(NamedTuple):
     @property
     def is_flagged(self) -> bool:
         return self.urgency < _UNFLAGGED
+
+
+def speakers_of(report: Report, rows: Sequence[CandidateRow]) -> tuple[list[tuple[str, RunView]], list[str]]:
+    """The runs whose clips a report may play, one for each of the first few candidates, and why not the others'."""
+    if report.baseline:
+        rows = [*rows, CandidateRow("the baseline", UNKNOWN, "plain", None, [report.baseline])]
+    blind = {
+        name
+        for row in rows
+        for run, _ in row.runs
+        if (control := _awaited_control(run))
+        for name in (run.arm_name, control)
+    }
+    speakers: list[tuple[str, RunView]] = []
+    silent: dict[str, list[str]] = {}
+    for row in (row for row in rows if any(run.cases.has_speech for run, _ in row.runs)):
+        run, custody = max(row.runs, key=lambda each: (each[0].cases.has_speech, _flags_in(each[0])))
+        if not custody.has_intact_evidence:
+            why = "its evidence fails its check"
+        elif run.arm_name in blind:
+            why = "a blind test is still to be held, and labelled clips would spoil it"
+        elif len(speakers) == _MOST_HEARD:
+            why = f"only the first {_MOST_HEARD} candidates are played"
+        else:
+            speakers.append((row.name, run))
+            continue
+        silent.setdefault(why, []).append(row.name)
+    return speakers, [f"No clips of {first_few(names, _MOST_HEARD)}: {why}" for why, names in silent.items()]
+
+
+def _awaited_control(run: RunView) -> str | None:
+    """The arm that this run has yet to meet in a blind test."""
+    if not (run.configuration and run.assessment and run.assessment.promotion.status == "pending"):
+        return None
+    test = run.assessment.independent_quality.blind_test
+    return None if test and test.tally else run.configuration.promotion.control
+
+
+def _flags_in(run: RunView) -> int:
+    return len(run.assessment.independent_quality.flagged_cases or ()) if run.assessment else 0
 
 
 def spoken_texts(speakers: Sequence[tuple[str, RunView]]) -> list[SpokenText]:

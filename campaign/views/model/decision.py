@@ -23,7 +23,7 @@ from campaign.views.text import UNKNOWN, Fact, Tone, counted, sentence
 
 Reported = tuple[RunView, Custody]
 
-_MOST_ADVISED, _MOST_HEARD = 4, 6
+_MOST_ADVISED = _MOST_NAMED = 4
 _TONES: dict[str, Tone] = {"recommended": "good", "waiting": "warn", "none": "bad"}
 # Of a comparison's warnings: those that a candidate's row gives already, and those that do not change how it reads.
 _SAID_BY_A_ROW = re.compile("whatever these figures show$| has no run here: ")
@@ -132,7 +132,7 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
     notes = list(recommendation.notes)
     facts = [Fact("Winner", f"{row.name}: {row.reason}") for row in chosen if row.tone == "good" and row.reason]
     if doubted := [row.name for row in rows if row.runs and not row.runs[0][1].upholds_the_verdict]:
-        facts.append(Fact("Left out", f"not verified, and so not weighed: {', '.join(doubted)}"))
+        facts.append(Fact("Left out", f"not verified, and so not weighed: {first_few(doubted, _MOST_NAMED)}"))
     upheld = [row for row in rows if row.runs and row.runs[0][1].upholds_the_verdict and row.status != "sized"]
     advised = [row for row in upheld if row.mark or row.name in recommendation.awaited] or upheld
     about = {row.name: run.assessment for row in advised for run, _ in row.runs[:1] if run.assessment}
@@ -141,8 +141,10 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
         steps[_MOST_ADVISED:] = [f"and {counted(len(steps) - _MOST_ADVISED, 'more step')}, under each run below"]
     unjudged = _attributed({name: advice.not_judged(each) for name, each in about.items()})
     notes += [caveat for row in chosen for caveat in advice.caveats_of(about[row.name])]
-    tone = _TONES[recommendation.status]
-    return Answer(tone, recommendation.headline, recommendation.reason, facts, steps, unjudged, notes)
+    reason = recommendation.reason
+    if not all(row.runs for row in rows):  # a refusal is in words for the terminal, which may name this machine
+        reason = anonymous_text(reason)
+    return Answer(_TONES[recommendation.status], recommendation.headline, reason, facts, steps, unjudged, notes)
 
 
 def _steps_for(row: CandidateRow, assessment: AssessmentView, said: str) -> list[str]:
@@ -158,7 +160,10 @@ def _attributed(by_name: Mapping[str, list[str]]) -> list[str]:
     """Each sentence once, after the names that it is about, unless that is all of them."""
     said = dict.fromkeys(words for sentences in by_name.values() for words in sentences)
     holders = {words: [name for name, own in by_name.items() if words in own] for words in said}
-    return [words if len(who) == len(by_name) else f"{', '.join(who)}: {words}" for words, who in holders.items()]
+    return [
+        words if len(who) == len(by_name) else f"{first_few(who, _MOST_NAMED)}: {words}"
+        for words, who in holders.items()
+    ]
 
 
 def _rows(report: Report) -> Iterator[CandidateRow]:
@@ -225,46 +230,6 @@ def _compared(runs: list[Reported], report: Report) -> ComparedConfiguration | N
 
 def _upheld(runs: Sequence[Reported]) -> Iterator[AssessmentView]:
     return (run.assessment for run, custody in runs if run.assessment and custody.upholds_the_verdict)
-
-
-def speakers_of(report: Report, rows: Sequence[CandidateRow]) -> tuple[list[tuple[str, RunView]], list[str]]:
-    """The runs whose clips a report may play, one for each of the first few candidates, and why not the others'."""
-    if report.baseline:
-        rows = [*rows, CandidateRow("the baseline", UNKNOWN, "plain", None, [report.baseline])]
-    blind = {
-        name
-        for row in rows
-        for run, _ in row.runs
-        if (control := _awaited_control(run))
-        for name in (run.arm_name, control)
-    }
-    speakers: list[tuple[str, RunView]] = []
-    silent: dict[str, list[str]] = {}
-    for row in (row for row in rows if any(run.cases.has_speech for run, _ in row.runs)):
-        run, custody = max(row.runs, key=lambda each: (each[0].cases.has_speech, _flags_in(each[0])))
-        if not custody.has_intact_evidence:
-            why = "its evidence fails its check"
-        elif run.arm_name in blind:
-            why = "a blind test is still to be held, and labelled clips would spoil it"
-        elif len(speakers) == _MOST_HEARD:
-            why = f"only the first {_MOST_HEARD} candidates are played"
-        else:
-            speakers.append((row.name, run))
-            continue
-        silent.setdefault(why, []).append(row.name)
-    return speakers, [f"No clips of {first_few(names, _MOST_HEARD)}: {why}" for why, names in silent.items()]
-
-
-def _awaited_control(run: RunView) -> str | None:
-    """The arm that this run has yet to meet in a blind test."""
-    if not (run.configuration and run.assessment and run.assessment.promotion.status == "pending"):
-        return None
-    test = run.assessment.independent_quality.blind_test
-    return None if test and test.tally else run.configuration.promotion.control
-
-
-def _flags_in(run: RunView) -> int:
-    return len(run.assessment.independent_quality.flagged_cases or ()) if run.assessment else 0
 
 
 def occasion_of(report: Report, decision: Decision) -> tuple[str, list[str]]:
