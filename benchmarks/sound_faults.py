@@ -6,8 +6,10 @@ the benchmark goes on from where it was stopped.
 
 import argparse
 import json
+import os
 import shutil
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +18,16 @@ import soundfile
 from damage import FAULTS, RATE, RUN_FAULTS, Damaged, Samples, Source
 from harness import HERE, campaign, finish, program, write_arm
 from report import against, table
+from spoken_errors import written_case
 from transcripts import share
 
 from campaign.arms.catalog import find_corpus
+from campaign.arms.transcription import Transcription
 from campaign.assessment.blind_test import wilson_interval
+from campaign.assessment.words import word_findings
+from campaign.evidence.steps import Transcripts
+from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
+from campaign.quality.words.alignment.readings import ENGLISH
 
 SEED = 13
 KOKORO = ("af_heart", "bf_emma", "am_michael")
@@ -28,6 +36,7 @@ CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HER
 ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12
 WITHIN_S = 0.3
+REFEREE = "openai/whisper-small"  # it has no part in any flag
 Json = dict[str, Any]
 Span = tuple[float, float]
 
@@ -65,7 +74,7 @@ def speak(folder: Path, voice: str, kokoro: str) -> None:
     if all(clip_file(folder, voice, case_id).exists() for case_id in CASES):
         return
     arm = [PIPER[voice]] if voice in PIPER else [kokoro, "--set", f"request.body.voice={voice}"]
-    with campaign(folder / "spoken" / voice, "run", *arm) as process:
+    with campaign(folder / "spoken" / voice, "run", *arm, trials=False) as process:
         finish(process)
     keep_clips(max((folder / "spoken" / voice / "runs").glob("[!.]*")), folder, voice)
 
@@ -139,11 +148,12 @@ def judged(folder: Path, replay: Replay) -> Json:
         arguments = [write_replay(folder, replay, home), "--set", f"corpus={home / 'corpus.jsonl'}"]
         if replay.reference:
             arguments += ["--set", f"voice.reference={clip_file(folder, replay.reference, small_run(0)[1])}"]
-        with campaign(folder, "run", *arguments) as process:
+        with campaign(folder, "run", *arguments, trials=False) as process:
             finish(process)
         run = max((folder / "runs").glob("[!.]*"))
         with campaign(folder, "transcribe", run) as process:
             finish(process)
+        (home / "run").symlink_to(run)
         kept.write_text(json.dumps(json.loads((run / "assessment.json").read_text())["independent_quality"]))
     return json.loads(kept.read_text())
 
@@ -250,23 +260,54 @@ def whole_run_table(folder: Path) -> str:
     return table(f"Runs of {SMALL_RUN} clips", ("Run", "Flags on the run", "Clips flagged", "Clips to hear"), rows)
 
 
-def clean_table(folder: Path) -> str:
-    found = {replay.voice: reasons_by_case(judged(folder, replay)) for replay in clean_runs()}
-    marks = {voice: [case_id in flagged for case_id in CASES] for voice, flagged in found.items()}
-    pooled = [mark for each in marks.values() for mark in each]
-    return table(
-        "Clean clips flagged",
-        ("Voice", "Count", "Share", "95% interval"),
-        [*(share(voice, each) for voice, each in marks.items()), share("All", pooled)],
-        against(
-            "3%, and no voice above 5%", met=np.mean(pooled) <= 0.03 and np.mean([*marks.values()], 1).max() <= 0.05
-        ),
-        *(
-            f"- {voice}, {case_id}: {', '.join(reason.kind for reason in reasons)}"
-            for voice, flagged in found.items()
-            for case_id, reasons in flagged.items()
-        ),
+@cache
+def referee() -> ClipTranscriber:
+    return ClipTranscriber(Transcription(model=REFEREE), print, aligns=False)
+
+
+def misspoken(run: Path, case_id: str, reasons: list[Reason]) -> str | None:
+    """What the referee heard, if every reason is about the words and it too hears a flagged word as another."""
+    step = Transcripts.model_validate_json(max(run.glob("steps/*/transcripts.json")).read_text())
+    ours = next(each for each in step.cases if each.case_id == case_id)
+    if not ours.alignment or len(word_findings(ours)) < len(reasons):
+        return None
+    flagged = " ".join(
+        word.word
+        for word in ours.alignment.words
+        if any(word.start_s < end_s and start_s < word.end_s for _, (start_s, end_s) in reasons)
     )
+    wav = (run / "audio" / f"{ours.request_id}.16k.wav").read_bytes()
+    theirs = referee().transcript(SpokenClip(written_case({"case_id": case_id}), ours.request_id, wav))
+    unheard = {word for part in theirs.diff if part.op != "equal" for word in part.expected.split()}
+    return theirs.heard if unheard.intersection(ENGLISH.normalised(flagged)) else None
+
+
+def clean_table(folder: Path) -> str:
+    flagged, false, notes = {}, {}, []
+    for replay in clean_runs():
+        found, run = reasons_by_case(judged(folder, replay)), folder / "replays" / replay.name / "run"
+        heard = {case_id: misspoken(run, case_id, reasons) for case_id, reasons in found.items()}
+        flagged[replay.voice] = [case_id in found for case_id in CASES]
+        false[replay.voice] = [case_id in found for case_id in CASES if not heard.get(case_id)]
+        notes += [
+            f"- {replay.voice}, {case_id}: {', '.join(reason.kind for reason in reasons)}"
+            + (f"; the referee heard {heard[case_id]!r}" if heard[case_id] else "")
+            for case_id, reasons in found.items()
+        ]
+    return "\n\n".join(
+        [
+            rates_table("Undamaged clips flagged", flagged),
+            rates_table(f"Without those that {REFEREE} mishears too", false),
+            *notes,
+        ]
+    )
+
+
+def rates_table(title: str, marks: dict[str, list[bool]]) -> str:
+    pooled = [mark for each in marks.values() for mark in each]
+    is_met = np.mean(pooled) <= 0.03 and max(map(np.mean, marks.values())) <= 0.05
+    rows = [*(share(voice, each) for voice, each in marks.items()), share("All", pooled)]
+    return table(title, ("Voice", "Count", "Share", "95% interval"), rows, against("3%, no voice above 5%", met=is_met))
 
 
 def main() -> None:
@@ -275,6 +316,7 @@ def main() -> None:
     parser.add_argument("--kokoro", default="kokoro-onnx", metavar="ARM", help="the arm that speaks Kokoro's voices")
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
+    os.environ["CAMPAIGN_HOME"] = str(folder / "home")  # where the referee is converted
     for voice in (*KOKORO, *PIPER):
         speak(folder, voice, arguments.kokoro)
     for make_table in (mixed_tables, whole_run_table, clean_table):

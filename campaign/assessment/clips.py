@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from campaign.corpora.corpus import Case
@@ -31,3 +31,12 @@ def by_voice(clips: Iterable[Clip]) -> list[list[Clip]]:
         asked = {name: value for name, value in (clip.case.request or {}).items() if name not in _NO_PART_OF_A_VOICE}
         groups[json.dumps(asked, sort_keys=True)].append(clip)
     return list(groups.values())
+
+
+def first_takes(texts: Mapping[str, str]) -> dict[str, str]:
+    """For each clip's id, that of the first clip with its text. Only those should say what is usual for a voice.
+
+    Takes of one text are alike, and would make any other text seem odd. Where there is no other, each take counts.
+    """
+    firsts = {text: name for name, text in reversed(list(texts.items()))}
+    return {name: firsts[text] if len(firsts) > 1 else name for name, text in texts.items()}

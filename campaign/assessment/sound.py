@@ -5,12 +5,13 @@ beyond what any speech does, every such clip is flagged, and `run_flags` then re
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from statistics import median_low
 from typing import NamedTuple
 
 from campaign.assessment.cases import Requests
-from campaign.assessment.clips import Clip, by_voice
+from campaign.assessment.clips import Clip, by_voice, first_takes
 from campaign.evidence.records import Evidence
 from campaign.evidence.sound import PURE_TONES, Peak
 from campaign.evidence.steps import Transcripts
@@ -19,6 +20,7 @@ from campaign.speech.findings import Finding
 NEVER = math.inf
 
 _FEWEST_TO_COMPARE = 5
+_ENOUGH_TEXTS = 10  # to show what is usual for a voice
 _SPREADS = 6  # each is from the lower quartile to the median
 _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
@@ -64,15 +66,19 @@ CHECKS = (
     SoundCheck("lone_fall", "dropout", "the sound drops out", 24, 28, 18),
     SoundCheck("fall", "dropout", "the sound drops out", NEVER, 40, 15),
     SoundCheck("smear", "echo", "the speech is smeared, as in a hall", -11.5, -12, 7),
-    SoundCheck("echo", "echo", "an echo", 15, 18, 10),
-    SoundCheck("flutter", "flutter", "the level flutters", 15, 16, 6),
-    SoundCheck("warble", "flutter", "the pitch warbles", 13, 14, 4),
+    SoundCheck("brief_echo", "echo", "an echo", 11, 11, 4),
+    SoundCheck("echo", "echo", "an echo", 10, 11, 5),
+    SoundCheck("flange", "metallic", "a ring sweeps through the voice", 1.9, 1.9, 1.1),
+    SoundCheck("brief_flutter", "flutter", "the level flutters", 12, 13, 6),
+    SoundCheck("flutter", "flutter", "the level flutters", 12, 15, 8),
+    SoundCheck("brief_warble", "flutter", "the pitch warbles", 1.8, 2.3, 1.2),
+    SoundCheck("warble", "flutter", "the pitch warbles", 2.2, 3, 2),
     SoundCheck("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
     SoundCheck("level_step", "level_step", "the level jumps", 7, 6, 4),
     SoundCheck("envelope_step", "level_step", "the level jumps", 13, 14, 8),
     SoundCheck("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
     SoundCheck("odd_stretch", "unusual_sound", _ODD_STRETCH, NEVER, 3.2, 1.6),
-    SoundCheck("odd_sounds", "unusual_sound", _ODD_STRETCH, NEVER, 0, 0.14),
+    SoundCheck("odd_sounds", "unusual_sound", _ODD_STRETCH, NEVER, 0.5, 0.14),
     SoundCheck("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
     SoundCheck("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 0.8),
     SoundCheck("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),
@@ -88,7 +94,18 @@ def judged_together(evidence: Evidence) -> list[list[Clip]]:
         return []
     cases = {case.id: case for case in evidence.corpus}
     warm = [Clip(cases[row.case_id], row, []) for row in Requests(evidence).successes]
-    return by_voice(warm) + by_voice(Clip(case, row, []) for case, row in evidence.sample_clips())
+    voices = by_voice(warm) + by_voice(Clip(case, row, []) for case, row in evidence.sample_clips())
+    return [group for voice in voices for group in _comparable(voice)]
+
+
+def _comparable(voice: list[Clip]) -> list[list[Clip]]:
+    """All of a voice's clips. Where it has few texts, the takes of one that is often repeated go apart."""
+    takes = Counter(clip.case.text for clip in voice)
+    groups = defaultdict(list)
+    for clip in voice:
+        goes_apart = len(takes) < _ENOUGH_TEXTS and takes[clip.case.text] >= _FEWEST_TO_COMPARE
+        groups[clip.case.text if goes_apart else None].append(clip)
+    return list(groups.values())
 
 
 def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
@@ -103,15 +120,16 @@ def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
     stored = {case.id: row.audio_checks.findings for case, row, _ in clips if row.audio_checks}
     for voice in judged_together(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
-        for case_id, finding in sound_findings(peaks):
+        takes = first_takes({case.id: case.text for case, _, _ in voice if case.id in peaks})
+        for case_id, finding in sound_findings(peaks, set(takes.values())):
             silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
             if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
                 yield case_id, finding
 
 
-def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
-    """The findings in one voice's clips, which are given by case."""
-    limits = [(check, *_limits(check, voice)) for check in CHECKS]
+def sound_findings(voice: Mapping[str, Peaks], examples: Collection[str] = ()) -> Iterator[tuple[str, Finding]]:
+    """The findings in one voice's clips, which are given by case. `examples`, or else all, say what is usual."""
+    limits = [(check, *_limits(check, [voice[case_id] for case_id in examples or voice])) for check in CHECKS]
     are_mostly_speech = 2 * sum(PURE_TONES in peaks for peaks in voice.values()) <= len(voice)
     shared_kinds = {check.kind for check, *both in limits if NEVER not in both}
 
@@ -138,9 +156,9 @@ def sound_findings(voice: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
         yield from ((case_id, finding) for finding in own + shared)
 
 
-def _limits(check: SoundCheck, voice: Mapping[str, Peaks]) -> tuple[float, float]:
+def _limits(check: SoundCheck, clips: list[Peaks]) -> tuple[float, float]:
     """The values from which a clip has a fault that the voice shares, and from which it is unusual for the voice."""
-    values = sorted(peaks[check.measure].value for peaks in voice.values() if check.measure in peaks)
+    values = sorted(peaks[check.measure].value for peaks in clips if check.measure in peaks)
     if len(values) < _FEWEST_TO_COMPARE:
         return max(check.limit, check.least), NEVER
     typical = median_low(values)

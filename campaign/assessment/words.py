@@ -11,14 +11,18 @@ from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Transcript
 from campaign.speech.findings import Finding
 
-_MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 6, 6
+_MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 8, 6
+_MOST_MISFIT_IN_A_CLOSE_CALL, _LEAST_MARGIN_IN_A_CLOSE_CALL = 15, -1
+_MOST_CERTAINTY_OF_A_SLIP = 3
+_OF_ONE_WORD = {"number", "date", "negation", "critical_word"}  # kinds of flag
 _LEAST_GAIN_OF_A_REPEAT = -4  # the aligner leans toward writing a short word once
 _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
 _MOST_EDITS_BEFORE_A_CUT = 2
 _MOST_MISFIT_TO_AGREE = 3
-_GARBLED_ENTROPY = 15
+_UNSURE_ENTROPY, _GARBLED_ENTROPY = 8, 15
+_MOST_MISFIT_OF_A_SPELLING = 40
 _OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
 _MOST_QUOTED = 80
 
@@ -42,9 +46,21 @@ def word_findings(transcript: Transcript) -> list[Finding]:
 
 
 def is_overruled(opinion: SecondOpinion) -> bool:
-    """Whether the aligner plainly heard the text. That the recogniser's words fit worse is not enough: both may err."""
+    """Whether the aligner plainly heard the text, or both models find it about as likely as the recogniser's words."""
+    is_a_slip = opinion.certainty is not None and opinion.certainty <= _MOST_CERTAINTY_OF_A_SLIP
+    return _is_plainly_heard(opinion) or (is_undecided(opinion) and is_a_slip)
+
+
+def _is_plainly_heard(opinion: SecondOpinion) -> bool:
+    """That the recogniser's words fit worse is not enough: both may err."""
     least_margin = _CLEAR_MISFIT if opinion.finding.kind == "repeat" else _LEAST_MARGIN
     return opinion.misfit <= _MOST_MISFIT_TO_OVERRULE and opinion.margin >= least_margin + opinion.misfit
+
+
+def is_undecided(opinion: SecondOpinion) -> bool:
+    """Whether the aligner heard something near the text, and leaves it to the recogniser to say how sure it is."""
+    is_close = opinion.misfit <= _MOST_MISFIT_IN_A_CLOSE_CALL and opinion.margin >= _LEAST_MARGIN_IN_A_CLOSE_CALL
+    return opinion.finding.kind in _OF_ONE_WORD and is_close and not _is_plainly_heard(opinion)
 
 
 def _unexplained(alignment: Alignment) -> Iterator[tuple[Finding, float, float]]:
@@ -108,9 +124,13 @@ def _is_swapped(mismatch: Mismatch) -> bool:
 
 
 def _is_garbled(mismatch: Mismatch) -> bool:
-    """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's."""
+    """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's.
+
+    Where it is sure of them, it may only have spelt the words by ear, as "dounced us" for "downstairs".
+    """
     is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
-    return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= _CLEAR_MISFIT)
+    least_misfit = _CLEAR_MISFIT if mismatch.entropy >= _UNSURE_ENTROPY else _MOST_MISFIT_OF_A_SPELLING
+    return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= least_misfit)
 
 
 def _quoted(text: str) -> str:

@@ -51,6 +51,10 @@ class SecondOpinion(Record, frozen=True):
     finding: Finding
     misfit: float = Field(description="Of the text, as in a mismatch.")
     margin: float = Field(description="How much worse the recogniser's words fit, in nats.")
+    certainty: float | None = Field(
+        None,
+        description="How much likelier the recogniser finds its words than the text's. Asked only in a close call.",
+    )
 
 
 class Alignment(Record, frozen=True):

@@ -7,7 +7,6 @@ A shorter piece of another clip shows by being more like something in that clip 
 
 import io
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 import soundfile
@@ -15,12 +14,14 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from campaign.speech.clock import CANONICAL_RATE
+from campaign.speech.spectra import filter_bank, mel_edges
 from campaign.speech.tracks import running_mean
 
 Shapes = NDArray[np.float64]
 
 _WINDOW, _HOP = 512, 320
 _BANDS, _COEFFICIENTS = 32, 13  # few enough to leave the pitch out
+_MEL_BANK = filter_bank(mel_edges(0, 8200, _BANDS), np.fft.rfftfreq(_WINDOW, 1 / CANONICAL_RATE))
 _LONGEST_S = 30
 _PAUSE_DB = 30  # under the loudest frame
 _DEPTH_DB = 45  # under a frame's strongest band; what is weaker is noise
@@ -35,7 +36,7 @@ def shapes_of(canonical_wav: bytes) -> Shapes:
     samples, _ = soundfile.read(io.BytesIO(canonical_wav), frames=_LONGEST_S * CANONICAL_RATE)
     samples = np.pad(samples, (0, max(0, _WINDOW - len(samples))))
     frames = sliding_window_view(samples, _WINDOW)[::_HOP] * np.hanning(_WINDOW)
-    bands = np.einsum("tf,bf->tb", np.abs(np.fft.rfft(frames)) ** 2, _mel_bands()) + 1e-12
+    bands = np.einsum("tf,fb->tb", np.abs(np.fft.rfft(frames)) ** 2, _MEL_BANK) + 1e-12
     power = bands.sum(axis=1)
     levels = 10 * np.log10(bands[power >= power.max() * 10 ** (-_PAUSE_DB / 10)])
     levels = np.maximum(levels, levels.max(axis=1, keepdims=True) - _DEPTH_DB)
@@ -84,10 +85,3 @@ def _worst_stretch(costs: Shapes) -> float:
         path.append(costs[row, column])
         column += int(totals[row - 1, column : column + _LONGEST_STEP + 1].argmin()) - _LONGEST_STEP
     return float(running_mean(np.array(path), min(rows, _STRETCH_FRAMES)).max())
-
-
-@cache
-def _mel_bands() -> Shapes:
-    mels = np.log1p(np.fft.rfftfreq(_WINDOW, 1 / CANONICAL_RATE) / 700)
-    centres, width = np.linspace(mels[2], mels[-16], _BANDS, retstep=True)
-    return np.asarray(np.maximum(0, 1 - np.abs(mels - centres[:, None]) / width))

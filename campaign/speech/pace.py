@@ -11,6 +11,12 @@ from campaign.speech.directions import without_directions, without_unheard_aside
 _QUICKEST_LETTERS_PER_S, _SLOWEST_LETTERS_PER_S = 24, 6
 _QUICK_SLACK_S, _SLOW_SLACK_S = 0.4, 2.5  # a word or two can be very brief, or be set in pauses
 _SYLLABIC = {"CJK": (2.5, 3.5), "HIRAGANA": (1.5, 2), "KATAKANA": (1.5, 2), "HANGUL": (2, 3), "ETHIOPIC": (1.5, 2.5)}
+_SYLLABLE = re.compile(r"(?i)(?!e[ds]?\b)[aeiouy]+|\b[^aeiouy\W]+e[ds]?\b")
+
+
+def spoken_letters(words: str) -> int:
+    """The length of plain English words in letters, of which half is reckoned from their syllables."""
+    return sum(map(str.isalpha, words)) // 2 + 2 * len(_SYLLABLE.findall(words))
 
 
 def plausible_duration(text: str) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from campaign.speech.clock import CANONICAL_RATE
+from campaign.speech.spectra import PITCH_WINDOW_S, filter_bank, mel_edges, pitch_track
 from campaign.speech.tracks import Array, running_max
 
 Floats = NDArray[np.floating]
@@ -20,12 +21,10 @@ FRAME_S = 0.02
 OTHER_SPEAKER = 0.25  # the distance from which two sets of synthetic speech are different speakers
 SYLLABLE = 10  # frames
 
-_HOP, _WINDOW, _FFT = 320, np.hanning(640).astype(np.float32), 1024
+_HOP, _WINDOW, _FFT = 320, np.hanning(round(PITCH_WINDOW_S * CANONICAL_RATE)).astype(np.float32), 1024
 _FRAMES_AT_ONCE = 3000
 _BANDS, _CEPSTRA = 64, 40
-_BAND_EDGES_HZ = 700 * np.expm1(np.linspace(np.log1p(60 / 700), np.log1p(7600 / 700), _BANDS + 2))
-_LAGS = np.arange(32, 267)  # 500 down to 60 Hz
-_PITCH_BINS = 130  # up to 2 kHz
+_MEL_BANK = filter_bank(mel_edges(60, 7600, _BANDS), np.fft.rfftfreq(_FFT, 1 / CANONICAL_RATE))
 _VOICED = 0.5
 _SILENT_DB, _PAUSE_DB, _NEAR_PAUSE_DB, _FLOOR_DB = -60, -45, -30, -75  # the first of full scale, the rest of the peaks
 _EMPTY_BAND_DB = -55
@@ -75,22 +74,8 @@ def _analysed(frames: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """Each frame's mel power, level in dBFS, periodicity and pitch."""
     spectra = np.fft.rfft((frames - frames.mean(axis=1, keepdims=True)) * _WINDOW, _FFT)
     power = np.abs(spectra) ** 2 / np.float32(_FFT / 2 * (_WINDOW**2).sum())
-    correlation = np.fft.irfft(power[:, :_PITCH_BINS] ** 0.7, _FFT)  # the root keeps one formant from ruling it
-    of_the_window = np.fft.irfft(np.abs(np.fft.rfft(_WINDOW, _FFT)) ** 2)
-    strength = correlation[:, _LAGS] / (correlation[:, :1] + 1e-20) * (of_the_window[0] / of_the_window[_LAGS])
-    best = np.argmax(strength - 0.06 * np.log2(_LAGS), axis=1)  # a multiple of the period fits nearly as well
-    return (
-        power @ triangles(_BAND_EDGES_HZ, _FFT),
-        10 * np.log10(power.sum(axis=1) + 1e-12),
-        strength[np.arange(len(best)), best],
-        np.log2(CANONICAL_RATE / _LAGS[best]),
-    )
-
-
-def triangles(edges_hz: Floats, fft_size: int) -> Floats:
-    """A bank of overlapping filters, with a column for each band."""
-    hz = np.fft.rfftfreq(fft_size, 1 / CANONICAL_RATE)
-    return np.stack([np.interp(hz, edges, (0, 1, 0)) for edges in sliding_window_view(edges_hz, 3)], axis=1)
+    pitch_hz, periodicity = pitch_track(power, CANONICAL_RATE / _FFT)
+    return power @ _MEL_BANK, 10 * np.log10(power.sum(axis=1) + 1e-12), periodicity, np.log2(pitch_hz)
 
 
 def _highest_within(reach: int, values: Array) -> Array:
@@ -109,10 +94,11 @@ def features(profile: Profile, bands: int = _BANDS) -> Floats:
     return np.column_stack([shape * voicing, shape * (1 - voicing), voicing, profile.pitch])
 
 
-def whitening(clips: Sequence[Floats]) -> Floats:
+def whitening(clips: Sequence[Floats], allowed: Floats | None = None) -> Floats:
     """The matrix after which the squared length of a difference of features is a distance.
 
-    It is learnt from neighbouring syllables, so a change of speaker hardly enters it.
+    It is learnt from neighbouring syllables, so a change of speaker hardly enters it. `allowed` is a difference
+    that one speaker makes too, though not from one syllable to the next.
     """
     size = clips[0].shape[1]
     scatter, count = np.zeros((size, size)), 0
@@ -124,6 +110,8 @@ def whitening(clips: Sequence[Floats]) -> Floats:
     covariance = scatter / (2 * count)
     doubt = max(0.05, size / (size + count / 4))  # little speech says little about how features vary together
     covariance = (1 - doubt) * covariance + np.diag(doubt * covariance.diagonal() + 1e-4)
+    if allowed is not None:
+        covariance += np.outer(allowed, allowed)
     return np.asarray(np.linalg.cholesky(np.linalg.inv(covariance * size)))
 
 

@@ -32,6 +32,13 @@ def stretches(marks: Array) -> list[list[int]]:
     return list(np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2).tolist())
 
 
+def best_stretch(gains: Array) -> tuple[int, int]:
+    """The start and the end of the stretch with the highest sum."""
+    totals = np.cumsum(np.r_[0, gains])
+    end = int(np.argmax(totals - np.minimum.accumulate(totals)))
+    return end - int(totals[end::-1].argmin()), end
+
+
 def stretch_about(marks: Array, place: int) -> tuple[int, int]:
     """The start and the end of the run of True that holds `place`."""
     gaps = np.flatnonzero(~marks)

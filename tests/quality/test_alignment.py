@@ -1,5 +1,6 @@
 """The second opinion, on a CTC model's output that is made up from letters."""
 
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from campaign.assessment.pace import pace_findings
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
+from campaign.evidence.alignment import TimedWord
 from campaign.evidence.steps import Transcript
 from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
 from campaign.quality.words.scoring import score
@@ -29,11 +32,11 @@ def log_probs(letters):
     return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def transcript(text, letters, heard=None, language="en", **keys):
+def transcript(text, letters, heard=None, language="en", cost_of=None, **keys):
     """As it is read back from a run. Unless told otherwise, the recogniser smooths everything over."""
     case, clip = (
         Case(id="a", text=text, language=language, **keys),
-        {"request_id": "request-0002", "audio_sha256": "0" * 64},
+        {"request_id": "request-0002", "audio_sha256": "0" * 64, "cost_of": cost_of},
     )
     scored = score(case, text if heard is None else heard, audio_s=9.0, log_probs=log_probs(letters), **clip)
     return Transcript.model_validate_json(scored.model_dump_json())
@@ -94,6 +97,7 @@ def test_another_word_is_flagged_only_if_both_models_heard_it():
         ("Bring pens, paper, etc.", "bring pens paper et cetera"),
         ("Ask Prof. Lee at Acme Inc. today.", "ask professor lee at acme incorporated today"),
         ("Mail me@example.com the SQL file.", "mail me at example dot com the sequel file"),
+        ("Fly from Reykjavik to Montevideo now.", "fly from rak to vich to mante vidao now"),
         ("[laughs] That was close.", "ha ha ha that was close"),
     ],
 )
@@ -119,6 +123,39 @@ def test_a_slip_of_the_recogniser_is_overruled_and_a_real_change_is_not(text, ri
     assert flags(text, right, heard, **keys) == []
     assert transcript(text, right, heard, **keys).normalised.errors > 0
     assert [found for found, *_ in flags(text, wrong, heard, **keys)] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("letters", "costs", "kinds"),
+    [
+        ("take the white oness now", [5, 6], []),
+        ("take the white oness now", [5, 15], ["number"]),
+        ("take the white oness now", None, ["number"]),
+        ("take the white one now", [5, 6], ["number"]),
+    ],
+    ids=["a slip", "it is sure", "it cannot say", "the aligner agrees with it"],
+)
+def test_a_close_call_is_overruled_only_if_the_recogniser_finds_the_text_about_as_likely(letters, costs, kinds):
+    text, heard = "Take the white ones now.", "Take the white one now."
+    found = flags(text, letters, heard, cost_of=lambda *texts: {(heard, text): costs}[texts])
+    assert [kind for kind, *_ in found] == kinds
+
+
+def test_a_name_that_starts_with_o_holds_no_zero():
+    assert flags("Ask Okonkwo at ten.", "ask oconquo at ten", "Ask O'Conquo at ten.") == []
+
+
+def test_words_that_are_rushed_or_dragged_are_flagged_in_their_place():
+    def timed(*lengths_s):
+        edges = np.cumsum([0, *lengths_s])
+        return [TimedWord(word="word", start_s=start, end_s=end) for start, end in pairwise(edges)]
+
+    usual = [0.3] * 8
+    voice = {"a": timed(*usual * 5), "b": timed(*usual, *[0.15] * 8, *usual), "c": timed(*[0.6] * 8)}
+    (quick, rushed), (slow, dragged) = pace_findings(voice)
+    assert (quick, slow, "quicker" in rushed.message, "slower" in dragged.message) == ("b", "c", True, True)
+    assert (rushed.start_s, rushed.end_s) == (pytest.approx(2.4, abs=0.31), pytest.approx(3.6, abs=0.31))
+    assert not list(pace_findings({"b": voice["b"]}))
 
 
 def test_a_recogniser_that_loops_is_overruled():

@@ -45,6 +45,11 @@ def eased(samples):
     return samples * np.minimum(1, np.bartlett(len(samples)) * 20)
 
 
+def delayed(samples, seconds):
+    """Each sample, from so many seconds earlier."""
+    return np.interp(np.arange(len(samples)) - RATE * seconds, np.arange(len(samples)), samples, left=0)
+
+
 def without_phase(samples):
     taper, result = np.hanning(1024), np.zeros(len(samples))
     for at in range(0, len(samples) - 1024, 256):
@@ -95,6 +100,10 @@ FAULTS = {
     "a step": (SPEECH * np.interp(np.arange(len(SPEECH)), [LOUD, LOUD + 200], [0.1, 1]), "level_step", LOUD_S),
     "hum": (SPEECH + sine(END_S, 100, 0.02), "noise", 0),
     "an echo": (0.6 * (SPEECH + 0.5 * np.roll(SPEECH, 4000)), "echo", 0),
+    "a brief echo": (changed(1.3, lambda part: part + eased(0.5 * delayed(eased(part), 0.11))), "echo", LOUD_S),
+    "a flanger": (0.6 * (SPEECH + delayed(SPEECH, 0.004 + sine(END_S, 0.4, 0.002))), "metallic", None),
+    "a shaking pitch": (delayed(SPEECH, sine(END_S, 7, 0.002)), "flutter", None),
+    "a brief tremolo": (changed(1.5, lambda part: part * (0.6 + sine(1.5, 16, 0.4))), "flutter", LOUD_S),
     "a telephone's band": (soxr.resample(soxr.resample(SPEECH, RATE, 8000), 8000, RATE), "muffled", 0),
     "a tremolo": (SPEECH * (0.6 + sine(END_S, 11, 0.4)), "flutter", 0),
     "five bits": (np.round(SPEECH * 16) / 16, "distortion", None),
@@ -136,6 +145,18 @@ def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     }
     assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
     assert set(peaks["0"]) | {"seam_clicks", "seam_dips"} == {check.measure for check in CHECKS}
+
+
+def test_takes_of_one_text_do_not_make_the_other_texts_seem_odd():
+    takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 10)]
+    numbers = [*range(10), *[0] * 20]
+    audio = (Audio(str(at), str(n), RATE, [np.float32(takes[n])[:, None]], []) for at, n in enumerate(numbers))
+    peaks = {row.request_id: row.peaks for row in measure_voice(audio)}
+    assert peaks["29"]["odd_sounds"] == peaks["0"]["odd_sounds"]
+
+    paces = {str(at): {"hurried": Peak(4 + 0.06 * number, 0, 4)} for at, number in enumerate(numbers)}
+    assert list(sound_findings(paces))
+    assert not list(sound_findings(paces, list(paces)[:10]))
 
 
 def test_a_long_clip_is_measured_in_passages_whose_ends_are_no_fault():

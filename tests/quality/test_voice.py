@@ -22,9 +22,9 @@ CASES = 8
 VOICE_KINDS = ("other_speaker", "speaker_change", "wrong_speaker")
 
 
-def strays(clips):
+def strays(clips, texts=()):
     profiles = [profile_of(samples) for samples in clips]
-    odd = (placed(*each, 0) for each in zip(odd_stretches(profiles), profiles, strict=True))
+    odd = (placed(*each, 0) for each in zip(odd_stretches(profiles, texts), profiles, strict=True))
     return [number for number, each in enumerate(odd) if is_another_speaker(each)]
 
 
@@ -43,6 +43,11 @@ def test_clips_by_another_speaker_are_those_of_the_minority(speakers, expected):
 
 def test_very_short_clips_are_no_strangers():
     assert strays([babble(ANNA, 4 if seed < 6 else 0.6, seed=seed) for seed in range(30)]) == []
+
+
+def test_takes_of_one_text_make_no_stranger_of_another_text_and_hide_none():
+    clips = [babble(ANNA)] * 12 + [babble(ANNA, seed=seed) for seed in (1, 2, 3)] + [babble(BETH)]
+    assert strays(clips, [*"a" * 12, *"bcd", "a"]) == [15]
 
 
 def test_a_change_is_found_in_a_clip_that_has_no_peers():

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, chain, groupby, islice
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import soxr
 from threadpoolctl import threadpool_limits
 
-from campaign.assessment.clips import Clip
+from campaign.assessment.clips import Clip, first_takes
 from campaign.assessment.sound import judged_together
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
@@ -24,6 +25,7 @@ from campaign.quality.sound.usual import Frames, UsualVoice, frames_of
 from campaign.speech.audio import read_blocks
 from campaign.speech.containers import stored_layout
 from campaign.speech.failure import InvalidAudio
+from campaign.speech.pace import spoken_letters
 from campaign.speech.tracks import Array
 
 # Each is recorded under its function's name, by which `assessment.sound.CHECKS` knows it.
@@ -31,8 +33,9 @@ MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.click, breaks.crackle, breaks.seam_clicks, breaks.seam_dips, breaks.loop, breaks.pause),
     *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end),
     *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
-    *(timbre.monotone, timbre.comb, timbre.echo, timbre.smear, timbre.muffled, timbre.backwards),
-    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.flutter, timbre.warble),
+    *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
+    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),
+    *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble),
     *(delivery.loud, delivery.quiet, delivery.hurried, delivery.dragging, delivery.envelope_step),
 )
 
@@ -40,7 +43,6 @@ _LOWEST_RATE, _HIGHEST_RATE = 8000, 24_000
 _PASSAGE_S, _OVERLAP_S = 30, 5
 _SHORTEST_S = 0.1
 _USUAL_PASSAGES = 60  # the first so many of a voice say what is usual for it
-_SYLLABLE = re.compile(r"(?i)(?!e[ds]?\b)[aeiouy]+|\b[^aeiouy\W]+e[ds]?\b")
 _NOT_PLAIN = re.compile(r"""[^A-Za-z\s'’"();:,.!?—-]|[A-Z]{2}|\.\w""")  # noqa: RUF001
 
 
@@ -58,6 +60,7 @@ class _Measured(NamedTuple):
     """One passage."""
 
     request_id: str
+    text: str
     offset_s: float
     seconds: float
     peaks: dict[str, Peak | None]
@@ -73,7 +76,8 @@ def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord]
     }
 
     def audio_of(clips: list[Clip]) -> Iterator[Audio]:
-        for case, row, _ in clips:
+        takes = first_takes({row.request_id: case.text for case, row, _ in clips})
+        for case, row, _ in sorted(clips, key=lambda clip: takes[clip.row.request_id] != clip.row.request_id):
             if (source := row.source_audio) and row.canonical_audio and row.sample_rate:
                 with suppress(InvalidAudio, UnreadableEvidence):
                     body = read(source)
@@ -89,12 +93,17 @@ def measure_voice(clips: Iterable[Audio]) -> Iterator[SoundRow]:
     """Measures each clip of one voice by itself, and against the others."""
     passages = chain.from_iterable(map(_measure_passages, clips))
     first = list(islice(passages, _USUAL_PASSAGES))
-    examples = [each.frames for each in first if each.frames]
-    usual = UsualVoice(examples) if UsualVoice.can_learn_from(examples) else None
+    takes = first_takes({each.request_id: each.text for each in first})
+    examples = [each for each in first if takes[each.request_id] == each.request_id]
+    frames_known = [each.frames for each in examples if each.frames]
+    usual = UsualVoice(frames_known) if UsualVoice.can_learn_from(frames_known) else None
+    are_of_one_text = len({each.text for each in examples}) == 1
     for request_id, parts in groupby(chain(first, passages), key=lambda each: each.request_id):
         worst: dict[str, Peak] = {}
-        for _, offset_s, seconds, peaks, frames in parts:
-            for name, peak in (peaks | (usual.peaks(frames) if usual and frames else {})).items():
+        for _, text, offset_s, seconds, peaks, frames in parts:
+            twins = [each.frames for each in examples if each.text == text and each.request_id != request_id]
+            unusual = usual.peaks(frames, [] if are_of_one_text else twins) if usual and frames else {}
+            for name, peak in (peaks | unusual).items():
                 if peak and (name not in worst or peak.value > worst[name].value):
                     start_s, end_s = (offset_s + min(max(0, each), seconds) for each in peak[1:])
                     worst[name] = Peak(round(peak.value, 3), round(start_s, 2), round(end_s, 2))
@@ -106,11 +115,11 @@ def _measure_passages(clip: Audio) -> Iterator[_Measured]:
         for offset_s, passage in _passages(clip):
             if passage.seconds < _SHORTEST_S or not len(passage.spoken):
                 continue
+            measured = partial(_Measured, clip.request_id, clip.text, offset_s, passage.seconds)
             if noise.is_pure_tones(passage):
-                yield _Measured(clip.request_id, offset_s, passage.seconds, {PURE_TONES: passage.whole(1)}, None)
+                yield measured({PURE_TONES: passage.whole(1)}, None)
             else:
-                peaks = {measure.__name__: measure(passage) for measure in MEASURES}
-                yield _Measured(clip.request_id, offset_s, passage.seconds, peaks, frames_of(passage))
+                yield measured({measure.__name__: measure(passage) for measure in MEASURES}, frames_of(passage))
 
 
 def _passages(clip: Audio) -> Iterator[tuple[float, Passage]]:
@@ -141,9 +150,6 @@ def _quietest(samples: Array, end: int, rate: int) -> int:
 
 
 def _letters(text: str) -> int | None:
-    """A text's length in letters, of which half is reckoned from its syllables.
-
-    None unless it is plain words, as digits, initials and symbols take their own time to say.
-    """
-    letters = sum(map(str.isalpha, text)) // 2 + 2 * len(_SYLLABLE.findall(text))
+    """None unless a text is plain words, as digits, initials and symbols take their own time to say."""
+    letters = spoken_letters(text)
     return letters if letters >= 30 and not _NOT_PLAIN.search(text) else None

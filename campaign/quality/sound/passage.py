@@ -8,15 +8,17 @@ import soxr
 from numpy.lib.stride_tricks import sliding_window_view
 
 from campaign.evidence.sound import Peak
+from campaign.speech.spectra import PITCH_WINDOW_S, mel_edges, pitch_track
 from campaign.speech.tracks import Array, running_max, running_mean, stretch_about, stretches
 
 FRAME_S = 0.01
 TICKS_A_FRAME = 10
+LOW_RATE = 8000
 SPEECH_DB = -25  # a frame above this, from the speech's level, is speech; breaths and the room lie below it
 SHORTEST_FRAMES = 150  # of speech, for a measure of the whole passage
-BAND_EDGES_HZ = np.geomspace(760, 11_700, 25) - 700  # even on the mel scale
-_WINDOW_FRAMES = 4
-_PITCH_RATE, _LOWEST_PITCH_HZ, _HIGHEST_PITCH_HZ = 4000, 50, 600
+BAND_EDGES_HZ = mel_edges(60, 11_000, 23)
+_WINDOW_FRAMES = round(PITCH_WINDOW_S / FRAME_S)
+_VOICED = 0.55
 _PREDICTOR_ORDER = 16
 
 
@@ -52,6 +54,11 @@ class Passage:
         offset = round(float(np.median(self.samples[::7])), 2)  # rounded, so that digital silence stays zero
         return np.asarray((self.samples - offset) / self.speech_power**0.5, np.float32)
 
+    @cached_property
+    def low(self) -> Array:
+        """The signal's lowest 4 kHz, at about LOW_RATE, so that its frames keep in step."""
+        return np.asarray(soxr.resample(self.signal, self.hop, LOW_RATE * FRAME_S, "LQ"))
+
     def windows(self, signal: Array, frames: int) -> Array:
         """A row for each frame: the samples about it, so many frames wide."""
         return centred(signal, self.hop, frames * self.hop)[: len(self.samples) // self.hop]
@@ -86,18 +93,7 @@ class Passage:
 
     @cached_property
     def _pitch_track(self) -> tuple[Array, Array]:
-        """From the autocorrelation of the lowest 2 kHz, at four times its rate."""
-        hop, fine_rate = round(_PITCH_RATE * FRAME_S), 4 * _PITCH_RATE
-        low = soxr.resample(self.signal, self.hop, hop, "LQ")
-        taper = np.hanning(5 * hop).astype(np.float32)
-        windows = centred(np.pad(low, (0, hop)), hop, len(taper))[: len(self.levels)]
-        tapered = np.vstack([taper, (windows - windows.mean(axis=1, keepdims=True)) * taper])
-        shortest, longest = fine_rate // _HIGHEST_PITCH_HZ, fine_rate // _LOWEST_PITCH_HZ
-        products = np.fft.irfft(np.abs(np.fft.rfft(tapered, 320)) ** 2, 4 * 320)[:, :longest]
-        products /= products[:, :1] + 1e-12
-        likeness = (products[1:] / products[0])[:, shortest:]
-        best = np.argmax(likeness * np.linspace(1, 0.7, longest - shortest), axis=1)  # or a multiple would do as well
-        return fine_rate / (best + shortest), likeness[np.arange(len(best)), best].clip(0, 1)
+        return pitch_track(self.spectra, float(self.frequencies[1]))
 
     @property
     def pitches_hz(self) -> Array:
@@ -106,11 +102,11 @@ class Passage:
     @property
     def periodicity(self) -> Array:
         """From 0 to 1, how well each frame repeats at its pitch."""
-        return self._pitch_track[1]
+        return self._pitch_track[1].clip(0, 1)
 
     @cached_property
     def is_voiced(self) -> Array:
-        return (self.periodicity > 0.7) & (self.levels > SPEECH_DB)
+        return (self.periodicity > _VOICED) & (self.levels > SPEECH_DB)
 
     @cached_property
     def _predictors(self) -> Array:

@@ -89,12 +89,15 @@ class UsualVoice:
             return np.ones(len(frames.levels), bool)
         return np.pad(distances < 2.5, (_STRETCH // 2, _STRETCH // 2 - 1), "edge")
 
-    def peaks(self, frames: Frames) -> dict[str, Peak | None]:
-        """How far a passage is from the usual: in a stretch, as a whole, sound by sound, and in its levels."""
+    def peaks(self, frames: Frames, twins: list[Frames | None]) -> dict[str, Peak | None]:
+        """How far a passage is from the usual: in a stretch, as a whole, sound by sound, and in its levels.
+
+        Its sounds are not sought in `twins`, the other takes of its text.
+        """
         numbers, half = frames.numbers[::2], _STRETCH // 2
         points = frames.features[::2] / self._scales
         closeness = points @ self._examples.T - (self._examples**2).sum(axis=1) / 2
-        closeness[:, self._owners == id(frames)] = -np.inf
+        closeness[:, np.isin(self._owners, [id(each) for each in (frames, *twins)])] = -np.inf
         nearest = closeness.argmax(axis=1)
         strangeness = (points - self._examples[nearest]).std(axis=1)
         gains = frames.levels[::2] - self._levels[nearest]  # over the same sound, said elsewhere

@@ -1,4 +1,4 @@
-"""What turns a clip into text: faster-whisper here, or an OpenAI-compatible server. Neither sees the case's text."""
+"""What turns a clip into text: faster-whisper here, or an OpenAI-compatible server. Neither is told what to hear."""
 
 import io
 import os
@@ -16,6 +16,7 @@ import soundfile
 from pydantic import BaseModel
 
 from campaign.arms.transcription import Transcription
+from campaign.quality.acoustic.wav2vec2 import Floats
 from campaign.quality.transcription.whisper_files import find_model, loadable
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import SHORTEST_SECRET, anonymous_text
@@ -38,6 +39,9 @@ class Recogniser(Protocol):
     identity: dict[str, Any]  # published, and the same whenever the same clip would be heard the same
 
     def hear(self, wav: bytes, *, name: str, language: str | None) -> str: ...
+
+    def cost_of(self, samples: Floats, *texts: str) -> list[float] | None:
+        """How unlikely each English text is for a clip, in nats, or None if it cannot say."""
 
 
 def require_extra(settings: Transcription) -> None:
@@ -91,6 +95,10 @@ class LocalWhisper:
         samples, _ = soundfile.read(io.BytesIO(wav), dtype="float32")
         return str(self._model.hear(samples, language if language in known else None))
 
+    def cost_of(self, samples: Floats, *texts: str) -> list[float] | None:
+        costs: list[float] | None = self._model.cost_of(samples, texts)
+        return costs
+
 
 class RemoteRecogniser:
     """A server with OpenAI's `/audio/transcriptions`."""
@@ -127,6 +135,9 @@ class RemoteRecogniser:
         except ValueError:
             answer = self._quote(body.decode(errors="replace"))
             raise CampaignError(f'{self._url} should answer {{"text": ...}}, and said: {answer}') from None
+
+    def cost_of(self, samples: Floats, *texts: str) -> None:
+        return None
 
     def _post(self, wav: bytes, name: str, fields: dict[str, str]) -> tuple[httpx.Response, bytearray]:
         """Sends a clip, and reads an answer of bounded size and time."""

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -59,6 +60,7 @@ class ClipTranscriber:
                 audio_sha256=sha256_of(io.BytesIO(clip.wav)),
                 audio_s=len(samples) / rate,
                 log_probs=log_probs,
+                cost_of=partial(self.recogniser.cost_of, samples),
             )
 
 

@@ -5,11 +5,15 @@ it misses the end and starts over. A transcript that may have done so is made ag
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from threading import local
 from typing import Any
 
+import numpy as np
 from faster_whisper import WhisperModel  # type: ignore[import-untyped]
+from faster_whisper.audio import pad_or_trim  # type: ignore[import-untyped]
+from faster_whisper.tokenizer import Tokenizer  # type: ignore[import-untyped]
 
 from campaign.quality.acoustic.wav2vec2 import CLIPS_AT_ONCE, THREADS_A_CLIP, Floats
 
@@ -41,16 +45,29 @@ class Whisper(WhisperModel):  # type: ignore[misc]
         if language is None and self.model.is_multilingual:
             self._window_s = _WHOLE_WINDOW_S
             language, *_ = self.detect_language(samples)
-        if self._padding_s and language == "en":
-            window_s = max(_SHORTEST_WINDOW_S, len(samples) / _RATE + self._padding_s)
-            if window_s < _WHOLE_WINDOW_S:
-                text = self._text(samples, language, window_s, max_new_tokens=int(_TOKENS_A_SECOND * window_s))
-                if not may_have_looped(text):
-                    return text
+        if language == "en" and (window_s := self._short_window_s(samples)) < _WHOLE_WINDOW_S:
+            text = self._text(samples, language, window_s, max_new_tokens=int(_TOKENS_A_SECOND * window_s))
+            if not may_have_looped(text):
+                return text
         return self._text(samples, language, _WHOLE_WINDOW_S)
+
+    def cost_of(self, samples: Floats, texts: Sequence[str]) -> list[float] | None:
+        """How unlikely each English text is for a clip, in nats, by forced decoding. None if either is too long."""
+        tokenizer = Tokenizer(self.hf_tokenizer, self.model.is_multilingual, "transcribe", "en")
+        tokens, frames = [tokenizer.encode(f" {text}") for text in texts], len(samples) * _FRAMES_A_SECOND // _RATE
+        if len(samples) > _WHOLE_WINDOW_S * _RATE or max(map(len, tokens)) > _TOKENS_A_SECOND * _WHOLE_WINDOW_S:
+            return None
+        self._window_s = self._short_window_s(samples)
+        encoded = self.encode(pad_or_trim(self.feature_extractor(samples)))
+        results = (self.model.align(encoded, tokenizer.sot_sequence, [each], frames)[0] for each in tokens)
+        return [float(-np.log(np.add(result.text_token_probs, 1e-20)).sum()) for result in results]
 
     def encode(self, features: Floats) -> Any:
         return super().encode(features[..., : int(self._window_s * _FRAMES_A_SECOND)])
+
+    def _short_window_s(self, samples: Floats) -> float:
+        padded_s = len(samples) / _RATE + (self._padding_s or _WHOLE_WINDOW_S)
+        return min(max(padded_s, _SHORTEST_WINDOW_S), _WHOLE_WINDOW_S)
 
     def _text(self, samples: Floats, language: str | None, window_s: float, **limits: int) -> str:
         self._window_s = window_s

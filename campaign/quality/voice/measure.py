@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from campaign.arms.voice import recall_file, reference_files
-from campaign.assessment.clips import Clip, by_voice
+from campaign.assessment.clips import Clip, by_voice, first_takes
 from campaign.assessment.voice import is_another_speaker
 from campaign.corpora.corpus import Case
 from campaign.corpora.voices import recordings_named_by, voice_fields
@@ -20,7 +20,7 @@ from campaign.speech.failure import InvalidAudio
 from campaign.speech.timbre import FRAME_S, Profile, distance_between, profile_of
 from campaign.support.errors import CampaignError
 
-_VERSION = 1
+_VERSION = 2
 _MOST_AT_ONCE = 200  # clips; each batch is spread over the whole run, so a drift shows in all
 _MOST_SCORED = 60
 
@@ -56,7 +56,8 @@ class VoiceMeter:
                         scores[clip.case.id] = round(self._naturalness.score(samples), 3)
             if not profiles:
                 continue
-            stretches = dict(zip(profiles, odd_stretches(list(profiles.values())), strict=True))
+            takes = first_takes({case.id: case.text for case, _, _ in batch if case.id in profiles})
+            stretches = dict(zip(profiles, odd_stretches([*profiles.values()], [*takes.values()]), strict=True))
             odd = {name: placed(stretches[name], profiles[name], lengths_s[name]) for name in profiles}
             steady = [profiles[name] for name in profiles if not is_another_speaker(odd[name])]
             hashes = self._reference_for(batch[0].case)

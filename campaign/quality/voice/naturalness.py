@@ -15,7 +15,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from campaign.quality.acoustic.wav2vec2 import open_session
 from campaign.speech.clock import CANONICAL_RATE
-from campaign.speech.timbre import Floats, triangles
+from campaign.speech.spectra import filter_bank
+from campaign.speech.timbre import Floats
 
 _SAMPLES = 9 * CANONICAL_RATE  # all that DNSMOS takes
 _AVERAGE_RATER = np.zeros((1, 64), np.float32)
@@ -49,7 +50,8 @@ def _mel_db(samples: Floats) -> Floats:
     mels = np.linspace(0, 15 + np.log(8) / growth, 122)
     edges_hz = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(growth * (mels - 15)))
     frames = sliding_window_view(np.pad(samples, 160), 321)[::160] * np.hanning(322)[:-1]
-    power = np.abs(np.fft.rfft(frames)) ** 2 @ (2 * triangles(edges_hz, 321) / (edges_hz[2:] - edges_hz[:-2]))
+    bank = filter_bank(edges_hz, np.fft.rfftfreq(321, 1 / CANONICAL_RATE))
+    power = np.abs(np.fft.rfft(frames)) ** 2 @ (2 * bank / (edges_hz[2:] - edges_hz[:-2]))
     db = 10 * np.log10(np.maximum(power, 1e-10))
     return np.asarray(np.maximum(db - db.max(), -80) / 40 + 1, np.float32)[None]
 

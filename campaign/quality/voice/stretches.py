@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from campaign.speech.timbre import FRAME_S, Floats, Profile, beyond_chance, cepstra, features, whitening
-from campaign.speech.tracks import running_mean
+from campaign.speech.tracks import Array, best_stretch, running_mean
 
 Mask = NDArray[np.bool_]
 
@@ -23,6 +23,7 @@ _NEIGHBOURS = 4
 _SUSPECT = 4.0  # the deviations from which a window is no longer taken for the main speaker
 _LEAST_SPREAD = np.array([0.25, 0.05])  # of the two signs, in any voice
 _TWO_CLUSTERS = 0.78  # the share of the variance that a cut explains; in one bell-shaped cluster it is 0.64
+_NARROW_RANGE = 0.25  # octaves from the lower half of a pitch to its highest fifth
 _ENVELOPE = 26  # cepstra; the higher ones follow the pitch, which one speaker varies
 
 
@@ -36,21 +37,28 @@ class Stretch(NamedTuple):
     clip_distance: float  # of all the clip's speech
 
 
-def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
-    """For each clip, the stretch that is least like the speaker of most of the speech."""
+def odd_stretches(profiles: Sequence[Profile], texts: Sequence[str] = ()) -> list[Stretch]:
+    """For each clip, the stretch that is least like the speaker of most of the speech.
+
+    Of the clips that have the same one of `texts`, only the first says what that speaker is like.
+    """
+    _, firsts, sources = np.unique(texts or range(len(profiles)), return_index=True, return_inverse=True)
     clips = [features(profile) for profile in profiles]
-    matrix = whitening(clips)
+    examples = [clips[at] for at in firsts]
+    matrix = whitening(examples, _rise_of_a_flat_voice(examples))
     clips = [rows @ matrix for rows in clips]
     if len(clips) == 1:
         return [_best_split(clips[0])]
-    is_main, points = _likely_main(clips), _points(profiles)
+    guesses, points = dict(zip(firsts, _likely_main([clips[at] for at in firsts]), strict=True)), _points(profiles)
+    is_main = [guesses.get(at, np.zeros(len(rows), bool)) for at, rows in enumerate(clips)]
     residuals = deviations = None
     for _ in range(2):  # the second round has back what the first guess left out by chance
         counts = [mask.sum() for mask in is_main]
         if sum(counts) - max(counts) >= _FEWEST_KNOWN:
-            residuals = _residuals(points, is_main)
+            residuals = _residuals(points, is_main, sources)
             deviations = _deviations(residuals, is_main)
-            is_main = [_window_means(each.max(axis=0) > _SUSPECT, _SECOND) == 0 for each in deviations]
+            suspects = [_window_means(each.max(axis=0) > _SUSPECT, _SECOND) for each in deviations]
+            is_main = [(shares == 0) & (at in guesses) for at, shares in enumerate(suspects)]
     main = _chosen(clips, is_main)
     return [
         _stretch(
@@ -61,6 +69,17 @@ def odd_stretches(profiles: Sequence[Profile]) -> list[Stretch]:
         )
         for at, rows in enumerate(clips)
     ]
+
+
+def _rise_of_a_flat_voice(clips: list[Floats]) -> Floats | None:
+    """What changes in a voice that hardly moves its pitch, when it does. That would seem to be another speaker."""
+    rises = []
+    for rows in clips:
+        middle, high = np.quantile(rows[:, -1], (0.5, 0.8), method="lower")
+        is_low = (middle - _NARROW_RANGE <= rows[:, -1]) & (rows[:, -1] <= middle)  # any lower may be an octave out
+        rises.append(rows[rows[:, -1] >= high].mean(axis=0) - rows[is_low].mean(axis=0))
+    rise = np.median(rises, axis=0)
+    return rise if rise[-1] < _NARROW_RANGE else None
 
 
 def _best_split(rows: Floats) -> Stretch:
@@ -120,12 +139,12 @@ def _points(profiles: Sequence[Profile]) -> list[Floats]:
     return [(rows * scale).astype(np.float32) for rows in clips]
 
 
-def _residuals(clips: list[Floats], is_main: list[Mask]) -> list[Floats]:
+def _residuals(clips: list[Floats], is_main: list[Mask], sources: Array) -> list[Floats]:
     """For each frame, which way it lies from the main speaker's nearest frames, and in the last column how far."""
     step = 1 + sum(mask.sum() for mask in is_main) // _MOST_KNOWN
     known = _chosen(clips, is_main)[::step]
-    owners = np.repeat(np.arange(len(clips)), [mask.sum() for mask in is_main])[::step]
-    residuals = [(rows - _nearest(rows, known[owners != number]))[:, :_ENVELOPE] for number, rows in enumerate(clips)]
+    owners = np.repeat(sources, [mask.sum() for mask in is_main])[::step]
+    residuals = [(rows - _nearest(rows, known[owners != sources[at]]))[:, :_ENVELOPE] for at, rows in enumerate(clips)]
     covariance = np.cov(_chosen(residuals, is_main).T)
     matrix = np.linalg.cholesky(np.linalg.inv(0.9 * covariance + np.diag(0.1 * covariance.diagonal() + 1e-6)))
     residuals = [rows @ matrix for rows in residuals]
@@ -189,8 +208,7 @@ def _grown(rows: Floats, first: int, end: int) -> tuple[int, int]:
     for _ in range(4):
         mean = rows[first:end].mean(axis=0)
         nearness = np.clip(rows @ mean / (mean @ mean + 1e-9), -0.5, 1.5) - 0.45
-        sums = np.insert(np.cumsum(nearness), 0, 0)
-        last = int(np.argmax(sums - np.minimum.accumulate(sums)))
-        if last - (start := int(np.argmin(sums[: last + 1]))) >= _SHORTEST:
+        start, last = best_stretch(nearness)
+        if last - start >= _SHORTEST:
             first, end = start, last
     return (0 if first < _SECOND // 5 else first), (len(rows) if len(rows) - end < _SECOND // 5 else end)

@@ -97,6 +97,7 @@ def _minutes_of_arc(found: re.Match[str]) -> str:
 _INTO_WORDS: list[Rewrite] = [
     (r"\b(can)(not)\b", r"\1 \2"),
     (r"\bno\. ?(?=\d)", "number "),
+    (r"\bo'(?!clock)(?=[a-z])", "o"),  # or "O'Brien" would hold a zero
     (r"\bper cent\b", "percent"),
     (r"\be\.g\b\.?", "for example"),
     (r"\bi\.e\b\.?", "that is"),

@@ -9,7 +9,7 @@ from campaign.evidence.alignment import Alignment
 from campaign.evidence.steps import DiffPart, ErrorCount, Transcript
 from campaign.quality.acoustic.wav2vec2 import Floats
 from campaign.quality.words.alignment.letters import HeardLetters
-from campaign.quality.words.alignment.measure import measure
+from campaign.quality.words.alignment.measure import CostOf, measure
 from campaign.quality.words.alignment.readings import letters_of
 from campaign.quality.words.differences import align, word_set
 from campaign.quality.words.flags import PlacedFinding, WordComparison, find_flags
@@ -31,6 +31,7 @@ def score(
     audio_sha256: str,
     audio_s: float | None = None,
     log_probs: Floats | None = None,
+    cost_of: CostOf | None = None,
 ) -> Transcript:
     """Compares what a recogniser heard with the case's text, and both with wav2vec2's `log_probs` for the clip."""
     tokenizer = Tokenizer.of(case)
@@ -45,7 +46,7 @@ def score(
     differences = [step for step in steps if step.op != "equal"]
     comparison = WordComparison(tokenizer, written, said, differences, tokenizer.sentences_and_asides(case.text))
     flags = find_flags(case, comparison)
-    second_opinion = _aligned(case, speech, comparison, flags, log_probs)
+    second_opinion = _aligned(case, speech, comparison, flags, log_probs, cost_of)
     alignment, unaligned = (None, second_opinion) if isinstance(second_opinion, str) else (second_opinion, None)
     if alignment and without_directions(case.text) != as_given.text:  # a laugh or a sigh has letters too
         alignment = alignment.model_copy(update={"mismatches": []})
@@ -72,7 +73,12 @@ def score(
 
 
 def _aligned(
-    case: Case, speech: str, comparison: WordComparison, flags: list[PlacedFinding], log_probs: Floats | None
+    case: Case,
+    speech: str,
+    comparison: WordComparison,
+    flags: list[PlacedFinding],
+    log_probs: Floats | None,
+    cost_of: CostOf | None,
 ) -> Alignment | str:
     """The clip's alignment, or why it has none."""
     if not comparison.tokenizer.english:
@@ -82,7 +88,7 @@ def _aligned(
     heard, letters = HeardLetters(log_probs), len(letters_of(case.text))
     if len(heard.text) < _LEAST_SHARE_HEARD * min(letters, len(letters_of(speech))):
         return "the aligner heard no speech where the recogniser did"
-    alignment = measure(case.text, speech, heard, comparison.written, flags)
+    alignment = measure(case.text, speech, heard, comparison.written, flags, cost_of)
     misspelt = sum(mismatch.edits - abs(mismatch.added) for mismatch in alignment.mismatches)
     if not case.language and _SURELY_ENGLISH.isdisjoint(comparison.written) and misspelt > _MOST_MISSPELT * letters:
         return "no language is given, and the speech may not be English"

@@ -12,6 +12,7 @@ from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.readings import readings_of
 
 _SHORTEST_MATCH = 3  # letters in a row; fewer match by chance
+_LEAST_SHIFT = 4  # letters
 
 
 class Span(NamedTuple):
@@ -38,6 +39,8 @@ class AlignedText:
             span = self.around(gap.first, gap.last)  # as "etc" is an anchor in "et cetera"
             self.spoken[span.first : span.last] = closest_readings(choices[span.first : span.last], self.letters(span))
         self._anchors = self._find_anchors()
+        gaps = pairwise(self._between_anchors())
+        self._anchors = [each for each, sides in zip(self._anchors, gaps, strict=True) if not self._is_astray(*sides)]
 
     def letters(self, span: Span) -> str:
         return self.heard.text[span.start : span.end]
@@ -87,6 +90,14 @@ class AlignedText:
     def _between_anchors(self) -> Iterator[Span]:
         for before, after in zip([_START, *self._anchors], [*self._anchors, self._end], strict=True):
             yield Span(before.last, after.first, before.end, after.start)
+
+    def _is_astray(self, before: Span, after: Span) -> bool:
+        """Whether the anchor between two gaps is a short word that was found in the wrong place.
+
+        The letters that one side lacks are then too many on the other.
+        """
+        fewer, more = sorted(gap.end - gap.start - self.length(gap.first, gap.last) for gap in (before, after))
+        return after.start - before.end <= _SHORTEST_MATCH and min(-fewer, more) >= _LEAST_SHIFT
 
     def _find_anchors(self) -> list[Span]:
         """The longest runs are matched first. The fewest edits would scatter a lost sentence over its neighbours."""

@@ -1,10 +1,12 @@
 """Measures a clip against its text: each word's time, what does not fit, and whether the recogniser slipped."""
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
+from campaign.assessment.words import is_undecided
 from campaign.evidence.alignment import Alignment, Mismatch, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
@@ -18,9 +20,16 @@ _LONGEST_OPENING_WORD = 5  # letters
 _WORD = re.compile(r"[$£€][\d.,]+ (?:thousand|[mb]illion|trillion)\S*|[^\s\u2014]+")  # the currency is said last
 _SENTENCE_ENDS = tuple('.!?:"\u201d')
 
+CostOf = Callable[[str, str], list[float] | None]  # how unlikely the recogniser finds each of two texts, in nats
+
 
 def measure(
-    text: str, transcribed: str, heard: HeardLetters, written: list[str], flags: list[PlacedFinding]
+    text: str,
+    transcribed: str,
+    heard: HeardLetters,
+    written: list[str],
+    flags: list[PlacedFinding],
+    cost_of: CostOf | None,
 ) -> Alignment:
     """`transcribed` is what the recogniser wrote. Its `flags` point into `written`, the text's normalised words."""
     aligned, theirs = AlignedText(_words(text), heard), _words(transcribed)
@@ -35,7 +44,8 @@ def measure(
         mismatches=[_mismatch(aligned, edits, gap) for gap in aligned.gaps()],
         repeats=possible_repeats(aligned),
         second_opinions=[
-            _second_opinion(aligned, edits, flag, _words_behind(flag, sources, len(aligned.words))) for flag in flags
+            _second_opinion(aligned, edits, flag, _words_behind(flag, sources, len(aligned.words)), cost_of)
+            for flag in flags
         ],
     )
 
@@ -66,7 +76,7 @@ def _words_behind(flag: PlacedFinding, sources: list[range], count: int) -> rang
 
 
 def _second_opinion(
-    aligned: AlignedText, edits: list[WordDifference], flag: PlacedFinding, words: range
+    aligned: AlignedText, edits: list[WordDifference], flag: PlacedFinding, words: range, cost_of: CostOf | None
 ) -> SecondOpinion:
     span, transcribed = _as_transcribed(aligned, edits, words.start, words.stop)
     misfit = aligned.misfit(aligned.spoken[span.first : span.last], span)
@@ -74,13 +84,31 @@ def _second_opinion(
     margin = _misfit_of(aligned, transcribed, span) - misfit if is_readable else 0.0
     start_s, end_s = aligned.time_between(words.start, words.stop)
     finding = flag.finding.model_copy(update={"start_s": start_s, "end_s": end_s})
-    return SecondOpinion(finding=finding, misfit=round(misfit, 1), margin=round(margin, 1))
+    opinion = SecondOpinion(finding=finding, misfit=round(misfit, 1), margin=round(margin, 1))
+    touching = _touching(edits, words.start, words.stop)
+    if not (cost_of and touching and is_readable and is_undecided(opinion)):
+        return opinion
+    return opinion.model_copy(update={"certainty": _certainty(aligned.words, touching, cost_of)})
+
+
+def _certainty(words: list[str], edits: list[WordDifference], cost_of: CostOf) -> float | None:
+    """How much likelier the recogniser finds its transcript than the same with these edits undone."""
+    theirs = edits[0].said.whole
+    restored = list(theirs)
+    for edit in reversed(edits):
+        restored[edit.said.start : edit.said.end] = words[edit.written.start : edit.written.end]
+    # Decoding a text does not ask whether the speech ends there, so only changed words are weighed.
+    costs = cost_of(" ".join(theirs), " ".join(restored)) if all(edit.op == "replace" for edit in edits) else None
+    return round(costs[1] - costs[0], 1) if costs else None
+
+
+def _touching(edits: list[WordDifference], first: int, last: int) -> list[WordDifference]:
+    return [edit for edit in edits if edit.written.start <= last and edit.written.end >= first]
 
 
 def _as_transcribed(aligned: AlignedText, edits: list[WordDifference], first: int, last: int) -> tuple[Span, list[str]]:
     """A span around these words, and its text with those of the recogniser's edits that touch them."""
-    touching = [edit for edit in edits if edit.written.start <= last and edit.written.end >= first]
-    if touching:
+    if touching := _touching(edits, first, last):
         first, last = min(first, touching[0].written.start), max(last, touching[-1].written.end)
     span = aligned.around(first, last)
     words = aligned.words[span.first : span.last]
