@@ -260,3 +260,14 @@ def test_nothing_is_unpacked_from_a_run_that_is_not_the_one_asked_for(sim):
     assert (
         sim.cli("verify", receive(sim.folder / "run.zip", inbox, **wanted), "--signers", RELEASED / "signers").code == 0
     )
+
+
+@pytest.mark.dask
+def test_a_variable_that_the_sweep_varies_outranks_the_workers_own(sim):
+    sim.arm(cases=1, vars={"who": ""}, server={"env": {"WHO": "{vars.who}"}})
+    (sim.folder / "s.toml").write_text('base = "arm"\n[matrix]\nvars.who = ["amy", "bob"]\n')
+    fleet = Fleet(sim)
+    fleet.worker("one", CAMPAIGN_VAR_WHO="eve")
+    fleet.joined("one")
+    runs = [sim.runs / run_id for [(run_id,)] in attempts(sim.cli(*sweep(fleet)), "run_id")]
+    assert [json.loads((run / "runtime.json").read_text())["variables"]["who"] for run in runs] == ["amy", "bob"]
