@@ -55,6 +55,6 @@ def _stretches(words: list[TimedWord]) -> Iterator[_Stretch]:
     ]
     for first in range(len(timed) - _WORDS + 1):
         run, lengths_s = zip(*timed[first : first + _WORDS], strict=True)
-        if all(word.end_s > word.start_s for word in run):  # a lost word takes no time
+        if min(lengths_s) > 0:  # a lost word takes no time
             letters = spoken_letters(" ".join(word.word for word in run))
             yield _Stretch(math.log2(sum(lengths_s) / letters), run[0].start_s, run[-1].end_s)

@@ -173,6 +173,7 @@ SPELLINGS = [
     ("<someone@example.com>", "someone@example.com"),
     ("6:45 AM", "6.45 am"),
     ("6:45 AM", "six forty-five a.m."),
+    ("paid \u20ac3.50 for it", "paid Euros, 3.50 for it"),
     ("6:05", "six oh five"),
     ("06:45", "6:45"),
     ("18:30", "6.30pm"),
