@@ -2,6 +2,7 @@
 
     trials.py piper-ljspeech                  the shipped corpus, ten times
     trials.py piper-ljspeech --leak-mib 3     the same server with a planted leak, which must be caught
+    trials.py piper-ljspeech --splice-s 0.25  or with overlapping answers that exchange so much speech
     trials.py kokoro-onnx --cases 12          an even sample of the corpus, for a slow server
 
 Options after `--` go to `campaign run`. Runs are kept in --folder, so a measurement that was cut off can go on.
@@ -13,7 +14,7 @@ import sys
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness import HERE, campaign, finish
 from report import against, describe_system, spread, table
@@ -22,14 +23,23 @@ CONFIGS = HERE.parent / "configs"
 MOST_COST = 0.5  # of the time of the 60 warm cases
 
 
-def _arm(folder: Path, name: str, cases: int, leak_mib: float) -> Path:
+class Planted(NamedTuple):
+    """A fault in Piper's server, and the trial that must catch it."""
+
+    program: str
+    amount: float
+    trial: str
+    words: str
+
+
+def _arm(folder: Path, name: str, cases: int, fault: Planted | None) -> Path:
     lines = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
     (folder / "corpus.jsonl").write_text("".join(lines[place * len(lines) // cases] for place in range(cases)))
     text = f'extend = {json.dumps(name)}\ncorpus = "corpus.jsonl"\n'
-    if leak_mib:
-        leaking = f'{json.dumps(str(HERE / "programs" / "leaking_piper.py"))}, "{leak_mib}"'
+    if fault:
+        faulty = f'{json.dumps(str(HERE / "programs" / fault.program))}, "{fault.amount}"'
         text = (CONFIGS / "arms" / f"{name}.toml").read_text().replace('"warm-60"', '"corpus.jsonl"')
-        text = text.replace('"-m", "piper.http_server"', leaking)
+        text = text.replace('"-m", "piper.http_server"', faulty)
     (folder / "arm.toml").write_text(text)
     return folder / "arm.toml"
 
@@ -46,7 +56,7 @@ def _cost(run: Path) -> float:
     )
 
 
-def _report(title: str, runs: list[Path], *, is_whole: bool, has_leak: bool) -> str:
+def _report(title: str, runs: list[Path], *, is_whole: bool, fault: Planted | None) -> str:
     assessments: list[Any] = [json.loads((run / "assessment.json").read_text()) for run in runs]
     trials = [assessment["trials"] for assessment in assessments]
     counts = {name: Counter(each[name]["status"] for each in trials) for name in trials[0]}
@@ -59,8 +69,8 @@ def _report(title: str, runs: list[Path], *, is_whole: bool, has_leak: bool) -> 
         f" {spread([each['bytes_per_request'] / 2**20 for each in growth], 2)} MiB a request.",
         f"The host was busy in {sum(bool(each['host_contention']['busy']) for each in assessments)} of the runs.",
     ]
-    if has_leak:
-        notes.append(against("caught in every run", met=counts["memory_growth"]["fail"] == len(runs)))
+    if fault:
+        notes.append(against("caught in every run", met=counts[fault.trial]["fail"] == len(runs)))
     else:
         unpassed = [trial for each in trials for trial in each.values() if trial["status"] in ("fail", "not_run")]
         notes += [against("passed in every run", met=not unpassed), *(trial["message"] for trial in unpassed)]
@@ -73,20 +83,27 @@ def main() -> None:
     parser.add_argument("arm")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--cases", type=int, default=60, choices=range(1, 61), metavar="1..60")
-    parser.add_argument("--leak-mib", type=float, default=0, help="for a shipped Piper arm")
+    planted = parser.add_mutually_exclusive_group()
+    planted.add_argument("--leak-mib", type=float, default=0, help="for a shipped Piper arm")
+    planted.add_argument("--splice-s", type=float, default=0, help="likewise")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "trials")
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     given, options = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
-    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.leak_mib:g}"
+    fault = None
+    if mib := given.leak_mib:
+        fault = Planted("leaking_piper.py", mib, "memory_growth", f", keeping {mib:g} MiB a request")
+    elif seconds := given.splice_s:
+        fault = Planted("splicing_piper.py", seconds, "overlap", f", exchanging {seconds:g} s")
+    variant = f"{given.splice_s:g}s" if given.splice_s else f"{given.leak_mib:g}"
+    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{variant}"
     folder.mkdir(parents=True, exist_ok=True)
-    arm = _arm(folder, given.arm, given.cases, given.leak_mib)
+    arm = _arm(folder, given.arm, given.cases, fault)
     while len(runs := sorted(path.parent for path in folder.glob("runs/*/assessment.json"))) < given.runs:
         with campaign(folder, "run", arm, *options) as process:
             finish(process)
-    leak = f", keeping {given.leak_mib:g} MiB a request" if given.leak_mib else ""
-    title = f"{given.arm}{leak}; {len(runs)} runs of {given.cases} cases"
+    title = f"{given.arm}{fault.words if fault else ''}; {len(runs)} runs of {given.cases} cases"
     print(f"System: {describe_system()}.\n")
-    print(_report(title, runs, is_whole=given.cases == 60, has_leak=bool(given.leak_mib)))
+    print(_report(title, runs, is_whole=given.cases == 60, fault=fault))
 
 
 if __name__ == "__main__":

@@ -192,7 +192,7 @@ def judge(tried: Tried) -> Trial:
         if all(growth.may_be_a_cache(most_cached_bytes(tried)) for growth in leaks):
             advice = "give that cache a lower limit, or set a load.soak_s that outlasts its filling"
             return undecided(f"{message}; it caches answers, so {advice}", **figures)
-        return failed(message, **figures)
+        return failed(f"{message}. If that is a cache, a load.soak_s that outlasts its filling shows it", **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:
             advice = "give it more cases, more room or a load.soak_s"
