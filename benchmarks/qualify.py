@@ -55,6 +55,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--warmed", type=Path, help="a folder to keep the converted models in, for the next time")
     options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds should be at least 1")
     sides = {"`run` and `transcribe`, before": (before, options.old.absolute()), "`qualify`": (now, HERE.parent)}
     costs: dict[str, list[tuple[float, float]]] = {name: [] for name in sides}
     with tempfile.TemporaryDirectory() as scratch:
