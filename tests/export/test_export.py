@@ -253,3 +253,13 @@ def test_a_running_server_gets_no_unit_and_matches_only_while_it_is_seen(sim):
     server.wait()
     checked = sim.cli("check", arm, "--against", "service", "--json")
     assert (checked.code, checked.json["differences"], "is not running" in checked.json["unknown"][0]) == (1, [], True)
+
+
+def test_the_limit_covers_the_capacity_that_size_found(sim):
+    work = step("when_longer", characters=200, steps=[step("work_in_memory", kib_per_character=200, takes_s=0.3)])
+    sim.script("every", work, step("speak", per_character_s=0.02))
+    run = sim.run(service={"real_time": False}).json
+    bounds = ("--max-characters", 400, "--max-listeners", 1, "--no-transcribe", "--settle", 0)
+    needed = sim.cli("size", "arm.toml", *bounds, "--json").json["capacity"]["memory_bytes"]
+    exported = sim.cli("export", run["run_id"], "--output", "service", "--force", "--json").json
+    assert 3 * run["resource_gate"]["max_observed_server_memory_bytes"] < needed < exported["memory_limit_bytes"]

@@ -1,5 +1,6 @@
 """A server behind something else: it is found where it can be, and what stands before it is never taken for it."""
 
+import re
 import sys
 
 import pytest
@@ -146,6 +147,17 @@ def test_a_launched_container_is_counted_and_removed(sim, docker_run, flags):
     assessment = aftermath(sim, "complete", kept=3)
     assert server_gate(assessment)["observed"] > 96 * MIB
     assert assessment["fingerprint"]["image"]["id"] == containers.IMAGE_ID
+
+
+def test_an_export_pins_the_image_and_a_tag_that_moves_is_noticed(sim, docker_run):
+    assert (sim.run(server=docker_run).code, sim.cli("check", "arm.toml", "--against", "latest").code) == (0, 0)
+    assert sim.cli("export", "latest", "--output", "service", "--force").code == 0
+    unit = (sim.folder / "service" / "arm.service").read_text()
+    assert re.search(f'^ExecStart=.*"--memory=.* "tts" "{containers.IMAGE_ID}"\nExecStop=', unit, re.MULTILINE)
+
+    (sim.stage / "engine" / "tagged").write_text("sha256:" + "3" * 64)
+    checked = sim.cli("check", "arm.toml", "--against", "service")
+    assert (checked.code, "the image went from sha256:1111" in checked.stdout) == (1, True)
 
 
 def test_a_breach_stops_a_launched_container(sim, docker_run):
