@@ -280,7 +280,7 @@ def test_a_breach_stops_the_container_that_the_arm_launched_and_no_other(sim, in
 
 START_SYSTEMD = """
     mkdir -p /run/systemd/system /run/user/0 /sys/fs/cgroup/user && echo +memory >/sys/fs/cgroup/cgroup.subtree_control
-    export XDG_RUNTIME_DIR=/run/user/0
+    export XDG_RUNTIME_DIR=/run/user/0 SYSTEMD_IGNORE_CHROOT=1
     (echo $BASHPID >/sys/fs/cgroup/user/cgroup.procs; exec /lib/systemd/systemd --user --unit=paths.target) &
     until [ -S /run/user/0/systemd/private ]; do kill -0 $! || exit 99; sleep 1; done
 """
