@@ -12,15 +12,17 @@ from pydantic import BaseModel
 
 from campaign.arms.catalog import find_arm, known_arms
 from campaign.arms.frozen import FrozenArm
-from campaign.arms.layers import Keys, join_key, split_key
+from campaign.arms.layers import join_key, split_key
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.arms.voice import remember_files
+from campaign.comparison.changes import changed_values
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
 from campaign.support.privacy import with_names, without_names
 
 _FOLDER = "sources"  # as earlier releases named it
+_MOST_EARLIER = 8
 
 
 class ArmOrigin(BaseModel, frozen=True):
@@ -29,6 +31,7 @@ class ArmOrigin(BaseModel, frozen=True):
     format_version: Literal[1] = 1
     path: Path
     overrides: dict[str, Any] = {}
+    earlier: list["ArmOrigin"] = []  # other files that gave the same name and hash, as two checkouts do
 
 
 def origin_of(resolved: ResolvedArm) -> ArmOrigin:
@@ -45,13 +48,18 @@ def remember_origin(resolved: ResolvedArm, frozen: FrozenArm) -> None:
     """Notes the origin and the recordings' places. Only later commands need them, so a failure stops no run."""
     remember_files(resolved.case_files | resolved.reference_files)
     with suppress(OSError, ValueError, CampaignError):
-        write_whole(make_home(_FOLDER) / _name(frozen), origin_of(resolved).model_dump_json().encode(), mode=0o600)
+        origin = origin_of(resolved)
+        earlier = [each for each in recall_origins(frozen) if each.path != origin.path][:_MOST_EARLIER]
+        content = origin.model_copy(update={"earlier": earlier}).model_dump_json().encode()
+        write_whole(make_home(_FOLDER) / _name(frozen), content, mode=0o600)
 
 
-def recall_origin(frozen: FrozenArm) -> ArmOrigin | None:
+def recall_origins(frozen: FrozenArm) -> list[ArmOrigin]:
+    """The newest first."""
     with suppress(OSError, ValueError):
-        return ArmOrigin.model_validate_json((home_folder() / _FOLDER / _name(frozen)).read_bytes())
-    return None
+        newest = ArmOrigin.model_validate_json((home_folder() / _FOLDER / _name(frozen)).read_bytes())
+        return [newest.model_copy(update={"earlier": []}), *newest.earlier]
+    return []
 
 
 def _name(frozen: FrozenArm) -> str:
@@ -78,8 +86,9 @@ def find_source(
             continue
         now = resolved.frozen()
         if now.resolved_tts_configuration_sha256 == frozen.resolved_tts_configuration_sha256:
-            return replace(resolved, variables=_as_they_were(resolved.variables, variables or {}))
-        differing = ", ".join(list(_differences(frozen.configuration, now.configuration))[:3]) or "a private path"
+            return replace(resolved, variables=variables_as_they_were(resolved.variables, variables or {}))
+        places = [join_key(keys) for keys, _, _ in changed_values(frozen.configuration, now.configuration)]
+        differing = ", ".join(places[:3]).replace("corpus_sha256", "the corpus") or "a private path"
         misses.append(f"{source.path} differs from it in {differing}")
     found = f"{misses[0]}. Undo that, or name" if misses else "name"
     raise CampaignError(
@@ -87,14 +96,14 @@ def find_source(
     )
 
 
-def _as_they_were(now: Mapping[str, str], published: Mapping[str, str]) -> dict[str, str]:
+def variables_as_they_were(now: Mapping[str, str], published: Mapping[str, str]) -> dict[str, str]:
     changed = (name for name in now.keys() & published.keys() if without_names(now[name]) != published[name])
     return {**now, **{name: with_names(published[name]) for name in changed}}
 
 
 def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any], runs_dir: Path) -> Iterator[ArmOrigin]:
     """The files, each with overrides, that may be the arm of this run: the likeliest first."""
-    remembered = recall_origin(frozen)
+    remembered = next(iter(recall_origins(frozen)), None)
     if named:
         paths = [find_arm(named)]
     else:
@@ -108,12 +117,3 @@ def _candidates(frozen: FrozenArm, named: str | None, overrides: dict[str, Any],
         if frozen.overrides and not overrides:  # as the run published them, which is all that another machine has
             yield ArmOrigin(path=path, overrides=frozen.overrides)
         yield ArmOrigin(path=path, overrides=overrides)
-
-
-def _differences(ran: Any, now: Any, keys: Keys = ()) -> Iterator[str]:
-    """The keys at which two configurations differ."""
-    if isinstance(ran, dict) and isinstance(now, dict):
-        for key in sorted(ran.keys() | now.keys()):
-            yield from _differences(ran.get(key), now.get(key), (*keys, key))
-    elif ran != now:
-        yield "the corpus" if keys == ("corpus_sha256",) else join_key(keys)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -87,13 +88,20 @@ def test_a_slowdown_within_the_noise_is_confirmed_in_turns_and_stays_failed(sim)
 
 
 @pytest.mark.long
-def test_a_repeat_that_is_rejected_fails_the_gate(sim):
-    taking(sim, old=0.2, new=0.2)
-    sim.cli("run", arm(sim, "old"))
-    new = arm(sim, "new")
-    sim.cli("qualify", new, "--settle", "0")
-    sim.script(2, step("when", body={"build": "new"}, steps=[step("answer", status=500)]))
-    _, upgrade = gate(sim, new, "--baseline", "old")
+def test_two_checkouts_of_one_arm_take_turns_and_a_rejected_repeat_fails(sim):
+    taking(sim, tts=0.2)
+    path = arm(sim, "tts", request={"body": {"build": "tts", "model": "{arm_dir}/model.onnx"}})
+    for checkout in ("old", "new"):
+        (folder := sim.folder / checkout).mkdir()
+        (folder / "model.onnx").write_text(checkout)
+        for file in (path, sim.folder / "corpus.jsonl"):
+            shutil.copy(file, folder)
+    path.unlink()
+    baseline = sim.cli("run", "old/tts.toml", "--json").json["run_id"]
+    sim.cli("qualify", "new/tts.toml", "--settle", "0")
+    sim.script(2, step("when", body={"model": str(sim.folder / "new/model.onnx")}, steps=[step("answer", status=500)]))
+    _, upgrade = gate(sim, "new/tts.toml", "--baseline", baseline)
+    assert [run_id.split("-")[1] for run_id in upgrade["repeat_runs"]] == ["baseline", "candidate"]
     assert (upgrade["status"], "was rejected: 1 of 6 cases failed" in upgrade["reason"]) == ("fail", True)
 
 

@@ -21,10 +21,10 @@ from campaign.evidence import records
 from campaign.evidence.keys import own_public_keys
 from campaign.evidence.runs import find_run, whole_run
 from campaign.evidence.signatures import signer_of
-from campaign.supervisor.arm_origins import ArmOrigin, recall_origin
+from campaign.supervisor.arm_origins import ArmOrigin, recall_origins, variables_as_they_were
 from campaign.supervisor.matching import match_run
 from campaign.support.errors import CampaignError
-from campaign.support.privacy import with_names
+from campaign.support.secret_values import MASK
 
 _MOST_CLIPS, _LEAST_SPEECH_S = 16, 15  # in a reference
 
@@ -100,16 +100,14 @@ class Baseline:
         raise CannotRepeat(f"it is no longer installed as it ran ({misses[0]})" if misses else "its arm was not found")
 
     def _local_arms(self, candidate: ResolvedArm) -> Iterator[ResolvedArm]:
-        """This machine's arms that may be the baseline's. No command or setting is taken from the run itself."""
+        """Our arms that may be the baseline's. The run gives nothing but variables, and those only if we signed it."""
         frozen = self.run.evidence.arm
         file = f"{Path(frozen.arm).name}.toml"
         paths = (Path(file), candidate.path.with_name(file), known_arms().get(frozen.arm))
-        origins = [recall_origin(frozen), *(ArmOrigin(path=path) for path in paths if path and path.is_file())]
-        used = self.run.evidence.runtime.variables if self._is_own else {}
-        for origin in filter(None, origins):
+        origins = [*recall_origins(frozen), *(ArmOrigin(path=path) for path in paths if path and path.is_file())]
+        published = self.run.evidence.runtime.variables if self._is_own else {}
+        used = {name: value for name, value in published.items() if MASK not in value}
+        for origin in origins:
             with suppress(CampaignError):
                 resolved = resolve_arm(str(origin.path), {}, origin.overrides)
-                variables = {name: with_names(value) for name, value in used.items() if name in resolved.variables}
-                yield replace(resolved, variables=resolved.variables | variables)
-                if variables:  # a secret among them was masked, and the environment may have it
-                    yield resolved
+                yield replace(resolved, variables=variables_as_they_were(resolved.variables, used))
