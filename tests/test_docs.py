@@ -81,9 +81,12 @@ def test_the_guide_to_choosing_an_engine_runs(sim, shell):
     assert "other-arm" in (sim.folder / "engines.html").read_text()
 
 
-def test_the_guide_to_ci_runs_and_does_not_pass_on_three_cases(sim, shell):
-    assert "not_evaluated" in shell(blocks("docs/guides.md", "sh")[1], status=1)
-    assert "other-arm" in (sim.folder / "summary.md").read_text()
+def test_the_guide_to_ci_runs(sim, shell):
+    sim.arm("other-arm", request={"body": {"voice": "other"}}, promotion={"max_error_percent": "off"})
+    sim.script(2, step("when", body={"voice": "other"}, steps=[step("answer", status=500)]))
+    [example] = [block for block in blocks("docs/guides.md", "sh") if "--baseline" in block]
+    assert "worse than the baseline" in shell(example, status=1)
+    assert all("other-arm" in (sim.folder / name).read_text() for name in ("summary.md", "tests.xml"))
 
 
 def test_the_guide_to_handing_over_runs(shell, program):

@@ -24,6 +24,7 @@ from campaign.evidence.signatures import signer_of
 from campaign.supervisor.arm_origins import ArmOrigin, recall_origins, variables_as_they_were
 from campaign.supervisor.matching import match_run
 from campaign.support.errors import CampaignError
+from campaign.support.outcomes import EXIT_CODES
 from campaign.support.secret_values import MASK
 
 _MOST_CLIPS, _LEAST_SPEECH_S = 16, 15  # in a reference
@@ -41,7 +42,10 @@ def baseline_path(reference: str, runs_dir: Path, earlier: Qualification | None)
     path = whole_run(find_run(reference, runs_dir))
     if not (earlier and earlier.baseline and earlier.exit_status):
         return path
-    return earlier.baseline if reference in ("latest", *(arm.arm for arm in earlier.arms)) else path
+    is_a_name = reference in ("latest", *(arm.arm for arm in earlier.arms))
+    was_cut_off = earlier.exit_status == EXIT_CODES["interrupted"]  # so it may not list its run
+    is_a_candidate = was_cut_off or any(arm.run_id == path.name for arm in earlier.arms)
+    return earlier.baseline if is_a_name and is_a_candidate else path
 
 
 class Baseline:

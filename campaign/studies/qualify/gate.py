@@ -73,14 +73,12 @@ class UpgradeGate:
     def decide(self) -> Upgrade:
         """Raises Interrupted. Repeats that an earlier command left undecided give way to new ones."""
         upgrade = self._decide()
-        if upgrade.status == "not_evaluated" and self._repeats and not self._has_run and self._is_unsettled(upgrade):
+        is_unsettled = upgrade.status == "not_evaluated" and turns.undecided(upgrade.comparison, self.margin)
+        if is_unsettled and self._repeats and not self._has_run:
             shutil.rmtree(self._folder)
             self._repeats = []
             return self._decide()
         return upgrade
-
-    def _is_unsettled(self, upgrade: Upgrade) -> bool:
-        return bool(turns.undecided(upgrade.comparison, self.margin))
 
     def _decide(self) -> Upgrade:
         comparison, how = turns.against_baseline(self.baseline.run, self.candidate, self.margin), None
@@ -99,7 +97,7 @@ class UpgradeGate:
         candidate = _Side("candidate", self.resolved, self.candidate)
         try:
             baseline = _Side("baseline", self.baseline.arm_beside(self.candidate, self.resolved), self.baseline.run)
-            return self._in_turns(first, doubted, baseline, candidate)
+            return self._in_turns(first, doubted, (baseline, candidate))
         except CannotRepeat as why:
             cause = f"the sides could not run in turns: {why}"
         timings = [found for found in turns.undecided(first, self.margin) if _more_runs_help(found)]
@@ -112,37 +110,40 @@ class UpgradeGate:
             return first, f"timings are from one run a side, as {why}"
 
     def _in_turns(
-        self, first: Comparison, doubted: Sequence[Difference], baseline: _Side, candidate: _Side
+        self, first: Comparison, doubted: Sequence[Difference], sides: tuple[_Side, _Side]
     ) -> tuple[Comparison, str]:
-        """Runs A B, B A, A B and so on, until a figure regresses or all that they measure pass."""
-        is_whole = self._needs_whole_runs(doubted)
-        stride = 1 if is_whole else _stride(self.candidate)
-        with_load = is_whole and not self.resolved.arm.load.soak_s  # and only then is a peak the arm's own
-        pairs: list[turns.Pair] = []
-        for number in range(turns.MOST_PAIRS):
-            order = (candidate, baseline) if number % 2 else (baseline, candidate)
-            cases = slice(number % stride, None, stride)
-            runs = {side.role: self._run(side, number, cases, with_load=with_load) for side in order}
-            pairs += turns.pairs_of(runs["baseline"], runs["candidate"])
-            figures = [each for each in turns.across_pairs(pairs) if with_load or ALL_MEASURES[each.figure].is_timing]
-            verdicts = {turns.verdict_on(found, self.margin) for found in figures}
-            if "regression" in verdicts or (verdicts and "unknown" not in verdicts):
-                break
-            is_long = sum(map(_seconds, self._repeats)) > _LONGEST_S
-            if (figures and is_long) or (not figures and number + 1 >= turns.MOST_PAIRS / 2):
-                break
-        how = f"timings were repeated in {number + 1} pairs of runs, in turns"
+        """Samples of the cases come first. They clear no regression, as a server may slow only after many."""
+        verdicts = {(found.figure, found.phase): turns.verdict_on(found, self.margin) for found in doubted}
+        risen = [key for key, verdict in verdicts.items() if verdict in ("regression", "unknown")]
+        is_whole = _takes_whole_runs(risen)
+        figures = self._pairs(sides, is_whole=is_whole)
+        is_cleared = figures and all(turns.verdict_on(found, self.margin) == "pass" for found in figures)
+        if is_cleared and "regression" in verdicts.values() and not is_whole and _stride(self.candidate) > 1:
+            figures = self._pairs(sides, is_whole=True)
+        how = f"timings were repeated in {len(self._repeats) // 2} pairs of runs, in turns"
         if not figures:  # the first pair's answer was in doubt, and nothing has confirmed it
             figures = [found.model_copy(update=_BUSY) for found in doubted if ALL_MEASURES[found.figure].is_timing]
             how += ", and the host was busy for most"
         return turns.with_figures(first, figures, self.margin), how
 
-    def _needs_whole_runs(self, doubted: Sequence[Difference]) -> bool:
-        """Whether the doubt is about more than a sample of the cases can show: memory, load, or the slowest alone."""
-        risen = [found for found in doubted if turns.verdict_on(found, self.margin) in ("regression", "unknown")]
-        measures = {ALL_MEASURES[found.figure] for found in risen}
-        is_of_tails = bool(measures) and measures.isdisjoint(MEDIANS)
-        return is_of_tails or not measures.isdisjoint(PEAKS) or any(found.phase for found in risen)
+    def _pairs(self, sides: tuple[_Side, _Side], *, is_whole: bool) -> list[Difference]:
+        """Runs A B, B A, A B and so on, until a figure regresses or all that they measure pass."""
+        stride = 1 if is_whole else _stride(self.candidate)
+        with_load = is_whole and not any(side.resolved.arm.load.soak_s for side in sides)
+        pairs: list[turns.Pair] = []
+        for number in range(turns.MOST_PAIRS):
+            order, cases = sides[:: -1 if number % 2 else 1], slice(number % stride, None, stride)
+            runs = {side.role: self._run(side, number, cases, with_load=with_load) for side in order}
+            pairs += turns.pairs_of(runs["baseline"], runs["candidate"])
+            # Only a run with all of the arm's cases and load has its peak.
+            figures = [each for each in turns.across_pairs(pairs) if with_load or ALL_MEASURES[each.figure].is_timing]
+            verdicts = {turns.verdict_on(found, self.margin) for found in figures}
+            is_settled = "regression" in verdicts or verdicts == {"pass"}
+            is_too_long = figures and sum(map(_seconds, self._repeats)) > _LONGEST_S
+            is_too_busy = not figures and number + 1 >= turns.MOST_PAIRS / 2
+            if is_settled or is_too_long or is_too_busy:
+                break
+        return figures
 
     def _alone(self, first: Comparison, timings: Sequence[Difference], candidate: _Side) -> Comparison:
         """A fixed number of runs, pooled with the first, so that a lucky one cannot end them."""
@@ -189,6 +190,13 @@ def ruling_of(upgrade: Upgrade | None) -> Ruling:
     if upgrade.status == "fail" or "an interval needs" in reason:
         return Ruling("unmet", reason)
     return Ruling("needs_listener" if "`campaign listen" in reason else "needs_quiet_host", reason)
+
+
+def _takes_whole_runs(risen: Sequence[tuple[str, str | None]]) -> bool:
+    """Whether these figures, each with its phase, are beyond a sample of the cases: memory, load, or the tail alone."""
+    measures = {ALL_MEASURES[figure] for figure, _ in risen}
+    is_of_tails = bool(measures) and measures.isdisjoint(MEDIANS)
+    return is_of_tails or not measures.isdisjoint(PEAKS) or any(phase for _, phase in risen)
 
 
 def _more_runs_help(found: Difference) -> bool:
