@@ -133,7 +133,8 @@ def _cases(run: VerifiedRun, assessment: Assessment) -> Iterator[_Check]:
             reasons = "; ".join(reason.message for reason in flagged.reasons)
             outcomes[flagged.case_id] = _result(flagged.status), f"{why}: {reasons}"
     for failed in assessment.tts.failed_warm_cases:
-        outcomes[failed.case_id] = "skipped" if failed.failure.kind == "not_run" else "failure", failed.failure.message
+        was_stopped = failed.failure.kind in ("aborted", "not_run")
+        outcomes[failed.case_id] = "skipped" if was_stopped else "failure", failed.failure.message
     return (_Check("cases", name, *outcome, seconds.get(name)) for name, outcome in outcomes.items())
 
 

@@ -5,23 +5,29 @@ import dataclasses
 import json
 import shutil
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
 from simulator.driver import Sim, step
 from simulator.paths import FIXTURES
 
+from campaign.arms.resolve import resolve_arm
 from campaign.assessment.contention import judge_contention
 from campaign.assessment.load import judge_load
 from campaign.assessment.model import IndependentQuality
 from campaign.comparison.compare import compare
+from campaign.comparison.effects import upgrade_of
 from campaign.comparison.intervals import from_repeats, interval_of_shares, mean, paired, percentile, pooled_rate
 from campaign.comparison.regression import check_regression
+from campaign.comparison.turns import against_baseline, within_the_noise
 from campaign.custody.verified import read_verified
 from campaign.evidence.cpu import CpuUse, ReferenceWork
 from campaign.evidence.load import LoadPhase, LoadRequest, LoadStretch
 from campaign.evidence.steps import Transcripts
 from campaign.speech.failure import Failure
+from campaign.studies.qualify import gate
+from campaign.studies.qualify.baseline import CannotRepeat
 from campaign.support.errors import CampaignError
 from campaign.views.html.comparison_chart import trade_off
 from campaign.views.model.comparison import comparison_view
@@ -402,6 +408,61 @@ def test_unlike_hosts_are_compared_with_their_speeds(run):
     runs = [at_speed(run("a"), 10), at_speed(run("a", start=200, host={"cores": 1}), 20)]
     difference = found(*runs)["playback_start_ms"]
     assert (difference.finding, difference.host_slowdown) == ("worse", None)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "status", "effects", "is_repeated"),
+    [
+        ({"start": 125}, "fail", {"latency": "regressed", "memory": "same", "capacity": "not_judged"}, True),
+        ({"start": 200}, "fail", {"latency": "regressed"}, False),
+        ({"start": 125, "mib": 600}, "fail", {"memory": "regressed"}, False),
+        ({"mib": 360}, "not_evaluated", {"memory": "undecided"}, True),
+        ({"errors": 3}, "fail", {"words": "regressed"}, False),
+        ({"errors": None}, "pass", {"words": "not_judged"}, True),
+        ({"start": 200, "host": {"cores": 96}}, "not_evaluated", {"latency": "undecided"}, True),
+        ({"outcome": "incomplete-resource"}, "fail", {"latency": "not_judged"}, False),
+    ],
+)
+def test_an_upgrade_is_repeated_only_where_that_can_change_the_answer(run, candidate, status, effects, is_repeated):
+    sides = run("a", errors=1), run("b", **{"errors": 1} | candidate)
+    comparison = against_baseline(*sides, 0.1)
+    upgrade = upgrade_of(*sides, comparison)
+    assert (upgrade.status, bool(within_the_noise(comparison, 0.1))) == (status, is_repeated)
+    assert {effect.topic: effect.status for effect in upgrade.effects}.items() >= effects.items()
+
+
+@pytest.mark.parametrize(
+    ("first", "on_samples", "on_all_cases", "status", "pairs"),
+    [
+        (100, 100, None, "pass", 3),
+        (100, 130, None, "fail", 3),  # the first pair was lucky
+        (130, 100, 100, "pass", 6),  # it was drift
+        (130, 100, 130, "fail", 6),  # it slows only after many cases
+        (100, "busy", None, "not_evaluated", 8),
+    ],
+)
+def test_repeats_decide_a_timing_within_the_noise(
+    sim, run, monkeypatch, first, on_samples, on_all_cases, status, pairs
+):
+    resolved, roles = resolve_arm(str(sim.folder / "quick.toml"), {}), []
+
+    def repeat(_gate, side, _number, cases, **_):
+        roles.append(side.role)
+        start = 100 if side.role == "baseline" else on_all_cases if cases.step == 1 else on_samples
+        return busy(run("b")) if start == "busy" else run(side.role, start=start)
+
+    monkeypatch.setattr(gate.UpgradeGate, "_run", repeat)
+    monkeypatch.setattr(gate, "_stride", lambda _: 2)
+    baseline = mock.Mock(run=run("a"), **{"arm_beside.return_value": resolved})
+    upgrade = gate.UpgradeGate(baseline, resolved, run("b", start=first), 0.1, sim.runs, None, None).decide()
+    assert (upgrade.status, len(roles) / 2) == (status, pairs)
+
+
+def test_a_busy_candidate_is_timed_again_where_the_baseline_cannot_run(sim, run, monkeypatch):
+    monkeypatch.setattr(gate.UpgradeGate, "_run", lambda *_, **__: run("b", start=130))
+    baseline = mock.Mock(run=run("a"), **{"arm_beside.side_effect": CannotRepeat("it is gone")})
+    upgrade = gate.UpgradeGate(baseline, None, busy(run("b")), 0.1, sim.runs, None, None).decide()
+    assert (upgrade.status, upgrade.repeats.startswith("the candidate ran 3 times more")) == ("fail", True)
 
 
 def test_a_busy_host_excuses_no_memory(run):
