@@ -96,7 +96,7 @@ def _effect(topic: Topic, parts: list[Part], *, is_complete: bool) -> Effect:
         why = "it takes [load] and [playout] in both arms" if is_complete else "the run is incomplete"
         return Effect(topic=topic, status="not_judged", words=why)
     parts = sorted(parts, key=lambda part: get_args(EffectStatus).index(part[0]))
-    return Effect(topic=topic, status=parts[0][0], words="; ".join(words for _, words in parts))
+    return Effect(topic=topic, status=parts[0][0], words="; ".join(dict.fromkeys(words for _, words in parts)))
 
 
 def _figure(found: Difference, measure: Measure, margin: float, *, is_judged: bool) -> Iterator[Part]:
@@ -113,7 +113,9 @@ def _figure(found: Difference, measure: Measure, margin: float, *, is_judged: bo
         status = "changed"
     if status in ("same", "not_judged") and (found.phase or measure not in _ALWAYS_TOLD):
         return
-    if found.control is None or found.candidate is None or found.host_busy:
+    if found.host_busy:
+        yield status, found.basis
+    elif found.control is None or found.candidate is None:
         yield status, f"{label}: {found.basis}"
     else:
         yield status, f"{label} {measure.show(found.control)} to {measure.show(found.candidate)}{_change(found)}"
