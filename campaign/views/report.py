@@ -2,6 +2,7 @@
 
 import re
 import signal
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -91,7 +92,8 @@ def _holds_a_report(path: Path) -> bool:
 def read_and_verify(path: Path, signers: Path | None, key: Path | None) -> Reported:
     """Reads a run and verifies it. Each goes through the whole trace, so a long one gets two processes."""
     trace = path / records.TRACE
-    if not trace.is_file() or trace.stat().st_size < _LONG_TRACE_BYTES:
+    may_fork = threading.current_thread() is threading.main_thread()  # a server's threads may not
+    if not (may_fork and trace.is_file()) or trace.stat().st_size < _LONG_TRACE_BYTES:
         return load_run(path), _custody(path, signers, key)
     import multiprocessing
 

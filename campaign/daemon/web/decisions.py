@@ -11,6 +11,7 @@ from campaign.daemon.web.feeds import Feed, ProgressReader, Site, render_part
 from campaign.daemon.web.verifications import files_stamp
 from campaign.evidence.runs import state_of
 from campaign.support.errors import CampaignError, NotFound
+from campaign.support.secret_patterns import masked_text
 from campaign.views.html.rendering import compared
 from campaign.views.model.decision import Report, decision_of
 from campaign.views.report import read_report, render
@@ -18,7 +19,7 @@ from campaign.views.report import read_report, render
 _ONE_AT_A_TIME = threading.Lock()  # each reads every file of its runs
 
 
-class Field(NamedTuple):
+class Lineup(NamedTuple):
     """What there is to decide between."""
 
     folders: list[Path]
@@ -42,24 +43,24 @@ class Contenders:
     def query(self) -> str:
         return urlencode({"run": self.run_ids} if self.run_ids else {"qualification": self.qualification}, doseq=True)
 
-    def now(self) -> Field:
+    def now(self) -> Lineup:
         if self.run_ids:
-            return Field([self.site.folder_of(run_id) for run_id in self.run_ids], [], [])
+            return Lineup([self.site.folder_of(run_id) for run_id in self.run_ids], [], [])
         if self.qualification is None:
             raise NotFound("no run is named; tick some in the list of runs")
         jobs = self.site.daemon.qualification(self.qualification).jobs
         sealed = {job.id: Path(job.path) for job in jobs if job.path and state_of(Path(job.path)) == "sealed"}
         missing = [(job.arm, _why_no_run(job)) for job in jobs if job.id not in sealed]
-        return Field(list(sealed.values()), missing, jobs)
+        return Lineup(list(sealed.values()), missing, jobs)
 
-    def report(self, field: Field) -> Report:
+    def report(self, lineup: Lineup) -> Report:
         with _ONE_AT_A_TIME:
-            return read_report(field.folders, key=self.site.daemon.key_for(field.folders), missing=field.missing)
+            return read_report(lineup.folders, key=self.site.daemon.key_for(lineup.folders), missing=lineup.missing)
 
     def report_html(self) -> str:
-        if not (field := self.now()).is_complete:
+        if not (lineup := self.now()).is_complete:
             raise CampaignError("this qualification has jobs that are yet to end")
-        return render("html", self.report(field))
+        return render("html", self.report(lineup))
 
 
 def _why_no_run(job: Job) -> str:
@@ -77,15 +78,18 @@ class DecisionFeed(Feed):
         self._decided_from: object = None
 
     def _read(self) -> None:
-        field = self._contenders.now()
-        running = next((job for job in field.jobs if job.state == "running"), None)
-        parts = {"jobs": render_part("jobs", field.jobs, self._progress.of(running))}
-        sources = field.is_complete and (field, list(map(files_stamp, field.folders)))
+        lineup = self._contenders.now()
+        running = next((job for job in lineup.jobs if job.state == "running"), None)
+        parts = {"jobs": render_part("jobs", lineup.jobs, self._progress.of(running))}
+        sources = lineup.is_complete and (lineup, list(map(files_stamp, lineup.folders)))
         if sources != self._decided_from:
-            parts["decision"] = self._answer(field) if field.is_complete else render_part("undecided")
+            parts["decision"] = self._answer(lineup) if lineup.is_complete else render_part("undecided")
         self.parts, self._decided_from = self.parts | parts, sources
 
-    def _answer(self, field: Field) -> str:
-        report = self._contenders.report(field)
+    def _answer(self, lineup: Lineup) -> str:
+        try:
+            report = self._contenders.report(lineup)
+        except CampaignError as error:
+            return render_part("no_decision", masked_text(str(error)))
         comparisons = list(map(compared, report.comparisons))
         return render_part("decision", decision_of(report), comparisons, self._contenders.query)

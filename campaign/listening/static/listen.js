@@ -11,6 +11,7 @@ const POLL_MS = 2000;
 const DOUBLE_TAP_MS = 800; // longer than the slowest one
 
 const [screen, refusal, who] = ["screen", "refusal", "who"].map((id) => document.getElementById(id));
+const runPage = location.pathname.match(/^(.+)\/listen\/$/)?.[1]; // the daemon serves this page below it
 const findAll = (selector) => [...screen.querySelectorAll(selector)];
 let state; // what the server last said: see page_state.py
 let view; // the name of the screen that is drawn
@@ -314,7 +315,7 @@ async function sendHeartbeat(isNewest) {
 
 // Tells the server that someone is still listening, and brings news to someone who waits.
 async function poll() {
-  if (isBusy || isPolling || !state) return;
+  if (isBusy || isPolling || !state || (runPage && document.hidden)) return; // the daemon needs no keeping alive
   const hasNoListener = state.is_informal || ["welcome", "query"].includes(view);
   if (hasNoListener || (view === "result" && state.is_ending)) return;
   isPolling = true;
@@ -327,8 +328,6 @@ async function poll() {
   isPolling = false;
 }
 
-// The daemon serves this page below the run's own.
-const runPage = location.pathname.match(/^(.+)\/listen\/$/)?.[1];
 if (runPage) Object.assign(document.getElementById("back"), { href: runPage, hidden: false });
 
 setInterval(refreshControls, 50);

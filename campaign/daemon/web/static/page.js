@@ -8,9 +8,11 @@ const NO_ANSWER = "The daemon does not answer.";
 const WHY_NOT_LIVE = { 401: "open the address that campaign status shows", 404: "this is no longer there" };
 const DOUBLE_PRESS_MS = 800;
 const FINGER_PX = 30;
+const UNDO_MS = 30_000;
 
 const byId = (id) => document.getElementById(id);
 let lastPress = { timeStamp: -Infinity };
+let undoTimer;
 
 function say(id, words) {
   if (byId(id).textContent !== words) byId(id).textContent = words;
@@ -56,6 +58,8 @@ function offerUndo(jobs, { done, undo }) {
   byId("what-was-done").textContent = `${done}: ${jobs.map(({ id, arm }) => `${id} (${arm})`).join(", ")}`;
   Object.assign(byId("undo").dataset, { revert: undo, ids: jobs.map(({ id }) => id).join() });
   byId("done").hidden = false;
+  clearTimeout(undoTimer);
+  undoTimer = setTimeout(() => (byId("done").hidden = true), UNDO_MS);
 }
 
 // What a press does, by the data attribute that its element has. Each is given that attribute, and all of them.
@@ -136,5 +140,6 @@ document.addEventListener(
 );
 
 const { events } = document.body.dataset;
-const noteLoss = (status) => say("connection", `Not live, so this may be out of date: ${WHY_NOT_LIVE[status] ?? "reconnecting"}`);
+const noteLoss = (status) =>
+  say("connection", `Not live, so this may be out of date: ${WHY_NOT_LIVE[status] ?? "reconnecting"}`);
 if (events) follow(events, update, noteLoss);
