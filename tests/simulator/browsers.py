@@ -66,4 +66,4 @@ def page_in(browser):
     yield page
     for context in browser.contexts:
         context.close()
-    assert faults == []
+    assert faults == [], faults

@@ -9,16 +9,20 @@ function say(words) {
   document.getElementById("entering").replaceChildren(...parts);
 }
 
-async function become(html) {
+// The page stays hidden until its script is there, as a button would do nothing before that.
+function become(html) {
   const page = new DOMParser().parseFromString(html, "text/html");
-  const scripts = [...page.scripts].map((script) => script.getAttribute("src")); // the parser runs none of them
+  const src = page.scripts[0].getAttribute("src"); // the parser runs no script
+  const show = () => (document.body.hidden = false);
+  page.body.hidden = true;
   document.title = page.title;
   document.body.replaceWith(page.body);
-  for (const script of scripts) await import(script);
+  const script = document.createElement("script");
+  document.head.append(Object.assign(script, { type: "module", src, onload: show, onerror: show }));
 }
 
 const response = await fetchThisPage().catch(() => null);
 if (!response) say("The server does not answer. Load this page again once it is back.");
 else if (response.headers.has("content-disposition")) await saveAsFile(response).then(() => say("It is downloaded."));
-else if (response.headers.get("content-type")?.startsWith("text/html")) await become(await response.text());
+else if (response.headers.get("content-type")?.startsWith("text/html")) become(await response.text());
 else say(await response.text());
