@@ -24,6 +24,11 @@ if "--self-test" in sys.orig_argv + sys.argv:
     from campaign.supervisor.self_test import exercise
     exercise.PATIENCE_S = 3
 """
+SLOW_TO_START = """
+import time
+if "monitors.guard" in sys.orig_argv:
+    time.sleep(4)
+"""
 MAC_TOOLS = {
     "sysctl": """case $2 in
 hw.memsize) echo 17179869184;;
@@ -95,6 +100,15 @@ def test_each_fault_of_a_guard_fails_its_check_and_leaves_nothing(sim, fault, fa
     scripted = {"total memory", "free memory", "free pages", "swap", "pressure"}  # the simulated host is not this one
     assert (result.code, failed - scripted) == (1, failing), result
     wait_until(lambda: not allocators(sim), "the allocator to end by itself")
+
+
+@pytest.mark.long
+def test_a_slow_start_is_not_held_to_the_patience_for_a_stop(sim):
+    sim.host(self_test=True)
+    sim.hook(IMPATIENT + SLOW_TO_START)
+    result = sim.cli("doctor", "--self-test", "--json", may_fork=False)
+    passed = {check["name"] for check in result.json["checks"] if check["status"] == "pass"}
+    assert passed >= {"escaped child", "teardown", "limit", "kill"}, result
 
 
 def test_a_first_run_proves_the_guard_once_also_with_a_macs_way_of_finding_orphans(sim):

@@ -21,7 +21,9 @@ from monitors.owner import RunningGuard, Stops, guarded
 from monitors.sizes import round_size
 
 PATIENCE_S = 20.0  # for what a sound guard does in milliseconds
+_ANSWER_PATIENCE_S = 120.0  # the first answer waits for two Pythons to start, on the slowest host
 _LOOKS, _BETWEEN_LOOKS_S = 20, 0.05
+_POLL_S = 0.02
 _LEAST_SEEN_BYTES, _MOST_SEEN_BYTES = 0.75 * TAKEN_BYTES, 1.5 * TAKEN_BYTES  # its share of libraries moves meanwhile
 _NOT_THE_GUARDS_FAULT: tuple[Cause, ...] = (
     *("guard_stalled", "supervisor_paused", "slept", "starved"),
@@ -44,17 +46,17 @@ class _Watched:
     async def order(self, word: bytes) -> None:
         """Gives the worker an order, and waits until that is done or the guard has stopped."""
         self._orders.send(word)
-        await self.until(lambda: bool(_waiting(self._orders, socket.MSG_PEEK)) or self.guard.stops.any.is_set())
+        await self.until(lambda: _waiting(self._orders, socket.MSG_PEEK) or self.guard.stops.all, _ANSWER_PATIENCE_S)
         if answer := _waiting(self._orders):
             self.worker = int(answer)
         elif not self.guard.stops.all:
-            raise Disturbed(f"the allocator did not answer for {PATIENCE_S:g} s")
+            raise Disturbed(f"the allocator did not answer for {_ANSWER_PATIENCE_S:g} s")
 
-    async def until(self, condition: Callable[[], object]) -> bool:
+    async def until(self, condition: Callable[[], object], patience_s: float | None = None) -> bool:
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_S):
+            async with asyncio.timeout(patience_s or PATIENCE_S):
                 while not condition():
-                    await asyncio.sleep(0.005)
+                    await asyncio.sleep(_POLL_S)
         return bool(condition())
 
     async def memory_bytes(self) -> int:
