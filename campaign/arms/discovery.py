@@ -68,8 +68,8 @@ async def wyoming_service(host: str, port: int) -> ServerInfo | None:
 def discover(url: str, api_key_env: str | None, tell: Callable[[str], None]) -> Found:
     """Finds the way to ask the server at `url`, as a user typed it. Raises CampaignError."""
     try:
-        url = url if "://" in url else f"http://{url}"
-        url = plain_url(url, (*HTTP_SCHEMES, "tcp"), example="http://127.0.0.1:8880", key_field="--api-key-env")
+        url = (url if "://" in url else f"http://{url}").strip()
+        plain_url(url, (*HTTP_SCHEMES, "tcp"), example="http://127.0.0.1:8880", key_field="--api-key-env")
     except ValueError as error:
         raise CampaignError(f"--from: {error}") from None
     try:
@@ -105,6 +105,8 @@ class Discovery:
                 request = Request(**table)
                 if (request.engine_class, request.format.path) != but_not and (found := await self._try(url, table)):
                     return found
+        if self._statuses & {401, 403} and self._headers:
+            raise CampaignError("the server refuses that key, or wants it in a header other than Authorization")
         if self._statuses & {401, 403}:
             raise CampaignError("the server wants a key; name the variable that holds one with --api-key-env")
         if 503 in self._statuses:
@@ -127,9 +129,10 @@ class Discovery:
         greeting = greeting or await self._get(self._origin, "/")
         if greeting.failure and not greeting.status:
             raise CampaignError(f"nothing answers there in HTTP or Wyoming ({self._quote(greeting.failure.message)})")
-        path = self._parts.path.removesuffix(OPENAI_PATH).removesuffix("/v1")
-        if path == self._parts.path != "":
-            for table in usual_routes.ways_at(path):
+        typed = self._parts.path.rstrip("/")
+        path = typed.removesuffix(OPENAI_PATH).removesuffix("/v1")
+        for route in dict.fromkeys((typed, self._parts.path)) if path == typed != "" else ():  # a last slash may matter
+            for table in usual_routes.ways_at(route):
                 yield self._origin, table
         for url in dict.fromkeys((self._origin + path, self._origin)):
             self._voices = usual_routes.names_in(await self._document(url, "/v1/audio/voices"))
@@ -165,7 +168,8 @@ class Discovery:
         engine = request.engine_class(EngineSettings(url, self._host, self._port, request.format, self._headers))
         async with engine.connected(self._tell):
             await engine.speak(request.body, text, exchange, timeout_s=_SPEAK_S)
-        self._statuses.add(exchange.status)
+        if (request.protocol, exchange.status) != ("openai-ws", 403):  # FastAPI's answer where it has no WebSocket
+            self._statuses.add(exchange.status)
         return exchange
 
     def _judge(self, exchange: Exchange, sample_rate: int | None) -> Judgement[Measured]:

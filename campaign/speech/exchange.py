@@ -47,6 +47,7 @@ class Exchange:
     """
 
     status: int | None = None  # HTTP's
+    location: str | None = None  # of a redirect
     # How its end is marked. "content-length" is whole before it is sent; with "close", a cut looks like the end.
     framing: Literal["content-length", "chunked", "close", "websocket", "events"] | None = None
     encoding: str = "identity"

@@ -82,6 +82,7 @@ class HttpClient:
 def _note_headers(response: httpx.Response, exchange: Exchange) -> None:
     headers, content_type = response.headers, response.headers.get("content-type", "")
     exchange.status = response.status_code
+    exchange.location = headers["location"].partition("?")[0] if response.has_redirect_location else None
     exchange.encoding = headers.get("content-encoding", "identity").lower()
     rates = [headers.get(name, "") for name in _RATE_HEADERS] + _RATE_PARAMETER.findall(content_type)
     exchange.declared_rate = next((int(rate) for rate in rates if re.fullmatch(r"[0-9]{1,9}", rate)), None)

@@ -54,7 +54,8 @@ def judge(exchange: Exchange, expected: ExpectedAudio, quote: Quote, read_audio:
     received = bytes(exchange.body)
     was_aborted = exchange.failure and exchange.failure.kind == "aborted"
     if exchange.was_refused and not was_aborted:
-        message = f"HTTP {exchange.status}: {quote(received)}".removesuffix(": ")
+        redirect = exchange.location and f"no redirect is followed, and this one is to {exchange.location}"
+        message = f"HTTP {exchange.status}: {quote(redirect or received)}".removesuffix(": ")
         return Judgement(received, None, Failure(kind="http_error", message=message), exchange.framing)
 
     exchange, framing, failure = _unwrapped(exchange)

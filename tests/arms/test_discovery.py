@@ -37,6 +37,7 @@ SERVERS = {  # how it starts, how it answers, the end of the URL, and the reques
         {"protocol": "form", "path": "/infer", "text_field": "tts_text", "audio_field": "wav"},
     ),
     "typed": ([only("GET", "/odd")], ALOUD, "/odd", {"protocol": "get", "path": "/odd"}),
+    "slashed": ([only("GET", "/odd/")], ALOUD, "/odd/", {"protocol": "get", "path": "/odd/"}),
 }
 
 
@@ -60,6 +61,9 @@ def test_the_arm_for_a_running_server_runs_as_written(sim, kind):
     [
         (step("answer"), 2, "json /synthesize: audio that does not grow with the text"),
         (step("answer", status=401, text="bad key ", variable="KEY"), 2, "bad key [secret]"),
+        (step("answer", status=401), 2, "the server refuses that key"),
+        (step("answer", status=500), 2, "none of these gave speech"),
+        (step("answer", status=308, extra="Location: /new?k=v\r\n"), 2, "and this one is to /new "),
         (step("read_aloud", body="pcm"), 0, "Fill in request.sample_rate"),
     ],
 )

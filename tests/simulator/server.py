@@ -124,6 +124,10 @@ class Actor(Streams, Habits):
         file = open(path, mode)  # noqa: SIM115
         files.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file)
 
+    def connect(self, port):
+        """Keeps a connection to another service."""
+        files.append(socket.create_connection(("127.0.0.1", port)))
+
     def allocate(self, mib, step_mib=4, pause_s=0):
         for _ in range(mib // step_mib):
             if sum(map(len, held)) < MOST_MIB * MIB:
@@ -310,7 +314,7 @@ def serve(connection, numbers):
             actor.answer(status=routes[path][0], text=routes[path][1], content_type="application/json")
             return
         if Actor.only_way not in (None, [method, path.partition("?")[0], headers.get("content-type")]):
-            actor.answer(status=404, text="not found")
+            actor.answer(status=403 if is_websocket else 404, text="not found")  # as FastAPI does
             return
         if method == "GET" and not is_websocket and "text=" not in path:
             note("gets", path)
