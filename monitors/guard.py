@@ -258,6 +258,7 @@ class Guard:
                 found = OutsideProcesses(*message["found"])
                 self._server.outside = OutsideServer(self._table, found)
                 self._report_following(found)
+                self._tick()  # it may be beyond a gate already
             case "paused":
                 self._lose_watcher("supervisor_paused", message["message"])
             case "stop":

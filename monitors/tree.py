@@ -25,9 +25,9 @@ _RLIMIT_LOCKS = 10
 class Tree:
     """A set of processes that follows their descendants. `members` holds a start time for each pid."""
 
-    def __init__(self, table: ProcessTable, *, parent: int | None = None) -> None:
+    def __init__(self, table: ProcessTable, *, parent: int | None = None, is_ours: bool = True) -> None:
         """`parent` is no member, but everything below it is, apart from the spared."""
-        self._table = table
+        self._table, self._is_ours = table, is_ours
         self._parents = [] if parent is None else [parent]
         self.members: dict[int, int] = {}
         self.spared: set[int] = set()
@@ -43,7 +43,7 @@ class Tree:
         """Forget the dead and find the newborn. Returns the newborn."""
         self.members = {pid: started for pid, started in self.members.items() if self._table.started(pid) == started}
         roots = [*self._parents, *self.members]
-        return self.adopt(self._table.descendants(roots, self.spared)) if roots else {}
+        return self.adopt(self._table.descendants(roots, self.spared, is_ours=self._is_ours)) if roots else {}
 
     def send(self, number: int, pids: Iterable[int] | None = None) -> None:
         """Sends a signal to these members, or to all. A pid that has been reused is left alone."""
@@ -70,7 +70,7 @@ class OutsideServer:
     """Follows the processes of a server that is not our child. It has no way to signal them."""
 
     def __init__(self, table: ProcessTable, found: OutsideProcesses) -> None:
-        self._table, self._tree, self._cgroup = table, Tree(table), found.cgroup
+        self._table, self._tree, self._cgroup = table, Tree(table, is_ours=False), found.cgroup
         self._tree.spared.add(os.getppid())  # the supervisor may be the server's child
         self._tree.adopt(found.pids)
         self.is_followed = bool(found.pids)

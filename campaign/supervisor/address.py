@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterable
 from contextlib import closing, suppress
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -29,19 +30,16 @@ class ServerAddress(NamedTuple):
     @property
     def is_remote(self) -> bool:
         """Whether it is on another machine."""
-        with suppress(ValueError):
-            number = ipaddress.ip_address(self.host)
-            own = {entry.address for entries in psutil.net_if_addrs().values() for entry in entries}
-            return not (number.is_loopback or number.is_unspecified or self.host in own)
-        return self.host not in ("localhost", *host_names())
+        if self.host in ("localhost", *host_names()):
+            return False
+        numbers = _numbers_of(self.host)
+        return not (numbers and all(map(_is_our_own, numbers)))
 
     def numbers(self) -> set[str]:
         """The addresses on which a listener would get our connections."""
-        with suppress(OSError):
-            own = {str(found[4][0]) for found in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)}
-            own |= {LOOPBACK} if own & set(_EVERYWHERE) else set()
-            return {*own, *(f"::ffff:{number}" for number in own), *_EVERYWHERE}
-        return set()
+        own = _numbers_of(self.host)
+        own |= {LOOPBACK} if own & set(_EVERYWHERE) else set()
+        return {*own, *(f"::ffff:{number}" for number in own), *_EVERYWHERE} if own else set()
 
     def listeners(self) -> list[int]:
         """The processes that listen here, of those that the system shows us. One bound to this very address wins."""
@@ -85,6 +83,20 @@ class ServerAddress(NamedTuple):
         while (is_open := await self.is_open()) and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         return is_open
+
+
+@cache
+def _numbers_of(host: str) -> frozenset[str]:
+    """The addresses that a name stands for. It is looked up once, before the run, as that may take seconds."""
+    with suppress(OSError, UnicodeError):
+        return frozenset(str(found[4][0]) for found in socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
+    return frozenset()
+
+
+def _is_our_own(number: str) -> bool:
+    parsed = ipaddress.ip_address(number)
+    own = (entry.address.partition("%")[0] for entries in psutil.net_if_addrs().values() for entry in entries)
+    return parsed.is_loopback or parsed.is_unspecified or number.partition("%")[0] in own
 
 
 def address_of_url(url: str, request_path: str) -> ServerAddress:

@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from campaign.evidence.fingerprint import ContainerImage
@@ -17,6 +19,11 @@ _ENGINE_VARIABLES = (  # which say where the engine is
     *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY"),
     *("CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINERS_CONF", "CONTAINERS_STORAGE_CONF"),
     *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+)
+_SWITCH = re.compile(  # the long options of `run` that take no value
+    r"--(detach|interactive|tty|rmi?|init|privileged|read-only(-tmpfs)?|publish-all|quiet|replace|rootfs|sig-proxy|help"
+    r"|no-[\w-]+|oom-kill-disable|disable-content-trust|use-api-socket|env-host|http-proxy|passwd|tls-verify"
+    r"|unsetenv-all)"
 )
 _PATIENCE_S = 30
 # $0 is the filter and $@ the engine. It looks twice, as the container may be in the making when the stop comes.
@@ -89,7 +96,7 @@ class ContainerEngine(NamedTuple):
 
 
 def _image(name: str, id_: str, inspected: Sequence[dict[str, Any]]) -> ContainerImage:
-    digests = {digest.rpartition("@")[2] for each in inspected for digest in each["RepoDigests"] or ()}
+    digests = {digest.rpartition("@")[2] for each in inspected for digest in each.get("RepoDigests") or ()}
     id_ = "sha256:" + id_.removeprefix("sha256:")  # Podman leaves the prefix out
     return ContainerImage(name=name, id=id_, repo_digests=sorted(digests))
 
@@ -106,8 +113,11 @@ class ContainerLaunch(NamedTuple):
     label: str
 
 
-def container_launch(launch: Launch, label: str | None = None) -> ContainerLaunch | None:
-    """Labels the container that a launch runs, and gives it a stop command if it has none. None for other launches."""
+def container_launch(launch: Launch, label: str | None = None, *, attached: bool = False) -> ContainerLaunch | None:
+    """Labels the container that a launch runs, and gives it a stop command if it has none. None for other launches.
+
+    One that is `attached` stays in the foreground whatever was typed, so that its output and its exit are seen.
+    """
     command = launch.command or []
     names = [os.path.basename(word) for word in command]
     start = next((place for place, name in enumerate(names) if name in ENGINES), None)
@@ -119,9 +129,27 @@ def container_launch(launch: Launch, label: str | None = None) -> ContainerLaunc
         return None
     label = label or f"campaign.run={os.urandom(8).hex()}"
     env = {name: os.environ[name] for name in _ENGINE_VARIABLES if name in os.environ} | launch.env
+    arguments = command[run + 1 :]
     labelled = launch._replace(
-        command=[*command[: run + 1], "--label", label, *command[run + 1 :]],
+        command=[*command[: run + 1], "--label", label, *(in_the_foreground(arguments) if attached else arguments)],
         env=env,
         stop_command=launch.stop_command or ["/bin/sh", "-c", _STOP_SCRIPT, f"label={label}", *engine],
     )
     return ContainerLaunch(labelled, ContainerEngine(engine, env, launch.cwd), label)
+
+
+def in_the_foreground(arguments: Sequence[str]) -> Iterator[str]:
+    """The arguments of `run` without `--detach`, or `--interactive`, which with `--tty` needs a terminal."""
+    words = iter(arguments)
+    for word in words:
+        if short := re.fullmatch(r"-(?!-)([ditPq]*)([^=].*)?", word):  # switches, and then an option with a value
+            switches, option = re.sub("[di]", "", short[1]), short[2] or ""
+            yield from [f"-{switches}{option}"] if switches or option else []
+            takes_a_value = len(option) == 1
+        elif word.startswith("-") and word != "--":
+            yield from [] if re.fullmatch(r"(--detach|--interactive|-d|-i)(=true)?", word) else [word]
+            takes_a_value = "=" not in word and not _SWITCH.fullmatch(word)
+        else:  # the image; the rest is the server's
+            yield from (word, *words)
+            return
+        yield from islice(words, int(takes_a_value))

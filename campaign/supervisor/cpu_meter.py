@@ -74,7 +74,7 @@ class CpuMeter:
         tree = self._settled_tree({guard_pid, *launched})
         guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
         if self._place != "ours":
-            listening = self._settled_tree(set(server_pids)) if server_pids else {}
+            listening = self._settled_tree(set(server_pids), is_ours=False) if server_pids else {}
             tree = listening and tree | listening
         is_in_sight = tree and not any(times.loses_children for times in tree.values())
         tree_s = guard.reaped_s + sum(times.own_s + times.reaped_s for times in tree.values())
@@ -92,12 +92,12 @@ class CpuMeter:
             server=self._place,
         )
 
-    def _settled_tree(self, roots: set[int]) -> dict[int, ProcessTime]:
+    def _settled_tree(self, roots: set[int], *, is_ours: bool = True) -> dict[int, ProcessTime]:
         """The roots and all below them. A child that is reaped in mid-reading would count twice or not at all."""
         reaped = None
         for _ in range(_MOST_TRIES):
             try:
-                tree = self._times(roots | self._table.descendants(roots, {os.getpid()}))
+                tree = self._times(roots | self._table.descendants(roots, {os.getpid()}, is_ours=is_ours))
             except PermissionError:
                 return {}
             before, reaped = reaped, {pid: times.reaped_s for pid, times in tree.items()}

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from campaign.arms.resolve import ResolvedArm
-from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, ON_ANOTHER_HOST, FoundServer
+from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, FoundServer, behind_a_client
 from campaign.supervisor.plan import neighbour_probes, search_for
 from campaign.support.errors import BadSetting
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, SERVER
@@ -51,8 +51,10 @@ def forewarnings(
         reasons[SERVER.name] = "nothing listens at server.url yet"
     elif sys.platform != "linux" and search_for(resolved).launched:
         reasons[SERVER.name] = IN_A_VIRTUAL_MACHINE
-    if found and found.processes.words == ON_ANOTHER_HOST:
-        reasons = dict.fromkeys(ALL_GATES, ON_ANOTHER_HOST) | {SERVER.name: reasons[SERVER.name]}
+    elif resolved.arm.request.engine_class.runs_the_command and (service := behind_a_client(server.command or [""])):
+        reasons[SERVER.name] = service.processes.words
+    if found and found.is_remote:
+        reasons = dict.fromkeys(ALL_GATES, found.processes.words) | {SERVER.name: reasons[SERVER.name]}
     for name, limit in resolved.arm.gates.limits.items():
         if name in reasons and limit != DEFAULT_LIMITS.get(name):
             yield f"gates.{name} cannot be measured: {reasons[name]}"

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import filterfalse
@@ -15,16 +16,24 @@ import psutil
 from campaign.evidence.fingerprint import ContainerImage
 from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.containers import ContainerLaunch, RunningContainer, installed_engines
-from campaign.supervisor.proxies import holds_only_proxies, is_proxy, name_of, relays_a_connection, takes_no_connections
+from campaign.supervisor.proxies import (
+    holds_only_proxies,
+    is_client,
+    is_proxy,
+    is_tunnel,
+    name_of,
+    relays_a_connection,
+    takes_no_connections,
+)
 from campaign.support.errors import BadSetting
 from monitors.link import OutsideProcesses
 from monitors.probes import process_table
 from monitors.probes.cgroup import locate_cgroup, processes_in
 
 NAME_IT = "name the server with server.pid, server.unit or server.container"
-ON_ANOTHER_HOST = "it is on another host"
 IN_A_VIRTUAL_MACHINE = "its container is in a virtual machine or on another host, where its processes cannot be seen"
 _SYSTEMCTL_PATIENCE_S = 10
+_POLL_S = 0.02
 
 
 class FoundServer(NamedTuple):
@@ -34,10 +43,34 @@ class FoundServer(NamedTuple):
     image: ContainerImage | None = None
     may_be_a_proxy: bool = False  # only its port says that it is the server
     behind: Sequence[int] | None = None  # where only the arm says so: the processes that hold the port, if any are seen
+    is_too_large: bool = False  # and it is beyond the gate already, so the guard would stop the run before any proof
+    is_remote: bool = False
+
+    @property
+    def at_first(self) -> OutsideProcesses:
+        """What the guard follows until the cold request is over."""
+        if self.is_too_large:
+            return OutsideProcesses(f"no request had been seen to make {self.processes.words} work")
+        return self.processes
 
 
-def unseen(why: str) -> FoundServer:
-    return FoundServer(OutsideProcesses(why))
+def unseen(why: str, *, is_remote: bool = False) -> FoundServer:
+    return FoundServer(OutsideProcesses(why), is_remote=is_remote)
+
+
+def behind_a_client(command: Sequence[str]) -> FoundServer | None:
+    """For a command that speaks one text: its engine, if that is not in the command."""
+    program = os.path.basename(command[0])
+    return unseen(f"{program} hands its work to a service") if is_client(program) else None
+
+
+def behind_a_proxy(port: int, holders: Collection[int]) -> FoundServer:
+    """The server behind a port that proxies hold."""
+    if tunnel := next(filter(is_tunnel, holders), None):
+        return unseen(f"port {port} is a tunnel of {name_of(tunnel)} to another host", is_remote=True)
+    return unseen(
+        f"port {port} is held by {name_of(next(filter(is_proxy, holders), 0))}, which only stands before a server"
+    )
 
 
 class ServerSearch(NamedTuple):
@@ -48,6 +81,7 @@ class ServerSearch(NamedTuple):
     unit: str | None = None
     container: str | None = None
     launched: ContainerLaunch | None = None
+    limit_bytes: float | None = None  # its gate on the server's memory
 
     @property
     def is_named(self) -> bool:
@@ -65,7 +99,7 @@ class ServerSearch(NamedTuple):
             container = self.launched.engine.labelled(self.launched.label)
             return container and _of_container(container, "the container that was launched")
         if self.address.is_remote:
-            return unseen(ON_ANOTHER_HOST)
+            return unseen("it is on another host", is_remote=True)
         return _by_port(self.address) if self.address.accepts_connections() else None
 
     def _held_against_the_port(self, named: FoundServer, key: str) -> FoundServer:
@@ -73,7 +107,7 @@ class ServerSearch(NamedTuple):
         words, pids, cgroup = named.processes
         port, listeners = self.address.port, [] if self.address.is_remote else self.address.listeners()
         if not pids:
-            return named
+            return named._replace(is_remote=self.address.is_remote)
         if set(listeners) & set(pids):  # the name may be that of one worker among several
             return _unless_it_relays(self.address, _of_roots({*pids, *listeners}, words, cgroup, named.image))
         if (other := next(filterfalse(is_proxy, listeners), None)) and takes_no_connections(pids):
@@ -81,8 +115,23 @@ class ServerSearch(NamedTuple):
             raise BadSetting(key, f"what it names listens nowhere, and {holder}; correct the name, or remove it")
         published = named.image and not self.address.is_remote and _publisher_of(self.address)
         if published and set(published.processes.pids) & set(pids):
-            return named
-        return named._replace(behind=(published or _of_roots(listeners, words)).processes.pids)
+            return _unless_it_relays(self.address, named)
+        return named._replace(
+            behind=(published or _of_roots(listeners, words)).processes.pids,
+            is_too_large=self.limit_bytes is not None and _memory_bytes(pids) > self.limit_bytes,
+        )
+
+
+def _memory_bytes(pids: Collection[int]) -> int:
+    """The figure that the guard would gate on."""
+    table, began = process_table(), time.monotonic()
+    with suppress(OSError, ValueError):
+        while True:
+            reading = table.measure(pids, None)
+            if table.sharpen(began):
+                return reading.ceiling_bytes or 0
+            time.sleep(_POLL_S)
+    return 0
 
 
 def _by_pid(pid: int) -> FoundServer:
@@ -107,32 +156,35 @@ def _by_unit(unit: str) -> FoundServer:
                 raise BadSetting("server.unit", f"campaign itself runs in {unit}; name the server with server.pid")
             if pids:
                 return _of_roots(pids, "the unit that server.unit names", cgroup)
-    raise BadSetting("server.unit", f"systemd runs no unit {unit}, for the system or for you; start it")
+    advice = "start it, or if it only starts a container, name that with server.container"
+    raise BadSetting("server.unit", f"systemd runs no process in a unit {unit}, for the system or for you; {advice}")
 
 
-def _by_container(name: str) -> FoundServer:
+def _by_container(name: str, words: str = "the container that server.container names") -> FoundServer:
     for engine in installed_engines():
         if container := engine.named(name):
-            return _of_container(container, "the container that server.container names")
+            return _of_container(container, words)
     raise BadSetting("server.container", f"neither `docker ps` nor `podman ps` lists a running {name}; start it")
 
 
 def _by_port(address: ServerAddress) -> FoundServer:
     port, listeners = address.port, address.listeners()
     if servers := [pid for pid in listeners if not is_proxy(pid)]:
+        found = _of_roots(servers, f"the process that listens on port {port}")
         if id_ := _container_id_of(servers[0]):  # one that shares the host's network
             with suppress(BadSetting):
-                found = _by_container(id_)
-                return found._replace(processes=found.processes._replace(words=f"the container on port {port}"))
-        return _unless_it_relays(address, _of_roots(servers, f"the process that listens on port {port}"))
+                found = _by_container(id_, f"the container on port {port}")
+        return _unless_it_relays(address, found)
     if published := _publisher_of(address):
-        return published
+        return _unless_it_relays(address, published)
     if listeners:
-        return unseen(f"port {port} is held by {name_of(listeners[0])}, which only stands before a server")
+        return behind_a_proxy(port, listeners)
     return unseen(f"the system does not show you which process listens on port {port}")
 
 
 def _unless_it_relays(address: ServerAddress, listener: FoundServer) -> FoundServer:
+    if not listener.processes.pids:
+        return listener
     if relays_a_connection(address, listener.processes.pids):
         return unseen(passes_requests_on(address.port))
     return listener._replace(may_be_a_proxy=True)
@@ -177,7 +229,7 @@ def _of_roots(
 ) -> FoundServer:
     """These processes and all below them, but for ourselves: we may be the server's child, and are no part of it."""
     table = process_table()
-    tree = {*roots, *table.descendants(roots, {os.getpid()})} - {os.getpid()}
+    tree = {*roots, *table.descendants(roots, {os.getpid()}, is_ours=False)} - {os.getpid()}
     if not (pids := sorted(pid for pid in tree if table.started(pid) is not None)):
         return unseen(f"the system hides the memory of {words}")
     if holds_only_proxies(pids):

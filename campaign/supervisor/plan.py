@@ -126,8 +126,9 @@ def search_for(resolved: ResolvedArm, address: ServerAddress | None = None) -> S
     """How to find the server if it is not our child. Only an arm that launches one needs its `address`."""
     server = resolved.arm.server
     address = address or address_of_url(server.url or f"http://{LOOPBACK}", resolved.arm.request.format.path)
-    launched = container_launch(resolved.launch(address.port))
-    return ServerSearch(address, server.pid, server.unit, server.container, launched)
+    launched = container_launch(resolved.launch(address.port), attached=not server.stop_command)
+    limit_bytes = resolved.arm.gates.max_server_memory
+    return ServerSearch(address, server.pid, server.unit, server.container, launched, limit_bytes)
 
 
 def neighbour_probes(neighbours: Sequence[Neighbour]) -> list[NeighbourProbe]:

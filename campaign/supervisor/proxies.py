@@ -10,8 +10,9 @@ import re
 import socket
 import sys
 import time
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Collection, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -20,19 +21,25 @@ from campaign.supervisor.address import ServerAddress
 from monitors.probes import process_table
 
 # Linux cuts a name at 15 characters, so the long ones are matched by their start.
+_TUNNELS = re.compile(r"(auto)?ssh|sshd.*|kubectl|frps")  # to another host
 _PROXIES = re.compile(
     r"nginx|openresty|caddy|haproxy|traefik|envoy|httpd|apache2|lighttpd|stunnel\d?|socat|ncat|nc|rinetd|x?inetd"
-    r"|(auto)?ssh|sshd.*|kubectl|tailscaled|cloudflared|ngrok|frp[cs]|systemd|systemd-socket.*|launchd"
+    rf"|{_TUNNELS.pattern}|tailscaled|cloudflared|ngrok|frpc|systemd|systemd-socket.*|launchd"
     r"|docker|docker-proxy|docker-compose|dockerd|podman|conmon|rootless(kit|port).*|slirp4netns|pas(ta|st)(\..*)?"
+    r"|exe"  # a Go program that has run itself again, as the port forwarder of a rootless engine does
     r"|com\.docker\..*|vpnkit.*|gvproxy|limactl|orbstack.*|qemu-.*|vbox.*",
     re.IGNORECASE,
 )
 _STARTERS = re.compile(r"(ba|da)?sh|sudo|env|(cata)?tini(t)?|(docker|podman|dumb)-init|s6-.*")
+_CLIENTS = ("say", "spd-say", "curl", "wget", "http", "nc", "ncat", "socat")
+_STATES = {"01": psutil.CONN_ESTABLISHED, "0A": psutil.CONN_LISTEN}  # in /proc/net/tcp
+_IPV4_IN_IPV6 = re.compile(r"^(::ffff:|0{16}FFFF0000)")
 _HOLD_S = 0.1
 _FIRST_LOOK_S, _SLOWEST_LOOK_S = 0.005, 0.5
 _WORKING_CORES = 0.5
 _IDLE_S = 0.3
 _LEAST_WORK_S = 0.0002  # to read a request and answer it
+_LEAST_CORES = 0.005  # timers and health checks take less, and may miss the short looks at rest
 _TIMES_IDLE = 3
 _SHARE_OF_THE_PORTS_WORK = 0.1
 
@@ -46,6 +53,15 @@ def name_of(pid: int) -> str:
 def is_proxy(pid: int) -> bool:
     """Whether its program is a proxy, a tunnel, a container engine's helper or a service manager."""
     return bool(_PROXIES.fullmatch(name_of(pid)))
+
+
+def is_tunnel(pid: int) -> bool:
+    return bool(_TUNNELS.fullmatch(name_of(pid)))
+
+
+def is_client(program: str) -> bool:
+    """Whether a command that speaks one text is known to ask a service for the speech."""
+    return program in _CLIENTS
 
 
 def holds_only_proxies(pids: Collection[int]) -> bool:
@@ -63,14 +79,17 @@ def relays_a_connection(address: ServerAddress, pids: Collection[int]) -> bool:
     return False
 
 
-async def relays_a_request(request: Awaitable[None], pids: Collection[int]) -> bool:
-    """Awaits a request. Returns whether these processes sat idle on a connection elsewhere, as an HTTP proxy does."""
-    is_connected = False
+async def relays_a_request(request: Awaitable[None], pids: Collection[int], *, is_named: bool) -> bool:
+    """Awaits a request. Returns whether these processes sat idle on a connection elsewhere, as an HTTP proxy does.
+
+    One that they had before may be to a proxy's server, or to a server's database. An arm that names them settles that.
+    """
+    is_connected, ignored = False, await asyncio.to_thread(_connections_out, pids if is_named else ())
 
     async def look() -> None:
         nonlocal is_connected
         pause_s = _FIRST_LOOK_S
-        while not (is_connected := bool(await asyncio.to_thread(_connections_out, pids))):
+        while not (is_connected := bool(await asyncio.to_thread(_connections_out, pids) - ignored)):
             await asyncio.sleep(pause_s := min(1.25 * pause_s, _SLOWEST_LOOK_S))
 
     began, used_s = time.monotonic(), _cpu_s(pids)
@@ -85,7 +104,7 @@ async def relays_a_request(request: Awaitable[None], pids: Collection[int]) -> b
 def takes_no_connections(pids: Collection[int]) -> bool:
     """Whether these processes are seen to have no socket that a request could come in by."""
     with suppress(psutil.Error, OSError):
-        if sys.platform != "linux" or all(os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net") for pid in pids):
+        if not any(map(_has_its_own_network, pids)):
             return not any(psutil.Process(pid).net_connections("all") for pid in pids)
     return False
 
@@ -112,26 +131,56 @@ class CpuSpent(NamedTuple):
 
 def did_the_work(during: CpuSpent, idle: Collection[CpuSpent]) -> bool:
     """Whether they used far more than when left alone, and no trifle beside what the holders of the port used."""
-    anyway_s = during.wall_s * min(each.own_s / each.wall_s for each in idle)
-    return during.own_s > max(_TIMES_IDLE * anyway_s + _LEAST_WORK_S, _SHARE_OF_THE_PORTS_WORK * during.holders_s)
+    least_cores = max(_LEAST_CORES, _TIMES_IDLE * min(each.own_s / each.wall_s for each in idle))
+    return during.own_s > max(least_cores * during.wall_s + _LEAST_WORK_S, _SHARE_OF_THE_PORTS_WORK * during.holders_s)
+
+
+class _Socket(NamedTuple):
+    status: str | None
+    near: tuple[str, int]
+    far: tuple[str, int] | None
 
 
 def _connections_out(pids: Collection[int]) -> set[object]:
     """The TCP connections that these processes have opened to anything but one another."""
-    sockets = []
+    sockets: set[_Socket] = set()
     for pid in pids:
-        with suppress(psutil.Error):
-            sockets += psutil.Process(pid).net_connections("tcp")
-    own = {each.laddr.port for each in sockets if each.laddr and each.status == psutil.CONN_LISTEN}
-    ends = {each.laddr for each in sockets}
+        with suppress(psutil.Error, OSError):
+            sockets.update(_sockets_of(pid))
+    own = {each.near[1] for each in sockets if each.status == psutil.CONN_LISTEN}
+    ends = {each.near for each in sockets}
     established = (each for each in sockets if each.status == psutil.CONN_ESTABLISHED)
-    return {each.laddr for each in established if each.laddr and each.laddr.port not in own and each.raddr not in ends}
+    return {each.near for each in established if each.near[1] not in own and each.far not in ends}
+
+
+def _sockets_of(pid: int) -> Iterator[_Socket]:
+    """Its TCP sockets. psutil sees only our own network, so of a process with another they are all that are there."""
+    if not _has_its_own_network(pid):
+        for each in psutil.Process(pid).net_connections("tcp"):
+            if each.laddr:
+                yield _Socket(each.status, _end(*each.laddr), _end(*each.raddr) if each.raddr else None)
+        return
+    for table in ("tcp", "tcp6"):
+        for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
+            _, near, near_port, far, far_port, state, *_ = line.replace(":", " ").split()
+            yield _Socket(_STATES.get(state), _end(near, int(near_port, 16)), _end(far, int(far_port, 16)))
+
+
+def _end(host: str, port: int) -> tuple[str, int]:
+    return _IPV4_IN_IPV6.sub("", host), port
+
+
+def _has_its_own_network(pid: int) -> bool:
+    try:
+        return sys.platform == "linux" and not os.path.samefile(f"/proc/{pid}/ns/net", "/proc/self/ns/net")
+    except PermissionError:  # another user's; each network's table has an inode of its own
+        return not os.path.samefile(f"/proc/{pid}/net/tcp", "/proc/self/net/tcp")
 
 
 def _cpu_s(pids: Collection[int]) -> float:
     """The CPU time of these processes and all below them, with the children that they have reaped."""
     total = 0.0
-    for pid in {*pids, *process_table().descendants(pids, {os.getpid()})}:
+    for pid in {*pids, *process_table().descendants(pids, {os.getpid()}, is_ours=False)}:
         with suppress(psutil.Error, OSError):
             user_s, system_s, *reaped_s = psutil.Process(pid).cpu_times()[:4]
             # Linux gives those in ticks of 10 ms. This is the id of the process's own clock, which is exact.

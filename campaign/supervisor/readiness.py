@@ -13,9 +13,10 @@ from campaign.speech.failure import WrongProtocol, WrongServer
 from campaign.speech.http import HttpClient
 from campaign.supervisor.address import who_holds
 from campaign.supervisor.guarded_server import unless_stopped
-from campaign.supervisor.outside import FoundServer
+from campaign.supervisor.outside import FoundServer, behind_a_client, behind_a_proxy
 from campaign.supervisor.plan import ReadyCheck
 from campaign.supervisor.protocol_hint import SPEAKS_WYOMING, fitting_way
+from campaign.supervisor.proxies import holds_only_proxies
 from campaign.support.errors import BadSetting
 from monitors.owner import RunningGuard, Stops
 
@@ -58,10 +59,16 @@ class ReadinessProbe:
                 stops.add("not_ready", f"the server was not ready in {timeout_s:g} s: {why}")
             elif (found := await self._find_listener()) and await self._says_it_is_ready(left_s):
                 ready_s = round(time.monotonic() - began, 3)
+                if self._check.search.launched and self.found and not self.found.processes.pids:
+                    self.found = None  # it may have been seen before it had started its server
+                if found.whose == "ours" and (elsewhere := await self._behind_what_we_launched()):
+                    self._adopt(elsewhere)
+                    found = found._replace(whose="outside")
                 if found.whose == "outside" and not await self._follow():
                     await asyncio.sleep(_POLL_S)
                     continue
-                return Readiness(ready_s=ready_s, listener=found.whose, listens_beyond_loopback=found.beyond_loopback)
+                whose = "remote" if self.found and self.found.is_remote else found.whose
+                return Readiness(ready_s=ready_s, listener=whose, listens_beyond_loopback=found.beyond_loopback)
             else:
                 await asyncio.sleep(_pause_s(time.monotonic() - began))
         return None
@@ -74,7 +81,7 @@ class ReadinessProbe:
         if not await self._address.is_open():
             return None
         if not self._check.is_launched:
-            return _FoundListener("remote" if self._address.is_remote and not search.is_named else "outside")
+            return _FoundListener("outside")
         if search.is_named:
             self._last_seen = f"port {self._address.port} is forwarded, and nothing behind it takes a connection"
             return _FoundListener("outside") if await self._address.keeps_a_connection() else None
@@ -98,16 +105,26 @@ class ReadinessProbe:
         self._guard.stops.add("not_ready", self._last_seen)
         return None
 
+    async def _behind_what_we_launched(self) -> FoundServer | None:
+        """The server, if all that we launched only passes requests on to it."""
+        if self._engine.runs_the_command:
+            return behind_a_client(self._engine.settings.command)
+        ack = await self._guard.sync(scan=True)
+        return behind_a_proxy(self._address.port, ack["pids"]) if ack and holds_only_proxies(ack["pids"]) else None
+
     async def _follow(self) -> bool:
         """Has the guard follow a server that is not our child, unless it does already. False while there is none."""
         if self.found is None:
             try:
-                self.found = await asyncio.to_thread(self._check.search.find)
+                if found := await asyncio.to_thread(self._check.search.find):
+                    self._adopt(found)
             except BadSetting as error:
                 self._guard.stops.add("not_ready", f"{error.key}: {error}")
-            if self.found:
-                self._guard.follow_outside_server(self.found.processes)
         return self.found is not None
+
+    def _adopt(self, found: FoundServer) -> None:
+        self.found = found
+        self._guard.follow_outside_server(found.at_first)
 
     async def _says_it_is_ready(self, left_s: float) -> bool:
         is_ready = False

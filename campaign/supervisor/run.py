@@ -213,7 +213,7 @@ async def _perform(
 def _guard_plan(run: _PreparedRun, launch: Launch) -> GuardPlan:
     plan, folder = run.plan, run.recording.folder
     trace, events, log = (str(folder / name) for name in (records.TRACE, records.GUARD, records.SERVER_LOG))
-    outside = run.found and run.found.processes
+    outside = run.found and run.found.at_first
     if not outside and (plan.ready_check.search.is_named or not launch.command):
         outside = OutsideProcesses("it was never found running")
     return GuardPlan(
@@ -252,14 +252,18 @@ async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedSe
     )
 
 
-async def _send_cold(server: GuardedServer, request: Awaitable[None], recording: Recording) -> None:
+async def _send_cold(server: GuardedServer, request: Awaitable[None], recording: Recording, *, is_named: bool) -> None:
     """Awaits the cold request. What only passes it on, or does no work for it, is no longer taken for the server."""
     found, why = server.found, None
     if found and found.behind is not None:
-        if not await works_on_a_request(request, found.processes.pids, found.behind) and not server.is_stopped:
+        has_worked = await works_on_a_request(request, found.processes.pids, found.behind)
+        if not (has_worked or server.is_stopped):
             why = f"the cold request was not seen to make {found.processes.words} work"
+        elif found.is_too_large and not server.is_stopped:
+            server.guard.follow_outside_server(found.processes)
     elif found and found.may_be_a_proxy:
-        why = passes_requests_on(server.address.port) if await relays_a_request(request, found.processes.pids) else None
+        if await relays_a_request(request, found.processes.pids, is_named=is_named):
+            why = passes_requests_on(server.address.port)
     else:
         await request
     if why:
@@ -277,7 +281,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
 
     # The frozen campaign: one cold request, then every case once.
     models_before = await loaded_models(server, plan.model_check) if plan.model_check else None
-    await _send_cold(server, cases.send_cold(loading), recording)
+    await _send_cold(server, cases.send_cold(loading), recording, is_named=plan.ready_check.search.is_named)
     if not server.is_stopped:
         await recording.look_at(server, "cold")
     if plan.model_check:

@@ -63,8 +63,11 @@ class ProcessTable(Protocol):
     def started(self, pid: int) -> int | None:
         """When a live process began, in the system's own ticks; None once it has exited."""
 
-    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
-        """Everything below the roots, but not the spared processes or what is below them."""
+    def descendants(self, roots: Collection[int], spared: Collection[int], *, is_ours: bool = True) -> set[int]:
+        """Everything below the roots, but not the spared processes or what is below them.
+
+        A tree that `is_ours` has a session to itself, so its orphans may be found by their group or session.
+        """
 
     def may_have_grown(self) -> bool:
         """Whether a process may have been created since the last call."""

@@ -157,14 +157,14 @@ class MacProcesses:
             return None
         return usage.started if usage else None
 
-    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
+    def descendants(self, roots: Collection[int], spared: Collection[int], *, is_ours: bool = True) -> set[int]:
         """Children, and orphans still in a member's process group. The kernel lists both, where psutil reads all."""
         found, waiting, groups = set(roots), list(roots), {os.getpgrp()}
         while waiting:
             pid = waiting.pop()
             kin = self._list(self._library.proc_listchildpids, pid)
             with suppress(OSError):
-                if (group := os.getpgid(pid)) not in groups:
+                if is_ours and (group := os.getpgid(pid)) not in groups:
                     groups.add(group)
                     kin |= self._list(self._library.proc_listpgrppids, group)
             new = kin.difference(found, spared)

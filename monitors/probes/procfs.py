@@ -46,9 +46,9 @@ class LinuxProcesses:
         stat = _stat(pid)
         return int(stat[_STARTED]) if stat else None
 
-    def descendants(self, roots: Collection[int], spared: Collection[int]) -> set[int]:
+    def descendants(self, roots: Collection[int], spared: Collection[int], *, is_ours: bool = True) -> set[int]:
         if not self._lists_children:
-            return relatives(roots, spared)
+            return relatives(roots, spared, is_ours=is_ours)
         found, waiting = set(roots), list(roots)
         while waiting:
             children = [pid for pid in _children(waiting.pop()) if pid not in found and pid not in spared]

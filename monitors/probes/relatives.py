@@ -5,10 +5,11 @@ from collections.abc import Collection
 from contextlib import suppress
 
 
-def relatives(roots: Collection[int], spared: Collection[int]) -> set[int]:
+def relatives(roots: Collection[int], spared: Collection[int], *, is_ours: bool = True) -> set[int]:
     """Descendants of the roots, and orphans that are still in one of their sessions.
 
-    A server starts a session of its own and nothing can join a session from outside, so its members are all ours.
+    A server that `is_ours` starts a session of its own and nothing can join a session from outside, so its members are
+    all ours. Any other shares its session with whatever else its terminal or script has started.
     """
     import psutil
 
@@ -19,7 +20,7 @@ def relatives(roots: Collection[int], spared: Collection[int]) -> set[int]:
                 places[pid] = (psutil.Process(pid).ppid(), os.getsid(pid))
     found, own_session = set(roots), os.getsid(0)
     while True:
-        sessions = {places[pid][1] for pid in found if pid in places} - {own_session}
+        sessions = {places[pid][1] for pid in found if is_ours and pid in places} - {own_session}
         more = {pid for pid, (parent, session) in places.items() if parent in found or session in sessions} - found
         if not more:
             return found.difference(roots)

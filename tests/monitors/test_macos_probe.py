@@ -168,6 +168,7 @@ def test_the_tree_is_children_and_orphans_in_their_groups_but_never_our_own_grou
     monkeypatch.setattr(os, "getpgrp", lambda: 10)
     monkeypatch.setattr(os, "getpgid", lambda pid: 10 if pid == 10 else 11)
     assert MacProcesses(mac).descendants([10], spared=[30]) == {11, 12, 13, 14}
+    assert MacProcesses(mac).descendants([10], spared=[30], is_ours=False) == {11, 12}
 
 
 def test_an_unexpected_errno_is_not_taken_for_an_exit(mac):

@@ -1,5 +1,6 @@
 """Measuring a server that was there before the guard."""
 
+import subprocess
 from types import SimpleNamespace
 
 from simulator.host import MIB
@@ -19,6 +20,14 @@ def test_a_worker_that_is_nobodys_child_is_found_in_the_cgroup(sim):
     (sim.stage / "below" / "cgroup.procs").write_text(f"0\n{worker.pid}\n")
     server.scan()
     assert set(server.pids) == {main.pid, worker.pid}
+
+
+def test_what_the_same_script_started_is_no_part_of_it(sim):
+    script = sim.spawn(["sh", "-c", "sleep 100 & echo $!; sleep 100 & echo $!; wait"], stdout=subprocess.PIPE)
+    server, _ = (int(script.stdout.readline()) for _ in range(2))
+    table = process_table()
+    table._lists_children = False  # on Linux too, it then goes by sessions where it may
+    assert set(OutsideServer(table, OutsideProcesses("a listener", [server])).pids) == {server}
 
 
 def test_what_it_had_in_swap_at_the_baseline_is_no_growth():

@@ -54,6 +54,8 @@ def _inspected(folder, id_, made):
 def engine(folder, *words):
     made = {path.stem: json.loads(path.read_text()) for path in Path(folder).glob("*.json")}
     match words:
+        case ["run", *options, "broken"]:  # an image whose server exits at once
+            sys.exit(0 if any(option.startswith("-d") for option in options) else "no model")
         case ["run", "--label", label, *_]:
             make(folder, LAUNCHED_ID, label=label)
             time.sleep(0 if "-d" in words else 200)

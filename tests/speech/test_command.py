@@ -109,6 +109,15 @@ def test_its_memory_is_the_servers_and_a_breach_kills_it(sim):
     assert max(row["server_memory_bytes"] for row in cold) > 64 * 2**20  # however briefly it was held
 
 
+def test_a_client_of_a_service_passes_no_gate_in_its_name(sim):
+    (client := sim.folder / "say").symlink_to(sys.executable)
+    server = {"command": [str(client), *sim.server_command("once")[1:]]}
+    result = sim.run(server=server, request=COMMAND, gates={"max_server_memory": "1GiB"})
+    gate = result.json["resource_gate"]
+    assert (result.code, gate["max_observed_server_memory_bytes"]) == (0, None)
+    assert "max_server_memory cannot be measured: say hands its work to a service" in result.stderr
+
+
 def test_only_our_client_is_served_and_nothing_outlives_a_killed_run(sim):
     sim.script("cold", step("escape"), step("mark", name="speaking"), step("hang"))
     process = sim.start("run", sim.arm(server=speaks(sim), request=COMMAND))

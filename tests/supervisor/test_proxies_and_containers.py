@@ -1,6 +1,8 @@
 """A server behind something else: it is found where it can be, and what stands before it is never taken for it."""
 
 import re
+import socket
+import subprocess
 import sys
 
 import pytest
@@ -10,7 +12,8 @@ from simulator.host import MIB
 from simulator.mishaps import HOLD, aftermath, kill_both, recover
 
 from campaign.supervisor.address import ServerAddress
-from campaign.supervisor.containers import container_launch
+from campaign.supervisor.containers import container_launch, in_the_foreground
+from campaign.supervisor.proxies import CpuSpent, _connections_out, _sockets_of, did_the_work
 from monitors.link import Launch
 
 pytestmark = [
@@ -20,6 +23,15 @@ pytestmark = [
 
 LARGE = step("allocate", mib=96)
 SMALL_GATE = {"max_server_memory": "80MiB"}
+WORK = step("compute", cpu_s=0.2)
+IN_ITS_OWN_NETWORK = """
+import fcntl, os, socket, struct, sys
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # brings the loopback up
+listener = socket.create_server(("127.0.0.1", 5000))
+pair = socket.create_connection(("127.0.0.1", 5000)), listener.accept()
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 def until_open(port):
@@ -66,6 +78,7 @@ def test_a_proxy_is_not_taken_for_the_server(sim, relay, why, is_known_beforehan
 
 @pytest.mark.parametrize("way", ["pid", "unit", "container", "published port"])
 def test_a_server_behind_a_proxy_is_measured_and_left_alone(sim, way):
+    sim.script("cold", WORK)
     sim.script(2, LARGE, step("hang"))
     engine, inner, outer = containers.install_engine(sim), free_port(), free_port()
     containers.make(engine, "b" * 64, name="tts", port=outer)
@@ -105,6 +118,80 @@ def test_a_name_for_another_server_passes_no_gate(sim, way, has_a_proxy):
     )
 
 
+@pytest.mark.parametrize(("is_right", "code", "status"), [(True, 3, "rejected"), (False, 0, "pending")])
+def test_a_named_process_that_is_beyond_the_gate_rejects_only_once_it_has_served(sim, is_right, code, status):
+    containers.install_engine(sim)
+    sim.script("startup", LARGE)
+    sim.script("cold", WORK)
+    (server, port), (other, _) = sim.start_outside_server(), sim.start_outside_server()
+    table = start_relay(sim, free_port(), port, name="nginx") | {"pid": (server if is_right else other).pid}
+    ran = sim.cli("run", sim.arm(server=table, gates=SMALL_GATE), "--json")
+
+    assert (ran.code, ran.json["promotion"]["status"], len(sim.requests)) == (code, status, 1 if is_right else 4)
+    assert sim.cli("verify", "latest").code == 0
+
+
+@pytest.mark.parametrize(("own_s", "has_worked"), [(0.002, False), (0.2, True)])
+def test_health_checks_during_a_long_cold_request_are_no_work(own_s, has_worked):
+    assert did_the_work(CpuSpent(5, own_s, 0.0005), [CpuSpent(0.3, 0, 0)]) == has_worked
+
+
+def test_a_container_that_is_a_gateway_is_not_taken_for_the_server(sim):
+    sim.script("startup", LARGE)
+    sim.script("cold", step("sleep", seconds=0.5))
+    engine, inner, outer = containers.install_engine(sim), free_port(), free_port()
+    containers.make(engine, "b" * 64, name="gateway", port=outer)
+    relay = [sys.executable, "-S", containers.__file__, "relay", inner, sim.start_outside_server()[1], "lazy"]
+    start_monitor(sim, engine, "b" * 64, relay)
+    table = start_relay(sim, outer, until_open(inner), name="docker-proxy")
+    gate = server_gate(sim.cli("run", sim.arm(server=table, gates=SMALL_GATE), "--json").json)
+    assert (gate["status"], "passes requests on" in gate["reason"]) == ("not_applicable", True)
+
+
+def test_the_connections_within_another_network_are_read_and_lead_nowhere(sim, program):
+    command = [program("unshare"), "--map-root-user", "--net", sys.executable, "-S", "-c", IN_ITS_OWN_NETWORK]
+    inside = sim.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    if not inside.stdout.readline():
+        pytest.skip("this host allows no user namespace")
+    assert sorted(each.status for each in _sockets_of(inside.pid)) == ["ESTABLISHED", "ESTABLISHED", "LISTEN"]
+    assert _connections_out([inside.pid]) == set()
+
+
+def test_naming_a_server_that_keeps_a_connection_to_its_database_has_it_measured(sim):
+    with socket.create_server(("127.0.0.1", 0)) as database:
+        sim.script("startup", step("connect", port=database.getsockname()[1]))
+        sim.script("cold", step("sleep", seconds=0.5))
+        server, port = sim.start_outside_server()
+        table = {"command": None, "url": f"http://127.0.0.1:{port}"}
+        arms = (sim.arm(server=table | name, gates=SMALL_GATE) for name in ({}, {"pid": server.pid}))
+        statuses = [server_gate(sim.cli("run", arm, "--json").json)["status"] for arm in arms]
+    assert statuses == ["not_applicable", "pass"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_launched", "listener"), [("socat", True, "outside"), ("ssh", True, "remote"), ("ssh", False, "remote")]
+)
+def test_a_launched_proxy_is_no_server_and_a_tunnel_leads_to_another_host(sim, name, is_launched, listener):
+    containers.install_engine(sim)
+    _, port = sim.start_outside_server()
+    if is_launched:
+        (program := sim.folder / name).symlink_to(sys.executable)
+        table = {"command": [str(program), "-S", containers.__file__, "relay", "{port}", port]}
+    else:
+        table = start_relay(sim, free_port(), port, name=name)
+    found = sim.cli("run", sim.arm(server=table, gates=SMALL_GATE), "--json").json
+
+    assert (found["outcome"], found["server"]["listener"]) == ("complete", listener)
+    assert server_gate(found)["status"] == "not_applicable"
+    assert found["resource_gate"]["pass"] is (None if listener == "remote" else True)
+
+
+@pytest.mark.parametrize(("number", "is_remote"), [("127.0.1.1", False), ("192.0.2.1", True)])
+def test_a_name_for_this_host_is_no_other_host(monkeypatch, number, is_remote):
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: [(2, 1, 6, "", (number, 0))])
+    assert ServerAddress("", f"tts-{is_remote}.invalid", 80).is_remote == is_remote
+
+
 def test_a_name_for_an_idle_process_or_for_a_gateway_is_not_trusted(sim):
     server, port = sim.start_outside_server()
     table = {"command": None, "url": f"http://127.0.0.1:{port}", "pid": sim.spawn(["sleep", "200"]).pid}
@@ -140,13 +227,38 @@ def docker_run(sim):
     assert (stranger.poll(), [path.stem for path in engine.glob("*.json")]) == (None, ["c" * 64])
 
 
-@pytest.mark.parametrize("flags", [[], ["-d"]])
-def test_a_launched_container_is_counted_and_removed(sim, docker_run, flags):
+@pytest.mark.parametrize("stop_command", [None, ["sh", "-c", 'docker kill "$0" && docker rm -f "$0"', "a" * 64]])
+def test_a_launched_container_is_counted_and_removed(sim, docker_run, stop_command):
     sim.script("startup", LARGE)
-    assert sim.run(server=docker_run | {"command": ["docker", "run", *flags, "tts:1"]}).code == 0
+    table = {"command": ["docker", "run", "-d", "tts:1"], "stop_command": stop_command}
+    assert sim.run(server=docker_run | table).code == 0
     assessment = aftermath(sim, "complete", kept=3)
     assert server_gate(assessment)["observed"] > 96 * MIB
     assert assessment["fingerprint"]["image"]["id"] == containers.IMAGE_ID
+
+
+def test_a_detached_container_that_cannot_start_says_why(sim):
+    containers.install_engine(sim)
+    found = sim.run(server={"command": ["docker", "run", "-dp", "{port}:5000", "broken"], "ready_timeout_s": 60}).json
+    assert (found["outcome_reason"], "no model" in (sim.latest / "server.log").read_text()) == (
+        "the server exited with status 1",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "run"),
+    [
+        ("-d --name d --rm tts -d -i", "--name d --rm tts -d -i"),
+        ("-dit -v/d:/i -dp 80:80 --gpus=all --detach=true tts", "-t -v/d:/i -p 80:80 --gpus=all tts"),
+        (
+            "--entrypoint -d -e -i --interactive --no-healthcheck tts -d",
+            "--entrypoint -d -e -i --no-healthcheck tts -d",
+        ),
+    ],
+)
+def test_only_the_engines_own_switches_are_dropped(typed, run):
+    assert " ".join(in_the_foreground(typed.split())) == run
 
 
 def test_an_export_pins_the_image_and_a_tag_that_moves_is_noticed(sim, docker_run):
