@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -14,6 +15,9 @@ from simulator.paths import FIXTURES
 
 import campaign
 from campaign.custody.history import History
+from campaign.daemon.service import DaemonService
+from campaign.daemon.store import prepare_queue, transaction
+from campaign.execution.request import RunRequest
 from campaign.listening.session import SessionOptions, open_session
 from campaign.support.outcomes import EXIT_CODES
 
@@ -67,6 +71,23 @@ def test_a_queue_opens_whole_and_its_job_runs(sim):
     assert [schedule["when"] for schedule in status["schedules"]] == ["cron 0 3 29 2 * (Europe/Paris)"]
     sim.cli("resume")
     assert {job["id"]: job["outcome"] for job in daemon.drained(2)} == {"job-1": "complete", "job-2": "complete"}
+
+
+def test_a_queue_of_format_2_opens_whole_with_its_qualification(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    sim.home.mkdir()
+    with closing(sqlite3.connect(sim.home / "queue.sqlite")) as queue:
+        queue.executescript((FIXTURES / "queue-2.sql").read_text())
+        (stored,) = queue.execute("SELECT content FROM qualifications").fetchone()
+    prepare_queue()
+    found = DaemonService(mock.Mock(), sim.runs, None).qualification(1)
+
+    assert found.model_dump(exclude={"number", "jobs"}) == json.loads(stored)
+    assert (found.arms, [job.state for job in found.jobs]) == (["arm", "earlier", "absent"], ["queued"])
+    with transaction() as queue:
+        request = RunRequest.from_json(queue.stored_request(queue.job(2)["order_id"]))
+    request.require_runnable({})
+    assert request.transcribe
 
 
 def test_a_run_with_transcripts_votes_and_a_review_verifies_and_is_shown(sim, monkeypatch):

@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.secrets import masked_settings, secrets_in
 from campaign.arms.settings import settings_in
+from campaign.assessment.fingerprint import differences
 from campaign.evidence import records
 from campaign.evidence.base import Record
 from campaign.evidence.bundle import Bundle, open_bundle, signed_pair
@@ -226,6 +227,9 @@ class _FileName(NamedTuple):
 class History:
     """The remembered verdicts as they are at the first question. One listing serves any number of questions."""
 
+    def __init__(self) -> None:
+        self._rejections: dict[str, list[PastVerdict]] = {}
+
     @cached_property
     def _by_run(self) -> dict[str, list[_FileName]]:
         by_run: dict[str, list[_FileName]] = {}
@@ -241,6 +245,17 @@ class History:
     def stamp_of(self, run_id: str) -> frozenset[str]:
         """A value that changes whenever another verdict on this run is remembered."""
         return frozenset(name.assessment for name in self._names_of(run_id))
+
+    def stamp_of_configuration(self, run_id: str) -> int:
+        """A value that changes whenever another verdict on any run of this run's configuration is remembered."""
+        return next((self._configuration_stamps[name.configuration] for name in self._names_of(run_id)), 0)
+
+    @cached_property
+    def _configuration_stamps(self) -> dict[str, int]:
+        stamps: dict[str, int] = {}
+        for name in chain.from_iterable(self._by_run.values()):
+            stamps[name.configuration] = stamps.get(name.configuration, 0) ^ hash(name)
+        return stamps
 
     def has(self, folder: Path) -> bool:
         """Whether the assessment in this run's folder is remembered."""
@@ -268,6 +283,13 @@ class History:
             if configuration_sha256.startswith(name.configuration) or name.server == server:
                 yield name.read()
 
+    def rejections_of(self, configuration_sha256: str) -> list[PastVerdict]:
+        """Every rejection of this configuration. They are read once, as a list of runs asks for each of its rows."""
+        if configuration_sha256 not in self._rejections:
+            verdicts = self.of_arm(configuration_sha256)
+            self._rejections[configuration_sha256] = [each for each in verdicts if each.status == "rejected"]
+        return self._rejections[configuration_sha256]
+
     def superseding(self, bundle: Bundle, run_id: str) -> PastVerdict | None:
         """The verdict on this run that the copy lacks: a rejection on any copy, or else the newest built on it."""
         newest = bundle.sha256(records.ASSESSMENT)
@@ -287,3 +309,13 @@ class History:
 def standing(verdict: PastVerdict) -> tuple[bool, int, str]:
     """Orders the verdicts on one run. No later step undoes a rejection, so that comes last."""
     return verdict.status == "rejected", len(verdict.supersedes), verdict.assessed_at or ""
+
+
+def rejected_since(verdict: PastVerdict, history: History) -> PastVerdict | None:
+    """A rejection of the same configuration, files and packages that was signed after this run began."""
+    for other in history.rejections_of(verdict.configuration_sha256):
+        is_later = (other.assessed_at or "") >= (verdict.started_at or "")
+        differs = verdict.fingerprint and other.fingerprint and differences(verdict.fingerprint, other.fingerprint)
+        if is_later and not differs:
+            return other
+    return None

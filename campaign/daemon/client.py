@@ -9,7 +9,7 @@ from urllib.parse import quote
 import httpx
 from pydantic import TypeAdapter
 
-from campaign.daemon.models import Job, Schedule, Status, Submitted
+from campaign.daemon.models import Entrants, Job, Schedule, Status, Submitted
 from campaign.daemon.paths import socket_path
 from campaign.support.errors import CampaignError
 
@@ -55,8 +55,10 @@ class Daemon:
         """Have the daemon `pause`, `resume` or `stop`."""
         return Status.model_validate(self._ask("POST", f"/{action}"))
 
-    def submit(self, requests: "Sequence[RunRequest]", timetable: "Timetable | None" = None) -> Submitted:
-        """Queue or schedule the requests, all or none."""
+    def submit(
+        self, requests: "Sequence[RunRequest]", timetable: "Timetable | None" = None, *, rivals: Entrants | None = None
+    ) -> Submitted:
+        """Queue or schedule the requests, all or none. With `rivals`, they and the new jobs are one qualification."""
         for request in requests:
             request.require_storable()
         nonce = os.urandom(16).hex()
@@ -66,6 +68,8 @@ class Daemon:
             "nonce": nonce,
             "secret_proofs": secret_proofs({name for request in requests for name in request.secrets}, nonce),
         }
+        if rivals:  # a daemon of an earlier release refuses the key, even as null
+            submission["rivals"] = rivals.model_dump()
         return Submitted.model_validate(self._ask("POST", "/jobs", submission))
 
     def find(self, name: str) -> Job | Schedule:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from campaign.daemon.client import Daemon, NoDaemon
-from campaign.daemon.models import Job
+from campaign.daemon.models import Entrants, Job
 from campaign.daemon.store import as_job, child_of, number_of, prepare_queue, transaction
 from campaign.evidence.runs import state_of
 from campaign.execution.child_run import ChildReport
@@ -21,15 +21,23 @@ _POLL_S = 0.25
 class QueueExecutor:
     """Queues all the tasks at once, and follows the jobs in order. An interrupt ends only the wait."""
 
-    def __init__(self, runs_dir: Path, key: Path | None, *, queued: Iterable[RunHandle] = (), wait: bool) -> None:
-        """`queued` are jobs from an earlier command, to be followed first."""
-        self._runs_dir, self._key, self._wait = runs_dir, key, wait
+    def __init__(
+        self,
+        runs_dir: Path,
+        key: Path | None,
+        *,
+        queued: Iterable[RunHandle] = (),
+        wait: bool,
+        rivals: Entrants | None = None,
+    ) -> None:
+        """`queued` are an earlier command's jobs, to follow first. With `rivals`, the page has one qualification."""
+        self._runs_dir, self._key, self._wait, self._rivals = runs_dir, key, wait, rivals
         self._queued = list(queued)
 
     def run(self, study: Study, console: Console) -> None:
         jobs, self._queued = self._queued, []
         if tasks := list(study.due()):
-            attempts = self._submit(tasks, console)
+            attempts = self._submit(tasks, jobs, console)
             study.begin(attempts)
             jobs += attempts
         for number, handle in enumerate(jobs, 1):
@@ -38,7 +46,7 @@ class QueueExecutor:
             console.tell(f"{handle.job}, {number} of {len(jobs)}: {handle.title}")
             study.update(handle, console.follow(self._statuses(handle, console)))
 
-    def _submit(self, tasks: list[Task], console: Console) -> dict[RunHandle, Task]:
+    def _submit(self, tasks: list[Task], queued: list[RunHandle], console: Console) -> dict[RunHandle, Task]:
         arms = {task.sha256: task.resolved for task in tasks}
         requests = [
             request_for(task.resolved, runs_dir=self._runs_dir, key=self._key, transcribe=task.transcribe)
@@ -46,7 +54,8 @@ class QueueExecutor:
         ]
         for warning in warnings_ahead(self._runs_dir, {sha256: arm.name for sha256, arm in arms.items()}):
             console.tell(warning)
-        submitted = Daemon().submit(requests)
+        rivals = self._rivals and self._rivals.model_copy(update={"job_ids": [handle.job for handle in queued]})
+        submitted = Daemon().submit(requests, rivals=rivals)
         for name in submitted.differing_secrets:
             console.tell(f"campaign: the daemon's {name} differs from yours, and the jobs will use the daemon's")
         jobs = submitted.jobs

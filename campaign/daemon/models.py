@@ -48,11 +48,24 @@ class Submitted(BaseModel, frozen=True):
     differing_secrets: list[str] = Field([], description="Names whose values differ between the caller and the daemon.")
 
 
-class QueuedQualification(BaseModel, frozen=True):
-    """Arms that were queued together, each with the checks of its speech, to be decided between."""
+class Entrants(BaseModel, frozen=True):
+    """The arms of one qualification, as the queue stores them. A job can serve several qualifications."""
+
+    job_ids: list[str] = []
+    kept: dict[str, str] = Field({}, description="By arm, the folder of an earlier run that still speaks for it.")
+    refused: dict[str, str] = Field({}, description="By arm, why it cannot run.")
+    baseline: str | None = Field(None, description="The id of a run that each arm must be no worse than.")
+
+
+class QueuedQualification(Entrants, frozen=True):
+    """Arms that are to be decided between, once their jobs have made and checked their runs."""
 
     number: int
     jobs: list[Job]
+
+    @property
+    def arms(self) -> list[str]:
+        return [*(job.arm for job in self.jobs), *self.kept, *self.refused]
 
     @property
     def has_ended(self) -> bool:

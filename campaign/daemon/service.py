@@ -13,8 +13,8 @@ from campaign.arms.catalog import known_arms
 from campaign.arms.resolve import resolve_arm
 from campaign.daemon import schedules
 from campaign.daemon.dispatcher import Dispatcher
-from campaign.daemon.models import Job, JobProgress, QueuedQualification, Schedule, Status, Submitted
-from campaign.daemon.store import Queue, as_job, transaction
+from campaign.daemon.models import Entrants, Job, JobProgress, QueuedQualification, Schedule, Status, Submitted
+from campaign.daemon.store import Queue, as_job, number_of, transaction
 from campaign.daemon.timetable import ONCE, Timetable
 from campaign.evidence.keys import key_path
 from campaign.execution.request import RunRequest, request_for
@@ -32,8 +32,10 @@ class DaemonService:
         self._preparing: dict[str, JobProgress] = {}
         self._preparing_lock = threading.Lock()
 
-    def submit(self, requests: list[RunRequest], timetable: Timetable | None) -> Submitted:
-        """Queue or schedule the requests, all or none."""
+    def submit(
+        self, requests: list[RunRequest], timetable: Timetable | None, rivals: Entrants | None = None
+    ) -> Submitted:
+        """Queue or schedule the requests, all or none. With `rivals`, they and the new jobs are one qualification."""
         for request in requests:
             request.require_runnable(os.environ)
         with transaction() as queue:
@@ -42,8 +44,9 @@ class DaemonService:
                 now = datetime.now(UTC)
                 added = [schedules.add_schedule(queue, order_id, timetable, now) for order_id in stored]
                 return Submitted(jobs=[], schedules=added)
-            for order_id in stored:
-                queue.add_job(order_id)
+            numbers = [queue.add_job(order_id) for order_id in stored]
+            if rivals:
+                _add_qualification(queue, rivals, numbers)
             return Submitted(jobs=self._queued(queue)[-len(stored) :], schedules=[])
 
     def submit_named(self, name: str) -> Job:
@@ -52,9 +55,8 @@ class DaemonService:
     def qualify_named(self, names: Sequence[str]) -> QueuedQualification:
         requests = self._requests_for(list(dict.fromkeys(names)), qualifies=True)
         with transaction() as queue:
-            number = queue.execute("SELECT coalesce(max(qualification), 0) + 1 FROM jobs").fetchone()[0]
-            for request in requests:
-                queue.update("jobs", queue.add_job(queue.add_request(request)), qualification=number)
+            jobs = [queue.add_job(queue.add_request(request)) for request in requests]
+            number = _add_qualification(queue, Entrants(), jobs)
         return self.qualification(number)
 
     def _requests_for(self, names: list[str], *, qualifies: bool) -> list[RunRequest]:
@@ -93,15 +95,17 @@ class DaemonService:
 
     def qualification(self, number: int) -> QueuedQualification:
         with transaction() as queue:
-            jobs = [self._job(queue, row["id"]) for row in queue.jobs("qualification = ? ORDER BY jobs.id", number)]
-        if not jobs:
-            raise NotFound(f"there is no qualification {number}")
-        return QueuedQualification(number=number, jobs=jobs)
+            row = queue.execute("SELECT content FROM qualifications WHERE id = ?", [str(number)]).fetchone()
+            if row is None:
+                raise NotFound(f"there is no qualification {number}")
+            entrants = Entrants.model_validate_json(row["content"])
+            jobs = [self._job(queue, number_of(job_id)) for job_id in entrants.job_ids]
+        return QueuedQualification(number=number, jobs=jobs, **entrants.model_dump())
 
     def qualifications(self, most: int) -> list[QueuedQualification]:
         with transaction() as queue:
-            newest = queue.execute("SELECT coalesce(max(qualification), 0) FROM jobs").fetchone()[0]
-        return [self.qualification(number) for number in range(newest, 0, -1)[:most]]
+            rows = queue.execute("SELECT id FROM qualifications ORDER BY id DESC LIMIT ?", [most]).fetchall()
+        return [self.qualification(row["id"]) for row in rows]
 
     def run_notes(self) -> dict[str, str]:
         with transaction() as queue:
@@ -177,6 +181,12 @@ class DaemonService:
     def set_paused(self, paused: bool) -> None:
         with transaction() as queue:
             queue.set("paused", paused)
+
+
+def _add_qualification(queue: Queue, rivals: Entrants, new_jobs: list[int]) -> int:
+    earlier_jobs = [queue.job(_parse_name(job_id)[1])["id"] for job_id in rivals.job_ids]
+    entrants = rivals.model_copy(update={"job_ids": [f"job-{number}" for number in (*earlier_jobs, *new_jobs)]})
+    return queue.insert("qualifications", content=entrants.model_dump_json())
 
 
 def _parse_name(name: str) -> tuple[str, int]:

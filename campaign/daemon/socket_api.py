@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from campaign._version import __version__
 from campaign.daemon.client import secret_proofs
-from campaign.daemon.models import Job, Schedule, Status, Submitted
+from campaign.daemon.models import Entrants, Job, Schedule, Status, Submitted
 from campaign.daemon.service import DaemonService
 from campaign.daemon.timetable import Timetable
 from campaign.execution.request import RunRequest
@@ -18,6 +18,7 @@ from campaign.support.errors import CampaignError, NotFound
 class Submission(BaseModel, frozen=True, extra="forbid"):
     orders: list[RunRequest] = Field(min_length=1, description="Frozen arms, as `campaign submit` makes them.")
     timing: Timetable | None = None
+    rivals: Entrants | None = Field(None, description="With these, the new jobs are one qualification.")
     nonce: str = ""
     secret_proofs: dict[str, str] = Field({}, description="By name, an HMAC of the caller's value. Not stored.")
 
@@ -37,7 +38,8 @@ def build_socket_app(service: DaemonService, stop: Callable[[], None]) -> FastAP
     def submit(submission: Submission) -> Submitted:
         ours = secret_proofs(submission.secret_proofs, submission.nonce)
         differing = [name for name, proof in submission.secret_proofs.items() if ours.get(name) != proof]
-        return service.submit(submission.orders, submission.timing).model_copy(update={"differing_secrets": differing})
+        submitted = service.submit(submission.orders, submission.timing, submission.rivals)
+        return submitted.model_copy(update={"differing_secrets": differing})
 
     @app.get("/v1/jobs/{name}")
     def find(name: str) -> Job | Schedule:

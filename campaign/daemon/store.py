@@ -31,7 +31,8 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_state ON jobs (state);
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT)
 """
-_CHANGES = (_FORMAT_1, "ALTER TABLE jobs ADD COLUMN qualification INTEGER")  # each makes the next format
+_FORMAT_2 = "CREATE TABLE qualifications (id INTEGER PRIMARY KEY AUTOINCREMENT, content TEXT)"
+_CHANGES = (_FORMAT_1, _FORMAT_2)  # each makes the next format
 FORMAT_VERSION = len(_CHANGES)
 _JOBS = "SELECT jobs.*, arm, sha256, runs_dir FROM jobs JOIN orders ON orders.id = order_id"
 

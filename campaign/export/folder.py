@@ -10,7 +10,7 @@ from typing import Any
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.assessment.trials.memory_growth import MOST_OPEN_FILES
-from campaign.custody.history import History, PastVerdict, verdict_of
+from campaign.custody.history import History, PastVerdict, rejected_since, verdict_of
 from campaign.custody.publishing import require_publishable
 from campaign.custody.verified import VerifiedRun, verified_run
 from campaign.custody.verify import trusted_keys
@@ -25,7 +25,7 @@ from campaign.export.service import SCRATCH, SECRETS, plan_service
 from campaign.listening.saved_answers import unrecorded_defect_notice
 from campaign.supervisor.address import free_address
 from campaign.supervisor.arm_origins import find_source
-from campaign.supervisor.matching import Match, match_run, rejected_since
+from campaign.supervisor.matching import Match, match_run
 from campaign.support.command_lines import as_shown
 from campaign.support.errors import BadSetting, CampaignError
 from campaign.support.files import pretty_json, write_new

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from campaign.arms.resolve import ResolvedArm
 from campaign.assessment.fingerprint import differences, file_name
 from campaign.comparison.conditions import kind_of
-from campaign.custody.history import History, PastVerdict, standing
+from campaign.custody.history import History, PastVerdict, rejected_since, standing
 from campaign.evidence.fingerprint import ContainerImage, Fingerprint
 from campaign.evidence.keys import key_path
 from campaign.supervisor.attempts import other_settings
@@ -95,16 +95,6 @@ def _unknown(resolved: ResolvedArm, past: Fingerprint, now: Fingerprint) -> Iter
         yield f"{file_name(changed.path)} changed during the run"
     for path in sorted({file.path for file in past.every_file if not file.is_hashed}):
         yield f"the run knows {file_name(path)} only by its size"
-
-
-def rejected_since(verdict: PastVerdict, history: History) -> PastVerdict | None:
-    """A rejection of the same configuration, files and packages that was signed after this run began."""
-    for other in history.of_arm(verdict.configuration_sha256):
-        is_later = (other.assessed_at or "") >= (verdict.started_at or "")
-        differs = verdict.fingerprint and other.fingerprint and differences(verdict.fingerprint, other.fingerprint)
-        if other.status == "rejected" and is_later and not differs:
-            return other
-    return None
 
 
 class RunCheck(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from campaign.arms.frozen import freeze
 from campaign.arms.preflight import ListedArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
-from campaign.custody.history import History, PastVerdict
+from campaign.custody.history import History, PastVerdict, rejected_since
 from campaign.support.errors import CampaignError
 
 
@@ -48,7 +48,7 @@ def qualification_of(resolved: ResolvedArm, runs_dir: Path, history: History | N
 
 
 def _qualification(resolved: ResolvedArm, verdict: PastVerdict, runs_dir: Path, history: History) -> Qualification:
-    from campaign.supervisor.matching import match_run, rejected_since  # slow to load, and most lists do without
+    from campaign.supervisor.matching import match_run  # slow to load, and most lists do without
 
     match = match_run(resolved, verdict, runs_dir)
     if match.differences:

@@ -304,6 +304,30 @@ def test_the_page_trusts_the_keys_of_its_jobs_and_says_how_each_began_and_why_it
 
 
 @pytest.mark.long
+def test_one_qualify_command_is_one_qualification_with_the_arms_that_needed_no_job(sim):
+    unchecked = {"min_cases": 3, "max_error_percent": "off"}
+    kept, first, second, third = (
+        sim.arm(name, promotion=unchecked, request={"body": {"size": name}})
+        for name in ("kept", "first", "second", "third")
+    )
+    absent = sim.arm("absent", promotion=unchecked, server={"command": ["no-such-program", "{port}"]})
+    baseline = sim.cli("run", kept, "--json").json["run_id"]
+    site = Site(sim)
+    site.post("/queue/pause")
+    for arguments in ([first], [first], [kept, first, second, absent], [third, "--baseline", baseline]):
+        assert sim.cli("qualify", *arguments, "--daemon", "--no-wait").code == 6
+    listed = re.findall(r'href="/qualifications/(\d)"><strong>(.*?)<', site.get("/").text)
+    assert listed == [("3", "third"), ("2", "first, second, kept, absent"), ("1", "first")]
+
+    site.post("/queue/resume")
+    site.daemon.drained(3)
+    rows = re.findall(r'<th scope="row">\s*(?:<a [^>]*>)?<bdi>(\w+)', site.get("/report.html?qualification=2").text)
+    assert sorted(rows) == ["absent", "first", "kept", "second"]
+    gated = site.get("/report.html?qualification=3")  # the runs alone cannot say whether it is worse
+    assert (gated.status_code, f"no worse than the baseline, {baseline}" in gated.text) == (409, True)
+
+
+@pytest.mark.long
 def test_the_queue_shows_how_much_of_a_model_has_been_fetched(sim):
     half, go_on = bytes(12 << 20), threading.Event()
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from campaign.custody.history import History
 from campaign.daemon.models import Job
 from campaign.daemon.web.feeds import Feed, ProgressReader, Site, render_part
 from campaign.daemon.web.verifications import files_stamp
 from campaign.evidence.runs import state_of
 from campaign.support.errors import CampaignError, NotFound
+from campaign.support.privacy import anonymous_text
 from campaign.support.secret_patterns import masked_text
 from campaign.views.html.rendering import compared
 from campaign.views.model.decision import Report, decision_of
@@ -25,6 +27,7 @@ class Lineup(NamedTuple):
     folders: list[Path]
     missing: list[tuple[str, str]]  # arms that made no sealed run, and why
     jobs: list[Job]
+    baseline: str | None = None
 
     @property
     def is_complete(self) -> bool:
@@ -48,12 +51,21 @@ class Contenders:
             return Lineup([self.site.folder_of(run_id) for run_id in self.run_ids], [], [])
         if self.qualification is None:
             raise NotFound("no run is named; tick some in the list of runs")
-        jobs = self.site.daemon.qualification(self.qualification).jobs
-        sealed = {job.id: Path(job.path) for job in jobs if job.path and state_of(Path(job.path)) == "sealed"}
-        missing = [(job.arm, _why_no_run(job)) for job in jobs if job.id not in sealed]
-        return Lineup(list(sealed.values()), missing, jobs)
+        found = self.site.daemon.qualification(self.qualification)
+        runs = [(job.arm, Path(job.path)) for job in found.jobs if job.path]
+        runs += [(arm, Path(path)) for arm, path in found.kept.items()]
+        sealed = [folder for _, folder in runs if state_of(folder) == "sealed"]
+        missing = [(arm, f"its run, {run.name}, is gone or unsealed") for arm, run in runs if run not in sealed]
+        missing += [(job.arm, job.reason or f"{job.id} was {job.state}") for job in found.jobs if not job.path]
+        missing += found.refused.items()
+        return Lineup(sealed, [(arm, anonymous_text(why)) for arm, why in missing], found.jobs, found.baseline)
 
     def report(self, lineup: Lineup) -> Report:
+        if lineup.baseline:  # the runs alone would recommend an arm that is worse than it
+            raise CampaignError(
+                f"each arm must be no worse than the baseline, {lineup.baseline}, which this page does not weigh; "
+                "the same `campaign qualify` command gives the answer and the report"
+            )
         with _ONE_AT_A_TIME:
             return read_report(lineup.folders, key=self.site.daemon.key_for(lineup.folders), missing=lineup.missing)
 
@@ -61,12 +73,6 @@ class Contenders:
         if not (lineup := self.now()).is_complete:
             raise CampaignError("this qualification has jobs that are yet to end")
         return render("html", self.report(lineup))
-
-
-def _why_no_run(job: Job) -> str:
-    if job.path:
-        return f"its run, {job.run_id}, is gone or has no assessment"
-    return job.reason or f"{job.id} was {job.state}"
 
 
 class DecisionFeed(Feed):
@@ -81,7 +87,9 @@ class DecisionFeed(Feed):
         lineup = self._contenders.now()
         running = next((job for job in lineup.jobs if job.state == "running"), None)
         parts = {"jobs": render_part("jobs", lineup.jobs, self._progress.of(running))}
-        sources = lineup.is_complete and (lineup, list(map(files_stamp, lineup.folders)))
+        history = History()
+        stamps = ((files_stamp(folder), history.stamp_of_configuration(folder.name)) for folder in lineup.folders)
+        sources = lineup.is_complete and (lineup, list(stamps))
         if sources != self._decided_from:
             parts["decision"] = self._answer(lineup) if lineup.is_complete else render_part("undecided")
         self.parts, self._decided_from = self.parts | parts, sources

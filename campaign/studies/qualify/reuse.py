@@ -8,11 +8,11 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.comparison.conditions import kind_of, kind_of_host
 from campaign.comparison.qualification import Ruling
 from campaign.comparison.standing import standing_of
-from campaign.custody.history import History, verdict_in
+from campaign.custody.history import History, rejected_since, verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import is_sizing, runs_in, state_of
 from campaign.supervisor.host import HostSurvey
-from campaign.supervisor.matching import Match, match_run, rejected_since
+from campaign.supervisor.matching import Match, match_run
 from campaign.support.errors import CampaignError
 from campaign.support.validation import first_few
 from monitors.probes import STAND_IN_VARIABLE

@@ -20,6 +20,7 @@ from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.daemon.client import Daemon
 from campaign.daemon.executor import QueueExecutor, open_jobs
+from campaign.daemon.models import Entrants
 from campaign.evidence.keys import signing_key
 from campaign.evidence.runs import load_assessment
 from campaign.evidence.steps import Transcript
@@ -223,10 +224,12 @@ class Qualifier:
         if len(refusals) == len(self._arms):
             raise CampaignError("; ".join(refusals))
 
-    def _executor(self, runs_dir: Path, queued: Collection[RunHandle] = (), *, wait: bool = False) -> Executor:
+    def _executor(
+        self, runs_dir: Path, queued: Collection[RunHandle] = (), *, wait: bool = False, rivals: Entrants | None = None
+    ) -> Executor:
         options = self._options
         if options.daemon:
-            return QueueExecutor(runs_dir, options.key, queued=queued, wait=wait or options.wait)
+            return QueueExecutor(runs_dir, options.key, queued=queued, wait=wait or options.wait, rivals=rivals)
         return LocalExecutor(runs_dir, options.key, options.settle)
 
     def _run_arms(self) -> None:
@@ -234,8 +237,16 @@ class Qualifier:
         if self._options.daemon:
             runs.begin(open_jobs(runs.tasks, self._options.runs_dir))
         with self._console.in_charge():
-            self._executor(self._options.runs_dir, list(runs.attempts)).run(runs, self._console)
+            self._executor(self._options.runs_dir, list(runs.attempts), rivals=self._rivals()).run(runs, self._console)
         self._require_a_hope()
+
+    def _rivals(self) -> Entrants:
+        """What the daemon's page must know of this qualification, beside its jobs."""
+        return Entrants(
+            kept={arm.name: str(arm.folder.absolute()) for arm in self._arms if arm.folder},
+            refused={arm.name: arm.trouble.fact for arm in self._arms if arm.trouble},
+            baseline=self._baseline.run_id if self._baseline else None,
+        )
 
     def _task_for(self, arm: _Arm) -> Task:
         """The daemon checks the speech too, as nobody may be waiting for it."""
