@@ -5,6 +5,9 @@ from typing import Any
 from campaign.listening.saved_answers import LONGEST_NAME
 from campaign.listening.session import ListeningSession
 from campaign.speech.findings import Finding
+from campaign.views.model.advice import caveats_of, not_judged
+from campaign.views.model.assessment import view_of
+from campaign.views.model.superseded import as_it_stands
 from campaign.views.text import printable
 
 Json = dict[str, Any]
@@ -109,13 +112,19 @@ def _result(session: ListeningSession, listener: str) -> Json:
     }
     if session.awaits_votes:
         return waiting
-    promotion, test = store.run.assessment["promotion"], store.quality.blind_test
+    assessment, test = as_it_stands(view_of(store.run.assessment), store.folder), store.quality.blind_test
+    promotion = assessment.promotion
+    said = {
+        "blockers": promotion.blockers or filter(None, [assessment.superseded]),
+        "not_judged": not_judged(assessment),
+        "caveats": caveats_of(assessment),
+    }
     return waiting | {
         "arm": printable(store.run.evidence.arm.arm),
-        "status": promotion["status"],
-        "policy": printable(promotion.get("policy") or "default"),
+        "status": promotion.status,
+        "policy": printable(promotion.policy or "default"),
         "tally": printable(test.tally.summary) if test and test.tally else None,
-        **{key: [printable(words) for words in promotion.get(key, ())] for key in ("blockers", "caveats")},
+        **{key: list(map(printable, sentences)) for key, sentences in said.items()},
     }
 
 

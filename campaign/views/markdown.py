@@ -12,7 +12,7 @@ from campaign.views.model.decision import Answer, Decision, Report, decision_of,
 from campaign.views.model.gates import gates_of
 from campaign.views.model.performance import MAIN_TIMINGS
 from campaign.views.model.run import RunView
-from campaign.views.model.verdict import Custody
+from campaign.views.model.verdict import Custody, VerdictSummary
 from campaign.views.text import COMMAND, UNKNOWN, Fact, TextTable, moment, printable
 
 _MOST_CHANGES = 12
@@ -32,8 +32,8 @@ def markdown_report(report: Report) -> str:
         blocks.append(_points([*(Fact("Matrix", axis) for axis in sweep.matrix), Fact("Repeats", str(sweep.repeats))]))
     for comparison in report.comparisons:
         blocks += _comparison(comparison_view(comparison))
-    for run, custody in (reported for row in decision.rows for reported in row.runs):
-        blocks += _verdict(run, custody, is_the_answer=report.is_of_one_run)
+    for run, custody, summary in ((*each, row.verdict_on(*each)) for row in decision.rows for each in row.runs):
+        blocks += _verdict(run, custody, summary, is_the_answer=report.is_of_one_run)
         if run.assessment:
             blocks += _speed(run.assessment)
             blocks += _findings(run.assessment)
@@ -82,8 +82,7 @@ def _comparison(view: ComparisonView) -> Iterator[str]:
             yield " ".join(row.notes)
 
 
-def _verdict(run: RunView, custody: Custody, *, is_the_answer: bool) -> Iterator[str]:
-    summary = verdict.verdict_of(run, custody)
+def _verdict(run: RunView, custody: Custody, summary: VerdictSummary, *, is_the_answer: bool) -> Iterator[str]:
     headline = "" if is_the_answer else f": {_text(summary.headline[:1].lower() + summary.headline[1:])}"
     yield f"## {_text(run.arm_name)}{headline}"
     points = [

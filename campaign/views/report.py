@@ -11,7 +11,7 @@ from typing import TypedDict, Unpack
 
 from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
-from campaign.comparison.qualification import Recommendation
+from campaign.comparison.qualification import Recommendation, Ruling
 from campaign.comparison.recommendation import recommend
 from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
@@ -64,13 +64,22 @@ def read_report(paths: Sequence[Path], **options: Unpack[ReportOptions]) -> Repo
     return Report(
         runs,
         [comparison] if comparison else _comparisons(verified),
-        options.get("recommendation") or (recommend(verified) if verified else None),
+        options.get("recommendation") or (recommend(verified, rulings=_later_rulings(runs)) if verified else None),
         missing=options.get("missing", ()),
         upgrades=options.get("upgrades", ()),
         baseline=read_and_verify(baseline, signers, key) if baseline else None,
         sweep=options.get("sweep"),
         audio=options.get("audio", True),
     )
+
+
+def _later_rulings(runs: Sequence[Reported]) -> dict[str, Ruling]:
+    """By run id, what takes the place of a verdict that this machine has since overturned."""
+    overturned = (run.assessment for run, _ in runs if run.assessment and run.assessment.is_overturned)
+    return {
+        each.run_id or "": Ruling("rejected" if each.promotion.status == "rejected" else "unfinished", each.superseded)
+        for each in overturned
+    }
 
 
 def require_place_for_report(output: Path) -> None:

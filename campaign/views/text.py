@@ -16,7 +16,7 @@ COMMAND = re.compile(r"(`campaign [a-z][\w .=-]*`)")  # in our own advice
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _TONES: dict[str, Tone] = {
-    **dict.fromkeys(("complete", "pass", "promotable", "ok", "yes", "confirmed", "better", "win"), "good"),
+    **dict.fromkeys(("pass", "promotable", "ok", "yes", "confirmed", "better", "win"), "good"),
     **dict.fromkeys(("incomplete-resource", "incomplete-server", "incomplete-cases"), "bad"),
     **dict.fromkeys(("fail", "rejected", "refused", "unreadable", "mismatch", "worse", "loss"), "bad"),
     **dict.fromkeys(("interrupted", "pending", "cut-off", "withheld", "no", "unsupported", "draw"), "warn"),

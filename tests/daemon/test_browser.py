@@ -8,12 +8,11 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect
+from simulator.browsers import GREEN
 from simulator.daemon import offer_arms, start_daemon
 from simulator.driver import free_port, step, wait_until
 from simulator.hostile import MARKUP, hostile_run
 from simulator.listeners import ANY_HOST_GATES, CASES, NEGATION, flag, run_arm
-
-GREEN = "rgb(17, 115, 59)"
 
 
 def button(page, name):

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 from playwright.sync_api import expect
+from simulator.browsers import GREEN
 from simulator.driver import PATIENCE_S, free_port, wait_until
 from simulator.hostile import MARKUP
 from simulator.listeners import (
@@ -217,6 +218,13 @@ def test_a_defect_can_be_reported_in_a_blind_pair_and_on_an_unflagged_clip_after
     listen = Listen(sim, run, "--all-clips")
     enter(page, "ann", listen.url)
     see(page, "promotable")
+    expect(page.locator("dl")).to_contain_text("Not judged")
+    expect(page.locator("dl")).to_contain_text("the arm sets no [playout] limits")
+    page.route("**/screen?*", lambda route: route.abort())
+    expect(page.locator("#connection")).to_be_visible()
+    expect(page.locator("h1")).not_to_have_css("color", GREEN)
+    page.unroute("**/screen?*")
+    expect(page.locator("h1")).to_have_css("color", GREEN)
     button(page, "Hear any clip").click()
     page.get_by_label("Go to a clip").select_option("4")
     judge(page, "Clip 5 of 6", "I hear a defect")

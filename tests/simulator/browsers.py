@@ -9,6 +9,7 @@ from pathlib import Path
 
 from simulator.driver import PATIENCE_S, wait_until
 
+GREEN = "rgb(17, 115, 59)"  # of the pages, in the light scheme
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 

@@ -10,6 +10,9 @@ from simulator import listeners
 from simulator.documents import Document
 from simulator.driver import Sim, wait_until
 
+from campaign.comparison.qualification import Ruling
+from campaign.comparison.recommendation import recommend
+from campaign.custody.verified import read_verified
 from campaign.speech.findings import Finding
 from campaign.views.report import read_report, render
 
@@ -105,6 +108,37 @@ def test_the_terminal_says_each_caveat_and_reason_once(sim, sound, garbled):
     shown = sim.cli("show", garbled).stdout + sim.cli("compare", garbled, sound).stdout.partition("Answer")[0]
     for words in ("swap growth gate was off", "the policy is not the default", "flagged case(s)", "above the limit"):
         assert shown.count(words) == 1, words
+
+
+def test_qualify_says_how_much_of_each_topic_was_not_judged(sim, sound):
+    with mock.patch.dict(sim.env):
+        del sim.env["CAMPAIGN_HOST_PROBE"]  # as when the run was made, so that it is kept
+        shown = sim.cli("qualify", "sound.toml").stdout
+    unjudged = listeners.assessment_of(sound)["promotion"]["not_judged"]
+
+    assert (shown.startswith("Use sound"), "speed: the arm sets no [playout] limits" in unjudged) == (True, True)
+    assert [entry for entry in unjudged if shown.count(entry.partition(": ")[2]) != 1] == []
+
+
+@pytest.mark.parametrize(
+    ("standing", "status", "tone", "step"),
+    [("unmet", "ruled out", "bad", "keep the baseline in service"), ("needs_quiet_host", "waiting", "warn", "again")],
+)
+def test_a_promotable_run_that_its_baseline_holds_back_is_nowhere_green(sound, garbled, standing, status, tone, step):
+    rulings = {sound.name: Ruling(standing, "against the baseline, it is slower")}
+    advised = recommend([read_verified(sound, signers=None, key=None)], rulings=rulings)
+    found = read_report([sound], recommendation=advised, baseline=garbled, audio=False)
+    html, markdown = render("html", found), render("markdown", found)
+
+    assert (answer_in(html)[0], step in answer_in(html)[1].partition("What to do next")[2]) == (tone, True)
+    assert html.count(f'badge {tone}">{status}<') == 3  # in the table, and outside and inside the run's own section
+    assert not re.search(r'(verdict|answer) good|good">promotable|campaign export', html + markdown)
+    assert f"## sound: {status}: against the baseline, it is slower" in markdown.replace("`", "")
+
+
+def test_the_answer_names_an_arm_that_has_no_run(sound):
+    tone, words = answer_in(page_of(sound, missing=[("rival", "job-2 was cancelled")], audio=False))
+    assert (tone, "Left out no run, and so not weighed: rival" in words) == ("good", True)
 
 
 @pytest.mark.parametrize("damage", ["audio/request-0002.source.wav", "server.log"])

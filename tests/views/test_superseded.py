@@ -4,14 +4,18 @@ import csv
 import io
 import re
 import shutil
+from unittest import mock
 
 import httpx
 import pytest
 from simulator import listeners
 from simulator.daemon import start_daemon
-from simulator.driver import PATIENCE_S, Sim, wait_until
+from simulator.driver import PATIENCE_S, Sim, step, wait_until
 
+from campaign.comparison.recommendation import recommend
+from campaign.custody.verified import read_verified
 from campaign.daemon.web.catalog import Catalog
+from campaign.views.report import read_report, render
 
 DEFECT = "a listener confirmed a defect in case-1"
 HEADLINE = "Superseded: a later verdict says rejected"
@@ -107,3 +111,25 @@ def test_a_copy_that_claims_no_more_than_the_later_verdict_keeps_its_status(run,
     markdown = sim.cli("report", run, "--format", "markdown").stdout
     assert markdown.startswith("# Promotable: ")
     assert re.search("Superseded:.*says promotable", markdown)
+
+
+def test_no_view_offers_a_run_whose_configuration_was_rejected_since(promoted, run, sim):
+    catalog = Catalog()
+    assert [line.promotion for line in catalog.lines([str(sim.runs)])] == ["promotable"]
+    promoted.script(2, step("answer", status=500))
+    with mock.patch.dict(promoted.env, CAMPAIGN_HOME=str(sim.home)):
+        del promoted.env["CAMPAIGN_HOST_PROBE"]
+        again = promoted.cli("run", "arm.toml", "--runs-dir", sim.folder / "elsewhere", "--json").json
+    why = f"the same configuration was rejected in {again['run_id']} (1 of 6 cases failed)"
+
+    assert [(line.promotion, line.promotion_note) for line in catalog.lines([str(sim.runs)])] == [("rejected", why)]
+    advised = recommend([read_verified(run, signers=None, key=None)])
+    for headline, options in (
+        (HEADLINE, {}),
+        ("No arm qualifies", {"missing": [("other", "it was cancelled")]}),
+        ("No recommendation", {"recommendation": advised}),
+    ):
+        markdown = render("markdown", read_report([run], **options))
+        assert (markdown.startswith(f"# {headline}"), why in markdown, "campaign export" in markdown) == (1, 1, 0)
+    shown = sim.cli("show", run).stdout
+    assert (why in shown, "promotable" in shown) == (True, False)

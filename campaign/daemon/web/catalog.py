@@ -72,10 +72,10 @@ class _KeptLine(NamedTuple):
     line: RunLine
     seal: Stamp
     run_id: str
-    verdicts: frozenset[str]
+    verdicts: int
 
     def is_current(self, seal: Stamp, history: History) -> bool:
-        return self.seal == seal and self.verdicts == history.stamp_of(self.run_id)
+        return self.seal == seal and self.verdicts == history.stamp_of_configuration(self.run_id)
 
 
 class Catalog:
@@ -128,7 +128,7 @@ def _read_sealed(folder: Path, seal: Stamp, history: History) -> _KeptLine:
             overrides=", ".join(overrides_of(assessment)),
         )
     run_id = assessment.run_id or folder.name
-    return _KeptLine(line, seal, run_id, history.stamp_of(run_id))
+    return _KeptLine(line, seal, run_id, history.stamp_of_configuration(run_id))
 
 
 def _unsealed_line(folder: Path) -> RunLine:

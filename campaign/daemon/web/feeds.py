@@ -183,7 +183,7 @@ class RunFeed(Feed):
         site.folder_of(run.name)  # raises if it was deleted
         state = state_of(run.path)  # before the rows, so that a sealed run is never shown without its last ones
         verified, note = site.verifications.of(run.path), site.daemon.run_notes().get(run.name)
-        sources = seal_stamp(run.path), History().stamp_of(run.run_id or run.name), verified, note
+        sources = seal_stamp(run.path), History().stamp_of_configuration(run.run_id or run.name), verified, note
         if state == "sealed" and sources == self._drawn_from:
             return
         run.catch_up()

@@ -10,7 +10,9 @@ import { Refusal, StalePage, caller, request, urlOf } from "./server.js";
 const POLL_MS = 2000;
 const DOUBLE_TAP_MS = 800; // longer than the slowest one
 
-const [screen, refusal, who] = ["screen", "refusal", "who"].map((id) => document.getElementById(id));
+const [screen, refusal, connection, who] = ["screen", "refusal", "connection", "who"].map((id) =>
+  document.getElementById(id),
+);
 const runPage = location.pathname.match(/^(.+)\/listen\/$/)?.[1]; // the daemon serves this page below it
 const findAll = (selector) => [...screen.querySelectorAll(selector)];
 let state; // what the server last said: see page_state.py
@@ -74,6 +76,7 @@ function acceptState(next) {
   if (caller.edition && caller.edition !== next.edition)
     throw new StalePage("This page was from an earlier test or another run");
   state = next;
+  connection.hidden = true;
   Object.assign(caller, { listener: state.listener, edition: state.edition });
   if (state.listener === null) sessionStorage.removeItem("listener");
   else sessionStorage.setItem("listener", state.listener);
@@ -322,7 +325,9 @@ async function poll() {
   const before = requests;
   try {
     await (view === "result" ? pollForResult : sendHeartbeat)(() => requests === before);
+    connection.hidden = true;
   } catch (error) {
+    connection.hidden = view !== "result"; // another listener may yet change a result
     if (error instanceof StalePage) reloadPage("This page was from an earlier test or another run");
   }
   isPolling = false;

@@ -406,7 +406,7 @@ function nextSteps({ waiting_for, advice, is_ending, may_finish }) {
 }
 
 function result(state) {
-  const { arm, status, policy, tally, blockers, caveats, attendance } = state;
+  const { arm, status, policy, tally, blockers, not_judged, caveats, attendance } = state;
   if (attendance)
     return [
       card(title("Your answers are in"), quiet("You can close this page."), nextSteps(state)),
@@ -417,6 +417,7 @@ function result(state) {
     ...(tally && !blockers.some((words) => words.startsWith(tally)) ? [["Blind test", tally]] : []),
     ...blockers.map((words) => [status === "rejected" ? "Because" : "Blocker", words]),
     ...caveats.map((words) => ["Note", words]),
+    ...not_judged.map((words) => ["Not judged", words]),
   ];
   return [
     element(
@@ -432,7 +433,10 @@ function result(state) {
       element(
         "dl",
         { class: "fields" },
-        facts.flatMap(([label, words]) => [element("dt", {}, label), element("dd", {}, withCommands(sentence(words)))]),
+        facts.flatMap(([label, words], at) => [
+          element("dt", {}, label !== facts[at - 1]?.[0] && label),
+          element("dd", {}, withCommands(sentence(words))),
+        ]),
       ),
       nextSteps(state),
     ),

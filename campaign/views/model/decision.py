@@ -18,7 +18,7 @@ from campaign.views.model import advice, figures
 from campaign.views.model.assessment import AssessmentView
 from campaign.views.model.figures import Figure
 from campaign.views.model.run import RunView
-from campaign.views.model.verdict import Custody, identity_of, overrides_of, verdict_of
+from campaign.views.model.verdict import Custody, VerdictSummary, identity_of, overrides_of, verdict_of
 from campaign.views.text import UNKNOWN, Fact, Tone, counted, sentence
 
 Reported = tuple[RunView, Custody]
@@ -81,6 +81,17 @@ class CandidateRow(NamedTuple):
     about: str | None = None
     mark: str | None = None  # recommended, or leading
     best_at: Sequence[str] = ()
+    is_overruled: bool = False  # it stands lower than its run's own verdict
+
+    def verdict_on(self, run: RunView, custody: Custody) -> VerdictSummary:
+        """The verdict on one of its runs. None is green, or bound for service, while the candidate is held back."""
+        summary = verdict_of(run, custody)
+        if summary.tone == "bad" or self.tone == "good" or not (self.is_overruled or summary.tone == "good"):
+            return summary
+        alone = Fact("By itself", summary.headline[:1].lower() + summary.headline[1:])
+        facts = (alone, *(fact for fact in summary.facts if fact.label != "Next"))
+        headline = f"{sentence(self.status)}: {self.reason}"
+        return summary._replace(tone=self.tone, headline=headline, promotion=self.status, facts=facts)
 
 
 class Decision(NamedTuple):
@@ -100,7 +111,7 @@ def decision_of(report: Report) -> Decision:
 
 def _answer(report: Report, rows: list[CandidateRow]) -> Answer:
     if report.recommendation:
-        return _recommended(report.recommendation, rows)
+        return _recommended(report.recommendation, rows, has_baseline=bool(report.baseline))
     if report.is_of_one_run:
         return _verdict_on(*report.runs[0])
     steps = [step for _, custody in report.runs if (step := custody.next_step)]
@@ -123,20 +134,27 @@ def _verdict_on(run: RunView, custody: Custody) -> Answer:
     return Answer(summary.tone, summary.headline, reason, facts, lists["Next"], lists["Not judged"], lists["Caveat"])
 
 
-def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> Answer:
+def _recommended(recommendation: Recommendation, rows: list[CandidateRow], *, has_baseline: bool) -> Answer:
     """The recommendation, with the steps and the limits of the run that it names, or else of every candidate."""
     chosen = [row for row in rows if row.mark]
     if any(not row.runs or row.runs[0][0].run_id != recommendation.run_id for row in chosen):
         reason = f"the run of {chosen[0].name}, which would have been chosen, does not verify here"
         return Answer("bad", "No recommendation", reason, [], ["run it again, or ask for an intact copy"], [])
+    if overturned := next((row for row in chosen if row.tone == "bad"), None):
+        reason = f"{overturned.name} would have been chosen, but {overturned.reason}"
+        return Answer("bad", "No recommendation", reason, [], ["`campaign qualify ARM...` decides afresh"], [])
     notes = list(recommendation.notes)
     facts = [Fact("Winner", f"{row.name}: {row.reason}") for row in chosen if row.tone == "good" and row.reason]
     if doubted := [row.name for row in rows if row.runs and not row.runs[0][1].upholds_the_verdict]:
         facts.append(Fact("Left out", f"not verified, and so not weighed: {first_few(doubted, _MOST_NAMED)}"))
+    if unrun := [row.name for row in rows if not row.runs and row.name not in recommendation.reason]:
+        facts.append(Fact("Left out", f"no run, and so not weighed: {first_few(unrun, _MOST_NAMED)}"))
     upheld = [row for row in rows if row.runs and row.runs[0][1].upholds_the_verdict and row.status != "sized"]
     advised = [row for row in upheld if row.mark or row.name in recommendation.awaited] or upheld
     about = {row.name: run.assessment for row in advised for run, _ in row.runs[:1] if run.assessment}
-    steps = _attributed({row.name: _steps_for(row, about[row.name], recommendation.reason) for row in advised})
+    steps = _attributed(
+        {row.name: _steps_for(row, about[row.name], recommendation.reason, has_baseline) for row in advised}
+    )
     if len(steps) > _MOST_ADVISED:
         steps[_MOST_ADVISED:] = [f"and {counted(len(steps) - _MOST_ADVISED, 'more step')}, under each run below"]
     unjudged = _attributed({name: advice.not_judged(each) for name, each in about.items()})
@@ -147,10 +165,11 @@ def _recommended(recommendation: Recommendation, rows: list[CandidateRow]) -> An
     return Answer(_TONES[recommendation.status], recommendation.headline, reason, facts, steps, unjudged, notes)
 
 
-def _steps_for(row: CandidateRow, assessment: AssessmentView, said: str) -> list[str]:
+def _steps_for(row: CandidateRow, assessment: AssessmentView, said: str, has_baseline: bool) -> list[str]:
     """A promotable run goes into service only if it is the answer."""
     if row.status == "ruled out":
-        return ["keep the baseline in service, or mend what got worse and qualify the arm again"]
+        first = "keep the baseline in service, or mend what got worse" if has_baseline else "mend what ruled it out"
+        return [f"{first} and qualify the arm again"]
     if row.status == "waiting":
         return [f"{row.reason}; qualify it again"]
     return [] if row.status == "promotable" and row.mark != "recommended" else advice.next_steps(assessment, said)
@@ -200,8 +219,9 @@ def _weighed_row(candidate: Candidate, runs: list[Reported], report: Report) -> 
     signed = runs[0][0].assessment
     is_overruled = signed and signed.outcome == "complete" and candidate.reason not in signed.promotion.blockers
     if reason and is_overruled and row.tone != "bad":
-        return row._replace(status="waiting" if tone == "warn" else "ruled out", tone=tone, reason=reason)
-    return row
+        status = "waiting" if tone == "warn" else "ruled out"
+        return row._replace(status=status, tone=tone, reason=reason, is_overruled=True)
+    return row._replace(reason=signed.superseded) if signed and signed.is_overturned else row
 
 
 def _row(name: str, runs: list[Reported], report: Report) -> CandidateRow:

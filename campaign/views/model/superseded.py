@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from campaign.custody.history import History, PastVerdict
+from campaign.custody.history import History, PastVerdict, rejected_since
 from campaign.evidence.bundle import lone_assessment
 from campaign.evidence.runs import can_be_signed
 from campaign.evidence.secrets import RunSecrets
@@ -28,8 +28,11 @@ def as_it_stands(
     assessment: AssessmentView, path: Path, *, history: History | None = None, secrets: RunSecrets | None = None
 ) -> AssessmentView:
     """The assessment at `path`, with the promotion of any later verdict that overturned it."""
+    history = history or History()
     try:
         later = later_verdict(path, assessment.run_id, history)
+        if not (later and later.overturns(assessment.promotion.status)) and (notice := _rejection(assessment, history)):
+            return _overturned(assessment, secrets.masked(notice) if secrets else notice, "rejected", [])
     except CampaignError as error:  # a later verdict may say anything, so only a rejection is sure to stand
         if assessment.promotion.status == "promotable":
             return _overturned(assessment, str(error), UNKNOWN, [])
@@ -41,6 +44,16 @@ def as_it_stands(
     if later.overturns(assessment.promotion.status):
         return _overturned(assessment, later.notice, later.status or UNKNOWN, later.blockers)
     return assessment.model_copy(update={"superseded": later.notice})
+
+
+def _rejection(assessment: AssessmentView, history: History) -> str | None:
+    """Why a promotable run of this machine's no longer speaks for its configuration, as `export` would find."""
+    sha256 = assessment.resolved_tts_configuration_sha256 or ""
+    if assessment.promotion.status != "promotable" or not history.rejections_of(sha256):
+        return None
+    own = history.of_run(assessment.run_id or "")
+    rejection = own and rejected_since(own, history)
+    return rejection.rejection_notice if rejection else None
 
 
 def _overturned(assessment: AssessmentView, notice: str, status: str, blockers: list[str]) -> AssessmentView:

@@ -8,6 +8,8 @@ from campaign.comparison.measures import ERRORS, GPU_MEMORY, MEMORY, NATURALNESS
 from campaign.comparison.qualification import Candidate, Qualification, Recommendation
 from campaign.comparison.upgrade import Upgrade
 from campaign.evidence.runs import load_assessment
+from campaign.views.model.advice import caveats_of, not_judged
+from campaign.views.model.assessment import view_of
 from campaign.views.terminal.output import Screen
 from campaign.views.text import Fact
 
@@ -34,7 +36,7 @@ def show_qualification(screen: Screen, result: Qualification, *, command: str) -
     screen.facts(_obstacles(answer))
     screen.facts(Fact("Note", note) for note in answer.notes)
     if folder := folders.get(answer.run_id):
-        screen.facts(_limits_of(folder, answer))
+        screen.facts(_limits_of(folder))
     if kept := [arm.arm for arm in result.arms if arm.reused]:
         screen.field("Kept", f"the earlier run of {', '.join(kept)}; --again measures anew")
     screen.facts(Fact("Next", words) for words in _next_steps(answer, folders, command))
@@ -87,15 +89,12 @@ def _obstacles(answer: Recommendation) -> Iterator[Fact]:
             yield Fact("To mend", f"{each.arm}: {advice}")
 
 
-def _limits_of(folder: Path, answer: Recommendation) -> Iterator[Fact]:
-    """What the leading arm's verdict leaves out. A caveat that is also a topic is said only as a topic."""
-    promotion = load_assessment(folder)["promotion"]
-    unjudged = [entry.partition(": ") for entry in promotion.get("not_judged") or ()]
-    for caveat in promotion["caveats"]:
-        if all(caveat != why for _, _, why in unjudged) and not caveat.startswith("this configuration had"):
-            yield Fact("Caveat", caveat)
-    if topics := dict.fromkeys(topic for topic, _, _ in unjudged):
-        yield Fact("Not judged", f"{', '.join(topics)}; the report says why")
+def _limits_of(folder: Path) -> Iterator[Fact]:
+    """What the leading arm's verdict leaves out. Each entry is whole, as most are about a small part of their topic."""
+    assessment = view_of(load_assessment(folder))
+    caveats = (words for words in caveats_of(assessment) if not words.startswith("this configuration had"))
+    yield from (Fact("Caveat", words) for words in caveats)
+    yield from (Fact("Not judged", entry) for entry in not_judged(assessment))
 
 
 def _next_steps(answer: Recommendation, folders: dict[str | None, Path], command: str) -> Iterator[str]:
