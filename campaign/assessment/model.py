@@ -14,6 +14,7 @@ from campaign.speech.failure import Failure
 from campaign.speech.findings import Finding
 
 Outcome = Literal["incomplete-resource", "interrupted", "incomplete-server", "incomplete-cases", "complete"]
+Need = Literal["listener", "checks", "quiet_host", "run", "change"]
 
 _SINCE = "x-since-rules-version"
 
@@ -587,6 +588,11 @@ class Promotion(Section, frozen=True):
     policy: str | None = later("The policy's name; without one, default, or custom if it changes anything.")
     policy_changes: dict[str, Any] | None = later("The keys in which it differs from the default.")
     blockers: list[str] = Field(description="What to run next, or why it was rejected.")
+    needs: list[Need] | None = later(
+        "What would lift each blocker of a pending run: a listener, the checks of `transcribe`, a quiet host, "
+        "another run, or a change to the arm or the host.",
+        since=3,
+    )
     caveats: list[str] = Field(
         description=(
             "What must be read with the status: gates that were off or could not apply, a policy's changes,"

@@ -100,7 +100,7 @@ def _id(run: VerifiedRun | None) -> str | None:
 
 def _entry(name: str, runs: Sequence[VerifiedRun], rulings: Mapping[str, Ruling]) -> _Entry:
     """A configuration stands where its best run does, unless any of them was rejected."""
-    ruled = [(run, rulings.get(run.evidence.runtime.run_id) or standing_of(run.assessment)) for run in reversed(runs)]
+    ruled = [(run, rulings.get(run.evidence.runtime.run_id) or standing_of(run)) for run in reversed(runs)]
     deciding, ruling = min(ruled, key=lambda pair: (pair[1].standing != "rejected", distance_of(pair[1].standing)))
     complete = [run for run in runs if run.assessment["outcome"] == "complete"]
     return _Entry(Rival(name, complete), runs, deciding, ruling)

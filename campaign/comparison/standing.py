@@ -1,43 +1,41 @@
 """Where a run stands on the way into service: its signed status, and for a pending run what it waits for. Pure."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, get_args
+from collections.abc import Iterable
+from typing import get_args
 
-from campaign.assessment.contention import RUN_WHEN_QUIET
+from campaign.assessment.model import Need
+from campaign.assessment.rules import assess
 from campaign.comparison.qualification import Ruling, Standing
+from campaign.custody.verified import VerifiedRun
 
-_BY_ADVICE: dict[str, Standing] = {  # each blocker says what would lift it
-    "`campaign listen": "needs_listener",
-    "`campaign transcribe": "needs_checks",
-    RUN_WHEN_QUIET: "needs_quiet_host",
-    "quiet host": "needs_quiet_host",
-    "settled host": "needs_quiet_host",
-    "free the memory": "needs_quiet_host",
-    "nothing shows why": "needs_quiet_host",
-    "is undecided": "unfinished",
-    "were not run": "unfinished",
-    "changed during the run": "unfinished",
+_BY_NEED: dict[Need, Standing] = {
+    "listener": "needs_listener",
+    "checks": "needs_checks",
+    "quiet_host": "needs_quiet_host",
+    "run": "unfinished",
+    "change": "unmet",
 }
 
 
-def standing_of(assessment: Mapping[str, Any]) -> Ruling:
+def standing_of(run: VerifiedRun) -> Ruling:
     """A pending run stands where its gravest blocker puts it."""
-    status, blockers = assessment["promotion"]["status"], assessment["promotion"].get("blockers") or []
-    if status == "promotable":
+    promotion, outcome = run.assessment["promotion"], run.assessment["outcome"]
+    if promotion["status"] == "promotable":
         return Ruling("promotable", None)
-    if status == "rejected":
-        return Ruling("rejected", blockers[0] if blockers else assessment.get("outcome_reason"))
-    if assessment["outcome"] == "interrupted":
+    if promotion["status"] == "rejected":
+        return Ruling("rejected", next(iter(promotion["blockers"]), run.assessment.get("outcome_reason")))
+    if outcome == "interrupted":
         return Ruling("unfinished", "its run was interrupted")
-    rulings = [Ruling(_standing_under(blocker), blocker) for blocker in blockers]
+    if promotion.get("needs") is None:  # an earlier release signed it, and any further step is judged by today's rules
+        promotion = assess(run.evidence).promotion.document()
+    if promotion["status"] == "rejected":
+        return Ruling("unmet", promotion["blockers"][0])
+    needs = zip(promotion["needs"] or (), promotion["blockers"], strict=False)
+    rulings = [Ruling(_BY_NEED[need], blocker) for need, blocker in needs]
     ruling = gravest(rulings or [Ruling("unfinished", "its rules do not say what it lacks")])
-    if ruling.standing == "unmet" and assessment["outcome"] == "incomplete-server":
-        return Ruling("unmet", assessment.get("outcome_reason"))
+    if ruling.standing == "unmet" and outcome == "incomplete-server":
+        return Ruling("unmet", run.assessment.get("outcome_reason"))
     return ruling
-
-
-def _standing_under(blocker: str) -> Standing:
-    return next((standing for advice, standing in _BY_ADVICE.items() if advice in blocker), "unmet")
 
 
 def distance_of(standing: Standing) -> int:

@@ -12,11 +12,12 @@ from typing import Any, Literal
 from campaign.assessment.blame import UNKNOWN_CAUSE
 from campaign.assessment.capacity.section import promotion_of_sizing
 from campaign.assessment.caveats import caveats, not_judged, topic_of
-from campaign.assessment.contention import was_busy, was_in_doubt
-from campaign.assessment.model import Promotion
+from campaign.assessment.contention import was_busy, was_in_doubt, were_spoilt
+from campaign.assessment.model import Need, PhaseResult, Promotion
 from campaign.assessment.outcome import died_in_service
 from campaign.assessment.requirements import (
     RUN_AGAIN,
+    Obstacle,
     faults_heard,
     listening_blockers,
     unmet_by_the_run,
@@ -28,7 +29,10 @@ from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
 from campaign.assessment.trials import trial_failures, undecided_trials
 from campaign.evidence.records import Evidence
+from campaign.evidence.trials import TrialRequest
 from monitors.gates import SERVER
+
+_FREE_THE_MEMORY = f"that decides nothing about the server, so free the memory and {RUN_AGAIN}"
 
 CORE = (
     *v2.CORE,
@@ -71,7 +75,8 @@ def decide_promotion(evidence: Evidence, judged: Sections) -> Promotion:
         promotable=is_promotable,
         policy=policy.title,
         policy_changes=policy.changes,
-        blockers=rejections or obstacles,
+        blockers=rejections or [each.words for each in obstacles],
+        needs=[] if rejections else [each.need for each in obstacles],
         caveats=caveats(evidence, judged, is_promotable=is_promotable),
         not_judged=not_judged(evidence, judged),
         rejected_configuration=(
@@ -104,33 +109,52 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
     yield from faults_heard(judged.quality)
 
 
-def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[str]:
+def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     """What keeps a run that is not rejected pending. Each says what to do next."""
     if (breach := judged.gate.breach) and breach.gate == NEIGHBOURS and not breach.caused_by:
-        yield f"{breach.message}, and nothing shows why; {RUN_AGAIN}, and if it recurs, they cannot share this host"
+        advice = f"{RUN_AGAIN}, and if it recurs, they cannot share this host"
+        yield Obstacle("quiet_host", f"{breach.message}, and nothing shows why; {advice}")
     elif breach:
         why = breach.message if breach.caused_by else f"{breach.message} ({UNKNOWN_CAUSE})"
-        yield f"{why}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
+        yield Obstacle("quiet_host", f"{why}; {_FREE_THE_MEMORY}")
     elif (kill := judged.memory_kill) and judged.outcome in ("incomplete-server", "incomplete-cases"):
-        yield f"{kill.message}; that decides nothing about the server, so free the memory and {RUN_AGAIN}"
+        yield Obstacle("quiet_host", f"{kill.message}; {_FREE_THE_MEMORY}")
     elif late := _timed_out_on_a_busy_host(evidence):
-        yield f"{len(late)} request(s) timed out while the cores were in heavy use; {RUN_AGAIN} on a quiet host"
+        fact = f"{len(late)} request(s) timed out while the cores were in heavy use"
+        yield Obstacle("quiet_host", f"{fact}; {RUN_AGAIN} on a quiet host")
     elif judged.outcome == "incomplete-server":
-        yield f"the run is incomplete; mend what the outcome and server.log show, and {RUN_AGAIN}"
+        yield Obstacle("change", f"the run is incomplete; mend what the outcome and server.log show, and {RUN_AGAIN}")
     elif judged.outcome != "complete":
-        yield f"the run is incomplete; {RUN_AGAIN}"
+        yield Obstacle("run", f"the run is incomplete; {RUN_AGAIN}")
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
-        yield f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}"
+        yield Obstacle("run", f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}")
     for gate in judged.gate.gates if judged.outcome == "complete" else ():
         if gate.name == SERVER.name and gate.status == "not_applicable":
-            yield f"the arm sets {gate.name}, and {gate.reason}; name the server or drop the gate, and {RUN_AGAIN}"
+            advice = f"name the server or drop the gate, and {RUN_AGAIN}"
+            yield Obstacle("change", f"the arm sets {gate.name}, and {gate.reason}; {advice}")
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
     if judged.outcome == "complete":
-        yield from undecided_trials(judged.trials)
-    yield from (phase.undecided for phase in (judged.load.phases if judged.load else ()) if phase.undecided)
+        yield from (Obstacle(_need_of_trials(evidence, judged), words) for words in undecided_trials(judged.trials))
+    for phase in judged.load.phases if judged.load else ():
+        if phase.undecided:
+            yield Obstacle(_need_of_phase(phase), phase.undecided)
     if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
         yield from unmet_by_the_speech(evidence, judged.quality)
     yield from listening_blockers(evidence, judged.quality)
+
+
+def _need_of_trials(evidence: Evidence, judged: Sections) -> Need:
+    """A trial that is undecided takes another run, on a quiet host if others disturbed this one."""
+    uses = [row.cpu for row in evidence.trials if isinstance(row, TrialRequest) and row.cpu]
+    was_disturbed = judged.memory_kill or judged.contention.busy_cases or judged.contention.busy or were_spoilt(uses)
+    return "quiet_host" if was_disturbed else "run"
+
+
+def _need_of_phase(phase: PhaseResult) -> Need:
+    """A quiet host settles a timing, and neither a figure that is missing nor a soak that is too short."""
+    timed = {limit.status for limit in phase.playout.limits if limit.observed is not None}
+    is_spoilt = "not_evaluated" in timed or ("fail" in timed and phase.client_bottleneck)
+    return "quiet_host" if is_spoilt or phase.failures.get("timeout") else "change"
 
 
 def _timed_out_on_a_busy_host(evidence: Evidence) -> set[str]:
