@@ -36,11 +36,16 @@ _EXTRAS = {
     "kokoro_onnx_server.py": ("kokoro", ["kokoro_onnx"]),
 }
 
-INHERITED_VARIABLES = (
-    *("PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE"),
-    *("XDG_CACHE_HOME", "XDG_RUNTIME_DIR", "HF_HOME", "HF_HUB_CACHE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+OF_A_LOGIN = ("USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR")  # a service manager sets its own
+DECISIVE_VARIABLES = (  # they choose a server's models, libraries and devices
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE"),
     *("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"),
     *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"),
+)
+INHERITED_VARIABLES = (
+    *("PATH", "HOME", "TZ", "LANG", "LC_ALL", "LC_CTYPE", "SSL_CERT_FILE", "SSL_CERT_DIR"),
+    *OF_A_LOGIN,
+    *DECISIVE_VARIABLES,
 )
 
 
@@ -61,6 +66,7 @@ class ResolvedArm:
     reference_files: dict[str, Path] = field(default_factory=dict)  # of voice.reference, by hash
     corpus_read_as: tuple[str, str] | None = None  # its format and its encoding
     timings_only: bool = False  # no trials and no measures of the sound, so such a run is never promotable
+    environment: Mapping[str, str] | None = None  # that the server inherits from, in place of ours
 
     @property
     def name(self) -> str:
@@ -136,9 +142,9 @@ class ResolvedArm:
 
     def launch(self, port: int | None) -> Launch:
         """The server's command, folder and environment. With no port, {port} stays as it is."""
-        server = self.arm.server
+        server, given = self.arm.server, os.environ if self.environment is None else self.environment
         env = {"PYTHONUNBUFFERED": "1"}  # or a killed server takes the end of its log with it
-        env |= {name: os.environ[name] for name in (*INHERITED_VARIABLES, *server.pass_env) if name in os.environ}
+        env |= {name: given[name] for name in (*INHERITED_VARIABLES, *server.pass_env) if name in given}
         cwd = os.path.expanduser(self.filled(server.cwd, port, "server", "cwd"))
         return Launch(
             command=self._command("command", port),

@@ -74,6 +74,10 @@ class Fingerprint(Record, frozen=True):
     written: list[str] = []  # the keys of files that were left out because a server writes them
     changed_during_run: list[ChangedFile] = []
     not_covered: list[str] = []
+    # These three say how the server came by its files. They are for `check` and `export`, and never hashed.
+    folder: str | None = Field(None, exclude_if=lambda folder: folder is None)  # that it started in
+    links: dict[str, str] = Field({}, exclude_if=lambda links: not links)  # that led to what it was seen to use
+    inherited: dict[str, str] | None = Field(None, exclude_if=lambda inherited: inherited is None)  # pass_env masked
 
     @property
     def is_whole(self) -> bool:

@@ -15,19 +15,18 @@ _MEMORY_OPTION = re.compile(r"-m.*|--memory(-swap)?(=.*)?")
 def as_a_container(plan: ServicePlan, image: ContainerImage | None, limit_bytes: int | None) -> ServicePlan:
     """The plan as it is, unless its command runs a container. A unit's limit would hold only the engine's client."""
     label = f"campaign.service={plan.name}"
-    if not (launched := container_launch(plan.launch, label)):
+    if not (launched := container_launch(plan.launch, label, attached=True)):
         return plan
     command = list(launched.launch.command or ())
     start = command.index(label) + 1
     end = _place_of(image, command, start) if image else None
     if image and end:
         command[end] = image.id
-        command[start:end] = filter(None, map(_attached, command[start:end]))
     if limit_bytes and not any(map(_MEMORY_OPTION.fullmatch, command[start:end])):
         command[start:start] = [f"--memory={limit_bytes}", f"--memory-swap={limit_bytes}"]
     launch = launched.launch._replace(command=command)
     pinned = image.id if image and end else None
-    return replace(plan, launch=launch, is_container=True, pinned_image=pinned, may_detach=plan.may_detach and not end)
+    return replace(plan, launch=launch, is_container=True, pinned_image=pinned, may_detach=False)
 
 
 def _place_of(image: ContainerImage, command: list[str], start: int) -> int | None:
@@ -38,10 +37,3 @@ def _place_of(image: ContainerImage, command: list[str], start: int) -> int | No
         if name.endswith((f"/{word}", f"/{word}:latest")) and (not is_a_value or _SWITCH.fullmatch(before)):
             return place
     return None
-
-
-def _attached(option: str) -> str:
-    """The option without `--detach`, so that the manager sees the container end. Empty if that is all it says."""
-    if re.fullmatch(r"-d|--detach(=true)?", option):
-        return ""
-    return option.replace("d", "") if re.fullmatch(r"-[ditPq]+", option) else option

@@ -3,19 +3,21 @@
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from campaign.arms.resolve import ResolvedArm
+from campaign.arms.resolve import INHERITED_VARIABLES, OF_A_LOGIN, ResolvedArm
 from campaign.assessment.trials.memory_growth import MOST_OPEN_FILES
+from campaign.comparison.conditions import kind_of, kind_of_host
 from campaign.custody.history import History, PastVerdict, rejected_since, verdict_of
 from campaign.custody.publishing import require_publishable
 from campaign.custody.verified import VerifiedRun, verified_run
 from campaign.custody.verify import trusted_keys
 from campaign.evidence import records
 from campaign.evidence.runs import open_run, require_outside_runs
+from campaign.evidence.secrets import has_guessable_secret
 from campaign.evidence.trials import TrialRequest
 from campaign.export import managers, pins
 from campaign.export.container import as_a_container
@@ -24,11 +26,13 @@ from campaign.export.note import CHECKSUMS, DROP_IN, REQUEST, REQUIREMENTS, Note
 from campaign.export.service import SCRATCH, SECRETS, plan_service
 from campaign.listening.saved_answers import unrecorded_defect_notice
 from campaign.supervisor.address import free_address
-from campaign.supervisor.arm_origins import find_source
+from campaign.supervisor.arm_origins import find_source, recall_origins, variables_as_they_were
+from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.matching import Match, match_run
 from campaign.support.command_lines import as_shown
 from campaign.support.errors import BadSetting, CampaignError
 from campaign.support.files import pretty_json, write_new
+from campaign.support.secret_values import MASK
 from campaign.support.validation import first_few
 
 _USUAL_PORTS, _OTHER_PORT = {"wyoming": 10200}, 8880
@@ -63,8 +67,7 @@ def export_run(path: Path, options: ExportOptions) -> Note:
     objections = [later.notice] if later else list(_against_the_verdict(verdict, path))
     _refuse_unless_forced(objections, verdict, options)
 
-    resolved = _arm_of(run, options)
-    match = match_run(resolved, verdict, options.runs_dir)
+    resolved, match = _best_arm(run, verdict, options)
     objections += _against_this_machine(match)
     _refuse_unless_forced(objections, verdict, options)
 
@@ -74,7 +77,7 @@ def export_run(path: Path, options: ExportOptions) -> Note:
     plan = plan_service(resolved, _port(resolved, options.port), folder)
     plan = replace(plan, may_detach=run.assessment["resource_gate"].get("server_exit_code") == 0)
     plan = as_a_container(plan, verdict.fingerprint.image if verdict.fingerprint else None, memory.limit_bytes)
-    note = Note(resolved, plan, memory, run.assessment, objections, options.is_launchd, ())
+    note = Note(resolved, plan, memory, run.assessment, objections, list(_cautions(run)), options.is_launchd, ())
     texts = dict(_starting_files(note, _open_files_limit(run))) | dict(_describing_files(note, verdict, match))
     note = replace(note, files=sorted({*texts, *signed, "README.md"}))
     texts["README.md"] = note.markdown()
@@ -112,13 +115,42 @@ def _refuse_unless_forced(objections: list[str], verdict: PastVerdict, options: 
         )
 
 
-def _arm_of(run: VerifiedRun, options: ExportOptions) -> ResolvedArm:
-    """The arm that ran, with the run's variables."""
+def _cautions(run: VerifiedRun) -> Iterator[str]:
+    if kind_of_host(run) != kind_of(HostSurvey({}).facts()):
+        yield "the run was made on another kind of host, so its timings and memory may not hold here"
+    if has_guessable_secret(run.evidence.arm.model_dump()):
+        yield f"keep {records.ASSESSMENT} private: a secret in the arm is so short that its hash would confirm a guess"
+
+
+def _best_arm(run: VerifiedRun, verdict: PastVerdict, options: ExportOptions) -> tuple[ResolvedArm, Match]:
+    """Of the files that have given the run's arm, as two checkouts do, one that still serves what it measured."""
+    resolved = _arm_of(run, options.arm, options)
+    match = match_run(resolved, verdict, options.runs_dir)
+    for origin in () if match.is_same or options.arm else recall_origins(run.evidence.arm)[1:]:
+        with suppress(CampaignError):
+            other = _arm_of(run, str(origin.path), options)
+            if (others := match_run(other, verdict, options.runs_dir)).is_same:
+                return other, others
+    return resolved, match
+
+
+def _arm_of(run: VerifiedRun, named: str | None, options: ExportOptions) -> ResolvedArm:
+    """The arm that ran, with the run's variables and, unless another may have signed it, the run's environment."""
     evidence = run.evidence
-    resolved = find_source(evidence.arm, options.arm, options.overrides, options.runs_dir, evidence.runtime.variables)
+    resolved = find_source(evidence.arm, named, options.overrides, options.runs_dir, evidence.runtime.variables)
     if unknown := options.variables.keys() - resolved.variables.keys():
         raise CampaignError(f"{resolved.path}: there is no variable {min(unknown)!r}")
-    return replace(resolved, variables=resolved.variables | dict(options.variables)).with_assets(offline=True)
+    resolved = replace(resolved, variables=resolved.variables | dict(options.variables))
+    if evidence.fingerprint and evidence.fingerprint.inherited is not None and not options.signers:
+        resolved = replace(resolved, environment=_environment_of(evidence.fingerprint.inherited))
+    return resolved.with_assets(offline=True)
+
+
+def _environment_of(inherited: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the run's server was given. Those that it kept no value of are this shell's, or masked."""
+    ours = {name: os.environ.get(name, MASK if name not in INHERITED_VARIABLES else "") for name in inherited}
+    known = {name: value for name, value in inherited.items() if MASK not in value}
+    return {name: os.environ[name] for name in OF_A_LOGIN if name in os.environ} | variables_as_they_were(ours, known)
 
 
 def _port(resolved: ResolvedArm, asked: int | None) -> int | None:

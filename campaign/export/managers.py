@@ -3,10 +3,10 @@
 import plistlib
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
+from xml.parsers.expat import ExpatError
 
 from campaign.export.service import SECRETS, ServicePlan
-from campaign.speech.engine import as_text
 from campaign.support.command_lines import shell_line, systemd_line, systemd_path, systemd_quoted, variable
 from campaign.support.errors import CampaignError
 from campaign.support.secret_values import MASK
@@ -44,6 +44,8 @@ def memory_settings(limit_bytes: int | None) -> str:
 
 def _commands(plan: ServicePlan) -> Iterator[str]:
     launch = plan.launch
+    if plan.secrets:  # systemd would pass a blank on, and many servers take an empty key for none
+        yield f"ExecStartPre={systemd_line(['/bin/sh', '-c', _require_secrets(plan)])}"
     if plan.is_container and launch.stop_command:  # a power cut leaves the container behind, with its name
         yield f"ExecStartPre=-{systemd_line(launch.stop_command)}"
     yield f"ExecStart={systemd_line(launch.command or ())}"
@@ -76,7 +78,7 @@ def launchd_label(plan: ServicePlan) -> str:
 def launchd_agent(plan: ServicePlan, open_files: int | None, remark: str) -> str:
     """`remark` becomes a comment. launchd has no file of secrets and no second command, so a shell sees to those."""
     launch = plan.launch
-    before = [_read_secrets(plan.folder)] if plan.secrets else []
+    before = [_read_secrets(plan)] if plan.secrets else []
     if plan.is_container and launch.stop_command:
         before.append(shell_line(launch.stop_command))
     if plan.setup:
@@ -94,15 +96,21 @@ def launchd_agent(plan: ServicePlan, open_files: int | None, remark: str) -> str
         "StandardOutPath": str(plan.folder / LOG),
         "StandardErrorPath": str(plan.folder / LOG),
     } | ({"SoftResourceLimits": {"NumberOfFiles": open_files}} if open_files else {})
-    try:
-        text = plistlib.dumps(agent).decode()
-    except ValueError:
-        raise CampaignError("a launchd agent cannot hold the control character in this arm's command") from None
-    return text.replace("<plist ", f"<!-- {re.sub('-+', '-', printable(remark))} -->\n<plist ", 1)
+    with suppress(ValueError, ExpatError):
+        comment = f"<!-- {re.sub('-+', '-', printable(remark))} -->"
+        text = plistlib.dumps(agent).decode().replace("<plist ", f"{comment}\n<plist ", 1)
+        if plistlib.loads(text.encode()) == agent:  # a carriage return would come out as a line feed
+            return text
+    raise CampaignError("a launchd agent cannot hold the control character in this arm's command or environment")
 
 
-def _read_secrets(folder: Path) -> str:
-    return f"set -a; . {shell_line([str(folder / SECRETS)])} || exit; set +a"
+def _read_secrets(plan: ServicePlan) -> str:
+    return f"set -a; . {shell_line([str(plan.folder / SECRETS)])} || exit; set +a; {_require_secrets(plan)}"
+
+
+def _require_secrets(plan: ServicePlan) -> str:
+    """A line that ends a shell, and names the secret, while one is blank."""
+    return shell_line([":", *(variable(name) for name in plan.secrets if re.fullmatch(r"[A-Za-z_]\w*", name))])
 
 
 def setup_script(plan: ServicePlan) -> str:
@@ -112,8 +120,7 @@ def setup_script(plan: ServicePlan) -> str:
 def speak_script(plan: ServicePlan) -> str:
     """For a command that speaks one text: `speak TEXT FILE`."""
     launch = plan.launch
-    values = {f"body.{name}": as_text(value) for name, value in plan.request.body.items()}
-    values |= {"text": variable("text"), "output": variable("output")}
+    values = plan.fields | {"text": variable("text"), "output": variable("output")}
     used = {name for word in launch.command or () for name in PLACEHOLDER.findall(word)}
     words = [PLACEHOLDER.sub(lambda found: values[found[1]], word) for word in launch.command or ()]
     settings = [f"{name}={value}" for name, value in launch.env.items()]
@@ -122,7 +129,7 @@ def speak_script(plan: ServicePlan) -> str:
         """[ $# = 2 ] || { echo "usage: $0 TEXT FILE" >&2; exit 2; }""",
         "case $2 in /*) output=$2 ;; *) output=$PWD/$2 ;; esac",
         'case $1 in [-+@]*) text=" $1" ;; *) text=$1 ;; esac  # or it would be taken for an option',
-        *([_read_secrets(plan.folder)] if plan.secrets else []),
+        *([_read_secrets(plan)] if plan.secrets else []),
         f"{shell_line(['cd', launch.cwd])} || exit",
         shell_line(["export", *settings]),
         f"exec {command} </dev/null" if "text" in used else f"""printf '%s\\n' "$text" | {command}""",

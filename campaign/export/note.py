@@ -28,6 +28,7 @@ class Note:
     memory: MemoryLimit
     assessment: dict[str, Any]
     objections: list[str]  # that --force overrode
+    cautions: list[str]  # about the run
     is_launchd: bool
     files: Collection[str]
 
@@ -39,6 +40,7 @@ class Note:
     def warnings(self) -> Iterator[str]:
         """What the files do not see to."""
         plan, launch = self.plan, self.plan.launch
+        yield from self.cautions
         if not launch.command:
             yield "the server was running already, so its command is not known: go on starting it as you do"
         if self.memory.limit_bytes and (why := self._why_unlimited()):
@@ -102,7 +104,7 @@ class Note:
 
     def _installing(self) -> Iterator[str]:
         yield "## Install"
-        yield "The paths, and the inherited variables such as `PATH`, are those of the shell that ran `export`."
+        yield "The paths are this machine's, so export it again on another."
         yield _script(list(self.install()))
         longest = max(self.resolved.arm.service.text_characters or 0, *(len(case.text) for case in self.resolved.cases))
         remarks = [

@@ -4,15 +4,15 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from campaign.arms.placeholders import expand
 from campaign.arms.requirements import find_program
-from campaign.arms.resolve import ResolvedArm
+from campaign.arms.resolve import INHERITED_VARIABLES, OF_A_LOGIN, ResolvedArm
 from campaign.arms.secrets import masked_settings
-from campaign.speech.engine import Engine, RequestFormat
+from campaign.speech.engine import Engine, RequestFormat, as_text
 from campaign.speech.protocols.plain_http import HttpEngine
 from campaign.supervisor.address import LOOPBACK, address_of_url
 from campaign.support.command_lines import variable
@@ -21,7 +21,6 @@ from monitors.link import Launch
 
 SECRETS = "secrets.env"
 SCRATCH = "work"
-_OF_A_LOGIN = ("USER", "LOGNAME", "TMPDIR", "XDG_RUNTIME_DIR")  # the manager sets its own
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class ServicePlan:
     url: str | None  # None for a command that speaks one text
     request: RequestFormat  # with each secret masked
     headers: dict[str, str]
+    fields: dict[str, str] = field(default_factory=dict)  # of the body, by placeholder, where a command is given them
     may_detach: bool = False  # the command can exit 0 and leave the server running
     is_container: bool = False
     pinned_image: str | None = None
@@ -48,13 +48,15 @@ def plan_service(resolved: ResolvedArm, port: int | None, folder: Path) -> Servi
     server, request, secrets = arm.arm.server, arm.arm.request, _Secrets()
     launch = arm.launch(port)
     for name in server.pass_env:
-        secrets.places[name] = "server.pass_env"
+        was_set = resolved.environment is None or name in resolved.environment
+        if was_set and name not in (*INHERITED_VARIABLES, *server.env):
+            secrets.places[name] = "server.pass_env"
     secrets.places |= {
         name: f"server.env.{name}: {value}"
         for name, value in launch.env.items()
         if name in server.env and MASK in value
     }
-    left_out = {*secrets.places, *(name for name in _OF_A_LOGIN if name not in server.env)}
+    left_out = {*secrets.places, *(name for name in OF_A_LOGIN if name not in server.env)}
     launch = Launch(
         command=secrets.taken_from(_with_its_program(launch.command, launch), "server.command"),
         cwd=str(folder / SCRATCH) if resolved.runs_in_scratch else os.path.normpath(launch.cwd),
@@ -65,6 +67,9 @@ def plan_service(resolved: ResolvedArm, port: int | None, folder: Path) -> Servi
     setup = [secrets.taken_from(each, "server.setup") or [] for each in _setup(arm, port, url or "", headers)]
     if setup:
         secrets.places |= dict.fromkeys(request.secret_variables, "the setup requests' headers")
+    body, fields = arm.bodies(port).shared, {}
+    for name, value in body.items() if request.engine_class.runs_the_command else ():
+        fields[f"body.{name}"] = secrets.taken(as_text(value), "", f"request.body.{name}")
     return ServicePlan(
         name=re.sub(r"[^A-Za-z0-9_.-]+", "-", resolved.name).strip("-.")[:100] or "tts",
         folder=folder,
@@ -73,8 +78,9 @@ def plan_service(resolved: ResolvedArm, port: int | None, folder: Path) -> Servi
         setup=setup,
         setup_limit_s=server.ready_timeout_s + sum(step.timeout_s for step in server.setup),
         url=url,
-        request=replace(request.format, body=arm.bodies(port).shared),
+        request=replace(request.format, body=body),
         headers=headers,
+        fields=fields,
     )
 
 
@@ -104,10 +110,10 @@ class _Secrets:
 
     def taken_from(self, command: list[str] | None, key: str) -> list[str] | None:
         return command and [
-            self._taken(word, before, key) for before, word in zip(["", *command], command, strict=False)
+            self.taken(word, before, key) for before, word in zip(["", *command], command, strict=False)
         ]
 
-    def _taken(self, word: str, before: str, key: str) -> str:
+    def taken(self, word: str, before: str, key: str) -> str:
         first, *pieces = word.split(MASK)
         for position, piece in enumerate(pieces, 1):
             name = f"SECRET_{next(self._numbers)}"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from campaign.arms.resolve import ResolvedArm
+from campaign.arms.resolve import DECISIVE_VARIABLES, ResolvedArm
 from campaign.assessment.fingerprint import differences, file_name
 from campaign.comparison.conditions import kind_of
 from campaign.custody.history import History, PastVerdict, rejected_since, standing
@@ -46,6 +46,7 @@ def match_run(resolved: ResolvedArm, verdict: PastVerdict, runs_dir: Path) -> Ma
     now = _installed(resolved, past, runs_dir)
     unseen: dict[str, Any] = {"seen_files": [], "changed_during_run": []}
     found = [*differences(past.model_copy(update=unseen), now.model_copy(update=unseen)), *_seen_files(past, now)]
+    found += [*(_moved_links(past, now) if found else ()), *_inherited(past, now)]
     return Match(list(dict.fromkeys([*settings, *found])), list(_unknown(resolved, past, now)), now)
 
 
@@ -82,6 +83,22 @@ def _seen_files(past: Fingerprint, now: Fingerprint) -> Iterator[str]:
             yield f"{file_name(path)} changed"
 
 
+def _moved_links(past: Fingerprint, now: Fingerprint) -> Iterator[str]:
+    moved = (link for link, target in past.links.items() if now.links[link] != target and now.folder == past.folder)
+    return (f"{link} no longer leads to {past.links[link]}" for link in moved)
+
+
+def _inherited(past: Fingerprint, now: Fingerprint) -> Iterator[str]:
+    for name in DECISIVE_VARIABLES if past.inherited is not None and now.inherited is not None else ():
+        before, after = ((side.inherited or {}).get(name) for side in (past, now))
+        if before != after:
+            yield f"{name} went from {_as_set(before)} to {_as_set(after)}"
+
+
+def _as_set(value: str | None) -> str:
+    return "unset" if value is None else value or "empty"
+
+
 def _unknown(resolved: ResolvedArm, past: Fingerprint, now: Fingerprint) -> Iterator[str]:
     if not (past.serving or past.image or resolved.arm.request.engine_class.runs_the_command):
         yield "the run did not see the server's processes, so it is not known what they loaded"
@@ -105,7 +122,7 @@ class RunCheck(NamedTuple):
     matches: bool
     differences: list[str]
     unknown: list[str]
-    overturned: str | None  # why a run that says `promotable` no longer stands
+    overturned: str | None  # why the run does not stand, or no longer
     notes: list[str]  # which decide nothing
 
 
@@ -113,9 +130,11 @@ def check_against(resolved: ResolvedArm, verdict: PastVerdict, assessment: dict[
     match, history = match_run(resolved, verdict, runs_dir), History()
     latest = max(verdict, history.of_run(verdict.run_id) or verdict, key=standing)
     overturned = None
-    if verdict.status == "promotable" and latest.overturns(verdict.status):
+    if verdict.status == "rejected":
+        overturned = f"it is rejected: {'; '.join(verdict.blockers[:1])}"
+    elif latest.overturns(verdict.status):
         overturned = latest.notice
-    elif verdict.status == "promotable" and (rejection := rejected_since(verdict, history)):
+    elif rejection := rejected_since(verdict, history):
         overturned = rejection.rejection_notice
     notes = list(_notes(resolved, assessment))
     return RunCheck(verdict.run_id, latest.status, match.is_same, match.differences, match.unknown, overturned, notes)

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import venv
 
 import psutil
 import pytest
@@ -39,10 +40,15 @@ def promoted(tmp_path_factory):
     server = {
         "command": [*wrapper, *sim.server_command(), *words, "{vars.speed}"],
         "env": {"GREETING": AWKWARD, "DB_PASSWORD": SECRETS["env"]},
-        "pass_env": ["PASSED"],
+        "pass_env": ["PASSED", "NEVER_SET"],
         "setup": [{"path": "/voices", "body": {"name": AWKWARD}}],
     }
-    settings = {"PASSED": SECRETS["passed"], "CAMPAIGN_VAR_TOKEN": SECRETS["variable"], "CAMPAIGN_VAR_SPEED": "1.5"}
+    settings = {
+        "PASSED": SECRETS["passed"],
+        "TZ": "Asia/Tokyo",
+        "CAMPAIGN_VAR_TOKEN": SECRETS["variable"],
+        "CAMPAIGN_VAR_SPEED": "1.5",
+    }
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CAMPAIGN_HOME", str(sim.home))
         for name, value in settings.items():
@@ -100,7 +106,7 @@ def require_speech_from(process, sim, folder):
         [f"--api-key={SECRETS['argument']}", "--token", SECRETS["variable"]],
     )
     assert server.cmdline() == [*sim.server_command(port), "models/voice.onnx", AWKWARD, "", ";", *secret_words, "1.5"]
-    expected = {"GREETING": AWKWARD, "DB_PASSWORD": SECRETS["env"], "PASSED": SECRETS["passed"]}
+    expected = {"GREETING": AWKWARD, "DB_PASSWORD": SECRETS["env"], "PASSED": SECRETS["passed"], "TZ": "Asia/Tokyo"}
     assert (server.environ().items() >= expected.items(), server.cwd()) == (True, str(sim.folder))
     [request] = re.findall(r"^curl .*", (folder / "README.md").read_text(), re.MULTILINE)
     subprocess.run(["sh", "-c", request], cwd=folder, check=True, timeout=PATIENCE_S)
@@ -131,6 +137,11 @@ def test_the_unit_runs_what_qualified_and_holds_no_secret(machine, tmp_path, pro
         settings_of(unit, "WorkingDirectory"),
         *(settings_of(unit, name, env) for name in ("ExecStart", "ExecStartPost")),
     )
+    [check] = settings_of(unit, "ExecStartPre", env)
+    blank = subprocess.run(check, env=env | {"SECRET_1": ""}, capture_output=True, text=True)
+    assert (bool(blank.returncode), "SECRET_1" in blank.stderr) == (True, True)
+    assert any("confirm a guess" in warning for warning in exported.json["warnings"])
+    subprocess.run(check, env=env, check=True)
     (sim.stage / "asked.jsonl").write_text("")
     program("curl")
     process = sim.spawn(command, cwd=cwd, env=env)
@@ -191,6 +202,7 @@ def test_a_rejection_ends_it_too_and_force_marks_the_files(machine, tmp_path):
     listeners.add(copy, listeners.review("case-1", "confirmed", listeners.NEGATION))
     checked = sim.cli("check", *sim.as_it_ran, "--against", "latest", "--json")
     assert (checked.code, checked.json["matches"], checked.json["status"]) == (1, True, "rejected")
+    assert sim.cli("check", *sim.as_it_ran, "--against", copy).code == 1
     assert "Qualified" not in sim.cli("check", *sim.as_it_ran).stdout
     for run, words in (("latest", "superseded"), (copy, "it is rejected")):
         refused = sim.cli("export", run, "--output", folder)
@@ -230,14 +242,92 @@ def test_arms_says_what_has_qualified_until_another_run_of_it_is_rejected(sim, m
 
 
 def test_a_command_becomes_a_script_that_takes_a_text_as_text(sim):
-    command = [*sim.server_command("once"), "{text}", "{output}", "--voice={body.voice}"]
-    assert sim.run(server={"command": command}, request={"protocol": "command", "body": {"voice": "a $b"}}).code == 0
+    command = [*sim.server_command("once"), "{text}", "{output}", "--voice={body.voice}", "{body.api_key}"]
+    body = {"voice": "a $b", "api_key": SECRETS["argument"]}
+    assert sim.run(server={"command": command}, request={"protocol": "command", "body": body}).code == 0
     assert sim.cli("check", "arm.toml", "--against", "latest").code == 0
     assert sim.cli("export", "latest", "--output", "service", "--force").code == 0
+    assert SECRETS["argument"] not in (sim.folder / "service/speak").read_text()
+    (sim.folder / "service/secrets.env").write_text(f"SECRET_1={SECRETS['argument']}")
     assert sim.spawn(["service/speak", f"-{AWKWARD} $(exit)", "out.wav"]).wait(PATIENCE_S) == 0
 
-    assert sim.requests[-1]["arguments"] == [f" -{AWKWARD} $(exit)", str(sim.folder / "out.wav"), "--voice=a $b"]
+    fields = ["--voice=a $b", SECRETS["argument"]]
+    assert sim.requests[-1]["arguments"] == [f" -{AWKWARD} $(exit)", str(sim.folder / "out.wav"), *fields]
     assert (sim.folder / "out.wav").read_bytes()[:4] == b"RIFF"
+
+
+def put(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def differences_from(sim, run, arm="arm.toml"):
+    return sim.cli("check", arm, "--against", run["run_id"], "--json").json["differences"]
+
+
+@pytest.mark.parametrize(
+    ("link", "opened", "target"),
+    [("store/current", "store/current/voice.onnx", "{}"), ("etc/tts/a.onnx", "etc/tts/a.onnx", "{}/voice.onnx")],
+)
+def test_a_link_that_only_the_server_follows_has_been_pointed_elsewhere(sim, link, opened, target):
+    for version, weights in (("one", "first"), ("copy", "first"), ("two", "second")):
+        put(sim.folder / "store" / version / "voice.onnx", weights)
+    (link := sim.folder / link).parent.mkdir(parents=True, exist_ok=True)
+
+    def point_at(version):
+        link.unlink(missing_ok=True)
+        link.symlink_to(sim.folder / "store" / target.format(version))
+
+    point_at("one")
+    sim.script("startup", step("hold", path=opened))
+    run = sim.run().json
+    point_at("copy")
+    assert differences_from(sim, run) == []
+    point_at("two")
+    changed, why = differences_from(sim, run)
+    assert (changed, f"{link.name} no longer leads to" in why) == ("voice.onnx changed", True)
+
+
+def test_a_ref_of_the_hubs_cache_has_moved(sim):
+    repository = sim.folder / "hub/hub/models--lab--voice"
+    for commit in ("a1", "b2"):
+        put(repository / "blobs" / commit, commit)
+        (folder := repository / "snapshots" / commit).mkdir(parents=True)
+        (folder / "voice.onnx").symlink_to(f"../../blobs/{commit}")
+    put(repository / "refs/main", "a1")
+    sim.script("startup", step("hold", path=str(repository / "snapshots/a1/voice.onnx")))
+    run = sim.run().json
+    assert differences_from(sim, run) == []
+    put(repository / "refs/main", "b2")
+    assert differences_from(sim, run)[0] == "voice.onnx changed"
+
+
+def test_another_checkout_is_read_in_its_own_folder_and_each_run_exports_its_own(sim):
+    sim.script("startup", step("hold", path="voice.onnx"))
+    arm = sim.arm(corpus=str(sim.arm().with_name("corpus.jsonl")))
+    for checkout in ("old", "new"):
+        put(sim.folder / checkout / "voice.onnx", checkout)
+        shutil.copy(arm, sim.folder / checkout)
+    old, _ = (sim.cli("run", f"{checkout}/arm.toml", "--json").json for checkout in ("old", "new"))
+    assert [differences_from(sim, old, f"{each}/arm.toml") for each in ("old", "new")] == [[], ["voice.onnx changed"]]
+    assert sim.cli("export", old["run_id"], "--output", "service", "--force").code == 0
+    assert "/old/arm.toml --against" in (sim.folder / "service/README.md").read_text()
+
+
+def test_a_wrapper_takes_its_python_from_the_path_and_the_export_keeps_the_runs(sim):
+    paths = {}
+    for version in ("1.0", "2.0"):
+        venv.create(folder := sim.folder / version)
+        (next(folder.glob("lib/*/site-packages")) / f"engine-{version}.dist-info").mkdir()
+        paths[version] = f"{folder}/bin:{sim.env['PATH']}"
+    sim.env["PATH"] = paths["1.0"]
+    run = sim.run(server={"command": ["sh", "-c", 'exec python "$@"', "sh", *sim.server_command()[1:]]}).json
+    assert differences_from(sim, run) == []
+    sim.env["PATH"] = paths["2.0"]
+    assert differences_from(sim, run) == ["package engine went from 1.0 to 2.0"]
+    exported = sim.cli("export", "latest", "--output", "service", "--force", "--json").json
+    [unit] = [sim.folder / "service" / name for name in exported["files"] if name.endswith((".service", ".plist"))]
+    assert (len(exported["forced_despite"]), "/1.0/bin:" in unit.read_text()) == (1, True)
 
 
 def test_a_running_server_gets_no_unit_and_matches_only_while_it_is_seen(sim):
@@ -247,7 +337,7 @@ def test_a_running_server_gets_no_unit_and_matches_only_while_it_is_seen(sim):
     assert (sim.cli("run", arm).code, sim.cli("check", arm, "--against", "latest").code) == (0, 0)
     exported = sim.cli("export", "latest", "--output", "service", "--force", "--json").json
     assert [name for name in exported["files"] if name.endswith((".service", ".plist"))] == []
-    assert (exported["url"], "command is not known" in exported["warnings"][0]) == (f"tcp://127.0.0.1:{port}", True)
+    assert (exported["url"], "command is not known" in str(exported["warnings"])) == (f"tcp://127.0.0.1:{port}", True)
 
     server.kill()
     server.wait()

@@ -6,9 +6,11 @@ import pytest
 
 from campaign.evidence.fingerprint import ContainerImage, Software
 from campaign.export.container import as_a_container
+from campaign.export.managers import launchd_agent
 from campaign.export.memory import memory_limit
 from campaign.export.pins import requirements
 from campaign.export.service import ServicePlan
+from campaign.support.errors import CampaignError
 from monitors.link import Launch
 from monitors.sizes import MIB
 
@@ -42,9 +44,9 @@ def test_the_memory_limit_in_mib(peak, gate, growth_kib, capacity, limit):
     ("typed", "name", "exported"),
     [
         ("-d --name tts --rm tts -d tts", "tts", "LIMIT --name tts --rm ID -d tts"),
-        ("-itd -v/a:/b tts -m voice", "localhost/tts:latest", "LIMIT -it -v/a:/b ID -m voice"),
+        ("-itd -v/a:/b tts -m voice", "localhost/tts:latest", "LIMIT -t -v/a:/b ID -m voice"),
         ("--memory=1g --detach lab/tts:1", "docker.io/lab/tts:1", "--memory=1g ID"),
-        ("-d --unheard-of tts", "tts", "LIMIT -d --unheard-of tts"),
+        ("-d --unheard-of tts", "tts", "LIMIT --unheard-of tts"),
     ],
 )
 def test_a_container_is_pinned_limited_and_kept_in_the_foreground(typed, name, exported):
@@ -57,6 +59,13 @@ def test_a_container_is_pinned_limited_and_kept_in_the_foreground(typed, name, e
         True,
         "ID" if "ID" in exported else None,
     )
+
+
+@pytest.mark.parametrize("word", ["a\rb", "a\x01b", "a\uffffb"])
+def test_an_agent_is_refused_where_its_xml_would_change_an_argument(word):
+    plan = ServicePlan("voice", Path(), Launch(["/bin/tts", word], "/", {}), {}, [], 0, None, None, {})
+    with pytest.raises(CampaignError, match="cannot hold"):
+        launchd_agent(plan, None, "")
 
 
 def test_only_releases_are_given_to_pip():

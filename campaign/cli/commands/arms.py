@@ -119,7 +119,7 @@ def check(
     It launches nothing. --json prints the arm.json that a run would hold, or with --against what differs.
 
     Exit status with --against: 0 if the settings, files, packages and image are the run's; 1 if one differs or cannot
-    be compared, or if the configuration has been rejected since.
+    be compared, or if the configuration is rejected, in that run or since.
     """
     with importing():
         from campaign.arms.overrides import typed_overrides

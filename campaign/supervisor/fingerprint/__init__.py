@@ -7,5 +7,6 @@ collector   takes the fingerprint of one run, from these:
   seen        the files that the server's processes hold or were started with
   software    their Python and its packages
     editable    the source of a package that is installed from a checkout
+  routes      the links and folders that led to those, and where they lead now
   kinds       what a name says about a file
 """

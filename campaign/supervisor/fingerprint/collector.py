@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from campaign.arms.resolve import INHERITED_VARIABLES, OF_A_LOGIN
 from campaign.evidence.fingerprint import (
     ChangedFile,
     ContainerImage,
@@ -26,12 +27,14 @@ from campaign.supervisor.fingerprint.editable import EditableSources
 from campaign.supervisor.fingerprint.listing import ListedFile, Pointer, results_in
 from campaign.supervisor.fingerprint.named import Contents, NamedFiles, SortedFiles, WrittenFiles
 from campaign.supervisor.fingerprint.pointers import ArmInputs, is_written_as_a_path, pointers_of
+from campaign.supervisor.fingerprint.routes import Routes, links_to
 from campaign.supervisor.fingerprint.seen import Look, look_at, serving_processes
 from campaign.supervisor.fingerprint.software import SoftwareSurvey
 from campaign.supervisor.source_files import hash_sources
 from campaign.support.file_hashes import Stamp, stamp_of
 from campaign.support.home import home_folder
 from campaign.support.privacy import KnownSecrets, with_names, without_names
+from campaign.support.secret_values import MASK
 
 _MOST_NOTES = 20
 
@@ -45,6 +48,7 @@ class Fingerprinter:
     def __init__(self, arm: ArmInputs, ours: Iterable[Path], *, is_of_a_run: bool = True) -> None:
         """`ours` are files and folders that `campaign` itself writes. Only a run keeps notes for the next."""
         self._arm, self._began_ns = arm, time.time_ns()
+        self._folder = os.path.realpath(arm.cwd) if arm.cwd and arm.launch.command else None
         self._secrets = KnownSecrets(arm.secrets)
         self._contents, self._written = Contents(self._secrets), WrittenFiles(may_write=is_of_a_run)
 
@@ -116,25 +120,29 @@ class Fingerprinter:
         serving = self._software.serving(environments, installed, named.not_covered)
         pythons = [] if serving == self._software.launched else self._serving_pythons()
         self._add_edited_source(named)
+        used = {with_names(path) for path in (*(file.path for file in seen), *(each.program for each in pythons))}
+        links = {self._public(link): self._public(target) for link, target in links_to(used, self._folder).items()}
         self.fingerprint = self._record(
-            named, looks=list(self._looks), serving=serving, pythons=pythons, seen_files=seen
+            named, looks=list(self._looks), serving=serving, pythons=pythons, seen_files=seen, links=links
         )
         if self._software.package_folders not in ([], launched_folders):
             self.sources = hash_sources(self._arm.sources, self._software.package_folders)
 
     def beside(self, past: Fingerprint) -> Fingerprint:
-        """The fingerprint, with what only a running server shows read again from where an earlier run found it."""
+        """The fingerprint, with what only a running server shows read again by the routes of an earlier run."""
         now, seen = self.fingerprint, {}
+        routes = Routes(past, self._folder, self._arm.launch.env.get("PATH"))
         for file in past.seen_files:
-            if (stamp := stamp_of(path := with_names(file.path))) and (content := self._contents.of(path, stamp)):
+            if (stamp := stamp_of(path := routes.now(file.path))) and (content := self._contents.of(path, stamp)):
                 seen[file.path] = file.model_copy(update={"content": content})
         seen |= {file.path: file for file in now.seen_files}
         serving = now.serving
         if not serving and past.serving == past.launched:
             serving = now.launched
         elif not serving and (past.pythons or past.serving == Software()):
-            serving = self._software.found_again(past.pythons)
-        return now.model_copy(update={"seen_files": list(seen.values()), "serving": serving})
+            serving = self._software.found_again(past.pythons, routes.now)
+        links = {link: self._public(target) for link, target in routes.links.items()}
+        return now.model_copy(update={"seen_files": list(seen.values()), "serving": serving, "links": links})
 
     def _serving_pythons(self) -> list[ServingPython]:
         return [
@@ -235,8 +243,17 @@ class Fingerprinter:
                 ChangedFile(path=self._public(path), content=content) for path, content in named.changed.items()
             ],
             not_covered=list(map(self._public, notes)),
+            folder=self._folder and self._public(self._folder),
+            inherited=self._inherited() if arm.launch.command else None,
             **seen,
         )
+
+    def _inherited(self) -> dict[str, str]:
+        """What the server takes from our environment. Of `pass_env` that is only which names were set."""
+        arm = self._arm
+        plain = {name: self._public(value) for name, value in arm.launch.env.items() if name in INHERITED_VARIABLES}
+        passed = {name: MASK for name in arm.passed_env if arm.launch.env.get(name)}
+        return {name: value for name, value in (passed | plain).items() if name not in (*OF_A_LOGIN, *arm.set_env)}
 
     def _public_keys(self, files: Iterable[ListedFile]) -> dict[str, str]:
         """Each file's key without secrets. Keys that masking would merge are numbered."""

@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from campaign.arms.requirements import find_program
 from campaign.evidence.fingerprint import ServingPython, Software
 from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.editable import EditableSources
+from campaign.supervisor.fingerprint.listing import is_within
 from campaign.support.privacy import anonymous_text, with_names
 from monitors.link import Launch
 
@@ -95,13 +96,15 @@ class SoftwareSurvey:
             packages={name: _joined(versions[name]) for name in sorted(versions)},
         )
 
-    def found_again(self, pythons: Iterable[ServingPython]) -> Software:
-        """What these Pythons, which served an earlier run, have now."""
-        environments = {
-            environment_of(with_names(python.program), "/", {}): [*map(with_names, reversed(python.folders))]
-            for python in pythons
-            if kinds.is_python(python.program)
-        }
+    def found_again(self, pythons: Iterable[ServingPython], place_of: Callable[[str], str]) -> Software:
+        """What these Pythons, which served an earlier run, have now. `place_of` says where a path of theirs leads."""
+        environments = {}
+        for python in (python for python in pythons if kinds.is_python(python.program)):
+            program, before = place_of(python.program), with_names(python.program)
+            folders = [place_of(folder) for folder in reversed(python.folders)]
+            if program != before:  # another Python does not take the packages of the first
+                folders = [each for each in folders if not is_within(each, os.path.dirname(os.path.dirname(before)))]
+            environments[environment_of(program, "/", {})] = folders
         installed = {folder: packages_in([folder]) for folders in environments.values() for folder in folders}
         return self.serving(environments, installed, [])
 
