@@ -25,7 +25,7 @@ from campaign.comparison.measures import (
     transcripts_of,
 )
 from campaign.comparison.model import Comparison, Difference, VoiceChange
-from campaign.comparison.regression import judge_figure
+from campaign.comparison.regression import is_less_natural, judge_figure
 from campaign.comparison.upgrade import Effect, EffectStatus, Topic, Upgrade
 from campaign.custody.publishing import without_secrets
 from campaign.custody.verified import VerifiedRun
@@ -103,7 +103,7 @@ def _figure(found: Difference, measure: Measure, margin: float, *, is_judged: bo
     label = f"{measure.label} in {found.phase}" if found.phase else measure.label
     kinds = {kind for kind, _ in judge_figure("", found, margin)} if is_judged else set()
     status = _FINDINGS.get(found.finding, "same")
-    if "regression" in kinds:
+    if "regression" in kinds or is_less_natural(found, margin):
         status = "regressed"
     elif "unknown" in kinds or found.host_busy:
         status = "undecided"
@@ -115,7 +115,7 @@ def _figure(found: Difference, measure: Measure, margin: float, *, is_judged: bo
         return
     if found.host_busy:
         yield status, found.basis
-    elif found.control is None or found.candidate is None:
+    elif found.control is None or found.candidate is None or found.finding == "unknown":
         yield status, f"{label}: {found.basis}"
     else:
         yield status, f"{label} {measure.show(found.control)} to {measure.show(found.candidate)}{_change(found)}"

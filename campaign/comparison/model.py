@@ -78,7 +78,7 @@ class ComparedConfiguration(Section, frozen=True):
     figures: dict[str, float | None] = Field(description="Of its complete runs. With none, as far as a run got.")
     against_control: list[Difference] | None = Field(description="Null for the control, or without a complete run.")
     voice: VoiceChange | None = Field(description="Null where `against_control` is.")
-    speech: list[Difference] | None = Field(description="Pace, pauses, loudness and naturalness. They never regress.")
+    speech: list[Difference] | None = Field(description="Pace, pauses, loudness and naturalness. The last can regress.")
     under_load: list[Difference] | None = Field(description="Capacity, then each load phase that the control also ran.")
     unshared_load_phases: list[str]
 

@@ -11,6 +11,7 @@ from campaign.comparison.measures import (
     FAILURES,
     GPU_MEMORY,
     MEDIANS,
+    NATURALNESS,
     PEAKS,
     STALLS,
     START,
@@ -51,7 +52,7 @@ def _status(regressions: list[str], unknown: list[str]) -> Literal["pass", "fail
 
 def _remarks(entry: ComparedConfiguration, control: ComparedConfiguration, margin: float) -> Iterator[Remark]:
     yield from _on_the_runs(entry)
-    yield from _on_the_speech(entry)
+    yield from _on_the_speech(entry, margin)
     differences = [*(entry.against_control or ()), *(entry.under_load or ())]
     for found in differences:
         if not found.host_busy:
@@ -76,8 +77,14 @@ def _on_the_runs(entry: ComparedConfiguration) -> Iterator[Remark]:
             yield "not_judged", f"{entry.name}: whether the host was busy: {run.host_summary}"
 
 
-def _on_the_speech(entry: ComparedConfiguration) -> Iterator[Remark]:
-    """Only another speaker for the same request is a regression. Any other change is for a listener to weigh."""
+def is_less_natural(found: Difference, margin: float) -> bool:
+    """Whether this is naturalness, and it clearly fell by more than the margin."""
+    is_worse = found.figure == NATURALNESS.key and found.finding == "worse"
+    return is_worse and found.ratio is not None and found.ratio < 1 - margin
+
+
+def _on_the_speech(entry: ComparedConfiguration, margin: float) -> Iterator[Remark]:
+    """Another speaker for the same request regresses, and so does naturalness. A listener weighs any other change."""
     if voice := entry.voice:
         if voice.is_unasked:
             yield "regression", f"{entry.name}: another speaker answers the same request ({voice.basis})"
@@ -96,7 +103,8 @@ def _on_the_speech(entry: ComparedConfiguration) -> Iterator[Remark]:
         if found.finding in ("changed", "worse") and found.control is not None and found.candidate is not None:
             measure = ALL_MEASURES[found.figure]
             shown = f"from {measure.show(found.control)} to {measure.show(found.candidate)}"
-            yield "not_judged", f"{entry.name}: {measure.label} went {shown}"
+            words = f"{entry.name}: {measure.label} went {shown}"
+            yield "regression" if is_less_natural(found, margin) else "not_judged", words
 
 
 def judge_figure(name: str, found: Difference, margin: float) -> Iterator[Remark]:

@@ -104,11 +104,18 @@ def _difference(measure: Measure, control: Speaking, candidate: Speaking) -> Dif
         who = name_sides(not old, not new).replace("both", "either")
         basis = f"not measured for {who}" + ("; `campaign transcribe` does it" if measure is NATURALNESS else "")
         return Difference(figure=measure.key, control=None, candidate=None, finding="unknown", basis=basis)
+    if measure is NATURALNESS and len({_scorer_of(run) for run in (*control.runs, *candidate.runs)} - {None}) > 1:
+        basis = "different models scored the two"
+        return Difference(figure=measure.key, control=None, candidate=None, finding="unknown", basis=basis)
     before, after = (np.array([[table[case] for case in cases] for table in side], float) for side in (old, new))
     found = paired_difference(measure, before, after)
     names = _HIGHER_IS_BETTER if measure is NATURALNESS else _NEITHER_IS_BETTER
     ratios = {"ratio": None, "ratio_interval": None} if measure is LOUDNESS else {}  # decibels have none
     return found.model_copy(update={"finding": names.get(found.finding, found.finding), **ratios})
+
+
+def _scorer_of(run: VerifiedRun) -> str | None:
+    return (run.assessment["independent_quality"].get("naturalness") or {}).get("model")
 
 
 def _by_case(measure: Measure, run: VerifiedRun, profiles: dict[str, Profile]) -> ByCase:

@@ -57,8 +57,12 @@ def against_baseline(baseline: VerifiedRun, candidate: VerifiedRun, margin: floa
     is_elsewhere, withdrawn = kind_of_host(baseline) != kind_of_host(candidate), []
     for found in _figures(comparison):
         measure = ALL_MEASURES[found.figure]
-        if measure is ERRORS and len(recognisers) > 1:
-            withdrawn.append(_unknown(found, "the two were not transcribed by one recogniser", keeps_values=False))
+        if measure is ERRORS and found.candidate is None:
+            withdrawn.append(_unknown(found, "the candidate was not transcribed", keeps_values=False))
+        elif measure is ERRORS and len(recognisers) > 1:
+            model = (step := transcripts_of(candidate)) and step.recogniser.get("model")
+            why = f"{model} has not heard the baseline; `campaign transcribe` that with the candidate's recogniser"
+            withdrawn.append(_unknown(found, why, keeps_values=True))
         elif measure is ERRORS and found.finding == "no_interval":
             withdrawn.append(_unknown(found, found.basis, keeps_values=False))
         elif is_elsewhere and found.difference is not None and (measure.is_timing or measure in CAPACITIES.values()):

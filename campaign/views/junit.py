@@ -42,14 +42,16 @@ class _Check(NamedTuple):
     seconds: float | None = None
 
 
-def require_place_for_junit(output: Path, report: Path) -> None:
-    """Refuses a place inside a run, the report's, or a file that holds anything but earlier results."""
+def clear_place_for_junit(output: Path, report: Path | None) -> None:
+    """Removes earlier results, which would outlast a refusal. Refuses any other file, a run's place or the report's."""
     require_outside_runs(output)
-    if output.resolve() == report.resolve():
+    if report and output.resolve() == report.resolve():
         raise CampaignError(f"{output} is the report's name too; give --junit another")
     with suppress(OSError), output.open("rb") as file:
-        if (start := file.read(_START_BYTES)) and _NAME.encode() not in start:
-            raise CampaignError(f"{output} exists, and is not from --junit; choose another name, or remove it")
+        if start := file.read(_START_BYTES):
+            if f'name="{_NAME}"'.encode() not in start:
+                raise CampaignError(f"{output} exists, and is not from --junit; choose another name, or remove it")
+            output.unlink()
 
 
 def write_junit(result: Qualification, output: Path, *, key: Path | None) -> None:
@@ -70,7 +72,7 @@ def junit_xml(candidates: Sequence[Candidate], runs: Sequence[VerifiedRun], upgr
         checks = [_Check("verdict", "promotable", verdict, candidate.reason or "")]
         checks += (check for each in upgrades if each.run_id == candidate.run_id for check in _against_baseline(each))
         if run := by_id.get(candidate.run_id or ""):
-            checks += _of_a_run(without_secrets(run))
+            checks += _as_they_count(_of_a_run(without_secrets(run)), candidate.status)
         suites.append(Element("testsuite", _counts(checks), name=_text(candidate.arm)))
         suites[-1].extend([_element(candidate.arm, check) for check in checks])
         every_check += checks
@@ -87,6 +89,12 @@ def _result(status: str) -> Result:
 
 def _against_baseline(upgrade: Upgrade) -> Iterator[_Check]:
     return (_Check("baseline", effect.topic, _result(effect.status), effect.words) for effect in upgrade.effects)
+
+
+def _as_they_count(checks: Iterator[_Check], status: str | None) -> Iterator[_Check]:
+    """A miss that did not reject the run, as one that other programs caused, decides nothing."""
+    waits = status == "pending"
+    return (each._replace(result="skipped") if waits and each.result == "failure" else each for each in checks)
 
 
 def _of_a_run(run: VerifiedRun) -> Iterator[_Check]:

@@ -7,17 +7,22 @@ from types import SimpleNamespace
 import pytest
 from simulator.paths import FIXTURES
 
+from campaign.assessment.rules import assess
+from campaign.comparison.effects import upgrade_of
 from campaign.comparison.qualification import Qualification, Ruling
 from campaign.comparison.recommendation import recommend
 from campaign.comparison.standing import standing_of
+from campaign.comparison.turns import against_baseline, with_figures
 from campaign.custody.verified import read_verified
 from campaign.evidence.steps import ErrorCount, Transcripts
+from campaign.studies.qualify.gate import ruling_of
 
 RULES_3 = FIXTURES / "rules-3"
 MIB = 2**20
 CASES = 8
 FLAGGED = "1 flagged case(s) need listening; run `campaign listen x`"
 UNHEARD = "the speech has not been transcribed; run `campaign transcribe x`"
+NEEDS = {FLAGGED: "listener", UNHEARD: "checks"}
 
 
 def fixture_run(arm):
@@ -36,8 +41,10 @@ def run(tmp_path_factory):
     def make(arm, *, natural=4.2, errors=0, start=200, mib=300, blocker=None, status=None, language="en", **more):
         assessment, ids = json.loads(json.dumps(real.assessment)), [f"case-{n}" for n in range(CASES)]
         status = status or ("pending" if blocker else "promotable")
-        assessment["promotion"] |= {"status": status, "blockers": [blocker] if blocker else []}
+        needs = [NEEDS.get(blocker, "change")] if status == "pending" else []
+        assessment["promotion"] |= {"status": status, "blockers": [blocker] if blocker else [], "needs": needs}
         assessment["host_contention"] = {"warm_busy": more.get("busy")}
+        assessment["tts"]["expected_warm_cases"] = CASES
         assessment["resource_gate"] = {"max_observed_server_memory_bytes": mib and mib * MIB}
         beaten = more.get("beat")
         assessment["independent_quality"] |= {
@@ -63,7 +70,7 @@ def run(tmp_path_factory):
             real.evidence,
             arm=real.evidence.arm.model_copy(update=frozen),
             runtime=real.evidence.runtime.model_copy(update={"run_id": f"{arm}-{next(numbers)}"}),
-            corpus=[case.model_copy(update={"language": language}) for case in real.evidence.corpus],
+            corpus=[real.evidence.corpus[0].model_copy(update={"id": each, "language": language}) for each in ids],
             cases=[row.model_copy(update={"case_id": each, "playback_start_ms": start, "cpu": None}) for each in ids],
             steps=[step.model_copy(update={"cases": heard})],
         )
@@ -121,6 +128,7 @@ def test_a_blind_test_outranks_the_score(run):
         ({"blocker": FLAGGED, **ROBOT, "mib": 9, "control": "robot"}, "waiting", None, "robot", ["other"]),
         ({"blocker": FLAGGED, **ROBOT, "mib": 2}, "recommended", "robot", None, []),
         ({"blocker": "the corpus has 8 case(s); `campaign run` the arm again"}, "recommended", "robot", None, []),
+        ({"blocker": "a quiet host is undecided; run `campaign listen x`"}, "recommended", "robot", None, []),
         ({"blocker": "2 of 8 cases failed", "status": "rejected"}, "recommended", "robot", None, []),
     ],
 )
@@ -157,13 +165,43 @@ def test_arms_of_different_languages_are_no_rivals(run):
     ("arm", "standing"),
     [("missed-limit", "rejected"), ("busy-host", "needs_quiet_host"), ("neighbour", "needs_quiet_host")],
 )
-def test_signed_blockers_say_what_a_run_waits_for(arm, standing):
-    assessment = json.loads(next(RULES_3.glob(f"runs/*-{arm}-*/assessment.json")).read_text())
-    blockers = assessment["promotion"]["blockers"]
-    del blockers[1:]  # the rest are about the fixture's small corpus and simulated host
-    assert standing_of(assessment).standing == standing
+def test_the_rules_say_what_a_run_waits_for(run, arm, standing):
+    real = fixture_run(arm)
+    assessment = assess(real.evidence).document()
+    del assessment["promotion"]["needs"][1:]  # the rest are about the fixture's small corpus and simulated host
+    assert standing_of(real._replace(assessment=assessment)).standing == standing
+
+
+def test_a_pending_run_of_an_earlier_release_stands_where_todays_rules_put_it(run):
+    real = fixture_run("busy-host")
+    del (promotion := real.assessment["promotion"])["blockers"][:]
+    promotion.pop("needs", None)
+    assert standing_of(real).standing == "unmet"
+    assert "the policy needs" in standing_of(real).reason
 
 
 def test_a_stored_qualification_opens_whole():
     stored = (FIXTURES / "qualification-1.json").read_text()
     assert json.loads(stored).items() <= Qualification.model_validate_json(stored).document().items()
+
+
+def gate_on(baseline, candidate, **changes):
+    comparison = against_baseline(baseline, candidate, 0.1)
+    figures = [each.model_copy(update=changes) for each in comparison.configurations[1].against_control]
+    comparison = with_figures(comparison, [each for each in figures if each.figure == "playback_start_ms"], 0.1)
+    return upgrade_of(baseline, candidate, comparison)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changes", "standing"),
+    [
+        ({}, {"natural": 4.0}, {}, "promotable"),
+        ({}, {"natural": 3.4}, {}, "unmet"),
+        ({}, {}, {"host_busy": True}, "needs_quiet_host"),
+        ({}, {}, {"finding": "no_interval", "basis": "an interval needs 6 cases"}, "needs_quiet_host"),
+        ({}, {}, {"finding": "unknown"}, "unmet"),
+        ({"mib": None}, {}, {}, "unmet"),
+    ],
+)
+def test_the_gate_waits_only_for_what_can_come(run, before, after, changes, standing):
+    assert ruling_of(gate_on(run("old", **before), run("new", **after), **changes)).standing == standing

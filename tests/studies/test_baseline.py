@@ -8,6 +8,11 @@ from xml.etree import ElementTree
 import pytest
 from simulator.documents import Document
 from simulator.driver import Sim, step
+from simulator.transcriber import Transcriber
+
+from campaign.comparison.qualification import Qualification
+from campaign.studies.qualify.baseline import baseline_path
+from campaign.studies.qualify.run import not_begun
 
 UNCHECKED = {"min_cases": 3, "max_error_percent": "off"}
 
@@ -66,6 +71,68 @@ def test_junit_keeps_any_text_as_text_and_passes_nothing_that_waits(sim):
     ):
         result = sim.cli("qualify", broken, *arguments)
         assert (result.code, words in result.stderr) == (2, True), result
+    assert sim.cli("qualify", "no-such-arm", "--junit", "out/tests.xml").code == 2
+    assert not (sim.folder / "out/tests.xml").exists()
+
+
+@pytest.mark.parametrize(
+    ("listed", "standing", "written_at", "keeps"),
+    [
+        (None, "unfinished", "1", True),  # the daemon made the run afterwards
+        ("tts-2", "unmet", "3", True),  # though another arm passed
+        ("tts-1", "promotable", "3", True),
+        ("tts-2", "promotable", "3", False),
+        ("tts-1", "unmet", "1", False),  # it was run by hand, as a new baseline
+    ],
+)
+def test_a_candidate_is_no_baseline_until_it_has_passed(tmp_path, listed, standing, written_at, keeps):
+    (run := tmp_path / "tts-2").mkdir()
+    (run / "arm.json").write_text('{"arm": "tts"}')
+    (run / "runtime.json").write_text('{"started_at": "2"}')
+    earlier = not_begun(["tts"]).document() | {"exit_status": 0, "baseline": "/first", "written_at": written_at}
+    earlier["arms"][0] |= {"run_id": listed, "standing": standing}
+    found = [baseline_path(name, tmp_path, Qualification(**earlier)).name for name in ("latest", "tts", "tts-2")]
+    assert found == [*["first" if keeps else "tts-2"] * 2, "tts-2"]
+
+
+@pytest.mark.long
+def test_worse_words_do_not_pass_for_want_of_the_baselines_transcripts(sim):
+    with Transcriber(sim.runs) as endpoint:
+        checked = {"promotion": {"min_cases": 3, "max_error_percent": 90}, "transcription": {"endpoint": endpoint.url}}
+        taking(sim, old=0.05, new=0.05)
+        baseline = sim.cli("run", arm(sim, "old", **checked), "--json").json["run_id"]
+        sim.cli("collect", "old", "--output", "unheard.zip")
+        for number in range(1, 7):
+            answers = iter([f"Test lumber {number}.", f"Text number {number}."])
+            endpoint.heard[f"case-{number}"] = answers.__next__
+        _, upgrade = gate(sim, arm(sim, "new", **checked), "--baseline", "unheard.zip", "--margin", "500%")
+        assert (upgrade["status"], upgrade["effects"][0]["status"]) == ("not_evaluated", "undecided")
+        assert "has not heard the baseline" in upgrade["effects"][0]["words"]
+        _, upgrade = gate(sim, "new.toml", "--baseline", baseline, "--margin", "500%")
+    assert (upgrade["status"], upgrade["reason"]) == ("fail", "error rate rose from 0.0% to 66.7%")
+
+
+@pytest.mark.long
+def test_a_run_from_before_the_baseline_does_not_stand_for_an_unseen_upgrade(sim):
+    taking(sim, tts=0.05)
+    for _ in range(2):
+        sim.cli("run", path := arm(sim, "tts"))
+    taking(sim, tts=0.4)
+    result, upgrade = gate(sim, path, "--baseline", "tts")
+    assert (result.json["arms"][0]["reused"], upgrade["status"]) == (False, "fail")
+
+
+@pytest.mark.long
+def test_one_high_peak_of_an_upgrade_in_place_is_settled_by_repeats(sim):
+    sim.script("cold", step("allocate", mib=100))
+    sim.cli("run", path := arm(sim, "tts"))
+    sim.script("cold", step("allocate", mib=130))
+    baseline = next(sim.runs.glob("*-tts-*")).name
+    sim.cli("run", path)
+    sim.script("cold", step("allocate", mib=100))
+    _, upgrade = gate(sim, path, "--baseline", baseline)
+    memory = next(effect for effect in upgrade["effects"] if effect["topic"] == "memory")
+    assert (memory["status"], len(upgrade["repeat_runs"])) == ("same", 3), upgrade["effects"]
 
 
 @pytest.mark.long

@@ -110,8 +110,19 @@ def test_it_carries_on_after_a_stop_in_a_run_and_a_kill_in_the_checks(sim, endpo
     sim.script(2)
     is_stuck, may_answer = threading.Event(), threading.Event()
     endpoint.heard["case-2"] = lambda: is_stuck.set() or (may_answer.wait() and "Text number 2.")
-    process = sim.start("qualify", *arms, "--settle", "0")
+    process = sim.start("qualify", *arms, "--settle", "0", "--json")
     wait_until(is_stuck.is_set, "the second clip")
+    process.send_signal(signal.SIGINT)
+    may_answer.set()
+    stopped = sim.finish(process)
+    assert (stopped.code, stopped.json["exit_status"], standings(stopped)[1]) == (5, 5, ("needs_checks", False))
+
+    is_stuck.clear()
+    may_answer.clear()
+    endpoint.heard["case-3"] = lambda: is_stuck.set() or (may_answer.wait() and "Text number 3.")
+    endpoint.heard.pop("case-2")
+    process = sim.start("qualify", *arms, "--settle", "0")
+    wait_until(is_stuck.is_set, "the third clip")
     process.kill()
     may_answer.set()
 
@@ -177,6 +188,27 @@ def test_the_daemon_runs_and_checks_each_arm_once(sim, endpoint):
 
     done = qualify(sim, arm, "--daemon")
     assert (done.code, done.json["arms"][0]["run_id"]) == (0, job["run_id"]), done
+
+
+@pytest.mark.long
+def test_the_daemons_job_with_other_variables_is_not_taken_for_the_arm(sim):
+    arm = sim.arm(promotion=UNCHECKED, vars={"voice": "amy"}, request={"body": {"voice": "{vars.voice}"}})
+    daemon = start_daemon(sim)
+    sim.cli("pause")
+    assert qualify(sim, arm, "--daemon", "--no-wait").code == 6
+    process = sim.start("qualify", arm, "--daemon", "--var", "voice=john", "--json")
+    assert any("with the daemon" in line for line in process.stderr)
+    sim.cli("resume")
+    run = sim.finish(process).json["arms"][0]["run"]
+    assert (str(daemon.drained(2)).count(run), sim.requests[-1]["body"]["voice"]) == (1, "john")
+
+
+def test_a_run_on_another_device_is_not_kept(sim):
+    arm = sim.arm(promotion=UNCHECKED)
+    sim.cli("run", arm, env=sim.env | {"CUDA_VISIBLE_DEVICES": "7"})
+    sim.env.pop("CUDA_VISIBLE_DEVICES", None)
+    result = qualify(sim, arm)
+    assert (standings(result), "DEVICES went from 7 to unset" in result.stderr) == ([("unmet", False)], True), result
 
 
 @pytest.mark.long

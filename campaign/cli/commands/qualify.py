@@ -99,31 +99,36 @@ def qualify(
     waits for a listener, a quiet host or, with --no-wait, the daemon; 2 if no arm could run, or the speech could not be
     checked; 5 if interrupted.
     """
-    with importing():
-        from campaign.arms.overrides import typed_overrides
-        from campaign.execution.host_wait import SettleTimes
-        from campaign.studies.qualify.candidates import resolve_arms
-        from campaign.studies.qualify.console import console_on
-        from campaign.studies.qualify.run import Qualifier, QualifyOptions
-        from campaign.views.terminal.qualification import show_qualification
-
     if no_wait and not daemon:
         raise CampaignError("--no-wait goes with --daemon")
     if baseline is None and (margin is not None or signers):
         raise CampaignError("--margin and --signers go with --baseline")
-    output, command = Output(as_json), "the same command" + ", without --again," * again
-    resolved = resolve_arms(arms, dict(variables), typed_overrides(overrides))
-    settle = SettleTimes(settle_s, settle_limit_s)
-    options = QualifyOptions(runs_dir, key, report, again=again, daemon=daemon, wait=not no_wait, settle=settle)
-    margin = options.margin if margin is None else margin
-    options = replace(options, baseline=baseline, margin=margin, signers=signers, junit=junit, audio=not no_audio)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    output, command, qualifier = Output(as_json), "the same command" + ", without --again," * again, None
     try:
+        with importing():
+            from campaign.arms.overrides import typed_overrides
+            from campaign.execution.host_wait import SettleTimes
+            from campaign.studies.qualify.candidates import resolve_arms
+            from campaign.studies.qualify.console import console_on
+            from campaign.studies.qualify.run import Qualifier, QualifyOptions, not_begun
+            from campaign.views.junit import clear_place_for_junit
+            from campaign.views.terminal.qualification import show_qualification
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        if junit:
+            clear_place_for_junit(junit, report)
+        resolved = resolve_arms(arms, dict(variables), typed_overrides(overrides))
+        settle = SettleTimes(settle_s, settle_limit_s)
+        options = QualifyOptions(runs_dir, key, report, again=again, daemon=daemon, wait=not no_wait, settle=settle)
+        margin = options.margin if margin is None else margin
+        options = replace(options, baseline=baseline, margin=margin, signers=signers, junit=junit, audio=not no_audio)
         with console_on(output.err) as console:
             qualifier = Qualifier(resolved, options, console)
             result = qualifier.qualify()
     except KeyboardInterrupt:
         output.warn(f"interrupted; {command} carries on from here")
+        if as_json:
+            output.json((qualifier.interrupted() if qualifier else not_begun(arms)).document())
         return EXIT_CODES["interrupted"]
 
     if not as_json and _is_attended():

@@ -9,7 +9,7 @@ from pathlib import Path
 from campaign.arms.catalog import known_arms
 from campaign.arms.resolve import ResolvedArm, resolve_arm
 from campaign.assessment.fingerprint import differences
-from campaign.comparison.measures import successes
+from campaign.comparison.measures import successes, transcripts_of
 from campaign.comparison.qualification import Qualification
 from campaign.comparison.selection import read_named
 from campaign.comparison.speaking import speaking_of
@@ -19,12 +19,11 @@ from campaign.custody.history import verdict_in
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence import records
 from campaign.evidence.keys import own_public_keys
-from campaign.evidence.runs import find_run, whole_run
+from campaign.evidence.runs import find_run, runs_in, whole_run
 from campaign.evidence.signatures import signer_of
 from campaign.supervisor.arm_origins import ArmOrigin, recall_origins, variables_as_they_were
 from campaign.supervisor.matching import match_run
 from campaign.support.errors import CampaignError
-from campaign.support.outcomes import EXIT_CODES
 from campaign.support.secret_values import MASK
 
 _MOST_CLIPS, _LEAST_SPEECH_S = 16, 15  # in a reference
@@ -37,15 +36,18 @@ class CannotRepeat(Exception):
 def baseline_path(reference: str, runs_dir: Path, earlier: Qualification | None) -> Path:
     """The run that a user names. `earlier` is the last answer for the same arms.
 
-    `latest` or an arm's name may by now stand for the candidate's run, which must not become its own baseline.
+    `latest` or an arm's name may by now stand for a candidate's run, which is no baseline until it has passed.
     """
     path = whole_run(find_run(reference, runs_dir))
-    if not (earlier and earlier.baseline and earlier.exit_status):
+    run = next((run for run in runs_in(runs_dir) if run.folder == path), None)
+    if not (earlier and earlier.baseline and run and reference in ("latest", run.arm)):
         return path
-    is_a_name = reference in ("latest", *(arm.arm for arm in earlier.arms))
-    was_cut_off = earlier.exit_status == EXIT_CODES["interrupted"]  # so it may not list its run
-    is_a_candidate = was_cut_off or any(arm.run_id == path.name for arm in earlier.arms)
-    return earlier.baseline if is_a_name and is_a_candidate else path
+    for arm in (arm for arm in earlier.arms if arm.arm == run.arm or arm.run_id == path.name):
+        has_passed = arm.run_id == path.name and arm.standing == "promotable"
+        # An arm that is listed with no run may have got one since, from the daemon or from a command that was killed.
+        if not has_passed and (arm.run_id is None or run.started_at <= earlier.written_at):
+            return earlier.baseline
+    return path
 
 
 class Baseline:
@@ -60,6 +62,14 @@ class Baseline:
             raise CampaignError(f"the baseline {self.run_id} is a result of `campaign size`, and has no cases")
         if (outcome := self.run.assessment["outcome"]) != "complete":
             raise CampaignError(f"the baseline {self.run_id} is {outcome}; name a complete run")
+
+    @property
+    def awaits_checks(self) -> bool:
+        """Whether it is our run, and its own policy waits for transcripts, so that they take nothing from it."""
+        is_open = self._is_own and self.path.is_dir() and self.run.assessment["promotion"]["status"] == "pending"
+        has_audio = self.run.assessment["tts"]["duration_source"] != "tokens"
+        wants_them = self.run.evidence.arm.parsed().promotion.max_error_percent is not None
+        return is_open and has_audio and wants_them and not transcripts_of(self.run)
 
     def require_same_corpus(self, candidate: ResolvedArm) -> None:
         if corpus_sha256(candidate.cases) != self.run.evidence.arm.corpus_sha256:

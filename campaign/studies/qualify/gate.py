@@ -5,7 +5,7 @@ runs, and the same command reads them again, so that it cannot be rerun until it
 """
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +17,12 @@ from campaign.assessment.fingerprint import differences
 from campaign.comparison import turns
 from campaign.comparison.conditions import kind_of_host
 from campaign.comparison.effects import upgrade_of
-from campaign.comparison.measures import ALL_MEASURES, MEDIANS, PEAKS, quiet, successes
+from campaign.comparison.intervals import FEWEST_CASES
+from campaign.comparison.measures import ALL_MEASURES, ERRORS, MEDIANS, PEAKS, quiet, successes
 from campaign.comparison.model import Comparison, Difference, RegressionCheck
-from campaign.comparison.qualification import Ruling
+from campaign.comparison.qualification import Ruling, Standing
+from campaign.comparison.regression import judge_figure
+from campaign.comparison.standing import gravest
 from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import load_assessment, runs_in, state_of
@@ -29,7 +32,7 @@ from campaign.support.files import sha256_of_content
 
 DEFAULT_MARGIN = 0.1
 _FOLDER = ".repeats"
-_SAMPLE_S, _FEWEST_CASES = 4, 8  # short runs lie close together in time, so more of the drift cancels
+_SAMPLE_S, _SMALLEST_SAMPLE = 4, 8  # short runs lie close together in time, so more of the drift cancels
 _LONE_REPEATS = 3
 _LONGEST_S = 1800  # of requests in all the repeats, once there are enough for an interval
 _BUSY = {"host_busy": True, "finding": "not_comparable", "basis": "the host was busy for the repeats"}
@@ -100,12 +103,12 @@ class UpgradeGate:
             return self._in_turns(first, doubted, (baseline, candidate))
         except CannotRepeat as why:
             cause = f"the sides could not run in turns: {why}"
-        timings = [found for found in turns.undecided(first, self.margin) if _more_runs_help(found)]
+        undecided = [found for found in turns.undecided(first, self.margin) if self._more_runs_help(found)]
         is_comparable = quiet([self.baseline.run]) and kind_of_host(self.baseline.run) == kind_of_host(self.candidate)
-        if not (timings and is_comparable):
+        if not (undecided and is_comparable):
             return first, f"timings are from one run a side, as {cause}"
         try:
-            return self._alone(first, timings, candidate), f"the candidate ran {_LONE_REPEATS} times more, as {cause}"
+            return self._alone(first, undecided, candidate), f"the candidate ran {_LONE_REPEATS} times more, as {cause}"
         except CannotRepeat as why:
             return first, f"timings are from one run a side, as {why}"
 
@@ -145,11 +148,18 @@ class UpgradeGate:
                 break
         return figures
 
-    def _alone(self, first: Comparison, timings: Sequence[Difference], candidate: _Side) -> Comparison:
+    def _more_runs_help(self, found: Difference) -> bool:
+        """Whether more runs of the candidate alone may decide it. With no soak, they would lack a soak's peak."""
+        if ALL_MEASURES[found.figure] in PEAKS:
+            return not self.resolved.arm.load.soak_s
+        return found.finding != "no_interval"
+
+    def _alone(self, first: Comparison, figures: Sequence[Difference], candidate: _Side) -> Comparison:
         """A fixed number of runs, pooled with the first, so that a lucky one cannot end them."""
-        with_load = any(found.phase for found in timings) and not self.resolved.arm.load.soak_s
+        takes_load = any(found.phase or ALL_MEASURES[found.figure] in PEAKS for found in figures)
+        with_load = takes_load and not self.resolved.arm.load.soak_s
         runs = [self._run(candidate, number, slice(None), with_load=with_load) for number in range(_LONE_REPEATS)]
-        wanted = {(found.figure, found.phase) for found in timings}
+        wanted = {(found.figure, found.phase) for found in figures}
         pooled = turns.pooled([self.baseline.run], [self.candidate, *runs])
         return turns.with_figures(first, (each for each in pooled if (each.figure, each.phase) in wanted), self.margin)
 
@@ -186,10 +196,28 @@ def ruling_of(upgrade: Upgrade | None) -> Ruling:
         return Ruling("unfinished", "it has not been set against the baseline")
     if upgrade.status == "pass":
         return Ruling("promotable", None)
-    reason = f"against the baseline, {upgrade.reason}"
-    if upgrade.status == "fail" or "an interval needs" in reason:
-        return Ruling("unmet", reason)
-    return Ruling("needs_listener" if "`campaign listen" in reason else "needs_quiet_host", reason)
+    rulings = list(_obstacles(upgrade)) if upgrade.status == "not_evaluated" else []
+    standing, reason = gravest(rulings or [Ruling("unmet" if upgrade.status == "fail" else "needs_quiet_host", None)])
+    return Ruling(standing, f"against the baseline, {reason or upgrade.reason}")
+
+
+def _obstacles(upgrade: Upgrade) -> Iterator[Ruling]:
+    """What each thing that is undecided waits for."""
+    entry = upgrade.comparison.configurations[1]
+    if (voice := entry.voice) and voice.finding == "another_speaker" and voice.may_be_default:
+        yield Ruling("needs_listener", None)
+    for found in (*(entry.against_control or ()), *(entry.under_load or ())):
+        if turns.verdict_on(found, upgrade.margin) == "unknown":
+            words = None if found.host_busy else next(judge_figure("", found, upgrade.margin))[1].removeprefix(": ")
+            yield Ruling(_standing_under(found, entry.runs[0].expected_warm_cases), words)
+
+
+def _standing_under(undecided: Difference, cases: int) -> Standing:
+    """No wait gives a figure that one side lacks or took on another host, or an interval from too few cases."""
+    if undecided.figure == ERRORS.key:
+        return "needs_checks"
+    is_hopeless = undecided.finding == "unknown" or (undecided.finding == "no_interval" and cases < FEWEST_CASES)
+    return "unmet" if is_hopeless else "needs_quiet_host"
 
 
 def _takes_whole_runs(risen: Sequence[tuple[str, str | None]]) -> bool:
@@ -197,11 +225,6 @@ def _takes_whole_runs(risen: Sequence[tuple[str, str | None]]) -> bool:
     measures = {ALL_MEASURES[figure] for figure, _ in risen}
     is_of_tails = bool(measures) and measures.isdisjoint(MEDIANS)
     return is_of_tails or not measures.isdisjoint(PEAKS) or any(phase for _, phase in risen)
-
-
-def _more_runs_help(found: Difference) -> bool:
-    """Whether more runs of the candidate alone may decide it. A peak takes repeats of both sides."""
-    return ALL_MEASURES[found.figure].is_timing and found.finding != "no_interval"
 
 
 def _for_timing(side: _Side, number: int, cases: slice, *, with_load: bool) -> ResolvedArm:
@@ -225,7 +248,7 @@ def _for_timing(side: _Side, number: int, cases: slice, *, with_load: bool) -> R
 def _stride(run: VerifiedRun) -> int:
     """Into how many samples to deal the cases. Each pair takes the next."""
     rows = successes(run)
-    return max(1, min(len(rows) // _FEWEST_CASES, int(sum(row.total_s or 0 for row in rows) / _SAMPLE_S)))
+    return max(1, min(len(rows) // _SMALLEST_SAMPLE, int(sum(row.total_s or 0 for row in rows) / _SAMPLE_S)))
 
 
 def _seconds(run: VerifiedRun) -> float:

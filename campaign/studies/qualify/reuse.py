@@ -1,14 +1,14 @@
 """Which earlier run of an arm still speaks for it. The runs folder is all the state that a qualification has."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.comparison.conditions import kind_of, kind_of_host
 from campaign.comparison.qualification import Ruling
 from campaign.comparison.standing import standing_of
-from campaign.custody.history import History, rejected_since, verdict_in
+from campaign.custody.history import History, PastVerdict, rejected_since, verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import is_sizing, runs_in, state_of
 from campaign.supervisor.host import HostSurvey
@@ -23,24 +23,26 @@ _MOST_NAMED = 3
 class EarlierRuns:
     """The runs in one folder, as evidence for arms as they are installed now."""
 
-    def __init__(self, runs_dir: Path, key: Path | None, *, never: Collection[str], since: str) -> None:
-        """`never` holds run ids. `since` is when the qualification began, which may be in an earlier command."""
-        self._runs_dir, self._key, self._never, self._since = runs_dir, key, never, since
+    def __init__(self, runs_dir: Path, key: Path | None, *, baseline: VerifiedRun | None, since: str) -> None:
+        """`since` is when the qualification began, which may be in an earlier command."""
+        self._runs_dir, self._key, self._baseline, self._since = runs_dir, key, baseline, since
 
     def find(self, resolved: ResolvedArm, tell: Callable[[str], None]) -> Path | None:
         """The newest run that decides something. If there is none, it tells what was wrong with the newest."""
         sha256, why_nots = resolved.frozen().resolved_tts_configuration_sha256, []
-        matches: dict[str | None, Match] = {}  # by fingerprint, as a nightly job leaves many runs of each
+        matches: dict[str, Match] = {}  # by fingerprint, as a nightly job leaves many runs of each
         for folder, name, _ in reversed(runs_in(self._runs_dir, configuration_sha256=sha256)):
-            if folder.name in self._never or state_of(folder) != "sealed" or is_sizing(folder):
+            if state_of(folder) != "sealed" or is_sizing(folder):
                 continue
             try:
                 verdict = verdict_in(folder).verdict
                 if name != resolved.name and verdict.status != "rejected":  # a new name does not shed a rejection
                     continue
-                if verdict.fingerprint_sha256 not in matches:
-                    matches[verdict.fingerprint_sha256] = match_run(resolved, verdict, self._runs_dir)
-                if not (why_not := self._why_not(folder, matches[verdict.fingerprint_sha256])):
+                if self._is_of_the_baseline(verdict):
+                    continue
+                if (served := repr(verdict.fingerprint)) not in matches:
+                    matches[served] = match_run(resolved, verdict, self._runs_dir)
+                if not (why_not := self._why_not(folder, matches[served])):
                     return folder
                 why_nots.append(f"{folder.name} {why_not}")
             except CampaignError as error:
@@ -48,6 +50,13 @@ class EarlierRuns:
         if why_nots:
             tell(f"{resolved.name} needs a new run: {why_nots[0]}")
         return None
+
+    def _is_of_the_baseline(self, verdict: PastVerdict) -> bool:
+        """Whether it is the baseline or an earlier repeat, and so from before a change that no fingerprint shows."""
+        if not self._baseline:
+            return False
+        is_alike = verdict.fingerprint_sha256 == self._baseline.assessment.get("fingerprint_sha256")
+        return is_alike and (verdict.started_at or "") <= self._baseline.evidence.runtime.started_at
 
     def _why_not(self, folder: Path, match: Match) -> str | None:
         """Why a run cannot be kept. What cannot be compared never lifts a rejection, and never outlasts an answer."""
@@ -74,7 +83,7 @@ def _was_made_here(run: VerifiedRun) -> bool:
 
 def ruling_on(run: VerifiedRun, folder: Path) -> Ruling:
     """Where a run stands, unless this machine has since overturned this copy, or rejected the same configuration."""
-    ruling, history = standing_of(run.assessment), History()
+    ruling, history = standing_of(run), History()
     later = history.superseding_run(folder, run.evidence.runtime.run_id)
     if later and later.overturns(run.assessment["promotion"]["status"]):
         return Ruling("rejected" if later.status == "rejected" else "unfinished", later.notice)

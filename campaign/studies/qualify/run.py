@@ -13,10 +13,12 @@ from functools import partial
 from pathlib import Path
 
 from campaign.arms.resolve import ResolvedArm
+from campaign.arms.transcription import Transcription
 from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling, Standing
 from campaign.comparison.recommendation import recommend
 from campaign.comparison.standing import gravest
 from campaign.comparison.upgrade import Upgrade
+from campaign.custody.history import verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.daemon.client import Daemon
 from campaign.daemon.executor import QueueExecutor, open_jobs
@@ -38,11 +40,12 @@ from campaign.studies.qualify.baseline import Baseline, baseline_path
 from campaign.studies.qualify.console import QualifyConsole
 from campaign.studies.qualify.gate import DEFAULT_MARGIN, Interrupted, UpgradeGate, ruling_of
 from campaign.studies.qualify.reuse import EarlierRuns, ruling_on
+from campaign.supervisor.matching import match_run
 from campaign.supervisor.registry import run_lock, run_lock_holder
 from campaign.support.errors import CampaignError, HostBusy
 from campaign.support.outcomes import EXIT_CODES, WAITING
 from campaign.support.privacy import anonymous_text
-from campaign.views.junit import require_place_for_junit, write_junit
+from campaign.views.junit import write_junit
 from campaign.views.report import require_place_for_report, write_report
 from monitors.trace import timestamp
 
@@ -90,12 +93,16 @@ class _Arm:
         return not (self.folder or self.trouble)
 
     @property
+    def speech_status(self) -> str | None:
+        return load_assessment(self.folder)["independent_quality"]["asr_status"] if self.folder else None
+
+    @property
     def lacks_checks(self) -> bool:
         if not (self.folder and self.resolved.arm.wants_speech_checks):
             return False
         assessment = load_assessment(self.folder)
         has_speech = assessment["outcome"] == "complete" and assessment["tts"]["duration_source"] != "tokens"
-        return bool(has_speech and assessment["independent_quality"]["asr_status"] == "not_evaluated")
+        return bool(has_speech and self.speech_status == "not_evaluated")
 
 
 @dataclass
@@ -124,6 +131,22 @@ class _Runs:
             self.console.stage(arm.name, f"{status.state}: {status.note}")
 
 
+def not_begun(arms: Sequence[str]) -> Qualification:
+    """The answer of a command that was interrupted before it had read its arms and its baseline."""
+    now, (standing, reason) = timestamp(time.time()), _NOT_RUN
+    return Qualification(
+        exit_status=_INTERRUPTED,
+        recommendation=recommend([], absent=dict.fromkeys(arms, _NOT_RUN)),
+        arms=[
+            QualifiedArm(arm=arm, run=None, run_id=None, status=None, standing=standing, reason=reason, reused=False)
+            for arm in arms
+        ],
+        report=None,
+        began_at=now,
+        written_at=now,
+    )
+
+
 class Qualifier:
     """Takes arms as far toward a decision as it can. Whatever an earlier command finished is kept."""
 
@@ -147,7 +170,12 @@ class Qualifier:
         for arm in self._arms:
             if arm.lacks_checks:
                 self._check_speech(arm)
+        self._check_the_baseline()
         return self.conclude()
+
+    def interrupted(self) -> Qualification:
+        """What stands after a KeyboardInterrupt."""
+        return self._store(unfinished=_INTERRUPTED)
 
     def conclude(self) -> Qualification:
         """Decides from the arms' runs as they are now, and writes the report."""
@@ -188,16 +216,14 @@ class Qualifier:
         options, console = self._options, self._console
         require_writable(options.runs_dir.absolute())
         require_place_for_report(self._report)
-        if options.junit:
-            require_place_for_junit(options.junit, self._report)
         signing_key(options.key)
         if options.daemon:
             Daemon().status()
         else:
             self._wait_for_the_lock()  # the run of a command that was killed may still be sealing
         recover_earlier_runs(options.runs_dir, console.tell)
-        never = [self._baseline.run_id] if self._baseline else []
-        earlier = EarlierRuns(options.runs_dir, options.key, never=never, since=self._began_at)
+        baseline = self._baseline.run if self._baseline else None
+        earlier = EarlierRuns(options.runs_dir, options.key, baseline=baseline, since=self._began_at)
         for arm in self._arms:
             console.stage(arm.name, "preparing")
             try:
@@ -233,12 +259,24 @@ class Qualifier:
         return LocalExecutor(runs_dir, options.key, options.settle)
 
     def _run_arms(self) -> None:
-        runs = _Runs({self._task_for(arm): arm for arm in self._arms if arm.is_due}, self._console)
-        if self._options.daemon:
-            runs.begin(open_jobs(runs.tasks, self._options.runs_dir))
-        with self._console.in_charge():
-            self._executor(self._options.runs_dir, list(runs.attempts), rivals=self._rivals()).run(runs, self._console)
+        """A job that the daemon has under an arm's name and hash may be of other files or variables."""
+        runs_dir = self._options.runs_dir
+        for arm in self._run_those_due(adopts=self._options.daemon):
+            if arm.folder and match_run(arm.resolved, verdict_in(arm.folder).verdict, runs_dir).differences:
+                self._console.tell(f"{arm.name} needs a run of its own: {arm.folder.name} served something else")
+                arm.folder = None
+        if self._options.daemon and self._options.wait and not self._console.interrupts:
+            self._run_those_due(adopts=False)
         self._require_a_hope()
+
+    def _run_those_due(self, *, adopts: bool) -> list[_Arm]:
+        """Returns the arms for which a job was queued already."""
+        runs = _Runs({self._task_for(arm): arm for arm in self._arms if arm.is_due}, self._console)
+        adopted = open_jobs(runs.tasks, self._options.runs_dir) if adopts else {}
+        runs.begin(adopted)
+        with self._console.in_charge():
+            self._executor(self._options.runs_dir, list(adopted), rivals=self._rivals()).run(runs, self._console)
+        return [runs.tasks[task] for task in adopted.values()]
 
     def _rivals(self) -> Entrants:
         """What the daemon's page must know of this qualification, beside its jobs."""
@@ -257,23 +295,36 @@ class Qualifier:
 
     def _check_speech(self, arm: _Arm) -> None:
         assert arm.folder
-        console, settings = self._console, arm.resolved.arm.transcription
-
-        def on_clip(done: int, total: int, _transcript: Transcript) -> None:
-            console.stage(arm.name, "checking the speech", done, total)
-
-        console.stage(arm.name, "checking the speech")
-        recogniser = RecogniserOverrides(settings.model, settings.endpoint, settings.api_key_env)
         try:
-            voice = self._baseline.voice_for(arm.resolved) if self._baseline else nullcontext()
-            with self._holding_the_lock(f"{arm.folder.name}, being transcribed"), voice as reference:
-                key, tell = self._options.key, self._tell_news
-                transcribe_run(
-                    arm.folder, recogniser, signers=None, key=key, tell=tell, on_clip=on_clip, reference=reference
-                )
+            with self._baseline.voice_for(arm.resolved) if self._baseline else nullcontext() as reference:
+                self._transcribe(arm.name, arm.folder, arm.resolved.arm.transcription, reference)
         except CampaignError as error:
             arm.note_trouble("needs_checks", error)
-        console.stage(arm.name, f"not checked: {arm.trouble.reason}" if arm.trouble else "checked")
+        self._console.stage(arm.name, f"not checked: {arm.trouble.reason}" if arm.trouble else "checked")
+
+    def _check_the_baseline(self) -> None:
+        """Has a candidate's recogniser hear the baseline, or worse words would pass. The gate says if that failed."""
+        heard = (arm for arm in self._arms if arm.speech_status == "complete")
+        if not (self._baseline and self._baseline.awaits_checks and (arm := next(heard, None))):
+            return
+        options, path = self._options, self._baseline.path
+        try:
+            self._transcribe("the baseline", path, arm.resolved.arm.transcription, None)
+        except CampaignError as error:
+            self._console.stage("the baseline", f"not checked: {error}")
+        else:
+            self._console.stage("the baseline", "checked")
+            self._baseline = Baseline(path, options.runs_dir, signers=options.signers, key=options.key)
+
+    def _transcribe(self, name: str, folder: Path, settings: Transcription, reference: Path | None) -> None:
+        def on_clip(done: int, total: int, _transcript: Transcript) -> None:
+            self._console.stage(name, "checking the speech", done, total)
+
+        self._console.stage(name, "checking the speech")
+        recogniser = RecogniserOverrides(settings.model, settings.endpoint, settings.api_key_env, not settings.endpoint)
+        key, tell = self._options.key, self._tell_news
+        with self._holding_the_lock(f"{folder.name}, being transcribed"):
+            transcribe_run(folder, recogniser, signers=None, key=key, tell=tell, on_clip=on_clip, reference=reference)
 
     def _tell_news(self, line: str) -> None:
         if not line.startswith("transcribing "):  # the stage says so
