@@ -238,6 +238,8 @@ def test_arms_says_what_has_qualified_until_another_run_of_it_is_rejected(sim, m
     sim.script(2, step("answer", status=500))
     assert sim.cli("run", "mine", "--runs-dir", "elsewhere").code == 1
     assert listed()["mine"]["status"] == "rejected"
+    assert sim.cli("collect", run, "--output", "copy.zip").code == 0
+    assert "No arm qualifies" in sim.cli("compare", run, "copy.zip").stdout
     assert "the same configuration was rejected" in sim.cli("export", run, "--output", "service").stderr
 
 

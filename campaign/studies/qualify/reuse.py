@@ -6,9 +6,8 @@ from pathlib import Path
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.comparison.conditions import kind_of, kind_of_host
-from campaign.comparison.qualification import Ruling
-from campaign.comparison.standing import standing_of
-from campaign.custody.history import History, PastVerdict, rejected_since, verdict_in
+from campaign.comparison.selection import ruling_on
+from campaign.custody.history import PastVerdict, verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.evidence.runs import is_sizing, runs_in, state_of
 from campaign.supervisor.host import HostSurvey
@@ -79,14 +78,3 @@ class EarlierRuns:
 def _was_made_here(run: VerifiedRun) -> bool:
     is_same_probe = run.evidence.runtime.stand_in_probe == bool(os.environ.get(STAND_IN_VARIABLE))
     return is_same_probe and kind_of_host(run) == kind_of(HostSurvey({}).facts())
-
-
-def ruling_on(run: VerifiedRun, folder: Path) -> Ruling:
-    """Where a run stands, unless this machine has since overturned this copy, or rejected the same configuration."""
-    ruling, history = standing_of(run), History()
-    later = history.superseding_run(folder, run.evidence.runtime.run_id)
-    if later and later.overturns(run.assessment["promotion"]["status"]):
-        return Ruling("rejected" if later.status == "rejected" else "unfinished", later.notice)
-    if ruling.standing != "rejected" and (rejection := rejected_since(verdict_in(folder).verdict, history)):
-        return Ruling("rejected", rejection.rejection_notice)
-    return ruling

@@ -16,6 +16,7 @@ from campaign.arms.resolve import ResolvedArm
 from campaign.arms.transcription import Transcription
 from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling, Standing
 from campaign.comparison.recommendation import recommend
+from campaign.comparison.selection import ruling_on
 from campaign.comparison.standing import gravest
 from campaign.comparison.upgrade import Upgrade
 from campaign.custody.history import verdict_in
@@ -39,7 +40,7 @@ from campaign.studies.qualify.answer import answer_path, exit_status_of, save, s
 from campaign.studies.qualify.baseline import Baseline, baseline_path
 from campaign.studies.qualify.console import QualifyConsole
 from campaign.studies.qualify.gate import DEFAULT_MARGIN, Interrupted, UpgradeGate, ruling_of
-from campaign.studies.qualify.reuse import EarlierRuns, ruling_on
+from campaign.studies.qualify.reuse import EarlierRuns
 from campaign.supervisor.matching import match_run
 from campaign.supervisor.registry import run_lock, run_lock_holder
 from campaign.support.errors import CampaignError, HostBusy
