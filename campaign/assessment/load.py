@@ -8,7 +8,7 @@ from campaign.arms.frozen import Configuration
 from campaign.arms.load_plan import is_beyond_the_need, phases_of
 from campaign.arms.measurement import Service
 from campaign.assessment.contention import RUN_WHEN_QUIET, was_busy, was_in_doubt, who_took_what
-from campaign.assessment.load_leaks import leak_in
+from campaign.assessment.load_leaks import NO_CACHE, KnownCache, leak_in
 from campaign.assessment.load_tally import FIGURES, PhaseTally, tally_phases
 from campaign.assessment.model import IndependentQuality, LoadResults, PhaseResult, PlayoutLimits
 from campaign.assessment.playout import ceilings_of, judge_spreads, undecided, unless_missed_when_quiet
@@ -26,18 +26,15 @@ Speech = Literal["unchecked", "clean", "flagged", "wrong"]
 
 
 def judge_load(
-    evidence: Evidence, quality: IndependentQuality, *, rules: int, cached_bytes: float = 0
+    evidence: Evidence, quality: IndependentQuality, *, rules: int, cache: KnownCache = NO_CACHE
 ) -> LoadResults | None:
-    """Judges each load phase against the playout limits, and by what `quality` says of its clips. None with no load.
-
-    `cached_bytes` is the most that the server's cache keeps for each answer.
-    """
+    """Judges each phase against the playout limits, and by what `quality` says of its clips. None with no load."""
     arm = evidence.arm.parsed()
     if not arm.load.has_phases or evidence.runtime.sizing:
         return None
     tallies = tally_phases(evidence.load, ceilings_of(arm.playout))
     phases = [
-        _phase(phase, tally, arm, _speech(phase, evidence, quality) if rules >= 3 else None, cached_bytes, rules=rules)
+        _phase(phase, tally, arm, _speech(phase, evidence, quality) if rules >= 3 else None, cache, rules=rules)
         for phase, tally in tallies
     ]
     concurrency = _highest({p.concurrency: p for p in phases if p.kind == "closed_loop" and p.concurrency})
@@ -65,7 +62,7 @@ def _speech(phase: LoadPhase, evidence: Evidence, quality: IndependentQuality) -
 
 
 def _phase(
-    phase: LoadPhase, tally: PhaseTally, arm: Configuration, speech: Speech | None, cached_bytes: float, *, rules: int
+    phase: LoadPhase, tally: PhaseTally, arm: Configuration, speech: Speech | None, cache: KnownCache, *, rules: int
 ) -> PhaseResult:
     failures, limits = tally.failures, arm.playout
     figures = {figure: tally.of_successes[figure].spread() for figure in FIGURES}
@@ -109,7 +106,7 @@ def _phase(
         return result
     rejections = list(_rejections(result, tally, arm.service, excused))
     why = _why_undecided(result, arm.service, excused)
-    leak = leak_in(tally.readings, result.memory_slope, arm, cached_bytes)
+    leak = leak_in(tally.readings, result.memory_slope, arm, cache)
     if leak.found:
         rejections.append(f"in the soak, {leak.found}")
     elif leak.suspected:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from campaign.arms.frozen import Configuration
 from campaign.assessment.model import MemorySlope
-from campaign.assessment.trials.memory_growth import FILES, Growth, growths_in
+from campaign.assessment.trials.cache import most_cached_bytes
+from campaign.assessment.trials.memory_growth import ENOUGH_FOR_A_SOAK, FILES, Growth, growths_in, may_be_filling
+from campaign.assessment.trials.tried import Tried
 from campaign.evidence.trials import Holdings
 from monitors.sizes import GIB, MIB, round_size
 
@@ -42,7 +44,27 @@ class SoakLeak(NamedTuple):
     levelled_off: list[str] | None = None
 
 
-def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration, cached_bytes: float) -> SoakLeak:
+class KnownCache(NamedTuple):
+    """What the trials showed of a cache."""
+
+    bytes_per_answer: float = 0  # at most, if it answers repeats
+    filled_for: int = 0  # requests, if one may still have been filling when they ended
+
+    def explains(self, growth: Growth, served: int, needed: int) -> bool:
+        """Whether it could be all of this growth, after so many requests of the soak."""
+        if self.bytes_per_answer and growth.may_be_a_cache(self.bytes_per_answer) and served < needed:
+            return True
+        return self.filled_for > 0 and not growth.outlasts_a_cache(self.filled_for + served)
+
+
+NO_CACHE = KnownCache()
+
+
+def known_cache(tried: Tried) -> KnownCache:
+    return KnownCache(most_cached_bytes(tried), tried.served if may_be_filling(tried) else 0)
+
+
+def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration, cache: KnownCache) -> SoakLeak:
     """Overlapping requests make an arena grow in steps, so a leak must also show without the soak's last quarter."""
     kept, needed = readings.kept, arm.service.requests
     if len(kept) < _FEWEST_READINGS:
@@ -58,13 +80,14 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
             words = _by_the_hour(slope, growth)
         if words and growth.what != FILES and _may_be_an_arena(growth, kept, arm.load.soak_concurrency):
             suspected = f"{growth.what} was still growing unevenly when the soak ended"
-        elif words and not (cached_bytes and growth.may_be_a_cache(cached_bytes) and kept[-1][0] < needed):
+        elif words and not cache.explains(growth, kept[-1][0], needed):
             return SoakLeak(found=words)
         elif words:
-            suspected = f"in the soak, {words}; it caches answers"
+            suspected = f"in the soak, {words}; that may be a cache that is still filling"
         elif growth.is_leak(needed) or _ends_rising(growth, needed):
             suspected = f"{growth.what} grew late in the soak"
-    level = [growth.what for growth in growths if growth.is_long_enough and not growth.may_be_leak(needed)]
+    enough = [growth for growth in growths if growth.is_long_enough or kept[-1][0] >= ENOUGH_FOR_A_SOAK]
+    level = [growth.what for growth in enough if not growth.may_be_leak(needed)]
     return SoakLeak(suspected=suspected, levelled_off=None if suspected else level)
 
 

@@ -11,6 +11,7 @@ from campaign.assessment.contention import judge_contention, warm_contention
 from campaign.assessment.fingerprint import fingerprint_sha256, summarise_fingerprint
 from campaign.assessment.limitations import limitations
 from campaign.assessment.load import judge_load
+from campaign.assessment.load_leaks import known_cache
 from campaign.assessment.model import (
     Assessment,
     Capacity,
@@ -32,7 +33,7 @@ from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resources import judge_resources
 from campaign.assessment.trials import died_in_a_trial, judge_trials
-from campaign.assessment.trials.cache import cached_cases, most_cached_bytes
+from campaign.assessment.trials.cache import cached_cases
 from campaign.assessment.trials.tried import Tried
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
@@ -77,7 +78,7 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         playout = judge_playout(limits, requests.successes)
     measured = measurements(evidence, stops, gate, memory_kill)
     quality = judge_quality(evidence, outcome, requests.successes, rules=rules)
-    load = judge_load(evidence, quality, rules=rules, cached_bytes=most_cached_bytes(tried))
+    load = judge_load(evidence, quality, rules=rules, cache=known_cache(tried))
     if load and load.phases and load.phases[-1].kind == "soak":
         tried = replace(tried, soak=load.phases[-1])
     return Sections(

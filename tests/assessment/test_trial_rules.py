@@ -7,7 +7,7 @@ import pytest
 
 from campaign.arms.frozen import Configuration
 from campaign.assessment.model import PhaseResult
-from campaign.assessment.trials import memory_growth, overlap, real_time, slowdown
+from campaign.assessment.trials import long_text, memory_growth, overlap, real_time, slowdown
 from campaign.assessment.trials.cache import cached_cases
 from campaign.assessment.trials.tried import Tried
 from campaign.corpora.corpus import Case
@@ -72,7 +72,7 @@ def noisy(mib):
         pytest.param(lambda n: PIPER[min(n, len(PIPER) - 1)] + 3 * n, "fail", True, id="an arena and a leak"),
         pytest.param(lambda n: 400 + max(0.8 * n, 3 * n - 160), "fail", True, id="a leak into free heap"),
         pytest.param(lambda n: 400 + 3 * n + noisy(10)(n), "fail", True, id="a leak under noise"),
-        pytest.param(lambda n: 400 + 64 * (n // 20), "fail", True, id="a leak that comes in blocks"),
+        pytest.param(lambda n: 400 + 64 * ((n - 5) // 20), "fail", True, id="a leak that comes in blocks"),
         pytest.param(lambda n: 400 + 3 * min(n, 128), "pass", True, id="a cache of 128 answers"),
         pytest.param(lambda n: 400 + 5 * (n % 40), "pass", True, id="a garbage collector"),
         pytest.param(lambda n: 400 + 0.2 * n, "pass", False, id="a leak that fits"),
@@ -109,12 +109,12 @@ def holding(evidence, **figures):
 @pytest.mark.parametrize(("mib", "requests", "status"), [(3, 10_000, "fail"), (0.5, 10_000, "pass"), (3, 2000, "pass")])
 @pytest.mark.parametrize("host_gib", [16, 512])
 def test_a_leak_gets_the_same_verdict_on_a_large_host(mib, requests, status, host_gib):
-    evidence = tried(40, held=lambda n: 400 + mib * n, service={"requests": requests})
+    evidence = tried(140, held=lambda n: 400 + mib * n, service={"requests": requests})
     assert memory_growth.judge(holding(evidence, pool_bytes=lambda _: host_gib * GIB)).status == status
 
 
 def test_a_leak_on_the_gpu_needs_no_gate():
-    leaking = tried(80, held=lambda n: 400 + 3 * n)
+    leaking = tried(140, held=lambda n: 400 + 3 * n)
     trial = memory_growth.judge(
         holding(leaking, gpu_memory_bytes=lambda now: now.memory_bytes, memory_bytes=lambda _: GIB)
     )
@@ -124,7 +124,24 @@ def test_a_leak_on_the_gpu_needs_no_gate():
 
 @pytest.mark.parametrize(("mib", "repeat_s", "status"), [(1, 0.01, "not_run"), (3, 0.01, "fail"), (1, 1, "fail")])
 def test_growth_that_a_cache_of_answers_explains_is_not_called_a_leak(mib, repeat_s, status):
-    assert memory_growth.judge(tried(40, held=lambda n: 400 + mib * n, repeat_s=repeat_s)).status == status
+    assert memory_growth.judge(tried(500, held=lambda n: 400 + mib * n, repeat_s=repeat_s)).status == status
+
+
+@pytest.mark.parametrize(
+    ("plain", "entries", "gate_mib", "status"),
+    [
+        pytest.param(40, 128, 8000, "not_run", id="a cache that is filling"),
+        pytest.param(120, 128, 8000, "pass", id="the same, later"),
+        pytest.param(120, 9999, 8000, "fail", id="too much for a cache"),
+        pytest.param(150, 200, 8000, "not_run", id="a large cache that has just filled"),
+        pytest.param(40, 9999, 800, "fail", id="most of the room is gone"),
+    ],
+)
+def test_growth_fails_only_once_it_has_outlasted_a_cache(plain, entries, gate_mib, status):
+    evidence = tried(plain, held=lambda n: 400 + 3 * min(n, entries), gates={"max_server_memory": gate_mib * MIB})
+    trial = memory_growth.judge(evidence)
+    assert (trial.status, memory_growth.may_be_filling(evidence)) == (status, status == "not_run")
+    assert ("load.soak_s of " in trial.message) == (status == "not_run")
 
 
 def test_the_requests_that_were_served_count_towards_the_need():
@@ -137,8 +154,8 @@ def test_the_requests_that_were_served_count_towards_the_need():
     [(900, "memory", "pass"), (50, "memory", "fail"), (900, "open files", "fail")],
 )
 def test_a_long_soak_shows_that_growth_was_a_cache_filling(requests, levelled_off, status):
-    soak = PhaseResult.model_construct(requests=requests, levelled_off=[levelled_off])
-    assert memory_growth.judge(dataclasses.replace(tried(40, held=lambda n: 400 + 3 * n), soak=soak)).status == status
+    soak = PhaseResult.model_construct(requests=requests, measured_s=60, levelled_off=[levelled_off])
+    assert memory_growth.judge(dataclasses.replace(tried(140, held=lambda n: 3 * n + 9), soak=soak)).status == status
 
 
 def test_uneven_growth_over_few_requests_decides_nothing():
@@ -202,6 +219,23 @@ def test_a_cache_that_was_filled_before_the_run_flatters_nothing_and_fakes_no_sl
     evidence = tried(20, took=lambda n: 0.01 if n < 61 else 5, repeat_s=0.01)
     assert len(cached_cases(evidence)) == 60
     assert (real_time.judge(evidence).status, slowdown.judge(evidence).status) == ("fail", "pass")
+
+
+@pytest.mark.parametrize(("share", "status"), [(1, "pass"), (0.6, "fail")])
+@pytest.mark.parametrize(
+    "texts",
+    [
+        pytest.param({'<speak><prosody rate="medium">Twenty letters, said</prosody></speak>': 1}, id="markup"),
+        pytest.param({"Twenty letters, said": 1, "Pay $2,905.16 by 4/7.": 4}, id="numbers"),
+    ],
+)
+def test_a_long_text_is_held_to_the_pace_of_plain_words(texts, share, status):
+    """Plain words take a second for twenty characters."""
+    evidence = tried(1, cases=len(texts), service={"text_characters": 2000})
+    corpus = [case.model_copy(update={"text": text}) for case, text in zip(evidence.corpus, texts, strict=True)]
+    warm = [row.model_copy(update={"audio_s": s}) for row, s in zip(evidence.warm, texts.values(), strict=True)]
+    long = evidence.rows[0].model_copy(update={"role": "long", "text_characters": 2000, "audio_s": 100 * share})
+    assert long_text.judge(Tried(evidence.arm, corpus, [warm[0], *warm], [long])).status == status
 
 
 def test_a_model_that_repeats_itself_exactly_has_no_cache():

@@ -60,6 +60,13 @@ class Habits:
         times_asked[self.body["input"]] += 1
         self.speak(per_character_s=0.08 if times_asked[self.body["input"]] in turns else 0.04)
 
+    def speak_until_any_drop(self):
+        """One flag says that a caller has gone, and it cuts short whichever answer is made next."""
+        if select.select([self.connection], [], [], 0.15)[0]:
+            latest["was_dropped"] = True
+            raise ConnectionAbortedError
+        self.speak(most_characters=5 if latest.pop("was_dropped", False) else None)
+
     def work(self, per_character_s, refuses=False, stops_when_dropped=False):
         """Takes the one engine for a time. If it is taken, the request waits, or with `refuses` gets a 503."""
         if not engine.acquire(blocking=not refuses):

@@ -98,6 +98,8 @@ def test_a_search_that_is_cut_short_says_at_least(sim, flags, code):
     capacity = result.json["capacity"]
     assert (result.code, capacity["text_characters"], capacity["finished"]) == (code, 50, False)
     assert (capacity["at_least"], capacity["gave_way"]) == (["text_characters", "listeners"], [])
+    assert (list(capacity["edges"]), "nothing gave way" in result.stderr) == (["unpunctuated"], False)
+    assert any(entry.startswith("listeners: ") for entry in result.json["promotion"]["not_judged"])
     assert (sim.survivors(), sim.cli("verify", "latest").code) == ([], 0)
 
 

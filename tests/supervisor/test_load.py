@@ -15,6 +15,7 @@ from simulator.transcriber import Transcriber
 
 from campaign.arms.load_plan import poisson_times
 from campaign.assessment.load import judge_load
+from campaign.assessment.load_leaks import NO_CACHE, KnownCache
 from campaign.assessment.model import IndependentQuality
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.cpu import CpuUse
@@ -196,16 +197,14 @@ def phase_rows(concurrency, ttfa_ms=50, failure=None, late_ms=0, lag_ms=1, cpu=1
     ]
 
 
-def judged(*phases, limits=True, listeners=None, clients=1, cached_bytes=0, rules=3):
+def judged(*phases, limits=True, listeners=None, clients=1, cache=NO_CACHE, rules=3):
     with open_bundle(FIXTURES / "format-1" / "complete") as bundle:
         evidence = read_evidence(bundle, {})
     evidence.arm.configuration["load"] = {"concurrency": [1, 2, 4], "soak_concurrency": clients}
     evidence.arm.configuration["playout"] = {"max_p95_audible_ttfa_ms": 100} if limits else {}
     evidence.arm.configuration["service"] = {"listeners": listeners} if listeners else {}
     evidence = dataclasses.replace(evidence, load=[row for rows in phases for row in rows])
-    return judge_load(
-        evidence, IndependentQuality(qualification_status="not_evaluated"), rules=rules, cached_bytes=cached_bytes
-    )
+    return judge_load(evidence, IndependentQuality(qualification_status="not_evaluated"), rules=rules, cache=cache)
 
 
 def test_a_phase_counts_the_warm_ups_audio_and_not_its_latency():
@@ -336,7 +335,12 @@ def test_no_short_soak_calls_an_arena_a_leak():
 
 @pytest.mark.parametrize(("readings", "verdict"), [(500, "undecided"), (3000, "leak")])
 def test_a_cache_of_answers_excuses_growth_only_until_the_need_is_served(readings, verdict):
-    assert soak_verdict((8 * n for n in range(readings)), 4, cached_bytes=3 * MIB) == verdict
+    assert soak_verdict((8 * n for n in range(readings)), 4, cache=KnownCache(3 * MIB)) == verdict
+
+
+@pytest.mark.parametrize(("readings", "verdict"), [(60, "undecided"), (300, "leak")])
+def test_a_soak_goes_on_from_a_trial_that_could_not_tell_a_cache_from_a_leak(readings, verdict):
+    assert soak_verdict((2 * n for n in range(readings)), 1, cache=KnownCache(filled_for=100)) == verdict
 
 
 def soak_verdict(levels_mib, requests_each, **more):

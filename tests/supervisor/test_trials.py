@@ -134,6 +134,11 @@ def test_a_breach_during_a_trial_is_a_breach(sim):
     assert statuses(assessment)["overlap"] == "not_run"
 
 
+def test_a_slowdown_is_not_followed_until_a_leak_breaches(sim):
+    steps = step("allocate", mib=15, step_mib=15), step("slow_down", each_s=0.02), SPEAK
+    assert statuses(run(sim, *steps, gates={"max_server_memory": "400MiB"}))["memory_growth"] == "fail"
+
+
 def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
     assessment = run(sim, step("allocate", mib=15, step_mib=15), SPEAK, gates={"max_server_memory": "500MiB"})
 
@@ -154,6 +159,13 @@ def test_a_cache_is_given_most_of_the_room_to_fill(sim):
     assessment = run(sim, *steps, gates={"max_server_memory": "210MiB"}, service={"listeners": 1})
     trial = assessment["trials"]["memory_growth"]
     assert (trial["status"], 45 < trial["figures"]["requests"] < 150) == ("pass", True), trial
+
+
+def test_a_cache_that_fills_near_its_gate_gets_every_trial_and_is_cleared_by_a_soak(sim):
+    steps = step("fill_cache", mib=3, entries=70), SPEAK
+    assessment = run(sim, *steps, gates={"max_server_memory": "260MiB"}, load={"soak_s": 10})
+    assert not {"fail", "not_run"} & set(statuses(assessment).values()), assessment["trials"]
+    assert "levelled off in the soak" in assessment["trials"]["memory_growth"]["message"]
 
 
 def test_a_server_that_slows_with_use(sim):
@@ -210,6 +222,11 @@ def test_a_dropped_request_must_not_hold_up_the_next(sim, stops, status):
 def test_the_next_request_must_not_get_a_dropped_ones_audio(sim):
     service = {"max_interrupt_ms": 5000, "listeners": 1}
     assert_fails_only(run(sim, step("speak", shares="swap", takes_s=0.2), service=service), "interrupt", "far too long")
+
+
+def test_the_next_request_must_not_be_dropped_too(sim):
+    service = {"max_interrupt_ms": 5000, "listeners": 1}
+    assert_fails_only(run(sim, step("speak_until_any_drop"), service=service), "interrupt", "far too short")
 
 
 def test_a_long_text_that_is_cut_short(sim):

@@ -104,7 +104,7 @@ def judge_capacity(evidence: Evidence, measured: Sequence[Measurement]) -> Capac
             name for name, edge in (("text_characters", text), ("listeners", crowd)) if edge.level and edge.is_open
         ],
         gave_way=[edge.beyond.result() for edge in (text, crowd) if edge.beyond and not edge.is_open],
-        edges={name: _as_stored(edge) for name, edge in edges.items() if edge.held or edge.beyond},
+        edges={name: _as_stored(edge) for name, edge in edges.items() if _was_sought(name, edge)},
         why_unheard=why_unheard,
         repeated=bool(repeats) and all(probe in correct for probe in repeats),
         finished=next_launch(judged, sizing.bounds) is None and not any(map(_was_cut_off, edges.values())),
@@ -124,6 +124,11 @@ def _within(judged: Sequence[Judged], characters: int, listeners: int) -> list[M
 
 def _most(sizes: Iterator[int | None]) -> int | None:
     return max(filter(None, sizes), default=None)
+
+
+def _was_sought(name: str, edge: Edge) -> bool:
+    """One listener is known from the search for the length, and says nothing of more."""
+    return bool(edge.beyond or (edge.held and (edge.held.probe.listeners > 1 or not name.startswith("listeners"))))
 
 
 def _was_cut_off(edge: Edge) -> bool:
@@ -190,6 +195,8 @@ def _unjudged(evidence: Evidence, capacity: Capacity) -> Iterator[tuple[str, str
         yield "speed", "the arm sets no [playout] limits, so a listener may wait long for the first sound"
     if capacity.text_characters and not any(each.punctuated and each.status == "correct" for each in capacity.probes):
         yield "punctuation", "only texts without it were shown correct"
+    if capacity.text_characters and "listeners" not in capacity.edges:
+        yield "listeners", "no more than one was tried at the longest text"
     if not capacity.finished:
         also = "" if evidence.arm.parsed().server.command else ", and a server.command lets it go on after a breach"
         yield "search", f"it was cut short, so an edge may lie further out; a larger --budget gives it more time{also}"

@@ -33,8 +33,11 @@ def judge(tried: Tried) -> Trial:
     if faults := [fault for field in checked if (fault := _fault(tried, field))]:
         return failed("; ".join(dict.fromkeys(faults)), fields=len(checked))
     unconfirmed = list(_unconfirmed_voices(checked))
-    heeded = dict.fromkeys(field.name for field in checked if field not in unconfirmed)
+    unstated = [field for field in checked if _is_unstated_rate(tried, field)]
+    heeded = dict.fromkeys(field.name for field in checked if field not in unconfirmed + unstated)
     parts = [f"it heeds {', '.join(heeded)}"] if heeded else []
+    if unstated:
+        parts.append(f"its audio states no rate to set against {unstated[0].name}")
     if unconfirmed:
         parts.append(
             f"another {unconfirmed[0].name} is not shown to sound different, so this needs a listener or a reference"
@@ -56,6 +59,11 @@ def _fault(tried: Tried, field: AskedField) -> str | None:
         if effects and not is_read and abs(median(effects)) < _HEEDED:
             return f"{field.name} is ignored: the speech is as long at {field.value:g} as at {field.other_value:g}"
     return None
+
+
+def _is_unstated_rate(tried: Tried, field: AskedField) -> bool:
+    answers = tried.answers("alone", "fields", field.group)
+    return field.kind == "sample_rate" and not any(row.declared_rate for row in answers)
 
 
 def _unconfirmed_voices(asked: Sequence[AskedField]) -> Iterator[AskedField]:

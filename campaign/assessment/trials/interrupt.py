@@ -10,12 +10,13 @@ from campaign.assessment.trials.tried import (
     first_sound_ms,
     not_applicable,
     passed,
+    seconds_of,
     too_slow,
     undecided,
 )
 from campaign.evidence.trials import AbandonedWork, TrialRequest
 
-_OTHER_LENGTH, _LEAST_OTHER_S = 1.6, 0.3  # than a like text's; the dropped request's audio has then got into it
+_OTHER_LENGTH, _LEAST_OTHER_S = 1.6, 0.3  # than a like text's; the drop has then spoilt it
 
 
 def is_excluded(tried: Tried) -> bool:
@@ -33,14 +34,20 @@ def judge(tried: Tried) -> Trial:
     delay_ms = max(0, median(first_sound_ms(late) - first_sound_ms(usual) for usual, late in pairs))
     cpu_s = _abandoned_cpu_s(tried, pairs[-1][0])
     figures: dict[str, Figure] = {"delay_ms": round(delay_ms, 1), "limit_ms": limit_ms, "abandoned_cpu_s": cpu_s}
-    if all((late.audio_s or 0) > _OTHER_LENGTH * (usual.audio_s or 0) + _LEAST_OTHER_S for usual, late in pairs):
+    if all(_is_far_longer(late, than=usual) for usual, late in pairs):
         return failed("the answer after a dropped request was far too long, as if it held that one's audio", **figures)
+    if all(_is_far_longer(usual, than=late) for usual, late in pairs):
+        return failed("the answer after a dropped request was far too short, as if it was dropped too", **figures)
     message = f"a dropped request delayed the next by {delay_ms:,.0f} ms"
     if limit_ms is not None and delay_ms > limit_ms:
         return too_slow(f"{message}, above the limit of {limit_ms:,g} ms", after, **figures)
     if not any(row.failure for row in tried.requests("dropped")):
         return passed("the longest text was answered before it could be dropped", **figures)
     return passed(message if cpu_s is None else f"{message}, and took {cpu_s:.2f} s of CPU after the drop", **figures)
+
+
+def _is_far_longer(answer: TrialRequest, *, than: TrialRequest) -> bool:
+    return seconds_of(answer) > _OTHER_LENGTH * seconds_of(than) + _LEAST_OTHER_S
 
 
 def _abandoned_cpu_s(tried: Tried, usual: TrialRequest) -> float | None:

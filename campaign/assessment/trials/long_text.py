@@ -2,6 +2,7 @@
 
 from campaign.assessment.model import Trial
 from campaign.assessment.trials.tried import Tried, failed, not_applicable, passed, seconds_of, undecided
+from campaign.speech.directions import without_directions
 
 _SHORTEST, _LONGEST = 0.7, 1.5  # of the expected length. Smaller losses are left to the check of its words
 
@@ -24,8 +25,15 @@ def judge(tried: Tried) -> Trial:
 
 
 def _seconds_a_character(tried: Tried, case_id: str) -> float:
-    """The pace of the longest cases that have this one's language and fields. Short ones are largely pauses."""
+    """The pace of the longest cases that have this one's language and fields. Short ones are largely pauses.
+
+    The long text has no markup, and no numbers where enough cases have none, so neither counts here.
+    """
     model = next(case for case in tried.corpus if case.id == case_id)
     alike = (case for case in tried.corpus if (case.language, case.request) == (model.language, model.request))
-    lengths = {case.id: len(case.text) for case in alike if 2 * len(case.text) >= len(model.text)}
+    texts = {case.id: " ".join(without_directions(case.text).split()) or case.text for case in alike}
+    plain = {name: text for name, text in texts.items() if not any(map(str.isdigit, text))}
+    texts = plain if 3 * len(plain) >= len(texts) else texts
+    longest = max(map(len, texts.values()))
+    lengths = {name: len(text) for name, text in texts.items() if 2 * len(text) >= longest}
     return sum(seconds_of(row) for row in tried.warm if row.case_id in lengths) / sum(lengths.values())

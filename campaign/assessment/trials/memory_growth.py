@@ -3,6 +3,7 @@
 What counts is what the server never gave back, over the later half of its requests. A leak adds to that again and
 again, in both halves of this window. An arena adds to it in a few jumps, and a cache until it is full.
 Long texts make an arena grow, so what happens around those is left out.
+Nothing tells a cache that is still filling from a leak, so growth fails only once it has kept too much for a cache.
 """
 
 import math
@@ -22,10 +23,13 @@ LONG_TEXT = 1.5  # times the median length
 FILES = "open files"
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
+ENOUGH_FOR_A_SOAK = 4 * _ENOUGH_READINGS  # requests, which a quick server fits between few readings
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _LEAST_SEEN, _OF_A_JUMP = 0.4, 0.5  # of a young leak; and how much of a lone jump counts
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
 _MOST_LEAKED_BYTES = 8 * GIB  # or the same leak would pass on a large host, and fail on a small one
+_LARGEST_CACHE_BYTES = 512 * MIB
+_OF_THE_ROOM_LEFT = 2  # a cache may keep so many times the room that it has left
 MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
 
 
@@ -93,6 +97,11 @@ class Growth(NamedTuple):
     def may_be_a_cache(self, cached_bytes: float) -> bool:
         """Whether a cache that keeps so much for each answer explains it."""
         return self.what != FILES and self.per_request <= cached_bytes
+
+    def outlasts_a_cache(self, served: int) -> bool:
+        """Whether it goes on, though so many requests have kept more than a cache would, or most of the room."""
+        most = min(_LARGEST_CACHE_BYTES, _OF_THE_ROOM_LEFT * self.room)
+        return self.what == FILES or (self.per_request * served >= most and not self.has_paused)
 
     def may_be_leak(self, requests: int) -> bool:
         """Whether either half, if it went on, would use up the room too soon.
@@ -167,6 +176,22 @@ def still_needed(tried: Tried) -> int:
     return max(0, tried.arm.service.requests - tried.served)
 
 
+def may_be_filling(tried: Tried) -> bool:
+    """Whether there is growth that would fail, all of which could be a cache that is not yet full."""
+    leaks = [growth for growth in growths(tried) if growth.is_leak(still_needed(tried))]
+    return bool(leaks) and all(_may_be_filling(growth, tried) for growth in leaks)
+
+
+def _may_be_filling(growth: Growth, tried: Tried) -> bool:
+    return growth.may_be_a_cache(most_cached_bytes(tried)) or not growth.outlasts_a_cache(tried.served)
+
+
+def _soak_to_tell(growth: Growth, tried: Tried) -> int:
+    """The seconds of a soak in whose first half the largest cache would fill, in whole minutes."""
+    requests = max(ENOUGH_FOR_A_SOAK, 2 * tried.served, 2 * min(_LARGEST_CACHE_BYTES, growth.room) / growth.per_request)
+    return 60 * math.ceil(requests * fmean(row.total_s or 0 for row in tried.answers("plain")) / 60)
+
+
 def judge(tried: Tried) -> Trial:
     found, needed = growths(tried), still_needed(tried)
     if not any(row.holdings for row in tried.answers("plain")):
@@ -189,9 +214,10 @@ def judge(tried: Tried) -> Trial:
     need = f"the service needs {tried.arm.service.requests:,}"
     if leaks := [growth for growth in growing if growth.is_leak(needed)]:
         message = f"{'; '.join(growth.words for growth in leaks)}; {need}"
-        if all(growth.may_be_a_cache(most_cached_bytes(tried)) for growth in leaks):
-            advice = "give that cache a lower limit, or set a load.soak_s that outlasts its filling"
-            return undecided(f"{message}; it caches answers, so {advice}", **figures)
+        if all(_may_be_filling(growth, tried) for growth in leaks):
+            soak_s = (soak.measured_s if soak else 0) + _soak_to_tell(leaks[0], tried)
+            advice = f"give it a lower limit, or see whether it levels off in a load.soak_s of {soak_s:.0f} or more"
+            return undecided(f"{message}. That may be a cache that is still filling: {advice}", **figures)
         return failed(f"{message}. If that is a cache, a load.soak_s that outlasts its filling shows it", **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from campaign.assessment.trials.memory_growth import growths
 from campaign.assessment.trials.tried import Tried, is_fault
 from campaign.evidence.trials import TrialEnd, TrialRequest
 from campaign.evidence.writer import RunWriter
@@ -58,5 +57,4 @@ def _has_given_way(tried: Tried) -> bool:
         if row.role in ("plain", "repeated") or (row.failure and row.failure.kind == "timeout"):
             return True
     has_judged_growth = any(end.trial == "memory_growth" for end in tried.of_kind(TrialEnd))
-    needed = min(_REQUESTS_FOR_THE_REST, tried.arm.service.requests)
-    return has_judged_growth and any(growth.is_leak(needed) for growth in growths(tried))
+    return has_judged_growth and memory_growth.leaks_out_within(tried, _REQUESTS_FOR_THE_REST)

@@ -1,11 +1,11 @@
 """`memory_growth`: go on sending plain requests while what the server holds may be leaking.
 
-A cache that is filling looks like a leak, so growth that would fail is given the most time to level off. It is never
-fed all of its room.
+A cache that is filling looks like a leak, so it is given the most time while it could be one. It is never fed all of
+its room.
 """
 
-from campaign.assessment.trials.cache import has_cache
-from campaign.assessment.trials.memory_growth import FILES, Growth, growths, still_needed
+from campaign.assessment.trials.memory_growth import FILES, Growth, growths, judge, may_be_filling, still_needed
+from campaign.assessment.trials.tried import Tried
 from campaign.supervisor.trials.session import TrialSession
 from monitors.sizes import GIB
 
@@ -16,12 +16,12 @@ _REQUESTS_FOR_A_LOOK = 200  # a look reads them all, so looks become rarer with 
 
 async def run(session: TrialSession) -> None:
     tried, sent = session.tried, 0
-    at_first, is_caching = {growth.what: growth for growth in growths(tried)}, has_cache(tried)
+    at_first = {growth.what: growth for growth in growths(tried)}
     while needed := still_needed(tried):
         unclear = [growth for growth in growths(tried) if growth.may_be_leak(needed)]
         leaks = [growth for growth in unclear if growth.is_leak(needed)]
         rising = [growth for growth in unclear if growth.per_request and not growth.has_paused]
-        may_be_a_cache = bool(leaks) and (is_caching or not rising)
+        may_be_a_cache = bool(leaks) and (not rising or may_be_filling(tried))
         would_be_undecided = not (leaks or all(growth.is_long_enough for growth in unclear))
         is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in rising)
         if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided):
@@ -31,6 +31,15 @@ async def run(session: TrialSession) -> None:
         for _ in range(1 + sent // _REQUESTS_FOR_A_LOOK):
             await session.send(session.usual_case(), "plain")
             sent += 1
+
+
+def leaks_out_within(tried: Tried, requests: int) -> bool:
+    """Whether a leak rejects the run for good, and so many more requests would take it to its limit.
+
+    Growth that is undecided, or that a soak may yet clear, holds no request back: the run will need every trial.
+    """
+    is_near = any(growth.is_leak(requests) for growth in growths(tried))
+    return is_near and not tried.arm.load.soak_s and judge(tried).status == "fail"
 
 
 def _is_fed(now: Growth, at_first: Growth) -> bool:
