@@ -140,7 +140,8 @@ def test_a_slowdown_is_not_followed_until_a_leak_breaches(sim):
 
 
 def test_a_leak_of_memory_is_measured_and_not_fed_to_its_gate(sim):
-    assessment = run(sim, step("allocate", mib=15, step_mib=15), SPEAK, gates={"max_server_memory": "500MiB"})
+    speak = step("speak", takes_s=0.3)  # so that the time to find fresh memory is no slowdown
+    assessment = run(sim, step("allocate", mib=15, step_mib=15), speak, gates={"max_server_memory": "500MiB"})
 
     assert_fails_only(assessment, "memory_growth", "the server memory gate")
     figures = assessment["trials"]["memory_growth"]["figures"]
