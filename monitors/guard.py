@@ -257,6 +257,7 @@ class Guard:
             case "follow":
                 found = OutsideProcesses(*message["found"])
                 self._server.outside = OutsideServer(self._table, found)
+                self._sampler.is_server_new = not self._plan.launch.command
                 self._report_following(found)
                 self._tick()  # it may be beyond a gate already
             case "paused":

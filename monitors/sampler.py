@@ -51,6 +51,7 @@ class Sampler:
         self._last_free: float | None = None
         self._baseline_swap: int | None = None
         self._swapped_before = 0  # of a server that was running at the baseline
+        self.is_server_new = True  # to us, so that what it has in swap at the next sample is no growth
         self._lowest_swap = _MOST_SWAP_BYTES
         self.seen_at = time.monotonic()  # the last sample with every gated figure
         self.unread: list[str] = []  # what the latest sample lacks
@@ -112,8 +113,8 @@ class Sampler:
         growth, rise = self._swap_changes(swap)
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
         rss, memory, own_swap, ceiling, most_swap = server or ServerReading()
-        if not self.samples:
-            self._swapped_before = most_swap or 0
+        if self.is_server_new:
+            self._swapped_before, self.is_server_new = most_swap or 0, False
         own_swap = own_swap and max(0, own_swap - self._swapped_before)
         sample = Sample(free, swap, growth, rise, rss, memory, own_swap, gpu, gap_ms, self._pressure.stall_percent)
 

@@ -47,8 +47,6 @@ def forewarnings(
     server, reasons = resolved.arm.server, dict(cannot_fire)
     if found and not found.processes.pids:
         reasons[SERVER.name] = found.processes.words + ("" if found.image else f"; if it runs here, {NAME_IT}")
-    elif server.url and not found:
-        reasons[SERVER.name] = "nothing listens at server.url yet"
     elif sys.platform != "linux" and search_for(resolved).launched:
         reasons[SERVER.name] = IN_A_VIRTUAL_MACHINE
     elif resolved.arm.request.engine_class.runs_the_command and (service := behind_a_client(server.command or [""])):
@@ -58,6 +56,8 @@ def forewarnings(
     for name, limit in resolved.arm.gates.limits.items():
         if name in reasons and limit != DEFAULT_LIMITS.get(name):
             yield f"gates.{name} cannot be measured: {reasons[name]}"
+    if server.url and not found:
+        yield f"nothing listens at server.url; a run waits {server.ready_timeout_s:g} s for the server to be started"
     if found and found.behind is not None:
         yield f"{found.processes.words} does not hold the port, so it counts only if the cold request makes it work"
     if found and not server.stop_command:

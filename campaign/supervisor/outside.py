@@ -43,14 +43,14 @@ class FoundServer(NamedTuple):
     image: ContainerImage | None = None
     may_be_a_proxy: bool = False  # only its port says that it is the server
     behind: Sequence[int] | None = None  # where only the arm says so: the processes that hold the port, if any are seen
-    is_too_large: bool = False  # and it is beyond the gate already, so the guard would stop the run before any proof
+    is_too_large: bool = False  # in either doubt, and beyond the gate: the guard would stop it before any proof
     is_remote: bool = False
 
     @property
     def at_first(self) -> OutsideProcesses:
         """What the guard follows until the cold request is over."""
         if self.is_too_large:
-            return OutsideProcesses(f"no request had been seen to make {self.processes.words} work")
+            return OutsideProcesses(f"no request had yet shown {self.processes.words} to be the server")
         return self.processes
 
 
@@ -89,6 +89,12 @@ class ServerSearch(NamedTuple):
 
     def find(self) -> FoundServer | None:
         """None while nothing listens, or a launched container is not up. Raises BadSetting for a name that is wrong."""
+        found = self._look()
+        if found and self.limit_bytes and (found.may_be_a_proxy or found.behind is not None):
+            return found._replace(is_too_large=_memory_bytes(found.processes.pids) > self.limit_bytes)
+        return found
+
+    def _look(self) -> FoundServer | None:
         if self.pid:
             return self._held_against_the_port(_by_pid(self.pid), "server.pid")
         if self.unit:
@@ -116,10 +122,7 @@ class ServerSearch(NamedTuple):
         published = named.image and not self.address.is_remote and _publisher_of(self.address)
         if published and set(published.processes.pids) & set(pids):
             return _unless_it_relays(self.address, named)
-        return named._replace(
-            behind=(published or _of_roots(listeners, words)).processes.pids,
-            is_too_large=self.limit_bytes is not None and _memory_bytes(pids) > self.limit_bytes,
-        )
+        return named._replace(behind=(published or _of_roots(listeners, words)).processes.pids)
 
 
 def _memory_bytes(pids: Collection[int]) -> int:

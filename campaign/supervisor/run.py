@@ -256,11 +256,8 @@ async def _send_cold(server: GuardedServer, request: Awaitable[None], recording:
     """Awaits the cold request. What only passes it on, or does no work for it, is no longer taken for the server."""
     found, why = server.found, None
     if found and found.behind is not None:
-        has_worked = await works_on_a_request(request, found.processes.pids, found.behind)
-        if not (has_worked or server.is_stopped):
+        if not await works_on_a_request(request, found.processes.pids, found.behind) and not server.is_stopped:
             why = f"the cold request was not seen to make {found.processes.words} work"
-        elif found.is_too_large and not server.is_stopped:
-            server.guard.follow_outside_server(found.processes)
     elif found and found.may_be_a_proxy:
         if await relays_a_request(request, found.processes.pids, is_named=is_named):
             why = passes_requests_on(server.address.port)
@@ -269,6 +266,8 @@ async def _send_cold(server: GuardedServer, request: Awaitable[None], recording:
     if why:
         server.guard.follow_outside_server(OutsideProcesses(why))
         recording.fingerprinter.forget_the_server()
+    elif found and found.is_too_large and not server.is_stopped:
+        server.guard.follow_outside_server(found.processes)
 
 
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:

@@ -55,6 +55,14 @@ def with_a_swapped_server():
     return host
 
 
+def with_a_server_long_in_swap():
+    """Any server has 600 MiB in swap."""
+    table = type(process_table())
+    measure, swapped = table.measure, {"swap_bytes": 600 * MIB, "swap_ceiling_bytes": 600 * MIB}
+    table.measure = lambda self, pids, *limits: measure(self, pids, *limits)._replace(**swapped if pids else {})
+    return SimulatedHost()
+
+
 class HiddenSwap(SimulatedHost):
     """Its swap figure is a cgroup's counter."""
 

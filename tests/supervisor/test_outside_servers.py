@@ -72,10 +72,20 @@ def test_a_running_server_beyond_its_gate_is_a_resource_stop_and_is_said_to_be_l
     result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "64MiB"}))
     assessment = sim.assessment
 
-    assert (result.code, server.poll(), sim.requests, assessment["promotion"]["status"]) == (3, None, [], "rejected")
-    assert assessment["outcome_reason"].endswith("before the first request; the server was left running")
+    assert (result.code, server.poll(), len(sim.requests), assessment["promotion"]["status"]) == (
+        3,
+        None,
+        1,
+        "rejected",
+    )
+    assert assessment["outcome_reason"].endswith("at the cold request; the server was left running")
     assert assessment["resource_gate"]["breach"]["reaction_ms"] is None
     assert ("leaving the server running" in result.stderr, "stopping the server" in repr(result)) == (True, False)
+
+
+def test_an_address_where_nothing_listens_is_told_of(sim):
+    arm = sim.arm(server={"command": None, "url": f"http://127.0.0.1:{free_port()}"})
+    assert "nothing listens at server.url; a run waits 120 s" in sim.cli("check", arm).stderr
 
 
 def test_a_breach_stops_the_requests_and_not_a_server_that_is_not_ours(sim):

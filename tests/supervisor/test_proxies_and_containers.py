@@ -131,6 +131,21 @@ def test_a_named_process_that_is_beyond_the_gate_rejects_only_once_it_has_served
     assert sim.cli("verify", "latest").code == 0
 
 
+def test_a_gateway_that_is_beyond_the_gate_rejects_no_server(sim):
+    sim.script("cold", step("sleep", seconds=0.5))
+    table = start_relay(sim, free_port(), sim.start_outside_server()[1], lazy=True)
+    found = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "1MiB"}), "--json").json
+    assert (found["outcome"], server_gate(found)["status"]) == ("complete", "not_applicable")
+
+
+def test_what_a_server_had_in_swap_before_it_was_followed_is_no_growth(sim):
+    sim.env["CAMPAIGN_HOST_PROBE"] = "simulator.odd_hosts:with_a_server_long_in_swap"
+    sim.script("startup", LARGE)
+    table = {"command": None, "url": f"http://127.0.0.1:{sim.start_outside_server()[1]}"}
+    found = sim.cli("run", sim.arm(server=table, gates=SMALL_GATE), "--json").json
+    assert found["resource_gate"]["breach"]["gate"] == "max_server_memory"
+
+
 @pytest.mark.parametrize(("own_s", "has_worked"), [(0.002, False), (0.2, True)])
 def test_health_checks_during_a_long_cold_request_are_no_work(own_s, has_worked):
     assert did_the_work(CpuSpent(5, own_s, 0.0005), [CpuSpent(0.3, 0, 0)]) == has_worked
