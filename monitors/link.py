@@ -44,7 +44,7 @@ class NeighbourProbe(NamedTuple):
     host: str
     port: int
     timeout_s: float
-    request: str  # in HTTP; with none, an accepted connection is an answer
+    request: str  # in HTTP; with none, it is only connected to
     is_encrypted: bool
     is_remote: bool
 

@@ -11,14 +11,20 @@ from typing import Any
 from monitors.link import NeighbourProbe
 
 _INTERVAL_S, _RETRY_S = 1.0, 0.25
+_PROMPT_S = 0.5
 _DRAIN_S, _MOST_BLOCKS = 0.1, 4  # an answer is read to its end if it is short, or the service would log a reset
 
 
-def ask(neighbour: NeighbourProbe) -> float:
-    """Returns the seconds that one answer took to begin. Raises OSError for none, and for an HTTP status of 5xx."""
+def ask(neighbour: NeighbourProbe, *, must_react: bool = False) -> float:
+    """Returns the seconds that one answer took to begin. Raises OSError for none, and for an HTTP status of 5xx.
+
+    The kernel accepts connections even for a frozen process. One that `must_react` has to speak, or hang up when we do.
+    """
     began = time.monotonic()
     with _connect(neighbour) as connection:
         if not neighbour.request:
+            if must_react:
+                _hang_up_and_wait(connection)
             return time.monotonic() - began
         connection.sendall(neighbour.request.encode())
         with connection.makefile("rb") as answer:
@@ -31,6 +37,24 @@ def ask(neighbour: NeighbourProbe) -> float:
     if int(status[1]) >= 500:
         raise OSError(f"it gives HTTP {int(status[1])}")
     return took_s
+
+
+def _hang_up_and_wait(connection: socket.socket) -> None:
+    try:
+        connection.shutdown(socket.SHUT_WR)
+        connection.recv(4096)
+    except TimeoutError:
+        raise
+    except OSError:  # a reset is a reaction too
+        pass
+
+
+def _reacts(neighbour: NeighbourProbe) -> bool:
+    """Whether a service that is not asked in HTTP notices when we hang up, as nearly all do."""
+    with suppress(OSError):
+        ask(neighbour._replace(timeout_s=_PROMPT_S), must_react=True)
+        return True
+    return False
 
 
 def _connect(neighbour: NeighbourProbe) -> socket.socket:
@@ -66,11 +90,12 @@ class NeighbourWatch:
         threading.Thread(target=self._keep_asking, daemon=True).start()
 
     def _keep_asking(self) -> None:
+        must_react = not self.neighbour.request and _reacts(self.neighbour)
         while True:
             asked_at = time.monotonic()
             self._waiting_since = self._waiting_since or asked_at
             try:
-                self._latencies_s.append(ask(self.neighbour))
+                self._latencies_s.append(ask(self.neighbour, must_react=must_react))
             except OSError:
                 time.sleep(_RETRY_S)
                 continue

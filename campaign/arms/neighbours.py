@@ -23,8 +23,8 @@ class FrozenNeighbour(BaseModel, frozen=True):
 class Neighbour(Table):
     url: str = Field(
         description=(
-            "Gets a GET each second, and any status below 500 is an answer. With `tcp://HOST:PORT`, an accepted "
-            "connection is one. Only its port is hashed or published."
+            "Gets a GET each second, and any status below 500 is an answer. `tcp://HOST:PORT` is connected to, "
+            "and sent nothing. Only its port is hashed or published."
         )
     )
     timeout_s: float = Field(5.0, ge=1, le=3600, description="So long without an answer stops the run.")

@@ -2,11 +2,13 @@
 
 import base64
 import json
+import signal
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from simulator.driver import free_port, rows_of, step
+from simulator.driver import free_port, rows_of, step, wait_until
 from simulator.mishaps import aftermath
 
 from campaign.arms.secrets import masked_overrides
@@ -61,6 +63,20 @@ def test_a_neighbour_that_stops_answering_is_a_resource_stop(sim, service, case,
     assert (gate["stop_reason"], gate["neighbours"][0]["status"]) == ("neighbour_stopped_answering", "fail")
     assert (gate["breach"]["caused_by"], assessment["promotion"]["status"]) == (None, "pending")
     assert "memory" not in json.dumps(assessment["promotion"]["blockers"])
+
+
+def test_a_frozen_service_is_silent_though_its_port_accepts_and_one_that_never_reacts_is_not(sim):
+    sim.script(2, step("mark", name="held"), step("hang"))
+    service, port = sim.start_outside_server()
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        tables = [{"url": f"tcp://127.0.0.1:{each}", "timeout_s": 2} for each in (mute.getsockname()[1], port)]
+        run = sim.start("run", sim.arm(neighbours=tables, request={"timeout_s": 30}), "--json")
+        sim.reached("held")
+        trace = sim.latest / "resource-trace.jsonl"
+        wait_until(lambda: any(row["neighbours"][1]["latency_ms"] for row in rows_of(trace) if "neighbours" in row))
+        service.send_signal(signal.SIGSTOP)
+        gate = sim.finish(run).json["resource_gate"]
+    assert [each["status"] == "fail" for each in gate["neighbours"]] == [False, True]
 
 
 def test_a_server_that_leaves_a_neighbour_no_memory_is_rejected(sim, service):
