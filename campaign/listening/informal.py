@@ -79,7 +79,7 @@ class InformalTest:
 
     def result(self, tally: Tally) -> dict[str, str]:
         """The tally in words, by label."""
-        preferred = {"win": self.run_id, "loss": self.control_id}.get(tally.result, "neither, by a clear margin")
+        preferred = {"win": self.run_id, "loss": self.control_id}.get(tally.result, "neither has a clear lead")
         counts = f"{tally.arm_preferred} for {self.run_id}, {tally.control_preferred} for {self.control_id}"
         return {
             "Preferred": preferred,

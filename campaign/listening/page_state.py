@@ -76,6 +76,7 @@ def _clip(session: ListeningSession, listener: str, case_id: str) -> Json:
         "case_id": case_id,
         "label": printable(case_id),
         "text": one_line(store.clip_texts[case_id]),
+        "is_made_up": case_id not in store.texts,
         "audio_s": audio_s,
         "reasons": [
             {"kind": one_line(each.kind), "message": one_line(each.message), "moment": _moment(each, audio_s)}

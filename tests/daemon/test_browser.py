@@ -39,7 +39,7 @@ def test_a_run_is_submitted_watched_and_seen_to_stop(sim, page):
     expect(swap.locator(".limit")).to_have_text("limit 512 MiB")
     expect(page.locator(".breach")).to_have_count(0)
     player = page.locator("#case-request-0002 audio").element_handle()
-    player.evaluate("audio => { audio.loop = true; return audio.play() }")
+    player.evaluate("audio => { audio.loop = true; audio.play() }")
     wait_until(lambda: player.evaluate("audio => audio.currentTime > 0"), "the audio to play")
 
     (sim.stage / "second").touch()
@@ -71,7 +71,7 @@ def test_a_clip_plays_after_a_reload_and_no_other_port_is_sent_anything_that_ope
     expect(page.locator("#cases tr")).to_have_count(2)
     page.reload()
     player = page.locator("#case-request-0002 audio")
-    player.evaluate("audio => audio.play()")
+    player.evaluate("audio => { audio.play() }")  # its promise has no time limit, and without a speaker never settles
     wait_until(lambda: player.evaluate("audio => audio.currentTime > 0.2"), "the audio to play", pause_s=0.2)
     assert player.evaluate("audio => [audio.duration, audio.error]") == [5, None]
 

@@ -467,6 +467,7 @@ def test_hostile_text_stays_text(sim, phone, monkeypatch):
 def test_two_runs_are_compared_on_the_page_with_no_name_asked(sim, runs, phone):
     listen = Listen(sim, runs[0], "--control", runs[1])
     phone.goto(listen.url)
+    expect(phone.locator("main")).to_contain_text("the sides change at random")
     finish_pairs(phone)
     see(phone, "What you preferred")
     expect(phone.locator("dd").first).to_have_text(runs[0].name)

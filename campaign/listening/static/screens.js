@@ -21,6 +21,7 @@ const list = (lines) =>
     lines.map((line) => line && element("li", {}, line)),
   );
 const joinNames = (names) => new Intl.ListFormat("en").format(names);
+const MADE_UP = "its text may have words exchanged, to get past a cache, and need not make sense";
 const KEY_CAPS = { ArrowLeft: "←", ArrowRight: "→" };
 
 function button(label, key, attributes) {
@@ -180,6 +181,7 @@ function pairs({ pairs: items, attendance, is_informal }, at) {
       hint(),
       previousAndNext(items, at, onward),
     ),
+    is_informal && quiet("Two runs speak each text, and the sides change at random. Nothing is signed or stored."),
     attendanceCard(attendance),
   ];
 }
@@ -292,7 +294,7 @@ function clipDetails(item) {
       "dl",
       { class: "fields" },
       element("dt", {}, "Case"),
-      element("dd", {}, item.label),
+      element("dd", {}, item.label, item.is_made_up && element("small", {}, ` (${MADE_UP})`)),
       reasons.length ? [element("dt", {}, "Flagged for"), element("dd", {}, reasons)] : null,
       item.diff.length ? [element("dt", {}, "Transcript"), transcriptDiff(item.diff)] : null,
     ),

@@ -1,6 +1,6 @@
 """The clips that a report plays: each text with every candidate's answer, the flagged ones first."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,6 +50,7 @@ class SpokenText(NamedTuple):
     category: str | None
     text: str
     clips: list[ClipView]
+    is_made_up: bool = False  # by the trials or the load
 
     @property
     def urgency(self) -> int:
@@ -102,11 +103,11 @@ def _flags_in(run: RunView) -> int:
 
 def spoken_texts(speakers: Sequence[tuple[str, RunView]]) -> list[SpokenText]:
     """The texts that any of these runs spoke. After the flagged ones, the categories take turns."""
-    clips: dict[tuple[str, str | None, str], list[ClipView]] = defaultdict(list)
+    merged: dict[tuple[str, str | None, str], SpokenText] = {}
     for name, run in speakers:
         for text in _texts_of(name, run):
-            clips[text[:3]] += text.clips
-    texts = [SpokenText(*key, answers) for key, answers in clips.items() if any(clip.file for clip in answers)]
+            merged.setdefault(text[:3], text._replace(clips=[])).clips.extend(text.clips)
+    texts = [text for text in merged.values() if any(clip.file for clip in text.clips)]
     seen: Counter[str | None] = Counter()
 
     def place(text: SpokenText) -> tuple[int, int]:
@@ -140,4 +141,4 @@ def _texts_of(name: str, run: RunView) -> Iterator[SpokenText]:
     for sample in map(SampleView.model_validate, Tail(run.files, records.SAMPLES).new_rows(json_row)):
         if sample.sample_id in flags:
             answer = clip(sample.sample_id, sample.audio_s)
-            yield SpokenText(f"{sample.source}/{sample.sample_id}", None, sample.text or "", [answer])
+            yield SpokenText(f"{sample.source}/{sample.sample_id}", None, sample.text or "", [answer], is_made_up=True)

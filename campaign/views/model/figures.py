@@ -100,6 +100,8 @@ def _speech(measured: Measured, assessment: AssessmentView) -> tuple[Figure, Fig
     flagged = sum(case.status != "cleared" for case in quality.flagged_cases or ())
     flags = f"{counted(flagged, 'clip')} flagged" if flagged else ""
     return (
-        Figure(note=flags or "not transcribed") if rate is None else Figure(ERRORS.show(rate), flags),
+        Figure(note=", ".join(filter(None, ("not transcribed", flags))))
+        if rate is None
+        else Figure(ERRORS.show(rate), flags),
         Figure(note="not scored") if score is None else Figure(NATURALNESS.show(score), "of 5"),
     )
