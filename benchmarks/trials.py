@@ -10,6 +10,7 @@ Options after `--` go to `campaign run`. Runs are kept in --folder, so a measure
 
 import argparse
 import json
+import math
 import sys
 from collections import Counter
 from datetime import datetime
@@ -32,9 +33,15 @@ class Planted(NamedTuple):
     words: str
 
 
-def _arm(folder: Path, name: str, cases: int, fault: Planted | None) -> Path:
+def _shortened(line: str, share: float) -> str:
+    words = (case := json.loads(line))["text"].split(" ")
+    return json.dumps(case | {"text": " ".join(words[: math.ceil(share * len(words))])}) + "\n"
+
+
+def _arm(folder: Path, name: str, cases: int, share: float, fault: Planted | None) -> Path:
     lines = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
-    (folder / "corpus.jsonl").write_text("".join(lines[place * len(lines) // cases] for place in range(cases)))
+    sample = (_shortened(lines[place * len(lines) // cases], share) for place in range(cases))
+    (folder / "corpus.jsonl").write_text("".join(sample))
     text = f'extend = {json.dumps(name)}\ncorpus = "corpus.jsonl"\n'
     if fault:
         faulty = f'{json.dumps(str(HERE / "programs" / fault.program))}, "{fault.amount}"'
@@ -83,6 +90,7 @@ def main() -> None:
     parser.add_argument("arm")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--cases", type=int, default=60, choices=range(1, 61), metavar="1..60")
+    parser.add_argument("--share", type=float, default=1, help="of each text's words, for a slow host")
     planted = parser.add_mutually_exclusive_group()
     planted.add_argument("--leak-mib", type=float, default=0, help="for a shipped Piper arm")
     planted.add_argument("--splice-s", type=float, default=0, help="likewise")
@@ -95,15 +103,15 @@ def main() -> None:
     elif seconds := given.splice_s:
         fault = Planted("splicing_piper.py", seconds, "overlap", f", exchanging {seconds:g} s")
     variant = f"{given.splice_s:g}s" if given.splice_s else f"{given.leak_mib:g}"
-    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{variant}"
+    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.share:g}-{variant}"
     folder.mkdir(parents=True, exist_ok=True)
-    arm = _arm(folder, given.arm, given.cases, fault)
+    arm = _arm(folder, given.arm, given.cases, given.share, fault)
     while len(runs := sorted(path.parent for path in folder.glob("runs/*/assessment.json"))) < given.runs:
         with campaign(folder, "run", arm, *options) as process:
             finish(process)
     title = f"{given.arm}{fault.words if fault else ''}; {len(runs)} runs of {given.cases} cases"
     print(f"System: {describe_system()}.\n")
-    print(_report(title, runs, is_whole=given.cases == 60, fault=fault))
+    print(_report(title, runs, is_whole=(given.cases, given.share) == (60, 1), fault=fault))
 
 
 if __name__ == "__main__":

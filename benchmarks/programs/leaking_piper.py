@@ -4,9 +4,13 @@ import sys
 from typing import Any
 
 import flask
+import onnxruntime
 import piper.http_server
 
 size = int(float(sys.argv.pop(1)) * 2**20)
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = 1  # the least work for a shared host
+onnxruntime.SessionOptions = lambda: options
 dispatch, kept = flask.Flask.dispatch_request, []
 
 

@@ -179,6 +179,21 @@ def test_only_the_servers_own_slowdown_fails(took, used, status):
     assert slowdown.judge(tried(48, took=took, used=used)).status == status
 
 
+def fed_for(evidence, **timings):
+    cases, rows = ([row.model_copy(update=timings) for row in each] for each in (evidence.cases, evidence.rows))
+    return dataclasses.replace(evidence, cases=cases, rows=rows)
+
+
+def test_feeding_the_words_hides_no_slowdown():
+    assert slowdown.judge(fed_for(tried(48, took=lambda n: 1.2 + 0.4 * (n > 50)), last_word_ms=1000)).status == "fail"
+
+
+@pytest.mark.parametrize(("total_s", "fed_s", "status"), [(5.4, 2, "fail"), (2.3, 2, "pass"), (8.3, 8, "pass")])
+def test_feeding_the_words_hides_no_speech_that_falls_behind(total_s, fed_s, status):
+    evidence = fed_for(tried(3, took=lambda n: total_s), last_word_ms=1000 * fed_s, ttfa_ms=500)
+    assert real_time.judge(evidence).status == status
+
+
 def slowdown_in(most_s, took, cases):
     """The trial's status and its requests, where it sends them as the supervisor does."""
     for plain in range(6, 200, 2):

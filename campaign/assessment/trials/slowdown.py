@@ -14,7 +14,7 @@ from typing import NamedTuple
 from campaign.assessment.contention import RUN_WHEN_QUIET, were_spoilt
 from campaign.assessment.model import Trial
 from campaign.assessment.trials.cache import spoken_cases
-from campaign.assessment.trials.tried import Tried, passed, seconds_of, too_slow, undecided
+from campaign.assessment.trials.tried import Tried, own_time_s, passed, seconds_of, too_slow, undecided
 from campaign.evidence.records import CaseRow
 from campaign.evidence.trials import TrialRequest
 
@@ -120,7 +120,7 @@ def _slope(tried: Tried, *, since: int = 0) -> _Slope:
     by_case = defaultdict(list)
     for place, row in enumerate(rows[since:], since):
         if place >= len(tried.warm) or row.case_id in spoken:
-            by_case[row.case_id].append((place, seconds_of(row), row.total_s or 0))
+            by_case[row.case_id].append((place, seconds_of(row), own_time_s(row)))
     if (spare := sum(len(points) - 1 for points in by_case.values()) - 2) < _FEWEST_SPARE:
         return _Slope(0, math.inf)
     places, lengths, times = (
@@ -156,17 +156,17 @@ def _pairs(tried: Tried) -> list[_Pair]:
     pairs = []
     for late in tried.answers("plain"):
         early = first.setdefault(late.case_id, late)
-        if early is not late and early.total_s and seconds_of(early):
-            pairs.append(_Pair(early, late, early.total_s * max(1, seconds_of(late) / seconds_of(early))))
+        if early is not late and own_time_s(early) and seconds_of(early):
+            pairs.append(_Pair(early, late, own_time_s(early) * max(1, seconds_of(late) / seconds_of(early))))
     return pairs
 
 
 def _ratio(pairs: Sequence[_Pair]) -> float:
-    return median((pair.late.total_s or 0) / pair.early_s for pair in pairs) / _host_drift(pairs)
+    return median(own_time_s(pair.late) / pair.early_s for pair in pairs) / _host_drift(pairs)
 
 
 def _added_s(pairs: Sequence[_Pair]) -> float:
-    return median((pair.late.total_s or 0) - pair.early_s for pair in pairs)
+    return median(own_time_s(pair.late) - pair.early_s for pair in pairs)
 
 
 def _host_drift(pairs: Sequence[_Pair]) -> float:

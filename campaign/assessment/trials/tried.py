@@ -1,5 +1,6 @@
 """What every trial is judged from, and the ways in which one can come out."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,6 +16,7 @@ from campaign.speech.failure import is_busy
 
 Row = TypeVar("Row", bound=AnyTrialRow)
 Figure = bool | int | float | None
+_WELL_AHEAD = 0.75  # of the time that the speech plays
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,18 @@ def missed_playout(tried: Tried, answers: Sequence[TrialRequest], when: str, **f
 
 
 def pooled_rtf(rows: Sequence[CaseRow | TrialRequest]) -> float | None:
-    """The time that these answers took, over the time that they play. Feeding a text word by word does not count."""
+    """The time that these answers took, over the time that they play."""
     audio_s = sum(map(seconds_of, rows))
-    return sum((row.total_s or 0) - (row.last_word_ms or 0) / 1000 for row in rows) / audio_s if audio_s else None
+    return sum(map(_making_s, rows)) / audio_s if audio_s else None
+
+
+def own_time_s(row: CaseRow | TrialRequest) -> float:
+    """How long an answer took, less the time in which we fed it the text word by word."""
+    return max(0, (row.total_s or 0) - (row.last_word_ms or 0) / 1000)
+
+
+def _making_s(row: CaseRow | TrialRequest) -> float:
+    """An engine may speak while the words come. If those came well ahead, and it still fell behind, that counts."""
+    speaking_s = (row.total_s or 0) - (row.ttfa_ms or math.inf) / 1000
+    fell_behind = (row.last_word_ms or 0) / 1000 < _WELL_AHEAD * seconds_of(row) and speaking_s > seconds_of(row)
+    return max(own_time_s(row), speaking_s if fell_behind else 0)
