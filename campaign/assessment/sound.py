@@ -6,7 +6,7 @@ beyond what any speech does, every such clip is flagged, and `run_flags` then re
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _ENOUGH_TEXTS = 10  # to show what is usual for a voice
 _SPREADS = 6  # each is from the lower quartile to the median
 _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
+_LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -92,10 +93,13 @@ def judged_together(evidence: Evidence) -> list[list[Clip]]:
     """The clips whose sound is measured, by voice. Kept samples are stored at another rate, so they go apart."""
     if evidence.runtime.sizing:
         return []
-    cases = {case.id: case for case in evidence.corpus}
-    warm = [Clip(cases[row.case_id], row, []) for row in Requests(evidence).successes]
-    voices = by_voice(warm) + by_voice(Clip(case, row, []) for case, row in evidence.sample_clips())
+    voices = _warm_voices(evidence) + by_voice(Clip(case, row, []) for case, row in evidence.sample_clips())
     return [group for voice in voices for group in _comparable(voice)]
+
+
+def _warm_voices(evidence: Evidence) -> list[list[Clip]]:
+    cases = {case.id: case for case in evidence.corpus}
+    return by_voice(Clip(cases[row.case_id], row, []) for row in Requests(evidence).successes)
 
 
 def _comparable(voice: list[Clip]) -> list[list[Clip]]:
@@ -118,18 +122,52 @@ def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
     """The findings in every clip. A stall that is already flagged as a long silence is not flagged again."""
     measured = measured_sound(evidence)
     stored = {case.id: row.audio_checks.findings for case, row, _ in clips if row.audio_checks}
-    for voice in judged_together(evidence):
+    warm, found = _warm_voices(evidence), list[tuple[str, Finding]]()
+    for group in judged_together(evidence):
+        cases = next((voice for voice in warm if len(by_voice([group[0], voice[0]])) == 1), [])
+        found += _findings_among(group, measured, cases)
+    known = {(case_id, finding.kind) for case_id, finding in found}
+    found += [each for each in _across_texts(evidence, measured) if (each[0], each[1].kind) not in known]
+    for case_id, finding in found:
+        silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
+        if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
+            yield case_id, finding
+
+
+def _findings_among(
+    clips: list[Clip], measured: Mapping[str, Peaks], warm: Sequence[Clip] = ()
+) -> Iterator[tuple[str, Finding]]:
+    """`warm` is all the warm cases in these clips' voice."""
+
+    def examples_of(voice: Sequence[Clip]) -> dict[str, Peaks]:
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
         takes = first_takes({case.id: case.text for case, _, _ in voice if case.id in peaks})
-        for case_id, finding in sound_findings(peaks, set(takes.values())):
-            silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
-            if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
-                yield case_id, finding
+        return {case_id: peaks[case_id] for case_id in takes.values()}
+
+    peaks = {case.id: measured[row.request_id] for case, row, _ in clips if row.request_id in measured}
+    return sound_findings(peaks, examples_of(clips), list(examples_of(warm).values()))
 
 
-def sound_findings(voice: Mapping[str, Peaks], examples: Collection[str] = ()) -> Iterator[tuple[str, Finding]]:
-    """The findings in one voice's clips, which are given by case. `examples`, or else all, say what is usual."""
-    limits = [(check, *_limits(check, [voice[case_id] for case_id in examples or voice])) for check in CHECKS]
+def _across_texts(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
+    """Where a text's takes went apart, a fault that all of them have shows only beside the other texts."""
+    for voice in [] if evidence.runtime.sizing else _warm_voices(evidence):
+        if len(_comparable(voice)) > 1 and len({clip.case.text for clip in voice}) >= _FEWEST_TO_COMPARE:
+            own = {
+                row.request_id: {name: peak for name, peak in measured[row.request_id].items() if name not in _LEARNT}
+                for _, row, _ in voice
+                if row.request_id in measured
+            }
+            yield from _findings_among(voice, own)
+
+
+def sound_findings(
+    voice: Mapping[str, Peaks], examples: Collection[str] = (), warm: Sequence[Peaks] = ()
+) -> Iterator[tuple[str, Finding]]:
+    """The findings in one voice's clips, which are given by case. `examples`, or else all, say what is usual.
+
+    Where they are too few, nothing is flagged that would pass among the voice's `warm` cases.
+    """
+    limits = [(check, *_limits(check, [voice[case_id] for case_id in examples or voice], warm)) for check in CHECKS]
     are_mostly_speech = 2 * sum(PURE_TONES in peaks for peaks in voice.values()) <= len(voice)
     shared_kinds = {check.kind for check, *both in limits if NEVER not in both}
 
@@ -156,11 +194,11 @@ def sound_findings(voice: Mapping[str, Peaks], examples: Collection[str] = ()) -
         yield from ((case_id, finding) for finding in own + shared)
 
 
-def _limits(check: SoundCheck, clips: list[Peaks]) -> tuple[float, float]:
+def _limits(check: SoundCheck, clips: Sequence[Peaks], warm: Sequence[Peaks] = ()) -> tuple[float, float]:
     """The values from which a clip has a fault that the voice shares, and from which it is unusual for the voice."""
     values = sorted(peaks[check.measure].value for peaks in clips if check.measure in peaks)
     if len(values) < _FEWEST_TO_COMPARE:
-        return max(check.limit, check.least), NEVER
+        return max(check.limit, check.least, min(_limits(check, warm)) if warm else -NEVER), NEVER
     typical = median_low(values)
     spread = typical - values[len(values) // 4]
     outlying, audible = typical + _SPREADS * spread, max(check.least, typical + check.margin)

@@ -159,6 +159,19 @@ def test_takes_of_one_text_do_not_make_the_other_texts_seem_odd():
     assert not list(sound_findings(paces, list(paces)[:10]))
 
 
+def test_a_fault_in_every_take_of_one_text_shows_beside_the_other_texts(sim):
+    cases = [{"id": f"take{number}", "text": TEXT} for number in range(5)]
+    cases += [{"id": day, "text": TEXT.replace("Good", day)} for day in ("Monday", "Tuesday", "Friday", "Sunday")]
+    (sim.folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    soundfile.write(sound := sim.folder / "sound.wav", SPEECH, RATE)
+    soundfile.write(faint := sim.folder / "faint.wav", SPEECH / 5, RATE)
+    sim.script("every", step("play", path=str(sound)))
+    for number in range(1, 6):
+        sim.script(number, step("play", path=str(faint)))
+    (flag,) = sim.run(corpus="cases.jsonl").json["independent_quality"]["run_flags"]
+    assert (flag["kind"], flag["case_ids"]) == ("level", [f"take{number}" for number in range(5)])
+
+
 def test_a_long_clip_is_measured_in_passages_whose_ends_are_no_fault():
     takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.95, 1.05, 9)]
     before = np.concatenate(takes)
@@ -188,6 +201,16 @@ def test_no_sample_stands_for_a_clip_that_is_far_worse_than_the_rest():
     voice = {str(number): {"click": Peak(13 + number / 10, 1, 1.1)} for number in range(9)}
     kinds = [(case, finding.kind) for case, finding in sound_findings(voice | {"bad": {"click": Peak(30, 1, 1.1)}})]
     assert kinds == [*((case, "click") for case in voice), ("bad", "worse_click"), ("bad", "click")]
+
+
+def test_a_few_samples_are_allowed_what_the_warm_cases_of_their_voice_are():
+    def kinds(measure, value, *warm):
+        samples = {"sample": {measure: Peak(value, 1, 1.1)}}
+        return [each.kind for _, each in sound_findings(samples, warm=[{measure: Peak(v, 1, 1.1)} for v in warm])]
+
+    assert kinds("cut_end", -7, *[-17] * 9) == []  # as a formant synthesiser ends
+    assert kinds("cut_end", -7, *[-45] * 9) == kinds("cut_end", -7, *[-7] * 9) == ["cut_ending"]
+    assert kinds("cut_end", -7, -17) == kinds("cut_end", -7) == ["cut_ending"]
 
 
 def test_hiss_in_every_clip_hides_no_tail_of_static_in_one():
