@@ -13,6 +13,7 @@ from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
 from campaign.comparison.qualification import Recommendation, Ruling
 from campaign.comparison.recommendation import recommend
+from campaign.comparison.selection import ruling_on
 from campaign.comparison.upgrade import Upgrade
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.custody.verify import verify_run
@@ -59,27 +60,18 @@ def read_report(paths: Sequence[Path], **options: Unpack[ReportOptions]) -> Repo
     """Reads and verifies the runs. Unless it is given them, it compares those that verify, and recommends one."""
     signers, key, baseline = options.get("signers"), options.get("key"), options.get("baseline")
     runs = [read_and_verify(path, signers, key) for path in paths]
-    verified = _with_cases_to_compare(runs, signers, key) if len(runs) > 1 or options.get("missing") else []
+    verified, rulings = _with_cases_to_compare(runs if len(runs) > 1 or options.get("missing") else [], signers, key)
     comparison = options.get("comparison")
     return Report(
         runs,
         [comparison] if comparison else _comparisons(verified),
-        options.get("recommendation") or (recommend(verified, rulings=_later_rulings(runs)) if verified else None),
+        options.get("recommendation") or (recommend(verified, rulings=rulings) if verified else None),
         missing=options.get("missing", ()),
         upgrades=options.get("upgrades", ()),
         baseline=read_and_verify(baseline, signers, key) if baseline else None,
         sweep=options.get("sweep"),
         audio=options.get("audio", True),
     )
-
-
-def _later_rulings(runs: Sequence[Reported]) -> dict[str, Ruling]:
-    """By run id, what takes the place of a verdict that this machine has since overturned."""
-    overturned = (run.assessment for run, _ in runs if run.assessment and run.assessment.is_overturned)
-    return {
-        each.run_id or "": Ruling("rejected" if each.promotion.status == "rejected" else "unfinished", each.superseded)
-        for each in overturned
-    }
 
 
 def require_place_for_report(output: Path) -> None:
@@ -130,13 +122,18 @@ def _has_no_evidence(path: Path) -> bool:
     return False
 
 
-def _with_cases_to_compare(runs: Sequence[Reported], signers: Path | None, key: Path | None) -> list[VerifiedRun]:
-    verified = []
+def _with_cases_to_compare(
+    runs: Sequence[Reported], signers: Path | None, key: Path | None
+) -> tuple[list[VerifiedRun], dict[str, Ruling]]:
+    """Those runs, and by its id where each stands now."""
+    verified, rulings = [], {}
     for run, custody in runs:
         if custody.upholds_the_verdict and not run.runtime.sizing:
             with suppress(CampaignError):  # it has changed in the last moment
-                verified.append(read_verified(run.path, signers=signers, key=key, allow_withheld=True))
-    return verified
+                found = read_verified(run.path, signers=signers, key=key, allow_withheld=True)
+                rulings[found.evidence.runtime.run_id] = ruling_on(found, run.path)
+                verified.append(found)
+    return verified, rulings
 
 
 def _comparisons(verified: Sequence[VerifiedRun]) -> list[Comparison]:

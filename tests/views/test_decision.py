@@ -160,6 +160,7 @@ def test_a_strangers_run_is_green_only_once_their_key_is_trusted(sim, sound, gar
     for runs in ([public], [public, garbled]):
         tone, words = answer_in(page_of(*runs, audio=False))
         assert (tone, "--signers" in words) == ("warn", True)
+    assert answer_in(page_of(public, garbled, signers=signers, audio=False))[1].startswith("Use sound")
     trusted = page_of(public, signers=signers)
     assert (answer_in(trusted)[0], trusted.count("<audio")) == ("good", len(TEXTS))
 

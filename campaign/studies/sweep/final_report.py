@@ -10,6 +10,7 @@ from campaign.comparison.compare import compare
 from campaign.comparison.model import Comparison
 from campaign.comparison.qualification import Recommendation
 from campaign.comparison.recommendation import recommend
+from campaign.comparison.selection import ruling_on
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.studies.setting_text import shown
 from campaign.studies.sweep.journal import Entry
@@ -53,11 +54,13 @@ def write_final_report(
         signers = final.presented = journal.beside("signers")
     entries = [entry for cell in overview.cells for entry in journal.attempts_at(cell)]
     runs: dict[Path, VerifiedRun] = {}
+    rulings = {}
     missing = [(str(cell), "it was not run") for cell in overview.unfinished if not journal.attempts_at(cell)]
     for entry in entries:
         if folder := journal.folder_of(entry):
             try:
-                runs[folder] = _read_run_of(entry, folder, signers, key)
+                run = _read_run_of(entry, folder, signers, key)
+                runs[folder], rulings[run.evidence.runtime.run_id] = run, ruling_on(run, folder)
             except CampaignError as error:  # it is named, and left out
                 final.faults.append(" ".join(str(error).split()))
                 missing.append((str(entry), final.faults[-1].replace(str(folder), folder.name)))
@@ -67,7 +70,7 @@ def write_final_report(
         return final
     missing = [(name, anonymous_text(why)) for name, why in missing]
     final.comparison = _comparison(entries, runs, missing)
-    final.recommendation = recommend(list(runs.values()))
+    final.recommendation = recommend(list(runs.values()), rulings=rulings)
     output = output or journal.beside("html")
     try:
         write_report(
