@@ -130,6 +130,16 @@ def test_a_fault_at_every_seam_is_found_only_with_the_seams():
     assert "seam_dips" not in measured(faded)["0"]
 
 
+def test_a_few_seams_that_fall_on_dips_by_chance_are_no_fault():
+    seams = [LOUD + 1500 * number for number in range(-2, 2)]
+
+    def dip_db(dips):
+        distances = abs(np.arange(len(SPEECH))[:, None] - dips).min(axis=1)
+        return measured(SPEECH * np.minimum(1, distances / 600) ** 2, seams=seams)["0"]["seam_dips"].value
+
+    assert dip_db(seams[:2]) < 4 < dip_db(seams)
+
+
 def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 12)]
     dull = changed(1.2, lambda part: part + eased(np.convolve(part, np.hanning(15) / 7, "same") - part))

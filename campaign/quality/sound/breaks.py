@@ -51,13 +51,17 @@ def seam_clicks(passage: Passage) -> Peak | None:
 
 
 def seam_dips(passage: Passage) -> Peak | None:
-    """How far the median seam lies below the quieter of its sides, in dB, as when each chunk is faded or padded."""
+    """How far most seams lie below the quieter of their sides, in dB, as when each chunk is faded or padded.
+
+    It is the dip just short of the median, as half of a few seams can fall on a "t" or a "p" by chance.
+    """
     if len(ticks := _seam_ticks(passage)) < _FEWEST_SEAMS:
         return None
     levels = decibels(running_mean(passage.tick_powers, 10))
     sides = np.minimum(levels[ticks - 35], levels[ticks + 25])
     seams = np.min([levels[ticks - 10], levels[ticks - 5], levels[ticks]], axis=0)
-    return _at_ticks(passage, float(np.median(sides - seams)), ticks[0] - 20, ticks[-1] + 20)
+    dip = np.sort(sides - seams)[len(ticks) // 2 - 1]
+    return _at_ticks(passage, float(dip), ticks[0] - 20, ticks[-1] + 20)
 
 
 def dropout(passage: Passage) -> Peak:
