@@ -1,6 +1,5 @@
 """What differed between runs besides their arms, and so may explain a difference. Pure."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from campaign.assessment.fingerprint import differences
 from campaign.comparison.measures import transcripts_of
 from campaign.custody.verified import VerifiedRun
 from campaign.evidence.fingerprint import Fingerprint
+from campaign.support.hosts import kind_of
 from monitors.gates import ALL_GATES
 from monitors.sizes import GIB, round_size
 
@@ -21,12 +21,6 @@ _NOT_IN_AN_ERROR_RATE = ("as_frozen", "flag_rules")
 
 def kind_of_host(run: VerifiedRun) -> str:
     return kind_of(run.evidence.runtime.host)
-
-
-def kind_of(host: Facts) -> str:
-    """A key that like machines share. Memory is rounded, as two of one model report a little more or less."""
-    memory = round(size / GIB) if isinstance(size := host.get("memory_bytes"), int) else None
-    return json.dumps([*(host.get(key) for key in ("system", "machine", "processor", "cores", "gpus")), memory])
 
 
 def differing_conditions(named: Sequence[tuple[str, VerifiedRun]]) -> Iterator[str]:

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.secrets import masked_settings, secrets_in
@@ -30,8 +30,9 @@ from campaign.evidence.signatures import BadSignature, signer_of
 from campaign.support.errors import CampaignError
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
+from campaign.support.hosts import kind_of
 from campaign.support.privacy import KnownSecrets
-from campaign.support.validation import describe
+from campaign.support.validation import describe, json_object
 
 _FOLDER = "verdicts"
 _KEY_LENGTH = 16
@@ -59,6 +60,7 @@ class PastVerdict(Record, frozen=True):
     configuration: dict[str, Any]
     fingerprint_sha256: str | None
     fingerprint: Fingerprint | None
+    kind_of_host: str | None = Field(None, exclude_if=lambda kind: kind is None)
 
     def overturns(self, status: object) -> bool:
         """Whether an earlier assessment with this status claims more than this one left standing."""
@@ -132,9 +134,19 @@ def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
             configuration=_without_secrets(json.dumps(arm.get("configuration", {}))),
             fingerprint_sha256=assessment.get("fingerprint_sha256"),
             fingerprint=read_document(bundle, records.FINGERPRINT, Fingerprint) if has_fingerprint else None,
+            kind_of_host=_kind_of_host(bundle),
         )
     except ValidationError as error:
         raise CampaignError(f"{folder}: {describe(error)}") from None
+
+
+def _kind_of_host(bundle: Bundle) -> str | None:
+    """None where the run does not say, or had its figures from a stand-in."""
+    with suppress(CampaignError, ValueError):
+        runtime = json_object(bundle.read(records.RUNTIME))
+        if isinstance(host := runtime.get("host"), dict) and not runtime.get("stand_in_probe"):
+            return kind_of(host)
+    return None
 
 
 def _earlier_assessments(bundle: Bundle) -> list[str]:
@@ -312,10 +324,11 @@ def standing(verdict: PastVerdict) -> tuple[bool, int, str]:
 
 
 def rejected_since(verdict: PastVerdict, history: History) -> PastVerdict | None:
-    """A rejection of the same configuration, files and packages that was signed after this run began."""
+    """A rejection of the same configuration, files and packages, on a like host, signed after this run began."""
     for other in history.rejections_of(verdict.configuration_sha256):
         is_later = (other.assessed_at or "") >= (verdict.started_at or "")
         differs = verdict.fingerprint and other.fingerprint and differences(verdict.fingerprint, other.fingerprint)
-        if is_later and not differs:
+        is_elsewhere = len({verdict.kind_of_host, other.kind_of_host} - {None}) > 1  # as in a mixed fleet
+        if is_later and not (differs or is_elsewhere):
             return other
     return None

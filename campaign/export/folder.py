@@ -10,7 +10,7 @@ from typing import Any
 
 from campaign.arms.resolve import INHERITED_VARIABLES, OF_A_LOGIN, ResolvedArm
 from campaign.assessment.trials.memory_growth import MOST_OPEN_FILES
-from campaign.comparison.conditions import kind_of, kind_of_host
+from campaign.comparison.conditions import kind_of_host
 from campaign.custody.history import History, PastVerdict, rejected_since, verdict_of
 from campaign.custody.publishing import require_publishable
 from campaign.custody.verified import VerifiedRun, verified_run
@@ -32,6 +32,7 @@ from campaign.supervisor.matching import Match, match_run
 from campaign.support.command_lines import as_shown
 from campaign.support.errors import BadSetting, CampaignError
 from campaign.support.files import pretty_json, write_new
+from campaign.support.hosts import kind_of
 from campaign.support.secret_values import MASK
 from campaign.support.validation import first_few
 

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from campaign.arms.resolve import DECISIVE_VARIABLES, ResolvedArm
 from campaign.assessment.fingerprint import differences, file_name
-from campaign.comparison.conditions import kind_of
 from campaign.custody.history import History, PastVerdict, rejected_since, standing
 from campaign.evidence.fingerprint import ContainerImage, Fingerprint
 from campaign.evidence.keys import key_path
@@ -18,6 +17,7 @@ from campaign.supervisor.forewarnings import find_running_server
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.plan import inputs_of, search_for
 from campaign.support.errors import CampaignError
+from campaign.support.hosts import kind_of
 from campaign.support.privacy import with_names
 
 

@@ -14,6 +14,7 @@ import pytest
 from simulator import listeners
 from simulator.driver import PATIENCE_S, Sim, free_port, step, wait_until
 
+from campaign.custody.history import History, rejected_since, verdict_in
 from campaign.export.folder import ExportOptions, export_run
 
 pytestmark = pytest.mark.long
@@ -238,6 +239,11 @@ def test_arms_says_what_has_qualified_until_another_run_of_it_is_rejected(sim, m
     sim.script(2, step("answer", status=500))
     assert sim.cli("run", "mine", "--runs-dir", "elsewhere").code == 1
     assert listed()["mine"]["status"] == "rejected"
+    later, history = verdict_in(run).verdict, History()
+    rejection = rejected_since(later, history)
+    for kind, counts in ((later.kind_of_host, True), ("a smaller one", False)):
+        history.rejections_of(later.configuration_sha256)[:] = [rejection.model_copy(update={"kind_of_host": kind})]
+        assert bool(rejected_since(later, history)) == counts
     assert sim.cli("collect", run, "--output", "copy.zip").code == 0
     assert "No arm qualifies" in sim.cli("compare", run, "copy.zip").stdout
     assert "the same configuration was rejected" in sim.cli("export", run, "--output", "service").stderr

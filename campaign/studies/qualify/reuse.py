@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from campaign.arms.resolve import ResolvedArm
-from campaign.comparison.conditions import kind_of, kind_of_host
+from campaign.comparison.conditions import kind_of_host
 from campaign.comparison.selection import ruling_on
 from campaign.custody.history import PastVerdict, verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
@@ -13,6 +13,7 @@ from campaign.evidence.runs import is_sizing, runs_in, state_of
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.matching import Match, match_run
 from campaign.support.errors import CampaignError
+from campaign.support.hosts import kind_of
 from campaign.support.validation import first_few
 from monitors.probes import STAND_IN_VARIABLE
 
