@@ -14,7 +14,7 @@ import numpy as np
 
 from campaign.comparison.compare import compare
 from campaign.comparison.conditions import kind_of_host
-from campaign.comparison.differences import difference_in, finding_of
+from campaign.comparison.differences import difference_in, finding_of, paired_difference
 from campaign.comparison.host_speed import host_slowdown
 from campaign.comparison.intervals import Interval, interval_of_mean
 from campaign.comparison.measures import (
@@ -37,6 +37,7 @@ from campaign.custody.verified import VerifiedRun
 
 FEWEST_PAIRS, MOST_PAIRS = 3, 16
 _DRIFT = 1.5  # identical Piper runs on shared hardware have differed by 1.35 times
+_CHANCE_ERRORS = 0.01  # two runs of one Piper voice have had error rates of 3% and 6%, with an interval from 0.3%
 _FEWEST_READINGS = 3  # of the host's speed. Their error is part of the interval, so few will do
 
 _Key = tuple[str, str | None]  # a figure, and its load phase
@@ -138,6 +139,24 @@ def _may_be_drift(found: Difference, margin: float) -> bool:
         return found.ratio < (1 + margin) * _DRIFT
     worst = found.ratio * _DRIFT - 1
     return measure in MEDIANS and worst > max(margin, measure.resolution / found.control)
+
+
+def words_may_be_chance(comparison: Comparison, margin: float) -> bool:
+    """Whether the error rate regressed so narrowly that an engine which never speaks twice alike could explain it."""
+    return any(
+        found.interval[0] <= margin * (found.control or 0) + _CHANCE_ERRORS
+        for found in _figures(comparison)
+        if found.figure == ERRORS.key and found.interval and verdict_on(found, margin) == "regression"
+    )
+
+
+def pooled_words(baseline: Sequence[VerifiedRun], candidate: Sequence[VerifiedRun]) -> Difference:
+    """The error rates of transcribed runs. Each case counts with its mean, as it is spoken anew in each."""
+    before, after = by_case(baseline, ERRORS), by_case(candidate, ERRORS)
+    assert before is not None
+    assert after is not None
+    found = paired_difference(ERRORS, before.mean(axis=0, keepdims=True), after.mean(axis=0, keepdims=True))
+    return found.model_copy(update={"basis": f"across cases, {len(after)} runs against {len(before)}"})
 
 
 def pairs_of(baseline: VerifiedRun, candidate: VerifiedRun) -> list[Pair]:

@@ -46,6 +46,6 @@ class Upgrade(Section, frozen=True):
     reason: str
     changes: list[Change]
     effects: list[Effect]
-    repeats: str | None = Field(description="How the timings were repeated. Null if they were not.")
+    repeats: str | None = Field(description="How the figures were repeated. Null if they were not.")
     repeat_runs: list[str] = Field(description="The ids of those runs, in order.")
     comparison: Comparison = Field(description="The baseline is its control. It holds what the repeats measured.")

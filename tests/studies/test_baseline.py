@@ -113,6 +113,22 @@ def test_worse_words_do_not_pass_for_want_of_the_baselines_transcripts(sim):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(("second_run", "words"), [("Text number {}.", "better"), ("Test number {}.", "regressed")])
+def test_a_narrow_rise_in_errors_is_heard_again(sim, second_run, words):
+    with Transcriber(sim.runs) as endpoint:
+        checked = {"promotion": {"min_cases": 3, "max_error_percent": 90}, "transcription": {"endpoint": endpoint.url}}
+        sim.cli("run", arm(sim, "old", **checked))
+        right, wrong = "Text number {}.", "Test number {}."
+        other = right if second_run == wrong else wrong
+        for number in range(1, 7):  # the candidate, the baseline, and then each again
+            heard = [wrong, wrong if number > 3 else right, second_run, wrong if number > 3 else other]
+            endpoint.heard[f"case-{number}"] = iter([each.format(number) for each in heard]).__next__
+        _, upgrade = gate(sim, arm(sim, "new", **checked), "--baseline", "old", "--margin", "30%")
+    assert upgrade["repeats"].startswith("words are compared across cases, 2 runs against 2"), upgrade["reason"]
+    assert upgrade["effects"][0]["status"] == words, upgrade["effects"]
+
+
+@pytest.mark.long
 def test_a_run_from_before_the_baseline_does_not_stand_for_an_unseen_upgrade(sim):
     taking(sim, tts=0.05)
     for _ in range(2):

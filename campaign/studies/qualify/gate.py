@@ -1,11 +1,12 @@
-"""Set a candidate against the baseline, and repeat the timings for as long as they are within the noise.
+"""Set a candidate against the baseline, and repeat the figures that are within the noise.
 
-A repeat is a signed run with no trials, limits on timing or transcription. Repeats are kept apart from the arm's
-runs, and the same command reads them again, so that it cannot be rerun until it passes.
+A repeat is a signed run with no trials or limits on timing. Repeats are kept apart from the arm's runs, and the same
+command reads them again, so that it cannot be rerun until it passes.
 """
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from campaign.arms.measurement import Load, Playout
 from campaign.arms.policy import Policy
 from campaign.arms.resolve import ResolvedArm
+from campaign.arms.transcription import Transcription
 from campaign.assessment.fingerprint import differences
 from campaign.comparison import turns
 from campaign.comparison.conditions import kind_of_host
@@ -84,16 +86,37 @@ class UpgradeGate:
         return upgrade
 
     def _decide(self) -> Upgrade:
-        comparison, how = turns.against_baseline(self.baseline.run, self.candidate, self.margin), None
+        comparison, steps = turns.against_baseline(self.baseline.run, self.candidate, self.margin), []
         try:
+            if turns.words_may_be_chance(comparison, self.margin):
+                with suppress(CannotRepeat):
+                    comparison, how = self._hear_again(comparison)
+                    steps.append(how)
             if doubted := turns.within_the_noise(comparison, self.margin):
                 comparison, how = self._repeat(comparison, doubted)
+                steps.append(how)
         except _Rejected as rejection:
-            how = str(rejection)
+            steps = [how := str(rejection)]
             check = RegressionCheck(margin=self.margin, status="fail", regressions=[how], unknown=[], not_judged=[])
             comparison = comparison.model_copy(update={"regression_check": check})
         run_ids = [run.evidence.runtime.run_id for run in self._repeats]
-        return upgrade_of(self.baseline.run, self.candidate, comparison, repeats=how, repeat_runs=run_ids)
+        repeats = "; ".join(steps) or None
+        return upgrade_of(self.baseline.run, self.candidate, comparison, repeats=repeats, repeat_runs=run_ids)
+
+    def _hear_again(self, first: Comparison) -> tuple[Comparison, str]:
+        """Pools the words with those of one more whole run of the candidate, and of the baseline if that can run."""
+        recogniser = self.resolved.arm.transcription.model_copy(update={"automatic": True})
+
+        def heard(side: _Side) -> VerifiedRun:
+            return self._run(side, 0, slice(None), with_load=False, heard_by=recogniser)
+
+        before = [self.baseline.run]
+        after = [self.candidate, heard(_Side("candidate", self.resolved, self.candidate))]
+        with suppress(CannotRepeat):
+            resolved = self.baseline.arm_beside(self.candidate, self.resolved)
+            before.append(heard(_Side("baseline", resolved, self.baseline.run)))
+        words = turns.pooled_words(before, after)
+        return turns.with_figures(first, [words], self.margin), f"words are compared {words.basis}"
 
     def _repeat(self, first: Comparison, doubted: Sequence[Difference]) -> tuple[Comparison, str]:
         """The comparison with what repeats add to it, and a sentence on how they were made."""
@@ -119,11 +142,11 @@ class UpgradeGate:
         verdicts = {(found.figure, found.phase): turns.verdict_on(found, self.margin) for found in doubted}
         risen = [key for key, verdict in verdicts.items() if verdict in ("regression", "unknown")]
         is_whole = _takes_whole_runs(risen)
-        figures = self._pairs(sides, is_whole=is_whole)
+        earlier, figures = len(self._repeats), self._pairs(sides, is_whole=is_whole)
         is_cleared = figures and all(turns.verdict_on(found, self.margin) == "pass" for found in figures)
         if is_cleared and "regression" in verdicts.values() and not is_whole and _stride(self.candidate) > 1:
             figures = self._pairs(sides, is_whole=True)
-        how = f"timings were repeated in {len(self._repeats) // 2} pairs of runs, in turns"
+        how = f"timings were repeated in {(len(self._repeats) - earlier) // 2} pairs of runs, in turns"
         if not figures:  # the first pair's answer was in doubt, and nothing has confirmed it
             figures = [found.model_copy(update=_BUSY) for found in doubted if ALL_MEASURES[found.figure].is_timing]
             how += ", and the host was busy for most"
@@ -163,9 +186,11 @@ class UpgradeGate:
         pooled = turns.pooled([self.baseline.run], [self.candidate, *runs])
         return turns.with_figures(first, (each for each in pooled if (each.figure, each.phase) in wanted), self.margin)
 
-    def _run(self, side: _Side, number: int, cases: slice, *, with_load: bool) -> VerifiedRun:
+    def _run(
+        self, side: _Side, number: int, cases: slice, *, with_load: bool, heard_by: Transcription | None = None
+    ) -> VerifiedRun:
         """A complete repeat of what the side's own run measured: one that is kept, or else a new one."""
-        resolved = _for_timing(side, number, cases, with_load=with_load)
+        resolved = _cut_down(side, number, cases, with_load=with_load, heard_by=heard_by)
         if not (folder := self._kept(resolved)):
             status, self._has_run = self.run_once(resolved, self._folder), True
             if status.state == "refused":
@@ -187,7 +212,14 @@ class UpgradeGate:
     def _kept(self, resolved: ResolvedArm) -> Path | None:
         runs = runs_in(self._folder, configuration_sha256=resolved.frozen().resolved_tts_configuration_sha256)
         sealed = (run.folder for run in runs if state_of(run.folder) == "sealed")
-        return next((folder for folder in sealed if load_assessment(folder)["outcome"] != "interrupted"), None)
+        return next((folder for folder in sealed if _is_finished(folder, resolved)), None)
+
+
+def _is_finished(repeat: Path, resolved: ResolvedArm) -> bool:
+    assessment = load_assessment(repeat)
+    if assessment["outcome"] == "complete" and resolved.arm.transcription.automatic:
+        return bool(assessment["independent_quality"]["asr_status"] == "complete")
+    return bool(assessment["outcome"] != "interrupted")
 
 
 def ruling_of(upgrade: Upgrade | None) -> Ruling:
@@ -227,20 +259,22 @@ def _takes_whole_runs(risen: Sequence[tuple[str, str | None]]) -> bool:
     return is_of_tails or not measures.isdisjoint(PEAKS) or any(phase for _, phase in risen)
 
 
-def _for_timing(side: _Side, number: int, cases: slice, *, with_load: bool) -> ResolvedArm:
-    """The side's arm, cut down to its timings. Its policy's name gives it a hash that no other run has."""
-    arm, name = side.resolved.arm, f"repeat {number + 1} of the {side.role}"
+def _cut_down(
+    side: _Side, number: int, cases: slice, *, with_load: bool, heard_by: Transcription | None
+) -> ResolvedArm:
+    """The side's arm, cut down to its cases. Its policy's name gives it a hash that no other run has."""
+    arm, name = side.resolved.arm, f"repeat {number + 1} of the {side.role}" + ", for its words" * bool(heard_by)
     tables = {
         "load": arm.load if with_load else Load(),
         "playout": Playout(),
         "promotion": Policy(name=name),
-        "transcription": arm.transcription.model_copy(update={"automatic": False}),
+        "transcription": heard_by or arm.transcription.model_copy(update={"automatic": False}),
     }
     return replace(
         side.resolved,
         arm=arm.model_copy(update=tables),
         cases=side.resolved.cases[cases],
-        label=f"{side.role}-repeat-{number + 1}",
+        label=f"{side.role}-{'words' if heard_by else 'repeat'}-{number + 1}",
         timings_only=True,
     )
 

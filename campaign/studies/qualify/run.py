@@ -207,7 +207,7 @@ class Qualifier:
 
     def _repeat(self, arm: _Arm, resolved: ResolvedArm, runs_dir: Path) -> RunStatus:
         """One run for an arm's gate, which is waited for."""
-        self._console.stage(arm.name, f"timing {resolved.name}")
+        self._console.stage(arm.name, f"running {resolved.name}")
         task = Task(resolved.name, resolved, resolved.frozen().resolved_tts_configuration_sha256)
         with self._console.in_charge():
             return run_one(self._executor(runs_dir, wait=True), task, self._console)
