@@ -57,9 +57,10 @@ class FullScreen:
         self._modes: list[Any] | None = None  # the keyboard's own, while we read it
         self._shown: list[str] = []
         self._size = (0, 0)
+        self._must_suspend = False
 
     def __enter__(self) -> Self:
-        self._on_suspend = signal.signal(signal.SIGTSTP, self._suspend)
+        self._on_suspend = signal.signal(signal.SIGTSTP, self._ask_to_suspend)
         self._borrow()
         return self
 
@@ -69,6 +70,8 @@ class FullScreen:
 
     def draw(self, lines: Sequence[Sequence[Span]], size: tuple[int, int]) -> None:
         """Redraws only the lines that changed, so that it is calm over a slow link."""
+        if self._must_suspend:
+            self._suspend()
         columns, rows = size
         wanted = [rendered(self._screen, line, columns) for line in lines[:rows]]
         wanted += [""] * (rows - len(wanted))
@@ -103,9 +106,13 @@ class FullScreen:
                 termios.tcsetattr(_KEYBOARD, termios.TCSANOW, modes)
         self._screen.write(_GIVE_BACK)
 
-    def _suspend(self, *_: object) -> None:
+    def _ask_to_suspend(self, *_: object) -> None:
+        self._must_suspend = True  # the signal may come in the middle of a write
+
+    def _suspend(self) -> None:
+        self._must_suspend = False
         self._give_back()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, self._suspend)
+        signal.signal(signal.SIGTSTP, self._ask_to_suspend)
         self._borrow()
