@@ -96,7 +96,8 @@ def test_failures_at_a_level_that_is_needed_reject(sim, load, every, status):
     assessment = run_under_load(sim, step("after_requests", count=4, every=every, steps=[failing]), load=load)
     (blocker,) = assessment["promotion"]["blockers"]
     assert (assessment["promotion"]["status"], "requests failed in" in blocker) == ("rejected", True)
-    assert "completed, but failed under load" in sim.cli("report", "latest", "--format", "markdown").stdout
+    headline = sim.cli("report", "latest", "--format", "markdown").stdout.splitlines()[0]
+    assert (headline.startswith("# Rejected: "), "requests failed in" in headline) == (True, True)
 
     sign_again(sim.latest, lambda forged: forged["promotion"].update(status="pending"))
     assert 'promotion.status is "pending"' in sim.cli("verify", "latest").stdout

@@ -77,8 +77,10 @@ def browser(sim):
 
 
 def pages_of(client, run):
-    paths = ("/", "/metrics", *(f"/runs/{run.name}{name}" for name in ("", "/events", "/custody")))
-    return {path: client.get(path).raise_for_status().content for path in paths}
+    paths = ("/", "/metrics", f"/runs/{run.name}", f"/runs/{run.name}/custody")
+    with client.stream("GET", f"/runs/{run.name}/events") as stream:  # it never ends, and its first event is whole
+        event = next(line for line in stream.raise_for_status().iter_lines() if line.startswith("data:"))
+    return {path: client.get(path).raise_for_status().content for path in paths} | {"events": event.encode()}
 
 
 @pytest.fixture(scope="module")
