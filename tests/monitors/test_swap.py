@@ -3,6 +3,7 @@
 import platform
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,11 +31,19 @@ REMEDY = {"field": "max_tokens", "values": [512]}
 LIST_PROGRAMS = "for p in /proc/[0-9]*; do readlink $p/exe; done"  # kernel threads have none
 
 
+@pytest.fixture(scope="module")
+def self_tests(tmp_path_factory):
+    """What the first guest's self-test found. Every guest is the same kind of host."""
+    return tmp_path_factory.mktemp("self-tests")
+
+
 @pytest.fixture
-def in_guest(sim, program):
+def in_guest(sim, program, self_tests):
     """Runs a script, in which `campaign` has the real probe. Returns its status, and the Pythons that outlived it."""
     for name in ("qemu-system-x86_64", "busybox", "cpio"):
         program(name)
+    sim.home.mkdir(mode=0o700, exist_ok=True)
+    shutil.copytree(self_tests, sim.home / "self-tests", dirs_exist_ok=True)
 
     def run(*lines, options=("--ram", RAM_MIB, "--timeout", 900)):
         campaign = shlex.join(["env", f"CAMPAIGN_HOME={sim.home}", sys.executable, "-m", "campaign"])
@@ -50,6 +59,7 @@ def in_guest(sim, program):
         return status, [name for name in programs if name.startswith("python")]
 
     yield run
+    shutil.copytree(sim.home / "self-tests", self_tests, dirs_exist_ok=True)
     (sim.stage / "pids").unlink(missing_ok=True)
 
 
