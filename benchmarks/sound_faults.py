@@ -1,13 +1,14 @@
 """How many planted faults of sound and voice are flagged and placed, and how many clean clips are flagged.
 
 Each set of clips is served to a real `campaign run`, and then transcribed. Finished runs are kept in the folder, so
-the benchmark goes on from where it was stopped.
+the benchmark goes on from where it was stopped. To judge the same clips by changed checks, delete `replays` there.
 """
 
 import argparse
 import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import soundfile
 from damage import FAULTS, RATE, RUN_FAULTS, Damaged, Samples, Source
-from harness import HERE, campaign, finish, program, write_arm
+from harness import HERE, campaign, finish, program, running, write_arm
 from report import against, table
 from spoken_errors import written_case
 from transcripts import share
@@ -29,7 +30,7 @@ from campaign.evidence.steps import Transcripts
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 13
+SEED = 14  # the faults of 13 were in view when the checks were last changed
 KOKORO = ("af_heart", "bf_emma", "am_michael")
 PIPER = {"ljspeech": "piper-ljspeech", "john": "piper-john", "cori": HERE / "data" / "piper-cori.toml"}
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
@@ -151,7 +152,8 @@ def judged(folder: Path, replay: Replay) -> Json:
         with campaign(folder, "run", *arguments, trials=False) as process:
             finish(process)
         run = max((folder / "runs").glob("[!.]*"))
-        with campaign(folder, "transcribe", run) as process:
+        transcribe = [sys.executable, "-P", HERE / "programs" / "heard_once.py", "transcribe", run]
+        with running(["env", f"CAMPAIGN_HOME={folder / 'home'}", *transcribe, "--runs-dir", run.parent]) as process:
             finish(process)
         (home / "run").symlink_to(run)
         kept.write_text(json.dumps(json.loads((run / "assessment.json").read_text())["independent_quality"]))
@@ -286,6 +288,8 @@ def clean_table(folder: Path) -> str:
     flagged, false, notes = {}, {}, []
     for replay in clean_runs():
         found, run = reasons_by_case(judged(folder, replay)), folder / "replays" / replay.name / "run"
+        spoken = max((folder / "spoken" / replay.voice).glob("runs/[!.]*/assessment.json"))  # only it has chunks
+        found = reasons_by_case(json.loads(spoken.read_text())["independent_quality"]) | found
         heard = {case_id: misspoken(run, case_id, reasons) for case_id, reasons in found.items()}
         flagged[replay.voice] = [case_id in found for case_id in CASES]
         false[replay.voice] = [case_id in found for case_id in CASES if not heard.get(case_id)]

@@ -28,8 +28,8 @@ from campaign.evidence.steps import Transcript
 from campaign.quality.words.scoring import score
 from campaign.speech.pace import plausible_duration
 
-# A voice, its clean clips and its lists of errors. These were spoken after the rules were frozen.
-ROUNDS = (("ljspeech", "clean-fourth", ["fourth"]), ("john", "clean-fifth", ["fifth"]))
+# A voice, its clean clips and its lists of errors. `sixth` and `close` were spoken after the last change of rules.
+ROUNDS = (("ljspeech", "clean-fourth", ["fourth", "sixth"]), ("john", "clean-fifth", ["fifth", "close"]))
 # These were recorded with the recogniser alone, as it hears where the aligner cannot be fetched.
 UNALIGNED_ROUNDS = (
     ("ljspeech", "clean", ["tuning"]),
