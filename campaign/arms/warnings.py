@@ -123,7 +123,7 @@ def config_warnings(resolved: ResolvedArm) -> Iterator[str]:
     is_remote = urlsplit(arm.server.url or "//localhost").hostname not in ("localhost", "127.0.0.1", "::1")
     if resolved.case_files and is_remote and arm.request.send_files_as in ("path", "file-uri"):
         yield 'the cases\' files are sent as paths on this host; for another, set request.send_files_as = "data-uri"'
-    if arm.promotion.beyond_defaults() and len(cases) < arm.promotion.min_cases:
+    if arm.promotion.beyond_defaults() and len(cases) < arm.promotion.min_cases and not resolved.timings_only:
         yield f"promotion.min_cases is {arm.promotion.min_cases} and the corpus has {len(cases)}, so no run can meet it"
     if arm.promotion.control == resolved.name:
         yield "promotion.control names this arm itself, so its runs can be a control and cannot be promoted"

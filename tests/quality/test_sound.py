@@ -254,7 +254,7 @@ def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
     assert sim.cli("verify", sim.latest).code == 0
     assert sim.cli("report", sim.latest, "--format", "csv").stdout.count("open,the run's noise") == 3
     for command in (["show"], ["show", "--case", "a1"], ["report", "--format", "markdown"]):
-        assert "noise in 6 cases (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
+        assert "noise in 6 clips (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
 
 
 def test_transcribe_measures_a_run_that_has_no_measures(sim, monkeypatch):

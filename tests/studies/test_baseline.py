@@ -183,7 +183,8 @@ def test_two_checkouts_of_one_arm_take_turns_and_a_rejected_repeat_fails(sim):
     baseline = sim.cli("run", "old/tts.toml", "--json").json["run_id"]
     sim.cli("qualify", "new/tts.toml", "--settle", "0")
     sim.script(2, step("when", body={"model": str(sim.folder / "new/model.onnx")}, steps=[step("answer", status=500)]))
-    _, upgrade = gate(sim, "new/tts.toml", "--baseline", baseline)
+    result, upgrade = gate(sim, "new/tts.toml", "--baseline", baseline)
+    assert "min_cases" not in result.stderr
     assert [run_id.split("-")[1] for run_id in upgrade["repeat_runs"]] == ["baseline", "candidate"]
     assert (upgrade["status"], "was rejected: 1 of 6 cases failed" in upgrade["reason"]) == ("fail", True)
 

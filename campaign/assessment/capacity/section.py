@@ -147,6 +147,8 @@ def _why_unheard(sizing: Sizing, measured: Sequence[Measurement]) -> str | None:
         return None
     if usual_rate is not None:
         return f"the recogniser got {usual_rate:.0%} of even the short texts wrong"
+    if any(each.heard for each in measured):
+        return sizing.why_unheard or "no short text was transcribed, to set the others against"
     return sizing.why_unheard or "the speech was not transcribed"
 
 

@@ -102,7 +102,7 @@ class RunFlagView(Tolerant, frozen=True):
         return [FindingView(message=message, start_s=start, end_s=end) for start, end in self.places.get(case_id, ())]
 
     def __str__(self) -> str:
-        what = f"{self.kind.replace('_', ' ')} in {counted(len(self.case_ids), 'case')} ({self.status})"
+        what = f"{self.kind.replace('_', ' ')} in {counted(len(self.case_ids), 'clip')} ({self.status})"
         return f"{what}, such as: {self.message}. The samples to hear are {', '.join(self.sample_case_ids)}"
 
 
