@@ -6,6 +6,7 @@ from typing import get_args
 from campaign.assessment.model import Need
 from campaign.assessment.rules import assess
 from campaign.comparison.qualification import Ruling, Standing
+from campaign.custody.publishing import secrets_of_run
 from campaign.custody.verified import VerifiedRun
 
 _BY_NEED: dict[Need, Standing] = {
@@ -18,7 +19,12 @@ _BY_NEED: dict[Need, Standing] = {
 
 
 def standing_of(run: VerifiedRun) -> Ruling:
-    """A pending run stands where its gravest blocker puts it."""
+    """A pending run stands where its gravest blocker puts it. The reason has no secret, even of an old run."""
+    standing, reason = _ruling(run)
+    return Ruling(standing, secrets_of_run(run).masked(reason))
+
+
+def _ruling(run: VerifiedRun) -> Ruling:
     promotion, outcome = run.assessment["promotion"], run.assessment["outcome"]
     if promotion["status"] == "promotable":
         return Ruling("promotable", None)

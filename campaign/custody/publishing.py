@@ -80,10 +80,13 @@ def require_current(bundle: Bundle) -> None:
         raise CampaignError(f"this run cannot be published: {later.notice}. Publish the copy that holds that one")
 
 
+def secrets_of_run(run: VerifiedRun) -> RunSecrets:
+    return RunSecrets(run.evidence.arm.model_dump(), run.evidence.runtime.model_dump(), run.assessment)
+
+
 def without_secrets(run: VerifiedRun) -> VerifiedRun:
     """The run with its secrets masked, as a comparison may quote it."""
-    arm, runtime = run.evidence.arm, run.evidence.runtime
-    secrets = RunSecrets(arm.model_dump(), runtime.model_dump(), run.assessment)
+    arm, runtime, secrets = run.evidence.arm, run.evidence.runtime, secrets_of_run(run)
     evidence = replace(
         run.evidence,
         arm=arm.model_copy(update=secrets.masked(arm.model_dump(include={"arm", "configuration", "overrides"}))),
