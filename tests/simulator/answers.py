@@ -21,9 +21,8 @@ LIST_CHUNK = b"LIST" + struct.pack("<I", 5) + b"INFOx\0"
 
 def judged(body, cuts=(), framing="chunked", **expected):
     reads = [(float(n), end) for n, end in enumerate([*sorted(cuts), len(body)])]
-    return judge(
-        Exchange(200, framing, body=bytearray(body), reads=reads, total_s=1), ExpectedAudio(**expected), str, decode
-    )
+    exchange = Exchange(200, framing=framing, body=bytearray(body), reads=reads, total_s=1)
+    return judge(exchange, ExpectedAudio(**expected), str, decode)
 
 
 def encoded(container, subtype=None, samples=SAMPLES):
