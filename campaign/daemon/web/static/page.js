@@ -58,6 +58,7 @@ function offerUndo(jobs, { done, undo }) {
   byId("what-was-done").textContent = `${done}: ${jobs.map(({ id, arm }) => `${id} (${arm})`).join(", ")}`;
   Object.assign(byId("undo").dataset, { revert: undo, ids: jobs.map(({ id }) => id).join() });
   byId("done").hidden = false;
+  if (document.activeElement.matches('[tabindex="-1"]')) focusOn(byId("done")); // the button went before its answer came
   clearTimeout(undoTimer);
   undoTimer = setTimeout(() => (byId("done").hidden = true), UNDO_MS);
 }
