@@ -3,6 +3,7 @@
     trials.py piper-ljspeech                  the shipped corpus, ten times
     trials.py piper-ljspeech --leak-mib 3     the same server with a planted leak, which must be caught
     trials.py piper-ljspeech --splice-s 0.25  or with overlapping answers that exchange so much speech
+    trials.py piper-ljspeech --cache-mib 3    or with a cache of 300 answers, each with so much more; that is no fault
     trials.py kokoro-onnx --cases 12          an even sample of the corpus, for a slow server
 
 Options after `--` go to `campaign run`. Runs are kept in --folder, so a measurement that was cut off can go on.
@@ -15,22 +16,14 @@ import sys
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness import HERE, campaign, finish
 from report import against, describe_system, spread, table
 
 CONFIGS = HERE.parent / "configs"
 MOST_COST = 0.5  # of the time of the 60 warm cases
-
-
-class Planted(NamedTuple):
-    """A fault in Piper's server, and the trial that must catch it."""
-
-    program: str
-    amount: float
-    trial: str
-    words: str
+CHANGES = {"leak-mib": "memory_growth", "splice-s": "overlap", "cache-mib": None}  # and the trial that must catch each
 
 
 def _shortened(line: str, share: float) -> str:
@@ -38,15 +31,15 @@ def _shortened(line: str, share: float) -> str:
     return json.dumps(case | {"text": " ".join(words[: math.ceil(share * len(words))])}) + "\n"
 
 
-def _arm(folder: Path, name: str, cases: int, share: float, fault: Planted | None) -> Path:
+def _arm(folder: Path, name: str, cases: int, share: float, changes: list[str]) -> Path:
     lines = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
     sample = (_shortened(lines[place * len(lines) // cases], share) for place in range(cases))
     (folder / "corpus.jsonl").write_text("".join(sample))
     text = f'extend = {json.dumps(name)}\ncorpus = "corpus.jsonl"\n'
-    if fault:
-        faulty = f'{json.dumps(str(HERE / "programs" / fault.program))}, "{fault.amount}"'
+    if changes:
+        altered = ", ".join(map(json.dumps, [str(HERE / "programs" / "altered_piper.py"), *changes]))
         text = (CONFIGS / "arms" / f"{name}.toml").read_text().replace('"warm-60"', '"corpus.jsonl"')
-        text = text.replace('"-m", "piper.http_server"', faulty)
+        text = text.replace('"-m", "piper.http_server"', altered)
     (folder / "arm.toml").write_text(text)
     return folder / "arm.toml"
 
@@ -63,7 +56,7 @@ def _cost(run: Path) -> float:
     )
 
 
-def _report(title: str, runs: list[Path], *, is_whole: bool, fault: Planted | None) -> str:
+def _report(title: str, runs: list[Path], *, is_whole: bool, fault: str | None) -> str:
     assessments: list[Any] = [json.loads((run / "assessment.json").read_text()) for run in runs]
     trials = [assessment["trials"] for assessment in assessments]
     counts = {name: Counter(each[name]["status"] for each in trials) for name in trials[0]}
@@ -77,7 +70,7 @@ def _report(title: str, runs: list[Path], *, is_whole: bool, fault: Planted | No
         f"The host was busy in {sum(bool(each['host_contention']['busy']) for each in assessments)} of the runs.",
     ]
     if fault:
-        notes.append(against("caught in every run", met=counts[fault.trial]["fail"] == len(runs)))
+        notes.append(against("caught in every run", met=counts[fault]["fail"] == len(runs)))
     else:
         unpassed = [trial for each in trials for trial in each.values() if trial["status"] in ("fail", "not_run")]
         notes += [against("passed in every run", met=not unpassed), *(trial["message"] for trial in unpassed)]
@@ -91,25 +84,20 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--cases", type=int, default=60, choices=range(1, 61), metavar="1..60")
     parser.add_argument("--share", type=float, default=1, help="of each text's words, for a slow host")
-    planted = parser.add_mutually_exclusive_group()
-    planted.add_argument("--leak-mib", type=float, default=0, help="for a shipped Piper arm")
-    planted.add_argument("--splice-s", type=float, default=0, help="likewise")
+    for change in CHANGES:
+        parser.add_argument(f"--{change}", dest=change, type=float, default=0, help="for a shipped Piper arm")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "trials")
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     given, options = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
-    fault = None
-    if mib := given.leak_mib:
-        fault = Planted("leaking_piper.py", mib, "memory_growth", f", keeping {mib:g} MiB a request")
-    elif seconds := given.splice_s:
-        fault = Planted("splicing_piper.py", seconds, "overlap", f", exchanging {seconds:g} s")
-    variant = f"{given.splice_s:g}s" if given.splice_s else f"{given.leak_mib:g}"
-    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.share:g}-{variant}"
+    changes = [f"--{change}={amount:g}" for change in CHANGES if (amount := getattr(given, change))]
+    fault = next((trial for change, trial in CHANGES.items() if getattr(given, change)), None)
+    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.share:g}{''.join(changes)}"
     folder.mkdir(parents=True, exist_ok=True)
-    arm = _arm(folder, given.arm, given.cases, given.share, fault)
+    arm = _arm(folder, given.arm, given.cases, given.share, changes)
     while len(runs := sorted(path.parent for path in folder.glob("runs/*/assessment.json"))) < given.runs:
         with campaign(folder, "run", arm, *options) as process:
             finish(process)
-    title = f"{given.arm}{fault.words if fault else ''}; {len(runs)} runs of {given.cases} cases"
+    title = f"{' '.join([given.arm, *changes])}; {len(runs)} runs of {given.cases} cases"
     print(f"System: {describe_system()}.\n")
     print(_report(title, runs, is_whole=(given.cases, given.share) == (60, 1), fault=fault))
 

@@ -1,12 +1,21 @@
 """Whether a soak shows a leak. It is the `memory_growth` trial's decision, over more requests and under load."""
 
+import math
 from statistics import fmean, median
 from typing import NamedTuple
 
 from campaign.arms.frozen import Configuration
 from campaign.assessment.model import MemorySlope
 from campaign.assessment.trials.cache import most_cached_bytes
-from campaign.assessment.trials.memory_growth import ENOUGH_FOR_A_SOAK, FILES, Growth, growths_in, may_be_filling
+from campaign.assessment.trials.memory_growth import (
+    ENOUGH_FOR_A_SOAK,
+    FILES,
+    Growth,
+    growths,
+    growths_in,
+    may_be_filling,
+    spares_repeats,
+)
 from campaign.assessment.trials.tried import Tried
 from campaign.evidence.trials import Holdings
 from monitors.sizes import GIB, MIB, round_size
@@ -47,21 +56,22 @@ class SoakLeak(NamedTuple):
 class KnownCache(NamedTuple):
     """What the trials showed of a cache."""
 
-    bytes_per_answer: float = 0  # at most, if it answers repeats
+    bytes_per_answer: float = 0  # at most; infinite for one that is known only by keeping nothing for repeats
     filled_for: int = 0  # requests, if one may still have been filling when they ended
 
     def explains(self, growth: Growth, served: int, needed: int) -> bool:
         """Whether it could be all of this growth, after so many requests of the soak."""
         if self.bytes_per_answer and growth.may_be_a_cache(self.bytes_per_answer) and served < needed:
             return True
-        return self.filled_for > 0 and not growth.outlasts_a_cache(self.filled_for + served)
+        return self.filled_for > 0 and not growth.outlasts_a_history(self.filled_for + served)
 
 
 NO_CACHE = KnownCache()
 
 
 def known_cache(tried: Tried) -> KnownCache:
-    return KnownCache(most_cached_bytes(tried), tried.served if may_be_filling(tried) else 0)
+    is_keyed = any(spares_repeats(growth, tried) for growth in growths(tried))
+    return KnownCache(math.inf if is_keyed else most_cached_bytes(tried), tried.served if may_be_filling(tried) else 0)
 
 
 def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration, cache: KnownCache) -> SoakLeak:
@@ -69,10 +79,10 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
     kept, needed = readings.kept, arm.service.requests
     if len(kept) < _FEWEST_READINGS:
         return SoakLeak()
-    growths, earlier = _growths(kept, arm), _growths(kept[: len(kept) * 3 // 4], arm)
+    latest, earlier = _growths(kept, arm), _growths(kept[: len(kept) * 3 // 4], arm)
     were_growing = {growth.what for growth in earlier if growth.may_be_leak(needed) and growth.per_request}
     suspected = None
-    for growth in growths:
+    for growth in latest:
         words = None
         if growth.is_leak(needed) and growth.what in were_growing:
             words = f"{growth.words}; the service needs {needed:,}"
@@ -86,7 +96,7 @@ def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuratio
             suspected = f"in the soak, {words}; that may be a cache that is still filling"
         elif growth.is_leak(needed) or _ends_rising(growth, needed):
             suspected = f"{growth.what} grew late in the soak"
-    enough = [growth for growth in growths if growth.is_long_enough or kept[-1][0] >= ENOUGH_FOR_A_SOAK]
+    enough = [growth for growth in latest if growth.is_long_enough or kept[-1][0] >= ENOUGH_FOR_A_SOAK]
     level = [growth.what for growth in enough if not growth.may_be_leak(needed)]
     return SoakLeak(suspected=suspected, levelled_off=None if suspected else level)
 

@@ -12,6 +12,7 @@ from monitors.causes import Cause
 Role = Literal[
     "plain",  # alone, and like one of the first cases
     "repeated",  # the same text again, which a cache would answer
+    "same_text",  # one text again and again, which adds to a leak and to no cache
     "overlapping",
     "alone",  # to set another answer against
     "other_speed",
@@ -67,7 +68,10 @@ class TrialRequest(Record, frozen=True):
 
 
 class OverlapCheck(Record, frozen=True):
-    """How an answer that overlapped others compares with answers that came alone. Distances are in decibels."""
+    """How an answer that overlapped others compares with answers that came alone. Distances are in decibels.
+
+    For a server with a cache, a text that comes alone has a word put before it, which these figures leave out.
+    """
 
     event: Literal["likeness"] = "likeness"
     trial: str

@@ -27,7 +27,7 @@ _PAUSE_DB = 30  # under the loudest frame
 _DEPTH_DB = 45  # under a frame's strongest band; what is weaker is noise
 _STRETCH_FRAMES = 25
 _LONGEST_STEP = 3
-_PIECE_FRAMES = 10
+_PIECE_FRAMES, _WORD_FRAMES = 10, 30
 _NEAREST_DB = 0.5  # is added to a distance before another is divided by it
 
 
@@ -49,6 +49,16 @@ def distance(first: Shapes, second: Shapes) -> float:
     """The root mean square difference, in decibels, over the stretch of either clip that the other matches worst."""
     costs = _costs(first, second)
     return round(max(_worst_stretch(costs), _worst_stretch(costs.T)), 2)
+
+
+def distance_within(part: Shapes, whole: Shapes) -> float:
+    """The same, where `whole` may say more before or after."""
+    return round(_worst_stretch(_costs(part, whole)), 2)
+
+
+def without_first_word(shapes: Shapes) -> Shapes:
+    """Leaves out more than a short word lasts, and at most half."""
+    return shapes[min(_WORD_FRAMES, len(shapes) // 2) :]
 
 
 def foreignness(heard: Shapes, own: Sequence[Shapes], others: Sequence[Shapes]) -> float:

@@ -60,6 +60,14 @@ class FreshTexts:
                 break
         return model.model_copy(update={"text": _cut(text.rstrip(), characters, full_stop=punctuated)})
 
+    def led_by_a_word(self, case: Case) -> Case:
+        """This case with a short word before its text, which makes it new to a cache and leaves the rest as it was."""
+        words = self._words[case.language]
+        for _ in range(_TRIES if words else 0):
+            if self._is_new(text := f"{self._another('And', words)} {case.text}"):
+                return case.model_copy(update={"text": text})
+        return case.model_copy(update={"text": self._numbered(case.text)})
+
     def _sentences(self, language: str | None, first: Case | None) -> Iterator[str]:
         """The texts in this language, without directions, as two SSML documents cannot be joined.
 

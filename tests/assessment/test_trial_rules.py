@@ -6,6 +6,7 @@ import random
 import pytest
 
 from campaign.arms.frozen import Configuration
+from campaign.assessment.load_leaks import known_cache
 from campaign.assessment.model import PhaseResult
 from campaign.assessment.trials import long_text, memory_growth, overlap, real_time, slowdown
 from campaign.assessment.trials.cache import cached_cases
@@ -137,11 +138,31 @@ def test_growth_that_a_cache_of_answers_explains_is_not_called_a_leak(mib, repea
         pytest.param(40, 9999, 800, "fail", id="most of the room is gone"),
     ],
 )
-def test_growth_fails_only_once_it_has_outlasted_a_cache(plain, entries, gate_mib, status):
+def test_growth_fails_only_once_it_has_outlasted_a_list_of_the_latest_requests(plain, entries, gate_mib, status):
     evidence = tried(plain, held=lambda n: 400 + 3 * min(n, entries), gates={"max_server_memory": gate_mib * MIB})
     trial = memory_growth.judge(evidence)
     assert (trial.status, memory_growth.may_be_filling(evidence)) == (status, status == "not_run")
     assert ("load.soak_s of " in trial.message) == (status == "not_run")
+
+
+@pytest.mark.parametrize(
+    ("repeats", "each_mib", "status"),
+    [
+        pytest.param(12, 0, "not_run", id="a cache"),
+        pytest.param(12, 0.3, "not_run", id="a cache, and an allocator that settles"),
+        pytest.param(12, 1.5, "fail", id="a leak beside a cache"),
+        pytest.param(6, 3, "fail", id="a leak"),
+        pytest.param(3, 0, "fail", id="too few to tell"),
+    ],
+)
+def test_growth_of_any_size_may_be_a_cache_if_a_repeated_text_adds_nothing(repeats, each_mib, status):
+    evidence = tried(400, held=lambda n: 400 + 3 * n)
+    last = evidence.rows[-1]
+    levels = (int(last.holdings.memory_bytes + each_mib * MIB * (n + 1)) for n in range(repeats))
+    again = [last.model_copy(update={"role": "same_text", "holdings": Holdings(memory_bytes=each)}) for each in levels]
+    evidence = dataclasses.replace(evidence, rows=[*evidence.rows, *again])
+    assert memory_growth.judge(evidence).status == status
+    assert known_cache(evidence).explains(memory_growth.growths(evidence)[0], 1000, 10_000) == (status == "not_run")
 
 
 def test_the_requests_that_were_served_count_towards_the_need():

@@ -115,6 +115,12 @@ class Habits:
         if next(served) < entries:
             self.allocate(mib, step_mib=mib)
 
+    def keep_for_each_text(self, mib):
+        """Holds more for each text that is new, as a cache does."""
+        times_asked[self.body["input"]] += 1
+        if times_asked[self.body["input"]] == 1:
+            self.allocate(mib, step_mib=mib)
+
     def unload_when_idle(self, after_s, loads_in_s):
         was_idle = time.monotonic() - latest.get("at_s", time.monotonic()) > after_s
         time.sleep(loads_in_s * was_idle)

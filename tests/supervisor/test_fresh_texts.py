@@ -33,6 +33,15 @@ def test_a_fresh_text_keeps_its_cases_language_fields_and_markup():
         assert set(re.findall(r"\w+", made.text.lower())) <= set(re.findall(r"\w+", text.lower()))
 
 
+@pytest.mark.parametrize("text", [SHIPPED[0].text, "Yes.", "42", CHINESE])
+def test_a_text_led_by_a_word_is_new_and_otherwise_whole(text):
+    case = Case(id="one", text=text)
+    fresh = FreshTexts([case], seed=1)
+    made = {fresh.led_by_a_word(case).text for _ in range(9)}
+    assert len(made) == 9
+    assert {each.split(" ", 1)[1] for each in made} == {text}
+
+
 def test_each_run_has_other_texts():
     first, second = (FreshTexts(SHIPPED).of_length(1000).text for _ in range(2))
     assert first != second

@@ -90,10 +90,15 @@ def test_answers_that_agree_by_chance_do_not_make_the_next_one_odd(sim):
     assert (trial["status"], {len(check["alone_s"]) for check in checks}) == ("pass", {4}), trial
 
 
-def test_a_cache_does_not_hide_a_shared_buffer_or_flatter_the_first_case(sim):
-    assessment = run(sim, step("speak", shares="buffer", takes_s=0.2, caches=True))
+@pytest.mark.parametrize("shares", ["buffer", "swap", "splice", "chunk"])
+def test_a_cache_that_keeps_a_spoilt_answer_does_not_hide_it(sim, shares):
+    assert_fails_only(run(sim, step("speak", shares=shares, takes_s=0.2, caches=True)), "overlap", "overlapping")
 
-    assert_fails_only(assessment, "overlap", "the very same audio")
+
+def test_a_sound_cache_passes_and_does_not_flatter_the_first_case(sim):
+    assessment = run(sim, step("speak", takes_s=0.2, caches=True))
+
+    assert statuses(assessment)["overlap"] == "pass", assessment["trials"]
     performance = assessment["performance"]
     assert (len(performance["cached_cases"]), performance["coverage"]) == (1, "3 of 4")
     assert "a cache answered" in sim.cli("show", sim.latest).stdout
@@ -160,6 +165,17 @@ def test_a_cache_is_given_most_of_the_room_to_fill(sim):
     assessment = run(sim, *steps, gates={"max_server_memory": "210MiB"}, service={"listeners": 1})
     trial = assessment["trials"]["memory_growth"]
     assert (trial["status"], 45 < trial["figures"]["requests"] < 150) == ("pass", True), trial
+
+
+def test_what_is_kept_only_for_new_texts_is_not_rejected_however_much_it_is(sim):
+    gates, service = {"max_server_memory": "500MiB"}, {"listeners": 1}
+    assessment = run(sim, step("keep_for_each_text", mib=5), step("answer", seconds=0.5), gates=gates, service=service)
+
+    trial = assessment["trials"]["memory_growth"]
+    assert (trial["status"], assessment["promotion"]["status"]) == ("not_run", "pending"), trial
+    assert "a cache that is still filling" in trial["message"]
+    assert trial["figures"]["requests"] > 2 * trial["figures"]["requests_left"]
+    assert sim.cli("verify", sim.latest).code == 0
 
 
 def test_a_cache_that_fills_near_its_gate_gets_every_trial_and_is_cleared_by_a_soak(sim):

@@ -3,11 +3,12 @@
 What counts is what the server never gave back, over the later half of its requests. A leak adds to that again and
 again, in both halves of this window. An arena adds to it in a few jumps, and a cache until it is full.
 Long texts make an arena grow, so what happens around those is left out.
-Nothing tells a cache that is still filling from a leak, so growth fails only once it has kept too much for a cache.
+A cache that is still filling looks like a leak, but keeps nothing more when a text comes again. So growth fails only
+if it goes on for such repeats, and has kept too much to be a list of the latest requests.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 from typing import NamedTuple
@@ -15,12 +16,14 @@ from typing import NamedTuple
 from campaign.assessment.model import Trial
 from campaign.assessment.trials.cache import most_cached_bytes
 from campaign.assessment.trials.tried import Figure, Tried, failed, not_applicable, passed, undecided
-from campaign.evidence.trials import Holdings
+from campaign.evidence.trials import Holdings, TrialRequest
 from monitors.gates import FREE, GPU, SERVER
 from monitors.sizes import GIB, KIB, MIB, round_size
 
 LONG_TEXT = 1.5  # times the median length
 FILES = "open files"
+_FIGURES = {"memory": "memory_bytes", "GPU memory": "gpu_memory_bytes", FILES: "open_files"}  # of `Holdings`
+FEWEST_REPEATS = 12
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
 ENOUGH_FOR_A_SOAK = 4 * _ENOUGH_READINGS  # requests, which a quick server fits between few readings
@@ -28,8 +31,8 @@ _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in 
 _LEAST_SEEN, _OF_A_JUMP = 0.4, 0.5  # of a young leak; and how much of a lone jump counts
 _FINEST_BYTES, _FINEST_FILES = 16 * KIB, 0.02  # a request; less cannot be told from an allocator's settling
 _MOST_LEAKED_BYTES = 8 * GIB  # or the same leak would pass on a large host, and fail on a small one
-_LARGEST_CACHE_BYTES = 512 * MIB
-_OF_THE_ROOM_LEFT = 2  # a cache may keep so many times the room that it has left
+_LONGEST_HISTORY_BYTES = 512 * MIB
+_OF_THE_ROOM_LEFT = 2  # a list of the latest requests may keep so many times the room that it has left
 MOST_OPEN_FILES = 65_536  # a container's limit of a million will not be the service's
 
 
@@ -98,9 +101,9 @@ class Growth(NamedTuple):
         """Whether a cache that keeps so much for each answer explains it."""
         return self.what != FILES and self.per_request <= cached_bytes
 
-    def outlasts_a_cache(self, served: int) -> bool:
-        """Whether it goes on, though so many requests have kept more than a cache would, or most of the room."""
-        most = min(_LARGEST_CACHE_BYTES, _OF_THE_ROOM_LEFT * self.room)
+    def outlasts_a_history(self, served: int) -> bool:
+        """Whether it goes on, though so many requests have kept more than a list of the latest would."""
+        most = min(_LONGEST_HISTORY_BYTES, _OF_THE_ROOM_LEFT * self.room)
         return self.what == FILES or (self.per_request * served >= most and not self.has_paused)
 
     def may_be_leak(self, requests: int) -> bool:
@@ -127,18 +130,22 @@ def growths_in(
     """The growth of whatever was read, evenly spaced. `memory_before` is how memory changed at each earlier reading."""
     if not readings:
         return
-    for what, figure, (room, limit) in (
-        ("memory", "memory_bytes", _memory_room(readings[-1], limits)),
-        ("GPU memory", "gpu_memory_bytes", _gpu_room(readings[-1], limits)),
-        (FILES, "open_files", _files_room(readings[-1])),
+    for what, (room, limit) in (
+        ("memory", _memory_room(readings[-1], limits)),
+        ("GPU memory", _gpu_room(readings[-1], limits)),
+        (FILES, _files_room(readings[-1])),
     ):
-        levels = [level for reading in readings if (level := getattr(reading, figure)) is not None]
+        levels = _levels(readings, what)
         if len(levels) >= _FEWEST_READINGS and room is not None:
             changes = [*(memory_before if what == "memory" else ()), *(b - a for a, b in pairwise(levels))]
             window = list(accumulate(changes, initial=0))[-max(_SHORTEST_WINDOW, len(changes) // 2) :]
             kept = list(accumulate(reversed(window), min))[_SETTLING_READINGS:]  # never given back; the latest first
             rises = [(later - earlier) / requests_per_reading for earlier, later in pairwise(reversed(kept))]
             yield Growth(what, rises, levels[-1], max(0, room), limit)
+
+
+def _levels(readings: Iterable[Holdings | None], what: str) -> list[int]:
+    return [level for reading in readings if reading and (level := getattr(reading, _FIGURES[what])) is not None]
 
 
 def _memory_room(now: Holdings, limits: Mapping[str, float]) -> tuple[float | None, str]:
@@ -183,12 +190,30 @@ def may_be_filling(tried: Tried) -> bool:
 
 
 def _may_be_filling(growth: Growth, tried: Tried) -> bool:
-    return growth.may_be_a_cache(most_cached_bytes(tried)) or not growth.outlasts_a_cache(tried.served)
+    is_small = growth.may_be_a_cache(most_cached_bytes(tried)) or not growth.outlasts_a_history(tried.served)
+    return is_small or spares_repeats(growth, tried)
+
+
+def kept_for_repeats(growth: Growth, tried: Tried) -> float:
+    """How much more the server held once one text had come again and again, than just before."""
+    rows = tried.of_kind(TrialRequest)
+    first = next((place for place, row in enumerate(rows) if row.role == "same_text"), 0)
+    before = _levels((row.holdings for row in rows[:first]), growth.what)
+    after = _levels((row.holdings for row in tried.answers("same_text")), growth.what)
+    return after[-1] - before[-1] if before and after else 0
+
+
+def spares_repeats(growth: Growth, tried: Tried) -> bool:
+    """Whether only new texts add to it, as to a cache of any size."""
+    repeats = len(_levels((row.holdings for row in tried.answers("same_text")), growth.what))
+    is_level = _EVEN * kept_for_repeats(growth, tried) < repeats * growth.per_request
+    return growth.what != FILES and repeats >= FEWEST_REPEATS and is_level
 
 
 def _soak_to_tell(growth: Growth, tried: Tried) -> int:
-    """The seconds of a soak in whose first half the largest cache would fill, in whole minutes."""
-    requests = max(ENOUGH_FOR_A_SOAK, 2 * tried.served, 2 * min(_LARGEST_CACHE_BYTES, growth.room) / growth.per_request)
+    """The seconds of a soak in whose first half a large cache would fill, in whole minutes."""
+    to_fill = min(_LONGEST_HISTORY_BYTES, growth.room) / growth.per_request
+    requests = max(ENOUGH_FOR_A_SOAK, 2 * tried.served, 2 * to_fill)
     return 60 * math.ceil(requests * fmean(row.total_s or 0 for row in tried.answers("plain")) / 60)
 
 
@@ -218,7 +243,7 @@ def judge(tried: Tried) -> Trial:
             soak_s = (soak.measured_s if soak else 0) + _soak_to_tell(leaks[0], tried)
             advice = f"give it a lower limit, or see whether it levels off in a load.soak_s of {soak_s:.0f} or more"
             return undecided(f"{message}. That may be a cache that is still filling: {advice}", **figures)
-        return failed(f"{message}. If that is a cache, a load.soak_s that outlasts its filling shows it", **figures)
+        return failed(f"{message}. If the server limits what it keeps, a long load.soak_s shows it", **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:
             advice = "give it more cases, more room or a load.soak_s"

@@ -5,11 +5,8 @@ than the model's own repeats are from one another, and most of the way to being 
 it is clearly more like the other texts' speech than like anything in those repeats.
 """
 
-from collections import defaultdict
-
 from campaign.assessment.model import Trial
 from campaign.assessment.requirements import RUN_AGAIN
-from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.tried import (
     Figure,
     Tried,
@@ -55,25 +52,9 @@ def corruption(tried: Tried) -> str | None:
         return f"{swapped} of {len(compared)} overlapping requests got another request's speech"
     if spliced := sum(each.foreignness > _COPIED for each in odd):
         return f"{spliced} of {len(compared)} overlapping requests got another request's speech, or a piece of it"
-    if _shared_audio(tried):
-        return "overlapping requests for different texts got the very same audio"
     if len(odd) > _MOST_ODD:
         return f"{len(odd)} of {len(compared)} overlapping requests got speech unlike what their texts get alone"
     return None
-
-
-def _shared_audio(tried: Tried) -> bool:
-    """Whether a cache holds the same bytes for texts of unlike lengths, though no two cases sounded the same.
-
-    It gives that wrong audio again when the text comes alone, so no comparison would show this.
-    """
-    audio = {row.source_audio.sha256 for row in tried.warm if row.source_audio}
-    if not has_cache(tried) or len(audio) < max(2, len({case.text for case in tried.corpus})):
-        return False
-    lengths = defaultdict(list)
-    for row in tried.answers("overlapping"):
-        lengths[row.audio_sha256].append(row.text_characters)
-    return any(max(same) > _OTHER_LENGTH * min(same) for same in lengths.values())
 
 
 def judge(tried: Tried) -> Trial:

@@ -54,7 +54,7 @@ def _stand_in_skips_trials() -> bool:
 def _has_given_way(tried: Tried) -> bool:
     """Whether later trials would only wait for timeouts, repeat one fault, or feed a leak to its limit."""
     for row in filter(is_fault, tried.of_kind(TrialRequest)):
-        if row.role in ("plain", "repeated") or (row.failure and row.failure.kind == "timeout"):
+        if row.role in ("plain", "repeated", "same_text") or (row.failure and row.failure.kind == "timeout"):
             return True
     has_judged_growth = any(end.trial == "memory_growth" for end in tried.of_kind(TrialEnd))
     return has_judged_growth and memory_growth.leaks_out_within(tried, _REQUESTS_FOR_THE_REST)

@@ -1,10 +1,19 @@
 """`memory_growth`: go on sending plain requests while what the server holds may be leaking.
 
 A cache that is filling looks like a leak, so it is given the most time while it could be one. It is never fed all of
-its room.
+its room. Before growth can reject, one text is sent again and again, which a cache would keep only once.
 """
 
-from campaign.assessment.trials.memory_growth import FILES, Growth, growths, judge, may_be_filling, still_needed
+from campaign.assessment.trials.memory_growth import (
+    FEWEST_REPEATS,
+    FILES,
+    Growth,
+    growths,
+    judge,
+    kept_for_repeats,
+    may_be_filling,
+    still_needed,
+)
 from campaign.assessment.trials.tried import Tried
 from campaign.supervisor.trials.session import TrialSession
 from monitors.sizes import GIB
@@ -12,12 +21,21 @@ from monitors.sizes import GIB
 _USUAL_REQUESTS = 300
 _SHARE_TO_LEAVE, _MOST_BYTES_TO_USE, _MOST_FILES_TO_USE = 0.25, GIB, 3000  # of the room
 _REQUESTS_FOR_A_LOOK = 200  # a look reads them all, so looks become rarer with each so many
+_MOST_REPEATS, _JUMPS = 100, 4  # a leak that comes in blocks must have time for so many of them
 
 
 async def run(session: TrialSession) -> None:
+    await _send_new_texts(session)
+    if session.tried.arm.load.soak_s and not session.tried.requests("same_text"):
+        await _repeat_a_text(session)  # a soak can reject growth that passes here
+
+
+async def _send_new_texts(session: TrialSession) -> None:
     tried, sent = session.tried, 0
     at_first = {growth.what: growth for growth in growths(tried)}
     while needed := still_needed(tried):
+        if not tried.requests("same_text") and judge(tried).status == "fail":
+            await _repeat_a_text(session)
         unclear = [growth for growth in growths(tried) if growth.may_be_leak(needed)]
         leaks = [growth for growth in unclear if growth.is_leak(needed)]
         rising = [growth for growth in unclear if growth.per_request and not growth.has_paused]
@@ -31,6 +49,24 @@ async def run(session: TrialSession) -> None:
         for _ in range(1 + sent // _REQUESTS_FOR_A_LOOK):
             await session.send(session.usual_case(), "plain")
             sent += 1
+
+
+async def _repeat_a_text(session: TrialSession) -> None:
+    """Sends the longest of the latest texts again, until the quickest growth is seen to go on, or should have been."""
+    tried = session.tried
+    growing = (growth for growth in growths(tried) if growth.per_request and growth.what != FILES)
+    if not (growth := min(growing, key=lambda each: each.allowance / each.per_request, default=None)):
+        return
+    case, rate = max(session.latest_usual, key=lambda case: len(case.text)), growth.per_request
+    repeats = min(_MOST_REPEATS, max(FEWEST_REPEATS, round(_JUMPS * max(growth.rises) / rate)))
+    most_kept = min(repeats * rate, growth.room - rate) / 2
+    for sent in range(repeats):
+        is_late = sent >= FEWEST_REPEATS and not session.has_time(patiently=True)
+        if is_late or kept_for_repeats(growth, tried) + rate > most_kept:
+            break
+        await session.send(case, "same_text")
+    if tried.requests("same_text"):
+        await session.send(session.usual_case(), "plain")  # the room that is left is read from these
 
 
 def leaks_out_within(tried: Tried, requests: int) -> bool:

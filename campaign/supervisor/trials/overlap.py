@@ -1,7 +1,8 @@
 """`overlap`: send short texts together, then each alone, and measure how alike its two answers are.
 
-Together comes first, or a cache would answer. Shared state shows only when two requests are at the same point, so the
-rounds differ in the texts' lengths and in when they start.
+Together comes first, or a cache would answer. A cache would also give a spoilt answer back unchanged, so for a server
+that has one, a text that comes alone has a word put before it. Shared state shows only when two requests are at the
+same point, so the rounds differ in the texts' lengths and in when they start.
 """
 
 import asyncio
@@ -10,12 +11,13 @@ import random
 from collections.abc import Sequence
 from statistics import median
 
+from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.overlap import corruption, is_odd
 from campaign.corpora.corpus import Case
 from campaign.evidence.trials import OverlapCheck
 from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
-from campaign.speech.likeness import distance, foreignness, shapes_of
+from campaign.speech.likeness import Shapes, distance, distance_within, foreignness, shapes_of, without_first_word
 from campaign.supervisor.guarded_server import allow_enough_sockets, unless_stopped
 from campaign.supervisor.lag import longest_delay_ms, watch_our_lag
 from campaign.supervisor.trials.session import TrialAnswer, TrialSession
@@ -83,7 +85,7 @@ async def _send_together(
 
 async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group: int) -> None:
     """Writes an `OverlapCheck` for each answer that has audio, and keeps the odd ones and those of the first round."""
-    alone = [[await session.send(answer.case, "alone", group=group)] for answer in answers]
+    alone = [[await _send_alone(session, answer.case, group)] for answer in answers]
     for answer, own in zip(answers, alone, strict=True):
         others = [sent[0] for sent in alone if sent is not own]
         beside = [each for each in answers if each is not answer]
@@ -91,11 +93,16 @@ async def _compare(session: TrialSession, answers: Sequence[TrialAnswer], group:
             continue
         check = await asyncio.to_thread(_measured, answer, own, others, beside)
         while is_odd(check) and _needs_a_repeat(session, check):
-            own.append(await session.send(answer.case, "alone", group=group))
+            own.append(await _send_alone(session, answer.case, group))
             check = await asyncio.to_thread(_measured, answer, own, others, beside)
         session.add(check)
         if is_odd(check) or group == 0:
             await session.keep(answer)
+
+
+async def _send_alone(session: TrialSession, case: Case, group: int) -> TrialAnswer:
+    unseen = session.fresh.led_by_a_word(case) if has_cache(session.tried) else case
+    return await session.send(unseen, "alone", group=group)
 
 
 def _needs_a_repeat(session: TrialSession, check: OverlapCheck) -> bool:
@@ -107,14 +114,20 @@ def _measured(answer: TrialAnswer, *sides: Sequence[TrialAnswer]) -> OverlapChec
     """`sides` are the answers to its own text alone, to the other texts alone, and to those beside it."""
     heard, own = shapes_of(answer.wav or b""), sides[0]
     expected, unrelated, beside = ([shapes_of(each.wav) for each in side if each.wav] for side in sides)
+    is_led = own[0].case.text != answer.case.text
+    from_heard, apart = (distance_within, _distance_after_a_word) if is_led else (distance, distance)
     return OverlapCheck(
         trial=answer.row.trial,
         case_id=answer.case.id,
         audio_s=answer.row.audio_s or 0,
-        alone_s=[each.row.audio_s or 0 for each in own],
-        to_own=min(distance(heard, shapes) for shapes in expected),
-        among_own=max(itertools.starmap(distance, itertools.combinations(expected, 2)), default=None),
-        to_others=min(distance(heard, shapes) for shapes in unrelated),
-        between_texts=min(distance(expected[0], shapes) for shapes in unrelated),
+        alone_s=[round((each.row.audio_s or 0) * len(answer.case.text) / len(each.case.text), 3) for each in own],
+        to_own=min(from_heard(heard, shapes) for shapes in expected),
+        among_own=max(itertools.starmap(apart, itertools.combinations(expected, 2)), default=None),
+        to_others=min(from_heard(heard, shapes) for shapes in unrelated),
+        between_texts=min(apart(expected[0], shapes) for shapes in unrelated),
         foreignness=foreignness(heard, expected, unrelated + beside),
     )
+
+
+def _distance_after_a_word(first: Shapes, second: Shapes) -> float:
+    return max(distance_within(without_first_word(first), second), distance_within(without_first_word(second), first))

@@ -6,6 +6,7 @@ import itertools
 import os
 import resource
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from statistics import median
@@ -37,6 +38,7 @@ from monitors.probes.cgroup import Cgroups
 _USUAL_CASES = 10
 _PATIENCE = 3  # times the usual time, for a trial that would otherwise end undecided or wrong
 _SHORTEST_TEXT, _LONGEST_SHORT_TEXT = 24, 64
+_WEIGHED = ("plain", "same_text")  # the roles that are sent for what the server then holds, and not for their audio
 
 
 class TrialOver(Exception):
@@ -46,7 +48,7 @@ class TrialOver(Exception):
 class TrialAnswer(NamedTuple):
     case: Case
     row: TrialRequest
-    wav: bytes | None  # canonical; None for a failure, a plain request, or codec tokens with no decoder
+    wav: bytes | None  # canonical; None for a failure, a weighed request, or codec tokens with no decoder
 
 
 class TrialSession:
@@ -66,6 +68,7 @@ class TrialSession:
         usual = [case for case in workload.cases if len(case.text) <= LONG_TEXT * usual_length]
         self.usual_cases = min(len(usual), _USUAL_CASES)
         self._usual: Iterator[Case] = itertools.cycle(usual[:_USUAL_CASES])
+        self.latest_usual = deque[Case](maxlen=self.usual_cases)
         self.short_length = round(min(max(usual_length, _SHORTEST_TEXT), _LONGEST_SHORT_TEXT))
 
     async def begin(self, name: str) -> None:
@@ -94,7 +97,8 @@ class TrialSession:
 
     def usual_case(self) -> Case:
         """A new text like one of the first cases, each in turn."""
-        return self.fresh.like(next(self._usual))
+        self.latest_usual.append(self.fresh.like(next(self._usual)))
+        return self.latest_usual[-1]
 
     async def lap(self) -> CpuUse | None:
         """Who used the processor since the last request, or the last call."""
@@ -107,7 +111,7 @@ class TrialSession:
         self.end_if_stopped()
         body = overlaid(self.workload.bodies.for_case(case), changes or {})
         exchange, ack = await self.server.speak(body, case.text, timeout_s=timeout_s or self.workload.timeout_s)
-        if role == "plain":
+        if role in _WEIGHED:
             facts["holdings"] = await asyncio.to_thread(read_holdings, self.server, ack)
         answer = await self.record(case, exchange, body, role, cpu=await self._cpu.lap_with_speed(ack), **facts)
         await self.end_if_failed(answer)
@@ -115,7 +119,7 @@ class TrialSession:
 
     async def record(self, case: Case, exchange: Exchange, body: Body, role: Role, **facts: Any) -> TrialAnswer:
         """Judges an answer and writes its row. No request that is being timed may be in flight."""
-        judged = await asyncio.to_thread(self.server.judge, exchange, body, measure if role == "plain" else decode)
+        judged = await asyncio.to_thread(self.server.judge, exchange, body, measure if role in _WEIGHED else decode)
         figures = figures_of(exchange, judged, waited_ms=facts.get("waited_ms", 0))
         row = TrialRequest(
             **facts | figures,
