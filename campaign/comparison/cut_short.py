@@ -3,14 +3,14 @@
 A case is cut short if it lost words; lasts clearly less than at a higher value, in this search or the parent run,
 allowing for a field that speeds up every case; shares a ceiling with texts of other lengths; is the longest, and out
 of pace with the others; or is too short for any reading. It is only doubted if its transcript lost no words, if it
-was as short at a higher value, or if the voice says most texts as quickly. At the first value only a ceiling undoes
-a fit, or for a field named like a cap, a case out of pace.
+was as short at a higher value, if the voice says most texts as quickly, or if no other case shows whether the field
+changed the pace. At the first value only a ceiling undoes a fit, or for a field named like a cap, a case out of pace.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from statistics import StatisticsError, correlation, median
+from statistics import StatisticsError, correlation, median, median_low
 from typing import Any, NamedTuple
 
 from campaign.assessment.words import word_findings
@@ -95,17 +95,24 @@ def cut_short(field: str, attempt: SpokenRun, earlier: Sequence[SpokenRun], *, i
     higher = [other for other in earlier if _may_say_more(other.value, attempt.value)]
     seconds = attempt.seconds()
     ceiling = _at_one_ceiling(attempt)
-    shorter = dict(case for other in reversed(higher) for case in _shorter_than_before(field, attempt, other))
+    paces = [_pace_against(field, attempt, other) for other in higher]
+    shorter: dict[str, str] = {}
+    maybe_quicker: dict[str, str] = {}
+    for other, pace in zip(reversed(higher), reversed(paces), strict=True):
+        found = maybe_quicker if pace is None else shorter
+        found.update(_shorter_than_before(field, attempt, other, 1 if pace is None else pace))
     too_short = attempt.findings("too_short")
     capped = _out_of_pace(attempt) | ceiling
     signs = too_short | capped | shorter
-    quick = too_short.keys() - capped.keys() - shorter.keys() if _speaks_quickly(attempt) else set()
-    unchanged = {case for other in higher for case in _as_short_as_before(attempt, other)} - shorter.keys()
+    is_quick = _speaks_quickly(attempt) or any(pace is not None and pace < _CLEARLY_SHORTER for pace in paces)
+    quick = too_short.keys() - capped.keys() - shorter.keys() if is_quick else set()
+    unchanged = {case for other in higher for case in _as_short_as_before(attempt, other)}
+    unchanged -= shorter.keys() | maybe_quicker.keys()
     plainly_capped = capped if NAMES_A_CAP.search(field) else ceiling
     shortfall = Shortfall([], [])
     for case in seconds:
         lost = attempt.lost_words.get(case)
-        if not (reason := lost or signs.get(case)):
+        if not (reason := lost or signs.get(case) or maybe_quicker.get(case)):
             continue
         if case in attempt.lost_words and not lost:
             shortfall.doubted.append(CutCase(case, f"{reason}; its transcript has lost no words"))
@@ -113,6 +120,8 @@ def cut_short(field: str, attempt: SpokenRun, earlier: Sequence[SpokenRun], *, i
             shortfall.doubted.append(CutCase(case, f"{reason}; speech was as short at a higher value"))
         elif case in quick and not lost:
             shortfall.doubted.append(CutCase(case, f"{reason}; this voice says most texts as quickly"))
+        elif not lost and case not in signs:
+            shortfall.doubted.append(CutCase(case, f"{reason}; too few cases show whether the speech is only quicker"))
         elif is_lowered or (case in plainly_capped and len(plainly_capped) < len(seconds)):
             shortfall.cut.append(CutCase(case, reason))
         else:
@@ -127,15 +136,29 @@ def _may_say_more(earlier: Any, now: Any) -> bool:
     return earlier is None or (type(earlier) in (int, float) and earlier > now)
 
 
-def _shorter_than_before(field: str, attempt: SpokenRun, earlier: SpokenRun) -> Iterator[CutCase]:
-    """The cases that last clearly less than they did in an earlier run."""
+def _pace_against(field: str, attempt: SpokenRun, earlier: SpokenRun) -> float | None:
+    """The share of its earlier length that a whole case now lasts, at most 1. None if no case shows that.
+
+    A setting such as the speed shortens every case alike, which no cap does.
+    """
+    if NAMES_A_CAP.search(field):
+        return 1
+    now, before = attempt.seconds(), earlier.seconds(without="too_long")
+    whole = [case for case in _under_the_top(attempt) if case in before]
+    well_below_s = max(now.values(), default=0) * _BELOW_THE_CEILING
+    ratios = [now[case] / before[case] for case in whole if now[case] < well_below_s]
+    if len(ratios) > _FEWEST_FOR_A_PACE:
+        return min(1, median(ratios))
+    # These few may be short texts, whose silence at either end hides how much quicker they are.
+    ratios = [(now[case] - _PADDING_S) / (before[case] - _PADDING_S) for case in whole if before[case] > _PADDING_S]
+    return min(1, median_low(ratios)) if ratios else None
+
+
+def _shorter_than_before(field: str, attempt: SpokenRun, earlier: SpokenRun, pace: float) -> Iterator[CutCase]:
+    """The cases that last clearly less than they did in an earlier run, beyond what the change of `pace` explains."""
     now = attempt.seconds()
     before = earlier.seconds(without="too_long")  # a cap that ends a runaway has cut no words
-    longest = max(now.values(), default=0)
     shared = [case for case in now if case in before]
-    # A setting such as the speed shortens every case alike, which no cap does.
-    ratios = [now[case] / before[case] for case in shared if now[case] < longest * _BELOW_THE_CEILING]
-    pace = min(1, median(ratios)) if ratios and not NAMES_A_CAP.search(field) else 1
     at_ceiling = _at_the_top(now)
     others = [case for case in shared if case not in at_ceiling]
     is_repeatable = len(others) >= _FEWEST_FOR_A_PACE and all(now[case] == before[case] for case in others)
