@@ -61,6 +61,12 @@ class PastVerdict(Record, frozen=True):
     fingerprint_sha256: str | None
     fingerprint: Fingerprint | None
     kind_of_host: str | None = Field(None, exclude_if=lambda kind: kind is None)
+    breach_phase: str | None = Field(None, exclude_if=lambda phase: phase is None)
+    breach_caused_by: str | None = Field(None, exclude_if=lambda cause: cause is None)
+
+    def is_of_another_host(self, other: "PastVerdict") -> bool:
+        """Whether the two runs are known to be from unlike machines, as in a mixed fleet."""
+        return len({self.kind_of_host, other.kind_of_host} - {None}) > 1
 
     def overturns(self, status: object) -> bool:
         """Whether an earlier assessment with this status claims more than this one left standing."""
@@ -119,6 +125,8 @@ def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
     is_export = is_exported(bundle.names)
     arm = assessment if is_export else read_document(bundle, records.ARM, FrozenArm).model_dump()
     has_fingerprint = records.FINGERPRINT in bundle.names
+    stated_breach = assessment["resource_gate"].get("breach")
+    breach = stated_breach if isinstance(stated_breach, dict) else {}
     try:
         return PastVerdict(
             run_id=assessment.get("run_id", folder.name),
@@ -135,6 +143,8 @@ def verdict_of(bundle: Bundle, folder: Path) -> PastVerdict:
             fingerprint_sha256=assessment.get("fingerprint_sha256"),
             fingerprint=read_document(bundle, records.FINGERPRINT, Fingerprint) if has_fingerprint else None,
             kind_of_host=_kind_of_host(bundle),
+            breach_phase=breach.get("phase"),
+            breach_caused_by=breach.get("caused_by"),
         )
     except ValidationError as error:
         raise CampaignError(f"{folder}: {describe(error)}") from None
@@ -328,7 +338,6 @@ def rejected_since(verdict: PastVerdict, history: History) -> PastVerdict | None
     for other in history.rejections_of(verdict.configuration_sha256):
         is_later = (other.assessed_at or "") >= (verdict.started_at or "")
         differs = verdict.fingerprint and other.fingerprint and differences(verdict.fingerprint, other.fingerprint)
-        is_elsewhere = len({verdict.kind_of_host, other.kind_of_host} - {None}) > 1  # as in a mixed fleet
-        if is_later and not (differs or is_elsewhere):
+        if is_later and not (differs or verdict.is_of_another_host(other)):
             return other
     return None

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from campaign.arms.frozen import FrozenArm
 from campaign.arms.resolve import ResolvedArm, resolve_arm
-from campaign.assessment.remedy import look_up
+from campaign.assessment.remedy import look_up, why_no_field_can_help
 from campaign.comparison.cut_short import CutCase, SpokenRun, cut_short, spoken_in
+from campaign.custody.history import History
 from campaign.custody.verified import read_verified
 from campaign.execution.executor import NEVER_LAUNCHED, Executor, RunStatus, Task, run_one
 from campaign.studies.console import TerminalConsole
@@ -26,6 +27,13 @@ STOPPED = "incomplete-resource"
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 
+class EarlierStop(NamedTuple):
+    """A resource stop of the same configuration, files and packages, in an earlier run."""
+
+    run_id: str
+    why_no_remedy: str | None
+
+
 @dataclass(frozen=True)
 class FitAttempt:
     """One sealed run of the walk."""
@@ -38,6 +46,7 @@ class FitAttempt:
     is_transcribed: bool
     is_confirmation: bool
     note: str | None
+    earlier_stop: EarlierStop | None
 
     @property
     def outcome(self) -> str:
@@ -45,7 +54,7 @@ class FitAttempt:
 
     @property
     def fits(self) -> bool:
-        return self.outcome == "complete" and not self.cut
+        return self.outcome == "complete" and not (self.cut or self.earlier_stop)
 
 
 @dataclass
@@ -133,6 +142,8 @@ class Fitter:
                 return result.end(EXIT_CODES[attempt.outcome], ending)
             if attempt.outcome == STOPPED and (reason := why_no_remedy(attempt.assessment)):
                 return result.end(EXIT_CODES[STOPPED], reason)
+            if (stop := attempt.earlier_stop) and stop.why_no_remedy:
+                return result.end(EXIT_CODES[STOPPED], f"in {stop.run_id}, {stop.why_no_remedy}")
             if not attempt.fits:
                 return False
         return result.end(0, "")
@@ -162,10 +173,27 @@ class Fitter:
             is_transcribed=bool(spoken.lost_words),
             is_confirmation=is_confirmation,
             note=status.note,
+            earlier_stop=_earlier_stop(run.assessment),
         )
         attempts.append(attempt)
         self._screen.line(f"{title}: {what_happened(attempt)}", style="bold")
         return status
+
+
+def _earlier_stop(assessment: dict[str, Any]) -> EarlierStop | None:
+    """The newest stop that makes a complete run a lucky one. One that other programs caused says nothing."""
+    if assessment["outcome"] != "complete":
+        return None
+    history = History()
+    this_run = history.of_run(assessment["run_id"])
+    for earlier in reversed(assessment["earlier_attempts"] or ()):
+        if earlier["outcome"] != STOPPED or earlier.get("differences"):
+            continue
+        if not (stop := history.of_run(earlier["run_id"])):
+            return EarlierStop(earlier["run_id"], None)
+        if stop.breach_caused_by != "others" and not (this_run and this_run.is_of_another_host(stop)):
+            return EarlierStop(stop.run_id, why_no_field_can_help(stop.breach_caused_by, stop.breach_phase))
+    return None
 
 
 def _is_past_the_first(value: Any, arm: ResolvedArm) -> bool:
@@ -178,7 +206,11 @@ def _is_past_the_first(value: Any, arm: ResolvedArm) -> bool:
 def what_happened(attempt: FitAttempt) -> str:
     if attempt.outcome != "complete":
         return f"{attempt.outcome}: {attempt.assessment['outcome_reason']}"
-    return f"complete, but {len(attempt.cut)} case(s) were cut short" if attempt.cut else "complete"
+    if attempt.cut:
+        return f"complete, but {len(attempt.cut)} case(s) were cut short"
+    if attempt.earlier_stop:
+        return f"complete, but the same configuration was stopped in {attempt.earlier_stop.run_id}"
+    return "complete"
 
 
 def summary(result: FitResult) -> str:
@@ -197,6 +229,8 @@ def _tally(attempts: list[FitAttempt]) -> str:
     """Like "two stops and one run that cut speech short"."""
 
     def kind(attempt: FitAttempt) -> tuple[str, str]:
+        if attempt.earlier_stop and not attempt.cut:
+            return "run", " of a configuration that was stopped before"
         if attempt.outcome == "complete":
             return "run", " that cut speech short" if attempt.cut else " that completed"
         return ("stop", "") if attempt.outcome == STOPPED else ("run", f" that ended {attempt.outcome}")
@@ -256,6 +290,7 @@ def fit_document(result: FitResult, written: Path | None) -> dict[str, Any]:
                 "outcome": attempt.outcome,
                 "result": what_happened(attempt),
                 "confirmation": attempt.is_confirmation,
+                "stopped_before": attempt.earlier_stop.run_id if attempt.earlier_stop else None,
                 "cut_short": [case._asdict() for case in attempt.cut],
                 "doubted": [case._asdict() for case in attempt.doubted],
                 "transcribed": attempt.is_transcribed,

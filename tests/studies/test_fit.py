@@ -86,6 +86,48 @@ def test_a_confirmation_that_stops_undoes_the_fit(sim):
     assert [attempt["outcome"] for attempt in result.json["attempts"]] == ["complete", "incomplete-resource"]
 
 
+def test_a_configuration_that_was_stopped_before_does_not_fit_by_luck(sim):
+    arm = capped_arm(sim, [1024, 512])
+    sim.script(2, *STOP)
+    stop = sim.cli("run", arm, "--runs-dir", "elsewhere", "--json").json["run_id"]
+    sim.script(2, SPEAK)
+
+    result = sim.cli("fit", arm, *QUICK, "--confirm", "1", "--output", "fitted.toml", "--json")
+
+    attempts = [(a["value"], a["outcome"], a["stopped_before"]) for a in result.json["attempts"]]
+    assert attempts == [(1024, "complete", stop), *[(512, "complete", None)] * 2], result
+    assert (result.code, result.json["value"], result.json["output"]) == (0, 512, "fitted.toml")
+    assert result.json["summary"].endswith("after one run of a configuration that was stopped before")
+
+
+def test_an_earlier_stop_in_start_up_ends_the_search_until_the_model_changes(sim):
+    (model := sim.folder / "model.onnx").write_text("large")
+    arm = capped_arm(sim, [1024, 512], vars={"model": str(model)})
+    sim.script("startup", *STOP)
+    assert sim.cli("run", arm).code == 3
+    sim.script("startup")
+
+    result = sim.cli("fit", arm, *QUICK, "--json")
+    assert (result.code, len(result.json["attempts"])) == (3, 1), result
+    assert "before the first request" in result.json["summary"]
+
+    model.write_text("small")
+    assert sim.cli("fit", arm, *QUICK, "--json").json["value"] == 1024
+
+
+def test_an_earlier_stop_that_other_programs_caused_does_not_count(sim):
+    arm = capped_arm(sim, [1024, 512])
+    idle = {"pressure_full_us": 0, "pool_bytes": 16 * 2**30, "anonymous_bytes": 2**30}
+    sim.host(strain=idle)
+    sim.script(2, step("host", free_percentage=10, strain=idle | {"anonymous_bytes": 9 * 2**30}), step("hang"))
+    assert sim.cli("run", arm, "--json").json["resource_gate"]["breach"]["caused_by"] == "others"
+    sim.host(free_percentage=60)
+    sim.script(2, SPEAK)
+
+    result = sim.cli("fit", arm, *QUICK, "--json")
+    assert result.json["summary"] == "max_tokens = 1024 completed once, as the arm stands", result
+
+
 @pytest.mark.parametrize(
     ("moment", "steps", "code", "words"),
     [("startup", STOP, 3, "before the first request"), (1, [step("exit", code=1)], 4, "only for resource stops")],
@@ -235,6 +277,25 @@ def test_a_quicker_pace_or_another_model_cuts_nothing():
     assert judged("length_scale", heard(0.6, [1.2, 2.4, 3.6, 4.8, 6]), slow) == "|"
     assert judged("length_scale", heard(0.6, [1.2, 2.4, 3.6, 2, 6]), slow) == "4|"
     assert judged("model", heard("small", [1, 2, 3]), [heard("large", [2, 4, 6])]) == "|"
+
+
+@pytest.mark.parametrize(
+    ("before", "attempt", "cases"),
+    [
+        ([5, 5.5], heard(0.6, [3, 3.3], sizes=[50, 55]), "|"),
+        ([5, 5.5], heard(0.6, [3, 3.3, 3.6, 2.4], sizes=[50, 55, 60, 40]), "|"),
+        ([1, 10.5], heard(0.5, [0.75, 5.5], sizes=[10, 200]), "|"),  # the silence around a text does not shrink
+        ([2, 4], heard(0.5, [1, 2], short="2"), "|2"),
+        ([5, 5], heard(0.6, [3, 3], sizes=[50, 50]), "|12"),  # a cap would look the same
+        ([6], heard(0.6, [3.6, 1.2], sizes=[60, 20]), "|1"),
+        # A cap whose name does not say so.
+        ([2, 6], heard(0.6, [2, 3]), "2|"),
+        ([4, 6], heard(0.6, [3, 3]), "12|"),
+        ([5, 5], heard(0.6, [3, 3], sizes=[50, 50], lost="2"), "2|1"),
+    ],
+)
+def test_a_quicker_pace_is_not_taken_for_a_cut_where_the_stopped_run_finished_few_cases(before, attempt, cases):
+    assert judged("length_scale", attempt, [heard(1.0, before)]) == cases
 
 
 def test_at_the_highest_value_only_the_mark_of_a_cap_undoes_the_fit():

@@ -133,7 +133,7 @@ def fit(
     """Run an arm with each of its remedy's values, until one fits.
 
     --json prints campaign.fit/v1: `fits`, `value`, `summary`, `headroom`, and `attempts`, each with its `cut_short` and
-    `doubted` cases.
+    `doubted` cases, and under `stopped_before` any earlier run in which its configuration was stopped.
 
     Exit status: 0; 3 if no value fits; else the status of the run that ended the search.
     """

@@ -40,9 +40,7 @@ def show_fit(screen: Screen, result: FitResult) -> None:
     show_lines(screen, "Headroom", map(_headroom_line, headroom(result.last_value_attempts)))
     show_lines(screen, "Listen to", _clips_to_hear(last))
     if earlier := _earlier_rejections(last):
-        screen.field(
-            "Earlier", f"this exact configuration was rejected in {earlier} earlier run(s) in this runs folder"
-        )
+        screen.field("Earlier", f"this exact configuration was rejected in {earlier} earlier run(s)")
 
 
 def show_how_to_rerun(
@@ -72,6 +70,8 @@ def _show_attempts(screen: Screen, result: FitResult) -> None:
     screen.line()
     for number, attempt in numbered:
         show_lines(screen, "Cut short", [f"attempt {number}, {case.case_id}: {case.reason}" for case in attempt.cut])
+        if stop := attempt.earlier_stop:
+            screen.field("Stopped", f"attempt {number} does not fit: its configuration was stopped in {stop.run_id}")
         if attempt.note:
             screen.field("Note", f"attempt {number}: {attempt.note}")
     if any(attempt.outcome == "complete" and not attempt.is_transcribed for attempt in result.attempts):
