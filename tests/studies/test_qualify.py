@@ -175,6 +175,28 @@ def test_a_flag_waits_for_a_listener_whom_a_terminal_offers_the_page(sim, endpoi
     assert (decided.exit_status, decided.recommendation.arm, decided.arms[0].run) == (0, "arm", run)
 
 
+BUSY_CHILD = """
+import sys
+if "campaign.execution.child" in sys.orig_argv:
+    from simulator.quiet_cores import cpu_meter, without_others
+    def busy(before, after):
+        use = without_others(before, after)
+        return use.model_copy(update={"others_s": use.wall_s * use.cores, "error_s": 0})
+    cpu_meter.use_between = busy
+"""
+
+
+@pytest.mark.long
+def test_a_run_that_waits_for_a_quiet_host_names_its_open_flags_too(sim, endpoint):
+    sim.hook(BUSY_CHILD)
+    endpoint.heard["case-2"] = "Text number nine."
+    result = sim.cli("qualify", heard_arm(sim, endpoint, "arm"), "--settle", "0", "--set", "playout.max_rtf=1000")
+
+    said = " ".join(result.stdout.split())
+    assert (result.code, "waits for a quiet host" in said, "close other programs" in said) == (6, True, True), result
+    assert re.search(r"arm: \d flagged case\(s\) need listening; `campaign listen runs/\S+` may find a defect", said)
+
+
 @pytest.mark.long
 def test_the_daemon_runs_and_checks_each_arm_once(sim, endpoint):
     arm, daemon = heard_arm(sim, endpoint, "arm"), start_daemon(sim)

@@ -104,7 +104,22 @@ def _next_steps(answer: Recommendation, folders: dict[str | None, Path], command
     for each in awaited:
         if each.standing == "needs_listener":
             yield f"`campaign listen {shlex.quote(str(folders[each.run_id]))}`, and then {command} decides"
+        elif each.run_id:
+            yield from _listening_meanwhile(each.arm, folders[each.run_id])
     if any(each.standing == "needs_quiet_host" for each in awaited):
         yield f"close other programs, and {command} runs only what is undecided"
     elif any(each.standing != "needs_listener" for each in awaited):
         yield f"{command} carries on from here"
+
+
+def _listening_meanwhile(arm: str, folder: Path) -> Iterator[str]:
+    """What a run needs of a listener, while its arm waits for something else as well."""
+    promotion = load_assessment(folder)["promotion"]
+    needs = promotion.get("needs") or ()
+    blockers = (blocker for need, blocker in zip(needs, promotion["blockers"], strict=False) if need == "listener")
+    if facts := " and ".join(blocker.partition("; ")[0] for blocker in blockers):
+        listen = f"`campaign listen {shlex.quote(str(folder))}`"
+        if {"quiet_host", "run"}.isdisjoint(needs):
+            yield f"{arm}: {facts}; run {listen}"
+        else:
+            yield f"{arm}: {facts}; {listen} may find a defect now, but a new run needs a listener of its own"
