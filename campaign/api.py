@@ -60,7 +60,8 @@ def qualify(
     """
     from campaign.studies.qualify.candidates import resolve_arms
     from campaign.studies.qualify.console import SilentConsole  # late, as the other calls need none of this
-    from campaign.studies.qualify.run import Qualifier, QualifyOptions
+    from campaign.studies.qualify.options import QualifyOptions
+    from campaign.studies.qualify.run import Qualifier
 
     resolved = resolve_arms([os.fspath(arm) for arm in arms], _as_text(variables), _as_json(overrides))
     options = QualifyOptions(Path(runs_dir), Path(key) if key else None, Path(output) if output else None, again=again)

@@ -34,7 +34,8 @@ from campaign.support.outcomes import EXIT_CODES
 
 if TYPE_CHECKING:
     from campaign.comparison.qualification import Qualification
-    from campaign.studies.qualify.run import Qualifier, QualifyOptions
+    from campaign.studies.qualify.options import QualifyOptions
+    from campaign.studies.qualify.run import Qualifier
 
 
 def qualify(
@@ -110,7 +111,8 @@ def qualify(
             from campaign.execution.host_wait import SettleTimes
             from campaign.studies.qualify.candidates import resolve_arms
             from campaign.studies.qualify.console import console_on
-            from campaign.studies.qualify.run import Qualifier, QualifyOptions, not_begun
+            from campaign.studies.qualify.options import QualifyOptions
+            from campaign.studies.qualify.run import Qualifier, not_begun
             from campaign.views.junit import clear_place_for_junit
             from campaign.views.terminal.qualification import show_qualification
 

@@ -6,46 +6,40 @@ All the runs come before any check, so that they are timed close together, and n
 """
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from campaign.arms.resolve import ResolvedArm
 from campaign.arms.transcription import Transcription
-from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling, Standing
+from campaign.comparison.qualification import Qualification, QualifiedArm, Recommendation, Ruling
 from campaign.comparison.recommendation import recommend
 from campaign.comparison.selection import ruling_on
 from campaign.comparison.standing import gravest
 from campaign.comparison.upgrade import Upgrade
-from campaign.custody.history import verdict_in
 from campaign.custody.verified import VerifiedRun, read_verified
 from campaign.daemon.client import Daemon
-from campaign.daemon.executor import QueueExecutor, open_jobs
-from campaign.daemon.models import Entrants
 from campaign.evidence.keys import signing_key
-from campaign.evidence.runs import load_assessment
 from campaign.evidence.steps import Transcript
 from campaign.execution.child_run import recover_earlier_runs
-from campaign.execution.executor import Executor, RunHandle, RunStatus, Task, run_one, telling_once
-from campaign.execution.host_wait import SettleTimes
-from campaign.execution.local import LocalExecutor
+from campaign.execution.executor import telling_once
 from campaign.execution.request import require_writable
 from campaign.listening.answer_store import record_saved_defects
 from campaign.quality.transcription.automatic import require_recogniser
 from campaign.quality.transcription.choice import RecogniserOverrides
 from campaign.quality.transcription.transcribe import transcribe_run
 from campaign.studies.qualify.answer import answer_path, exit_status_of, save, stored_answer, unfinished_since
+from campaign.studies.qualify.arm_runner import ArmRunner
+from campaign.studies.qualify.arm_state import ArmState
 from campaign.studies.qualify.baseline import Baseline, baseline_path
 from campaign.studies.qualify.console import QualifyConsole
-from campaign.studies.qualify.gate import DEFAULT_MARGIN, Interrupted, UpgradeGate, ruling_of
+from campaign.studies.qualify.gate import Interrupted, UpgradeGate, ruling_of
+from campaign.studies.qualify.options import QualifyOptions
 from campaign.studies.qualify.reuse import EarlierRuns
-from campaign.supervisor.matching import match_run
 from campaign.supervisor.registry import run_lock, run_lock_holder
 from campaign.support.errors import CampaignError, HostBusy
 from campaign.support.outcomes import EXIT_CODES, WAITING
-from campaign.support.privacy import anonymous_text
 from campaign.views.junit import write_junit
 from campaign.views.report import require_place_for_report, write_report
 from monitors.trace import timestamp
@@ -53,83 +47,6 @@ from monitors.trace import timestamp
 _INTERRUPTED = EXIT_CODES["interrupted"]
 _POLL_S = 0.1
 _NOT_RUN = Ruling("unfinished", "it has not run yet")
-
-
-@dataclass(frozen=True)
-class QualifyOptions:
-    runs_dir: Path
-    key: Path | None = None
-    report: Path | None = None
-    again: bool = False  # reuse no run
-    daemon: bool = False
-    wait: bool = True  # for the daemon's jobs
-    audio: bool = True  # in the report
-    settle: SettleTimes = SettleTimes(1.0, 60.0)  # noqa: RUF009
-    baseline: str | None = None  # the run that each arm must be no worse than
-    margin: float = DEFAULT_MARGIN
-    signers: Path | None = None  # trusted for the baseline
-    junit: Path | None = None
-
-
-@dataclass(eq=False)
-class _Arm:
-    """An arm, and what has become of it so far."""
-
-    resolved: ResolvedArm
-    folder: Path | None = None
-    is_reused: bool = False
-    trouble: Ruling | None = None  # what kept it from a run, or its run from the checks
-
-    @property
-    def name(self) -> str:
-        return self.resolved.name
-
-    def note_trouble(self, standing: Standing, words: object) -> None:
-        """The words go into the report, so they lose secrets and this machine's names."""
-        reason = self.resolved.known_secrets.masked(str(words).removeprefix(f"{self.resolved.path}: "))
-        self.trouble = Ruling(standing, anonymous_text(reason))
-
-    @property
-    def is_due(self) -> bool:
-        return not (self.folder or self.trouble)
-
-    @property
-    def speech_status(self) -> str | None:
-        return load_assessment(self.folder)["independent_quality"]["asr_status"] if self.folder else None
-
-    @property
-    def lacks_checks(self) -> bool:
-        if not (self.folder and self.resolved.arm.wants_speech_checks):
-            return False
-        assessment = load_assessment(self.folder)
-        has_speech = assessment["outcome"] == "complete" and assessment["tts"]["duration_source"] != "tokens"
-        return bool(has_speech and self.speech_status == "not_evaluated")
-
-
-@dataclass
-class _Runs:
-    """The `Study` that an executor runs: one try at each arm that has no run and no job."""
-
-    tasks: dict[Task, _Arm]
-    console: QualifyConsole
-    attempts: dict[RunHandle, _Arm] = field(default_factory=dict)
-
-    def due(self) -> list[Task]:
-        return [task for task, arm in self.tasks.items() if arm not in self.attempts.values()]
-
-    def begin(self, attempts: dict[RunHandle, Task]) -> None:
-        for handle, task in attempts.items():
-            self.attempts[handle] = arm = self.tasks[task]
-            self.console.stage(arm.name, f"with the daemon, as {handle.job}" if handle.job else "running")
-
-    def update(self, handle: RunHandle, status: RunStatus) -> None:
-        arm = self.attempts[handle]
-        if status.state == "sealed" and status.folder:
-            arm.folder = status.folder
-            self.console.stage(arm.name, f"ran: {load_assessment(status.folder)['outcome']}")
-        elif status.has_ended:
-            arm.note_trouble("refused" if status.state == "refused" else "unfinished", status.note or status.state)
-            self.console.stage(arm.name, f"{status.state}: {status.note}")
 
 
 def not_begun(arms: Sequence[str]) -> Qualification:
@@ -152,8 +69,9 @@ class Qualifier:
     """Takes arms as far toward a decision as it can. Whatever an earlier command finished is kept."""
 
     def __init__(self, arms: Sequence[ResolvedArm], options: QualifyOptions, console: QualifyConsole) -> None:
-        self._arms = [_Arm(arm) for arm in arms]
+        self._arms = [ArmState(arm) for arm in arms]
         self._options, self._console = options, console
+        self._runner = ArmRunner(options, console)
         self._stored = answer_path(options.runs_dir, [arm.name for arm in arms])
         self._report = options.report or self._stored.with_suffix(".html")
         self._baseline, self._upgrades = self._read_baseline(), dict[str, Upgrade]()
@@ -163,7 +81,8 @@ class Qualifier:
         """Raises CampaignError, before any run, for what would keep every arm from a verdict."""
         self._prepare()
         self._store(unfinished=_INTERRUPTED)
-        self._run_arms()
+        self._runner.run_those_due(self._arms, self._baseline.run_id if self._baseline else None)
+        self._require_a_hope()
         if self._console.interrupts:
             return self._store(unfinished=_INTERRUPTED)
         if any(arm.is_due for arm in self._arms):  # the daemon has them, and is not waited for
@@ -201,16 +120,9 @@ class Qualifier:
         for arm in self._arms:
             if baseline and arm.folder:
                 run = read_verified(arm.folder, signers=None, key=options.key)
-                repeat = partial(self._repeat, arm)
+                repeat = partial(self._runner.repeat, arm)
                 gate = UpgradeGate(baseline, arm.resolved, run, options.margin, options.runs_dir, options.key, repeat)
                 self._upgrades[run.evidence.runtime.run_id] = gate.decide()
-
-    def _repeat(self, arm: _Arm, resolved: ResolvedArm, runs_dir: Path) -> RunStatus:
-        """One run for an arm's gate, which is waited for."""
-        self._console.stage(arm.name, f"running {resolved.name}")
-        task = Task(resolved.name, resolved, resolved.frozen().resolved_tts_configuration_sha256)
-        with self._console.in_charge():
-            return run_one(self._executor(runs_dir, wait=True), task, self._console)
 
     def _prepare(self) -> None:
         """Fetches what the arms need, and finds the runs that they have. An arm that cannot start is set aside."""
@@ -251,50 +163,7 @@ class Qualifier:
         if len(refusals) == len(self._arms):
             raise CampaignError("; ".join(refusals))
 
-    def _executor(
-        self, runs_dir: Path, queued: Collection[RunHandle] = (), *, wait: bool = False, rivals: Entrants | None = None
-    ) -> Executor:
-        options = self._options
-        if options.daemon:
-            return QueueExecutor(runs_dir, options.key, queued=queued, wait=wait or options.wait, rivals=rivals)
-        return LocalExecutor(runs_dir, options.key, options.settle)
-
-    def _run_arms(self) -> None:
-        """A job that the daemon has under an arm's name and hash may be of other files or variables."""
-        runs_dir = self._options.runs_dir
-        for arm in self._run_those_due(adopts=self._options.daemon):
-            if arm.folder and match_run(arm.resolved, verdict_in(arm.folder).verdict, runs_dir).differences:
-                self._console.tell(f"{arm.name} needs a run of its own: {arm.folder.name} served something else")
-                arm.folder = None
-        if self._options.daemon and self._options.wait and not self._console.interrupts:
-            self._run_those_due(adopts=False)
-        self._require_a_hope()
-
-    def _run_those_due(self, *, adopts: bool) -> list[_Arm]:
-        """Returns the arms for which a job was queued already."""
-        runs = _Runs({self._task_for(arm): arm for arm in self._arms if arm.is_due}, self._console)
-        adopted = open_jobs(runs.tasks, self._options.runs_dir) if adopts else {}
-        runs.begin(adopted)
-        with self._console.in_charge():
-            self._executor(self._options.runs_dir, list(adopted), rivals=self._rivals()).run(runs, self._console)
-        return [runs.tasks[task] for task in adopted.values()]
-
-    def _rivals(self) -> Entrants:
-        """What the daemon's page must know of this qualification, beside its jobs."""
-        return Entrants(
-            kept={arm.name: str(arm.folder.absolute()) for arm in self._arms if arm.folder},
-            refused={arm.name: arm.trouble.fact for arm in self._arms if arm.trouble},
-            baseline=self._baseline.run_id if self._baseline else None,
-        )
-
-    def _task_for(self, arm: _Arm) -> Task:
-        """The daemon checks the speech too, as nobody may be waiting for it."""
-        sha256 = arm.resolved.frozen().resolved_tts_configuration_sha256
-        return Task(
-            arm.name, arm.resolved, sha256, transcribe=self._options.daemon and arm.resolved.arm.wants_speech_checks
-        )
-
-    def _check_speech(self, arm: _Arm) -> None:
+    def _check_speech(self, arm: ArmState) -> None:
         assert arm.folder
         try:
             with self._baseline.voice_for(arm.resolved) if self._baseline else nullcontext() as reference:
@@ -370,7 +239,7 @@ class Qualifier:
             )
         return recommend(list(runs.values()), rulings=rulings, absent=absent), results
 
-    def _rulings(self, runs: dict[_Arm, VerifiedRun]) -> dict[str, Ruling]:
+    def _rulings(self, runs: dict[ArmState, VerifiedRun]) -> dict[str, Ruling]:
         """Where each run stands, by its id. Checks that failed matter only to a run that waits for them."""
         rulings = {}
         for arm, run in runs.items():
