@@ -67,9 +67,8 @@ class Daemon:
             "timing": timetable and timetable.model_dump(mode="json"),
             "nonce": nonce,
             "secret_proofs": secret_proofs({name for request in requests for name in request.secrets}, nonce),
+            "rivals": rivals and rivals.model_dump(),
         }
-        if rivals:  # a daemon of an earlier release refuses the key, even as null
-            submission["rivals"] = rivals.model_dump()
         return Submitted.model_validate(self._ask("POST", "/jobs", submission))
 
     def find(self, name: str) -> Job | Schedule:
