@@ -17,7 +17,7 @@ from campaign.evidence.runs import require_outside_runs
 from campaign.studies.setting_text import as_toml, name_with
 from campaign.supervisor.arm_origins import ArmOrigin, find_source, origin_of
 from campaign.support.errors import CampaignError
-from campaign.support.files import write_whole
+from campaign.support.files import from_here, write_whole
 
 ADD_A_REMEDY = 'add one, like [remedy] field = "max_tokens", values = [1024, 512, 256]'
 
@@ -71,13 +71,8 @@ def propose_remedy(
     if not changes:
         raise NoRemedy(f"{source.path}: [remedy] has no value left to try; add one to its values")
     parent_run, change = run.assessment["run_id"], changes[0]
-    output = output or shortened(default_output(source, change))
+    output = output or from_here(default_output(source, change))
     return RemedyProposal(parent_run, source.path, change, output, write_arm(source, change, parent_run, output))
-
-
-def shortened(path: Path) -> Path:
-    """The path from the current folder, if it lies inside that."""
-    return Path(os.path.relpath(path)) if path.absolute().is_relative_to(Path.cwd()) else path
 
 
 def require_a_stop(assessment: dict[str, Any]) -> None:

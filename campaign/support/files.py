@@ -199,3 +199,8 @@ def sync_path(path: Path) -> None:
                 fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
         finally:
             os.close(descriptor)
+
+
+def from_here(path: Path) -> Path:
+    """The path from the current folder, if it lies inside that."""
+    return Path(os.path.relpath(path)) if path.absolute().is_relative_to(Path.cwd()) else path

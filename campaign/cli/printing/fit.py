@@ -9,8 +9,9 @@ from campaign.arms.layers import join_key
 from campaign.cli.options import KeyOverride, Variable
 from campaign.cli.output import show_lines
 from campaign.studies.fit import FitAttempt, FitResult, headroom, summary
-from campaign.studies.remedy import RemedyProposal, RemedyStep, shortened
+from campaign.studies.remedy import RemedyProposal, RemedyStep
 from campaign.studies.setting_text import as_toml, shown
+from campaign.support.files import from_here
 from campaign.views.terminal.output import Screen
 from monitors.gates import GATES, SERVER
 
@@ -23,7 +24,7 @@ _NO_CAUSE = "this is what was seen; it does not show that the setting caused the
 def show_proposal(screen: Screen, proposal: RemedyProposal, stop_reason: str) -> None:
     change = proposal.change
     screen.field("Stop", f"{proposal.parent_run}: {stop_reason}")
-    screen.field("Source", f"{shortened(proposal.source)}, which has the run's hash", wrap=False)
+    screen.field("Source", f"{from_here(proposal.source)}, which has the run's hash", wrap=False)
     screen.field("Change", f"{join_key(change.keys)}: {shown(change.before)} -> {shown(change.after)}")
     screen.field("Wrote", f"{proposal.output}: {_UNPROVEN}")
     screen.field("Next", shlex.join(["campaign", "run", str(proposal.output)]), wrap=False)

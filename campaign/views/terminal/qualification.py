@@ -8,6 +8,7 @@ from campaign.comparison.measures import ERRORS, GPU_MEMORY, MEMORY, NATURALNESS
 from campaign.comparison.qualification import Candidate, Qualification, Recommendation
 from campaign.comparison.upgrade import Upgrade
 from campaign.evidence.runs import load_assessment
+from campaign.support.files import from_here
 from campaign.views.model.advice import caveats_of, not_judged
 from campaign.views.model.assessment import view_of
 from campaign.views.terminal.output import Screen
@@ -32,7 +33,7 @@ def show_qualification(screen: Screen, result: Qualification, *, command: str) -
     show_answer(screen, answer)
     for upgrade in result.upgrades:
         _show_upgrade(screen, upgrade)
-    folders = {arm.run_id: _as_typed(arm.run) for arm in result.arms if arm.run}
+    folders = {arm.run_id: from_here(arm.run) for arm in result.arms if arm.run}
     screen.facts(_obstacles(answer))
     screen.facts(Fact("Note", note) for note in answer.notes)
     if folder := folders.get(answer.run_id):
@@ -41,7 +42,7 @@ def show_qualification(screen: Screen, result: Qualification, *, command: str) -
         screen.field("Kept", f"the earlier run of {', '.join(kept)}; --again measures anew")
     screen.facts(Fact("Next", words) for words in _next_steps(answer, folders, command))
     if result.report:
-        screen.field("Report", _as_typed(result.report), wrap=False)
+        screen.field("Report", from_here(result.report), wrap=False)
 
 
 def _show_upgrade(screen: Screen, upgrade: Upgrade) -> None:
@@ -55,10 +56,6 @@ def _show_upgrade(screen: Screen, upgrade: Upgrade) -> None:
     if upgrade.repeats:
         screen.field("Repeats", upgrade.repeats)
     screen.line()
-
-
-def _as_typed(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def _show_candidates(screen: Screen, candidates: list[Candidate]) -> None:
