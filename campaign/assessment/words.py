@@ -20,6 +20,7 @@ _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
 _MOST_EDITS_BEFORE_A_CUT = 2
+_LEAST_MISFIT_OF_A_CUT = 1  # below it, the whole word fits about as well
 _MOST_MISFIT_TO_AGREE = 3
 _UNSURE_ENTROPY, _GARBLED_ENTROPY = 8, 15
 _MOST_MISFIT_OF_A_SPELLING = 40
@@ -74,6 +75,11 @@ def _unexplained(alignment: Alignment) -> Iterator[tuple[Finding, float, float]]
         if kind := _kind(mismatch):
             finding = Finding(kind=kind, message=_message(mismatch), start_s=mismatch.start_s, end_s=mismatch.end_s)
             yield finding, mismatch.start_s, mismatch.end_s
+    for amount in alignment.misreadings:
+        if amount.gain >= _SLIGHT_MISFIT:
+            message = f"{_quoted(amount.written)} was read with its currency first"
+            finding = Finding(kind="number", message=message, start_s=amount.start_s, end_s=amount.end_s)
+            yield finding, amount.start_s, amount.end_s
 
 
 def _message(mismatch: Mismatch) -> str:
@@ -108,7 +114,8 @@ def _is_extra(mismatch: Mismatch) -> bool:
 def _is_cut(mismatch: Mismatch) -> bool:
     """Whether the last letters are missing, and those before them are right or nearly so."""
     other_edits = _MOST_EDITS_BEFORE_A_CUT if mismatch.misfit >= _SLIGHT_MISFIT else 0
-    return mismatch.lost_at_the_end > 0 and mismatch.edits - mismatch.lost_at_the_end <= other_edits
+    is_lost = mismatch.lost_at_the_end > 0 and mismatch.misfit >= _LEAST_MISFIT_OF_A_CUT
+    return is_lost and mismatch.edits - mismatch.lost_at_the_end <= other_edits
 
 
 def _is_lost(mismatch: Mismatch) -> bool:

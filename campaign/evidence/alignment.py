@@ -42,7 +42,18 @@ class Mismatch(Record, frozen=True):
     lost_at_the_end: int = Field(description="How many of the reading's last letters were not heard.")
     misfit: float = Field(description="How much less likely the model finds that reading than `heard`, in nats.")
     transcribed_misfit: float | None = Field(description="The same, of the recogniser's words if they are others.")
-    entropy: float = Field(description="Of the model's output, summed over the least certain half second, in nats.")
+    entropy: float = Field(
+        description="Of the model's output in the least certain half second, above the clip's usual, in nats."
+    )
+
+
+class Misreading(Record, frozen=True):
+    """An amount of money whose letters are nearest to those of a reading with the currency first."""
+
+    written: str
+    start_s: float
+    end_s: float
+    gain: float = Field(description="How much better that fits than the nearest right reading, in nats.")
 
 
 class SecondOpinion(Record, frozen=True):
@@ -63,4 +74,5 @@ class Alignment(Record, frozen=True):
     words: list[TimedWord] = Field(description="Each `word` of the text, with its `start_s` and `end_s`.")
     mismatches: list[Mismatch]
     repeats: list[Repeat]
+    misreadings: list[Misreading] = []
     second_opinions: list[SecondOpinion]

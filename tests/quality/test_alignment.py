@@ -141,6 +141,50 @@ def test_a_close_call_is_overruled_only_if_the_recogniser_finds_the_text_about_a
     assert [kind for kind, *_ in found] == kinds
 
 
+@pytest.mark.parametrize(
+    ("amount", "right", "wrong"),
+    [
+        ("$45", "forty five dollars", "dollar forty five"),
+        ("$1.50", "a dollar fifty", "dollar one point five zero"),
+        ("£12.50", "twelve pounds fifty", "pound twelve point five zero"),
+        ("€3 million", "three million euros", "euros three million"),
+        ("$5-$10", "five to ten dollars", "dollar five dollar ten"),
+    ],
+)
+def test_a_currency_that_is_said_before_its_amount_is_flagged_though_the_recogniser_tidies_it(amount, right, wrong):
+    text, letters = f"Please pay {amount} before Friday.", "please pay {} before friday".format
+    assert flags(text, letters(right)) == []
+    assert flags(text, letters(wrong)) == [("number", *place(letters(wrong), wrong))]
+
+
+def test_a_currency_that_the_recogniser_writes_before_its_amount_is_flagged_with_or_without_the_aligner():
+    text, heard = "It costs $45 today.", "It costs dollar 45 today."
+    for letters in ("it costs dollar forty five today", " "):
+        assert {kind for kind, *_ in flags(text, letters, heard, cost_of=lambda *texts: [5, 5])} == {"number"}
+    assert flags(text, "it costs forty five dollars today", heard) == []
+
+
+def test_a_last_letter_that_speakers_drop_is_no_cut_ending():
+    assert flags("Enjoy the weekend.", "enjoy the weeken") == []
+    assert [kind for kind, *_ in flags("Enjoy the weekend.", "enjoy the week")] == ["missing_ending"]
+
+
+def test_a_voice_that_the_aligner_is_never_sure_of_is_not_garbled_for_that():
+    def entropy(unsure_of):
+        rows = log_probs("please close the hefy kate before leaving")
+        rows[unsure_of] *= 0.55
+        rows -= np.logaddexp.reduce(rows, axis=1, keepdims=True)
+        scored = score(Case(id="a", text=TEXT), TEXT, request_id="", audio_sha256="", log_probs=rows)
+        return max(mismatch.entropy for mismatch in scored.alignment.mismatches)
+
+    assert entropy(slice(None)) < 2 < 5 < entropy(slice(51, 78))
+
+
+def test_may_is_no_month_where_it_is_a_verb():
+    assert not transcript("As you may have guessed.", " ", "As you make a guest.").findings
+    assert [each.kind for each in transcript("Come in May, then.", " ", "Come in, then.").findings] == ["date"]
+
+
 def test_a_name_that_starts_with_o_holds_no_zero():
     assert flags("Ask Okonkwo at ten.", "ask oconquo at ten", "Ask O'Conquo at ten.") == []
 

@@ -167,7 +167,6 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (r"\ban? (\w+) and a half\b", lambda m: f"1.5 {m[1]}" if unit_names(m[1]) else m[0]),
     (r"(?<=[a-z]) (?:dot|(?:colon )?(?:slash )*slash|underscore)(?= \w)", ""),  # the marks in an address, read aloud
     (r"\bdegrees? (?=celsius|centigrade|fahrenheit|[cf]\b)", ""),
-    (rf"(?<!\d )\b({_MONEY}s?) ({_NUMBER})(?!\S)", r"\2 \1"),  # some voices read "$45" from left to right
     (rf"(?<=\d )({_MONEY}|cent)\b", r"\1s"),
     (rf"(?<!\S)(\d+) ({_MONEY}s) (?:and )?(\d\d?) (?:cents|pence|p)\b", lambda m: f"{m[1]}.{m[3]:0>2} {m[2]}"),
     (rf"(?<!\S)(\d+) ({_MONEY}s) (\d\d)(?!\S)", r"\1.\3 \2"),

@@ -1,5 +1,7 @@
 """Which kind of meaning a difference changes, if any: a negation, a date or a number."""
 
+import re
+
 from campaign.corpora.corpus import Case
 from campaign.corpora.languages import language_name
 from campaign.quality.words import european, negation, quantities
@@ -14,6 +16,7 @@ _DATE_WORDS = frozenset(MONTHS + WEEKDAYS) | word_set(
 )
 _TIME_UNITS = word_set("second minute hour day week weekend month year decade century")
 _TIME_DIRECTIONS = word_set("last next ago earlier later past")
+_MAY_AS_A_VERB = re.compile(r"\b(?:i|you|he|she|it|we|they) may\b")
 
 
 def change_of_meaning(difference: WordDifference, tokenizer: Tokenizer) -> str | None:
@@ -58,6 +61,8 @@ def _changes_date_word(difference: WordDifference) -> bool:
     if differ_only_in_spaces(written, said):
         return False
     around = difference.written.widened(2)
+    if _MAY_AS_A_VERB.search(" ".join(around)) and around.count("may") == 1:
+        written, around = ([word for word in words if word != "may"] for words in (written, around))
     is_about_time = _names_a_date(around) or _time_units_in(around)
     telling = _DATE_WORDS | _TIME_DIRECTIONS if is_about_time else _DATE_WORDS
     if telling.intersection([*written, *said]):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import Levenshtein
 
 from campaign.quality.words.alignment.letters import HeardLetters
-from campaign.quality.words.alignment.readings import readings_of
+from campaign.quality.words.alignment.readings import misreadings_of, readings_of
 
 _SHORTEST_MATCH = 3  # letters in a row; fewer match by chance
 _LEAST_SHIFT = 4  # letters
@@ -32,7 +32,8 @@ class AlignedText:
 
     def __init__(self, words: list[str], heard: HeardLetters) -> None:
         self.words, self.heard = words, heard
-        self.choices = choices = readings_of(words)
+        self.right = readings_of(words)
+        self.choices = choices = [each + misreadings_of(word) for word, each in zip(words, self.right, strict=True)]
         self.spoken = [each[0] for each in choices]  # as bare letters
         self._anchors = self._find_anchors()
         for gap in self.gaps():

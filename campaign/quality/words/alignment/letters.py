@@ -1,5 +1,7 @@
 """Reads a CTC model's output: the letters that it finds likeliest, and how badly any others fit."""
 
+from functools import cached_property
+
 import numpy as np
 
 from campaign.quality.acoustic.wav2vec2 import FRAME_S, LETTERS, Floats
@@ -9,6 +11,7 @@ _SILENT = [column for column, letter in enumerate(LETTERS) if letter not in _ALP
 _SPOKEN = [LETTERS.index(letter) for letter in _ALPHABET]
 _BLANK = len(_ALPHABET)
 _WORST_MISFIT = 1000.0  # of letters that have no room in the frames
+_MOST_USUAL_ENTROPY = 6.0  # so that a clip of nothing but babble does not excuse itself
 
 
 class HeardLetters:
@@ -61,9 +64,19 @@ class HeardLetters:
         return min(float(best[-2:].min()), _WORST_MISFIT)
 
     def entropy(self, start: int, end: int) -> float:
-        """How unsure the model is of some letters, in their least certain half second."""
+        """How much less sure than usual the model is of some letters, in their least certain half second."""
         first, last = self._frames_around(start, end)
-        return float(np.convolve([0, *self._entropy[first:last]], np.ones(round(0.5 / FRAME_S))).max())
+        return max(0.0, float(_by_half_second(self._entropy[first:last]).max()) - self._usual_entropy)
+
+    @cached_property
+    def _usual_entropy(self) -> float:
+        """The model is never quite sure of a voice unlike those it learnt from, such as a formant synthesiser's."""
+        by_letter = _by_half_second(self._entropy)[self._ends]
+        return min(float(np.quantile(by_letter, 0.25)), _MOST_USUAL_ENTROPY) if self.text else 0.0
 
     def _frames_around(self, start: int, end: int) -> tuple[int, int]:
         return self._ends[start - 1] if start else 0, self._starts[end] if end < len(self.text) else len(self._costs)
+
+
+def _by_half_second(values: Floats) -> Floats:
+    return np.convolve([0, *values], np.ones(round(0.5 / FRAME_S)))

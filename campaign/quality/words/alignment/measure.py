@@ -7,7 +7,7 @@ from typing import Literal
 from rapidfuzz.distance import Levenshtein
 
 from campaign.assessment.words import is_undecided
-from campaign.evidence.alignment import Alignment, Mismatch, SecondOpinion, TimedWord
+from campaign.evidence.alignment import Alignment, Mismatch, Misreading, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.readings import ENGLISH, PUNCTUATION, is_plain, letters_of, readings_of
@@ -18,6 +18,7 @@ from campaign.speech.directions import without_directions
 
 _LONGEST_OPENING_WORD = 5  # letters
 _WORD = re.compile(r"[$£€][\d.,]+ (?:thousand|[mb]illion|trillion)\S*|[^\s\u2014]+")  # the currency is said last
+_UNSOUNDED_ENDING = re.compile(r"(e|(?<=n)[dg]|(?<=s)t)$")  # as in "gate", and often in "weekend", "going" or "last"
 _SENTENCE_ENDS = tuple('.!?:"\u201d')
 
 CostOf = Callable[[str, str], list[float] | None]  # how unlikely the recogniser finds each of two texts, in nats
@@ -43,6 +44,9 @@ def measure(
         ],
         mismatches=[_mismatch(aligned, edits, gap) for gap in aligned.gaps()],
         repeats=possible_repeats(aligned),
+        misreadings=[
+            _misreading(aligned, at) for at, said in enumerate(aligned.spoken) if said not in aligned.right[at]
+        ],
         second_opinions=[
             _second_opinion(aligned, edits, flag, _words_behind(flag, sources, len(aligned.words)), cost_of)
             for flag in flags
@@ -121,6 +125,15 @@ def _misfit_of(aligned: AlignedText, words: list[str], span: Span) -> float:
     return aligned.misfit(closest_readings(readings_of(words), aligned.letters(span)), span)
 
 
+def _misreading(aligned: AlignedText, at: int) -> Misreading:
+    span = aligned.around(at, at + 1)
+    spoken = aligned.spoken[span.first : span.last]
+    choices = [aligned.right[at] if place == at else [each] for place, each in enumerate(spoken, span.first)]
+    gain = aligned.misfit(closest_readings(choices, aligned.letters(span)), span) - aligned.misfit(spoken, span)
+    start_s, end_s = aligned.time_between(at, at + 1)
+    return Misreading(written=aligned.words[at].strip(PUNCTUATION), start_s=start_s, end_s=end_s, gain=round(gain, 1))
+
+
 def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span) -> Mismatch:
     words, span = aligned.words, aligned.around(gap.first, gap.last)
     spoken, heard = "".join(aligned.spoken[gap.first : gap.last]), aligned.letters(gap)
@@ -159,7 +172,7 @@ def _may_be_a_name(words: list[str], at: int) -> bool:
 
 
 def _lost_at_the_end(spoken: str, heard: str) -> int:
-    """How many letters to take off the reading, for it to be most like those heard. A final "e" is silent."""
-    spoken = spoken.removesuffix("e")
+    """How many letters to take off the reading, for it to be most like those heard."""
+    spoken = _UNSOUNDED_ENDING.sub("", spoken)
     cuts = range(max(0, len(spoken) - len(heard)) + 1)
     return min(cuts, key=lambda cut: Levenshtein.distance(spoken[: len(spoken) - cut], heard))

@@ -11,7 +11,7 @@ from num2words import num2words  # type: ignore[import-untyped]
 from campaign.quality.words.english import other_spellings
 from campaign.quality.words.notation import MONTHS, is_notation
 from campaign.quality.words.tokens import Tokenizer
-from campaign.quality.words.units import is_money
+from campaign.quality.words.units import CURRENCY_SIGNS, is_money
 
 ENGLISH = Tokenizer("en", by_character=False)
 _LETTER_NAMES = dict(
@@ -25,6 +25,8 @@ _MARK_NAMES = {".": "dot", "@": "at", "_": "underscore", "/": "slash", ":": "col
 _PLAIN = re.compile(r"[A-Za-z]?[a-z]*(?:['\u2019-][a-z]+)*")
 PUNCTUATION = "\"'\u2018\u2019\u201c\u201d()[]*.,;:!?\u2026\u2013\u2014"
 _NUMBER = re.compile(r"(?P<whole>\d{1,15})(?:(?P<decimals>(?:\.\d{1,15})+)|(?P<ending>st|nd|rd|th|s))?")
+_SIGNS = "".join(CURRENCY_SIGNS)
+_SIGN_FIRST = re.compile(rf"(?P<before>[^{_SIGNS}]*)(?P<sign>[{_SIGNS}])(?P<amount>\d[^{_SIGNS}]*)(?P<rest>.*)")
 _MONTH_NAMES = {*MONTHS, *(month[:3] for month in MONTHS)}
 _MOST_READINGS = 60
 
@@ -45,6 +47,16 @@ def readings_of(words: list[str]) -> list[list[str]]:
     """For each word, the right readings that are known, the likeliest first. None of them changes its meaning."""
     is_month = [letters_of(word) in _MONTH_NAMES for word in words]
     return [_readings(word, is_by_a_month=any(is_month[max(0, at - 1) : at + 2])) for at, word in enumerate(words)]
+
+
+def misreadings_of(word: str) -> list[str]:
+    """An amount of money read from left to right, as "dollar forty-five" for "$45". Nothing for any other word."""
+    if not (found := _SIGN_FIRST.search(word)):
+        return []
+    before, amount = (_readings(part, is_by_a_month=False) for part in (found["before"], found["amount"]))
+    rest = ["", *misreadings_of(found["rest"])] if found["rest"] else [""]
+    name = CURRENCY_SIGNS[found["sign"]]
+    return list(map(letters_of, _in_turn([before, [name.removesuffix("s"), name], amount, rest])))
 
 
 @lru_cache(maxsize=4096)
@@ -85,7 +97,6 @@ def _orders(words: list[str]) -> Iterator[list[str]]:
     yield words
     if len(words) == 2 and is_money(words[1]):
         amount, currency = words
-        yield [currency, amount]
         if found := re.fullmatch(r"(\d+)\.(\d\d?)", amount):
             cents = str(int(found[2].ljust(2, "0")))
             small = "pence" if currency == "pounds" else "cents"
