@@ -24,7 +24,10 @@ _ENOUGH_TEXTS = 10  # to show what is usual for a voice
 _SPREADS = 6  # each is from the lower quartile to the median
 _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
-_LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
+LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
+AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
+_MOST_TIMES_THE_TYPICAL = 4
+_LEAST_DROPOUT_OF_FORMANTS = -20
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -58,6 +61,7 @@ CHECKS = (
     SoundCheck("voiceless", "noise", "a long sound with no voice in it", 0.85, 1, 0.55),
     SoundCheck("backwards", "garbled_sound", "the voice seems to run backwards", 0.13, 0.08, 0.09),
     SoundCheck("cut_end", "cut_ending", "the sound stops abruptly", -15, -23, 14),
+    SoundCheck("cut_off", "cut_ending", "the sound stops abruptly", -15, -23, 14),
     SoundCheck("dropout", "dropout", "the sound drops out", -7, -25, 18),
     SoundCheck("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
     SoundCheck("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
@@ -72,6 +76,7 @@ CHECKS = (
     SoundCheck("flange", "metallic", "a ring sweeps through the voice", 1.9, 1.9, 1.1),
     SoundCheck("brief_flutter", "flutter", "the level flutters", 12, 13, 6),
     SoundCheck("flutter", "flutter", "the level flutters", 12, 15, 8),
+    SoundCheck("deep_warble", "flutter", "the pitch warbles", 3, 3.5, 2),
     SoundCheck("brief_warble", "flutter", "the pitch warbles", 1.8, 2.3, 1.2),
     SoundCheck("warble", "flutter", "the pitch warbles", 2.2, 3, 2),
     SoundCheck("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
@@ -87,6 +92,9 @@ CHECKS = (
     SoundCheck("hurried", "pace", "the speech is much quicker than in the voice's other clips", NEVER, 0, 0.45),
     SoundCheck("dragging", "pace", "the speech is much slower than in the voice's other clips", NEVER, -NEVER, 0.5),
 )
+# A formant synthesiser such as eSpeak starts and stops dead at every pause, and plays one recording for every "s".
+# Its cut ending still shows, as `cut_off`: the silence that should follow is missing.
+_FORMANT_LIMITS = {"cut_end": NEVER, "cut_start": -3, "loop": 0.15, "comb": 0.95}
 
 
 def judged_together(evidence: Evidence) -> list[list[Clip]]:
@@ -110,6 +118,15 @@ def _comparable(voice: list[Clip]) -> list[list[Clip]]:
         goes_apart = len(takes) < _ENOUGH_TEXTS and takes[clip.case.text] >= _FEWEST_TO_COMPARE
         groups[clip.case.text if goes_apart else None].append(clip)
     return list(groups.values())
+
+
+def texts_set_apart(evidence: Evidence) -> list[list[Clip]]:
+    """The voices in which some text's takes went apart, and that have enough texts to set beside each other."""
+    return [
+        voice
+        for voice in ([] if evidence.runtime.sizing else _warm_voices(evidence))
+        if len(_comparable(voice)) > 1 and len({clip.case.text for clip in voice}) >= _FEWEST_TO_COMPARE
+    ]
 
 
 def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
@@ -150,14 +167,13 @@ def _findings_among(
 
 def _across_texts(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
     """Where a text's takes went apart, a fault that all of them have shows only beside the other texts."""
-    for voice in [] if evidence.runtime.sizing else _warm_voices(evidence):
-        if len(_comparable(voice)) > 1 and len({clip.case.text for clip in voice}) >= _FEWEST_TO_COMPARE:
-            own = {
-                row.request_id: {name: peak for name, peak in measured[row.request_id].items() if name not in _LEARNT}
-                for _, row, _ in voice
-                if row.request_id in measured
-            }
-            yield from _findings_among(voice, own)
+    for voice in texts_set_apart(evidence):
+        rows = (row for _, row, _ in voice if row.request_id in measured)
+        yield from _findings_among(voice, {row.request_id: _among_texts(measured[row.request_id]) for row in rows})
+
+
+def _among_texts(peaks: Peaks) -> Peaks:
+    return {name.removeprefix(AMONG_TEXTS): peak for name, peak in peaks.items() if name not in LEARNT}
 
 
 def sound_findings(
@@ -167,7 +183,8 @@ def sound_findings(
 
     Where they are too few, nothing is flagged that would pass among the voice's `warm` cases.
     """
-    limits = [(check, *_limits(check, [voice[case_id] for case_id in examples or voice], warm)) for check in CHECKS]
+    usual = [voice[case_id] for case_id in examples or voice]
+    limits = [(check, *_limits(check, usual, warm)) for check in _checks_for(warm or usual)]
     are_mostly_speech = 2 * sum(PURE_TONES in peaks for peaks in voice.values()) <= len(voice)
     shared_kinds = {check.kind for check, *both in limits if NEVER not in both}
 
@@ -194,6 +211,17 @@ def sound_findings(
         yield from ((case_id, finding) for finding in own + shared)
 
 
+def _checks_for(voice: Sequence[Peaks]) -> Sequence[SoundCheck]:
+    """The checks, with a formant synthesiser's limits if the typical clip stops and starts as one does."""
+    dropouts = [peaks["dropout"].value for peaks in voice if "dropout" in peaks]
+    if not dropouts or median_low(dropouts) < _LEAST_DROPOUT_OF_FORMANTS:
+        return CHECKS
+    return [
+        check._replace(limit=limit, least=limit) if (limit := _FORMANT_LIMITS.get(check.measure)) else check
+        for check in CHECKS
+    ]
+
+
 def _limits(check: SoundCheck, clips: Sequence[Peaks], warm: Sequence[Peaks] = ()) -> tuple[float, float]:
     """The values from which a clip has a fault that the voice shares, and from which it is unusual for the voice."""
     values = sorted(peaks[check.measure].value for peaks in clips if check.measure in peaks)
@@ -202,6 +230,8 @@ def _limits(check: SoundCheck, clips: Sequence[Peaks], warm: Sequence[Peaks] = (
     typical = median_low(values)
     spread = typical - values[len(values) // 4]
     outlying, audible = typical + _SPREADS * spread, max(check.least, typical + check.margin)
+    if check.measure == "odd_whole" and spread < typical:  # a distance, which in a lively voice spreads by ratios
+        outlying = max(outlying, typical * min((typical / (typical - spread)) ** _SPREADS, _MOST_TIMES_THE_TYPICAL))
     if typical >= check.limit:
         return check.limit, max(outlying, audible)
     return NEVER, max(min(outlying, check.limit), audible)
@@ -223,5 +253,19 @@ def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:
         yield "sound", "no clip was checked for pops, noise, steps in level or cut endings"
     elif unchecked := sum(not peaks or set(peaks) == {PURE_TONES} for peaks in clips):
         yield "sound", f"{unchecked} clip(s) were not measured, or hold tones and no speech"
-    elif alone := sum(len(voice) for voice in voices if not any(peaks and "odd_sounds" in peaks for peaks in voice)):
+    elif alone := sum(len(voice) for voice in voices if not any(map(_was_compared, voice))):
         yield "sound", f"{alone} clip(s) have too little other speech in their voice to be compared with"
+    elif repeated := sum(len(voice) for voice in _warm_voices(evidence) if _lacks_other_texts(voice, measured)):
+        yield "sound", f"{repeated} clip(s) are in a voice with too few texts to show a fault in every take of one"
+
+
+def _was_compared(peaks: Peaks | None) -> bool:
+    return "odd_sounds" in (peaks or ()) or f"{AMONG_TEXTS}odd_sounds" in (peaks or ())
+
+
+def _lacks_other_texts(voice: list[Clip], measured: Mapping[str, Peaks]) -> bool:
+    """Whether takes were compared only with those of their own text."""
+    was_set_apart = len(voice) > 1 and any(len({clip.case.text for clip in each}) == 1 for each in _comparable(voice))
+    return was_set_apart and not any(
+        f"{AMONG_TEXTS}odd_sounds" in measured.get(row.request_id, ()) for _, row, _ in voice
+    )

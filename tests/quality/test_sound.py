@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -103,6 +104,7 @@ FAULTS = {
     "a brief echo": (changed(1.3, lambda part: part + eased(0.5 * delayed(eased(part), 0.11))), "echo", LOUD_S),
     "a flanger": (0.6 * (SPEECH + delayed(SPEECH, 0.004 + sine(END_S, 0.4, 0.002))), "metallic", None),
     "a shaking pitch": (delayed(SPEECH, sine(END_S, 7, 0.002)), "flutter", None),
+    "a wildly shaking pitch": (delayed(SPEECH, sine(END_S, 10, 0.0035)), "flutter", None),
     "a brief tremolo": (changed(1.5, lambda part: part * (0.6 + sine(1.5, 16, 0.4))), "flutter", LOUD_S),
     "a telephone's band": (soxr.resample(soxr.resample(SPEECH, RATE, 8000), 8000, RATE), "muffled", 0),
     "a tremolo": (SPEECH * (0.6 + sine(END_S, 11, 0.4)), "flutter", 0),
@@ -142,12 +144,11 @@ def test_a_few_seams_that_fall_on_dips_by_chance_are_no_fault():
 
 def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 12)]
-    dull = changed(1.2, lambda part: part + eased(np.convolve(part, np.hanning(15) / 7, "same") - part))
     swell = changed(0.8, lambda part: part - 0.8 * eased(part))
-    peaks = measured(*takes, dull, swell, takes[0] / 5)
+    peaks = measured(*takes, DULL, swell, takes[0] / 5)
     findings = dict(sound_findings(peaks))
 
-    assert found(dull) == found(SPEECH / 5) == []
+    assert found(DULL) == found(SPEECH / 5) == []
     assert {case: each.kind for case, each in findings.items()} == {
         "12": "unusual_sound",
         "13": "level_step",
@@ -180,6 +181,81 @@ def test_a_fault_in_every_take_of_one_text_shows_beside_the_other_texts(sim):
         sim.script(number, step("play", path=str(faint)))
     (flag,) = sim.run(corpus="cases.jsonl").json["independent_quality"]["run_flags"]
     assert (flag["kind"], flag["case_ids"]) == ("level", [f"take{number}" for number in range(5)])
+
+
+def run_of_takes(sim, clips, repeated):
+    """Five takes of one text, and each of `clips` for a text of its own."""
+    cases = [{"id": f"take{number}", "text": TEXT} for number in range(5)]
+    cases += [{"id": f"other{at}", "text": TEXT.replace("Good", "Good" + "o" * at)} for at in range(1, len(clips) + 1)]
+    (sim.folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
+    for number, samples in enumerate([clips[0], *5 * [repeated], *clips]):
+        soundfile.write(path := sim.folder / f"{number}.wav", samples, RATE)
+        sim.script(number or "every", step("play", path=str(path)))
+    return sim.run(corpus="cases.jsonl")
+
+
+DULL = changed(1.2, lambda part: part + eased(np.convolve(part, np.hanning(15) / 7, "same") - part))
+
+
+@pytest.mark.parametrize(("repeated", "flagged"), [(DULL, [("take0", "unusual_sound")]), (SPEECH, [])])
+def test_an_unusual_sound_in_every_take_of_one_text_shows_beside_four_other_texts(sim, repeated, flagged):
+    others = [soxr.resample(SPEECH, 1, stretch) for stretch in (0.96, 0.98, 1.02, 1.04)]
+    run = run_of_takes(sim, others, repeated)
+    cases = run.json["independent_quality"]["flagged_cases"]
+    assert [(case["case_id"], reason["kind"]) for case in cases for reason in case["reasons"]] == flagged
+    assert not [entry for entry in run.json["promotion"]["not_judged"] if entry.startswith("sound")]
+    assert sim.cli("verify", sim.latest).code == 0
+
+
+def test_takes_with_no_other_text_to_set_beside_them_are_named_as_not_judged(sim):
+    (sim.folder / "cases.jsonl").write_text("".join(json.dumps({"id": f"t{n}", "text": TEXT}) + "\n" for n in range(6)))
+    soundfile.write(path := sim.folder / "dull.wav", DULL, RATE)
+    sim.script("every", step("play", path=str(path)))
+    not_judged = sim.run(corpus="cases.jsonl").json["promotion"]["not_judged"]
+    assert any(entry.startswith("sound") and "too few texts" in entry for entry in not_judged)
+
+
+def test_a_voice_whose_clips_vary_widely_is_allowed_a_lively_one():
+    def is_flagged(value, *others):
+        voice = {str(at): {"odd_whole": Peak(each, 0, 4)} for at, each in enumerate((value, *others))}
+        return bool(list(sound_findings(voice)))
+
+    steady, lively = np.linspace(0.3, 0.4, 20), np.linspace(0.3, 0.7, 20)
+    assert (is_flagged(1.45, *steady), is_flagged(1.45, *lively), is_flagged(2.2, *lively)) == (True, False, True)
+
+
+def test_a_creaky_vowel_is_voice_and_a_whispered_one_is_not():
+    pulses = np.zeros(RATE * 3 // 2)
+    pulses[np.cumsum(np.random.default_rng(0).integers(RATE // 90, RATE // 40, 64))] = 1
+    ring = sine(0.02, 500, 1) * np.exp(-np.arange(round(0.02 * RATE)) / (0.002 * RATE))
+
+    def voiceless_s(source):
+        vowel = np.convolve(source, ring, "same")
+        return measured(inserted(vowel * 0.08 / vowel.std()))["0"]["voiceless"].value
+
+    assert voiceless_s(pulses) < 0.85 < voiceless_s(noise(1.5, 0))
+
+
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_formant_synthesiser_is_flagged_only_where_it_was_cut(count):
+    texts = ["We crossed the Mississippi and drove on to Iowa.", "Upgrade the program before you go.", TEXT]
+    texts += [
+        "Are you sure that the tickets are for tomorrow?",
+        "It lifts sand from the river.",
+        "I told you so, Anna.",
+    ]
+    clips = []
+    for text in texts[:count]:
+        wav = subprocess.run(["espeak-ng", "--stdout", "-v", "en-us", text], capture_output=True, check=True).stdout
+        clips.append(np.frombuffer(wav[44:], "<i2") / 32768)
+    assert found(*clips, rate=22_050) == []
+    cut = [clip[: len(clip) // 2 + abs(clip[len(clip) // 2 :]).argmax()] for clip in clips]
+    assert [each.kind for each in found(*cut, rate=22_050)] == count * ["cut_ending"]
+
+
+def test_a_cut_ending_that_silence_follows_is_still_cut():
+    assert "cut_ending" in [each.kind for each in found(np.pad(SPEECH[:LOUD], (0, RATE // 3)))]
 
 
 def test_a_long_clip_is_measured_in_passages_whose_ends_are_no_fault():

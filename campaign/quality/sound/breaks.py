@@ -111,6 +111,14 @@ def cut_end(passage: Passage) -> Peak | None:
     return _at_ticks(passage, float(decibels(passage.tick_powers[:end][-25:].mean())), end - 100, end)
 
 
+def cut_off(passage: Passage) -> Peak | None:
+    """The level of the clip's last 25 ms, whether sound or silence."""
+    if not passage.closes_clip:
+        return None
+    end = len(passage.tick_powers)
+    return _at_ticks(passage, float(decibels(passage.tick_powers[-25:].mean()).clip(_SILENT_DB)), end - 100, end)
+
+
 def pause(passage: Passage) -> Peak:
     """The longest wait between two stretches of speech, in seconds."""
     is_quiet = passage.levels < SPEECH_DB + 3

@@ -12,7 +12,7 @@ import soxr
 from threadpoolctl import threadpool_limits
 
 from campaign.assessment.clips import Clip, first_takes
-from campaign.assessment.sound import judged_together
+from campaign.assessment.sound import AMONG_TEXTS, LEARNT, judged_together, texts_set_apart
 from campaign.evidence import records
 from campaign.evidence.base import FileRecord
 from campaign.evidence.bundle import RunFiles, UnreadableEvidence
@@ -31,11 +31,11 @@ from campaign.speech.tracks import Array
 # Each is recorded under its function's name, by which `assessment.sound.CHECKS` knows it.
 MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.click, breaks.crackle, breaks.seam_clicks, breaks.seam_dips, breaks.loop, breaks.pause),
-    *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end),
+    *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end, breaks.cut_off),
     *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
     *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),
-    *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble),
+    *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble, timbre.deep_warble),
     *(delivery.loud, delivery.quiet, delivery.hurried, delivery.dragging, delivery.envelope_step),
 )
 
@@ -86,7 +86,18 @@ def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord]
 
     # The matrices are small. More threads would only spin, and spend the processor time that a seal is allowed.
     with threadpool_limits(1):
-        return [row for clips in judged_together(evidence) for row in measure_voice(audio_of(clips))]
+        rows = [row for clips in judged_together(evidence) for row in measure_voice(audio_of(clips))]
+        among_texts = {
+            row.request_id: {AMONG_TEXTS + name: peak for name, peak in row.peaks.items() if name in LEARNT}
+            for voice in texts_set_apart(evidence)
+            for row in measure_voice(audio_of(_one_of_each_text(voice)))
+        }
+    return [row.model_copy(update={"peaks": row.peaks | among_texts.get(row.request_id, {})}) for row in rows]
+
+
+def _one_of_each_text(clips: list[Clip]) -> list[Clip]:
+    firsts = set(first_takes({row.request_id: case.text for case, row, _ in clips}).values())
+    return [clip for clip in clips if clip.row.request_id in firsts]
 
 
 def measure_voice(clips: Iterable[Audio]) -> Iterator[SoundRow]:

@@ -31,10 +31,16 @@ def drone(passage: Passage) -> Peak:
 
 def voiceless(passage: Passage) -> Peak | None:
     """The most sound, in seconds, between one voiced stretch and the next."""
-    is_voice = running_max(np.pad(running_min(passage.is_voiced * 1, 5), 4), 5) > 0
+    is_voice = running_max(np.pad(running_min((passage.is_voiced | _is_creak(passage)) * 1, 5), 4), 5) > 0
     is_audible = passage.levels > _AUDIBLE_DB
     heard = (first + np.flatnonzero(is_audible[first:end]) for first, end in stretches(~is_voice))
     return max((passage.at(len(each) * FRAME_S, each[0], each[-1] + 1) for each in heard if len(each)), default=None)
+
+
+def _is_creak(passage: Passage) -> Array:
+    """The frames of a vowel whose pulses are sharp, though too uneven to have a pitch. Noise has no pulses."""
+    is_low = 2 * passage.spectra[:, passage.frequencies < 1500].sum(axis=1) > passage.spectra.sum(axis=1)
+    return np.asarray(is_low & (passage.spikiness[0] > 1.8) & (passage.levels > -15))
 
 
 def static(passage: Passage) -> Peak | None:

@@ -7,6 +7,8 @@ from campaign.evidence.sound import Peak
 from campaign.quality.sound.passage import FRAME_S, LOW_RATE, SHORTEST_FRAMES, Passage, centred, decibels, highest
 from campaign.speech.tracks import Array, best_stretch, running_mean, running_min
 
+_LONGEST_VOWEL = 40  # frames
+
 
 def monotone(passage: Passage) -> Peak:
     """The most voice at one pitch, in seconds. Each frame at another pitch takes three off."""
@@ -34,6 +36,7 @@ def flange(passage: Passage) -> Peak:
     """How long and how strongly a ripple glides through the spectrum, other than that of the pitch's harmonics.
 
     It is the best path through the frames' cepstra, from 1.5 to 11 ms, on which each frame and each step has a cost.
+    A path within one vowel counts for less, as evenly spaced formants ripple too.
     """
     lags, hop = np.arange(12, 90), round(LOW_RATE * FRAME_S)
     frames = centred(passage.low, hop, 2 * hop)[: len(passage.levels)] * np.hanning(2 * hop).astype(np.float32)
@@ -43,7 +46,8 @@ def flange(passage: Passage) -> Peak:
     cepstra /= np.maximum(1, spreads / (1.4 * np.median(spreads)))  # formants ripple at the shortest lags
     periods = LOW_RATE / passage.pitches_hz[:, None]
     is_pitch = (abs((lags + periods / 2) % periods - periods / 2) < 2 + 0.05 * lags) & (lags > periods / 2)
-    return passage.at(*_best_path((cepstra * ~is_pitch * (passage.levels[:, None] > -35)).clip(-0.3, 0.3) - 0.1))
+    total, first, end = _best_path((cepstra * ~is_pitch * (passage.levels[:, None] > -35)).clip(-0.3, 0.3) - 0.1)
+    return passage.at(total * min(1, (end - first) / _LONGEST_VOWEL), first, end)
 
 
 def _best_path(gains: Array) -> tuple[float, int, int]:
@@ -195,3 +199,10 @@ def warble(passage: Passage) -> Peak:
 
 def brief_warble(passage: Passage) -> Peak:
     return _regular_swing(passage, *_pitch_changes(passage), 150)
+
+
+def deep_warble(passage: Passage) -> Peak:
+    """A swing of semitones, for 1.5 s. The pitch then glides within each frame, so less of it can be asked."""
+    sure = ((passage.periodicity - 0.25) / 0.2).clip(0, 1) * ((passage.levels + 25) / 15).clip(0, 1)
+    changes = np.diff(np.log2(passage.pitches_hz))
+    return _regular_swing(passage, changes / 0.1, np.minimum(sure[1:], sure[:-1]) * (abs(changes) < 0.35), 150)

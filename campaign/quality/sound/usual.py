@@ -14,7 +14,7 @@ from campaign.quality.sound.passage import BAND_EDGES_HZ, FRAME_S, Passage, deci
 from campaign.speech.tracks import Array, running_mean
 
 _STRETCH = 70  # frames: enough sounds that their mean says more of the voice than of the words
-_FEWEST_STRETCHES = 500
+_FEWEST_STRETCHES = 1000
 _MOST_EXAMPLES = 3000
 _RIPPLE_BANDS_HZ = ((100, 1000), (1000, 2500), (2500, 3900), (4200, 7500))
 
@@ -77,7 +77,7 @@ class UsualVoice:
     @staticmethod
     def can_learn_from(passages: list[Frames]) -> bool:
         stretches = [len(each.levels) - _STRETCH for each in passages if len(each.levels) > _STRETCH]
-        return len(stretches) >= 5 and sum(stretches) >= 4 * _FEWEST_STRETCHES
+        return len(stretches) >= 5 and sum(stretches) >= _FEWEST_STRETCHES
 
     def _distances(self, means: Array) -> Array:
         """Mahalanobis distances, of which the median stretch's is 1."""
