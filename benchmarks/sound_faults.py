@@ -5,11 +5,14 @@ the benchmark goes on from where it was stopped. To judge the same clips by chan
 """
 
 import argparse
+import io
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,14 +28,24 @@ from transcripts import share
 from campaign.arms.catalog import find_corpus
 from campaign.arms.transcription import Transcription
 from campaign.assessment.blind_test import wilson_interval
+from campaign.assessment.sound import judge_sound
 from campaign.assessment.words import word_findings
+from campaign.evidence.bundle import open_bundle
+from campaign.evidence.reader import read_evidence
 from campaign.evidence.steps import Transcripts
+from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 14  # the faults of 13 were in view when the checks were last changed
+SEED = 15  # the faults of 14 were in view when the checks were last changed
 KOKORO = ("af_heart", "bf_emma", "am_michael")
-PIPER = {"ljspeech": "piper-ljspeech", "john": "piper-john", "cori": HERE / "data" / "piper-cori.toml"}
+ARMS = {
+    "ljspeech": "piper-ljspeech",
+    "john": "piper-john",
+    "cori": HERE / "data" / "piper-cori.toml",
+    "espeak": "espeak-ng",
+}
+VOICES = (*KOKORO, "bm_george", "af_bella", *ARMS)  # no check was tuned on those two of Kokoro's
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12
@@ -65,16 +78,14 @@ def keep_clips(run: Path, folder: Path, voice: str) -> None:
     for row in list(map(json.loads, (run / "cases.jsonl").read_text().splitlines()))[1:]:
         source, target = run / row["source_audio"]["file"], clip_file(folder, voice, row["case_id"])
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.suffix == ".wav":
-            shutil.copy(source, target)
-        else:
-            soundfile.write(target, np.fromfile(source, "<i2"), row["sample_rate"])
+        samples = soundfile.read(source, dtype="int16")[0] if source.suffix == ".wav" else np.fromfile(source, "<i2")
+        soundfile.write(target, samples, row["sample_rate"])
 
 
 def speak(folder: Path, voice: str, kokoro: str) -> None:
     if all(clip_file(folder, voice, case_id).exists() for case_id in CASES):
         return
-    arm = [PIPER[voice]] if voice in PIPER else [kokoro, "--set", f"request.body.voice={voice}"]
+    arm = [ARMS[voice]] if voice in ARMS else [kokoro, "--set", f"request.body.voice={voice}"]
     with campaign(folder / "spoken" / voice, "run", *arm, trials=False) as process:
         finish(process)
     keep_clips(max((folder / "spoken" / voice / "runs").glob("[!.]*")), folder, voice)
@@ -125,7 +136,7 @@ def reference_runs() -> Iterator[Replay]:
 
 
 def clean_runs() -> Iterator[Replay]:
-    for voice in (*KOKORO, *PIPER):
+    for voice in VOICES:
         yield Replay(f"clean-{voice}", voice, list(CASES), {})
 
 
@@ -273,23 +284,44 @@ def misspoken(run: Path, case_id: str, reasons: list[Reason]) -> str | None:
     ours = next(each for each in step.cases if each.case_id == case_id)
     if not ours.alignment or len(word_findings(ours)) < len(reasons):
         return None
+    wav = (run / "audio" / f"{ours.request_id}.16k.wav").read_bytes()
+    if ours.alignment.misreadings and (heard := currency_first(CASES[case_id]["text"], wav)):
+        return heard
     flagged = " ".join(
         word.word
         for word in ours.alignment.words
         if any(word.start_s < end_s and start_s < word.end_s for _, (start_s, end_s) in reasons)
     )
-    wav = (run / "audio" / f"{ours.request_id}.16k.wav").read_bytes()
     theirs = referee().transcript(SpokenClip(written_case({"case_id": case_id}), ours.request_id, wav))
     unheard = {word for part in theirs.diff if part.op != "equal" for word in part.expected.split()}
     return theirs.heard if unheard.intersection(ENGLISH.normalised(flagged)) else None
+
+
+def currency_first(text: str, wav: bytes) -> str | None:
+    """The text with "dollar" before each amount, if the referee finds that likelier. Left alone, it writes "$"."""
+    first, last = (re.sub(r"\$([\d,.]*\d)", order, text) for order in (r"dollar \1", r"\1 dollars"))
+    costs = referee().recogniser.cost_of(soundfile.read(io.BytesIO(wav), dtype="float32")[0], first, last)
+    return first if costs and costs[0] < costs[1] else None
+
+
+def reasons_as_streamed(run: Path) -> dict[str, list[Reason]]:
+    """What today's checks of the sound find in the run that spoke the clips. Only that run has chunks."""
+    with open_bundle(run) as bundle:
+        evidence = read_evidence(bundle, {})
+        rows = measure_run(evidence, bundle, lambda record: (run / record.file).read_bytes())
+    found: dict[str, list[Reason]] = {}
+    for case_id, finding in judge_sound(replace(evidence, sound=rows), []):
+        found.setdefault(case_id, []).append(Reason(finding.kind, (finding.start_s, finding.end_s)))
+    return found
 
 
 def clean_table(folder: Path) -> str:
     flagged, false, notes = {}, {}, []
     for replay in clean_runs():
         found, run = reasons_by_case(judged(folder, replay)), folder / "replays" / replay.name / "run"
-        spoken = max((folder / "spoken" / replay.voice).glob("runs/[!.]*/assessment.json"))  # only it has chunks
-        found = reasons_by_case(json.loads(spoken.read_text())["independent_quality"]) | found
+        for case_id, reasons in reasons_as_streamed(max(folder.glob(f"spoken/{replay.voice}/runs/[!.]*"))).items():
+            known = {reason.kind for reason in found.setdefault(case_id, [])}
+            found[case_id] += [reason for reason in reasons if reason.kind not in known]
         heard = {case_id: misspoken(run, case_id, reasons) for case_id, reasons in found.items()}
         flagged[replay.voice] = [case_id in found for case_id in CASES]
         false[replay.voice] = [case_id in found for case_id in CASES if not heard.get(case_id)]
@@ -317,11 +349,11 @@ def rates_table(title: str, marks: dict[str, list[bool]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the clips and runs are kept")
-    parser.add_argument("--kokoro", default="kokoro-onnx", metavar="ARM", help="the arm that speaks Kokoro's voices")
+    parser.add_argument("--kokoro", default=HERE / "data" / "kokoro-five.toml", metavar="ARM", help="speaks as Kokoro")
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     os.environ["CAMPAIGN_HOME"] = str(folder / "home")  # where the referee is converted
-    for voice in (*KOKORO, *PIPER):
+    for voice in VOICES:
         speak(folder, voice, arguments.kokoro)
     for make_table in (mixed_tables, whole_run_table, clean_table):
         print(make_table(folder), "\n", flush=True)
