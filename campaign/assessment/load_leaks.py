@@ -1,6 +1,5 @@
 """Whether a soak shows a leak. It is the `memory_growth` trial's decision, over more requests and under load."""
 
-import math
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -26,6 +25,7 @@ _STRAIGHT_R_SQUARED, _STEEP_BYTES_PER_HOUR, _LEAST_RISE_BYTES = 0.98, GIB, 16 * 
 _YOUNG_REQUESTS, _SETTLED_REQUESTS = 10, 100  # for each client: an arena grows at every request, and then in rare jumps
 _STEADY = 0.5  # the usual rise, as a share of the mean one
 _SLOWED = 1.5  # the whole soak's growth for a request, over its later half's
+_MORE_IN_A_SOAK = 4  # times what a cache kept in the trial, where it may have filled what the allocator held free
 
 
 class SoakReadings:
@@ -56,12 +56,14 @@ class SoakLeak(NamedTuple):
 class KnownCache(NamedTuple):
     """What the trials showed of a cache."""
 
-    bytes_per_answer: float = 0  # at most; infinite for one that is known only by keeping nothing for repeats
+    bytes_per_answer: float = 0  # at most, if it answers repeats
     filled_for: int = 0  # requests, if one may still have been filling when they ended
+    for_new_texts: tuple[tuple[str, float], ...] = ()  # what kept nothing for repeats, and its most for a request
 
     def explains(self, growth: Growth, served: int, needed: int) -> bool:
         """Whether it could be all of this growth, after so many requests of the soak."""
-        if self.bytes_per_answer and growth.may_be_a_cache(self.bytes_per_answer) and served < needed:
+        most = max(self.bytes_per_answer, dict(self.for_new_texts).get(growth.what, 0))
+        if most and growth.may_be_a_cache(most) and served < needed:
             return True
         return self.filled_for > 0 and not growth.outlasts_a_history(self.filled_for + served)
 
@@ -70,8 +72,15 @@ NO_CACHE = KnownCache()
 
 
 def known_cache(tried: Tried) -> KnownCache:
-    is_keyed = any(spares_repeats(growth, tried) for growth in growths(tried))
-    return KnownCache(math.inf if is_keyed else most_cached_bytes(tried), tried.served if may_be_filling(tried) else 0)
+    keyed = [growth for growth in growths(tried) if spares_repeats(growth, tried)]
+    most = tuple((growth.what, _MORE_IN_A_SOAK * _longer_in_a_soak(tried) * growth.per_request) for growth in keyed)
+    return KnownCache(most_cached_bytes(tried), tried.served if may_be_filling(tried) else 0, most)
+
+
+def _longer_in_a_soak(tried: Tried) -> float:
+    """How many times longer the whole corpus's texts are than those of the trial, and at least 1."""
+    usual = fmean(row.text_characters for row in tried.answers("plain"))
+    return max(1, fmean(len(case.text) for case in tried.corpus) / usual)
 
 
 def leak_in(readings: SoakReadings, slope: MemorySlope | None, arm: Configuration, cache: KnownCache) -> SoakLeak:

@@ -29,6 +29,7 @@ _STRETCH_FRAMES = 25
 _LONGEST_STEP = 3
 _PIECE_FRAMES, _WORD_FRAMES = 10, 30
 _NEAREST_DB = 0.5  # is added to a distance before another is divided by it
+_SHIFT_DB = 3.0  # between a piece and itself, framed from elsewhere
 
 
 def shapes_of(canonical_wav: bytes) -> Shapes:
@@ -61,10 +62,14 @@ def without_first_word(shapes: Shapes) -> Shapes:
     return shapes[min(_WORD_FRAMES, len(shapes) // 2) :]
 
 
-def foreignness(heard: Shapes, own: Sequence[Shapes], others: Sequence[Shapes]) -> float:
-    """How many times nearer some fifth of a second of `heard` is to a piece of `others` than to any piece of `own`."""
+def foreignness(heard: Shapes, own: Sequence[Shapes], others: Sequence[Shapes], *, is_shifted: bool = False) -> float:
+    """How many times nearer some fifth of a second of `heard` is to a piece of `others` than to any piece of `own`.
+
+    `is_shifted` says that `own` has a word before it. Its frames then fall elsewhere in the speech, while another text
+    that starts with the same words may match exactly. So no piece counts as nearer than such a shift allows.
+    """
     to_own, to_others = (np.min([_nearest_pieces(heard, clip) for clip in clips], axis=0) for clips in (own, others))
-    return round(float((to_own / (to_others + _NEAREST_DB)).max()), 2)
+    return round(float((to_own / np.maximum(to_others + _NEAREST_DB, _SHIFT_DB * is_shifted)).max()), 2)
 
 
 def _costs(first: Shapes, second: Shapes) -> Shapes:

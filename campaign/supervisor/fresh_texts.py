@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from campaign.corpora.corpus import Case
+from campaign.corpora.ssml import envelope_of
 from campaign.speech.directions import without_directions
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\u2026\u0964\u061f]\s)|(?<=[\u3002\uff01\uff1f\n])")
@@ -24,6 +25,7 @@ _PIECE = re.compile(  # markup and placeholders are one piece each, and so never
 )
 _NOTATION = re.compile(r"[\d@/\\_%&#=+<>]|[A-Z]{2}|\w\.\w")
 _TRIES = 12  # at exchanging words, before a number is added instead
+_LEAST_INSIDE = 64  # characters, that an SSML envelope leaves to the words
 _SEEN_BITS = 2**25  # a night's soak fills few of them, and a collision only costs another try
 
 
@@ -48,9 +50,11 @@ class FreshTexts:
         """A case with a new text that ends within a word of so many characters, and has no more.
 
         It has the id and the fields of `like`, and starts as that does. Without one, they are the longest case's.
+        It also has that case's SSML envelope, which only a short text has on top of its length.
         """
         model = like or max(self._cases, key=lambda case: len(case.text))
-        text = ""
+        envelope, text = envelope_of(model.text), ""
+        characters = max(characters - envelope.characters, min(characters, _LEAST_INSIDE))
         for part in self._sentences(model.language, like):
             room = characters - len(text)
             is_last = len(part) >= room and punctuated  # it is cut first, or its new word might be cut off
@@ -58,13 +62,13 @@ class FreshTexts:
             text += f"{new if punctuated else _unpunctuated(new) or new} "
             if is_last or len(text) >= characters:
                 break
-        return model.model_copy(update={"text": _cut(text.rstrip(), characters, full_stop=punctuated)})
+        return model.model_copy(update={"text": envelope.around(_cut(text.rstrip(), characters, full_stop=punctuated))})
 
     def led_by_a_word(self, case: Case) -> Case:
         """This case with a short word before its text, which makes it new to a cache and leaves the rest as it was."""
-        words = self._words[case.language]
+        words, opening = self._words[case.language], envelope_of(case.text).opening
         for _ in range(_TRIES if words else 0):
-            if self._is_new(text := f"{self._another('And', words)} {case.text}"):
+            if self._is_new(text := f"{opening}{self._another('And', words)} {case.text.removeprefix(opening)}"):
                 return case.model_copy(update={"text": text})
         return case.model_copy(update={"text": self._numbered(case.text)})
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from campaign.arms.frozen import Configuration
 from campaign.assessment.capacity.probes import judge_as_sent
 from campaign.corpora.corpus import Case
+from campaign.corpora.ssml import characters_inside
 from campaign.evidence import records
 from campaign.evidence.sizing import PHASE, Answer, Measurement, Probe, ProbeRow, Sizing
 from campaign.evidence.writer import RunWriter
@@ -105,13 +106,13 @@ class _ProbeSender:
     def _judge(self, probe: Probe, case: Case, exchange: Exchange, *, is_kept: bool) -> Answer:
         judged = self._server.judge(exchange, self._workload.bodies.for_case(case), decode)
         if judged.failure:
-            return Answer(characters=len(case.text), failure=judged.failure)
+            return Answer(characters=characters_inside(case.text), failure=judged.failure)
         figures, audio, clip = figures_of(exchange, judged), judged.audio, None
         if audio and is_kept:
             clip = self._writer.add_sample(probe.name, case, audio.canonical_wav, audio.seconds).sample_id
         spoken_s = _spoken_s(audio) if audio else figures.get("token_audio_s")
         figures["client_delay_ms"] = exchange.client_delay_ms
-        return Answer(**figures, characters=len(case.text), failure=None, spoken_s=spoken_s, clip=clip)
+        return Answer(**figures, characters=characters_inside(case.text), failure=None, spoken_s=spoken_s, clip=clip)
 
 
 def _spoken_s(audio: Decoded) -> float:

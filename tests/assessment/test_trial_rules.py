@@ -145,24 +145,41 @@ def test_growth_fails_only_once_it_has_outlasted_a_list_of_the_latest_requests(p
     assert ("load.soak_s of " in trial.message) == (status == "not_run")
 
 
+def repeated(evidence, added_mib):
+    """The same, and then one text again and again, after each of which the server holds so much more than before."""
+    last = evidence.rows[-1]
+    levels = (int(last.holdings.memory_bytes + mib * MIB) for mib in added_mib)
+    again = [last.model_copy(update={"role": "same_text", "holdings": Holdings(memory_bytes=each)}) for each in levels]
+    return dataclasses.replace(evidence, rows=[*evidence.rows, *again])
+
+
 @pytest.mark.parametrize(
-    ("repeats", "each_mib", "status"),
+    ("repeats", "added", "status"),
     [
-        pytest.param(12, 0, "not_run", id="a cache"),
-        pytest.param(12, 0.3, "not_run", id="a cache, and an allocator that settles"),
-        pytest.param(12, 1.5, "fail", id="a leak beside a cache"),
-        pytest.param(6, 3, "fail", id="a leak"),
-        pytest.param(3, 0, "fail", id="too few to tell"),
+        pytest.param(12, lambda n: 0, "not_run", id="a cache"),
+        pytest.param(12, lambda n: 0.3 * n, "not_run", id="a cache, and an allocator that settles"),
+        pytest.param(12, lambda n: 30 * (n > 4), "not_run", id="a cache, and an arena's jump"),
+        pytest.param(12, lambda n: 20 * (n % 3 != 1), "not_run", id="a cache, and memory that comes and goes"),
+        pytest.param(12, lambda n: 1.5 * n, "fail", id="a leak beside a cache"),
+        pytest.param(7, lambda n: 3 * n, "fail", id="a leak"),
+        pytest.param(12, lambda n: 3 * n - 40, "fail", id="a leak, just after a collection"),
+        pytest.param(60, lambda n: 64 * (n // 20), "fail", id="a leak that comes in blocks"),
+        pytest.param(3, lambda n: 0, "fail", id="too few to tell"),
     ],
 )
-def test_growth_of_any_size_may_be_a_cache_if_a_repeated_text_adds_nothing(repeats, each_mib, status):
-    evidence = tried(400, held=lambda n: 400 + 3 * n)
-    last = evidence.rows[-1]
-    levels = (int(last.holdings.memory_bytes + each_mib * MIB * (n + 1)) for n in range(repeats))
-    again = [last.model_copy(update={"role": "same_text", "holdings": Holdings(memory_bytes=each)}) for each in levels]
-    evidence = dataclasses.replace(evidence, rows=[*evidence.rows, *again])
+def test_growth_of_any_size_may_be_a_cache_if_a_repeated_text_adds_nothing(repeats, added, status):
+    evidence = repeated(tried(400, held=lambda n: 400 + 3 * n), map(added, range(1, repeats + 1)))
     assert memory_growth.judge(evidence).status == status
     assert known_cache(evidence).explains(memory_growth.growths(evidence)[0], 1000, 10_000) == (status == "not_run")
+
+
+@pytest.mark.parametrize(
+    ("what", "mib", "is_explained"), [("memory", 0.3, True), ("memory", 15, False), ("GPU memory", 0.3, False)]
+)
+def test_a_small_cache_excuses_no_other_growth_in_a_soak(what, mib, is_explained):
+    cache = known_cache(repeated(tried(40, held=lambda n: 400 + 0.1 * n), [0] * 12))
+    growth = memory_growth.Growth(what, [mib * MIB] * 40, held=GIB, room=GIB, limit="")
+    assert cache.explains(growth, 1000, 10_000) == is_explained
 
 
 def test_the_requests_that_were_served_count_towards_the_need():

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import select
 import threading
 import time
@@ -54,6 +55,13 @@ class Habits:
         content = wav(samples, RATE)
         self.head(length=len(content))
         self._write(content)
+
+    def demand_ssml(self):
+        """Refuses a text that is no SSML document, and goes on with the words of one that is."""
+        if not (found := re.fullmatch(r"<speak\b[^<>]*>(.*)</speak>", self.body["input"])):
+            self.answer(status=400, text="invalid SSML")
+            raise ConnectionAbortedError
+        self.body = self.body | {"input": found[1]}
 
     def speak_slowly_at(self, turns):
         """Takes twice as long over a text when it comes for one of these times."""

@@ -1,4 +1,5 @@
 import re
+from xml.etree import ElementTree
 
 import pytest
 from simulator.paths import REPOSITORY
@@ -40,6 +41,17 @@ def test_a_text_led_by_a_word_is_new_and_otherwise_whole(text):
     made = {fresh.led_by_a_word(case).text for _ in range(9)}
     assert len(made) == 9
     assert {each.split(" ", 1)[1] for each in made} == {text}
+
+
+@pytest.mark.parametrize("characters", [12, 2000])
+@pytest.mark.parametrize("punctuated", [True, False])
+def test_a_text_like_an_ssml_document_is_one_too(characters, punctuated):
+    text = '<?xml version="1.0"?><speak version="1.1"><voice name="a">Salt &amp; oil <break/> are here.</voice></speak>'
+    fresh = FreshTexts([Case(id="one", text=text)], seed=1)
+    case = fresh.of_length(characters, punctuated=punctuated)
+    words, led = (ElementTree.fromstring(each.text)[0].text for each in (case, fresh.led_by_a_word(case)))
+    assert led.split(" ", 1)[1] == words
+    assert 0.6 * characters < len(words if characters < len(text) else case.text) <= characters
 
 
 def test_each_run_has_other_texts():

@@ -19,9 +19,9 @@ NO_LISTENING = {"min_cases": 1, "max_error_percent": "off", "require_cleared_fla
 SPEAK = step("speak")
 
 
-def run(sim, *steps, body=None, code=0, **tables):
+def run(sim, *steps, body=None, code=0, texts=TEXTS, **tables):
     """A run with trials, against a server that does `steps` for every request. Returns its assessment."""
-    (sim.folder / "texts.txt").write_text("\n".join(TEXTS))
+    (sim.folder / "texts.txt").write_text("\n".join(texts))
     sim.host(trials=True)
     sim.script("every", *steps)
     result = sim.run(corpus="texts.txt", request={"body": body or {}}, promotion=NO_LISTENING, **tables)
@@ -104,6 +104,13 @@ def test_a_sound_cache_passes_and_does_not_flatter_the_first_case(sim):
     assert "a cache answered" in sim.cli("show", sim.latest).stdout
 
 
+def test_a_server_that_takes_only_ssml_is_sent_nothing_else(sim):
+    opening = '<speak version="1.1" xmlns="http://www.w3.org/2001/10/synthesis" xml:lang="en-US">'
+    texts, steps = [f"{opening}{text}</speak>" for text in TEXTS], (step("speak", takes_s=0.2, caches=True),)
+    trials = run(sim, step("demand_ssml"), *steps, texts=texts, service={"text_characters": 200})["trials"]
+    assert {trials[name]["status"] for name in ("overlap", "interrupt", "long_text")} == {"pass"}, trials
+
+
 def test_a_clean_busy_is_fine_unless_listeners_are_needed(sim):
     steps = step("work", per_character_s=0.002, refuses=True), SPEAK
     relaxed = run(sim, *steps)
@@ -158,6 +165,12 @@ def test_a_leak_of_open_files(sim):
     limited = ["sh", "-c", 'ulimit -n 500 && exec "$@"', "sh", *sim.server_command()]
     assessment = run(sim, step("leak_files", count=10), SPEAK, server={"command": limited})
     assert_fails_only(assessment, "memory_growth", "open files grew by 10 a request")
+
+
+def test_repeats_for_a_cache_do_not_feed_a_leak_of_open_files_to_its_limit(sim):
+    limited = ["sh", "-c", 'ulimit -n 200 && exec "$@"', "sh", *sim.server_command()]
+    steps = step("leak_files", count=10), step("keep_for_each_text", mib=1), SPEAK
+    assert_fails_only(run(sim, *steps, server={"command": limited}), "memory_growth", "open files grew by 10 a request")
 
 
 def test_a_cache_is_given_most_of_the_room_to_fill(sim):

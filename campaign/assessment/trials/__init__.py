@@ -27,6 +27,8 @@ RULES: dict[str, Callable[[Tried], Trial]] = {
 NEVER_BEGAN = "the run ended, or the server gave way, before this trial"
 
 _REQUESTS: dict[Role, str] = {
+    "repeated": "a text that came a second time",
+    "same_text": "a text that came again and again",
     "overlapping": "a request that overlapped others",
     "after_drop": "the request after a dropped one",
     "long": "the long text",

@@ -2,6 +2,8 @@
 
 from campaign.assessment.model import Trial
 from campaign.assessment.trials.tried import Tried, failed, not_applicable, passed, seconds_of, undecided
+from campaign.corpora.corpus import Case
+from campaign.corpora.ssml import envelope_of
 from campaign.speech.directions import without_directions
 
 _SHORTEST, _LONGEST = 0.7, 1.5  # of the expected length. Smaller losses are left to the check of its words
@@ -14,7 +16,8 @@ def judge(tried: Tried) -> Trial:
     if not (answers := tried.answers("long")):
         return undecided("the long text was not sent")
     answer = answers[-1]
-    expected_s = answer.text_characters * _seconds_a_character(tried, answer.case_id)
+    model = next(case for case in tried.corpus if case.id == answer.case_id)
+    expected_s = (answer.text_characters - envelope_of(model.text).characters) * _seconds_a_character(tried, model)
     audio_s = round(seconds_of(answer), 1)
     figures = {"text_characters": answer.text_characters, "audio_s": audio_s, "expected_s": round(expected_s, 1)}
     message = f"{answer.text_characters:,} characters gave {audio_s:.1f} s of speech"
@@ -24,12 +27,11 @@ def judge(tried: Tried) -> Trial:
     return failed(f"{message}, where the cases' pace calls for {expected_s:.1f} s: {fault}", **figures)
 
 
-def _seconds_a_character(tried: Tried, case_id: str) -> float:
+def _seconds_a_character(tried: Tried, model: Case) -> float:
     """The pace of the longest cases that have this one's language and fields. Short ones are largely pauses.
 
-    The long text has no markup, and no numbers where enough cases have none, so neither counts here.
+    The long text's words have no markup, and no numbers where enough cases have none, so neither counts here.
     """
-    model = next(case for case in tried.corpus if case.id == case_id)
     alike = (case for case in tried.corpus if (case.language, case.request) == (model.language, model.request))
     texts = {case.id: " ".join(without_directions(case.text).split()) or case.text for case in alike}
     plain = {name: text for name, text in texts.items() if not any(map(str.isdigit, text))}

@@ -194,18 +194,23 @@ def _may_be_filling(growth: Growth, tried: Tried) -> bool:
     return is_small or spares_repeats(growth, tried)
 
 
-def kept_for_repeats(growth: Growth, tried: Tried) -> float:
-    """How much more the server held once one text had come again and again, than just before."""
+def levels_in_repeats(growth: Growth, tried: Tried) -> list[int]:
+    """What the server held just before one text came again and again, and then after each time."""
     rows = tried.of_kind(TrialRequest)
-    first = next((place for place, row in enumerate(rows) if row.role == "same_text"), 0)
+    first = next((place for place, row in enumerate(rows) if row.role == "same_text"), len(rows))
     before = _levels((row.holdings for row in rows[:first]), growth.what)
-    after = _levels((row.holdings for row in tried.answers("same_text")), growth.what)
-    return after[-1] - before[-1] if before and after else 0
+    return before[-1:] + _levels((row.holdings for row in tried.answers("same_text")), growth.what)
+
+
+def kept_for_repeats(growth: Growth, tried: Tried) -> float:
+    """What those repeats added and never gave back, without the largest jump, which may be an arena's."""
+    kept = accumulate(reversed(levels_in_repeats(growth, tried)), min)
+    return sum(sorted(later - earlier for later, earlier in pairwise(kept))[:-1])
 
 
 def spares_repeats(growth: Growth, tried: Tried) -> bool:
     """Whether only new texts add to it, as to a cache of any size."""
-    repeats = len(_levels((row.holdings for row in tried.answers("same_text")), growth.what))
+    repeats = len(levels_in_repeats(growth, tried)) - 1
     is_level = _EVEN * kept_for_repeats(growth, tried) < repeats * growth.per_request
     return growth.what != FILES and repeats >= FEWEST_REPEATS and is_level
 
@@ -241,8 +246,9 @@ def judge(tried: Tried) -> Trial:
         message = f"{'; '.join(growth.words for growth in leaks)}; {need}"
         if all(_may_be_filling(growth, tried) for growth in leaks):
             soak_s = (soak.measured_s if soak else 0) + _soak_to_tell(leaks[0], tried)
-            advice = f"give it a lower limit, or see whether it levels off in a load.soak_s of {soak_s:.0f} or more"
-            return undecided(f"{message}. That may be a cache that is still filling: {advice}", **figures)
+            advice = f"limit the cache's size, or see whether it levels off in a load.soak_s of {soak_s:.0f} or more"
+            doubt = "A repeated text adds little, so that" if spares_repeats(leaks[0], tried) else "That"
+            return undecided(f"{message}. {doubt} may be a cache that is still filling: {advice}", **figures)
         return failed(f"{message}. If the server limits what it keeps, a long load.soak_s shows it", **figures)
     for growth in found:
         if growth.may_be_leak(needed) and not growth.is_long_enough:

@@ -11,6 +11,7 @@ from campaign.assessment.trials.memory_growth import (
     growths,
     judge,
     kept_for_repeats,
+    levels_in_repeats,
     may_be_filling,
     still_needed,
 )
@@ -53,20 +54,26 @@ async def _send_new_texts(session: TrialSession) -> None:
 
 async def _repeat_a_text(session: TrialSession) -> None:
     """Sends the longest of the latest texts again, until the quickest growth is seen to go on, or should have been."""
-    tried = session.tried
-    growing = (growth for growth in growths(tried) if growth.per_request and growth.what != FILES)
+    tried, found = session.tried, growths(session.tried)
+    growing = (growth for growth in found if growth.per_request and growth.what != FILES)
     if not (growth := min(growing, key=lambda each: each.allowance / each.per_request, default=None)):
         return
     case, rate = max(session.latest_usual, key=lambda case: len(case.text)), growth.per_request
     repeats = min(_MOST_REPEATS, max(FEWEST_REPEATS, round(_JUMPS * max(growth.rises) / rate)))
-    most_kept = min(repeats * rate, growth.room - rate) / 2
     for sent in range(repeats):
         is_late = sent >= FEWEST_REPEATS and not session.has_time(patiently=True)
-        if is_late or kept_for_repeats(growth, tried) + rate > most_kept:
+        goes_on = 2 * kept_for_repeats(growth, tried) >= repeats * rate
+        if is_late or goes_on or any(_lacks_room_for_a_repeat(each, tried) for each in found):
             break
         await session.send(case, "same_text")
     if tried.requests("same_text"):
         await session.send(session.usual_case(), "plain")  # the room that is left is read from these
+
+
+def _lacks_room_for_a_repeat(growth: Growth, tried: Tried) -> bool:
+    """Whether one more, and the new text after it, could leave less than half of the room."""
+    levels, rate = levels_in_repeats(growth, tried), growth.per_request
+    return bool(rate) and levels[-1] - levels[0] + rate > (growth.room - rate) / 2
 
 
 def leaks_out_within(tried: Tried, requests: int) -> bool:

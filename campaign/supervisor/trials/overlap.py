@@ -14,6 +14,7 @@ from statistics import median
 from campaign.assessment.trials.cache import has_cache
 from campaign.assessment.trials.overlap import corruption, is_odd
 from campaign.corpora.corpus import Case
+from campaign.corpora.ssml import characters_inside
 from campaign.evidence.trials import OverlapCheck
 from campaign.speech.engine import Body
 from campaign.speech.exchange import Exchange
@@ -116,16 +117,17 @@ def _measured(answer: TrialAnswer, *sides: Sequence[TrialAnswer]) -> OverlapChec
     expected, unrelated, beside = ([shapes_of(each.wav) for each in side if each.wav] for side in sides)
     is_led = own[0].case.text != answer.case.text
     from_heard, apart = (distance_within, _distance_after_a_word) if is_led else (distance, distance)
+    length = characters_inside(answer.case.text)
     return OverlapCheck(
         trial=answer.row.trial,
         case_id=answer.case.id,
         audio_s=answer.row.audio_s or 0,
-        alone_s=[round((each.row.audio_s or 0) * len(answer.case.text) / len(each.case.text), 3) for each in own],
+        alone_s=[round((each.row.audio_s or 0) * length / characters_inside(each.case.text), 3) for each in own],
         to_own=min(from_heard(heard, shapes) for shapes in expected),
         among_own=max(itertools.starmap(apart, itertools.combinations(expected, 2)), default=None),
         to_others=min(from_heard(heard, shapes) for shapes in unrelated),
         between_texts=min(apart(expected[0], shapes) for shapes in unrelated),
-        foreignness=foreignness(heard, expected, unrelated + beside),
+        foreignness=foreignness(heard, expected, unrelated + beside, is_shifted=is_led),
     )
 
 
