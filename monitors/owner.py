@@ -286,6 +286,8 @@ class RunningGuard:
         with suppress(ChildProcessError):
             while self._adopts_orphans and os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+        if self._plan.launch.command and not self.event("baseline"):  # that comes before the launch
+            add_to_ledger(self._ledger, stop_command_exit_code=None)
         return Teardown(left, run_stop_command_once(self._plan.launch, self._ledger))
 
 

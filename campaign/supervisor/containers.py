@@ -26,11 +26,12 @@ _SWITCH = re.compile(  # the long options of `run` that take no value
     r"|unsetenv-all)"
 )
 _PATIENCE_S = 30
-# $0 is the filter and $@ the engine. It looks twice, as the container may be in the making when the stop comes.
-_STOP_SCRIPT = """
-ids=$("$@" ps -aq --filter "$0") || exit
-[ -n "$ids" ] || { sleep 1; ids=$("$@" ps -aq --filter "$0"); }
-[ -n "$ids" ] || exit 0
+# $0 is the filter. It looks twice, as the container may be in the making when the stop comes.
+_UNLESS_THERE_IS_NONE = """
+ids=$(ENGINE ps -aq --filter "$0") && [ -z "$ids" ] && sleep 1 &&
+ids=$(ENGINE ps -aq --filter "$0") && [ -z "$ids" ] && exit 0
+"""
+_REMOVE_IT = """[ -n "$ids" ] || exit 1
 "$@" kill $ids
 "$@" rm -f $ids && exit
 left=$("$@" ps -q --filter "$0") && [ -z "$left" ]
@@ -114,7 +115,7 @@ class ContainerLaunch(NamedTuple):
 
 
 def container_launch(launch: Launch, label: str | None = None, *, attached: bool = False) -> ContainerLaunch | None:
-    """Labels the container that a launch runs, and gives it a stop command if it has none. None for other launches.
+    """Labels the container that a launch runs, and gives it a stop command. None for other launches.
 
     One that is `attached` stays in the foreground whatever was typed, so that its output and its exit are seen.
     """
@@ -133,9 +134,19 @@ def container_launch(launch: Launch, label: str | None = None, *, attached: bool
     labelled = launch._replace(
         command=[*command[: run + 1], "--label", label, *(in_the_foreground(arguments) if attached else arguments)],
         env=env,
-        stop_command=launch.stop_command or ["/bin/sh", "-c", _STOP_SCRIPT, f"label={label}", *engine],
+        stop_command=_stop_command(engine, label, launch.stop_command),
     )
     return ContainerLaunch(labelled, ContainerEngine(engine, env, launch.cwd), label)
+
+
+def _stop_command(engine: Sequence[str], label: str, own: Sequence[str] | None) -> list[str]:
+    """Removes the labelled container, or runs the arm's `own` command. With no such container it does neither.
+
+    An arm's command goes by a name, which is a stranger's if the launch failed because that name was taken.
+    """
+    look = _UNLESS_THERE_IS_NONE.replace("ENGINE", " ".join(f'"${{{n + 1}}}"' for n in range(len(engine))))
+    script = look + (f'shift {len(engine)}; exec "$@"' if own else _REMOVE_IT)
+    return ["/bin/sh", "-c", script, f"label={label}", *engine, *(own or ())]
 
 
 def in_the_foreground(arguments: Sequence[str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from simulator import containers
 from simulator.driver import HERE, free_port, rows_of, step
 from simulator.host import MIB
 from simulator.paths import REPOSITORY
@@ -259,8 +260,14 @@ START_ENGINE = {
         export CONTAINERS_CONF=/engine.conf CONTAINERS_STORAGE_CONF=/storage.conf
     """,
 }
+MAKE_IMAGE = "mkdir /image && cp $(command -v busybox) /image && tar -cC /image . | {} import - tts >image"
+LIST_CONTAINERS = "{} ps -a --format '{{{{.Names}}}} {{{{.Status}}}}' >containers"
 NETWORK = {"docker": ["-p", "127.0.0.1:{port}:{port}"], "podman": ["--network=host"]}
 IMAGE = ["--volume=/:/host", "tts", "/busybox", "chroot", "/host"]  # it holds only busybox, and borrows our Python
+
+
+def containers_left(sim):
+    return [line.split()[:2] for line in (sim.folder / "containers").read_text().splitlines()]
 
 
 @pytest.mark.timeout(2500)
@@ -271,21 +278,52 @@ def test_a_breach_stops_the_container_that_the_arm_launched_and_no_other(sim, in
     sim.script(2, step("allocate", mib=128), step("hang"))
     command = [engine, "run", "--rm", *NETWORK[engine], *IMAGE, *sim.server_command()]
     sim.arm(server={"command": command}, gates={"max_server_memory": "64MiB"})
+    taken = [engine, "run", "-d", "--name=stranger", *command[3:]]
+    sim.arm("taken", server={"command": taken, "stop_command": [engine, "rm", "-f", "stranger"]})
     ended = in_guest(
         START_ENGINE[engine],
-        f"mkdir /image && cp $(command -v busybox) /image && tar -cC /image . | {engine} import - tts >image",
+        MAKE_IMAGE.format(engine),
         f"{engine} run -d --name stranger --network=none tts /busybox sleep 9000 || exit 99",
+        "campaign run taken.toml --runs-dir refused >taken",
         "campaign run arm.toml",
-        f"{engine} ps -a --format '{{{{.Names}}}} {{{{.Status}}}}' >containers",
+        LIST_CONTAINERS.format(engine),
         options=STEADY,
     )
     gate = resource_stop(sim, ended)
     print(f"stopped at {gate['max_observed_server_memory_bytes'] / MIB:.0f} MiB; down in {gate['down_s']} s")
 
     assert (gate["stop_reason"], gate["breach"]["case_id"]) == ("server_memory_above_64MiB", "case-2")
-    containers = [line.split()[:2] for line in (sim.folder / "containers").read_text().splitlines()]
-    assert (gate["managed_down_exit_code"], containers) == (0, [["stranger", "Up"]])
+    assert "exited with status 125" in (sim.folder / "taken").read_text()
+    assert (gate["managed_down_exit_code"], containers_left(sim)) == (0, [["stranger", "Up"]])
     assert (sim.folder / "image").read_text().split() == [sim.assessment["fingerprint"]["image"]["id"]]
+
+
+@pytest.mark.timeout(2500)
+@pytest.mark.parametrize(("engine", "daemon"), [("docker", "dockerd"), ("podman", "podman")])
+def test_a_named_container_behind_a_proxy_is_measured_and_left_running(sim, in_guest, program, engine, daemon):
+    program(daemon)
+    sim.script("startup", step("bind", address="0.0.0.0"), step("route", path="/health"))
+    sim.script("cold", step("compute", cpu_s=0.2))
+    sim.script(2, step("allocate", mib=128), step("hang"))
+    inner, outer = 5000, 5001
+    network = [word.format(port=inner) for word in NETWORK[engine]]
+    server = {"command": None, "url": f"http://127.0.0.1:{outer}", "container": "voice"}
+    sim.arm(server=server, gates={"max_server_memory": "64MiB"})
+    status, _ = in_guest(
+        START_ENGINE[engine],
+        MAKE_IMAGE.format(engine),
+        shlex.join([engine, "run", "-d", "--name=voice", *network, *IMAGE, *sim.server_command(inner)]),
+        f"{shlex.join([sys.executable, '-S', containers.__file__])} relay {outer} {inner} lazy &",
+        f"curl -sf --retry 60 --retry-delay 1 --retry-all-errors {server['url']}/health || exit 99",
+        "campaign run arm.toml",
+        LIST_CONTAINERS.format(engine),
+        options=STEADY,
+    )
+    gate, assessment = resource_stop(sim, (status, [])), sim.assessment
+
+    assert (gate["stop_reason"], gate["breach"]["case_id"]) == ("server_memory_above_64MiB", "case-2")
+    assert (assessment["promotion"]["status"], containers_left(sim)) == ("rejected", [["voice", "Up"]])
+    assert (sim.folder / "image").read_text().split() == [assessment["fingerprint"]["image"]["id"]]
 
 
 START_SYSTEMD = """

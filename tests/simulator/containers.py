@@ -56,6 +56,8 @@ def engine(folder, *words):
     match words:
         case ["run", *options, "broken"]:  # an image whose server exits at once
             sys.exit(0 if any(option.startswith("-d") for option in options) else "no model")
+        case ["run", "--label", _, "--name", "taken", *_]:
+            sys.exit(125)
         case ["run", "--label", label, *_]:
             make(folder, LAUNCHED_ID, label=label)
             time.sleep(0 if "-d" in words else 200)

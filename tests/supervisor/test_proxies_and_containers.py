@@ -252,6 +252,11 @@ def test_a_launched_container_is_counted_and_removed(sim, docker_run, stop_comma
     assert assessment["fingerprint"]["image"]["id"] == containers.IMAGE_ID
 
 
+def test_a_container_that_had_the_name_first_is_not_stopped(sim, docker_run):
+    table = {"command": ["docker", "run", "--name", "taken", "tts:1"], "stop_command": ["docker", "rm", "-f", "c" * 64]}
+    assert sim.run(server=docker_run | table).json["outcome_reason"] == "the server exited with status 125"
+
+
 def test_a_detached_container_that_cannot_start_says_why(sim):
     containers.install_engine(sim)
     found = sim.run(server={"command": ["docker", "run", "-dp", "{port}:5000", "broken"], "ready_timeout_s": 60}).json
