@@ -246,7 +246,7 @@ class Guard:
                 server.note_exit_at_startup()
             unstopped = " before it listened, so stop_command was not run" if server.has_started_nothing else ""
             self._stop("server_exit", f"the server {signals.describe_exit(server.exit_code or 0)}{unstopped}")
-        if server.stopping_since is None and server.outside and server.outside.is_followed and not server.measured:
+        if server.stopping_since is None and server.outside and server.outside.is_followed and not server.outside.pids:
             self._stop("server_lost", "the server's processes have ended")
 
     def _check_writes(self) -> None:

@@ -42,6 +42,8 @@ class GuardedCommand:
     @property
     def measured(self) -> Collection[int]:
         """The processes whose memory is the server's."""
+        if self.outside and self.outside.pids and self._launch.has_brief_workers:  # a client may do part of the work
+            return {*self.outside.pids, *self.tree.members}
         return self.outside.pids if self.outside else self.tree.members
 
     def launch(self, output: int | None) -> None:

@@ -70,6 +70,7 @@ class Fingerprint(Record, frozen=True):
     looks: list[Moment] = []
     serving: Software | None = None  # null unless the server's processes were seen
     pythons: list[ServingPython] = Field([], exclude_if=lambda pythons: not pythons)
+    is_of_a_client: bool = Field(False, exclude_if=lambda is_so: not is_so)  # the command asks a service for the speech
     seen_files: list[SeenFile] = []
     written: list[str] = []  # the keys of files that were left out because a server writes them
     changed_during_run: list[ChangedFile] = []

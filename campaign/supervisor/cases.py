@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from campaign.corpora.corpus import Case
@@ -15,6 +16,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of, timeline_of
 from campaign.speech.judge import CODES_SUFFIX
+from campaign.supervisor.client_commands import ClientWatch
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from campaign.supervisor.probes import allocator_peak
@@ -31,11 +33,13 @@ class CaseSender:
         writer: RunWriter,
         *,
         on_send: Callable[[str], None],
+        warm_cases: int,
     ) -> None:
-        """`on_send` is given each request's id as it goes out."""
+        """`on_send` is given each request's id as it goes out, and `warm_cases` is how many will be sent."""
         self._server, self._workload, self._allocator_path = server, workload, allocator_path
         self._writer, self._on_send = writer, on_send
         self._cpu = server.cpu_meter()
+        self._client_watch = ClientWatch(server, warm_cases)
 
     async def send_cold(self, loading: LoadingWait) -> None:
         """Sends the first case as the cold request, and again while the answer is 503. A failure stops the run."""
@@ -58,6 +62,7 @@ class CaseSender:
         mark = {"phase": phase, "request_id": request_id(position), "case_id": case.id}
         body = self._workload.bodies.for_case(case)
         ack = await server.guard.sync(mark)
+        self._cpu.place = server.place
         if position <= 1:  # from there on, each lap begins where the last one ended
             await self._cpu.lap(ack)
         if not server.is_stopped:
@@ -67,10 +72,11 @@ class CaseSender:
             return None
         self._on_send(mark["request_id"])
         deadline = time.monotonic() + timeout_s
-        exchange, ack = await server.speak(body, case.text, timeout_s=timeout_s, next_mark={"phase": phase})
+        speak = partial(server.speak, body, case.text, next_mark={"phase": phase})
+        exchange, ack = await self._client_watch.during(position, speak(timeout_s=timeout_s))
         while loading and exchange.status == 503 and (left_s := await loading.time_for_another_try(deadline)):
             await server.guard.sync(mark)
-            exchange, ack = await server.speak(body, case.text, timeout_s=left_s, next_mark={"phase": phase})
+            exchange, ack = await speak(timeout_s=left_s)
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack else None,
@@ -81,6 +87,7 @@ class CaseSender:
             facts |= {"not_ready_answers": loading.refusals, "not_ready_s": round(loading.waited_s, 3)}
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):
             await server.stop_if_gone()
+        await self._client_watch.conclude(position)
         return failure
 
     def _keep(self, exchange: Exchange, case: Case, body: Body, facts: dict[str, Any]) -> Failure | None:

@@ -35,7 +35,7 @@ class CpuReading(NamedTuple):
 
 class CpuMeter:
     def __init__(self, guard_pid: int, place: ServerPlace) -> None:
-        self._guard_pid, self._place = guard_pid, place
+        self._guard_pid, self.place = guard_pid, place
         self._counters: CpuCounters = cpu_counters()
         self._table: ProcessTable = process_table()
         self._stand_in = host_probe() if os.environ.get(STAND_IN_VARIABLE) else None
@@ -60,7 +60,7 @@ class CpuMeter:
     async def lap_with_speed(self, ack: Message | None) -> CpuUse | None:
         """A lap, with the host's speed if it is time to measure that again."""
         use = await self.lap(ack)
-        if use is None or self._stand_in or self._place == "remote":
+        if use is None or self._stand_in or self.place == "remote":
             return use
         if time.monotonic() - self._speed_timed_at_s < _SPEED_INTERVAL_S:
             return use
@@ -73,7 +73,7 @@ class CpuMeter:
         helpers = self._times({os.getpid(), *self._table.descendants([os.getpid()], {guard_pid, *launched})})
         tree = self._settled_tree({guard_pid, *launched})
         guard = tree.pop(guard_pid, ProcessTime(0, 0))  # what it has reaped were the server's orphans
-        if self._place != "ours":
+        if self.place != "ours":
             listening = self._settled_tree(set(server_pids), is_ours=False) if server_pids else {}
             tree = listening and tree | listening
         is_in_sight = tree and not any(times.loses_children for times in tree.values())
@@ -89,7 +89,7 @@ class CpuMeter:
             quota=quota,
             own_cores=counters.own_cores(),
             shares_the_quota=bool(quota and own_quota and own_quota.counter == quota.counter),
-            server=self._place,
+            server=self.place,
         )
 
     def _settled_tree(self, roots: set[int], *, is_ours: bool = True) -> dict[int, ProcessTime]:

@@ -21,9 +21,11 @@ _LIVE_SIZING = (
 
 
 def find_running_server(resolved: ResolvedArm) -> FoundServer | None:
-    """The server of an arm with a `url`, if it is up. Raises if the arm names one that is not there."""
+    """The server of a `url` or of a client command, if it is up. Raises if the arm names one that is not there."""
+    server = resolved.arm.server
+    is_running = server.url or (server.naming_keys and resolved.arm.request.engine_class.runs_the_command)
     try:
-        return search_for(resolved).find() if resolved.arm.server.url else None
+        return search_for(resolved).find() if is_running else None
     except BadSetting as error:
         raise resolved.fault(error.key, str(error)) from None
 
@@ -45,11 +47,12 @@ def forewarnings(
 ) -> Iterator[str]:
     """Names each gate that the arm set and that cannot be measured. `cannot_fire` has the host's reasons, by gate."""
     server, reasons = resolved.arm.server, dict(cannot_fire)
+    is_a_command = resolved.arm.request.engine_class.runs_the_command
     if found and not found.processes.pids:
         reasons[SERVER.name] = found.processes.words + ("" if found.image else f"; if it runs here, {NAME_IT}")
     elif sys.platform != "linux" and search_for(resolved).launched:
         reasons[SERVER.name] = IN_A_VIRTUAL_MACHINE
-    elif resolved.arm.request.engine_class.runs_the_command and (service := behind_a_client(server.command or [""])):
+    elif is_a_command and not found and (service := behind_a_client(server.command or [""])):
         reasons[SERVER.name] = service.processes.words
     if found and found.is_remote:
         reasons = dict.fromkeys(ALL_GATES, found.processes.words) | {SERVER.name: reasons[SERVER.name]}
@@ -59,6 +62,7 @@ def forewarnings(
     if server.url and not found:
         yield f"nothing listens at server.url; a run waits {server.ready_timeout_s:g} s for the server to be started"
     if found and found.behind is not None:
-        yield f"{found.processes.words} does not hold the port, so it counts only if the cold request makes it work"
+        doubt = "may not be what the command asks" if is_a_command else "does not hold the port"
+        yield f"{found.processes.words} {doubt}, so it counts only if the cold request makes it work"
     if found and not server.stop_command:
         yield _LIVE_SIZING if is_sizing else _LIVE_SERVER

@@ -53,7 +53,7 @@ def match_run(resolved: ResolvedArm, verdict: PastVerdict, runs_dir: Path) -> Ma
 def _installed(resolved: ResolvedArm, past: Fingerprint, runs_dir: Path) -> Fingerprint:
     """The fingerprint of a server that is running, or else of what a launch would use."""
     fingerprinter = Fingerprinter(inputs_of(resolved), ours=(runs_dir, key_path(None)), is_of_a_run=False)
-    if resolved.arm.server.url:
+    if resolved.arm.server.url or past.is_of_a_client:
         with suppress(CampaignError):  # the arm names a server that is down, so nothing is seen
             if found := find_running_server(resolved):
                 fingerprinter.note_image(found.image)
@@ -100,10 +100,13 @@ def _as_set(value: str | None) -> str:
 
 
 def _unknown(resolved: ResolvedArm, past: Fingerprint, now: Fingerprint) -> Iterator[str]:
-    if not (past.serving or past.image or resolved.arm.request.engine_class.runs_the_command):
+    is_the_engine = resolved.arm.request.engine_class.runs_the_command and not past.is_of_a_client
+    if not (past.serving or past.image or is_the_engine):
         yield "the run did not see the server's processes, so it is not known what they loaded"
     elif resolved.arm.server.url and not (now.image if past.image else now.looks):
         yield "the server at server.url is not running, or its processes cannot be seen"
+    elif past.is_of_a_client and not (now.image if past.image else now.looks):
+        yield "the service that the command asks is not named, not running, or out of sight"
     elif past.image and not now.image:
         yield f"neither Docker nor Podman shows the image {past.image.name}"
     elif past.serving and not now.serving:

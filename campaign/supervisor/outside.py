@@ -82,6 +82,7 @@ class ServerSearch(NamedTuple):
     container: str | None = None
     launched: ContainerLaunch | None = None
     limit_bytes: float | None = None  # its gate on the server's memory
+    is_behind_a_command: bool = False  # the address is then our runner's
 
     @property
     def is_named(self) -> bool:
@@ -111,6 +112,8 @@ class ServerSearch(NamedTuple):
     def _held_against_the_port(self, named: FoundServer, key: str) -> FoundServer:
         """A name is no proof. Unless what it names holds the port, the cold request must be seen to reach it."""
         words, pids, cgroup = named.processes
+        if self.is_behind_a_command:
+            return named._replace(behind=() if pids else None)
         port, listeners = self.address.port, [] if self.address.is_remote else self.address.listeners()
         if not pids:
             return named._replace(is_remote=self.address.is_remote)

@@ -127,8 +127,8 @@ def search_for(resolved: ResolvedArm, address: ServerAddress | None = None) -> S
     server = resolved.arm.server
     address = address or address_of_url(server.url or f"http://{LOOPBACK}", resolved.arm.request.format.path)
     launched = container_launch(resolved.launch(address.port), attached=not server.stop_command)
-    limit_bytes = resolved.arm.gates.max_server_memory
-    return ServerSearch(address, server.pid, server.unit, server.container, launched, limit_bytes)
+    limit_bytes, is_a_command = resolved.arm.gates.max_server_memory, resolved.arm.request.engine_class.runs_the_command
+    return ServerSearch(address, server.pid, server.unit, server.container, launched, limit_bytes, is_a_command)
 
 
 def neighbour_probes(neighbours: Sequence[Neighbour]) -> list[NeighbourProbe]:

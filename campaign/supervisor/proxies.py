@@ -32,7 +32,8 @@ _PROXIES = re.compile(
 )
 _STARTERS = re.compile(r"(ba|da)?sh|sudo|env|(cata)?tini(t)?|(docker|podman|dumb)-init|s6-.*")
 _CLIENTS = ("say", "spd-say", "curl", "wget", "http", "nc", "ncat", "socat")
-_STATES = {"01": psutil.CONN_ESTABLISHED, "0A": psutil.CONN_LISTEN}  # in /proc/net/tcp
+_MAY_RECEIVE = {"01": psutil.CONN_ESTABLISHED, "04": psutil.CONN_FIN_WAIT1, "05": psutil.CONN_FIN_WAIT2}
+_STATES = _MAY_RECEIVE | {"0A": psutil.CONN_LISTEN}  # in /proc/net/tcp
 _IPV4_IN_IPV6 = re.compile(r"^(::ffff:|0{16}FFFF0000)")
 _HOLD_S = 0.1
 _FIRST_LOOK_S, _SLOWEST_LOOK_S = 0.005, 0.5
@@ -141,16 +142,24 @@ class _Socket(NamedTuple):
     far: tuple[str, int] | None
 
 
-def _connections_out(pids: Collection[int]) -> set[object]:
+def _connections_out(pids: Collection[int]) -> set[_Socket]:
     """The TCP connections that these processes have opened to anything but one another."""
+    return leading_out(tcp_sockets(pids))
+
+
+def tcp_sockets(pids: Collection[int]) -> set[_Socket]:
     sockets: set[_Socket] = set()
     for pid in pids:
         with suppress(psutil.Error, OSError):
             sockets.update(_sockets_of(pid))
+    return sockets
+
+
+def leading_out(sockets: Collection[_Socket]) -> set[_Socket]:
     own = {each.near[1] for each in sockets if each.status == psutil.CONN_LISTEN}
     ends = {each.near for each in sockets}
-    established = (each for each in sockets if each.status == psutil.CONN_ESTABLISHED)
-    return {each.near for each in established if each.near[1] not in own and each.far not in ends}
+    established = (each for each in sockets if each.status in _MAY_RECEIVE.values())
+    return {each for each in established if each.near[1] not in own and each.far not in ends}
 
 
 def _sockets_of(pid: int) -> Iterator[_Socket]:
@@ -178,12 +187,15 @@ def _has_its_own_network(pid: int) -> bool:
 
 
 def _cpu_s(pids: Collection[int]) -> float:
-    """The CPU time of these processes and all below them, with the children that they have reaped."""
-    total = 0.0
-    for pid in {*pids, *process_table().descendants(pids, {os.getpid()}, is_ours=False)}:
-        with suppress(psutil.Error, OSError):
-            user_s, system_s, *reaped_s = psutil.Process(pid).cpu_times()[:4]
-            # Linux gives those in ticks of 10 ms. This is the id of the process's own clock, which is exact.
-            own_s = time.clock_gettime(~pid << 3 | 2) if sys.platform == "linux" else user_s + system_s
-            total += own_s + sum(reaped_s)
-    return total
+    """The CPU time of these processes and all below them."""
+    return sum(map(cpu_s_of, {*pids, *process_table().descendants(pids, {os.getpid()}, is_ours=False)}))
+
+
+def cpu_s_of(pid: int) -> float:
+    """The CPU time of one process, with the children that it has reaped. 0 if it is gone or hidden."""
+    with suppress(psutil.Error, OSError):
+        user_s, system_s, *reaped_s = psutil.Process(pid).cpu_times()[:4]
+        # Linux gives those in ticks of 10 ms. This is the id of the process's own clock, which is exact.
+        own_s = time.clock_gettime(~pid << 3 | 2) if sys.platform == "linux" else user_s + system_s
+        return own_s + sum(reaped_s)
+    return 0

@@ -83,12 +83,14 @@ class Recording:
 
     async def look_at(self, server: GuardedServer, moment: Moment) -> None:
         """Adds what the server's processes hold to the fingerprint. No request may be in flight."""
-        ack = None
-        # One that is being stopped shows only part of its files, and a command has no process between requests.
-        if not (server.is_stopped or server.engine.runs_the_command):
-            ack = await server.guard.sync(scan=True)
+        # One that is being stopped shows only part of its files.
+        ack = None if server.is_stopped else await server.guard.sync(scan=True)
+        pids = set(ack["server_pids"]) if ack else set()
+        if ack and server.engine.runs_the_command:  # it has no process between requests, unless a service is named
+            pids -= set(ack["pids"])
+            self.fingerprinter.is_of_a_client = server.place != "ours"
         port = server.address.port if server.place == "ours" else None  # behind a proxy it has another
-        await asyncio.to_thread(self.fingerprinter.look, moment, ack["server_pids"] if ack else [], port)
+        await asyncio.to_thread(self.fingerprinter.look, moment, pids, port)
 
     @contextmanager
     def noting_a_crash(self) -> Iterator[None]:

@@ -272,8 +272,11 @@ async def _send_cold(server: GuardedServer, request: Awaitable[None], recording:
 
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
     """Everything that a ready server is sent, in order. Each step sends nothing once there is a stop."""
-    writer = recording.writer
-    cases = CaseSender(server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request)
+    writer, sizing = recording.writer, recording.runtime.sizing
+    warm_cases = 0 if sizing else len(plan.workload.cases)
+    cases = CaseSender(
+        server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, warm_cases=warm_cases
+    )
     await recording.look_at(server, "ready")
     loading = LoadingWait(server.stops, writer)
     await send_setup(server, plan.setup, loading, writer)
@@ -285,7 +288,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
         await recording.look_at(server, "cold")
     if plan.model_check:
         await attest_model(server, plan.model_check, models_before, writer)
-    if sizing := recording.runtime.sizing:
+    if sizing:
         await send_probes(server, sizing, recording.frozen.parsed(), plan.workload, writer)
         return
     await cases.send_warm()

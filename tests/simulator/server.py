@@ -124,9 +124,21 @@ class Actor(Streams, Habits):
         file = open(path, mode)  # noqa: SIM115
         files.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file)
 
-    def connect(self, port):
+    def connect(self, port=None, path=None):
         """Keeps a connection to another service."""
-        files.append(socket.create_connection(("127.0.0.1", port)))
+        files.append(connection := socket.socket(socket.AF_UNIX if path else socket.AF_INET))
+        connection.connect(path or ("127.0.0.1", port))
+
+    def ask(self, file=None, **address):
+        """Waits until backend.py hangs up, or takes the file away."""
+        if file:
+            Path(file).touch()
+            while os.path.exists(file):
+                time.sleep(0.02)
+        else:
+            self.connect(**address)
+            files[-1].shutdown(socket.SHUT_WR)
+            files[-1].recv(1)
 
     def allocate(self, mib, step_mib=4, pause_s=0):
         for _ in range(mib // step_mib):

@@ -66,6 +66,7 @@ class Fingerprinter:
         self._looks: dict[Moment, Look] = {}
         self._last_stamps: dict[str, Stamp | None] = {}  # of the files seen before the last answer, as of then
         self._image: ContainerImage | None = None
+        self.is_of_a_client = False
         self.fingerprint = self._record(self._named.at_launch)
         self.sources = hash_sources(arm.sources, self._software.package_folders)
 
@@ -238,6 +239,7 @@ class Fingerprinter:
             files=sorted(files, key=lambda file: file.key),
             launched=self._software.launched,
             image=self._image,
+            is_of_a_client=self.is_of_a_client,
             written=sorted(keys[file.key] for file in named.written),
             changed_during_run=[
                 ChangedFile(path=self._public(path), content=content) for path, content in named.changed.items()

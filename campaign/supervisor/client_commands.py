@@ -1,0 +1,220 @@
+"""Tells a command that makes speech from one that asks a service for it.
+
+A client sleeps while the service works. That alone shows nothing, so there must also be one of two signs: the command
+has connected to something outside its tree, or another process works whenever it sleeps and rests in between.
+"""
+
+import asyncio
+import os
+import re
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import filterfalse
+from typing import NamedTuple, TypeVar
+
+import psutil
+
+from campaign.supervisor.address import ServerAddress
+from campaign.supervisor.guarded_server import GuardedServer
+from campaign.supervisor.proxies import cpu_s_of, is_proxy, leading_out, name_of, tcp_sockets
+from campaign.supervisor.unix_sockets import paths_connected_to
+from monitors import command_runner
+from monitors.link import OutsideProcesses
+from monitors.probes import process_table
+from monitors.probes.kernel_files import read_file
+
+_Answer = TypeVar("_Answer")
+
+_MAKES_NO_SPEECH = re.compile(  # sockets that libraries open by themselves
+    r"pulse/native|pipewire|jack|nscd|sss/|/systemd/(journal|userdb|resolve)|/dev/log|syslog|mDNSResponder|X11-unix"
+    r"|wayland|nvidia|cuda"
+)
+_GPU = re.compile(r"/dev/(nvidia|dri/|kfd|dxg|accel)")
+_SHORTEST_PAUSE_S, _PAUSE_IN_LOOKS = 0.002, 10
+_NEXT_TO_NO_CORES = 0.1
+_OF_THE_WORK_BEFORE, _OF_THE_WORK_SINCE = 0.1, 0.3
+_LEAST_SLEEP_S, _LEAST_WORK_S, _WORKING_CORES = 0.02, 0.01, 0.1
+_SETTLE_S, _REST_S, _TIMES_REST = 0.1, 0.2, 3
+
+
+class Service(NamedTuple):
+    words: str
+    is_remote: bool = False
+
+
+class Sleep(NamedTuple):
+    """How a command spent one request. Its work is in CPU time, which a busy host does not stretch."""
+
+    wall_s: float
+    asleep_s: float
+    service: Service | None = None  # the first that it was seen to sleep on
+    work_before_s: float = 0  # that moment
+    work_since_s: float = 0
+    asleep_since_s: float = 0
+
+    @property
+    def waited_for_the_service(self) -> bool:
+        """An engine that checks for a newer model works afterwards, and one that reports its use has worked before."""
+        least_s = _OF_THE_WORK_BEFORE * self.work_before_s if self.service and self.service.is_remote else 0
+        return self.asleep_since_s > max(least_s, _OF_THE_WORK_SINCE * self.work_since_s)
+
+
+def workers_during(sleep: Sleep, used_s: Mapping[int, float]) -> dict[int, float]:
+    """The other processes that may have worked for it, each with the cores that it used while the command slept."""
+    if sleep.asleep_s < _LEAST_SLEEP_S:
+        return {}
+    least_s = max(_LEAST_WORK_S, _WORKING_CORES * sleep.asleep_s)
+    return {pid: cpu_s / sleep.wall_s for pid, cpu_s in used_s.items() if cpu_s >= least_s}
+
+
+class ClientWatch:
+    """Watches the cold request, and three warm ones if that leaves a doubt. A client's engine counts as unmeasured."""
+
+    def __init__(self, server: GuardedServer, warm_cases: int) -> None:
+        self._server = server
+        # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
+        positions = [0, *(range(2, warm_cases + 1)[:3] or range(1, warm_cases + 1))]
+        self._positions = positions if server.engine.runs_the_command and not server.found else []
+        self._sleep, self._has_connected = Sleep(0, 0), False
+        self._workers: dict[int, float] | None = None  # in every request so far
+
+    async def during(self, position: int, request: Awaitable[_Answer]) -> _Answer:
+        """Awaits a request. Call `conclude` before the next."""
+        if position not in self._positions:
+            return await request
+        before = await asyncio.to_thread(_cpu_times, self._workers)
+        ended = threading.Event()
+        watching = asyncio.create_task(asyncio.to_thread(_watch, self._server.guard.guard_pid, ended))
+        try:
+            answer = await request
+        finally:
+            ended.set()
+        self._sleep = await watching
+        after = await asyncio.to_thread(_cpu_times, self._workers)
+        self._workers = workers_during(self._sleep, {pid: after[pid] - before.get(pid, 0) for pid in after})
+        return answer
+
+    async def conclude(self, position: int) -> None:
+        server, sleep = self._server, self._sleep
+        if position not in self._positions or server.is_stopped:
+            return
+        workers = self._workers = await _those_that_rest(self._workers or {})
+        has_waited = sleep.waited_for_the_service
+        self._has_connected |= bool(sleep.service)
+        server.place = "outside" if has_waited or workers else "ours"  # or the service would make the host look busy
+        is_last = position == self._positions[-1]
+        if (has_waited and position) or (is_last and (has_waited or workers)):
+            server.guard.follow_outside_server(OutsideProcesses(_in_words(sleep.service, workers)))
+            self._positions = []
+        elif not (workers or self._has_connected):
+            self._positions = []
+
+
+def _in_words(service: Service | None, workers: Mapping[int, float]) -> str:
+    words = f"the command hands its work to {service.words if service else 'a service'}"
+    if (service and service.is_remote) or not (pids := [pid for pid in workers if not is_proxy(pid)]):
+        return words
+    busiest = max(pids, key=lambda pid: workers[pid])
+    return f"{words}, probably {name_of(busiest)} with pid {busiest}"
+
+
+async def _those_that_rest(workers: dict[int, float]) -> dict[int, float]:
+    if not workers:
+        return {}
+    await asyncio.sleep(_SETTLE_S)  # a pool of threads spins for a moment after its work
+    before = _cpu_times(workers)
+    await asyncio.sleep(_REST_S)
+    at_rest = {pid: (cpu_s - before.get(pid, 0)) / _REST_S for pid, cpu_s in _cpu_times(workers).items()}
+    return {pid: workers[pid] for pid, cores in at_rest.items() if _TIMES_REST * cores < workers[pid]}
+
+
+def _cpu_times(pids: Collection[int] | None) -> dict[int, float]:
+    """Of these processes; or with None, of every program but ourselves, our parents and our descendants."""
+    if pids is None:
+        table, us = process_table(), psutil.Process()
+        kernel = table.descendants([2], (), is_ours=False) if name_of(2) == "kthreadd" else ()
+        ours = {us.pid, *(parent.pid for parent in us.parents()), *table.descendants([us.pid], ())}
+        pids = set(psutil.pids()).difference(ours, kernel)
+    return {pid: cpu_s for pid in pids if (cpu_s := cpu_s_of(pid))}
+
+
+def _watch(guard_pid: int, ended: threading.Event) -> Sleep:
+    """Looks at the guard's tree until the request has ended, with a tenth of a core at most while that is awake."""
+    table, service, pause_s = process_table(), None, _SHORTEST_PAUSE_S
+    began = looked_at = sockets_due_at = time.monotonic()
+    first_cpu_s = cpu_s = connected_cpu_s = sum(map(cpu_s_of, table.descendants([guard_pid], ())))
+    asleep_s = asleep_since_s = 0.0
+    while not ended.wait(pause_s):
+        now, own_s, earlier_cpu_s = time.monotonic(), time.thread_time(), cpu_s
+        pids = sorted(table.descendants([guard_pid], ()), reverse=True)
+        if service or sys.platform != "linux":
+            cpu_s = max(cpu_s, sum(map(cpu_s_of, pids)))
+        if sys.platform == "linux":
+            is_asleep = not any(map(_is_awake, pids))
+        else:  # a Mac calls nearly every process running
+            is_asleep = cpu_s - earlier_cpu_s < _NEXT_TO_NO_CORES * (now - looked_at)
+        pause_s = max(_SHORTEST_PAUSE_S, _PAUSE_IN_LOOKS * (time.thread_time() - own_s))
+        if is_asleep and (commands := list(filterfalse(_is_our_runner, pids))):
+            if not service and now >= sockets_due_at and not any(map(_holds_a_gpu, commands)):
+                cpu_s = connected_cpu_s = sum(map(cpu_s_of, pids))
+                service = next(_services_of(commands), None)
+                sockets_due_at = now + _PAUSE_IN_LOOKS * (time.thread_time() - own_s)
+            asleep_s += now - looked_at
+            asleep_since_s += now - looked_at if service else 0
+        else:
+            sockets_due_at = now
+        looked_at = now
+    cpu_s = max(cpu_s, sum(map(cpu_s_of, table.descendants([guard_pid], ()))))
+    work_s = (connected_cpu_s - first_cpu_s, cpu_s - connected_cpu_s)
+    return Sleep(time.monotonic() - began, asleep_s, service, *work_s, asleep_since_s)
+
+
+def _is_our_runner(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return command_runner.__name__ in psutil.Process(pid).cmdline()
+    return False
+
+
+def _is_awake(pid: int) -> bool:
+    """Whether any of its threads runs, or waits for a core or a disk."""
+    try:
+        stats = (read_file(f"/proc/{pid}/task/{thread}/stat") for thread in os.listdir(f"/proc/{pid}/task"))
+        return any(stat.rpartition(b") ")[2][:1] in b"RD" for stat in stats)
+    except OSError:  # one has just ended
+        return True
+
+
+def _holds_a_gpu(pid: int) -> bool:
+    """If so it may sleep on that, whatever it is connected to."""
+    with suppress(OSError):
+        return any(_GPU.search(os.readlink(entry)) for entry in list(os.scandir(f"/proc/{pid}/fd")))
+    return False
+
+
+def _has_a_tcp_socket(pid: int) -> bool:
+    """Linux says this at once, and takes 10 ms to say where they lead. By then a quick service has answered."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            sockets = [each for each in os.scandir(f"/proc/{pid}/fd") if os.readlink(each).startswith("socket:")]
+            return any(os.getxattr(each, "system.sockprotoname").startswith((b"TCP", b"MPTCP")) for each in sockets)
+    return False
+
+
+def _services_of(pids: Collection[int]) -> Iterator[Service]:
+    """What these processes may be waiting for. A socket's folder and a host's address are private."""
+    for path in paths_connected_to(pids):
+        if not _MAKES_NO_SPEECH.search(path):
+            yield Service("a service on a Unix socket")
+    holders = list(filter(_has_a_tcp_socket, pids))
+    sockets = tcp_sockets(holders if sys.platform == "linux" else pids)
+    for host, port in sorted(filter(None, (each.far for each in leading_out(sockets)))):
+        is_remote = ServerAddress("", host, port).is_remote
+        yield Service("another host" if is_remote else f"a service on port {port}", is_remote)
+    has_hung_up = {each.status for each in sockets} == {psutil.CONN_CLOSE_WAIT}
+    if holders and (has_hung_up or not (sockets or any(map(_has_a_tcp_socket, holders)))):
+        yield Service("a service")
+    if "say" in map(name_of, pids):  # it asks through a Mach port
+        yield Service("the system's speech service")
