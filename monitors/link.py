@@ -31,11 +31,12 @@ class Launch(NamedTuple):
 
 
 class OutsideProcesses(NamedTuple):
-    """A server that is not the guard's child. It is measured in place of the guard's tree, and never signalled."""
+    """A server that is not the guard's child. It is measured, and never signalled unless we launched it."""
 
     words: str  # how it was found; or with no pids, why it was not
     pids: Sequence[int] = ()
     cgroup: str | None = None  # a folder, all of whose processes are the server's
+    is_launched: bool = False  # a container of ours, which a signal stops sooner than its engine does
 
 
 class NeighbourProbe(NamedTuple):

@@ -42,7 +42,7 @@ class GuardedCommand:
     @property
     def measured(self) -> Collection[int]:
         """The processes whose memory is the server's."""
-        if self.outside and self.outside.pids and self._launch.has_brief_workers:  # a client may do part of the work
+        if self.outside and self.outside.pids and not self._launch.stop_command:  # a client may do part of the work
             return {*self.outside.pids, *self.tree.members}
         return self.outside.pids if self.outside else self.tree.members
 
@@ -90,6 +90,8 @@ class GuardedCommand:
         if self._leader and self.exit_code is None:  # unreaped, so the number is still its own
             _kill_group(self._leader.pid)
         self.tree.send(signal.SIGKILL)
+        if self.outside:
+            self.outside.kill_if_launched()
         sent_at = time.monotonic()
         self._killed_at = self._killed_at or sent_at
         self._begin_stopping()

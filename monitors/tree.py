@@ -67,13 +67,13 @@ class Tree:
 
 
 class OutsideServer:
-    """Follows the processes of a server that is not our child. It has no way to signal them."""
+    """Follows the processes of a server that is not our child."""
 
     def __init__(self, table: ProcessTable, found: OutsideProcesses) -> None:
         self._table, self._tree, self._cgroup = table, Tree(table, is_ours=False), found.cgroup
         self._tree.spared.add(os.getppid())  # the supervisor may be the server's child
         self._tree.adopt(found.pids)
-        self.is_followed = bool(found.pids)
+        self.is_followed, self._is_launched = bool(found.pids), found.is_launched
         self.scan()
         self._read_before = table.bytes_read(self.pids) or 0
 
@@ -85,6 +85,10 @@ class OutsideServer:
         if self._cgroup:
             self._tree.adopt(processes_in(self._cgroup))
         self._tree.scan()
+
+    def kill_if_launched(self) -> None:
+        if self._is_launched:
+            self._tree.send(signal.SIGKILL)
 
     def private_bytes(self) -> int | None:
         """What it holds of its own, new workers included."""

@@ -88,7 +88,7 @@ class Server(Table):
         None, description="Stops a server that is not our child, at every end of a run. `docker run` needs none."
     )
     pid: int | None = Field(
-        None, ge=2, lt=2**31, description="The server's process, behind a url's proxy or a client command. Not hashed."
+        None, ge=2, lt=2**31, description="The server's process, where the url or command only leads to it. Not hashed."
     )
     unit: ServiceName | None = Field(None, description="Instead of pid: its systemd unit. Not hashed.")
     container: ServiceName | None = Field(None, description="Or its Docker or Podman container. Not hashed.")
@@ -116,6 +116,8 @@ class Server(Table):
             raise ValueError("port goes with command; put the port in url")
         if len(names := self.naming_keys) > 1:
             raise ValueError(f"{' and '.join(names)} both name the server; keep one")
+        if self.command and self.stop_command and self.pid:
+            raise ValueError("pid cannot name a server that the command has yet to start; use unit or container")
         return self
 
     @property
@@ -389,10 +391,6 @@ class Arm(Table):
         server, engine = self.server, self.request.engine_class
         if engine.runs_the_command and (server.url or server.port or server.stop_command):
             raise ValueError('protocol "command" runs server.command, and takes no url, port or stop_command')
-        names = [] if server.url or engine.runs_the_command else server.naming_keys
-        if names and (server.pid or not server.stop_command):
-            others = "" if server.pid else ", or with a command that has a stop_command"
-            raise ValueError(f"server.{names[0]} names a server that is not our child, so it goes with url{others}")
         is_for_one_text = any("{text}" in word or "{output}" in word for word in server.command or ())
         if is_for_one_text and not (engine.runs_the_command or server.port or "{port}" in repr(server)):
             raise ValueError('server.command speaks one text and is no server; set request.protocol = "command"')

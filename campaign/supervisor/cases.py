@@ -33,13 +33,13 @@ class CaseSender:
         writer: RunWriter,
         *,
         on_send: Callable[[str], None],
-        warm_cases: int,
+        client_watch: ClientWatch,
     ) -> None:
-        """`on_send` is given each request's id as it goes out, and `warm_cases` is how many will be sent."""
+        """`on_send` is given each request's id as it goes out."""
         self._server, self._workload, self._allocator_path = server, workload, allocator_path
         self._writer, self._on_send = writer, on_send
         self._cpu = server.cpu_meter()
-        self._client_watch = ClientWatch(server, warm_cases)
+        self._client_watch = client_watch
 
     async def send_cold(self, loading: LoadingWait) -> None:
         """Sends the first case as the cold request, and again while the answer is 503. A failure stops the run."""
@@ -73,10 +73,12 @@ class CaseSender:
         self._on_send(mark["request_id"])
         deadline = time.monotonic() + timeout_s
         speak = partial(server.speak, body, case.text, next_mark={"phase": phase})
-        exchange, ack = await self._client_watch.during(position, speak(timeout_s=timeout_s))
+        async with self._client_watch.during(position) as on_end:
+            exchange, ack = await speak(timeout_s=timeout_s, on_end=on_end)
         while loading and exchange.status == 503 and (left_s := await loading.time_for_another_try(deadline)):
             await server.guard.sync(mark)
-            exchange, ack = await speak(timeout_s=left_s)
+            async with self._client_watch.during(position) as on_end:
+                exchange, ack = await speak(timeout_s=left_s, on_end=on_end)
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack else None,

@@ -1,7 +1,8 @@
-"""Tells a command that makes speech from one that asks a service for it.
+"""Tells a command that makes speech from one that asks a service for it: a client script, or a launched bridge.
 
 A client sleeps while the service works. That alone shows nothing, so there must also be one of two signs: the command
 has connected to something outside its tree, or another process works whenever it sleeps and rests in between.
+A server has no start-up in its requests, and is taken for a bridge only if it sleeps on a connection for most of one.
 """
 
 import asyncio
@@ -10,10 +11,10 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from itertools import filterfalse
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import psutil
 
@@ -25,8 +26,6 @@ from monitors import command_runner
 from monitors.link import OutsideProcesses
 from monitors.probes import process_table
 from monitors.probes.kernel_files import read_file
-
-_Answer = TypeVar("_Answer")
 
 _MAKES_NO_SPEECH = re.compile(  # sockets that libraries open by themselves
     r"pulse/native|pipewire|jack|nscd|sss/|/systemd/(journal|userdb|resolve)|/dev/log|syslog|mDNSResponder|X11-unix"
@@ -61,6 +60,10 @@ class Sleep(NamedTuple):
         least_s = _OF_THE_WORK_BEFORE * self.work_before_s if self.service and self.service.is_remote else 0
         return self.asleep_since_s > max(least_s, _OF_THE_WORK_SINCE * self.work_since_s)
 
+    @property
+    def only_passed_it_on(self) -> bool:
+        return self.asleep_since_s > max(self.wall_s / 2, self.work_since_s)
+
 
 def workers_during(sleep: Sleep, used_s: Mapping[int, float]) -> dict[int, float]:
     """The other processes that may have worked for it, each with the cores that it used while the command slept."""
@@ -73,41 +76,44 @@ def workers_during(sleep: Sleep, used_s: Mapping[int, float]) -> dict[int, float
 class ClientWatch:
     """Watches the cold request, and three warm ones if that leaves a doubt. A client's engine counts as unmeasured."""
 
-    def __init__(self, server: GuardedServer, warm_cases: int) -> None:
-        self._server = server
+    def __init__(self, server: GuardedServer, warm_cases: int, on_found: Callable[[], None]) -> None:
+        self._server, self._on_found, self._is_a_server = server, on_found, not server.engine.runs_the_command
         # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
         positions = [0, *(range(2, warm_cases + 1)[:3] or range(1, warm_cases + 1))]
-        self._positions = positions if server.engine.runs_the_command and not server.found else []
+        self._positions = positions if server.place == "ours" else []
         self._sleep, self._has_connected = Sleep(0, 0), False
-        self._workers: dict[int, float] | None = None  # in every request so far
+        self._workers: dict[int, float] | None = {} if self._is_a_server else None  # in every request so far
 
-    async def during(self, position: int, request: Awaitable[_Answer]) -> _Answer:
-        """Awaits a request. Call `conclude` before the next."""
-        if position not in self._positions:
-            return await request
-        before = await asyncio.to_thread(_cpu_times, self._workers)
+    @asynccontextmanager
+    async def during(self, position: int) -> AsyncIterator[Callable[[], None]]:
+        """Holds a request, which calls what it is given when its answer ends. Call `conclude` before the next."""
         ended = threading.Event()
-        watching = asyncio.create_task(asyncio.to_thread(_watch, self._server.guard.guard_pid, ended))
+        if position not in self._positions:
+            yield ended.set
+            return
+        before = await asyncio.to_thread(_cpu_times, self._workers)
+        guard_pid = self._server.guard.guard_pid
+        watching = asyncio.create_task(asyncio.to_thread(_watch, guard_pid, ended, is_a_server=self._is_a_server))
         try:
-            answer = await request
+            yield ended.set
         finally:
             ended.set()
         self._sleep = await watching
         after = await asyncio.to_thread(_cpu_times, self._workers)
         self._workers = workers_during(self._sleep, {pid: after[pid] - before.get(pid, 0) for pid in after})
-        return answer
 
     async def conclude(self, position: int) -> None:
         server, sleep = self._server, self._sleep
         if position not in self._positions or server.is_stopped:
             return
         workers = self._workers = await _those_that_rest(self._workers or {})
-        has_waited = sleep.waited_for_the_service
+        has_waited = sleep.only_passed_it_on if self._is_a_server else sleep.waited_for_the_service
         self._has_connected |= bool(sleep.service)
         server.place = "outside" if has_waited or workers else "ours"  # or the service would make the host look busy
         is_last = position == self._positions[-1]
         if (has_waited and position) or (is_last and (has_waited or workers)):
             server.guard.follow_outside_server(OutsideProcesses(_in_words(sleep.service, workers)))
+            self._on_found()
             self._positions = []
         elif not (workers or self._has_connected):
             self._positions = []
@@ -141,7 +147,7 @@ def _cpu_times(pids: Collection[int] | None) -> dict[int, float]:
     return {pid: cpu_s for pid in pids if (cpu_s := cpu_s_of(pid))}
 
 
-def _watch(guard_pid: int, ended: threading.Event) -> Sleep:
+def _watch(guard_pid: int, ended: threading.Event, *, is_a_server: bool) -> Sleep:
     """Looks at the guard's tree until the request has ended, with a tenth of a core at most while that is awake."""
     table, service, pause_s = process_table(), None, _SHORTEST_PAUSE_S
     began = looked_at = sockets_due_at = time.monotonic()
@@ -164,7 +170,7 @@ def _watch(guard_pid: int, ended: threading.Event) -> Sleep:
                 sockets_due_at = now + _PAUSE_IN_LOOKS * (time.thread_time() - own_s)
             asleep_s += now - looked_at
             asleep_since_s += now - looked_at if service else 0
-        else:
+        elif not is_a_server:  # which always has sockets, and may wake for every chunk
             sockets_due_at = now
         looked_at = now
     cpu_s = max(cpu_s, sum(map(cpu_s_of, table.descendants([guard_pid], ()))))

@@ -112,6 +112,7 @@ class ContainerLaunch(NamedTuple):
     launch: Launch
     engine: ContainerEngine
     label: str
+    has_its_own_stop: bool  # the arm has a stop command
 
 
 def container_launch(launch: Launch, label: str | None = None, *, attached: bool = False) -> ContainerLaunch | None:
@@ -136,7 +137,7 @@ def container_launch(launch: Launch, label: str | None = None, *, attached: bool
         env=env,
         stop_command=_stop_command(engine, label, launch.stop_command),
     )
-    return ContainerLaunch(labelled, ContainerEngine(engine, env, launch.cwd), label)
+    return ContainerLaunch(labelled, ContainerEngine(engine, env, launch.cwd), label, bool(launch.stop_command))
 
 
 def _stop_command(engine: Sequence[str], label: str, own: Sequence[str] | None) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import resource
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -83,7 +83,13 @@ class GuardedServer:
         return CpuMeter(self.guard.guard_pid, self.place)
 
     async def speak(
-        self, body: Body, text: str, *, timeout_s: float, next_mark: Message | None = None
+        self,
+        body: Body,
+        text: str,
+        *,
+        timeout_s: float,
+        next_mark: Message | None = None,
+        on_end: Callable[[], None] = lambda: None,
     ) -> tuple[Exchange, Message | None]:
         """Sends one request, with nothing else in flight. Returns its answer, and the guard's sample after it.
 
@@ -96,6 +102,7 @@ class GuardedServer:
             finished = await unless_stopped(self.engine.speak(body, text, exchange, timeout_s=timeout_s), self.stops)
         finally:
             watching.cancel()
+            on_end()
         exchange.client_delay_ms = longest_delay_ms(lags_ms)
         ack = await self.guard.sync(next_mark, exact=True)
         if exchange.failure and exchange.failure.kind == "transport_error":

@@ -103,15 +103,14 @@ class ServerSearch(NamedTuple):
         if self.container:
             return self._held_against_the_port(_by_container(self.container), "server.container")
         if self.launched:
-            container = self.launched.engine.labelled(self.launched.label)
-            return container and _of_container(container, "the container that was launched")
+            return _by_label(self.launched)
         if self.address.is_remote:
             return unseen("it is on another host", is_remote=True)
         return _by_port(self.address) if self.address.accepts_connections() else None
 
     def _held_against_the_port(self, named: FoundServer, key: str) -> FoundServer:
         """A name is no proof. Unless what it names holds the port, the cold request must be seen to reach it."""
-        words, pids, cgroup = named.processes
+        words, pids, cgroup, _ = named.processes
         if self.is_behind_a_command:
             return named._replace(behind=() if pids else None)
         port, listeners = self.address.port, [] if self.address.is_remote else self.address.listeners()
@@ -171,6 +170,13 @@ def _by_container(name: str, words: str = "the container that server.container n
         if container := engine.named(name):
             return _of_container(container, words)
     raise BadSetting("server.container", f"neither `docker ps` nor `podman ps` lists a running {name}; start it")
+
+
+def _by_label(launched: ContainerLaunch) -> FoundServer | None:
+    if not (container := launched.engine.labelled(launched.label)):
+        return None
+    found = _of_container(container, "the container that was launched")
+    return found._replace(processes=found.processes._replace(is_launched=not launched.has_its_own_stop))
 
 
 def _by_port(address: ServerAddress) -> FoundServer:

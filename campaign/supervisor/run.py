@@ -31,6 +31,7 @@ from campaign.speech.sockets import stamps_kept_on
 from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
+from campaign.supervisor.client_commands import ClientWatch
 from campaign.supervisor.fingerprint.collector import Fingerprinter
 from campaign.supervisor.forewarnings import find_running_server, forewarnings, require_neighbours
 from campaign.supervisor.guarded_server import GuardedServer
@@ -273,9 +274,9 @@ async def _send_cold(server: GuardedServer, request: Awaitable[None], recording:
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
     """Everything that a ready server is sent, in order. Each step sends nothing once there is a stop."""
     writer, sizing = recording.writer, recording.runtime.sizing
-    warm_cases = 0 if sizing else len(plan.workload.cases)
+    watch = ClientWatch(server, 0 if sizing else len(plan.workload.cases), recording.fingerprinter.forget_the_server)
     cases = CaseSender(
-        server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, warm_cases=warm_cases
+        server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, client_watch=watch
     )
     await recording.look_at(server, "ready")
     loading = LoadingWait(server.stops, writer)

@@ -34,7 +34,11 @@ def start_service(sim, way, *, name="tts.sock", cpu_s=0, sleep_s=0, mib=0):
 def run(sim, gates=GATE, **server):
     server = {"command": sim.server_command("once")} | server
     assessment = sim.run(server=server, request={"protocol": "command"}, gates=gates, cases=4).json
-    return assessment, next(gate for gate in assessment["resource_gate"]["gates"] if gate["name"] in GATE)
+    return assessment, server_gate(assessment)
+
+
+def server_gate(assessment):
+    return next(gate for gate in assessment["resource_gate"]["gates"] if gate["name"] in GATE)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +108,23 @@ def test_a_named_service_is_counted_with_its_client_and_left_running(sim):
     sim.script("every", step("ask", **address), step("allocate", mib=64), NAP)
     assessment, gate = run(sim, {"max_server_memory": "125MiB"}, pid=service.pid)
     assert (gate["status"], assessment["promotion"]["status"], service.poll()) == ("fail", "rejected", None)
+
+
+@pytest.mark.parametrize(
+    ("habit", "status"),
+    [("bridge", "not_applicable"), ("named bridge", "fail"), ("downloads", "pass"), ("database", "pass")],
+)
+def test_a_launched_server_that_only_passes_requests_on_is_no_engine(sim, habit, status):
+    service, address = start_service(sim, "port", cpu_s=0.3, mib=128)
+    if habit == "database":
+        sim.script("startup", step("connect", **address))
+        sim.script("every", step("compute", cpu_s=0.1))
+    else:
+        sim.script("cold" if habit == "downloads" else "every", step("ask", **address))
+    assessment = sim.run(server={"pid": service.pid} if habit == "named bridge" else {}, gates=GATE).json
+
+    assert (server_gate(assessment)["status"], service.poll()) == (status, None)
+    assert habit == "named bridge" or assessment["fingerprint"]["server_seen"] == (habit != "bridge")
 
 
 def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):

@@ -292,7 +292,9 @@ def test_an_export_pins_the_image_and_a_tag_that_moves_is_noticed(sim, docker_ru
     assert (checked.code, "the image went from sha256:1111" in checked.stdout) == (1, True)
 
 
-def test_a_breach_stops_a_launched_container(sim, docker_run):
+def test_a_breach_stops_a_launched_container_without_waiting_for_its_engine(sim, docker_run):
+    docker = sim.stage / "engine" / "docker"
+    docker.write_text(docker.read_text().replace("exec ", '[ "$1" = kill ] || exec '))
     sim.script(2, LARGE, step("hang"))
     assert sim.run(server=docker_run, gates=SMALL_GATE).code == 3
     assert aftermath(sim, "incomplete-resource")["promotion"]["status"] == "rejected"
