@@ -33,8 +33,10 @@ from monitors.gates import (
     why_swap_cannot_fire,
 )
 from monitors.probes.base import CGROUP_SWAP
+from monitors.probes.nvidia import BY_PROCESS
 
 NEIGHBOURS = "neighbours"  # as a breach's gate
+GPU_MEMORY_UNSEEN = "the server was running already, and NVML was not seen to list its processes"
 _STOP_REASONS = {"starved": "starved_of_memory", NEIGHBOURS: "neighbour_stopped_answering"}
 
 
@@ -84,6 +86,8 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
             summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
+    if rules >= 3 and _misses_what_the_gpu_held(evidence, summary):
+        cannot_fire[GPU.name] = GPU_MEMORY_UNSEEN
     if server_is_remote(evidence):
         cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}
@@ -109,6 +113,19 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     # The release that wrote format 1 rejected for every breach, and a later step undoes no rejection.
     rejects = breach is not None and (breach.caused_by == "server" or (is_format_1 and breach.caused_by is None))
     return Resources(gate, rejects, kill)
+
+
+def _misses_what_the_gpu_held(evidence: Evidence, summary: TraceSummary) -> bool:
+    """Whether the GPU's figure is only growth since a baseline that had the server in it."""
+    server, followed, fingerprint = evidence.arm.parsed().server, last_followed(evidence), evidence.fingerprint
+    if not followed or GPU not in summary.worst:
+        return False
+    is_behind_a_client = fingerprint and fingerprint.is_of_a_client
+    is_launched = server.command and (
+        server.stop_command or (fingerprint and fingerprint.image and not is_behind_a_client)
+    )
+    is_listed = followed.processes and (summary.worst[GPU].row.gpu_memory_source or "").startswith(BY_PROCESS)
+    return not (is_launched or is_listed)
 
 
 def _with_swapped_pages(rows: Iterable[TraceRow]) -> Iterator[TraceRow]:

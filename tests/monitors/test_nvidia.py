@@ -194,6 +194,17 @@ def test_a_run_is_stopped_by_max_gpu_memory(sim, clock):
     assert sim.cli("verify", "latest").code == 0
 
 
+@pytest.mark.parametrize(("is_listed", "status"), [(False, "not_applicable"), (True, "pass")])
+def test_a_running_server_passes_only_on_its_own_figure_and_not_on_the_devices_growth(sim, clock, is_listed, status):
+    server, port = sim.start_outside_server()
+    sim.host(gpus=[{"used_mib": 1000, "processes": [[server.pid if is_listed else FOREIGN, 900]]}])
+    arm = sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}, gates={"max_gpu_memory": "2GiB"})
+    found = sim.cli("run", arm, "--json").json
+
+    is_blocked = any("max_gpu_memory" in blocker for blocker in found["promotion"]["blockers"])
+    assert (found["resource_gate"]["gates"][-1]["status"], is_blocked) == (status, not is_listed)
+
+
 def test_a_gpu_lost_during_a_gated_run_is_never_a_pass(sim, clock):
     sim.host(gpus=[{"used_mib": 1000}])
     sim.script(2, step("host", gpus="GPU is lost"), step("hang"))

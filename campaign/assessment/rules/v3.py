@@ -23,7 +23,7 @@ from campaign.assessment.requirements import (
     unmet_by_the_run,
     unmet_by_the_speech,
 )
-from campaign.assessment.resources import NEIGHBOURS
+from campaign.assessment.resources import GPU_MEMORY_UNSEEN, NEIGHBOURS
 from campaign.assessment.rules import v2
 from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
@@ -129,7 +129,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
         yield Obstacle("run", f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}")
     for gate in judged.gate.gates if judged.outcome == "complete" else ():
-        if gate.name == SERVER.name and gate.status == "not_applicable":
+        if gate.status == "not_applicable" and (gate.name == SERVER.name or gate.reason == GPU_MEMORY_UNSEEN):
             advice = f"name the server or drop the gate, and {RUN_AGAIN}"
             yield Obstacle("change", f"the arm sets {gate.name}, and {gate.reason}; {advice}")
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
