@@ -32,6 +32,7 @@ _MAKES_NO_SPEECH = re.compile(  # sockets that libraries open by themselves
     r"|wayland|nvidia|cuda"
 )
 _GPU = re.compile(r"/dev/(nvidia|dri/|kfd|dxg|accel)")
+_PROTOCOL = "system.sockprotoname"
 _SHORTEST_PAUSE_S, _PAUSE_IN_LOOKS = 0.002, 10
 _NEXT_TO_NO_CORES = 0.1
 _OF_THE_WORK_BEFORE, _OF_THE_WORK_SINCE = 0.1, 0.3
@@ -153,6 +154,7 @@ def _watch(guard_pid: int, ended: threading.Event, *, is_a_server: bool) -> Slee
     began = looked_at = sockets_due_at = time.monotonic()
     first_cpu_s = cpu_s = connected_cpu_s = sum(map(cpu_s_of, table.descendants([guard_pid], ())))
     asleep_s = asleep_since_s = 0.0
+    harmless: set[str] = set()
     while not ended.wait(pause_s):
         now, own_s, earlier_cpu_s = time.monotonic(), time.thread_time(), cpu_s
         pids = sorted(table.descendants([guard_pid], ()), reverse=True)
@@ -166,7 +168,7 @@ def _watch(guard_pid: int, ended: threading.Event, *, is_a_server: bool) -> Slee
         if is_asleep and (commands := list(filterfalse(_is_our_runner, pids))):
             if not service and now >= sockets_due_at and not any(map(_holds_a_gpu, commands)):
                 cpu_s = connected_cpu_s = sum(map(cpu_s_of, pids))
-                service = next(_services_of(commands), None)
+                service = next(_services_of(commands, harmless), None)
                 sockets_due_at = now + _PAUSE_IN_LOOKS * (time.thread_time() - own_s)
             asleep_s += now - looked_at
             asleep_since_s += now - looked_at if service else 0
@@ -200,27 +202,31 @@ def _holds_a_gpu(pid: int) -> bool:
     return False
 
 
-def _has_a_tcp_socket(pid: int) -> bool:
-    """Linux says this at once, and takes 10 ms to say where they lead. By then a quick service has answered."""
+def _tcp_socket_names(pid: int) -> set[str]:
+    """Linux gives these at once, and takes 10 ms to say where they lead. By then a quick service has answered."""
+    names = set()
     if sys.platform == "linux":
         with suppress(OSError):
-            sockets = [each for each in os.scandir(f"/proc/{pid}/fd") if os.readlink(each).startswith("socket:")]
-            return any(os.getxattr(each, "system.sockprotoname").startswith((b"TCP", b"MPTCP")) for each in sockets)
-    return False
+            for each in list(os.scandir(f"/proc/{pid}/fd")):
+                if (name := os.readlink(each)).startswith("socket:") and b"TCP" in os.getxattr(each, _PROTOCOL):
+                    names.add(name)
+    return names
 
 
-def _services_of(pids: Collection[int]) -> Iterator[Service]:
-    """What these processes may be waiting for. A socket's folder and a host's address are private."""
+def _services_of(pids: Collection[int], harmless: set[str]) -> Iterator[Service]:
+    """What these processes may be waiting for. `harmless` gathers the TCP sockets that were seen to lead nowhere."""
     for path in paths_connected_to(pids):
         if not _MAKES_NO_SPEECH.search(path):
-            yield Service("a service on a Unix socket")
-    holders = list(filter(_has_a_tcp_socket, pids))
-    sockets = tcp_sockets(holders if sys.platform == "linux" else pids)
+            yield Service("a service on a Unix socket")  # its folder is private, as is a host's address
+    held = {pid: names for pid in pids if (names := _tcp_socket_names(pid))}
+    sockets = tcp_sockets(held if sys.platform == "linux" else pids)
     for host, port in sorted(filter(None, (each.far for each in leading_out(sockets)))):
         is_remote = ServerAddress("", host, port).is_remote
         yield Service("another host" if is_remote else f"a service on port {port}", is_remote)
     has_hung_up = {each.status for each in sockets} == {psutil.CONN_CLOSE_WAIT}
-    if holders and (has_hung_up or not (sockets or any(map(_has_a_tcp_socket, holders)))):
+    was_closed = not sockets and any(names - harmless - _tcp_socket_names(pid) for pid, names in held.items())
+    if held and (has_hung_up or was_closed):
         yield Service("a service")
+    harmless.update(*held.values())
     if "say" in map(name_of, pids):  # it asks through a Mach port
         yield Service("the system's speech service")

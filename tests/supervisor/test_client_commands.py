@@ -1,5 +1,7 @@
 """A command that asks a service for its speech is never measured in the service's place, and an engine always is."""
 
+import os
+import socket
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 from simulator.driver import HERE, free_port, rows_of, step
 from simulator.host import MIB
 
+from campaign.supervisor import client_commands
 from campaign.supervisor.client_commands import Service, Sleep
 
 pytestmark = pytest.mark.long
@@ -125,6 +128,19 @@ def test_a_launched_server_that_only_passes_requests_on_is_no_engine(sim, habit,
 
     assert (server_gate(assessment)["status"], service.poll()) == (status, None)
     assert habit == "named bridge" or assessment["fingerprint"]["server_seen"] == (habit != "bridge")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a Mac lists connections at once")
+@pytest.mark.parametrize("was_seen_unused", [False, True])
+def test_a_socket_that_closes_as_it_is_looked_up_counts_unless_it_was_seen_unused(monkeypatch, was_seen_unused):
+    harmless = client_commands._tcp_socket_names(os.getpid())
+    monkeypatch.setattr(client_commands, "paths_connected_to", lambda _: ())
+    with socket.socket() as held:
+        if was_seen_unused:
+            monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: set())
+            assert list(client_commands._services_of([os.getpid()], harmless)) == []
+        monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: held.close() or set())
+        assert bool(list(client_commands._services_of([os.getpid()], harmless))) != was_seen_unused
 
 
 def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):
