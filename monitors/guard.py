@@ -242,10 +242,7 @@ class Guard:
             self._stop("signal", f"the guard received {signals.received[0]}")
         self._check_writes()
         if server.stopping_since is None and server.has_ended(may_detach=self._plan.may_detach):
-            if self._mark["phase"] == "startup":
-                server.note_exit_at_startup()
-            unstopped = " before it listened, so stop_command was not run" if server.has_started_nothing else ""
-            self._stop("server_exit", f"the server {signals.describe_exit(server.exit_code or 0)}{unstopped}")
+            self._stop("server_exit", f"the server {signals.describe_exit(server.exit_code or 0)}")
         if server.stopping_since is None and server.outside and server.outside.is_followed and not server.outside.pids:
             self._stop("server_lost", "the server's processes have ended")
 

@@ -27,7 +27,6 @@ class Launch(NamedTuple):
     stop_command: list[str] | None = None
     descriptors: tuple[int, ...] = ()  # open files to hand on, beyond the standard three
     has_brief_workers: bool = False  # they may come and go within the usual pause between samples
-    port: int | None = None  # of the loopback; a command that fails before this opens has started nothing to stop
 
 
 class OutsideProcesses(NamedTuple):

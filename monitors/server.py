@@ -1,6 +1,5 @@
 """The guarded command, from launch until its last process is gone. No method waits: the guard keeps sampling."""
 
-import errno
 import os
 import signal
 import subprocess
@@ -16,7 +15,6 @@ TERM_GRACE_S = 4.0
 STOP_COMMAND_LIMIT_S = 30.0
 _SCAN_SHARE, _URGENT_SHARE = 1 / 1500, 1 / 10  # of a core
 _SCAN_LATEST_S = 0.5
-_SIGNALLED = 128  # a shell's exit status is above this when its command was killed
 _SCAN_ANYWAY_S = 2.0  # a process is numbered a moment before a scan can see it
 
 
@@ -32,7 +30,6 @@ class GuardedCommand:
         self.exit_code: int | None = None
         self.stop_command_exit_code: int | None = None
         self.stopping_since: float | None = None
-        self.has_started_nothing = bool(launch.command)  # so its stop command could only stop a stranger
         self._leader: subprocess.Popen[bytes] | None = None
         self._stopper: subprocess.Popen[bytes] | None = None
         self._killed_at: float | None = None
@@ -51,7 +48,7 @@ class GuardedCommand:
         if self._launch.command:
             mark_descendants(self._launch.env[MARKER_VARIABLE])
             self._leader = self._spawn(self._launch.command, output)
-            self._may_have_strays, self.has_started_nothing = True, False
+            self._may_have_strays = True
             self._remember(self.tree.adopt([self._leader.pid]))
 
     def _remember(self, newborn: dict[int, int]) -> None:
@@ -71,12 +68,6 @@ class GuardedCommand:
         )
         self._has_children = True
         return process
-
-    def note_exit_at_startup(self) -> None:
-        """Notes that a command which failed by itself, with its port still closed, has started nothing."""
-        port, code = self._launch.port, self.exit_code or 0
-        if port and self._launch.stop_command and 0 < code < _SIGNALLED:
-            self.has_started_nothing = _is_closed(port)
 
     def terminate(self) -> None:
         """Begins a teardown with SIGTERM. `tend` follows it with SIGKILL after the grace period."""
@@ -104,7 +95,7 @@ class GuardedCommand:
                 self._start_stop_command(self._launch.stop_command)
 
     def _start_stop_command(self, command: list[str]) -> None:
-        if self.has_started_nothing:
+        if self._launch.command and not self._leader:  # it could only stop a stranger
             self._end_stop_command(None)
             return
         try:
@@ -192,14 +183,6 @@ class GuardedCommand:
         if self.stopping_since is None:
             return False
         return not self.processes_left() or now - self.stopping_since > STOP_COMMAND_LIMIT_S + KILL_PATIENCE_S
-
-
-def _is_closed(port: int) -> bool:
-    import socket  # it would make every guard larger
-
-    with socket.socket() as probe:
-        probe.settimeout(0.1)
-        return probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED
 
 
 def _kill_group(group: int) -> None:

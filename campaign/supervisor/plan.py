@@ -102,7 +102,7 @@ def plan_run(resolved: ResolvedArm) -> RunPlan:
     setup, search = _setup_requests(resolved, address.port), search_for(resolved, address)
     return RunPlan(
         address=address,
-        launch=search.launched.launch if search.launched else launch._replace(port=address.port),
+        launch=search.launched.launch if search.launched else launch,
         runs_in_scratch=resolved.runs_in_scratch,
         passed_env=server.pass_env,
         limits=arm.gates.limits,

@@ -1,7 +1,6 @@
 """Arms with a `url` or a `stop_command`: what is stopped, how often, and what the assessment admits to not seeing."""
 
 import socket
-import sys
 
 import pytest
 from simulator.driver import PATIENCE_S, free_port, step, wait_until
@@ -175,13 +174,9 @@ def test_nothing_is_stopped_when_nothing_was_launched(sim):
     assert (result.code, causes(result.json), stops(sim)) == (4, ["launch_failed"], [])
 
 
-@pytest.mark.parametrize(("starts_it", "expected"), [(False, []), (True, ["stop"])])
-def test_a_command_that_fails_has_its_stop_command_run_only_if_it_started_a_server(sim, starts_it, expected):
-    table = container(sim)
-    start = f"open({table['command'][1]!r}, 'w')\nwhile socket.socket().connect_ex(('127.0.0.1', {table['port']})): 0"
-    script = f"import socket\n{start if starts_it else ''}\nexit(125)"
-    found = sim.cli("run", sim.arm(server=table | {"command": [sys.executable, "-c", script]}), "--json").json
-    assert (stops(sim), "stop_command was not run" in found["outcome_reason"]) == (expected, not starts_it)
+def test_a_launcher_that_gives_up_while_its_server_loads_has_that_stopped(sim):
+    found = sim.cli("run", sim.arm(server=container(sim) | {"command": ["false"]}), "--json").json
+    assert (stops(sim), found["resource_gate"]["managed_down_exit_code"]) == (["stop"], 0)
 
 
 def test_a_stop_command_that_leaves_the_server_up_is_no_clean_teardown(sim):
