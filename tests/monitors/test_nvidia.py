@@ -201,7 +201,7 @@ def test_a_running_server_passes_only_on_its_own_figure_and_not_on_the_devices_g
     arm = sim.arm(server={"command": None, "url": f"http://127.0.0.1:{port}"}, gates={"max_gpu_memory": "2GiB"})
     found = sim.cli("run", arm, "--json").json
 
-    is_blocked = any("max_gpu_memory" in blocker for blocker in found["promotion"]["blockers"])
+    is_blocked = any("max_gpu_memory" in each and "server.command" in each for each in found["promotion"]["blockers"])
     assert (found["resource_gate"]["gates"][-1]["status"], is_blocked) == (status, not is_listed)
 
 

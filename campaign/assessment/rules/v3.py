@@ -14,7 +14,7 @@ from campaign.assessment.capacity.section import promotion_of_sizing
 from campaign.assessment.caveats import caveats, not_judged, topic_of
 from campaign.assessment.contention import was_busy, was_in_doubt, were_spoilt
 from campaign.assessment.model import Need, PhaseResult, Promotion
-from campaign.assessment.outcome import died_in_service
+from campaign.assessment.outcome import died_in_service, last_followed
 from campaign.assessment.requirements import (
     RUN_AGAIN,
     Obstacle,
@@ -130,7 +130,9 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
         yield Obstacle("run", f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}")
     for gate in judged.gate.gates if judged.outcome == "complete" else ():
         if gate.status == "not_applicable" and (gate.name == SERVER.name or gate.reason == GPU_MEMORY_UNSEEN):
-            advice = f"name the server or drop the gate, and {RUN_AGAIN}"
+            was_found = (followed := last_followed(evidence)) and followed.processes
+            way = "have server.command launch the server itself," if was_found else "name the server"
+            advice = f"{way} or drop the gate, and {RUN_AGAIN}"
             yield Obstacle("change", f"the arm sets {gate.name}, and {gate.reason}; {advice}")
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)
     if judged.outcome == "complete":
