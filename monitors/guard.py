@@ -285,7 +285,7 @@ class Guard:
         if sync["mark"] and self._server.stopping_since is None:
             self._mark, self._peak_bytes = sync["mark"], 0
         pids = {"pids": list(self._server.tree.members), "server_pids": list(self._server.measured)}
-        self._link.send({"event": "ack", **memory, **pids})
+        self._link.send({"event": "ack", **memory, **pids, "is_whole": self._server.is_all_measured})
 
     def _lose_watcher(self, cause: Cause, message: str) -> None:
         """Stops the run because the guard or the supervisor did not run: a resource stop, if memory was short."""

@@ -38,10 +38,14 @@ class GuardedCommand:
 
     @property
     def measured(self) -> Collection[int]:
-        """The processes whose memory is the server's."""
-        if self.outside and self.outside.pids and not self._launch.stop_command:  # a client may do part of the work
-            return {*self.outside.pids, *self.tree.members}
-        return self.outside.pids if self.outside else self.tree.members
+        """The processes whose memory is the server's. A client or a bridge is a part, even if the rest is unseen."""
+        if not self.outside:
+            return self.tree.members
+        return self.outside.pids if self._launch.stop_command else {*self.outside.pids, *self.tree.members}
+
+    @property
+    def is_all_measured(self) -> bool:
+        return not self.outside or bool(self.outside.pids)
 
     def launch(self, output: int | None) -> None:
         """Starts the command, if there is one. `output` is a descriptor for its log, or None for our own streams."""

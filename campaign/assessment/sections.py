@@ -27,14 +27,14 @@ from campaign.assessment.model import (
     Trial,
     Tts,
 )
-from campaign.assessment.outcome import DEATHS, outcome_of, stops_of
+from campaign.assessment.outcome import DEATHS, last_followed, outcome_of, stops_of
 from campaign.assessment.playout import judge_playout, judge_warm_playout
 from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
 from campaign.assessment.resources import judge_resources
 from campaign.assessment.trials import died_in_a_trial, judge_trials
 from campaign.assessment.trials.cache import cached_cases
-from campaign.assessment.trials.tried import Tried
+from campaign.assessment.trials.tried import Tried, not_applicable
 from campaign.evidence.base import FileRecord
 from campaign.evidence.probes import SourceFile
 from campaign.evidence.records import Evidence, Stop
@@ -92,13 +92,21 @@ def judge_sections(evidence: Evidence, *, rules: int) -> Sections:
         tts=tts,
         playout=playout,
         cached_cases=cached,
-        trials=judge_trials(tried, stops, memory_kill) if rules >= 3 and evidence.warm_cases else {},
+        trials=_trials(evidence, tried, stops, memory_kill) if rules >= 3 and evidence.warm_cases else {},
         load=load,
         quality=quality,
         contention=judge_contention(evidence, warm_host),
         measurements=measured,
         capacity=judge_capacity(evidence, measured),
     )
+
+
+def _trials(evidence: Evidence, tried: Tried, stops: list[Stop], kill: MemoryKill | None) -> dict[str, Trial]:
+    """A leak in a client or a bridge counts, but its having none says nothing of the server behind it."""
+    trials, followed = judge_trials(tried, stops, kill), last_followed(evidence)
+    if followed and not followed.processes and trials["memory_growth"].status == "pass":
+        trials["memory_growth"] = not_applicable(f"the server was not measured, as {followed.message}")
+    return trials
 
 
 def assemble(evidence: Evidence, judged: Sections, promotion: Promotion, *, rules: int) -> Assessment:

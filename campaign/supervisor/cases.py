@@ -81,7 +81,7 @@ class CaseSender:
                 exchange, ack = await speak(timeout_s=left_s, on_end=on_end)
         facts = mark | {
             "text_characters": len(case.text),
-            "server_memory_bytes": ack["server_memory_bytes"] if ack else None,
+            "server_memory_bytes": ack["server_memory_bytes"] if ack and ack["is_whole"] else None,
             "cpu": await self._cpu.lap_with_speed(ack),
             "allocator_peak_bytes": await allocator_peak(server, self._allocator_path),
         }

@@ -8,20 +8,24 @@ A server has no start-up in its requests, and is taken for a bridge only if it s
 import asyncio
 import os
 import re
+import subprocess
 import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
 import psutil
 
 from campaign.supervisor.address import ServerAddress
+from campaign.supervisor.fingerprint.seen import held_by_lsof
 from campaign.supervisor.guarded_server import GuardedServer
+from campaign.supervisor.plan import Workload
 from campaign.supervisor.proxies import cpu_s_of, is_proxy, leading_out, name_of, tcp_sockets
-from campaign.supervisor.unix_sockets import paths_connected_to
+from campaign.supervisor.socket_facts import paths_connected_to, quiet_s
 from monitors import command_runner
 from monitors.link import OutsideProcesses
 from monitors.probes import process_table
@@ -32,9 +36,12 @@ _MAKES_NO_SPEECH = re.compile(  # sockets that libraries open by themselves
     r"|wayland|nvidia|cuda"
 )
 _GPU = re.compile(r"/dev/(nvidia|dri/|kfd|dxg|accel)")
+_METAL = re.compile(r"AGXMetal|com\.apple\.metal|\.metallib$")
 _PROTOCOL = "system.sockprotoname"
 _SHORTEST_PAUSE_S, _PAUSE_IN_LOOKS = 0.002, 10
 _NEXT_TO_NO_CORES = 0.1
+_WARM_REQUESTS = 3
+_TICK_S = 0.01  # of the kernel's clock
 _OF_THE_WORK_BEFORE, _OF_THE_WORK_SINCE = 0.1, 0.3
 _LEAST_SLEEP_S, _LEAST_WORK_S, _WORKING_CORES = 0.02, 0.01, 0.1
 _SETTLE_S, _REST_S, _TIMES_REST = 0.1, 0.2, 3
@@ -78,9 +85,11 @@ class ClientWatch:
     """Watches the cold request, and three warm ones if that leaves a doubt. A client's engine counts as unmeasured."""
 
     def __init__(self, server: GuardedServer, warm_cases: int, on_found: Callable[[], None]) -> None:
+        """With no `warm_cases`, call `settle` after the cold request."""
         self._server, self._on_found, self._is_a_server = server, on_found, not server.engine.runs_the_command
         # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
-        positions = [0, *(range(2, warm_cases + 1)[:3] or range(1, warm_cases + 1))]
+        later = range(2, 2 + _WARM_REQUESTS)
+        positions = [0, *((later[: warm_cases - 1] or [1]) if warm_cases else later)]
         self._positions = positions if server.place == "ours" else []
         self._sleep, self._has_connected = Sleep(0, 0), False
         self._workers: dict[int, float] | None = {} if self._is_a_server else None  # in every request so far
@@ -93,8 +102,8 @@ class ClientWatch:
             yield ended.set
             return
         before = await asyncio.to_thread(_cpu_times, self._workers)
-        guard_pid = self._server.guard.guard_pid
-        watching = asyncio.create_task(asyncio.to_thread(_watch, guard_pid, ended, is_a_server=self._is_a_server))
+        watch = partial(_watch, self._server.guard.guard_pid, time.monotonic(), ended, is_a_server=self._is_a_server)
+        watching = asyncio.create_task(asyncio.to_thread(watch))
         try:
             yield ended.set
         finally:
@@ -118,6 +127,16 @@ class ClientWatch:
             self._positions = []
         elif not (workers or self._has_connected):
             self._positions = []
+
+    async def settle(self, workload: Workload) -> None:
+        """Sends new texts for as long as the cold request has left a doubt."""
+        for position in self._positions[1:]:
+            if self._positions and not self._server.is_stopped:
+                case = workload.fresh.like(workload.cases[0])
+                body = workload.bodies.for_case(case)
+                async with self.during(position) as on_end:
+                    await self._server.speak(body, case.text, timeout_s=workload.timeout_s, on_end=on_end)
+                await self.conclude(position)
 
 
 def _in_words(service: Service | None, workers: Mapping[int, float]) -> str:
@@ -148,10 +167,10 @@ def _cpu_times(pids: Collection[int] | None) -> dict[int, float]:
     return {pid: cpu_s for pid in pids if (cpu_s := cpu_s_of(pid))}
 
 
-def _watch(guard_pid: int, ended: threading.Event, *, is_a_server: bool) -> Sleep:
+def _watch(guard_pid: int, began: float, ended: threading.Event, *, is_a_server: bool) -> Sleep:
     """Looks at the guard's tree until the request has ended, with a tenth of a core at most while that is awake."""
     table, service, pause_s = process_table(), None, _SHORTEST_PAUSE_S
-    began = looked_at = sockets_due_at = time.monotonic()
+    looked_at = sockets_due_at = metal_due_at = time.monotonic()
     first_cpu_s = cpu_s = connected_cpu_s = sum(map(cpu_s_of, table.descendants([guard_pid], ())))
     asleep_s = asleep_since_s = 0.0
     harmless: set[str] = set()
@@ -168,8 +187,12 @@ def _watch(guard_pid: int, ended: threading.Event, *, is_a_server: bool) -> Slee
         if is_asleep and (commands := list(filterfalse(_is_our_runner, pids))):
             if not service and now >= sockets_due_at and not any(map(_holds_a_gpu, commands)):
                 cpu_s = connected_cpu_s = sum(map(cpu_s_of, pids))
-                service = next(_services_of(commands, harmless), None)
+                service = next(_services_of(commands, harmless, began), None)
                 sockets_due_at = now + _PAUSE_IN_LOOKS * (time.thread_time() - own_s)
+            if service and sys.platform == "darwin" and now >= metal_due_at:  # asking is too slow to come first
+                if any(map(_holds_metal, commands)):
+                    return Sleep(now - began, 0)
+                metal_due_at = now + _PAUSE_IN_LOOKS * (time.monotonic() - now)
             asleep_s += now - looked_at
             asleep_since_s += now - looked_at if service else 0
         elif not is_a_server:  # which always has sockets, and may wake for every chunk
@@ -202,6 +225,13 @@ def _holds_a_gpu(pid: int) -> bool:
     return False
 
 
+def _holds_metal(pid: int) -> bool:
+    """The same on a Mac."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return name_of(pid) != "say" and any(_METAL.search(path) for path, _ in held_by_lsof(pid))
+    return False
+
+
 def _tcp_socket_names(pid: int) -> set[str]:
     """Linux gives these at once, and takes 10 ms to say where they lead. By then a quick service has answered."""
     names = set()
@@ -213,14 +243,18 @@ def _tcp_socket_names(pid: int) -> set[str]:
     return names
 
 
-def _services_of(pids: Collection[int], harmless: set[str]) -> Iterator[Service]:
-    """What these processes may be waiting for. `harmless` gathers the TCP sockets that were seen to lead nowhere."""
+def _services_of(pids: Collection[int], harmless: set[str], began: float) -> Iterator[Service]:
+    """What these processes may be waiting for, in a request that `began` then.
+
+    `harmless` gathers the TCP sockets that were seen to lead nowhere, or to be only kept alive.
+    """
     for path in paths_connected_to(pids):
         if not _MAKES_NO_SPEECH.search(path):
             yield Service("a service on a Unix socket")  # its folder is private, as is a host's address
     held = {pid: names for pid in pids if (names := _tcp_socket_names(pid))}
     sockets = tcp_sockets(held if sys.platform == "linux" else pids)
-    for host, port in sorted(filter(None, (each.far for each in leading_out(sockets)))):
+    ends = [(each.near, each.far) for each in leading_out(sockets) if each.far]
+    for host, port in sorted(far for near, far in ends if quiet_s(near, far) < time.monotonic() - began + _TICK_S):
         is_remote = ServerAddress("", host, port).is_remote
         yield Service("another host" if is_remote else f"a service on port {port}", is_remote)
     has_hung_up = {each.status for each in sockets} == {psutil.CONN_CLOSE_WAIT}

@@ -48,8 +48,9 @@ class CpuMeter:
         `ack` is the guard's latest answer. It reads on a thread, so that a large tree cannot hold up the heartbeat.
         """
         before = self._last
+        launched, server_pids = (ack["pids"], ack["server_pids"] if ack["is_whole"] else ()) if ack else ((), ())
         try:
-            self._last = await asyncio.to_thread(self._read, *((ack["pids"], ack["server_pids"]) if ack else ((), ())))
+            self._last = await asyncio.to_thread(self._read, launched, server_pids)
         except (OSError, ValueError, IndexError):  # a sandbox may hide or cut short any of these files
             self._last = None
         if not (before and self._last):

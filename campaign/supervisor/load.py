@@ -100,7 +100,7 @@ class _PhaseRun:
             client_cpu_percent=round(100 * (time.process_time() - cpu_before_s) / elapsed_s, 1),
             decoder_busy_percent=decoder_percent,
             cpu=cpu,
-            peak_memory_bytes=ack["peak_bytes"] if ack else None,
+            peak_memory_bytes=ack["peak_bytes"] if ack and ack["is_whole"] else None,
             mixed_up=await self._twins.mixed_up(server, self._workload),
         )
         self._writer.add_load_row(row)

@@ -1,5 +1,6 @@
 """Whether what is installed now is what a run measured. It launches no server."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from campaign.evidence.fingerprint import ContainerImage, Fingerprint
 from campaign.evidence.keys import key_path
 from campaign.supervisor.attempts import other_settings
 from campaign.supervisor.containers import installed_engines
+from campaign.supervisor.fingerprint import kinds
 from campaign.supervisor.fingerprint.collector import Fingerprinter
 from campaign.supervisor.forewarnings import find_running_server
 from campaign.supervisor.host import HostSurvey
@@ -100,8 +102,10 @@ def _as_set(value: str | None) -> str:
 
 
 def _unknown(resolved: ResolvedArm, past: Fingerprint, now: Fingerprint) -> Iterator[str]:
-    is_the_engine = resolved.arm.request.engine_class.runs_the_command and not past.is_of_a_client
-    if not (past.serving or past.image or is_the_engine):
+    if resolved.arm.request.engine_class.runs_the_command and not past.is_of_a_client:
+        if not any(_is_data(with_names(file.path)) for file in past.files):
+            yield "the engine finds its data by itself; name its model or data folder in server.command or server.env"
+    elif not (past.serving or past.image):
         yield "the run did not see the server's processes, so it is not known what they loaded"
     elif resolved.arm.server.url and not (now.image if past.image else now.looks):
         yield "the server at server.url is not running, or its processes cannot be seen"
@@ -115,6 +119,12 @@ def _unknown(resolved: ResolvedArm, past: Fingerprint, now: Fingerprint) -> Iter
         yield f"{file_name(changed.path)} changed during the run"
     for path in sorted({file.path for file in past.every_file if not file.is_hashed}):
         yield f"the run knows {file_name(path)} only by its size"
+
+
+def _is_data(path: str) -> bool:
+    """Whether an engine may make its voice from this file."""
+    is_other = kinds.is_script(path) or kinds.is_settings(path) or kinds.is_clip(path) or os.access(path, os.X_OK)
+    return kinds.is_model(path) or not is_other
 
 
 class RunCheck(NamedTuple):

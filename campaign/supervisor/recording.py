@@ -85,7 +85,7 @@ class Recording:
         """Adds what the server's processes hold to the fingerprint. No request may be in flight."""
         # One that is being stopped shows only part of its files.
         ack = None if server.is_stopped else await server.guard.sync(scan=True)
-        pids = set(ack["server_pids"]) if ack else set()
+        pids = set(ack["server_pids"]) if ack and ack["is_whole"] else set()
         if ack and server.engine.runs_the_command:  # it has no process between requests, unless a service is named
             pids -= set(ack["pids"])
             self.fingerprinter.is_of_a_client = server.place != "ours"

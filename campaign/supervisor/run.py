@@ -290,6 +290,7 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     if plan.model_check:
         await attest_model(server, plan.model_check, models_before, writer)
     if sizing:
+        await watch.settle(plan.workload)
         await send_probes(server, sizing, recording.frozen.parsed(), plan.workload, writer)
         return
     await cases.send_warm()

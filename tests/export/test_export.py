@@ -252,7 +252,9 @@ def test_arms_says_what_has_qualified_until_another_run_of_it_is_rejected(sim, m
 def test_a_command_becomes_a_script_that_takes_a_text_as_text(sim):
     command = [*sim.server_command("once"), "{text}", "{output}", "--voice={body.voice}", "{body.api_key}"]
     body = {"voice": "a $b", "api_key": SECRETS["argument"]}
-    assert sim.run(server={"command": command}, request={"protocol": "command", "body": body}).code == 0
+    (sim.folder / "voice.onnx").write_text("weights")
+    server = {"command": command, "env": {"VOICE": "voice.onnx"}}
+    assert sim.run(server=server, request={"protocol": "command", "body": body}).code == 0
     assert sim.cli("check", "arm.toml", "--against", "latest").code == 0
     assert sim.cli("export", "latest", "--output", "service", "--force").code == 0
     assert SECRETS["argument"] not in (sim.folder / "service/speak").read_text()

@@ -129,6 +129,10 @@ class Actor(Streams, Habits):
         files.append(connection := socket.socket(socket.AF_UNIX if path else socket.AF_INET))
         connection.connect(path or ("127.0.0.1", port))
 
+    def pass_on(self):
+        """Uses the connection that it keeps."""
+        files[-1].send(b"text")
+
     def ask(self, file=None, **address):
         """Waits until backend.py hangs up, or takes the file away."""
         if file:

@@ -87,12 +87,13 @@ def test_an_engine_that_sleeps_or_connects_is_still_measured(sim, habit):
         "gpu": [step("write", path="dev/nvidia0"), step("hold", path="dev/nvidia0"), step("ask", **address)],
     }
     sim.script("every", *steps.get(habit, [NAP]))
-    server = {}
+    (sim.folder / "voice.onnx").write_text("weights")
+    server = {"env": {"VOICE": "voice.onnx"}}
     if habit == "downloads":
         sim.script("cold", step("ask", **address))
     if habit == "own helper":
         script = 'mkfifo up; "$1" -S "$0" path own 0 0.3 0 >up & read _ <up; "$@"; kill $!; rm own up'
-        server = {"command": ["sh", "-c", script, str(HERE / "backend.py"), *sim.server_command("once")]}
+        server |= {"command": ["sh", "-c", script, str(HERE / "backend.py"), *sim.server_command("once")]}
         sim.script("every", step("ask", path="own"))
 
     assert run(sim, **server)[1]["status"] == "pass"
@@ -130,6 +131,70 @@ def test_a_launched_server_that_only_passes_requests_on_is_no_engine(sim, habit,
     assert habit == "named bridge" or assessment["fingerprint"]["server_seen"] == (habit != "bridge")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="a Mac does not say when a connection was last used")
+@pytest.mark.parametrize(("is_used", "status"), [(False, "pass"), (True, "not_applicable")])
+def test_a_connection_that_is_kept_alive_counts_only_if_the_request_uses_it(sim, is_used, status):
+    sim.script("startup", step("connect", **start_service(sim, "port", sleep_s=200)[1]))
+    sim.script("every", *[step("pass_on")] * is_used, NAP)
+    assert server_gate(sim.run(gates=GATE).json)["status"] == status
+
+
+@pytest.mark.parametrize("protocol", ["openai", "command"])
+def test_on_a_mac_an_engine_may_sleep_on_metal_whatever_it_is_connected_to(sim, program, protocol):
+    program("lsof")
+    sim.hook(AS_ON_A_MAC)
+    (sim.folder / "mlx.metallib").touch()
+    _, address = start_service(sim, "port", sleep_s=1)
+    sim.script("every", step("hold", path="mlx.metallib"), step("ask", **address))
+    gate = run(sim)[1] if protocol == "command" else server_gate(sim.run(gates=GATE).json)
+    assert gate["status"] == "pass"
+
+
+@pytest.mark.parametrize(("mib", "status"), [(4, "fail"), (0, "not_applicable")])
+def test_what_is_taken_for_a_bridge_can_fail_the_leak_trial_and_cannot_pass_it(sim, mib, status):
+    sim.host(trials=True)
+    _, address = start_service(sim, "port", sleep_s=0.3)
+    sim.script("every", step("allocate", mib=mib))
+    for position in ("cold", 2):
+        sim.script(position, step("ask", **address))
+    assessment = sim.run(gates={"max_server_memory": "1GiB"}).json
+
+    assert (server_gate(assessment)["status"], assessment["fingerprint"]["server_seen"]) == ("not_applicable", False)
+    assert assessment["trials"]["memory_growth"]["status"] == status
+    assert rows_of(sim.latest / "cases.jsonl")[-1]["server_memory_bytes"] is None
+    assert sim.cli("verify", "latest").code == 0
+
+
+def test_what_is_taken_for_a_bridge_is_still_stopped_at_the_gate(sim):
+    sim.script("every", step("ask", **start_service(sim, "port", sleep_s=0.3)[1]))
+    sim.script(3, step("allocate", mib=128), NAP)
+    assessment = sim.run(gates=GATE).json
+    assert any("went unseen" in words for words in assessment["limitations"])
+    assert (server_gate(assessment)["status"], assessment["promotion"]["status"]) == ("fail", "rejected")
+
+
+@pytest.mark.parametrize(("when", "status"), [("cold", "pass"), ("every", "not_applicable")])
+def test_sizing_takes_no_download_for_a_bridge(sim, when, status):
+    sim.script(when, step("ask", **start_service(sim, "port", sleep_s=0.3)[1]))
+    sim.cli("size", sim.arm(gates=GATE), "--max-characters", "100", "--max-listeners", "1")
+    assert server_gate(sim.assessment)["status"] == status
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_an_engine_matches_its_run_only_if_the_arm_names_its_data(sim, program, is_named):
+    (voice := sim.folder / "data/en").parent.mkdir()
+    voice.write_text("pitch 80")
+    command = [program("espeak-ng"), "--stdin", "--stdout"]
+    server = {"command": command, "env": {"VOICES": str(voice.parent)} if is_named else None}
+    assert run(sim, **server)[0]["outcome"] == "complete"
+    assert (sim.cli("check", "arm.toml", "--against", "latest").code == 0) == is_named
+
+    voice.write_text("pitch 90")
+    checked = sim.cli("check", "arm.toml", "--against", "latest")
+    assert checked.code != 0
+    assert ("en changed" if is_named else "name its model") in checked.stdout
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="a Mac lists connections at once")
 @pytest.mark.parametrize("was_seen_unused", [False, True])
 def test_a_socket_that_closes_as_it_is_looked_up_counts_unless_it_was_seen_unused(monkeypatch, was_seen_unused):
@@ -138,9 +203,9 @@ def test_a_socket_that_closes_as_it_is_looked_up_counts_unless_it_was_seen_unuse
     with socket.socket() as held:
         if was_seen_unused:
             monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: set())
-            assert list(client_commands._services_of([os.getpid()], harmless)) == []
+            assert list(client_commands._services_of([os.getpid()], harmless, 0)) == []
         monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: held.close() or set())
-        assert bool(list(client_commands._services_of([os.getpid()], harmless))) != was_seen_unused
+        assert bool(list(client_commands._services_of([os.getpid()], harmless, 0))) != was_seen_unused
 
 
 def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):

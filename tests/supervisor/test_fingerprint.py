@@ -489,7 +489,7 @@ def test_lsof_shows_what_is_read_and_what_is_written(program, tmp_path):
     with model.open() as reading, log.open("a") as writing:
         holder = subprocess.Popen(["sleep", "60"], stdin=reading, stdout=writing)
     try:
-        assert {(str(model), False), (str(log), True)} <= set(seen._held_by_lsof(holder.pid))
+        assert {(str(model), False), (str(log), True)} <= set(seen.held_by_lsof(holder.pid))
     finally:
         holder.kill()
         holder.wait()

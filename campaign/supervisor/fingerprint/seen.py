@@ -88,7 +88,7 @@ def _sees_our_files(pid: int) -> bool:
 
 def _describe(process: psutil.Process, *, is_listener: bool) -> Process:
     program, arguments, cwd, env = process.exe(), process.cmdline(), process.cwd(), process.environ()
-    held = list(_held_by_lsof(process.pid) if sys.platform == "darwin" else _held_in_proc(process))
+    held = list(held_by_lsof(process.pid) if sys.platform == "darwin" else _held_in_proc(process))
     writes = {path for path, is_written in held if is_written}
     python = None
     if kinds.is_python(program):
@@ -115,7 +115,7 @@ def _held_in_proc(process: psutil.Process) -> Iterator[tuple[str, bool]]:
                 yield path, "w" in access and "s" in access
 
 
-def _held_by_lsof(pid: int) -> Iterator[tuple[str, bool]]:
+def held_by_lsof(pid: int) -> Iterator[tuple[str, bool]]:
     """The same on macOS, where psutil lists neither maps nor access modes."""
     command = [shutil.which("lsof") or "/usr/sbin/lsof", "-nPw", "-F0fatn", "-p", str(pid)]
     answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LSOF_PATIENCE_S)
