@@ -11,7 +11,6 @@ Options after `--` go to `campaign run`. Runs are kept in --folder, so a measure
 
 import argparse
 import json
-import math
 import sys
 from collections import Counter
 from datetime import datetime
@@ -26,14 +25,9 @@ MOST_COST = 0.5  # of the time of the 60 warm cases
 CHANGES = {"leak-mib": "memory_growth", "splice-s": "overlap", "cache-mib": None}  # and the trial that must catch each
 
 
-def _shortened(line: str, share: float) -> str:
-    words = (case := json.loads(line))["text"].split(" ")
-    return json.dumps(case | {"text": " ".join(words[: math.ceil(share * len(words))])}) + "\n"
-
-
-def _arm(folder: Path, name: str, cases: int, share: float, changes: list[str]) -> Path:
+def _arm(folder: Path, name: str, cases: int, changes: list[str]) -> Path:
     lines = (CONFIGS / "corpora" / "warm-60.jsonl").read_text().splitlines(keepends=True)
-    sample = (_shortened(lines[place * len(lines) // cases], share) for place in range(cases))
+    sample = (lines[place * len(lines) // cases] for place in range(cases))
     (folder / "corpus.jsonl").write_text("".join(sample))
     text = f'extend = {json.dumps(name)}\ncorpus = "corpus.jsonl"\n'
     if changes:
@@ -83,7 +77,6 @@ def main() -> None:
     parser.add_argument("arm")
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--cases", type=int, default=60, choices=range(1, 61), metavar="1..60")
-    parser.add_argument("--share", type=float, default=1, help="of each text's words, for a slow host")
     for change in CHANGES:
         parser.add_argument(f"--{change}", dest=change, type=float, default=0, help="for a shipped Piper arm")
     parser.add_argument("--folder", type=Path, default=HERE.parent / "build" / "trials")
@@ -91,15 +84,15 @@ def main() -> None:
     given, options = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     changes = [f"--{change}={amount:g}" for change in CHANGES if (amount := getattr(given, change))]
     fault = next((trial for change, trial in CHANGES.items() if getattr(given, change)), None)
-    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}-{given.share:g}{''.join(changes)}"
+    folder = given.folder.absolute() / f"{Path(given.arm).stem}-{given.cases}{''.join(changes)}"
     folder.mkdir(parents=True, exist_ok=True)
-    arm = _arm(folder, given.arm, given.cases, given.share, changes)
+    arm = _arm(folder, given.arm, given.cases, changes)
     while len(runs := sorted(path.parent for path in folder.glob("runs/*/assessment.json"))) < given.runs:
         with campaign(folder, "run", arm, *options) as process:
             finish(process)
     title = f"{' '.join([given.arm, *changes])}; {len(runs)} runs of {given.cases} cases"
     print(f"System: {describe_system()}.\n")
-    print(_report(title, runs, is_whole=(given.cases, given.share) == (60, 1), fault=fault))
+    print(_report(title, runs, is_whole=given.cases == 60 and not changes, fault=fault))
 
 
 if __name__ == "__main__":

@@ -198,6 +198,13 @@ def test_a_cache_that_fills_near_its_gate_gets_every_trial_and_is_cleared_by_a_s
     assert "levelled off in the soak" in assessment["trials"]["memory_growth"]["message"]
 
 
+def test_a_hiccup_in_the_leak_trial_does_not_leave_the_slowdown_open(sim):
+    """The two steps share a count, so the cache fills for 16 requests, and the 21st is slow."""
+    hiccup = step("after_requests", count=41, every=41, steps=[step("sleep", seconds=3)])
+    assessment = run(sim, step("fill_cache", mib=3, entries=32), hiccup, SPEAK, service={"listeners": 1})
+    assert statuses(assessment)["slowdown"] == "pass", assessment["trials"]
+
+
 def test_a_server_that_slows_with_use(sim):
     assessment = run(sim, step("slow_down", each_s=0.006), SPEAK, service={"listeners": 1})
     assert_fails_only(assessment, "slowdown", "still slowing")

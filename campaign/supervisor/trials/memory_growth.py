@@ -15,6 +15,7 @@ from campaign.assessment.trials.memory_growth import (
     may_be_filling,
     still_needed,
 )
+from campaign.assessment.trials.slowdown import needs_patience
 from campaign.assessment.trials.tried import Tried
 from campaign.supervisor.trials.session import TrialSession
 from monitors.sizes import GIB
@@ -45,7 +46,8 @@ async def _send_new_texts(session: TrialSession) -> None:
         is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in rising)
         if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided):
             return
-        if not (unclear if sent < _USUAL_REQUESTS else leaks):
+        has_reopened_the_slowdown = sent > 0 and needs_patience(tried)  # which is judged on these requests too
+        if not ((unclear if sent < _USUAL_REQUESTS else leaks) or has_reopened_the_slowdown):
             return
         for _ in range(1 + sent // _REQUESTS_FOR_A_LOOK):
             await session.send(session.usual_case(), "plain")
