@@ -159,7 +159,9 @@ class Guard:
         strain = self._read_strain(now, with_census=True) if must_kill and self._server.outside else None
         killed_at = self._server.kill() if must_kill else now
 
-        moment = Moment(now - self._began, wall_s, sample, self._mark, self._sampler.gpu_source)
+        # A client's or a bridge's memory is not the server's figure, unless it is too much already.
+        traced = sample if breach or self._server.is_all_measured else sample._replace(server_memory_bytes=None)
+        moment = Moment(now - self._began, wall_s, traced, self._mark, self._sampler.gpu_source)
         row = None
         keep = keep or must_kill
         if chosen := self._thinner.offer(moment, keep=keep):

@@ -19,7 +19,7 @@ _UNIX_ATTRIBUTES_AT, _TCP_ATTRIBUTES_AT = 32, 88
 
 def paths_connected_to(pids: Collection[int]) -> set[str]:
     """The names of the stream sockets that these processes have connected to, apart from one another's."""
-    near, far = set(), set()
+    near, far = set[str](), set[str]()
     for pid in pids:
         with suppress(psutil.Error, OSError):
             for each in psutil.Process(pid).net_connections("unix"):

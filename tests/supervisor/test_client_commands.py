@@ -9,6 +9,7 @@ import pytest
 from simulator.driver import HERE, free_port, rows_of, step
 from simulator.host import MIB
 
+from campaign.evidence.records import TRACE
 from campaign.supervisor import client_commands
 from campaign.supervisor.client_commands import Service, Sleep
 
@@ -60,7 +61,7 @@ def test_a_client_passes_no_gate_and_vouches_for_no_service(sim, way, work, word
 
     assert (assessment["outcome"], gate["status"], gate["observed"]) == ("complete", "not_applicable", None)
     assert words.format(pid=service.pid) in gate["reason"]
-    assert any("name the server" in blocker for blocker in assessment["promotion"]["blockers"])
+    assert any("name the server with server.pid" in blocker for blocker in assessment["promotion"]["blockers"])
     assert {row["cpu"]["server"] for row in rows_of(sim.latest / "cases.jsonl")[1:]} == {"outside"}
     assert "did not see the server's processes" in sim.cli("check", "arm.toml", "--against", "latest").stdout
     assert sim.cli("verify", "latest").code == 0
@@ -162,6 +163,8 @@ def test_what_is_taken_for_a_bridge_can_fail_the_leak_trial_and_cannot_pass_it(s
     assert (server_gate(assessment)["status"], assessment["fingerprint"]["server_seen"]) == ("not_applicable", False)
     assert assessment["trials"]["memory_growth"]["status"] == status
     assert rows_of(sim.latest / "cases.jsonl")[-1]["server_memory_bytes"] is None
+    traced = [row.get("server_memory_bytes") for row in rows_of(sim.latest / TRACE) if row["phase"] == "trial"]
+    assert set(traced) == {None}
     assert sim.cli("verify", "latest").code == 0
 
 
