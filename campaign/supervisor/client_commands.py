@@ -44,7 +44,7 @@ _WARM_REQUESTS = 3
 _TICK_S = 0.01  # of the kernel's clock
 _OF_THE_WORK_BEFORE, _OF_THE_WORK_SINCE = 0.1, 0.3
 _LEAST_SLEEP_S, _LEAST_WORK_S, _WORKING_CORES = 0.02, 0.01, 0.1
-_SETTLE_S, _REST_S, _TIMES_REST = 0.1, 0.2, 3
+_SETTLE_S, _REST_S, _RESTS, _TIMES_REST = 0.1, 0.2, 5, 3
 
 
 class Service(NamedTuple):
@@ -148,13 +148,17 @@ def _in_words(service: Service | None, workers: Mapping[int, float]) -> str:
 
 
 async def _those_that_rest(workers: dict[int, float]) -> dict[int, float]:
+    """A neighbour that works in bursts may fall in step with the requests, so one short pause is not enough."""
     if not workers:
         return {}
     await asyncio.sleep(_SETTLE_S)  # a pool of threads spins for a moment after its work
-    before = _cpu_times(workers)
-    await asyncio.sleep(_REST_S)
-    at_rest = {pid: (cpu_s - before.get(pid, 0)) / _REST_S for pid, cpu_s in _cpu_times(workers).items()}
-    return {pid: workers[pid] for pid, cores in at_rest.items() if _TIMES_REST * cores < workers[pid]}
+    before, began = _cpu_times(workers), time.monotonic()
+    while workers and time.monotonic() - began < _RESTS * _REST_S:
+        await asyncio.sleep(_REST_S)
+        rested_s = time.monotonic() - began
+        at_rest = {pid: (cpu_s - before.get(pid, 0)) / rested_s for pid, cpu_s in _cpu_times(workers).items()}
+        workers = {pid: workers[pid] for pid, cores in at_rest.items() if _TIMES_REST * cores < workers[pid]}
+    return workers
 
 
 def _cpu_times(pids: Collection[int] | None) -> dict[int, float]:

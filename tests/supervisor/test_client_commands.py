@@ -1,5 +1,6 @@
 """A command that asks a service for its speech is never measured in the service's place, and an engine always is."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -209,6 +210,13 @@ def test_a_socket_that_closes_as_it_is_looked_up_counts_unless_it_was_seen_unuse
             assert list(client_commands._services_of([os.getpid()], harmless, 0)) == []
         monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: held.close() or set())
         assert bool(list(client_commands._services_of([os.getpid()], harmless, 0))) != was_seen_unused
+
+
+@pytest.mark.parametrize(("pause_s", "rests"), [(0.45, False), (200, True)])
+def test_a_neighbour_that_only_pauses_does_not_rest(sim, pause_s, rests):
+    script = f"import time\nprint(flush=True)\ntime.sleep({pause_s})\nwhile True: pass"
+    (neighbour := sim.spawn([sys.executable, "-S", "-c", script], stdout=subprocess.PIPE)).stdout.readline()
+    assert bool(asyncio.run(client_commands._those_that_rest({neighbour.pid: 0.01}))) == rests
 
 
 def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):
