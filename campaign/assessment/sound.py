@@ -26,7 +26,6 @@ _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
 LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
 AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
-_MOST_TIMES_THE_TYPICAL = 4
 _LEAST_DROPOUT_OF_FORMANTS = -20
 
 Peaks = Mapping[str, Peak]  # by measure
@@ -73,7 +72,7 @@ CHECKS = (
     SoundCheck("smear", "echo", "the speech is smeared, as in a hall", -11.5, -12, 7),
     SoundCheck("brief_echo", "echo", "an echo", 11, 11, 4),
     SoundCheck("echo", "echo", "an echo", 10, 11, 5),
-    SoundCheck("flange", "metallic", "a ring sweeps through the voice", 1.9, 1.9, 1.1),
+    SoundCheck("flange", "metallic", "a ring sweeps through the voice", 1.9, 2.15, 1.1),
     SoundCheck("brief_flutter", "flutter", "the level flutters", 12, 13, 6),
     SoundCheck("flutter", "flutter", "the level flutters", 12, 15, 8),
     SoundCheck("deep_warble", "flutter", "the pitch warbles", 3, 3.5, 2),
@@ -86,7 +85,7 @@ CHECKS = (
     SoundCheck("odd_stretch", "unusual_sound", _ODD_STRETCH, NEVER, 3.2, 1.6),
     SoundCheck("odd_sounds", "unusual_sound", _ODD_STRETCH, NEVER, 0.5, 0.14),
     SoundCheck("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
-    SoundCheck("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 0.8),
+    SoundCheck("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 1.15),
     SoundCheck("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),
     SoundCheck("loud", "level", "the speech is much louder than in the voice's other clips", NEVER, -NEVER, 8),
     SoundCheck("hurried", "pace", "the speech is much quicker than in the voice's other clips", NEVER, 0, 0.45),
@@ -230,8 +229,6 @@ def _limits(check: SoundCheck, clips: Sequence[Peaks], warm: Sequence[Peaks] = (
     typical = median_low(values)
     spread = typical - values[len(values) // 4]
     outlying, audible = typical + _SPREADS * spread, max(check.least, typical + check.margin)
-    if check.measure == "odd_whole" and spread < typical:  # a distance, which in a lively voice spreads by ratios
-        outlying = max(outlying, typical * min((typical / (typical - spread)) ** _SPREADS, _MOST_TIMES_THE_TYPICAL))
     if typical >= check.limit:
         return check.limit, max(outlying, audible)
     return NEVER, max(min(outlying, check.limit), audible)

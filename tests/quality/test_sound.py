@@ -215,12 +215,12 @@ def test_takes_with_no_other_text_to_set_beside_them_are_named_as_not_judged(sim
     assert any(entry.startswith("sound") and "too few texts" in entry for entry in not_judged)
 
 
-def test_a_voice_whose_clips_vary_widely_is_allowed_a_lively_one():
+def test_a_voice_whose_clips_vary_more_is_allowed_a_lively_one():
     def is_flagged(value, *others):
         voice = {str(at): {"odd_whole": Peak(each, 0, 4)} for at, each in enumerate((value, *others))}
         return bool(list(sound_findings(voice)))
 
-    steady, lively = np.linspace(0.3, 0.4, 20), np.linspace(0.3, 0.7, 20)
+    steady, lively = np.linspace(0.25, 0.3, 20), np.linspace(0.45, 0.55, 20)
     assert (is_flagged(1.45, *steady), is_flagged(1.45, *lively), is_flagged(2.2, *lively)) == (True, False, True)
 
 
