@@ -100,7 +100,7 @@ FAULTS = {
     "a cut start": (SPEECH[LOUD:], "cut_start", 0),
     "a step": (SPEECH * np.interp(np.arange(len(SPEECH)), [LOUD, LOUD + 200], [0.1, 1]), "level_step", LOUD_S),
     "hum": (SPEECH + sine(END_S, 100, 0.02), "noise", 0),
-    "an echo": (0.6 * (SPEECH + 0.5 * np.roll(SPEECH, 4000)), "echo", 0),
+    "an echo": (0.6 * (np.pad(SPEECH, (0, 4000)) + 0.5 * np.pad(SPEECH, (4000, 0))), "echo", 0),
     "a brief echo": (changed(1.3, lambda part: part + eased(0.5 * delayed(eased(part), 0.11))), "echo", LOUD_S),
     "a flanger": (0.6 * (SPEECH + delayed(SPEECH, 0.004 + sine(END_S, 0.4, 0.002))), "metallic", None),
     "a shaking pitch": (delayed(SPEECH, sine(END_S, 7, 0.002)), "flutter", None),
@@ -254,6 +254,11 @@ def test_a_formant_synthesiser_is_flagged_only_where_it_was_cut(count):
     assert [each.kind for each in found(*cut, rate=22_050)] == count * ["cut_ending"]
 
 
+def test_a_cut_in_the_quiet_last_syllable_of_every_clip_is_not_taken_for_the_voice():
+    voice = {str(number): {"cut_end": Peak(-19, 4, 4.1), "dropout": Peak(-45, 1, 1.1)} for number in range(9)}
+    assert [each.kind for _, each in sound_findings(voice)] == 9 * ["cut_ending"]
+
+
 def test_a_cut_ending_that_silence_follows_is_still_cut():
     assert "cut_ending" in [each.kind for each in found(np.pad(SPEECH[:LOUD], (0, RATE // 3)))]
 
@@ -294,9 +299,9 @@ def test_a_few_samples_are_allowed_what_the_warm_cases_of_their_voice_are():
         samples = {"sample": {measure: Peak(value, 1, 1.1)}}
         return [each.kind for _, each in sound_findings(samples, warm=[{measure: Peak(v, 1, 1.1)} for v in warm])]
 
-    assert kinds("cut_end", -7, *[-17] * 9) == []  # as a formant synthesiser ends
+    assert kinds("cut_end", -20, *[-28] * 9) == []  # as a voice that is trimmed closely ends
     assert kinds("cut_end", -7, *[-45] * 9) == kinds("cut_end", -7, *[-7] * 9) == ["cut_ending"]
-    assert kinds("cut_end", -7, -17) == kinds("cut_end", -7) == ["cut_ending"]
+    assert kinds("cut_end", -20, -28) == kinds("cut_end", -7) == ["cut_ending"]
 
 
 def test_hiss_in_every_clip_hides_no_tail_of_static_in_one():
