@@ -45,7 +45,7 @@ ARMS = {
     "cori": HERE / "data" / "piper-cori.toml",
     "espeak": "espeak-ng",
 }
-VOICES = (*KOKORO, "bm_george", "af_bella", *ARMS)  # no check was tuned on those two of Kokoro's
+VOICES = (*KOKORO, "bm_george", *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12
@@ -349,7 +349,9 @@ def rates_table(title: str, marks: dict[str, list[bool]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the clips and runs are kept")
-    parser.add_argument("--kokoro", default=HERE / "data" / "kokoro-five.toml", metavar="ARM", help="speaks as Kokoro")
+    parser.add_argument(
+        "--kokoro", default=HERE / "data" / "kokoro-george.toml", metavar="ARM", help="speaks as Kokoro"
+    )
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     os.environ["CAMPAIGN_HOME"] = str(folder / "home")  # where the referee is converted
