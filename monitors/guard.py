@@ -197,7 +197,7 @@ class Guard:
         self._mark = {"phase": "teardown"}
 
     def _report_following(self, found: OutsideProcesses) -> None:
-        self._emit("follow", processes=len(found.pids), message=found.words)
+        self._emit("follow", processes=0 if found.is_a_bridge else len(found.pids), message=found.words)
 
     def _write_rows(self, rows: list[Message], now: float) -> None:
         is_sync_due = now - self._synced_at > _TRACE_SYNC_INTERVAL_S

@@ -36,6 +36,7 @@ class OutsideProcesses(NamedTuple):
     pids: Sequence[int] = ()
     cgroup: str | None = None  # a folder, all of whose processes are the server's
     is_launched: bool = False  # a container of ours, which a signal stops sooner than its engine does
+    is_a_bridge: bool = False  # they are gated, but the server is behind them, out of sight
 
 
 class NeighbourProbe(NamedTuple):

@@ -45,7 +45,7 @@ class GuardedCommand:
 
     @property
     def is_all_measured(self) -> bool:
-        return not self.outside or bool(self.outside.pids)
+        return not self.outside or (bool(self.outside.pids) and not self.outside.is_a_bridge)
 
     def launch(self, output: int | None) -> None:
         """Starts the command, if there is one. `output` is a descriptor for its log, or None for our own streams."""

@@ -74,6 +74,7 @@ class OutsideServer:
         self._tree.spared.add(os.getppid())  # the supervisor may be the server's child
         self._tree.adopt(found.pids)
         self.is_followed, self._is_launched = bool(found.pids), found.is_launched
+        self.is_a_bridge = found.is_a_bridge
         self.scan()
         self._read_before = table.bytes_read(self.pids) or 0
 

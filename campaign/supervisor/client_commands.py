@@ -14,7 +14,6 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from itertools import filterfalse
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.fingerprint.seen import held_by_lsof
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
-from campaign.supervisor.proxies import cpu_s_of, is_proxy, leading_out, name_of, tcp_sockets
+from campaign.supervisor.proxies import cpu_s_of, is_proxy, leading_out, name_of, relays_a_request, tcp_sockets
 from campaign.supervisor.socket_facts import paths_connected_to, quiet_s
 from monitors import command_runner
 from monitors.link import OutsideProcesses
@@ -90,7 +89,8 @@ class ClientWatch:
         # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
         later = range(2, 2 + _WARM_REQUESTS)
         positions = [0, *((later[: warm_cases - 1] or [1]) if warm_cases else later)]
-        self._positions = positions if server.place == "ours" else []
+        self._container = server.found.processes if server.found and server.found.may_be_a_bridge else None
+        self._positions, self._has_relayed = positions if server.place == "ours" or self._container else [], False
         self._sleep, self._has_connected = Sleep(0, 0), False
         self._workers: dict[int, float] | None = {} if self._is_a_server else None  # in every request so far
 
@@ -101,20 +101,32 @@ class ClientWatch:
         if position not in self._positions:
             yield ended.set
             return
-        before = await asyncio.to_thread(_cpu_times, self._workers)
-        watch = partial(_watch, self._server.guard.guard_pid, time.monotonic(), ended, is_a_server=self._is_a_server)
-        watching = asyncio.create_task(asyncio.to_thread(watch))
+        if self._container:  # its processes are often another user's, and show only their CPU time and their network
+            watching = asyncio.create_task(self._watch_container(self._container, ended))
+        else:
+            before = await asyncio.to_thread(_cpu_times, self._workers)
+            watching = asyncio.create_task(self._watch_tree(before, time.monotonic(), ended))
         try:
             yield ended.set
         finally:
             ended.set()
-        self._sleep = await watching
+        await watching
+
+    async def _watch_container(self, container: OutsideProcesses, ended: threading.Event) -> None:
+        self._has_relayed = await relays_a_request(asyncio.to_thread(ended.wait), container.pids, is_named=False)
+
+    async def _watch_tree(self, before: Mapping[int, float], began: float, ended: threading.Event) -> None:
+        guard_pid = self._server.guard.guard_pid
+        self._sleep = await asyncio.to_thread(_watch, guard_pid, began, ended, is_a_server=self._is_a_server)
         after = await asyncio.to_thread(_cpu_times, self._workers)
         self._workers = workers_during(self._sleep, {pid: after[pid] - before.get(pid, 0) for pid in after})
 
     async def conclude(self, position: int) -> None:
         server, sleep = self._server, self._sleep
         if position not in self._positions or server.is_stopped:
+            return
+        if self._container:
+            self._conclude_of_a_container(self._container, position)
             return
         workers = self._workers = await _those_that_rest(self._workers or {})
         has_waited = sleep.only_passed_it_on if self._is_a_server else sleep.waited_for_the_service
@@ -126,6 +138,15 @@ class ClientWatch:
             self._on_found()
             self._positions = []
         elif not (workers or self._has_connected):
+            self._positions = []
+
+    def _conclude_of_a_container(self, container: OutsideProcesses, position: int) -> None:
+        """It is a bridge if it passed on every request that was watched."""
+        if self._has_relayed and position == self._positions[-1]:
+            words = f"{container.words} passes requests on to another server"
+            self._server.guard.follow_outside_server(container._replace(words=words, is_a_bridge=True))
+            self._on_found()
+        if not self._has_relayed or position == self._positions[-1]:
             self._positions = []
 
     async def settle(self, workload: Workload) -> None:

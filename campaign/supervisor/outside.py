@@ -45,6 +45,7 @@ class FoundServer(NamedTuple):
     behind: Sequence[int] | None = None  # where only the arm says so: the processes that hold the port, if any are seen
     is_too_large: bool = False  # in either doubt, and beyond the gate: the guard would stop it before any proof
     is_remote: bool = False
+    may_be_a_bridge: bool = False  # a container that we launched
 
     @property
     def at_first(self) -> OutsideProcesses:
@@ -110,7 +111,7 @@ class ServerSearch(NamedTuple):
 
     def _held_against_the_port(self, named: FoundServer, key: str) -> FoundServer:
         """A name is no proof. Unless what it names holds the port, the cold request must be seen to reach it."""
-        words, pids, cgroup, _ = named.processes
+        words, pids, cgroup, *_ = named.processes
         if self.is_behind_a_command:
             return named._replace(behind=() if pids else None)
         port, listeners = self.address.port, [] if self.address.is_remote else self.address.listeners()
@@ -176,7 +177,8 @@ def _by_label(launched: ContainerLaunch) -> FoundServer | None:
     if not (container := launched.engine.labelled(launched.label)):
         return None
     found = _of_container(container, "the container that was launched")
-    return found._replace(processes=found.processes._replace(is_launched=not launched.has_its_own_stop))
+    processes = found.processes._replace(is_launched=not launched.has_its_own_stop)
+    return found._replace(processes=processes, may_be_a_bridge=bool(processes.pids))
 
 
 def _by_port(address: ServerAddress) -> FoundServer:

@@ -80,7 +80,7 @@ def relays_a_connection(address: ServerAddress, pids: Collection[int]) -> bool:
     return False
 
 
-async def relays_a_request(request: Awaitable[None], pids: Collection[int], *, is_named: bool) -> bool:
+async def relays_a_request(request: Awaitable[object], pids: Collection[int], *, is_named: bool) -> bool:
     """Awaits a request. Returns whether these processes sat idle on a connection elsewhere, as an HTTP proxy does.
 
     One that they had before may be to a proxy's server, or to a server's database. An arm that names them settles that.

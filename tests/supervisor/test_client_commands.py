@@ -184,19 +184,22 @@ def test_sizing_takes_no_download_for_a_bridge(sim, when, status):
     assert server_gate(sim.assessment)["status"] == status
 
 
-@pytest.mark.parametrize("is_named", [False, True])
-def test_an_engine_matches_its_run_only_if_the_arm_names_its_data(sim, program, is_named):
-    (voice := sim.folder / "data/en").parent.mkdir()
+@pytest.mark.parametrize("folder", ["named", "share/engine-data", "lib/x86_64-linux-gnu/engine-data", "elsewhere"])
+def test_an_engine_matches_its_run_only_if_its_data_is_known(sim, program, folder):
+    (voice := sim.folder / folder / "en").parent.mkdir(parents=True)
     voice.write_text("pitch 80")
-    command = [program("espeak-ng"), "--stdin", "--stdout"]
-    server = {"command": command, "env": {"VOICES": str(voice.parent)} if is_named else None}
+    (engine := sim.folder / "bin/engine").parent.mkdir()
+    engine.write_text(f'#!/bin/sh\nexec "{program("espeak-ng")}" --stdin --stdout\n')
+    engine.chmod(0o755)
+    server = {"command": [str(engine)], "env": {"VOICES": str(voice.parent)} if folder == "named" else None}
+    is_known = folder != "elsewhere"
     assert run(sim, **server)[0]["outcome"] == "complete"
-    assert (sim.cli("check", "arm.toml", "--against", "latest").code == 0) == is_named
+    assert (sim.cli("check", "arm.toml", "--against", "latest").code == 0) == is_known
 
     voice.write_text("pitch 90")
     checked = sim.cli("check", "arm.toml", "--against", "latest")
     assert checked.code != 0
-    assert ("en changed" if is_named else "name its model") in checked.stdout
+    assert ("en changed" if is_known else "name its model") in checked.stdout
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a Mac lists connections at once")

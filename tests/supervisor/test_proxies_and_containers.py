@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from simulator import containers
-from simulator.driver import PATIENCE_S, free_port, step, wait_until
+from simulator.driver import HERE, PATIENCE_S, free_port, step, wait_until
 from simulator.host import MIB
 from simulator.mishaps import HOLD, aftermath, kill_both, recover
 
@@ -250,6 +250,26 @@ def test_a_launched_container_is_counted_and_removed(sim, docker_run, stop_comma
     assessment = aftermath(sim, "complete", kept=3)
     assert server_gate(assessment)["observed"] > 96 * MIB
     assert assessment["fingerprint"]["image"]["id"] == containers.IMAGE_ID
+
+
+@pytest.mark.parametrize(("when", "status"), [("cold", "pass"), ("every", "not_applicable")])
+def test_a_launched_container_that_passes_every_request_on_passes_no_gate(sim, docker_run, when, status):
+    """One that only fetches something for its first request is still the server."""
+    backend = [sys.executable, "-S", HERE / "backend.py", "port", port := free_port(), 0, 0.3, 0]
+    sim.spawn(backend, stdout=subprocess.PIPE).stdout.readline()
+    sim.script(when, step("ask", port=port))
+    assert server_gate(sim.run(server=docker_run, gates=SMALL_GATE).json)["status"] == status
+    aftermath(sim, "complete", kept=3)
+
+
+def test_a_launched_bridge_is_still_stopped_at_its_gate(sim, docker_run):
+    backend = [sys.executable, "-S", HERE / "backend.py", "port", port := free_port(), 0, 0.3, 0]
+    sim.spawn(backend, stdout=subprocess.PIPE).stdout.readline()
+    sim.script("every", step("ask", port=port))
+    sim.script(5, LARGE, step("hang"))
+    ran = sim.run(server=docker_run, gates=SMALL_GATE, cases=5)
+    assert (ran.code, ran.json["resource_gate"]["breach"]["gate"]) == (3, "max_server_memory")
+    assert "the server is not measured, as the container that was launched passes requests on" in ran.stderr
 
 
 def test_a_container_that_had_the_name_first_is_not_stopped(sim, docker_run):

@@ -3,6 +3,7 @@
 A script leads on to the modules that it imports, and a script or a settings file to the models that it names.
 """
 
+import glob
 import os
 import re
 import shlex
@@ -196,14 +197,24 @@ def _scope_of(option: str, path: str, passed_env: Sequence[str]) -> Scope:
 
 
 def _programs(arm: ArmInputs) -> Iterator[Pointer]:
-    """The command's program, and the modules of the user's own that the arm names."""
+    """The command's program with its data, and the modules of the user's own that the arm names."""
     launch = arm.launch
     if launch.command and (program := find_program(launch.command[0], launch)):
         yield Pointer("server.command[0]", os.path.normpath(program), is_program=True)
+        yield from _data_installed_with(program)
     if arm.cwd:
         yield from modules_named(arguments_in("server.command", launch.command or []), arm.cwd)
     if arm.decoder and (module := _MODULE.fullmatch(arm.decoder.function)):
         yield from _module_in("codec.decoder", str(arm.decoder.folder), module[1])
+
+
+def _data_installed_with(program: str) -> Iterator[Pointer]:
+    """The folder that an engine such as eSpeak NG reads without being told: NAME-data, under its own prefix."""
+    path = Path(os.path.realpath(program))
+    name = glob.escape(f"{path.name}-data")
+    found = (folder for place in ("share", "lib", "lib/*-*") for folder in path.parent.parent.glob(f"{place}/{name}"))
+    if folder := next(found, None):
+        yield Pointer("server.command[0].data", str(folder))
 
 
 def modules_named(arguments: Iterable[Mention], cwd: str) -> Iterator[Pointer]:

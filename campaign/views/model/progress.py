@@ -1,5 +1,6 @@
 """How far a run has got, from what has happened in it. Pure: `RunView` reads the files and tells it."""
 
+import math
 from typing import Annotated, NamedTuple, NotRequired, cast
 
 from pydantic import AwareDatetime, Field
@@ -114,6 +115,7 @@ class RunProgress:
         is_left_alone = server and server.url and not server.stop_command
         self.stopping = "stopping the run, and leaving the server running" if is_left_alone else "stopping the server"
         self.why_unmeasured = "the server may be outside our process tree" if server and server.stop_command else None
+        self.ready_at_s = math.inf
         self.neighbours: dict[int, str] = {}  # by position, how each last answered
         self.in_flight: RunEvent | None = None
         self.trial: RunEvent | None = None  # the one that is going
@@ -160,6 +162,8 @@ class RunProgress:
             self._note_case(happening)
         elif happening.event == "baseline":
             self.cannot_fire = {name: why for name, why in happening.cannot_fire.items() if name in self.limits}
+        elif happening.event == "server_ready":
+            self.ready_at_s = happening.elapsed_s
         elif happening.event == "follow":
             self.why_unmeasured = None if happening.processes else happening.message
         elif happening.event in ("breach", "stop", "stopping"):

@@ -148,6 +148,8 @@ def _lines_about(progress: RunProgress, happening: Happening) -> Iterator[str]:
                 yield f"the {gate.label} gate is not_applicable: {progress.cannot_fire[gate.name]}"
     elif happening.event == "follow" and happening.processes:
         yield f"measuring {happening.message}"
+    elif happening.event == "follow" and happening.elapsed_s > progress.ready_at_s:  # `check` warns of earlier ones
+        yield f"the server is not measured, as {happening.message}"
     elif happening.event == "server_ready":
         yield "the server was ready" + ("" if happening.ready_s is None else f" after {happening.ready_s:.1f} s")
     elif happening.event == "server_loading":
