@@ -7,7 +7,7 @@ beyond what any speech does, every such clip is flagged, and `run_flags` then re
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import NamedTuple
 
 from campaign.assessment.cases import Requests
@@ -26,7 +26,7 @@ _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
 LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
 AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
-_LEAST_DROPOUT_OF_FORMANTS = -20
+_DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -61,7 +61,7 @@ CHECKS = (
     SoundCheck("backwards", "garbled_sound", "the voice seems to run backwards", 0.13, 0.08, 0.09),
     SoundCheck("cut_end", "cut_ending", "the sound stops abruptly", -23, -23, 14),
     SoundCheck("cut_off", "cut_ending", "the sound stops abruptly", -23, -23, 14),
-    SoundCheck("dropout", "dropout", "the sound drops out", -7, -25, 18),
+    SoundCheck("dropout", "dropout", "the sound drops out", -20, -25, 18),
     SoundCheck("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
     SoundCheck("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
     SoundCheck("seam_clicks", "click", "clicks where chunks meet", 2, 3, 5),
@@ -93,7 +93,7 @@ CHECKS = (
 )
 # A formant synthesiser such as eSpeak starts and stops dead at every pause, and plays one recording for every "s".
 # Its cut ending still shows, as `cut_off`: the silence that should follow is missing.
-_FORMANT_LIMITS = {"cut_end": NEVER, "cut_start": -3, "loop": 0.15, "comb": 0.95}
+_FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_start": -3, "loop": 0.15, "comb": 0.95}
 
 
 def judged_together(evidence: Evidence) -> list[list[Clip]]:
@@ -211,9 +211,16 @@ def sound_findings(
 
 
 def _checks_for(voice: Sequence[Peaks]) -> Sequence[SoundCheck]:
-    """The checks, with a formant synthesiser's limits if the typical clip stops and starts as one does."""
-    dropouts = [peaks["dropout"].value for peaks in voice if "dropout" in peaks]
-    if not dropouts or median_low(dropouts) < _LEAST_DROPOUT_OF_FORMANTS:
+    """The checks, with a formant synthesiser's limits if the typical clip starts, pauses and stops as one does.
+
+    All three are needed. Dropouts in every clip make a natural voice pause so, and cuts make it start or stop so.
+    """
+
+    def is_dead(measure: str) -> bool:
+        values = [peaks[measure].value for peaks in voice if measure in peaks]
+        return bool(values) and median_high(values) >= _DEAD_EDGE_DB
+
+    if not all(map(is_dead, ("cut_start", "dropout", "cut_end"))):
         return CHECKS
     return [
         check._replace(limit=limit, least=limit) if (limit := _FORMANT_LIMITS.get(check.measure)) else check

@@ -236,6 +236,30 @@ def test_a_creaky_vowel_is_voice_and_a_whispered_one_is_not():
     assert voiceless_s(pulses) < 0.85 < voiceless_s(noise(1.5, 0))
 
 
+def by_espeak(text):
+    wav = subprocess.run(["espeak-ng", "--stdout", "-v", "en-us", text], capture_output=True, check=True).stdout
+    return np.frombuffer(wav[44:], "<i2") / 32768
+
+
+@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+@pytest.mark.parametrize("count", [1, 3, 7])
+def test_a_formant_synthesiser_is_not_flagged_for_the_one_stop_in_a_short_text(count):
+    texts = ["Hello there, how are you today?", "The train leaves at noon.", "Please close the door.", "Goodbye."]
+    texts += ["The weather is sunny and warm.", "The lights are on in the living room.", "Your order has shipped."]
+    assert found(*map(by_espeak, texts[:count]), rate=22_050) == []
+
+
+@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize("is_cut", [False, True])
+def test_a_natural_voice_with_dropouts_all_through_is_not_taken_for_a_formant_synthesiser(count, is_cut):
+    gains = np.convolve(np.arange(len(SPEECH)) % (RATE // 3) > RATE // 15, np.ones(440) / 440, "same")
+    clip = np.pad(SPEECH * gains, (0, RATE // 3))
+    if is_cut:  # the recording is trimmed closely, so it is given a natural start
+        clip = np.pad(clip[:LOUD] * np.linspace(0, 4, LOUD).clip(0, 1) ** 2, (0, RATE // 3))
+    kinds = [each.kind for each in found(*count * [clip])]
+    assert (kinds.count("dropout") >= count, kinds.count("cut_ending")) == (True, count * is_cut)
+
+
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
 @pytest.mark.parametrize("count", [1, 6])
 def test_a_formant_synthesiser_is_flagged_only_where_it_was_cut(count):
@@ -245,10 +269,7 @@ def test_a_formant_synthesiser_is_flagged_only_where_it_was_cut(count):
         "It lifts sand from the river.",
         "I told you so, Anna.",
     ]
-    clips = []
-    for text in texts[:count]:
-        wav = subprocess.run(["espeak-ng", "--stdout", "-v", "en-us", text], capture_output=True, check=True).stdout
-        clips.append(np.frombuffer(wav[44:], "<i2") / 32768)
+    clips = list(map(by_espeak, texts[:count]))
     assert found(*clips, rate=22_050) == []
     cut = [clip[: len(clip) // 2 + abs(clip[len(clip) // 2 :]).argmax()] for clip in clips]
     assert [each.kind for each in found(*cut, rate=22_050)] == count * ["cut_ending"]
