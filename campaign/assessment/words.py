@@ -98,7 +98,9 @@ def _kind(mismatch: Mismatch) -> str | None:
         return "missing_ending"
     if mismatch.spelling == "plain" and _is_swapped(mismatch):
         return "other_words"
-    return "garbled" if _is_garbled(mismatch) else None
+    if _is_garbled(mismatch):
+        return "garbled"
+    return "other_words" if mismatch.spelling == "plain" and _is_mispronounced(mismatch) else None
 
 
 def _is_extra(mismatch: Mismatch) -> bool:
@@ -126,8 +128,17 @@ def _is_lost(mismatch: Mismatch) -> bool:
 def _is_swapped(mismatch: Mismatch) -> bool:
     """Whether both models heard the same other words, which are unlike the text's."""
     agree = mismatch.transcribed_misfit is not None and mismatch.transcribed_misfit <= _MOST_MISFIT_TO_AGREE
-    is_unlike = mismatch.edits >= max(_SWAPPED_LETTERS, 0.6 * mismatch.letters)
-    return agree and is_unlike and mismatch.misfit >= _GROSS_MISFIT
+    return agree and _is_another_word(mismatch) and mismatch.misfit >= _GROSS_MISFIT
+
+
+def _is_mispronounced(mismatch: Mismatch) -> bool:
+    """Whether neither model heard the text, and it is too far off for a spelling by ear. Each may have its own."""
+    is_disputed = mismatch.transcribed_misfit is not None
+    return is_disputed and _is_another_word(mismatch) and mismatch.misfit >= _MOST_MISFIT_OF_A_SPELLING
+
+
+def _is_another_word(mismatch: Mismatch) -> bool:
+    return mismatch.edits >= max(_SWAPPED_LETTERS, 0.6 * mismatch.letters)
 
 
 def _is_garbled(mismatch: Mismatch) -> bool:

@@ -164,6 +164,17 @@ def test_a_currency_that_the_recogniser_writes_before_its_amount_is_flagged_with
     assert flags(text, "it costs forty five dollars today", heard) == []
 
 
+def test_a_yen_amount_in_millions_and_rupees_said_first_are_right():
+    assert flags("It costs ¥5 million today.", "it costs five million yen today") == []
+    assert flags("It costs ₹500 today.", "it costs rupees five hundred today") == []
+
+
+def test_a_word_that_neither_model_heard_is_flagged_though_they_spell_it_apart():
+    text, letters = "We ate some gnocchi there.", "we ate some knockeye there"
+    assert flags(text, letters, "We ate some Nakai there.") == [("other_words", *place(letters, "knockeye"))]
+    assert flags(text, letters) == []
+
+
 def test_a_last_letter_that_speakers_drop_is_no_cut_ending():
     assert flags("Enjoy the weekend.", "enjoy the weeken") == []
     assert [kind for kind, *_ in flags("Enjoy the weekend.", "enjoy the week")] == ["missing_ending"]
@@ -183,6 +194,7 @@ def test_a_voice_that_the_aligner_is_never_sure_of_is_not_garbled_for_that():
 def test_may_is_no_month_where_it_is_a_verb():
     assert not transcript("As you may have guessed.", " ", "As you make a guest.").findings
     assert [each.kind for each in transcript("Come in May, then.", " ", "Come in, then.").findings] == ["date"]
+    assert [each.kind for each in transcript("I will see you May 5.", " ", "I will see you 5.").findings] == ["date"]
 
 
 def test_a_name_that_starts_with_o_holds_no_zero():

@@ -16,7 +16,7 @@ _DATE_WORDS = frozenset(MONTHS + WEEKDAYS) | word_set(
 )
 _TIME_UNITS = word_set("second minute hour day week weekend month year decade century")
 _TIME_DIRECTIONS = word_set("last next ago earlier later past")
-_MAY_AS_A_VERB = re.compile(r"\b(?:i|you|he|she|it|we|they) may\b")
+_MAY_AS_A_VERB = re.compile(r"\b(?:i|you|he|she|it|we|they) may\b(?! \d)")
 
 
 def change_of_meaning(difference: WordDifference, tokenizer: Tokenizer) -> str | None:

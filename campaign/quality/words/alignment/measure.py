@@ -14,10 +14,12 @@ from campaign.quality.words.alignment.readings import ENGLISH, PUNCTUATION, is_p
 from campaign.quality.words.alignment.repeats import possible_repeats
 from campaign.quality.words.differences import WordDifference, align
 from campaign.quality.words.flags import PlacedFinding
+from campaign.quality.words.units import CURRENCY_SIGNS
 from campaign.speech.directions import without_directions
 
 _LONGEST_OPENING_WORD = 5  # letters
-_WORD = re.compile(r"[$£€][\d.,]+ (?:thousand|[mb]illion|trillion)\S*|[^\s\u2014]+")  # the currency is said last
+_LARGE_AMOUNT = rf"[{''.join(CURRENCY_SIGNS)}][\d.,]+ (?:thousand|[mb]illion|trillion)\S*"  # its currency is said last
+_WORD = re.compile(rf"{_LARGE_AMOUNT}|[^\s\u2014]+")
 _UNSOUNDED_ENDING = re.compile(r"(e|(?<=n)[dg]|(?<=s)t)$")  # as in "gate", and often in "weekend", "going" or "last"
 _SENTENCE_ENDS = tuple('.!?:"\u201d')
 

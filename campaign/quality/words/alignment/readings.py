@@ -97,6 +97,8 @@ def _orders(words: list[str]) -> Iterator[list[str]]:
     yield words
     if len(words) == 2 and is_money(words[1]):
         amount, currency = words
+        if currency == "rupees":  # as is usual in India
+            yield [currency, amount]
         if found := re.fullmatch(r"(\d+)\.(\d\d?)", amount):
             cents = str(int(found[2].ljust(2, "0")))
             small = "pence" if currency == "pounds" else "cents"
