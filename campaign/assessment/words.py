@@ -43,6 +43,7 @@ def word_findings(transcript: Transcript) -> list[Finding]:
         if not any(start_s <= other_end_s and other_start_s <= end_s for other_start_s, other_end_s in flagged):
             found.append(finding)
             flagged.append((start_s, end_s))
+    found += _misread_amounts(alignment)
     return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
 
 
@@ -75,11 +76,14 @@ def _unexplained(alignment: Alignment) -> Iterator[tuple[Finding, float, float]]
         if kind := _kind(mismatch):
             finding = Finding(kind=kind, message=_message(mismatch), start_s=mismatch.start_s, end_s=mismatch.end_s)
             yield finding, mismatch.start_s, mismatch.end_s
+
+
+def _misread_amounts(alignment: Alignment) -> Iterator[Finding]:
+    """Named beside any other flag there: told only that "45" was misheard, a listener would hear it and pass."""
     for amount in alignment.misreadings:
         if amount.gain >= _SLIGHT_MISFIT:
             message = f"{_quoted(amount.written)} was read with its currency first"
-            finding = Finding(kind="number", message=message, start_s=amount.start_s, end_s=amount.end_s)
-            yield finding, amount.start_s, amount.end_s
+            yield Finding(kind="number", message=message, start_s=amount.start_s, end_s=amount.end_s)
 
 
 def _message(mismatch: Mismatch) -> str:

@@ -164,6 +164,11 @@ def test_a_currency_that_the_recogniser_writes_before_its_amount_is_flagged_with
     assert flags(text, "it costs forty five dollars today", heard) == []
 
 
+def test_a_currency_said_first_is_named_though_the_recogniser_heard_another_amount():
+    scored = transcript("It costs $45 today.", "it costs dollar forty five today", "It costs $1.45 today.")
+    assert '"$45" was read with its currency first' in [each.message for each in word_findings(scored)]
+
+
 def test_a_yen_amount_in_millions_and_rupees_said_first_are_right():
     assert flags("It costs ¥5 million today.", "it costs five million yen today") == []
     assert flags("It costs ₹500 today.", "it costs rupees five hundred today") == []

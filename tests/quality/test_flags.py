@@ -187,6 +187,6 @@ def test_the_recorded_piper_clips_give_the_documented_counts():
     counts = re.findall(r"^\| (?:Clean clips|`[\w-]+` errors) flagged \| (\d+ of \d+)", report, re.MULTILINE)
     page = (REPOSITORY / "docs" / "benchmarks.md").read_text().split("## Transcripts")[1].split("\n## ")[0]
     assert counts[1:3] + counts[4:6] == re.findall(r"\*\*(\d+ of \d+)\*\*", page)
-    assert counts[:4:3] == ["3 of 60", "5 of 60"]  # the same voices, with no error planted
+    assert counts[:4:3] == ["4 of 60", "5 of 60"]  # the same voices, with no error planted
     assert counts[-6:] == ["6 of 60", "48 of 49", "5 of 60", "46 of 49", "28 of 28", "3 of 32"]  # without the aligner
     assert set(re.findall(r"cleared by the aligner \| (\d+)", report)) == {"0"}

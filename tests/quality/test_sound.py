@@ -243,7 +243,7 @@ def by_espeak(text):
 
 @pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
 @pytest.mark.parametrize("count", [1, 3, 7])
-def test_a_formant_synthesiser_is_not_flagged_for_the_one_stop_in_a_short_text(count):
+def test_a_formant_synthesiser_is_not_flagged_for_the_abrupt_end_of_a_short_text(count):
     texts = ["Hello there, how are you today?", "The train leaves at noon.", "Please close the door.", "Goodbye."]
     texts += ["The weather is sunny and warm.", "The lights are on in the living room.", "Your order has shipped."]
     assert found(*map(by_espeak, texts[:count]), rate=22_050) == []
