@@ -148,8 +148,9 @@ def test_the_shipped_sweep_and_the_manuals_plan_without_a_download(tmp_path):
     assert [c.name for c in shipped] == [
         f"piper-{voice}-length_scale-{scale}" for voice in ("ljspeech", "john") for scale in (1.0, 0.8)
     ]
-    _, on_one_host, on_a_fleet = (REPOSITORY / "docs" / "compare.md").read_text().split("```toml\n")
-    for example in (on_one_host.split("```")[0], on_a_fleet.split("```")[0]):
+    blocks = (REPOSITORY / "docs" / "compare.md").read_text().split("```toml\n")[1:]
+    on_one_host, added_for_a_fleet = (block.split("```")[0] for block in blocks)
+    for example in (on_one_host, on_one_host + added_for_a_fleet):
         (tmp_path / "s.toml").write_text(example)
         assert len(plan(read_sweep(tmp_path / "s.toml"), {}, {}, fetch=False)) > 1
 
