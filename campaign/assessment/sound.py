@@ -7,6 +7,7 @@ beyond what any speech does, every such clip is flagged, and `run_flags` then re
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import PurePath
 from statistics import median_high, median_low
 from typing import NamedTuple
 
@@ -27,6 +28,9 @@ _SAME_FAULT_S = 0.1
 LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
 AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
 _DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
+_EDGES = ("cut_start", "dropout", "cut_end")
+_ESPEAK = ("espeak", "espeak-ng")
+_ABRUPT = "the voice starts and stops dead at its pauses, which is right for eSpeak, and chopped speech in most others"
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -144,6 +148,7 @@ def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
         found += _findings_among(group, measured, cases)
     known = {(case_id, finding.kind) for case_id, finding in found}
     found += [each for each in _across_texts(evidence, measured) if (each[0], each[1].kind) not in known]
+    found += _abrupt_voices(evidence, measured)
     for case_id, finding in found:
         silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
         if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
@@ -210,17 +215,28 @@ def sound_findings(
         yield from ((case_id, finding) for finding in own + shared)
 
 
-def _checks_for(voice: Sequence[Peaks]) -> Sequence[SoundCheck]:
-    """The checks, with a formant synthesiser's limits if the typical clip starts, pauses and stops as one does.
+def _is_abrupt(voice: Collection[Peaks]) -> bool:
+    """Whether the typical clip starts, pauses and stops as a formant synthesiser's does.
 
     All three are needed. Dropouts in every clip make a natural voice pause so, and cuts make it start or stop so.
     """
+    edges = ([peaks[measure].value for peaks in voice if measure in peaks] for measure in _EDGES)
+    return all(values and median_high(values) >= _DEAD_EDGE_DB for values in edges)
 
-    def is_dead(measure: str) -> bool:
-        values = [peaks[measure].value for peaks in voice if measure in peaks]
-        return bool(values) and median_high(values) >= _DEAD_EDGE_DB
 
-    if not all(map(is_dead, ("cut_start", "dropout", "cut_end"))):
+def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
+    """One clip of each. No measure tells a formant synthesiser from a natural voice behind a hard noise gate."""
+    is_espeak = any(PurePath(word).name in _ESPEAK for word in evidence.arm.parsed().server.command or ())
+    for voice in [] if is_espeak or evidence.runtime.sizing else _warm_voices(evidence):
+        peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
+        if _is_abrupt(peaks.values()):
+            peak, case_id = max((each["dropout"], case_id) for case_id, each in peaks.items() if "dropout" in each)
+            yield case_id, Finding(kind="abrupt_voice", message=_ABRUPT, start_s=peak.start_s, end_s=peak.end_s)
+
+
+def _checks_for(voice: Sequence[Peaks]) -> Sequence[SoundCheck]:
+    """The checks, with a formant synthesiser's limits for an abrupt voice."""
+    if not _is_abrupt(voice):
         return CHECKS
     return [
         check._replace(limit=limit, least=limit) if (limit := _FORMANT_LIMITS.get(check.measure)) else check

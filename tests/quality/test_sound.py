@@ -359,6 +359,25 @@ def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
         assert "noise in 6 clips (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
 
 
+def test_a_noise_gate_on_every_clip_sends_one_to_a_listener(sim):
+    blocks = SPEECH[: len(SPEECH) // 220 * 220].reshape(-1, 220)
+    powers = blocks.var(axis=1, keepdims=True)
+    gated = np.pad((blocks * (powers > np.quantile(powers, 0.9) / 100)).ravel(), RATE // 4)
+    soundfile.write(path := sim.folder / "gated.wav", gated, RATE)
+    sim.script("every", step("play", path=str(path)))
+    flagged = sim.run().json["independent_quality"]["flagged_cases"]
+
+    assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("abrupt_voice") == 1
+    assert sim.cli("verify", sim.latest).code == 0
+
+
+def test_espeak_is_known_to_be_abrupt(sim, program):
+    server = {"command": [program("espeak-ng"), "--stdin", "--stdout"]}
+    (sim.folder / "texts.txt").write_text("Hello there, how are you today?\nThe train leaves at noon.\nGoodbye.")
+    ran = sim.run(server=server, request={"protocol": "command"}, corpus="texts.txt").json
+    assert (ran["outcome"], ran["independent_quality"]["flagged_cases"]) == ("complete", [])
+
+
 def test_transcribe_measures_a_run_that_has_no_measures(sim, monkeypatch):
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
     run = shutil.copytree(next(FIXTURES.glob("rules-2/runs/*-scripted-arm-*")), sim.runs / "old")
