@@ -7,7 +7,6 @@ beyond what any speech does, every such clip is flagged, and `run_flags` then re
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import PurePath
 from statistics import median_high, median_low
 from typing import NamedTuple
 
@@ -226,7 +225,7 @@ def _is_abrupt(voice: Collection[Peaks]) -> bool:
 
 def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
     """One clip of each. No measure tells a formant synthesiser from a natural voice behind a hard noise gate."""
-    is_espeak = any(PurePath(word).name in _ESPEAK for word in evidence.arm.parsed().server.command or ())
+    is_espeak = any(word.rpartition("/")[2] in _ESPEAK for word in evidence.arm.parsed().server.command or ())
     for voice in [] if is_espeak or evidence.runtime.sizing else _warm_voices(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
         if _is_abrupt(peaks.values()):
