@@ -209,7 +209,8 @@ def test_a_server_that_the_kernel_kills_for_a_neighbours_memory_is_not_rejected(
     gate, promotion = sim.assessment["resource_gate"], sim.assessment["promotion"]
     print(f"\n{promotion['blockers'][0]}")
 
-    assert (*ended, gate["breach"], gate["server_exit_code"], gate["pressure"]["oom_kills"]) == (4, [], None, -9, 1)
+    assert (*ended, gate["breach"], gate["server_exit_code"]) == (4, [], None, -9)
+    assert gate["pressure"]["oom_kills"] in (1, 2)  # the kernel may go on to kill the neighbour
     assert (promotion["status"], "other programs took the memory" in promotion["blockers"][0]) == ("pending", True)
 
 
