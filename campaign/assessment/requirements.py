@@ -13,6 +13,7 @@ from monitors.gates import GATES, SWAP
 from monitors.sizes import round_size
 
 RUN_AGAIN = "`campaign run` the arm again"
+NAME_IT = "name the server with server.pid, server.unit or server.container"
 _MOST_NAMED = 5
 
 

@@ -108,6 +108,9 @@ def judged_together(evidence: Evidence) -> list[list[Clip]]:
 
 
 def _warm_voices(evidence: Evidence) -> list[list[Clip]]:
+    """Empty for a sizing, whose sound is not judged."""
+    if evidence.runtime.sizing:
+        return []
     cases = {case.id: case for case in evidence.corpus}
     return by_voice(Clip(cases[row.case_id], row, []) for row in Requests(evidence).successes)
 
@@ -126,7 +129,7 @@ def texts_set_apart(evidence: Evidence) -> list[list[Clip]]:
     """The voices in which some text's takes went apart, and that have enough texts to set beside each other."""
     return [
         voice
-        for voice in ([] if evidence.runtime.sizing else _warm_voices(evidence))
+        for voice in _warm_voices(evidence)
         if len(_comparable(voice)) > 1 and len({clip.case.text for clip in voice}) >= _FEWEST_TO_COMPARE
     ]
 
@@ -226,7 +229,7 @@ def _is_abrupt(voice: Collection[Peaks]) -> bool:
 def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
     """One clip of each. No measure tells a formant synthesiser from a natural voice behind a hard noise gate."""
     is_espeak = any(word.rpartition("/")[2] in _ESPEAK for word in evidence.arm.parsed().server.command or ())
-    for voice in [] if is_espeak or evidence.runtime.sizing else _warm_voices(evidence):
+    for voice in [] if is_espeak else _warm_voices(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
         if _is_abrupt(peaks.values()):
             peak, case_id = max((each["dropout"], case_id) for case_id, each in peaks.items() if "dropout" in each)

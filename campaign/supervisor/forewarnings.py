@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 
 from campaign.arms.resolve import ResolvedArm
-from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, NAME_IT, FoundServer, behind_a_client
+from campaign.assessment.requirements import NAME_IT
+from campaign.supervisor.outside import IN_A_VIRTUAL_MACHINE, FoundServer, behind_a_client
 from campaign.supervisor.plan import neighbour_probes, search_for
 from campaign.support.errors import BadSetting
 from monitors.gates import ALL_GATES, DEFAULT_LIMITS, SERVER

@@ -30,7 +30,6 @@ from monitors.link import OutsideProcesses
 from monitors.probes import process_table
 from monitors.probes.cgroup import locate_cgroup, processes_in
 
-NAME_IT = "name the server with server.pid, server.unit or server.container"
 IN_A_VIRTUAL_MACHINE = "its container is in a virtual machine or on another host, where its processes cannot be seen"
 _SYSTEMCTL_PATIENCE_S = 10
 _POLL_S = 0.02

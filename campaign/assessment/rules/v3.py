@@ -16,6 +16,7 @@ from campaign.assessment.contention import was_busy, was_in_doubt, were_spoilt
 from campaign.assessment.model import Need, PhaseResult, Promotion
 from campaign.assessment.outcome import died_in_service, last_followed
 from campaign.assessment.requirements import (
+    NAME_IT,
     RUN_AGAIN,
     Obstacle,
     faults_heard,
@@ -32,7 +33,6 @@ from campaign.evidence.records import Evidence
 from campaign.evidence.trials import TrialRequest
 from monitors.gates import SERVER
 
-_NAMES = "server.pid, server.unit or server.container"
 _FREE_THE_MEMORY = f"that decides nothing about the server, so free the memory and {RUN_AGAIN}"
 
 CORE = (
@@ -132,7 +132,7 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     for gate in judged.gate.gates if judged.outcome == "complete" else ():
         if gate.status == "not_applicable" and (gate.name == SERVER.name or gate.reason == GPU_MEMORY_UNSEEN):
             was_found = (followed := last_followed(evidence)) and followed.processes
-            way = "have server.command launch the server itself" if was_found else f"name the server with {_NAMES}"
+            way = "have server.command launch the server itself" if was_found else NAME_IT
             advice = f"{way}, or drop the gate, and {RUN_AGAIN}"
             yield Obstacle("change", f"the arm sets {gate.name}, and {gate.reason}; {advice}")
     yield from unmet_by_the_run(evidence, judged.outcome, judged.gate, judged.tts, judged.playout)

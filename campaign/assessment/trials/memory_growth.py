@@ -81,13 +81,18 @@ class Growth(NamedTuple):
         return min(self.room, _MOST_LEAKED_BYTES)
 
     @property
+    def requests_allowed(self) -> float:
+        """Before it has taken that. Only for what grows."""
+        return self.allowance / self.per_request
+
+    @property
     def words(self) -> str:
         rate = self.per_request
         size = f"{rate / KIB:.0f} KiB" if rate < MIB else round_size(round(rate))
         amount = f"{round(rate, 2):g}" if self.what == FILES else size
         ends = [f"reaches {self.limit} in {self.requests_left:,} more"] if self.requests_left is not None else []
         if self.allowance < self.room:
-            ends.append(f"adds {self.allowance / GIB:g} GiB in {int(self.allowance / rate):,}")
+            ends.append(f"adds {self.allowance / GIB:g} GiB in {int(self.requests_allowed):,}")
         return f"{self.what} grew by {amount} a request, which {', and '.join(ends)}"
 
     @property
@@ -233,7 +238,7 @@ def judge(tried: Tried) -> Trial:
     cleared = [growth.what for growth in found if growth.what in levelled_off and growth.may_be_leak(needed)]
     found = [growth for growth in found if growth.what not in cleared]
     rates = {growth.what: growth.per_request for growth in found}
-    growing = sorted((each for each in found if each.per_request), key=lambda each: each.allowance / each.per_request)
+    growing = sorted((each for each in found if each.per_request), key=lambda each: each.requests_allowed)
     figures: dict[str, Figure] = {
         "requests": served,
         "bytes_per_request": rates.get("memory") and round(rates["memory"]),

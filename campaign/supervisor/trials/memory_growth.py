@@ -58,7 +58,7 @@ async def _repeat_a_text(session: TrialSession) -> None:
     """Sends the longest of the latest texts again, until the quickest growth is seen to go on, or should have been."""
     tried, found = session.tried, growths(session.tried)
     growing = (growth for growth in found if growth.per_request and growth.what != FILES)
-    if not (growth := min(growing, key=lambda each: each.allowance / each.per_request, default=None)):
+    if not (growth := min(growing, key=lambda each: each.requests_allowed, default=None)):
         return
     case, rate = max(session.latest_usual, key=lambda case: len(case.text)), growth.per_request
     repeats = min(_MOST_REPEATS, max(FEWEST_REPEATS, round(_JUMPS * max(growth.rises) / rate)))
