@@ -11,7 +11,7 @@ from campaign.evidence.steps import Transcripts
 from campaign.evidence.voice import ClipVoice, OddStretch
 from campaign.speech.findings import Finding
 
-_MOST_DEVIATIONS = 5.5
+_MOST_DEVIATIONS = 6
 _LEAST_DISTANCE = 0.13  # however steady a voice is, a whole clip this near is still that voice
 _LEAST_CHANGE = 0.06  # and so is a stretch
 _MOST_DISTANCE = 0.3  # however much it wanders

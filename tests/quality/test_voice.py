@@ -41,6 +41,15 @@ def test_clips_by_another_speaker_are_those_of_the_minority(speakers, expected):
     assert strays([babble(speaker, seed=seed) for seed, speaker in enumerate(speakers)]) == expected
 
 
+def test_a_speaker_who_often_raises_her_voice_for_a_word_may_do_so_for_longer():
+    def with_raised(seconds, seed):
+        return np.concatenate([babble(ANNA, 2, seed=seed), babble((320, 1.3, 4200), seconds, seed=100 + seed)])
+
+    clips = [np.concatenate([with_raised(0.2, seed), babble(ANNA, 2, seed=200 + seed)]) for seed in range(12)]
+    *_, raised, stranger = odd_stretches([*map(profile_of, [*clips, with_raised(2.4, 50), babble(BETH)])])
+    assert raised.deviations < 4 < 15 < stranger.deviations
+
+
 def test_very_short_clips_are_no_strangers():
     assert strays([babble(ANNA, 4 if seed < 6 else 0.6, seed=seed) for seed in range(30)]) == []
 

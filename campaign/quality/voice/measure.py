@@ -20,7 +20,7 @@ from campaign.speech.failure import InvalidAudio
 from campaign.speech.timbre import FRAME_S, Profile, distance_between, profile_of
 from campaign.support.errors import CampaignError
 
-_VERSION = 2
+_VERSION = 3
 _MOST_AT_ONCE = 200  # clips; each batch is spread over the whole run, so a drift shows in all
 _MOST_SCORED = 60
 

@@ -24,6 +24,7 @@ _SUSPECT = 4.0  # the deviations from which a window is no longer taken for the 
 _LEAST_SPREAD = np.array([0.25, 0.05])  # of the two signs, in any voice
 _TWO_CLUSTERS = 0.78  # the share of the variance that a cut explains; in one bell-shaped cluster it is 0.64
 _NARROW_RANGE = 0.25  # octaves from the lower half of a pitch to its highest fifth
+_HIGH_PITCHES = (0.5, 0.8, 0.95, 0.998)  # quantiles; nothing is assumed of a pitch above the last
 _ENVELOPE = 26  # cepstra; the higher ones follow the pitch, which one speaker varies
 
 
@@ -152,8 +153,16 @@ def _residuals(clips: list[Floats], is_main: list[Mask], sources: Array) -> list
     directions = [rows / np.sqrt(size) for rows, size in zip(residuals, sizes, strict=True)]
     white = whitening(directions)
     residuals = [np.hstack([rows @ white, np.log(size)]) for rows, size in zip(directions, sizes, strict=True)]
-    centre = _chosen(residuals, is_main).mean(axis=0)
-    return [rows - centre for rows in residuals]
+    return _beyond_pitch(residuals, [rows[:, -1] for rows in clips], is_main)
+
+
+def _beyond_pitch(residuals: list[Floats], pitches: list[Floats], is_main: list[Mask]) -> list[Floats]:
+    """Takes off what is usual for the main speaker at each pitch, as a raised voice has another timbre."""
+    *bends, highest = np.quantile(_chosen(pitches, is_main), _HIGH_PITCHES)
+    rises = [np.maximum(np.minimum(each, highest)[:, None] - bends, 0) for each in pitches]
+    terms = [np.column_stack([np.ones(len(each)), each]) for each in rises]
+    usual = np.linalg.lstsq(_chosen(terms, is_main), _chosen(residuals, is_main), rcond=None)[0]
+    return [rows - each @ usual for rows, each in zip(residuals, terms, strict=True)]
 
 
 def _nearest(rows: Floats, known: Floats) -> Floats:
