@@ -67,4 +67,5 @@ def hear(voice: str, clips: list[Clip], record: Path) -> list[Clip]:
 def measurements(transcript: Transcript, audio_s: float) -> Clip:
     """What the flags are made of. The word times have no part in that."""
     alignment = transcript.alignment and transcript.alignment.model_dump() | {"words": []}
-    return {"heard": transcript.heard, "audio_s": round(audio_s, 2), "alignment": alignment}
+    rehearings = [each.model_dump() for each in transcript.rehearings]
+    return {"heard": transcript.heard, "audio_s": round(audio_s, 2), "alignment": alignment, "rehearings": rehearings}

@@ -23,7 +23,6 @@ from spoken_errors import CASES, DATA, Clip, clips_of, hear, read_rows, written_
 from campaign.assessment.blind_test import wilson_interval
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
-from campaign.evidence.alignment import Alignment
 from campaign.evidence.steps import Transcript
 from campaign.quality.words.scoring import score
 from campaign.speech.pace import plausible_duration
@@ -51,8 +50,9 @@ def _scored(case_json: str, heard: str) -> Transcript:
 
 def findings_of(clip: Clip) -> set[str]:
     transcript = transcript_of(clip)
-    if alignment := clip.get("alignment"):
-        transcript = transcript.model_copy(update={"findings": [], "alignment": Alignment.model_validate(alignment)})
+    if clip.get("alignment"):
+        measured = {key: clip[key] for key in ("alignment", "rehearings") if key in clip}
+        transcript = Transcript.model_validate(transcript.model_dump() | measured | {"findings": []})
     return {finding.message for finding in word_findings(transcript)}
 
 

@@ -6,7 +6,7 @@ A misfit is in nats, and one clearly wrong letter costs about 10. The aligner mi
 from collections.abc import Iterator
 
 from campaign.assessment.clips import Clip
-from campaign.evidence.alignment import Alignment, Mismatch, SecondOpinion
+from campaign.evidence.alignment import Alignment, Mismatch, Rehearing, SecondOpinion
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import Transcript
 from campaign.speech.findings import Finding
@@ -15,11 +15,15 @@ _MOST_MISFIT_TO_OVERRULE, _LEAST_MARGIN = 8, 6
 _MOST_MISFIT_IN_A_CLOSE_CALL, _LEAST_MARGIN_IN_A_CLOSE_CALL = 15, -1
 _MOST_CERTAINTY_OF_A_SLIP = 3
 _OF_ONE_WORD = {"number", "date", "negation", "critical_word"}  # kinds of flag
+_OF_OTHER_WORDS = {*_OF_ONE_WORD, "other_words", "garbled"}
+_SPEEDS = (0.88, 1.12)  # at which a clip is heard again
+_SAME_PLACE_S = 0.2
 _LEAST_GAIN_OF_A_REPEAT = -4  # the aligner leans toward writing a short word once
 _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
 _MOST_EDITS_BEFORE_A_CUT = 2
+_LEAST_MISFIT_OF_AN_OPPOSITE = 5
 _LEAST_MISFIT_OF_A_CUT = 1  # below it, the whole word fits about as well
 _MOST_MISFIT_TO_AGREE = 3
 _UNSURE_ENTROPY, _GARBLED_ENTROPY = 8, 15
@@ -34,17 +38,44 @@ def judge_words(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
 
 
 def word_findings(transcript: Transcript) -> list[Finding]:
-    """Every reason to listen that this transcript gives. A stretch that both models doubt is flagged once."""
+    """Every reason to listen that this transcript gives."""
     if not (alignment := transcript.alignment):
         return transcript.findings
+    is_reheard = len(transcript.rehearings) == len(_SPEEDS)
+    found = [each for each in _flags(alignment) if not (is_reheard and _may_be_a_slip(each, transcript.rehearings))]
+    return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
+
+
+def next_speed(transcript: Transcript) -> float | None:
+    """The speed at which to hear a clip again, for as long as that may spare a listener the clip.
+
+    A slip of the models seldom comes back at another speed, and a wrong word nearly always does.
+    """
+    flags, done = _flags(transcript.alignment) if transcript.alignment else [], transcript.rehearings
+    is_worth_it = flags and len(done) < len(_SPEEDS) and all(_may_be_a_slip(flag, done) for flag in flags)
+    return _SPEEDS[len(done)] if is_worth_it else None
+
+
+def _may_be_a_slip(flag: Finding, rehearings: list[Rehearing]) -> bool:
+    """Lost and repeated words are never taken for one, as both models lean toward passing them."""
+
+    def is_clear(rehearing: Rehearing) -> bool:
+        place = {"start_s": (flag.start_s or 0) / rehearing.speed, "end_s": (flag.end_s or 0) / rehearing.speed}
+        played, alignment = flag.model_copy(update=place), rehearing.alignment
+        return bool(alignment and not any(played.overlaps(each, _SAME_PLACE_S) for each in _flags(alignment)))
+
+    return flag.kind in _OF_OTHER_WORDS and all(map(is_clear, rehearings))
+
+
+def _flags(alignment: Alignment) -> list[Finding]:
+    """A stretch that both models doubt is flagged once."""
     found = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
     flagged = [(finding.start_s or 0, finding.end_s or 0) for finding in found]
     for finding, start_s, end_s in _unexplained(alignment):
         if not any(start_s <= other_end_s and other_start_s <= end_s for other_start_s, other_end_s in flagged):
             found.append(finding)
             flagged.append((start_s, end_s))
-    found += _misread_amounts(alignment)
-    return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
+    return [*found, *_misread_amounts(alignment)]
 
 
 def is_overruled(opinion: SecondOpinion) -> bool:
@@ -88,12 +119,16 @@ def _misread_amounts(alignment: Alignment) -> Iterator[Finding]:
 
 def _message(mismatch: Mismatch) -> str:
     written, heard = _quoted(mismatch.written.strip('"')), _quoted(mismatch.heard)
+    if mismatch.reversed_word:
+        return f"{_quoted(mismatch.reversed_word)} sounded like its opposite"
     if not mismatch.written:
         return f"something like {heard} is not in the text"
     return f"{written} sounded like {heard}" if mismatch.heard else f"{written} was not heard"
 
 
 def _kind(mismatch: Mismatch) -> str | None:
+    if mismatch.reversed_word and mismatch.misfit >= _LEAST_MISFIT_OF_AN_OPPOSITE:
+        return "negation"
     if _is_extra(mismatch):
         return "extra_speech"
     if mismatch.spelling != "notation" and _is_lost(mismatch):
@@ -104,7 +139,7 @@ def _kind(mismatch: Mismatch) -> str | None:
         return "other_words"
     if _is_garbled(mismatch):
         return "garbled"
-    return "other_words" if mismatch.spelling == "plain" and _is_mispronounced(mismatch) else None
+    return "other_words" if _is_mispronounced(mismatch) else None
 
 
 def _is_extra(mismatch: Mismatch) -> bool:
@@ -136,9 +171,15 @@ def _is_swapped(mismatch: Mismatch) -> bool:
 
 
 def _is_mispronounced(mismatch: Mismatch) -> bool:
-    """Whether neither model heard the text, and it is too far off for a spelling by ear. Each may have its own."""
-    is_disputed = mismatch.transcribed_misfit is not None
-    return is_disputed and _is_another_word(mismatch) and mismatch.misfit >= _MOST_MISFIT_OF_A_SPELLING
+    """Whether it is too far off for a spelling by ear, or the recogniser, which knows how words sound, rules it out."""
+    is_far_off = _is_another_word(mismatch) and mismatch.misfit >= _MOST_MISFIT_OF_A_SPELLING
+    return is_doubted(mismatch) and (is_far_off or (mismatch.certainty or 0) > _MOST_CERTAINTY_OF_A_SLIP)
+
+
+def is_doubted(mismatch: Mismatch) -> bool:
+    """Whether neither model heard these ordinary words. Each may have its own spelling of what it did hear."""
+    is_disputed = mismatch.spelling == "plain" and mismatch.transcribed_misfit is not None
+    return is_disputed and mismatch.edits >= _SWAPPED_LETTERS and mismatch.misfit >= _CLEAR_MISFIT
 
 
 def _is_another_word(mismatch: Mismatch) -> bool:

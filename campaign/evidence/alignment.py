@@ -45,6 +45,8 @@ class Mismatch(Record, frozen=True):
     entropy: float = Field(
         description="Of the model's output in the least certain half second, above the clip's usual, in nats."
     )
+    reversed_word: str | None = Field(None, description="A word of the text whose opposite the letters spell.")
+    certainty: float | None = Field(None, description="As in a second opinion. Asked only where both models doubt it.")
 
 
 class Misreading(Record, frozen=True):
@@ -76,3 +78,11 @@ class Alignment(Record, frozen=True):
     repeats: list[Repeat]
     misreadings: list[Misreading] = []
     second_opinions: list[SecondOpinion]
+
+
+class Rehearing(Record, frozen=True):
+    """A clip heard again by both models at another speed. Its times are those of the clip as it was played."""
+
+    speed: float
+    heard: str
+    alignment: Alignment | None

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from campaign.evidence.alignment import Alignment
+from campaign.evidence.alignment import Alignment, Rehearing
 from campaign.evidence.base import Record
 from campaign.evidence.sound import SoundRow
 from campaign.evidence.voice import ClipVoice, VoiceMethod
@@ -57,6 +57,7 @@ class Transcript(Record, frozen=True):
     unchecked_meaning: str | None = Field(None, description="What the flags could not see in this case's language.")
     alignment: Alignment | None = Field(None, description="Word times, and the measurements behind the other flags.")
     unaligned: str | None = Field(None, description="Why there is no `alignment`.")
+    rehearings: list[Rehearing] = Field([], description="Made where all that is flagged may be a slip of the models.")
     voice: ClipVoice | None = None
 
 

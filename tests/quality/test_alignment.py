@@ -1,19 +1,23 @@
 """The second opinion, on a CTC model's output that is made up from letters."""
 
+import io
 from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
+from campaign.arms.transcription import Transcription
 from campaign.assessment.pace import pace_findings
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.evidence.alignment import TimedWord
 from campaign.evidence.steps import Transcript
 from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
+from campaign.quality.transcription import transcriber
 from campaign.quality.words.scoring import score
 
 TEXT = "Please close the heavy gate before leaving."
@@ -178,6 +182,76 @@ def test_a_word_that_neither_model_heard_is_flagged_though_they_spell_it_apart()
     text, letters = "We ate some gnocchi there.", "we ate some knockeye there"
     assert flags(text, letters, "We ate some Nakai there.") == [("other_words", *place(letters, "knockeye"))]
     assert flags(text, letters) == []
+
+
+@pytest.mark.parametrize(("costs", "kinds"), [([5, 10], ["other_words"]), ([5, 6], []), (None, [])])
+def test_a_like_word_is_flagged_if_the_recogniser_rules_the_text_out(costs, kinds):
+    text, heard = "We ate some gnocchi there.", "We ate some Nakai there."
+    found = flags(text, "we ate some nockey there", heard, cost_of=lambda *texts: {(heard, text): costs}[texts])
+    assert [kind for kind, *_ in found] == kinds
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [("can", "can't"), ("can't", "can"), ("never", "ever"), ("did not", "did"), ("unlock", "lock"), ("lock", "unlock")],
+)
+def test_a_reversed_word_is_flagged_though_the_recogniser_writes_the_text(written, said):
+    text, letters = f"They {written} bolt the gate.", "they {} bolt the gate".format
+    assert [kind for kind, *_ in flags(text, letters(said))] == ["negation"]
+    assert flags(text, letters(written)) == flags("They never bolt the gate.", letters("nevah")) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "letters", "heard", "kinds"),
+    [
+        ("Run echo $1 here.", "run echo dollar one here", "Run echo $1 here.", set()),
+        ("Run echo $1 here.", "run echo dollar one here", "Run echo dollar 1 here.", set()),
+        ("Run echo $1 here.", "run echo dollar two here", "Run echo dollar 2 here.", {"number"}),
+        ("Pay just $1 here.", "pay just dollar one here", "Pay just $1 here.", {"number"}),
+        ("The shell is $45.", "the shell is dollar forty five", "The shell is $45.", {"number"}),
+        ("Pay USD 45 now.", "pay u s dollars forty five now", "Pay US dollars 45 now.", set()),
+        ("Pay USD 45 now.", "pay euros forty five now", "Pay euros 45 now.", {"number"}),
+        ("Pay ₹1,500 now.", "pay rupees fifteen hundred now", "Pay rupees 1500 now.", set()),
+    ],
+)
+def test_a_variable_and_a_currency_s_code_may_be_read_from_left_to_right(text, letters, heard, kinds):
+    assert {kind for kind, *_ in flags(text, letters, heard)} == kinds
+
+
+RIGHT, WRONG = ("Take 13 boxes.", "take thirteen boxes"), ("Take 30 boxes.", "take thirty boxes")
+REPEATED, UNALIGNED = ("Take 13 boxes.", "take take thirteen boxes"), ("Take 13 boxes.", " ")
+
+
+@pytest.mark.parametrize(
+    ("hearings", "endpoint", "kinds"),
+    [
+        ([RIGHT], None, []),
+        ([WRONG, RIGHT, RIGHT], None, []),
+        ([WRONG, RIGHT, WRONG], None, ["number"]),
+        ([WRONG, WRONG], None, ["number"]),
+        ([WRONG, UNALIGNED], None, ["number"]),
+        ([REPEATED], None, ["repeat"]),
+        ([WRONG], "http://127.0.0.1:1", ["number"]),
+    ],
+)
+def test_a_changed_word_is_dropped_only_if_it_is_right_at_both_other_speeds(monkeypatch, hearings, endpoint, kinds):
+    """The stand-ins for the models tell each hearing by the clip's length, and fail on one that is not needed."""
+    by_length = dict(zip((100, 114, 89), hearings, strict=False))
+
+    def hear(wav, **_):
+        return by_length[round(soundfile.info(io.BytesIO(wav)).frames / 160)][0]
+
+    recogniser = SimpleNamespace(hear=hear, cost_of=lambda *_: None)
+    aligner = SimpleNamespace(log_probs=lambda samples: log_probs(by_length[round(len(samples) / 160)][1]))
+    monkeypatch.setattr(transcriber, "choose_recogniser", lambda *_: recogniser)
+    monkeypatch.setattr(transcriber, "Wav2Vec2", lambda _: aligner)
+    soundfile.write(wav := io.BytesIO(), np.zeros(16_000), 16_000, format="WAV")
+    clip = transcriber.SpokenClip(Case(id="a", text=RIGHT[0], language="en"), "request-0002", wav.getvalue())
+
+    scored = transcriber.ClipTranscriber(Transcription(endpoint=endpoint), print).transcript(clip)
+    stored = Transcript.model_validate_json(scored.model_dump_json())
+    assert ([each.kind for each in word_findings(stored)], len(stored.rehearings)) == (kinds, len(hearings) - 1)
+    assert stored.heard == hearings[0][0]
 
 
 def test_a_last_letter_that_speakers_drop_is_no_cut_ending():

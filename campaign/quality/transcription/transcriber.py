@@ -7,9 +7,12 @@ from threading import Lock
 from typing import Any, NamedTuple
 
 import soundfile
+import soxr
 
 from campaign.arms.transcription import Transcription, is_folder
+from campaign.assessment.words import next_speed
 from campaign.corpora.corpus import Case
+from campaign.evidence.alignment import Rehearing
 from campaign.evidence.steps import Transcript
 from campaign.quality.acoustic.wav2vec2 import MODEL, Wav2Vec2
 from campaign.quality.transcription.recognisers import choose_recogniser
@@ -29,6 +32,7 @@ class ClipTranscriber:
     def __init__(self, settings: Transcription, tell: Callable[[str], None], *, aligns: bool = True) -> None:
         self.recogniser = choose_recogniser(settings, tell)
         self.wav2vec2 = _wav2vec2(settings, tell) if aligns else None
+        self._hears_again = not settings.endpoint  # which may charge for each clip
         self._scoring = Lock()  # the models may work on several clips at once, and the libraries of text may not
 
     @property
@@ -46,6 +50,15 @@ class ClipTranscriber:
 
     def transcript(self, clip: SpokenClip, heard: str | None = None) -> Transcript:
         """Hears and measures a clip. `heard` is what `recognise` gave for it, if that is known."""
+        transcript = self._heard_once(clip, heard)
+        while self._hears_again and (speed := next_speed(transcript)):
+            again = self._heard_once(clip._replace(wav=_played_at(speed, clip.wav)))
+            alignment = again.alignment and again.alignment.model_copy(update={"words": []})
+            rehearings = [*transcript.rehearings, Rehearing(speed=speed, heard=again.heard, alignment=alignment)]
+            transcript = transcript.model_copy(update={"rehearings": rehearings})
+        return transcript
+
+    def _heard_once(self, clip: SpokenClip, heard: str | None = None) -> Transcript:
         from campaign.quality.words.scoring import score  # these need the extra, which is now known to be there
         from campaign.quality.words.tokens import Tokenizer
 
@@ -62,6 +75,12 @@ class ClipTranscriber:
                 log_probs=log_probs,
                 cost_of=partial(self.recogniser.cost_of, samples),
             )
+
+
+def _played_at(speed: float, wav: bytes) -> bytes:
+    (samples, rate), played = soundfile.read(io.BytesIO(wav), dtype="float32"), io.BytesIO()
+    soundfile.write(played, soxr.resample(samples, rate * speed, rate).clip(-1, 1), rate, format="WAV")
+    return played.getvalue()
 
 
 def _wav2vec2(settings: Transcription, tell: Callable[[str], None]) -> Wav2Vec2 | None:

@@ -183,6 +183,12 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (rf"\b({_MONTH}(?: \d\d?)?) of (?=\d{{4}}\b)", r"\1 "),
     (r"(?<!\S)1(?=s?(?!\S))", "one"),
 ]
+_CURRENCY_FIRST = re.compile(rf"(?:\b(?:{'|'.join(_CODES)})|₹) ?\d[\d,.]*(?: {_MULTIPLE})?", re.IGNORECASE)
+_VARIABLE = re.compile(r"\$\d(?![.,]?\w)")
+_ABOUT_CODE = re.compile(
+    r"`|\$[A-Za-z{(@#?]|\b(?:echo|shell|[Bb]ash|zsh|awk|sed|regex|SQL|placeholder|the variable"
+    r"|(?:first|second|third|last|positional) (?:argument|parameter))\b"
+)
 _whisper = cache(EnglishTextNormalizer)
 
 
@@ -196,6 +202,23 @@ def english_words(text: str) -> list[str]:
         if piece:
             words += [piece] if is_kept else _normalised(piece)
     return _rewritten(" ".join(words), _INTO_ONE_FORM).split()
+
+
+def variables_in(text: str) -> list[str]:
+    """Each sign and digit, like `$1`, that is no money, as the text is about code."""
+    return _VARIABLE.findall(text) if _ABOUT_CODE.search(text) else []
+
+
+def with_currency_last(said: list[str], text: str) -> list[str]:
+    """Normalised words, without the difference of "US dollars 45" from `USD 45`, or of "dollar one" from a variable."""
+    said = list(said)
+    for written in (*_CURRENCY_FIRST.findall(text), *variables_in(text)):
+        *amount, currency = english_words(written.replace(",", ""))
+        for at, word in enumerate(said):
+            if currency in unit_names(word) and said[at + 1 : at + 1 + len(amount)] == amount:
+                said[at : at + 1 + len(amount)] = [*amount, currency]
+                break
+    return said
 
 
 def _rewritten(text: str, rewrites: list[Rewrite]) -> str:

@@ -41,6 +41,7 @@ def normalised_alike(text: str, heard: str, tokenizer: Tokenizer) -> tuple[list[
             tokenizer.normalised(_with_numbers_apart(text, said)),
             tokenizer.normalised(_with_numbers_apart(heard, written)),
         )
+        said = english.with_currency_last(said, text)
         spellings = _english_spellings(written, said)
     elif tokenizer.language in european.LANGUAGES:
         spellings = _european_spellings(f"{text}\n{heard}", tokenizer)

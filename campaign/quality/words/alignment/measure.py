@@ -6,13 +6,21 @@ from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
-from campaign.assessment.words import is_undecided
+from campaign.assessment.words import is_doubted, is_undecided
 from campaign.evidence.alignment import Alignment, Mismatch, Misreading, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
-from campaign.quality.words.alignment.readings import ENGLISH, PUNCTUATION, is_plain, letters_of, readings_of
+from campaign.quality.words.alignment.readings import (
+    ENGLISH,
+    PUNCTUATION,
+    is_plain,
+    letters_of,
+    opposite_of,
+    readings_of,
+)
 from campaign.quality.words.alignment.repeats import possible_repeats
 from campaign.quality.words.differences import WordDifference, align
+from campaign.quality.words.english import variables_in
 from campaign.quality.words.flags import PlacedFinding
 from campaign.quality.words.units import CURRENCY_SIGNS
 from campaign.speech.directions import without_directions
@@ -39,15 +47,18 @@ def measure(
     keys = ([" ".join(ENGLISH.plain(word)) for word in words] for words in (aligned.words, theirs))
     edits = [step._replace(said=step.said._replace(whole=theirs)) for step in align(*keys) if step.op != "equal"]
     times, sources = aligned.times(), _sources(aligned.words, written)
+    variables = variables_in(text)
     return Alignment(
         words=[
             TimedWord(word=word, start_s=start_s, end_s=end_s)
             for word, (start_s, end_s) in zip(aligned.words, times, strict=True)
         ],
-        mismatches=[_mismatch(aligned, edits, gap) for gap in aligned.gaps()],
+        mismatches=[_mismatch(aligned, edits, gap, cost_of) for gap in aligned.gaps()],
         repeats=possible_repeats(aligned),
         misreadings=[
-            _misreading(aligned, at) for at, said in enumerate(aligned.spoken) if said not in aligned.right[at]
+            _misreading(aligned, at)
+            for at, said in enumerate(aligned.spoken)
+            if said not in aligned.right[at] and aligned.words[at].strip(f"{PUNCTUATION}`") not in variables
         ],
         second_opinions=[
             _second_opinion(aligned, edits, flag, _words_behind(flag, sources, len(aligned.words)), cost_of)
@@ -136,13 +147,13 @@ def _misreading(aligned: AlignedText, at: int) -> Misreading:
     return Misreading(written=aligned.words[at].strip(PUNCTUATION), start_s=start_s, end_s=end_s, gain=round(gain, 1))
 
 
-def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span) -> Mismatch:
+def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span, cost_of: CostOf | None) -> Mismatch:
     words, span = aligned.words, aligned.around(gap.first, gap.last)
     spoken, heard = "".join(aligned.spoken[gap.first : gap.last]), aligned.letters(gap)
     wider, transcribed = _as_transcribed(aligned, edits, gap.first, gap.last)
     is_disputed = transcribed != words[wider.first : wider.last]
     start_s, end_s = aligned.time_between(gap.first, gap.last)
-    return Mismatch(
+    mismatch = Mismatch(
         written=" ".join(words[gap.first : gap.last]),
         heard=aligned.heard.spelt(gap.start, gap.end),
         start_s=start_s,
@@ -156,7 +167,21 @@ def _mismatch(aligned: AlignedText, edits: list[WordDifference], gap: Span) -> M
         misfit=round(aligned.misfit(aligned.spoken[span.first : span.last], span), 1),
         transcribed_misfit=round(_misfit_of(aligned, transcribed, wider), 1) if is_disputed else None,
         entropy=round(aligned.heard.entropy(gap.start, gap.end), 1),
+        reversed_word=_reversed_word(aligned, span),
     )
+    if not (cost_of and is_doubted(mismatch)):
+        return mismatch
+    return mismatch.model_copy(update={"certainty": _certainty(words, _touching(edits, gap.first, gap.last), cost_of)})
+
+
+def _reversed_word(aligned: AlignedText, span: Span) -> str | None:
+    """The word whose opposite makes the text just what was heard, as "can't" for "can"."""
+    for at in range(span.first, span.last):
+        before, after = "".join(aligned.spoken[span.first : at]), "".join(aligned.spoken[at + 1 : span.last])
+        opposite = opposite_of(aligned.spoken[at])
+        if opposite is not None and aligned.letters(span) == before + opposite + after:
+            return aligned.words[at].strip(PUNCTUATION)
+    return None
 
 
 def _spelling(words: list[str], gap: Span, with_neighbours: Span) -> Literal["plain", "name", "notation"]:

@@ -8,6 +8,7 @@ from itertools import islice, product
 
 from num2words import num2words  # type: ignore[import-untyped]
 
+from campaign.quality.words.differences import word_set
 from campaign.quality.words.english import other_spellings
 from campaign.quality.words.notation import MONTHS, is_notation
 from campaign.quality.words.tokens import Tokenizer
@@ -28,6 +29,11 @@ _NUMBER = re.compile(r"(?P<whole>\d{1,15})(?:(?P<decimals>(?:\.\d{1,15})+)|(?P<e
 _SIGNS = "".join(CURRENCY_SIGNS)
 _SIGN_FIRST = re.compile(rf"(?P<before>[^{_SIGNS}]*)(?P<sign>[{_SIGNS}])(?P<amount>\d[^{_SIGNS}]*)(?P<rest>.*)")
 _MONTH_NAMES = {*MONTHS, *(month[:3] for month in MONTHS)}
+_AUXILIARIES = word_set("is are was were do does did has have had could would should must need")
+_OPPOSITES = {"ever": "never", "either": "neither", "or": "nor", "with": "without", "can": "cant", "will": "wont"}
+_OPPOSITES |= {word: f"{word}nt" for word in _AUXILIARIES}
+_OPPOSITES |= {negated: word for word, negated in _OPPOSITES.items()} | {"cannot": "can", "not": "", "no": ""}
+_SHORTEST_STEM = 4  # letters
 _MOST_READINGS = 60
 
 
@@ -57,6 +63,13 @@ def misreadings_of(word: str) -> list[str]:
     rest = ["", *misreadings_of(found["rest"])] if found["rest"] else [""]
     name = CURRENCY_SIGNS[found["sign"]]
     return list(map(letters_of, _in_turn([before, [name.removesuffix("s"), name], amount, rest])))
+
+
+def opposite_of(letters: str) -> str | None:
+    """A word with its negation put in or taken out, where that takes only a sound or two."""
+    if letters in _OPPOSITES or len(stem := letters.removeprefix("un")) < _SHORTEST_STEM:
+        return _OPPOSITES.get(letters)
+    return f"un{letters}" if stem == letters else stem
 
 
 @lru_cache(maxsize=4096)
