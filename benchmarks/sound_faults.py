@@ -37,15 +37,16 @@ from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 15  # the faults of 14 were in view when the checks were last changed
+SEED = 16  # the faults of 15 were in view when the checks were last changed
 KOKORO = ("af_heart", "bf_emma", "am_michael")
 ARMS = {
     "ljspeech": "piper-ljspeech",
     "john": "piper-john",
     "cori": HERE / "data" / "piper-cori.toml",
     "espeak": "espeak-ng",
+    "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
-VOICES = (*KOKORO, "bm_george", *ARMS)
+VOICES = (*KOKORO, "bm_george", "af_bella", *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12
@@ -349,9 +350,7 @@ def rates_table(title: str, marks: dict[str, list[bool]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the clips and runs are kept")
-    parser.add_argument(
-        "--kokoro", default=HERE / "data" / "kokoro-george.toml", metavar="ARM", help="speaks as Kokoro"
-    )
+    parser.add_argument("--kokoro", default=HERE / "data" / "kokoro-more.toml", metavar="ARM", help="speaks as Kokoro")
     arguments = parser.parse_args()
     folder = arguments.folder.absolute()
     os.environ["CAMPAIGN_HOME"] = str(folder / "home")  # where the referee is converted
