@@ -41,8 +41,8 @@ def word_findings(transcript: Transcript) -> list[Finding]:
     """Every reason to listen that this transcript gives."""
     if not (alignment := transcript.alignment):
         return transcript.findings
-    is_reheard = len(transcript.rehearings) == len(_SPEEDS)
-    found = [each for each in _flags(alignment) if not (is_reheard and _may_be_a_slip(each, transcript.rehearings))]
+    slips = _possible_slips(transcript) if len(transcript.rehearings) == len(_SPEEDS) else []
+    found = [flag for flag in _flags(alignment) if flag not in slips]
     return [*transcript.findings, *sorted(dict.fromkeys(found), key=lambda finding: finding.start_s or 0)]
 
 
@@ -52,19 +52,52 @@ def next_speed(transcript: Transcript) -> float | None:
     A slip of the models seldom comes back at another speed, and a wrong word nearly always does.
     """
     flags, done = _flags(transcript.alignment) if transcript.alignment else [], transcript.rehearings
-    is_worth_it = flags and len(done) < len(_SPEEDS) and all(_may_be_a_slip(flag, done) for flag in flags)
+    is_worth_it = flags and len(done) < len(_SPEEDS) and flags == _possible_slips(transcript)
     return _SPEEDS[len(done)] if is_worth_it else None
 
 
-def _may_be_a_slip(flag: Finding, rehearings: list[Rehearing]) -> bool:
-    """Lost and repeated words are never taken for one, as both models lean toward passing them."""
+def _possible_slips(transcript: Transcript) -> list[Finding]:
+    """The flags of changed words that no hearing since has borne out.
 
-    def is_clear(rehearing: Rehearing) -> bool:
-        place = {"start_s": (flag.start_s or 0) / rehearing.speed, "end_s": (flag.end_s or 0) / rehearing.speed}
-        played, alignment = flag.model_copy(update=place), rehearing.alignment
-        return bool(alignment and not any(played.overlaps(each, _SAME_PLACE_S) for each in _flags(alignment)))
+    None is where words were lost or added, as both models lean toward passing those. A doubled "13" may be a `number`.
+    """
+    if not (alignment := transcript.alignment):
+        return []
+    lost_or_added = [
+        (each.start_s, each.end_s)
+        for each in alignment.mismatches
+        if _lost_or_added(each) or (each.reversed_word or "").lower() in ("no", "not")
+    ]
+    lost_or_added += [(start_s, end_s) for each, start_s, end_s in _unexplained(alignment) if each.kind == "repeat"]
+    return [
+        flag
+        for flag in _flags(alignment)
+        if flag.kind in _OF_OTHER_WORDS
+        and not _meets(flag.start_s or 0, flag.end_s or 0, lost_or_added)
+        and all(_is_clear(rehearing, flag) for rehearing in transcript.rehearings)
+        and not _is_never_made_out(flag, transcript.rehearings)
+    ]
 
-    return flag.kind in _OF_OTHER_WORDS and all(map(is_clear, rehearings))
+
+def _is_clear(rehearing: Rehearing, flag: Finding) -> bool:
+    place = {"start_s": (flag.start_s or 0) / rehearing.speed, "end_s": (flag.end_s or 0) / rehearing.speed}
+    played, alignment = flag.model_copy(update=place), rehearing.alignment
+    return bool(alignment and not any(played.overlaps(each, _SAME_PLACE_S) for each in _flags(alignment)))
+
+
+def _is_never_made_out(flag: Finding, rehearings: list[Rehearing]) -> bool:
+    """Whether the aligner doubts ordinary words at every speed. A garbled stretch may fall just short of a flag."""
+    start_s, end_s = flag.start_s or 0, flag.end_s or 0
+    doubts = (
+        [(each.start_s * speed, each.end_s * speed) for each in alignment.mismatches if each.misfit >= _SLIGHT_MISFIT]
+        for speed, alignment in ((each.speed, each.alignment) for each in rehearings)
+        if alignment
+    )
+    return flag.kind not in _OF_ONE_WORD and sum(_meets(start_s, end_s, each) for each in doubts) == len(_SPEEDS)
+
+
+def _meets(start_s: float, end_s: float, stretches: list[tuple[float, float]]) -> bool:
+    return any(start_s <= other_end_s and other_start_s <= end_s for other_start_s, other_end_s in stretches)
 
 
 def _flags(alignment: Alignment) -> list[Finding]:
@@ -72,7 +105,7 @@ def _flags(alignment: Alignment) -> list[Finding]:
     found = [opinion.finding for opinion in alignment.second_opinions if not is_overruled(opinion)]
     flagged = [(finding.start_s or 0, finding.end_s or 0) for finding in found]
     for finding, start_s, end_s in _unexplained(alignment):
-        if not any(start_s <= other_end_s and other_start_s <= end_s for other_start_s, other_end_s in flagged):
+        if not _meets(start_s, end_s, flagged):
             found.append(finding)
             flagged.append((start_s, end_s))
     return [*found, *_misread_amounts(alignment)]
@@ -129,17 +162,22 @@ def _message(mismatch: Mismatch) -> str:
 def _kind(mismatch: Mismatch) -> str | None:
     if mismatch.reversed_word and mismatch.misfit >= _LEAST_MISFIT_OF_AN_OPPOSITE:
         return "negation"
-    if _is_extra(mismatch):
-        return "extra_speech"
-    if mismatch.spelling != "notation" and _is_lost(mismatch):
-        return "missing_ending" if mismatch.place == "end" else "missing_speech"
-    if mismatch.spelling == "plain" and mismatch.place == "end" and _is_cut(mismatch):
-        return "missing_ending"
+    if kind := _lost_or_added(mismatch):
+        return kind
     if mismatch.spelling == "plain" and _is_swapped(mismatch):
         return "other_words"
     if _is_garbled(mismatch):
         return "garbled"
     return "other_words" if _is_mispronounced(mismatch) else None
+
+
+def _lost_or_added(mismatch: Mismatch) -> str | None:
+    if _is_extra(mismatch):
+        return "extra_speech"
+    if mismatch.spelling != "notation" and _is_lost(mismatch):
+        return "missing_ending" if mismatch.place == "end" else "missing_speech"
+    is_cut = mismatch.spelling == "plain" and mismatch.place == "end" and _is_cut(mismatch)
+    return "missing_ending" if is_cut else None
 
 
 def _is_extra(mismatch: Mismatch) -> bool:

@@ -14,7 +14,7 @@ from campaign.arms.transcription import Transcription
 from campaign.assessment.pace import pace_findings
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
-from campaign.evidence.alignment import TimedWord
+from campaign.evidence.alignment import Rehearing, TimedWord
 from campaign.evidence.steps import Transcript
 from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
 from campaign.quality.transcription import transcriber
@@ -209,6 +209,14 @@ def test_a_reversed_word_is_flagged_though_the_recogniser_writes_the_text(writte
         ("Run echo $1 here.", "run echo dollar two here", "Run echo dollar 2 here.", {"number"}),
         ("Pay just $1 here.", "pay just dollar one here", "Pay just $1 here.", {"number"}),
         ("The shell is $45.", "the shell is dollar forty five", "The shell is $45.", {"number"}),
+        ("Each shell is $5.", "each shell is dollar five", "Each shell is $5.", {"number"}),
+        ("Run `ls` for $5.", "run ls for dollar five", "Run ls for $5.", {"number"}),
+        ("Run `ls $5` now.", "run ls dollar five now", "Run ls $5 now.", set()),
+        ("Use echo $1 for $1.", "use echo dollar one for dollar one", "Use echo $1 for $1.", {"number"}),
+        ("Pay ₹10, ₹20.", "pay ten rupees twenty rupees", "Pay 10 rupees 20 rupees.", set()),
+        ("Pay ₹10, ₹20.", "pay rupees ten rupees twenty", "Pay rupees 10, rupees 20.", set()),
+        ("Pay USD 5, USD 10.", "pay five dollars ten dollars", "Pay $5, $10.", set()),
+        ("Pay USD 4.50.", "pay dollars four point five o", "Pay US dollars 4.50.", set()),
         ("Pay USD 45 now.", "pay u s dollars forty five now", "Pay US dollars 45 now.", set()),
         ("Pay USD 45 now.", "pay euros forty five now", "Pay euros 45 now.", {"number"}),
         ("Pay ₹1,500 now.", "pay rupees fifteen hundred now", "Pay rupees 1500 now.", set()),
@@ -220,6 +228,7 @@ def test_a_variable_and_a_currency_s_code_may_be_read_from_left_to_right(text, l
 
 RIGHT, WRONG = ("Take 13 boxes.", "take thirteen boxes"), ("Take 30 boxes.", "take thirty boxes")
 REPEATED, UNALIGNED = ("Take 13 boxes.", "take take thirteen boxes"), ("Take 13 boxes.", " ")
+DOUBLED = ("Take 1313 boxes.", "take thirteen thirteen boxes")
 
 
 @pytest.mark.parametrize(
@@ -231,6 +240,7 @@ REPEATED, UNALIGNED = ("Take 13 boxes.", "take take thirteen boxes"), ("Take 13 
         ([WRONG, WRONG], None, ["number"]),
         ([WRONG, UNALIGNED], None, ["number"]),
         ([REPEATED], None, ["repeat"]),
+        ([DOUBLED], None, ["number"]),
         ([WRONG], "http://127.0.0.1:1", ["number"]),
     ],
 )
@@ -252,6 +262,24 @@ def test_a_changed_word_is_dropped_only_if_it_is_right_at_both_other_speeds(monk
     stored = Transcript.model_validate_json(scored.model_dump_json())
     assert ([each.kind for each in word_findings(stored)], len(stored.rehearings)) == (kinds, len(hearings) - 1)
     assert stored.heard == hearings[0][0]
+
+
+@pytest.mark.parametrize(
+    ("first", "others", "kinds"),
+    [
+        ("do not close the ??? gate", ("heavy", "heavy"), []),
+        ("do not close the ??? gate", ("hovo", "heavy"), []),
+        ("do not close the ??? gate", ("hovo", "hovo"), ["garbled"]),
+        ("do close the heavy gate", ("heavy", "heavy"), ["negation"]),
+    ],
+)
+def test_no_other_speed_clears_a_lost_word_or_one_that_is_never_made_out(first, others, kinds):
+    text = "Do not close the heavy gate."
+    again = [transcript(text, f"do not close the {word} gate") for word in others]
+    rehearings = [Rehearing(speed=1, heard=text, alignment=each.alignment) for each in again]
+    reheard = transcript(text, first).model_copy(update={"rehearings": rehearings})
+    assert not any(map(word_findings, again))
+    assert [each.kind for each in word_findings(reheard)] == kinds
 
 
 def test_a_last_letter_that_speakers_drop_is_no_cut_ending():

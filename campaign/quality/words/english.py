@@ -183,11 +183,18 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (rf"\b({_MONTH}(?: \d\d?)?) of (?=\d{{4}}\b)", r"\1 "),
     (r"(?<!\S)1(?=s?(?!\S))", "one"),
 ]
-_CURRENCY_FIRST = re.compile(rf"(?:\b(?:{'|'.join(_CODES)})|₹) ?\d[\d,.]*(?: {_MULTIPLE})?", re.IGNORECASE)
-_VARIABLE = re.compile(r"\$\d(?![.,]?\w)")
-_ABOUT_CODE = re.compile(
-    r"`|\$[A-Za-z{(@#?]|\b(?:echo|shell|[Bb]ash|zsh|awk|sed|regex|SQL|placeholder|the variable"
-    r"|(?:first|second|third|last|positional) (?:argument|parameter))\b"
+_FIGURES = rf"\d+(?:[,.]\d+)*(?: {_MULTIPLE}|(?:k|[mb]n?)\b)?"
+_WRITTEN_FIRST = re.compile(rf"(?:\b(?:{'|'.join(_CODES)})|₹) ?{_FIGURES}", re.IGNORECASE)
+_SAID_FIRST = re.compile(
+    rf"\b(?P<currency>(?:u\.?s\.? )?{_MONEY}s?|yen|rupees?) "
+    rf"(?P<amount>{_FIGURES}|{NUMBER_WORD}(?:[ -]{NUMBER_WORD})*\b)",
+    re.IGNORECASE,
+)
+_VARIABLE = r"\$\d(?![.,]?\w)"
+_CODE = re.compile(
+    rf"(?<!\w)`[^`]+`|(?:\becho|\{{ ?print|\b(?:variable|argument|parameter|placeholder)s?)"
+    rf'(?:,? (?:and )?"?{_VARIABLE}"?)+'
+    rf"|{_VARIABLE} (?:is|holds|for) the \w+ (?:argument|parameter)\b"
 )
 _whisper = cache(EnglishTextNormalizer)
 
@@ -204,21 +211,21 @@ def english_words(text: str) -> list[str]:
     return _rewritten(" ".join(words), _INTO_ONE_FORM).split()
 
 
-def variables_in(text: str) -> list[str]:
-    """Each sign and digit, like `$1`, that is no money, as the text is about code."""
-    return _VARIABLE.findall(text) if _ABOUT_CODE.search(text) else []
+def variables_in(text: str) -> set[str]:
+    """Each sign and digit, like `$1`, that is no money, as it stands only in code."""
+    return set(re.findall(_VARIABLE, text)) - set(re.findall(_VARIABLE, _CODE.sub(" ", text)))
 
 
-def with_currency_last(said: list[str], text: str) -> list[str]:
-    """Normalised words, without the difference of "US dollars 45" from `USD 45`, or of "dollar one" from a variable."""
-    said = list(said)
-    for written in (*_CURRENCY_FIRST.findall(text), *variables_in(text)):
-        *amount, currency = english_words(written.replace(",", ""))
-        for at, word in enumerate(said):
-            if currency in unit_names(word) and said[at + 1 : at + 1 + len(amount)] == amount:
-                said[at : at + 1 + len(amount)] = [*amount, currency]
-                break
-    return said
+def with_currency_last(heard: str, text: str) -> str:
+    """Turns "US dollars 45" round where the text has `USD 45`, and "dollar one" where it has such a variable."""
+    allowed = [english_words(each.replace(",", "")) for each in (*_WRITTEN_FIRST.findall(text), *variables_in(text))]
+
+    def turned(found: re.Match[str]) -> str:
+        amount = f"{found['amount'].replace(',', '')} {found['currency'].removesuffix('s')}"
+        usual = next((each for each in (amount, f"{amount}s") if english_words(each) in allowed), None)
+        return f"{usual}," if usual else found[0]  # the comma keeps the next amount from being taken for its cents
+
+    return _SAID_FIRST.sub(turned, heard) if allowed else heard
 
 
 def _rewritten(text: str, rewrites: list[Rewrite]) -> str:

@@ -10,6 +10,8 @@ from functools import lru_cache
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
+from rapidfuzz.distance import Levenshtein
+
 from campaign.quality.words import english, european
 from campaign.quality.words.differences import align
 from campaign.quality.words.notation import is_clock_time, is_notation
@@ -37,11 +39,13 @@ def normalised_alike(text: str, heard: str, tokenizer: Tokenizer) -> tuple[list[
     heard = _punctuated_as(text, heard, tokenizer)
     written, said = tokenizer.normalised(text), tokenizer.normalised(heard)
     if tokenizer.english:
+        turned = tokenizer.normalised(reordered := english.with_currency_last(heard, text))
+        if Levenshtein.distance(written, turned) < Levenshtein.distance(written, said):  # not so in "5 euros 10 euros"
+            heard, said = reordered, turned
         written, said = (
             tokenizer.normalised(_with_numbers_apart(text, said)),
             tokenizer.normalised(_with_numbers_apart(heard, written)),
         )
-        said = english.with_currency_last(said, text)
         spellings = _english_spellings(written, said)
     elif tokenizer.language in european.LANGUAGES:
         spellings = _european_spellings(f"{text}\n{heard}", tokenizer)
