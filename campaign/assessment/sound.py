@@ -28,8 +28,8 @@ LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}
 AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
 _DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
 _EDGES = ("cut_start", "dropout", "cut_end")
-_ESPEAK = ("espeak", "espeak-ng")
-_ABRUPT = "the voice starts and stops dead at its pauses, which is right for eSpeak, and chopped speech in most others"
+_MIRRORED = 0.58  # the `symmetry` of eSpeak's typical clip is over 0.65, and of a natural voice's under 0.5
+_ABRUPT = "the voice starts and stops dead at its pauses, which is right for a few old synthesisers and no other"
 
 Peaks = Mapping[str, Peak]  # by measure
 
@@ -65,6 +65,7 @@ CHECKS = (
     SoundCheck("cut_end", "cut_ending", "the sound stops abruptly", -23, -23, 14),
     SoundCheck("cut_off", "cut_ending", "the sound stops abruptly", -23, -23, 14),
     SoundCheck("dropout", "dropout", "the sound drops out", -20, -25, 18),
+    SoundCheck("broken_cycle", "dropout", "the sound breaks off", NEVER, NEVER, 5),
     SoundCheck("cut_start", "cut_start", "the sound starts abruptly", -9, -12, 16),
     SoundCheck("seam_dips", "dropout", "the sound dips where chunks meet", 4, 5, 5),
     SoundCheck("seam_clicks", "click", "clicks where chunks meet", 2, 3, 5),
@@ -97,6 +98,10 @@ CHECKS = (
 # A formant synthesiser such as eSpeak starts and stops dead at every pause, and plays one recording for every "s".
 # Its cut ending still shows, as `cut_off`: the silence that should follow is missing.
 _FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_start": -3, "loop": 0.15, "comb": 0.95}
+# One that mirrors its cycles shows a dropout by a broken one. Its variants add breath, a quaver or a faint echo.
+_MIRRORED_LIMITS = _FORMANT_LIMITS | {"broken_cycle": -38, "dropout": -4, "fall": NEVER, "cut_start": -2}
+_MIRRORED_LIMITS |= {"flange": 4, "echo": 14, "brief_echo": 16, "warble": 5, "brief_warble": 3.5}
+_OF_PULSES = {"phasey", "backwards"}  # mirrored cycles ring both ways, so only a change in these says anything
 
 
 def judged_together(evidence: Evidence) -> list[list[Clip]]:
@@ -226,24 +231,30 @@ def _is_abrupt(voice: Collection[Peaks]) -> bool:
     return all(values and median_high(values) >= _DEAD_EDGE_DB for values in edges)
 
 
+def _is_mirrored(voice: Collection[Peaks]) -> bool:
+    """Whether the voice is a sum of sine waves, as eSpeak is with or without its echo."""
+    values = [peaks["symmetry"].value for peaks in voice if "symmetry" in peaks]
+    return bool(values) and median_low(values) >= _MIRRORED
+
+
 def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
-    """One clip of each. No measure tells a formant synthesiser from a natural voice behind a hard noise gate."""
-    is_espeak = any(word.rpartition("/")[2] in _ESPEAK for word in evidence.arm.parsed().server.command or ())
-    for voice in [] if is_espeak else _warm_voices(evidence):
+    """One clip of each. A synthesiser that rings as a throat does measures like a natural voice behind a gate."""
+    for voice in _warm_voices(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
-        if _is_abrupt(peaks.values()):
+        if _is_abrupt(peaks.values()) and not _is_mirrored(peaks.values()):
             peak, case_id = max((each["dropout"], case_id) for case_id, each in peaks.items() if "dropout" in each)
             yield case_id, Finding(kind="abrupt_voice", message=_ABRUPT, start_s=peak.start_s, end_s=peak.end_s)
 
 
-def _checks_for(voice: Sequence[Peaks]) -> Sequence[SoundCheck]:
-    """The checks, with a formant synthesiser's limits for an abrupt voice."""
-    if not _is_abrupt(voice):
-        return CHECKS
-    return [
-        check._replace(limit=limit, least=limit) if (limit := _FORMANT_LIMITS.get(check.measure)) else check
-        for check in CHECKS
-    ]
+def _checks_for(voice: Sequence[Peaks]) -> Iterator[SoundCheck]:
+    """The checks, with a formant synthesiser's limits for one."""
+    is_mirrored = _is_mirrored(voice)
+    limits = _MIRRORED_LIMITS if is_mirrored else _FORMANT_LIMITS if _is_abrupt(voice) else {}
+    for check in CHECKS:
+        if limit := limits.get(check.measure):
+            yield check._replace(limit=limit, least=limit)
+        else:
+            yield check._replace(limit=NEVER) if is_mirrored and check.measure in _OF_PULSES else check
 
 
 def _limits(check: SoundCheck, clips: Sequence[Peaks], warm: Sequence[Peaks] = ()) -> tuple[float, float]:

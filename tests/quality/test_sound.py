@@ -1,5 +1,6 @@
 """The checks of the sound, on a real clip of speech and on damaged copies of it."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -59,9 +60,9 @@ def without_phase(samples):
     return 0.8 * result / abs(result).max()
 
 
-def measured(*clips, rate=RATE, seams=()):
+def measured(*clips, rate=RATE, seams=(), text=TEXT):
     audio = (
-        Audio(str(number), TEXT, rate, np.array_split(np.float32(samples)[:, None], 3), list(seams))
+        Audio(str(number), text, rate, np.array_split(np.float32(samples)[:, None], 3), list(seams))
         for number, samples in enumerate(clips)
     )
     return {row.request_id: row.peaks for row in measure_voice(audio)}
@@ -155,7 +156,7 @@ def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
         "14": "level",
     }
     assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
-    assert set(peaks["0"]) | {"seam_clicks", "seam_dips"} == {check.measure for check in CHECKS}
+    assert set(peaks["0"]) | {"seam_clicks", "seam_dips"} == {check.measure for check in CHECKS} | {"symmetry"}
 
 
 def test_takes_of_one_text_do_not_make_the_other_texts_seem_odd():
@@ -236,17 +237,50 @@ def test_a_creaky_vowel_is_voice_and_a_whispered_one_is_not():
     assert voiceless_s(pulses) < 0.85 < voiceless_s(noise(1.5, 0))
 
 
-def by_espeak(text):
-    wav = subprocess.run(["espeak-ng", "--stdout", "-v", "en-us", text], capture_output=True, check=True).stdout
+def by_espeak(text, voice="en-us"):
+    wav = subprocess.run(["espeak-ng", "--stdout", "-v", voice, text], capture_output=True, check=True).stdout
     return np.frombuffer(wav[44:], "<i2") / 32768
 
 
-@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
-@pytest.mark.parametrize("count", [1, 3, 7])
-def test_a_formant_synthesiser_is_not_flagged_for_the_abrupt_end_of_a_short_text(count):
-    texts = ["Hello there, how are you today?", "The train leaves at noon.", "Please close the door.", "Goodbye."]
-    texts += ["The weather is sunny and warm.", "The lights are on in the living room.", "Your order has shipped."]
-    assert found(*map(by_espeak, texts[:count]), rate=22_050) == []
+needs_espeak = pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+SHORT_TEXTS = ["Hello there, how are you today?", "The train leaves at noon.", "Please close the door.", "Goodbye."]
+SHORT_TEXTS += ["The weather is sunny and warm.", "Good morning!", "Your battery is low.", "Yes."]
+SHORT_TEXTS += ["The lights are on in the living room.", "Your order has shipped."]
+
+
+@needs_espeak
+@pytest.mark.parametrize("voice", ["en-us", "en-gb", "en-us+f2", "en-us+f3", "en-us+m2"])
+def test_a_formant_synthesiser_is_not_flagged_with_or_without_its_echo_or_other_clips(voice):
+    peaks = measured(*(by_espeak(text, voice) for text in [*SHORT_TEXTS, TEXT]), rate=22_050, text="")
+    assert list(sound_findings(peaks)) == []
+    assert [finding for case in peaks for finding in sound_findings({case: peaks[case]})] == []
+
+
+@needs_espeak
+@pytest.mark.parametrize(
+    ("rate", "container", "codec"), [(22_050, "MP3", None), (24_000, "OGG", "OPUS"), (8000, "WAV", "ULAW")]
+)
+def test_a_codec_does_not_break_a_formant_synthesisers_cycles(rate, container, codec):
+    def coded(text):
+        samples = soxr.resample(by_espeak(text), 22_050, rate)
+        soundfile.write(file := io.BytesIO(), samples, rate, format=container, subtype=codec)
+        return soundfile.read(io.BytesIO(file.getvalue()))[0]
+
+    assert found(*map(coded, [*SHORT_TEXTS, TEXT]), rate=rate, text="") == []
+
+
+@needs_espeak
+@pytest.mark.parametrize("voice", ["en-us", "en-us+f3"])
+@pytest.mark.parametrize("fade", [1, 220], ids=["at zero crossings", "faded"])
+@pytest.mark.parametrize("seconds", [0.06, 0.15, 0.4])
+def test_a_dropout_with_no_click_is_no_pause_of_a_formant_synthesiser(voice, fade, seconds):
+    clip = by_espeak(TEXT, voice)
+    loud = 22_050 + abs(clip[22_050:44_100]).argmax()
+    crossings = np.flatnonzero(clip[1:] * clip[:-1] <= 0) + 1
+    start, end = crossings[np.searchsorted(crossings, [loud, loud + seconds * 22_050])]
+    clip *= np.interp(np.arange(len(clip)), [start - fade, start, end - 1, end - 1 + fade], [1, 0, 0, 1])
+    findings = found(clip, *(by_espeak(text, voice) for text in SHORT_TEXTS[:5]), rate=22_050, text="")
+    assert [(each.kind, each.start_s) for each in findings] == [("dropout", pytest.approx(start / 22_050, abs=0.05))]
 
 
 @pytest.mark.parametrize("count", [1, 6])
@@ -260,7 +294,7 @@ def test_a_natural_voice_with_dropouts_all_through_is_not_taken_for_a_formant_sy
     assert (kinds.count("dropout") >= count, kinds.count("cut_ending")) == (True, count * is_cut)
 
 
-@pytest.mark.skipif(not shutil.which("espeak-ng"), reason="needs espeak-ng")
+@needs_espeak
 @pytest.mark.parametrize("count", [1, 6])
 def test_a_formant_synthesiser_is_flagged_only_where_it_was_cut(count):
     texts = ["We crossed the Mississippi and drove on to Iowa.", "Upgrade the program before you go.", TEXT]
@@ -371,10 +405,12 @@ def test_a_noise_gate_on_every_clip_sends_one_to_a_listener(sim):
     assert sim.cli("verify", sim.latest).code == 0
 
 
-def test_espeak_is_known_to_be_abrupt(sim, program):
-    server = {"command": [program("espeak-ng"), "--stdin", "--stdout"]}
-    (sim.folder / "texts.txt").write_text("Hello there, how are you today?\nThe train leaves at noon.\nGoodbye.")
-    ran = sim.run(server=server, request={"protocol": "command"}, corpus="texts.txt").json
+@needs_espeak
+def test_espeak_is_known_by_its_sound_behind_any_server(sim):
+    soundfile.write(path := sim.folder / "espeak.wav", soxr.resample(by_espeak(TEXT), 22_050, RATE), RATE)
+    (sim.folder / "texts.txt").write_text(TEXT)
+    sim.script("every", step("play", path=str(path)))
+    ran = sim.run(corpus="texts.txt").json
     assert (ran["outcome"], ran["independent_quality"]["flagged_cases"]) == ("complete", [])
 
 

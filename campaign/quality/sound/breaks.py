@@ -6,15 +6,15 @@ from campaign.evidence.sound import Peak
 from campaign.quality.sound.passage import (
     FRAME_S,
     SHORTEST_FRAMES,
+    SILENT_DB,
     SPEECH_DB,
     TICKS_A_FRAME,
     Passage,
     centred,
     decibels,
 )
-from campaign.speech.tracks import Array, running_max, running_mean, stretch_about, stretches
+from campaign.speech.tracks import Array, running_max, running_mean, stretch_about
 
-_SILENT_DB = -55
 _FEWEST_SEAMS = 4
 
 
@@ -66,10 +66,10 @@ def seam_dips(passage: Passage) -> Peak | None:
 
 def dropout(passage: Passage) -> Peak:
     """The level at the quieter edge of a silence. Speech dies away before a pause, and does not before a dropout."""
-    sides = decibels(running_mean(np.pad(passage.tick_powers, 10), 10)).clip(_SILENT_DB, 0)
-    gaps = stretches(decibels(running_mean(passage.tick_powers, 3)) < _SILENT_DB)
+    sides = decibels(running_mean(np.pad(passage.tick_powers, 10), 10)).clip(SILENT_DB, 0)
+    gaps = passage.silences
     peaks = (_at_ticks(passage, min(sides[first], sides[end + 12]), first, end + 2) for first, end in gaps)
-    return max(peaks, default=passage.whole(_SILENT_DB))
+    return max(peaks, default=passage.whole(SILENT_DB))
 
 
 def _falls(passage: Passage) -> tuple[Array, Array]:
@@ -99,7 +99,7 @@ def cut_start(passage: Passage) -> Peak | None:
     """The level of the first 8 ms of sound."""
     if not passage.opens_clip:
         return None
-    first = int(np.argmax(decibels(passage.tick_powers) > _SILENT_DB))
+    first = int(np.argmax(decibels(passage.tick_powers) > SILENT_DB))
     return _at_ticks(passage, float(decibels(passage.tick_powers[first : first + 8].mean())), first, first + 100)
 
 
@@ -107,7 +107,7 @@ def cut_end(passage: Passage) -> Peak | None:
     """The level of the last 25 ms of sound."""
     if not passage.closes_clip:
         return None
-    end = len(passage.tick_powers) - int(np.argmax(decibels(passage.tick_powers[::-1]) > _SILENT_DB))
+    end = len(passage.tick_powers) - int(np.argmax(decibels(passage.tick_powers[::-1]) > SILENT_DB))
     return _at_ticks(passage, float(decibels(passage.tick_powers[:end][-25:].mean())), end - 100, end)
 
 
@@ -116,7 +116,7 @@ def cut_off(passage: Passage) -> Peak | None:
     if not passage.closes_clip:
         return None
     end = len(passage.tick_powers)
-    return _at_ticks(passage, float(decibels(passage.tick_powers[-25:].mean()).clip(_SILENT_DB)), end - 100, end)
+    return _at_ticks(passage, float(decibels(passage.tick_powers[-25:].mean()).clip(SILENT_DB)), end - 100, end)
 
 
 def pause(passage: Passage) -> Peak:

@@ -19,7 +19,7 @@ from campaign.evidence.bundle import RunFiles, UnreadableEvidence
 from campaign.evidence.reader import read_json_rows
 from campaign.evidence.records import Evidence
 from campaign.evidence.sound import PURE_TONES, Peak, SoundRow
-from campaign.quality.sound import breaks, delivery, noise, timbre
+from campaign.quality.sound import breaks, cycles, delivery, noise, timbre
 from campaign.quality.sound.passage import Passage
 from campaign.quality.sound.usual import Frames, UsualVoice, frames_of
 from campaign.speech.audio import read_blocks
@@ -32,6 +32,7 @@ from campaign.speech.tracks import Array
 MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.click, breaks.crackle, breaks.seam_clicks, breaks.seam_dips, breaks.loop, breaks.pause),
     *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end, breaks.cut_off),
+    *(cycles.symmetry, cycles.broken_cycle),
     *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
     *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),

@@ -15,6 +15,7 @@ FRAME_S = 0.01
 TICKS_A_FRAME = 10
 LOW_RATE = 8000
 SPEECH_DB = -25  # a frame above this, from the speech's level, is speech; breaths and the room lie below it
+SILENT_DB = -55
 SHORTEST_FRAMES = 150  # of speech, for a measure of the whole passage
 BAND_EDGES_HZ = mel_edges(60, 11_000, 23)
 _WINDOW_FRAMES = round(PITCH_WINDOW_S / FRAME_S)
@@ -144,6 +145,11 @@ class Passage:
     def tick_powers(self) -> Array:
         """The signal's power in each tick."""
         return np.asarray(self.by_tick(np.add, self.signal**2) * (TICKS_A_FRAME / self.hop))
+
+    @cached_property
+    def silences(self) -> list[list[int]]:
+        """The first tick of each, and its end."""
+        return stretches(decibels(running_mean(self.tick_powers, 3)) < SILENT_DB)
 
     def by_tick(self, reduction: np.ufunc, values: Array) -> Array:
         """Reduces a value for each sample to one for each tick."""
