@@ -16,7 +16,7 @@ _CLOSURE_DB = 13  # allowed, as a vowel falls into the silence of a "t" or a "p"
 _WHOLE_BEFORE_DB, _WHOLE_AFTER_DB = -37.5, -22.5  # a pause's edges; the second is often the burst of a consonant
 _FAINTEST = (0.003, 0.01, 0.02, 0.06)  # the sizes at which a sound may begin, as a codec rings a little before it
 _HOP = 240  # edges are resampled to so many samples a frame, or a cycle's middle would fall too far from one
-_EDGE = 600  # samples
+_EDGE = 600  # the samples that give an edge its level
 
 
 def symmetry(passage: Passage) -> Peak | None:
