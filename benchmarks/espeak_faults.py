@@ -1,4 +1,4 @@
-"""How many faults planted in eSpeak NG the checks of the sound flag, and how many clean clips. It needs no model."""
+"""How many faults planted in eSpeak NG are flagged, and how many clean clips. The models hear only the misses."""
 
 import argparse
 import io
@@ -16,8 +16,12 @@ from report import table
 from sound_faults import counted, is_placed
 from threadpoolctl import threadpool_limits
 
+from campaign.arms.transcription import Transcription
 from campaign.assessment.sound import Peaks, sound_findings
+from campaign.assessment.words import word_findings
+from campaign.corpora.corpus import Case
 from campaign.quality.sound.measure import Audio, measure_voice
+from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.speech.findings import Finding
 
 VOICES = ("en-us+f4", "en-gb+f5", "en-us+m4", "en-gb+m5", "en-gb-scotland+m6", "en-029+m7")  # none was tuned on
@@ -55,6 +59,12 @@ def by_text(peaks: dict[str, Peaks]) -> dict[str, list[Finding]]:
     return found
 
 
+def word_flags(transcriber: ClipTranscriber, text: str, clip: Samples) -> set[str]:
+    soundfile.write(wav := io.BytesIO(), soxr.resample(clip, RATE, 16_000).clip(-1, 1), 16_000, format="WAV")
+    transcript = transcriber.transcript(SpokenClip(Case(id="a", text=text, language="en"), "", wav.getvalue()))
+    return {finding.kind for finding in word_findings(transcript)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("voices", nargs="*", default=VOICES)
@@ -64,6 +74,7 @@ def main() -> None:
     others = [(kind, fault) for kind, fault in FAULTS.items() if kind not in OF_TRANSCRIBE]
     runs: list[list[tuple[str, Fault]]] = [others, others, HOLES * [("hole", hole)]]
     flagged, placed, clean_rows = defaultdict(list), defaultdict(list), []
+    in_all, transcriber = defaultdict(list), ClipTranscriber(Transcription(), print)
     for number, voice in enumerate(arguments.voices):
         random, clips = np.random.default_rng(number), [spoken(text, voice) for text in texts]
         clean = by_text(peaks := measured(texts, clips))
@@ -83,9 +94,12 @@ def main() -> None:
                 spans = [(each.start_s, each.end_s) for each in found[texts[at]] if each.kind not in anyway]
                 flagged[kind].append(bool(spans))
                 placed[kind].append(any(is_placed(span, damaged) for span in spans) if damaged.moments else None)
-    rows = [[kind, counted(flagged[kind]), counted(placed[kind])] for kind in flagged]
-    pooled = (counted([mark for kind, _ in others for mark in marks[kind]]) for marks in (flagged, placed))
-    print(table("Faults among clean clips", ("Kind", "Flagged", "Placed"), [*rows, ["All but holes", *pooled]]), "\n")
+                heard = (word_flags(transcriber, texts[at], clip) for clip in (damaged.clip, clips[at]))
+                in_all[kind].append(bool(spans or set.difference(*heard)))
+    columns = {"Flagged for their sound": flagged, "Placed": placed, "Flagged with the words": in_all}
+    rows = [[kind, *(counted(marks[kind]) for marks in columns.values())] for kind in flagged]
+    pooled = (counted([mark for kind, _ in others for mark in marks[kind]]) for marks in columns.values())
+    print(table("Faults among clean clips", ("Kind", *columns), [*rows, ["All but holes", *pooled]]), "\n")
     print(table(f"Clean clips flagged, of {len(texts)}", ("Voice", "Together", "Each alone", "For"), clean_rows))
 
 

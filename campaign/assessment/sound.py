@@ -290,6 +290,9 @@ def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:
         yield "sound", f"{alone} clip(s) have too little other speech in their voice to be compared with"
     elif repeated := sum(len(voice) for voice in _warm_voices(evidence) if _lacks_other_texts(voice, measured)):
         yield "sound", f"{repeated} clip(s) are in a voice with too few texts to show a fault in every take of one"
+    known = ([peaks for peaks in voice if peaks] for voice in voices)
+    if abrupt := sum(len(voice) for voice in known if _is_mirrored(voice) or _is_abrupt(voice)):
+        yield "sound", f"{abrupt} clip(s) are in a voice that starts and pauses dead, which can hide a cut or a dropout"
 
 
 def _was_compared(peaks: Peaks | None) -> bool:

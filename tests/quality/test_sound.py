@@ -412,6 +412,7 @@ def test_espeak_is_known_by_its_sound_behind_any_server(sim):
     sim.script("every", step("play", path=str(path)))
     ran = sim.run(corpus="texts.txt").json
     assert (ran["outcome"], ran["independent_quality"]["flagged_cases"]) == ("complete", [])
+    assert any("can hide a cut or a dropout" in entry for entry in ran["promotion"]["not_judged"])
 
 
 def test_transcribe_measures_a_run_that_has_no_measures(sim, monkeypatch):
