@@ -262,6 +262,8 @@ class Guard:
                 self._sampler.is_server_new = not self._plan.launch.command
                 self._report_following(found)
                 self._tick()  # it may be beyond a gate already
+            case "note_following":
+                self._report_following(OutsideProcesses(*message["found"]))
             case "paused":
                 self._lose_watcher("supervisor_paused", message["message"])
             case "stop":

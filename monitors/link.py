@@ -1,7 +1,7 @@
 """What the guard and its owner say to each other: JSON lines on a socket pair.
 
-The owner sends the GuardPlan, then `beat`, `sync`, `follow`, `paused`, `stop` and `kill`. The guard sends `beat`,
-`ack`, `shortage`, and each event that it also writes down. Neither ever blocks on the other.
+The owner sends the GuardPlan, then `beat`, `sync`, `follow`, `note_following`, `paused`, `stop` and `kill`. The guard
+sends `beat`, `ack`, `shortage`, and each event that it also writes down. Neither ever blocks on the other.
 """
 
 import json

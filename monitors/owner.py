@@ -192,6 +192,10 @@ class RunningGuard:
         """Has the guard measure these processes from now on, and not its own tree."""
         self._link.send({"event": "follow", "found": found})
 
+    def note_following(self, found: OutsideProcesses) -> None:
+        """Has the guard write down that these are the server's processes, and go on measuring as before."""
+        self._link.send({"event": "note_following", "found": found})
+
     async def close(self) -> None:
         """Has the server taken down, and waits until the guard is gone."""
         self._closing = True

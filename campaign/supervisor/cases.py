@@ -16,7 +16,7 @@ from campaign.speech.exchange import Exchange
 from campaign.speech.failure import Failure
 from campaign.speech.figures import figures_of, timeline_of
 from campaign.speech.judge import CODES_SUFFIX
-from campaign.supervisor.client_commands import ClientWatch
+from campaign.supervisor.engine_check import EngineCheck
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from campaign.supervisor.probes import allocator_peak
@@ -33,13 +33,13 @@ class CaseSender:
         writer: RunWriter,
         *,
         on_send: Callable[[str], None],
-        client_watch: ClientWatch,
+        engine_check: EngineCheck,
     ) -> None:
         """`on_send` is given each request's id as it goes out."""
         self._server, self._workload, self._allocator_path = server, workload, allocator_path
         self._writer, self._on_send = writer, on_send
         self._cpu = server.cpu_meter()
-        self._client_watch = client_watch
+        self._engine_check = engine_check
 
     async def send_cold(self, loading: LoadingWait) -> None:
         """Sends the first case as the cold request, and again while the answer is 503. A failure stops the run."""
@@ -73,12 +73,12 @@ class CaseSender:
         self._on_send(mark["request_id"])
         deadline = time.monotonic() + timeout_s
         speak = partial(server.speak, body, case.text, next_mark={"phase": phase})
-        async with self._client_watch.during(position) as on_end:
-            exchange, ack = await speak(timeout_s=timeout_s, on_end=on_end)
+        exchange, ack = await self._engine_check.around(position, partial(speak, timeout_s=timeout_s))
         while loading and exchange.status == 503 and (left_s := await loading.time_for_another_try(deadline)):
             await server.guard.sync(mark)
-            async with self._client_watch.during(position) as on_end:
-                exchange, ack = await speak(timeout_s=left_s, on_end=on_end)
+            exchange, ack = await self._engine_check.around(position, partial(speak, timeout_s=left_s))
+        if ack and self._engine_check.suspects:
+            ack["is_whole"] = False
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack and ack["is_whole"] else None,
@@ -89,7 +89,7 @@ class CaseSender:
             facts |= {"not_ready_answers": loading.refusals, "not_ready_s": round(loading.waited_s, 3)}
         if failure := await asyncio.to_thread(self._keep, exchange, case, body, facts):
             await server.stop_if_gone()
-        await self._client_watch.conclude(position)
+        await self._engine_check.after_a_case(position)
         return failure
 
     def _keep(self, exchange: Exchange, case: Case, body: Body, facts: dict[str, Any]) -> Failure | None:

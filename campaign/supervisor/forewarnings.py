@@ -64,6 +64,6 @@ def forewarnings(
         yield f"nothing listens at server.url; a run waits {server.ready_timeout_s:g} s for the server to be started"
     if found and found.behind is not None:
         doubt = "may not be what the command asks" if is_a_command else "does not hold the port"
-        yield f"{found.processes.words} {doubt}, so it counts only if the cold request makes it work"
+        yield f"{found.processes.words} {doubt}, so it counts only if a request makes it work"
     if found and not server.stop_command:
         yield _LIVE_SIZING if is_sizing else _LIVE_SERVER

@@ -44,11 +44,11 @@ class FoundServer(NamedTuple):
     behind: Sequence[int] | None = None  # where only the arm says so: the processes that hold the port, if any are seen
     is_too_large: bool = False  # in either doubt, and beyond the gate: the guard would stop it before any proof
     is_remote: bool = False
-    may_be_a_bridge: bool = False  # a container that we launched
+    may_be_a_bridge: bool = False  # that, or a container that we launched
 
     @property
     def at_first(self) -> OutsideProcesses:
-        """What the guard follows until the cold request is over."""
+        """What the guard follows until requests have shown what it is."""
         if self.is_too_large:
             return OutsideProcesses(f"no request had yet shown {self.processes.words} to be the server")
         return self.processes
@@ -200,7 +200,7 @@ def _unless_it_relays(address: ServerAddress, listener: FoundServer) -> FoundSer
         return listener
     if relays_a_connection(address, listener.processes.pids):
         return unseen(passes_requests_on(address.port))
-    return listener._replace(may_be_a_proxy=True)
+    return listener._replace(may_be_a_proxy=True, may_be_a_bridge=True)
 
 
 def _publisher_of(address: ServerAddress) -> FoundServer | None:

@@ -1,6 +1,6 @@
 """Tells a server from what is not one.
 
-A proxy is known by its program's name, or by its passing a connection or a request on. Any other process is known by
+A proxy is known by its program's name, or by its passing a connection on. Any other process is known by
 its doing no work for a request.
 """
 
@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Awaitable, Collection, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ import psutil
 
 from campaign.supervisor.address import ServerAddress
 from monitors.probes import process_table
+from monitors.probes.cpu import cpu_counters
 
 # Linux cuts a name at 15 characters, so the long ones are matched by their start.
 _TUNNELS = re.compile(r"(auto)?ssh|sshd.*|kubectl|frps")  # to another host
@@ -34,15 +36,13 @@ _STARTERS = re.compile(r"(ba|da)?sh|sudo|env|(cata)?tini(t)?|(docker|podman|dumb
 _CLIENTS = ("say", "spd-say", "curl", "wget", "http", "nc", "ncat", "socat")
 _MAY_RECEIVE = {"01": psutil.CONN_ESTABLISHED, "04": psutil.CONN_FIN_WAIT1, "05": psutil.CONN_FIN_WAIT2}
 _STATES = _MAY_RECEIVE | {"0A": psutil.CONN_LISTEN}  # in /proc/net/tcp
-_IPV4_IN_IPV6 = re.compile(r"^(::ffff:|0{16}FFFF0000)")
 _HOLD_S = 0.1
-_FIRST_LOOK_S, _SLOWEST_LOOK_S = 0.005, 0.5
-_WORKING_CORES = 0.5
 _IDLE_S = 0.3
 _LEAST_WORK_S = 0.0002  # to read a request and answer it
 _LEAST_CORES = 0.005  # timers and health checks take less, and may miss the short looks at rest
 _TIMES_IDLE = 3
 _SHARE_OF_THE_PORTS_WORK = 0.1
+_counters = cache(cpu_counters)
 
 
 def name_of(pid: int) -> str:
@@ -80,28 +80,6 @@ def relays_a_connection(address: ServerAddress, pids: Collection[int]) -> bool:
     return False
 
 
-async def relays_a_request(request: Awaitable[object], pids: Collection[int], *, is_named: bool) -> bool:
-    """Awaits a request. Returns whether these processes sat idle on a connection elsewhere, as an HTTP proxy does.
-
-    One that they had before may be to a proxy's server, or to a server's database. An arm that names them settles that.
-    """
-    is_connected, ignored = False, await asyncio.to_thread(_connections_out, pids if is_named else ())
-
-    async def look() -> None:
-        nonlocal is_connected
-        pause_s = _FIRST_LOOK_S
-        while not (is_connected := bool(await asyncio.to_thread(_connections_out, pids) - ignored)):
-            await asyncio.sleep(pause_s := min(1.25 * pause_s, _SLOWEST_LOOK_S))
-
-    began, used_s = time.monotonic(), _cpu_s(pids)
-    looking = asyncio.create_task(look())
-    try:
-        await request
-    finally:
-        looking.cancel()
-    return is_connected and _cpu_s(pids) - used_s < _WORKING_CORES * (time.monotonic() - began)
-
-
 def takes_no_connections(pids: Collection[int]) -> bool:
     """Whether these processes are seen to have no socket that a request could come in by."""
     with suppress(psutil.Error, OSError):
@@ -110,10 +88,10 @@ def takes_no_connections(pids: Collection[int]) -> bool:
     return False
 
 
-async def works_on_a_request(request: Awaitable[None], pids: Collection[int], behind: Collection[int]) -> bool:
+async def works_on_a_request(request: Awaitable[object], pids: Collection[int], behind: Collection[int]) -> bool:
     """Awaits a request. Returns whether these processes did its work. `behind` are those that hold the port."""
 
-    async def use_during(work: Awaitable[None]) -> CpuSpent:
+    async def use_during(work: Awaitable[object]) -> CpuSpent:
         began, own_s, holders_s = time.monotonic(), _cpu_s(pids), _cpu_s(behind)
         await work
         return CpuSpent(time.monotonic() - began, _cpu_s(pids) - own_s, _cpu_s(behind) - holders_s)
@@ -172,11 +150,16 @@ def _sockets_of(pid: int) -> Iterator[_Socket]:
     for table in ("tcp", "tcp6"):
         for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
             _, near, near_port, far, far_port, state, *_ = line.replace(":", " ").split()
-            yield _Socket(_STATES.get(state), _end(near, int(near_port, 16)), _end(far, int(far_port, 16)))
+            yield _Socket(_STATES.get(state), _end_in_hex(near, near_port), _end_in_hex(far, far_port))
 
 
 def _end(host: str, port: int) -> tuple[str, int]:
-    return _IPV4_IN_IPV6.sub("", host), port
+    return host.removeprefix("::ffff:"), port
+
+
+def _end_in_hex(host: str, port: str) -> tuple[str, int]:
+    packed = b"".join(int(word, 16).to_bytes(4, sys.byteorder) for word in re.findall(".{8}", host))
+    return _end(socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed), int(port, 16))
 
 
 def _has_its_own_network(pid: int) -> bool:
@@ -193,9 +176,8 @@ def _cpu_s(pids: Collection[int]) -> float:
 
 def cpu_s_of(pid: int) -> float:
     """The CPU time of one process, with the children that it has reaped. 0 if it is gone or hidden."""
-    with suppress(psutil.Error, OSError):
-        user_s, system_s, *reaped_s = psutil.Process(pid).cpu_times()[:4]
-        # Linux gives those in ticks of 10 ms. This is the id of the process's own clock, which is exact.
-        own_s = time.clock_gettime(~pid << 3 | 2) if sys.platform == "linux" else user_s + system_s
-        return own_s + sum(reaped_s)
+    with suppress(OSError):
+        if times := _counters().process(pid):
+            # Linux gives those in ticks of 10 ms. This is the id of the process's own clock, which is exact.
+            return times.reaped_s + (time.clock_gettime(~pid << 3 | 2) if sys.platform == "linux" else times.own_s)
     return 0

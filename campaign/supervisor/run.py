@@ -11,7 +11,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,24 +31,24 @@ from campaign.speech.sockets import stamps_kept_on
 from campaign.supervisor.arm_origins import remember_origin
 from campaign.supervisor.attempts import earlier_attempts, rejected_before
 from campaign.supervisor.cases import CaseSender
-from campaign.supervisor.client_commands import ClientWatch
+from campaign.supervisor.engine_check import EngineCheck
 from campaign.supervisor.fingerprint.collector import Fingerprinter
 from campaign.supervisor.forewarnings import find_running_server, forewarnings, require_neighbours
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.host import HostSurvey
 from campaign.supervisor.load import run_load_phases
-from campaign.supervisor.outside import FoundServer, passes_requests_on
+from campaign.supervisor.outside import FoundServer
 from campaign.supervisor.plan import RunPlan, plan_run
 from campaign.supervisor.probes import attest_model, loaded_models, probe_streaming, send_setup
-from campaign.supervisor.proxies import relays_a_request, works_on_a_request
 from campaign.supervisor.readiness import LoadingWait, ReadinessProbe
 from campaign.supervisor.recording import Recording
 from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
 from campaign.supervisor.self_test.proof import require_proven_guard
 from campaign.supervisor.sizing import send_probes
-from campaign.supervisor.trials import run_trials
+from campaign.supervisor.trials import run_trials, stand_in_skips_trials
 from campaign.support.errors import BadSetting
+from monitors.gates import SERVER
 from monitors.link import GuardPlan, Launch, OutsideProcesses
 from monitors.owner import RunningGuard, Stops, guarded
 from monitors.probes import STAND_IN_VARIABLE
@@ -253,30 +253,14 @@ async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedSe
     )
 
 
-async def _send_cold(server: GuardedServer, request: Awaitable[None], recording: Recording, *, is_named: bool) -> None:
-    """Awaits the cold request. What only passes it on, or does no work for it, is no longer taken for the server."""
-    found, why = server.found, None
-    if found and found.behind is not None:
-        if not await works_on_a_request(request, found.processes.pids, found.behind) and not server.is_stopped:
-            why = f"the cold request was not seen to make {found.processes.words} work"
-    elif found and found.may_be_a_proxy:
-        if await relays_a_request(request, found.processes.pids, is_named=is_named):
-            why = passes_requests_on(server.address.port)
-    else:
-        await request
-    if why:
-        server.guard.follow_outside_server(OutsideProcesses(why))
-        recording.fingerprinter.forget_the_server()
-    elif found and found.is_too_large and not server.is_stopped:
-        server.guard.follow_outside_server(found.processes)
-
-
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
     """Everything that a ready server is sent, in order. Each step sends nothing once there is a stop."""
-    writer, sizing = recording.writer, recording.runtime.sizing
-    watch = ClientWatch(server, 0 if sizing else len(plan.workload.cases), recording.fingerprinter.forget_the_server)
+    writer, sizing, arm = recording.writer, recording.runtime.sizing, recording.frozen.parsed()
+    forget, is_named = recording.fingerprinter.forget_the_server, plan.ready_check.search.is_named
+    check = EngineCheck(server, plan.workload, arm.service.text_characters, forget, is_named=is_named)
+    judges_memory = SERVER.name in plan.limits or not (recording.runtime.timings_only or stand_in_skips_trials())
     cases = CaseSender(
-        server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, client_watch=watch
+        server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, engine_check=check
     )
     await recording.look_at(server, "ready")
     loading = LoadingWait(server.stops, writer)
@@ -284,21 +268,23 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
 
     # The frozen campaign: one cold request, then every case once.
     models_before = await loaded_models(server, plan.model_check) if plan.model_check else None
-    await _send_cold(server, cases.send_cold(loading), recording, is_named=plan.ready_check.search.is_named)
+    await check.around_the_cold(cases.send_cold(loading))
+    if (sizing and (judges_memory or check.suspects)) or (server.found and server.found.is_too_large):
+        await check.settle()
     if not server.is_stopped:
         await recording.look_at(server, "cold")
     if plan.model_check:
         await attest_model(server, plan.model_check, models_before, writer)
     if sizing:
-        await watch.settle(plan.workload)
-        await send_probes(server, sizing, recording.frozen.parsed(), plan.workload, writer)
+        await send_probes(server, sizing, arm, plan.workload, writer)
         return
     await cases.send_warm()
 
     # Whatever else tries the server goes here, and never enters `performance`.
-    if not recording.runtime.timings_only:
-        await run_trials(server, plan.workload, writer)
+    is_fit = recording.runtime.timings_only or await run_trials(server, plan.workload, writer)
     await run_load_phases(server, plan.load, plan.workload, writer)
+    if (is_fit and judges_memory) or check.suspects:
+        await check.settle(phase="trial")
 
     await recording.look_at(server, "end")
     if plan.streaming_probe is not None:  # last, as it may break the server

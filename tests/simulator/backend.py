@@ -23,8 +23,11 @@ if way != "file":
 print(flush=True)
 while True:
     if way != "file":
-        with listener.accept()[0]:
+        with listener.accept()[0] as connection:
             work()
+            while connection.recv(64):  # one that is kept alive
+                work()
+                connection.send(b".")
     elif os.path.exists(address):
         work()
         os.unlink(address)

@@ -129,9 +129,11 @@ class Actor(Streams, Habits):
         files.append(connection := socket.socket(socket.AF_UNIX if path else socket.AF_INET))
         connection.connect(path or ("127.0.0.1", port))
 
-    def pass_on(self):
+    def pass_on(self, waits=False):
         """Uses the connection that it keeps."""
         files[-1].send(b"text")
+        if waits:
+            files[-1].recv(1)
 
     def ask(self, file=None, **address):
         """Waits until backend.py hangs up, or takes the file away."""
@@ -141,8 +143,9 @@ class Actor(Streams, Habits):
                 time.sleep(0.02)
         else:
             self.connect(**address)
-            files[-1].shutdown(socket.SHUT_WR)
-            files[-1].recv(1)
+            with files.pop() as connection:
+                connection.shutdown(socket.SHUT_WR)
+                connection.recv(1)
 
     def allocate(self, mib, step_mib=4, pause_s=0):
         for _ in range(mib // step_mib):
@@ -365,7 +368,7 @@ class Command(Actor):
 
 
 begin_process()
-listener = socket.socket()
+listener = socket.socket(socket.AF_UNIX if port == "once" else socket.AF_INET)  # a command has no use for it
 if port == "once":
     actor = Command(body={"text": sys.argv[3] if sys.argv[3:] else sys.stdin.read()})
     with (folder / "requests.jsonl").open("a+") as earlier:

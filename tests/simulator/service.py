@@ -104,8 +104,16 @@ class Habits:
         time.sleep(takes_s)
         del needs[self]
 
+    @property
+    def characters(self):
+        return len(self.body.get("input") or self.body["text"])
+
+    def synthesise(self, per_character_s=0.001):
+        """Work that grows with the text."""
+        self.compute(per_character_s * self.characters)
+
     def when_longer(self, characters, steps):
-        self.perform(steps * (len(self.body["input"]) > characters))
+        self.perform(steps * (self.characters > characters))
 
     def after_requests(self, count, steps, every=1):
         """Only once so many have come, and then for one request in `every`."""

@@ -1,8 +1,6 @@
-"""A command that asks a service for its speech is never measured in the service's place, and an engine always is."""
+"""What only asks a service for its speech is never measured in the service's place, and an engine always is."""
 
 import asyncio
-import os
-import socket
 import subprocess
 import sys
 
@@ -10,19 +8,19 @@ import pytest
 from simulator.driver import HERE, free_port, rows_of, step
 from simulator.host import MIB
 
-from campaign.evidence.records import TRACE
-from campaign.supervisor import client_commands
-from campaign.supervisor.client_commands import Service, Sleep
+from campaign.supervisor.engine_check import _those_that_rest, makes_the_speech
+from campaign.supervisor.sightings import Sighting
 
 pytestmark = pytest.mark.long
 
 GATE = {"max_server_memory": "100MiB"}
 NAP = step("sleep", seconds=0.3)
+WORK = step("synthesise")
 AS_ON_A_MAC = """
 import types
-from campaign.supervisor import client_commands
-client_commands.sys = types.SimpleNamespace(platform="darwin")
-client_commands._is_awake = None
+from campaign.supervisor import sightings
+sightings.sys = types.SimpleNamespace(platform="darwin")
+sightings._is_awake = None
 """
 
 
@@ -68,8 +66,61 @@ def test_a_client_passes_no_gate_and_vouches_for_no_service(sim, way, work, word
     assert sim.cli("verify", "latest").code == 0
 
 
+def gate_of(sim, kind, **server):
+    """The gate of a command, of a launched server, or of one at a url."""
+    if kind == "command":
+        return run(sim, **server)[1]
+    if kind == "url":
+        server |= {"command": None, "url": f"http://127.0.0.1:{sim.start_outside_server()[1]}"}
+    return server_gate(sim.cli("run", sim.arm(server=server, gates=GATE), "--json").json)
+
+
+@pytest.mark.parametrize(
+    ("kind", "way", "is_kept_alive"),
+    [
+        ("command", "port", False),
+        ("command", "path", False),
+        ("launched", "path", False),
+        ("launched", "port", True),
+        ("url", "port", False),
+        ("url", "path", True),
+    ],
+)
+def test_no_service_is_too_quick_to_be_noticed(sim, kind, way, is_kept_alive):
+    _, address = start_service(sim, way)
+    sim.script("startup", *[step("connect", **address)] * is_kept_alive)
+    sim.script("every", step("pass_on", waits=True) if is_kept_alive else step("ask", **address))
+    assert gate_of(sim, kind)["status"] == "not_applicable"
+
+
+@pytest.mark.parametrize("kind", ["command", "launched"])
+def test_a_service_is_noticed_and_can_be_named_though_a_cache_answers_the_cases(sim, kind):
+    service, address = start_service(sim, "path", cpu_s=0.1)
+    sim.script("every", step("ask", **address))
+    for position in ("cold", *range(1, 5 if kind == "command" else 4)):
+        sim.script(position, step("answer"))
+    assert gate_of(sim, kind)["status"] == "not_applicable"
+
+    (sim.stage / "requests.jsonl").unlink()
+    assert gate_of(sim, kind, pid=service.pid)["status"] == "pass"
+
+
+@pytest.mark.parametrize(("kind", "way"), [("command", "port"), ("launched", "path"), ("url", "port")])
+def test_an_engine_that_waits_for_its_database_in_every_request_is_measured(sim, kind, way):
+    sim.script("every", WORK, step("ask", **start_service(sim, way, cpu_s=0.01, sleep_s=0.1)[1]))
+    sim.script("cold", step("ask", **start_service(sim, "port", sleep_s=1)[1]))
+    assert gate_of(sim, kind)["status"] == "pass"
+
+
+def test_a_server_that_speaks_no_new_text_passes_no_gate(sim):
+    sim.script("every", step("answer", status=404, text="not in the cache"))
+    for position in ("cold", 1, 2, 3):
+        sim.script(position, step("answer"))
+    assert "no new text" in gate_of(sim, "launched")["reason"]
+
+
 @pytest.mark.parametrize(("is_client", "status"), [(True, "not_applicable"), (False, "pass")])
-def test_a_mac_tells_sleep_by_cpu_time(sim, is_client, status):
+def test_a_mac_tells_a_client_from_an_engine_that_sleeps(sim, is_client, status):
     _, address = start_service(sim, "port", sleep_s=0.3)
     sim.hook(AS_ON_A_MAC)
     sim.script("every", step("ask", **address) if is_client else NAP)
@@ -84,9 +135,9 @@ def test_an_engine_that_sleeps_or_connects_is_still_measured(sim, habit):
     _, pulse = start_service(sim, "path", name="pulse/native", sleep_s=0.5)
     sim.spawn([sys.executable, "-S", "-c", "while True: pass"] if habit == "sleeps" else ["true"])
     steps = {
-        "sound server": [step("connect", **pulse), NAP],
-        "computes": [step("connect", **address), step("compute", cpu_s=0.2)],
-        "gpu": [step("write", path="dev/nvidia0"), step("hold", path="dev/nvidia0"), step("ask", **address)],
+        "sound server": [step("connect", **pulse), NAP, WORK],
+        "computes": [step("connect", **address), WORK],
+        "gpu": [step("write", path="dev/nvidia0"), step("hold", path="dev/nvidia0"), step("ask", **address), WORK],
     }
     sim.script("every", *steps.get(habit, [NAP]))
     (sim.folder / "voice.onnx").write_text("weights")
@@ -124,7 +175,7 @@ def test_a_launched_server_that_only_passes_requests_on_is_no_engine(sim, habit,
     service, address = start_service(sim, "port", cpu_s=0.3, mib=128)
     if habit == "database":
         sim.script("startup", step("connect", **address))
-        sim.script("every", step("compute", cpu_s=0.1))
+        sim.script("every", WORK)
     else:
         sim.script("cold" if habit == "downloads" else "every", step("ask", **address))
     assessment = sim.run(server={"pid": service.pid} if habit == "named bridge" else {}, gates=GATE).json
@@ -147,7 +198,13 @@ def test_on_a_mac_an_engine_may_sleep_on_metal_whatever_it_is_connected_to(sim, 
     sim.hook(AS_ON_A_MAC)
     (sim.folder / "mlx.metallib").touch()
     _, address = start_service(sim, "port", sleep_s=1)
-    sim.script("every", step("hold", path="mlx.metallib"), step("ask", **address))
+    sim.script(
+        "every",
+        step("hold", path="mlx.metallib"),
+        WORK,
+        step("when_longer", characters=100, steps=[NAP]),
+        step("ask", **address),
+    )
     gate = run(sim)[1] if protocol == "command" else server_gate(sim.run(gates=GATE).json)
     assert gate["status"] == "pass"
 
@@ -155,17 +212,13 @@ def test_on_a_mac_an_engine_may_sleep_on_metal_whatever_it_is_connected_to(sim, 
 @pytest.mark.parametrize(("mib", "status"), [(4, "fail"), (0, "not_applicable")])
 def test_what_is_taken_for_a_bridge_can_fail_the_leak_trial_and_cannot_pass_it(sim, mib, status):
     sim.host(trials=True)
-    _, address = start_service(sim, "port", sleep_s=0.3)
-    sim.script("every", step("allocate", mib=mib))
-    for position in ("cold", 2):
-        sim.script(position, step("ask", **address))
+    _, address = start_service(sim, "port", sleep_s=0.1)
+    sim.script("every", step("allocate", mib=mib), step("ask", **address))
     assessment = sim.run(gates={"max_server_memory": "1GiB"}).json
 
     assert (server_gate(assessment)["status"], assessment["fingerprint"]["server_seen"]) == ("not_applicable", False)
     assert assessment["trials"]["memory_growth"]["status"] == status
     assert rows_of(sim.latest / "cases.jsonl")[-1]["server_memory_bytes"] is None
-    traced = [row.get("server_memory_bytes") for row in rows_of(sim.latest / TRACE) if row["phase"] == "trial"]
-    assert set(traced) == {None}
     assert sim.cli("verify", "latest").code == 0
 
 
@@ -202,24 +255,14 @@ def test_an_engine_matches_its_run_only_if_its_data_is_known(sim, program, folde
     assert ("en changed" if is_known else "name its model") in checked.stdout
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="a Mac lists connections at once")
-@pytest.mark.parametrize("was_seen_unused", [False, True])
-def test_a_socket_that_closes_as_it_is_looked_up_counts_unless_it_was_seen_unused(monkeypatch, was_seen_unused):
-    harmless = client_commands._tcp_socket_names(os.getpid())
-    monkeypatch.setattr(client_commands, "paths_connected_to", lambda _: ())
-    with socket.socket() as held:
-        if was_seen_unused:
-            monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: set())
-            assert list(client_commands._services_of([os.getpid()], harmless, 0)) == []
-        monkeypatch.setattr(client_commands, "tcp_sockets", lambda _: held.close() or set())
-        assert bool(list(client_commands._services_of([os.getpid()], harmless, 0))) != was_seen_unused
-
-
 @pytest.mark.parametrize(("pause_s", "rests"), [(0.45, False), (200, True)])
 def test_a_neighbour_that_only_pauses_does_not_rest(sim, pause_s, rests):
     script = f"import time\nprint(flush=True)\ntime.sleep({pause_s})\nwhile True: pass"
     (neighbour := sim.spawn([sys.executable, "-S", "-c", script], stdout=subprocess.PIPE)).stdout.readline()
-    assert bool(asyncio.run(client_commands._those_that_rest({neighbour.pid: 0.01}))) == rests
+    assert (
+        bool(asyncio.run(_those_that_rest([neighbour.pid], Sighting(wall_s=1, others_s={neighbour.pid: 0.01}))))
+        == rests
+    )
 
 
 def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):
@@ -228,16 +271,25 @@ def test_a_name_for_a_process_that_does_no_work_passes_no_gate(sim):
 
 
 @pytest.mark.parametrize(
-    ("before_s", "asleep_s", "after_s", "is_remote", "has_waited"),
+    ("added", "is_the_engine"),
     [
-        (1, 0.02, 0.03, False, True),  # a client that is slow to start
-        (1, 0.3, 0.3, True, True),  # one that converts what it was sent
-        (1, 0.3, 3, True, False),  # an engine that checks for a newer model
-        (4, 0.3, 0.03, True, False),  # one that reports its use
+        ({"work_s": 0.05}, True),  # as quick as eSpeak NG
+        ({"work_s": 0.005}, False),  # it passes the bytes along
+        ({"work_s": 0.6, "others_s": {7: 0.05}}, False),  # it encodes what a quick engine made
+        ({"work_s": 0.6, "asleep_s": 0.5}, False),  # or one on another host
+        ({"work_s": 3, "others_s": {7: 0.03}}, True),  # a database stores its audio
+        ({"work_s": 3, "asleep_s": 60}, True),  # it sends no faster than it is played
+        ({"work_s": 0.2, "asleep_s": 2, "holds_a_gpu": True}, True),
+        ({"work_s": 0.02, "asleep_s": 2, "holds_a_gpu": True}, False),  # it has only imported torch
     ],
 )
-def test_when_a_wait_is_for_the_speech(before_s, asleep_s, after_s, is_remote, has_waited):
-    sleep = Sleep(
-        60, asleep_s, Service("", is_remote), before_s, after_s, asleep_s
-    )  # however long it queued for a core
-    assert sleep.waited_for_the_service == has_waited
+def test_whose_work_grows_with_the_text(added, is_the_engine):
+    short = Sighting(100, work_s=5, asleep_s=1, service="a service")
+    long = Sighting(1000, service="a service", **added)
+    long = long._replace(work_s=short.work_s + long.work_s, asleep_s=short.asleep_s + long.asleep_s)
+    assert makes_the_speech([short], [long]) == is_the_engine
+
+
+def test_a_start_up_that_varies_is_not_taken_for_work():
+    short = [Sighting(100, work_s=work_s) for work_s in (1.0, 1.2, 0.9, 1.1)]
+    assert not makes_the_speech(short, [Sighting(1000, work_s=1.2)])

@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from simulator.driver import PATIENCE_S, free_port, step, wait_until
+from simulator.driver import PATIENCE_S, free_port, rows_of, step, wait_until
 from simulator.mishaps import (
     HOLD,
     aftermath,
@@ -72,12 +72,8 @@ def test_a_running_server_beyond_its_gate_is_a_resource_stop_and_is_said_to_be_l
     result = sim.cli("run", sim.arm(server=table, gates={"max_server_memory": "64MiB"}))
     assessment = sim.assessment
 
-    assert (result.code, server.poll(), len(sim.requests), assessment["promotion"]["status"]) == (
-        3,
-        None,
-        1,
-        "rejected",
-    )
+    assert (result.code, server.poll(), assessment["promotion"]["status"]) == (3, None, "rejected")
+    assert len(rows_of(sim.latest / "cases.jsonl")) == 1
     assert assessment["outcome_reason"].endswith("at the cold request; the server was left running")
     assert assessment["resource_gate"]["breach"]["reaction_ms"] is None
     assert ("leaving the server running" in result.stderr, "stopping the server" in repr(result)) == (True, False)

@@ -127,7 +127,7 @@ def test_a_named_process_that_is_beyond_the_gate_rejects_only_once_it_has_served
     table = start_relay(sim, free_port(), port, name="nginx") | {"pid": (server if is_right else other).pid}
     ran = sim.cli("run", sim.arm(server=table, gates=SMALL_GATE), "--json")
 
-    assert (ran.code, ran.json["promotion"]["status"], len(sim.requests)) == (code, status, 1 if is_right else 4)
+    assert (ran.code, ran.json["promotion"]["status"], len(sim.requests)) == (code, status, 1 if is_right else 5)
     assert sim.cli("verify", "latest").code == 0
 
 
@@ -172,10 +172,10 @@ def test_the_connections_within_another_network_are_read_and_lead_nowhere(sim, p
     assert _connections_out([inside.pid]) == set()
 
 
-def test_naming_a_server_that_keeps_a_connection_to_its_database_has_it_measured(sim):
+def test_naming_a_server_that_shows_no_work_and_keeps_using_its_database_has_it_measured(sim):
     with socket.create_server(("127.0.0.1", 0)) as database:
         sim.script("startup", step("connect", port=database.getsockname()[1]))
-        sim.script("cold", step("sleep", seconds=0.5))
+        sim.script("every", step("pass_on"), step("sleep", seconds=0.1))
         server, port = sim.start_outside_server()
         table = {"command": None, "url": f"http://127.0.0.1:{port}"}
         arms = (sim.arm(server=table | name, gates=SMALL_GATE) for name in ({}, {"pid": server.pid}))
@@ -257,6 +257,7 @@ def test_a_launched_container_that_passes_every_request_on_passes_no_gate(sim, d
     """One that only fetches something for its first request is still the server."""
     backend = [sys.executable, "-S", HERE / "backend.py", "port", port := free_port(), 0, 0.3, 0]
     sim.spawn(backend, stdout=subprocess.PIPE).stdout.readline()
+    sim.script("every", step("synthesise"))
     sim.script(when, step("ask", port=port))
     assert server_gate(sim.run(server=docker_run, gates=SMALL_GATE).json)["status"] == status
     aftermath(sim, "complete", kept=3)

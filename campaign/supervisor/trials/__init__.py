@@ -28,13 +28,16 @@ TRIALS: dict[str, Callable[[TrialSession], Awaitable[None]]] = {
 _REQUESTS_FOR_THE_REST = 100
 
 
-async def run_trials(server: GuardedServer, workload: Workload, writer: RunWriter) -> None:
-    """Runs each trial in turn, if every case succeeded, until there is a stop or the server has given way."""
-    if server.is_stopped or _stand_in_skips_trials():
-        return
+async def run_trials(server: GuardedServer, workload: Workload, writer: RunWriter) -> bool:
+    """Runs each trial in turn, if every case succeeded, until there is a stop or the server has given way.
+
+    Returns whether the server is fit for more requests.
+    """
+    if server.is_stopped or stand_in_skips_trials():
+        return not server.is_stopped
     session = await asyncio.to_thread(TrialSession, server, workload, writer)
     if any(row.failure for row in session.tried.cases):
-        return
+        return False
     for name, run in TRIALS.items():
         await session.begin(name)
         with suppress(TrialOver):
@@ -43,10 +46,11 @@ async def run_trials(server: GuardedServer, workload: Workload, writer: RunWrite
         stop = server.stops.all[0].cause if server.is_stopped else None
         session.add(TrialEnd(trial=name, elapsed_s=round(session.elapsed_s, 3), stop=stop))
         if stop or _has_given_way(session.tried):
-            return
+            return False
+    return True
 
 
-def _stand_in_skips_trials() -> bool:
+def stand_in_skips_trials() -> bool:
     """Whether a scripted host, on which no run is promotable anyway, asks for a run without them."""
     return bool(os.environ.get(STAND_IN_VARIABLE)) and getattr(host_probe(), "skips_trials", bool)()
 

@@ -1,0 +1,208 @@
+"""Tells what makes the speech from what only asks a service for it: a client command, a bridge or a proxy.
+
+A cache may answer the cases, so this sends new texts after them. Short ones look for a doubt: a connection, or another
+process that runs for each and rests in between, which its exact clock shows however quick it is. Long ones must then
+show that the work which grows with the text is done in the processes that we measure.
+"""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
+from statistics import mean, median, pstdev
+
+from campaign.supervisor.guarded_server import GuardedServer
+from campaign.supervisor.outside import passes_requests_on
+from campaign.supervisor.plan import Workload
+from campaign.supervisor.proxies import is_proxy, name_of, works_on_a_request
+from campaign.supervisor.sightings import Answer, Sighting, cpu_times, sight
+from monitors.link import OutsideProcesses
+from monitors.probes import process_table
+
+_LAUNCHED, _SPOKE_NOTHING = "what the arm launched", "it spoke no new text, which would have shown who does the work"
+_SHORT, _LONGEST, _TIMES_LONGER = 64, 1000, 4  # in characters
+_MOST_SHORT, _FOR_A_DOUBT, _REST_EVERY, _MOST_LONG = 12, 4, 3, 5  # requests
+_ENOUGH_S, _CLEARLY_LONGER_S = 2, 0.2
+# CPU time for a character. To copy its audio takes up to 0.02 ms, eSpeak NG 0.06 ms, and Piper over 3 ms.
+_LEAST_S, _BEYOND_COPYING_S, _ON_A_GPU_S, _BEYOND_ENCODING_S = 1e-5, 3e-5, 1e-4, 2e-3
+_MUCH, _TRIFLE, _WORTH_A_DOUBT = 0.25, 0.05, 0.001  # of the processes' own work
+_LEAST_SLEEP_S, _WORKING_CORES = 0.02, 0.1
+_SETTLE_S, _REST_S, _RESTS, _TIMES_REST = 0.1, 0.2, 5, 3
+
+
+def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting]) -> bool:
+    """Whether the work that a longer text adds is the watched processes' own. Start-up and fixed waits cancel out."""
+
+    def added(figure: Callable[[Sighting], float]) -> float:
+        return median(map(figure, long)) - median(map(figure, short))
+
+    if not (short and long):
+        return False
+    short_s, characters = [each.work_s for each in short], max(1, added(lambda each: each.characters))
+    own_s = mean(each.work_s for each in long) - mean(short_s) - 2 * pstdev(short_s)  # a child's comes in ticks
+    least_s, has_a_gpu = _LEAST_S * characters, any(each.holds_a_gpu for each in long)
+    if added(lambda each: sum(each.others_s.get(pid, 0) for pid in long[-1].others_s)) > max(least_s, _TRIFLE * own_s):
+        return False
+    if not any(each.has_connected for each in long):
+        return has_a_gpu or own_s > least_s
+    if added(lambda each: each.asleep_s) > max(least_s, _MUCH * own_s):
+        return own_s > characters * (_ON_A_GPU_S if has_a_gpu else _BEYOND_ENCODING_S)
+    return has_a_gpu or own_s > characters * _BEYOND_COPYING_S
+
+
+class EngineCheck:
+    """Glances at the cold request, and decides in `settle`. Unless the processes are the engine, it is unmeasured."""
+
+    def __init__(
+        self,
+        server: GuardedServer,
+        workload: Workload,
+        text_characters: int | None,
+        on_found: Callable[[], None],
+        *,
+        is_named: bool,
+    ) -> None:
+        """`text_characters` is the longest text that the arm holds its server to, if it names one."""
+        self._server, self._workload, self._on_found = server, workload, on_found
+        self._is_named = is_named and bool(server.found and server.found.may_be_a_proxy)
+        self._longest = min(_LONGEST, text_characters or _LONGEST)
+        self._long = text_characters or max(_TIMES_LONGER * _SHORT, *(len(case.text) for case in workload.cases))
+        self._found, self._place, self._table = server.found, server.place, process_table()
+        self._is_watched = server.found.may_be_a_bridge if server.found else server.place == "ours"
+        self._glance: Sighting | None = None
+        self._workers: Collection[int] | None = None  # that ran in each glance
+        self._doubt: str | None = None  # in words, which stand if the run stops before it is settled
+        self._has_hung = False
+        self.suspects = False  # that the server is elsewhere, whose work would then make the host look busy
+
+    async def around_the_cold(self, request: Awaitable[object]) -> None:
+        """A name that does not hold the port is no proof until a request makes it work."""
+        if self._found and self._found.behind is not None:
+            self.suspects = not await works_on_a_request(request, self._found.processes.pids, self._found.behind)
+            if self.suspects and not self._server.is_stopped:
+                self._note_a_doubt(f"no request was seen to make {self._found.processes.words} work")
+        else:
+            await request
+
+    async def around(self, position: int, request: Callable[..., Awaitable[Answer]]) -> Answer:
+        """Makes a timed request. Call `after_a_case` once its CPU time has been read."""
+        # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
+        if not (self._is_watched and (position == 0 or (position == 2 and self.suspects))):
+            return await request()
+        answer, self._glance = await sight(request, self._tree, self._workers, is_timed=True, is_named=self._is_named)
+        return answer
+
+    async def after_a_case(self, position: int) -> None:
+        seen, self._glance = self._glance, None
+        if seen and not self._server.is_stopped:
+            has_waited = seen.asleep_s > max(_LEAST_SLEEP_S, _MUCH * seen.work_s) and not seen.holds_a_gpu
+            busy = [pid for pid, cpu_s in seen.others_s.items() if cpu_s > _WORKING_CORES * seen.asleep_s]
+            self._workers = await _those_that_rest(busy, seen) if has_waited else []
+            self.suspects = has_waited and bool(seen.service or self._workers)
+            self._server.place = "outside" if self.suspects else self._place
+            if self.suspects and position:
+                self._note_a_doubt(self._in_words([seen]))
+
+    def _note_a_doubt(self, words: str) -> None:
+        self._doubt = words
+        self._server.guard.note_following(OutsideProcesses(words))
+
+    async def settle(self, phase: str | None = None) -> None:
+        """Decides, once. The trace has its requests under `phase`."""
+        found, server, why = self._found, self._server, self._doubt
+        if not server.is_stopped and (self._is_watched or self.suspects):
+            await server.guard.sync({"phase": phase, "case_id": "engine"} if phase else None)
+            if self._is_watched:
+                why = await self._why_no_engine()
+            else:  # a cache may have answered the cold request
+                await self.around_the_cold(self._speak(min(self._long, self._longest)))
+                why = why if self.suspects else None
+        if why:
+            is_launched = found and not found.may_be_a_proxy and found.behind is None  # so it is still gated
+            bridge = found.processes._replace(words=why, is_a_bridge=True) if found and is_launched else None
+            server.guard.follow_outside_server(bridge or OutsideProcesses(why))
+            self._on_found()
+        elif found and found.is_too_large and not server.is_stopped:
+            server.guard.follow_outside_server(found.processes)
+        elif self._doubt:
+            server.guard.note_following(found.processes if found else OutsideProcesses(_LAUNCHED, [*self._tree()]))
+        server.place = "outside" if why and not found else self._place
+        self._found, self._doubt, self._is_watched, self.suspects = None, None, False, False
+
+    async def _why_no_engine(self) -> str | None:
+        short, long, longest = list[Sighting](), list[Sighting](), self._longest
+        workers: list[int] | None = None
+        for _ in range(_MOST_SHORT):
+            if seen := await self._sight(min(_SHORT, longest // _TIMES_LONGER), workers):
+                short.append(seen)
+                workers = [pid for pid, cpu_s in seen.others_s.items() if cpu_s > _WORTH_A_DOUBT * seen.work_s]
+                if len(short) % _REST_EVERY == 1:
+                    workers = await _those_that_rest(workers, seen)
+            has_connected = any(each.has_connected for each in short)
+            is_in_doubt = has_connected or bool(workers)
+            if len(short) >= (_FOR_A_DOUBT if is_in_doubt else 2) and (has_connected or _held_s(short) > _ENOUGH_S):
+                break
+        if not is_in_doubt:
+            return None if short else self._doubt if self._server.is_stopped else _SPOKE_NOTHING
+        length = min(self._long, longest)
+        while len(long) < _MOST_LONG and _held_s(long) < _ENOUGH_S and length > short[0].characters:
+            if not (seen := await self._sight(length, workers or ())):
+                length = longest = length // 2  # it may refuse so long a text
+            elif length < longest and _held_s([seen]) < _held_s(short) / len(short) + _CLEARLY_LONGER_S:
+                length = longest  # only so quick a server is sent more than its cases call for
+            else:
+                long.append(seen)
+        # The first may have loaded a model again.
+        return None if makes_the_speech(short[1:], long) else self._in_words([*long, *short[::-1]])
+
+    def _in_words(self, seen: Sequence[Sighting]) -> str:
+        if found := self._found:
+            of_a_container = f"{found.processes.words} passes requests on to another server"
+            return passes_requests_on(self._server.address.port) if found.may_be_a_proxy else of_a_container
+        service, others_s = next((each.service for each in seen if each.service), "a service"), seen[0].others_s
+        words = f"the command hands its work to {service}"
+        if not others_s or service == "another host":
+            return words
+        busiest = max(others_s, key=lambda pid: others_s[pid])
+        return f"{words}, probably {name_of(busiest)} with pid {busiest}"
+
+    async def _sight(self, characters: int, others: Collection[int] | None) -> Sighting | None:
+        """Watches a new text being spoken. None if it was not."""
+        if self._server.is_stopped or self._has_hung:
+            return None
+        request = partial(self._speak, characters)
+        spoken, seen = await sight(request, self._tree, others, is_timed=False, is_named=self._is_named)
+        return seen._replace(characters=spoken) if spoken else None
+
+    async def _speak(self, characters: int, on_end: Callable[[], None] = lambda: None) -> int:
+        """Returns the length of the text, or 0 if it was refused."""
+        case = self._workload.fresh.of_length(max(1, characters))
+        body, timeout_s = self._workload.bodies.for_case(case), self._workload.timeout_s
+        exchange, _ = await self._server.speak(body, case.text, timeout_s=timeout_s, on_end=on_end)
+        self._has_hung = bool(exchange.failure and exchange.failure.kind == "timeout")
+        return 0 if exchange.failure or exchange.was_refused else len(case.text)
+
+    def _tree(self) -> set[int]:
+        if not self._found:
+            return self._table.descendants([self._server.guard.guard_pid], ())
+        pids = self._found.processes.pids
+        return {*pids, *self._table.descendants(pids, {os.getpid()}, is_ours=False)}
+
+
+def _held_s(seen: Sequence[Sighting]) -> float:
+    """How long these requests took, without their waits for a core."""
+    return sum(each.work_s + each.asleep_s for each in seen)
+
+
+async def _those_that_rest(pids: Collection[int], seen: Sighting) -> list[int]:
+    """Those that now work far less than in that request. A neighbour may work in bursts, so one pause is not enough."""
+    cores = {pid: seen.others_s[pid] / seen.wall_s for pid in pids if not is_proxy(pid)}
+    await asyncio.sleep(_SETTLE_S if cores else 0)  # a pool of threads spins for a moment after its work
+    before, began = cpu_times(cores), time.monotonic()
+    while cores and time.monotonic() - began < _RESTS * _REST_S:
+        await asyncio.sleep(_REST_S)
+        rested_s = time.monotonic() - began
+        at_rest = {pid: (cpu_s - before.get(pid, 0)) / rested_s for pid, cpu_s in cpu_times(cores).items()}
+        cores = {pid: cores[pid] for pid, resting in at_rest.items() if _TIMES_REST * resting < cores[pid]}
+    return list(cores)
