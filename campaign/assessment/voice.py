@@ -11,7 +11,7 @@ from campaign.evidence.steps import Transcripts
 from campaign.evidence.voice import ClipVoice, OddStretch
 from campaign.speech.findings import Finding
 
-_MOST_DEVIATIONS = 6
+_MOST_DEVIATIONS, _MOST_DEVIATIONS_OF_A_CLIP = 6, 7.5  # one speaker varies more between clips than within one
 _LEAST_DISTANCE = 0.13  # however steady a voice is, a whole clip this near is still that voice
 _LEAST_CHANGE = 0.06  # and so is a stretch
 _MOST_DISTANCE = 0.3  # however much it wanders
@@ -42,7 +42,7 @@ def _findings(voice: ClipVoice, audio_s: float) -> Iterator[Finding]:
 
 def is_another_speaker(odd: OddStretch) -> bool:
     """Whether a stranger speaks in all or part of a clip."""
-    limit = _LEAST_DISTANCE if (odd.deviations or 0) > _MOST_DEVIATIONS else _MOST_DISTANCE
+    limit = _LEAST_DISTANCE if (odd.deviations or 0) > _MOST_DEVIATIONS_OF_A_CLIP else _MOST_DISTANCE
     return _changes(odd) or (odd.speech_s >= _LEAST_SPEECH_S and odd.clip_distance > limit)
 
 

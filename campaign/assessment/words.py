@@ -4,6 +4,7 @@ A misfit is in nats, and one clearly wrong letter costs about 10. The aligner mi
 """
 
 from collections.abc import Iterator
+from statistics import median_low
 
 from campaign.assessment.clips import Clip
 from campaign.evidence.alignment import Alignment, Mismatch, Rehearing, SecondOpinion
@@ -18,7 +19,7 @@ _OF_ONE_WORD = {"number", "date", "negation", "critical_word"}  # kinds of flag
 _OF_OTHER_WORDS = {*_OF_ONE_WORD, "other_words", "garbled"}
 _SPEEDS = (0.88, 1.12)  # at which a clip is heard again
 _SAME_PLACE_S = 0.2
-_LEAST_GAIN_OF_A_REPEAT = -4  # the aligner leans toward writing a short word once
+_MOST_MISFIT_OF_A_MERGED_REPEAT = 4  # the aligner leans toward writing a short word once
 _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
@@ -132,14 +133,20 @@ def is_undecided(opinion: SecondOpinion) -> bool:
 def _unexplained(alignment: Alignment) -> Iterator[tuple[Finding, float, float]]:
     """The aligner's own findings, the most telling first, each with the stretch that it accounts for."""
     for repeat in sorted(alignment.repeats, key=lambda repeat: -repeat.gain):
-        if repeat.gain >= _LEAST_GAIN_OF_A_REPEAT and repeat.misfit <= _GROSS_MISFIT + repeat.gain / 2:
+        if repeat.misfit <= (_GROSS_MISFIT + repeat.gain / 2 if repeat.gain >= 0 else _MOST_MISFIT_OF_A_MERGED_REPEAT):
             message = f"{_quoted(repeat.words)} was said again"
             finding = Finding(kind="repeat", message=message, start_s=repeat.start_s, end_s=repeat.end_s)
             yield finding, repeat.first_said_s, repeat.end_s
     for mismatch in alignment.mismatches:
-        if kind := _kind(mismatch):
+        if kind := _kind(mismatch, _usual_misfit(alignment, mismatch)):
             finding = Finding(kind=kind, message=_message(mismatch), start_s=mismatch.start_s, end_s=mismatch.end_s)
             yield finding, mismatch.start_s, mismatch.end_s
+
+
+def _usual_misfit(alignment: Alignment, apart_from: Mismatch) -> float:
+    """How badly the aligner misspells the rest of the clip, as it does in a voice unlike those that it learnt from."""
+    others = [each.misfit for each in alignment.mismatches if each is not apart_from]
+    return min(median_low(others or [0]), _SLIGHT_MISFIT)
 
 
 def _misread_amounts(alignment: Alignment) -> Iterator[Finding]:
@@ -159,14 +166,14 @@ def _message(mismatch: Mismatch) -> str:
     return f"{written} sounded like {heard}" if mismatch.heard else f"{written} was not heard"
 
 
-def _kind(mismatch: Mismatch) -> str | None:
+def _kind(mismatch: Mismatch, usual_misfit: float) -> str | None:
     if mismatch.reversed_word and mismatch.misfit >= _LEAST_MISFIT_OF_AN_OPPOSITE:
         return "negation"
     if kind := _lost_or_added(mismatch):
         return kind
     if mismatch.spelling == "plain" and _is_swapped(mismatch):
         return "other_words"
-    if _is_garbled(mismatch):
+    if _is_garbled(mismatch, usual_misfit):
         return "garbled"
     return "other_words" if _is_mispronounced(mismatch) else None
 
@@ -224,13 +231,13 @@ def _is_another_word(mismatch: Mismatch) -> bool:
     return mismatch.edits >= max(_SWAPPED_LETTERS, 0.6 * mismatch.letters)
 
 
-def _is_garbled(mismatch: Mismatch) -> bool:
+def _is_garbled(mismatch: Mismatch, usual_misfit: float) -> bool:
     """Whether the aligner could make out no letters for sure, or those of ordinary words are far from the text's.
 
     Where it is sure of them, it may only have spelt the words by ear, as "dounced us" for "downstairs".
     """
     is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
-    least_misfit = _CLEAR_MISFIT if mismatch.entropy >= _UNSURE_ENTROPY else _MOST_MISFIT_OF_A_SPELLING
+    least_misfit = _CLEAR_MISFIT + usual_misfit if mismatch.entropy >= _UNSURE_ENTROPY else _MOST_MISFIT_OF_A_SPELLING
     return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= least_misfit)
 
 

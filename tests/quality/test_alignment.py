@@ -14,7 +14,7 @@ from campaign.arms.transcription import Transcription
 from campaign.assessment.pace import pace_findings
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
-from campaign.evidence.alignment import Rehearing, TimedWord
+from campaign.evidence.alignment import Rehearing, Repeat, TimedWord
 from campaign.evidence.steps import Transcript
 from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
 from campaign.quality.transcription import transcriber
@@ -296,6 +296,27 @@ def test_a_voice_that_the_aligner_is_never_sure_of_is_not_garbled_for_that():
         return max(mismatch.entropy for mismatch in scored.alignment.mismatches)
 
     assert entropy(slice(None)) < 2 < 5 < entropy(slice(51, 78))
+
+
+def with_measures(scored, **measures):
+    return scored.model_copy(update={"alignment": scored.alignment.model_copy(update=measures)})
+
+
+@pytest.mark.parametrize(("gain", "misfit", "is_flagged"), [(-3, 3, True), (-3, 15, False), (3, 15, True)])
+def test_a_repeat_that_fits_worse_than_the_text_counts_only_among_clear_words(gain, misfit, is_flagged):
+    repeat = Repeat(words="the", first_said_s=1, start_s=1.2, end_s=1.4, gain=gain, misfit=misfit)
+    assert bool(word_findings(with_measures(transcript(TEXT, SAID), repeats=[repeat]))) == is_flagged
+
+
+@pytest.mark.parametrize(("misfit", "elsewhere", "is_flagged"), [(24, 0, True), (24, 8, False), (31, 19, True)])
+def test_words_must_be_further_off_to_be_garbled_in_a_clip_that_is_misspelt_throughout(misfit, elsewhere, is_flagged):
+    scored = transcript(TEXT, "plees close the romulon ix before leaving")
+    slight, gross = scored.alignment.mismatches
+    slight, gross = (
+        slight.model_copy(update={"misfit": elsewhere}),
+        gross.model_copy(update={"misfit": misfit, "entropy": 9}),
+    )
+    assert bool(word_findings(with_measures(scored, mismatches=[slight, gross]))) == is_flagged
 
 
 def test_may_is_no_month_where_it_is_a_verb():

@@ -125,6 +125,11 @@ def test_what_no_speech_does_is_found_in_one_clip_and_placed(samples, kind, star
     assert start_s is None or starts[0] == pytest.approx(start_s, abs=0.3)
 
 
+def test_a_vowel_that_rises_in_a_few_milliseconds_is_no_cut_start():
+    rise = 10 ** (np.minimum(0, np.arange(len(SPEECH) - LOUD) / RATE * 9000 - 90) / 20)  # 9 dB a millisecond
+    assert found(SPEECH[LOUD:] * rise) == []
+
+
 def test_a_fault_at_every_seam_is_found_only_with_the_seams():
     seams = range(5000, len(SPEECH), 5000)
     faded = SPEECH * np.minimum(1, abs((np.arange(len(SPEECH)) + 2500) % 5000 - 2500) / 400)

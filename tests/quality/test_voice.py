@@ -14,6 +14,7 @@ from campaign.assessment.voice import is_another_speaker
 from campaign.comparison.compare import compare
 from campaign.comparison.regression import check_regression
 from campaign.custody.verified import read_verified
+from campaign.evidence.voice import OddStretch
 from campaign.quality.voice.measure import placed
 from campaign.quality.voice.stretches import odd_stretches
 from campaign.speech.timbre import profile_of
@@ -48,6 +49,12 @@ def test_a_speaker_who_often_raises_her_voice_for_a_word_may_do_so_for_longer():
     clips = [np.concatenate([with_raised(0.2, seed), babble(ANNA, 2, seed=200 + seed)]) for seed in range(12)]
     *_, raised, stranger = odd_stretches([*map(profile_of, [*clips, with_raised(2.4, 50), babble(BETH)])])
     assert raised.deviations < 4 < 15 < stranger.deviations
+
+
+@pytest.mark.parametrize(("deviations", "distance", "is_stranger"), [(7, 0.18, False), (9, 0.16, True), (7, 0.4, True)])
+def test_a_like_voice_in_a_whole_clip_must_stand_out_more_than_a_change_of_delivery(deviations, distance, is_stranger):
+    distances = {"distance": distance, "clip_distance": distance, "deviations": deviations}
+    assert is_another_speaker(OddStretch(start_s=0, end_s=4, is_whole=True, speech_s=3, **distances)) == is_stranger
 
 
 def test_very_short_clips_are_no_strangers():

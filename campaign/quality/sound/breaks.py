@@ -16,6 +16,7 @@ from campaign.quality.sound.passage import (
 from campaign.speech.tracks import Array, running_max, running_mean, stretch_about
 
 _FEWEST_SEAMS = 4
+_WITHIN_A_CYCLE_DB = 18  # from between a voice's pulses to its level
 
 
 def _at_ticks(passage: Passage, value: float, first: int, end: int) -> Peak:
@@ -96,11 +97,12 @@ def lone_fall(passage: Passage) -> Peak | None:
 
 
 def cut_start(passage: Passage) -> Peak | None:
-    """The level of the first 8 ms of sound."""
+    """The level of the first 8 ms of sound, unless it rises within them, as a vowel does after a glottal stop."""
     if not passage.opens_clip:
         return None
     first = int(np.argmax(decibels(passage.tick_powers) > SILENT_DB))
-    return _at_ticks(passage, float(decibels(passage.tick_powers[first : first + 8].mean())), first, first + 100)
+    at_once, soon = (float(decibels(passage.tick_powers[first : first + ticks].mean())) for ticks in (3, 8))
+    return _at_ticks(passage, min(soon, at_once + _WITHIN_A_CYCLE_DB), first, first + 100)
 
 
 def cut_end(passage: Passage) -> Peak | None:
