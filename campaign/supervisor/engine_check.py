@@ -186,7 +186,7 @@ class EngineCheck:
     def _tree(self) -> set[int]:
         if not self._found:
             return self._table.descendants([self._server.guard.guard_pid], ())
-        pids = self._found.processes.pids
+        pids = [pid for pid in self._found.processes.pids if self._table.started(pid) is not None]
         return {*pids, *self._table.descendants(pids, {os.getpid()}, is_ours=False)}
 
 
