@@ -46,7 +46,7 @@ ARMS = {
     "espeak": "espeak-ng",
     "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
-VOICES = (*KOKORO, "bm_george", "af_bella", "am_puck", "bf_isabella", *ARMS)
+VOICES = (*KOKORO, "bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12

@@ -214,6 +214,7 @@ SPELLINGS = [
     ("$1", "one dollar"),
     ("$2.5M", "2.5 million dollars"),
     ("USD 50", "$50"),
+    ("1908", "1900 and 8"),
     ("-$5", "minus five dollars"),
     ("-5", "negative five"),
     ("\u00a5800", "800 yen"),

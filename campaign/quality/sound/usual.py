@@ -16,6 +16,9 @@ from campaign.speech.tracks import Array, running_mean
 _STRETCH = 70  # frames: enough sounds that their mean says more of the voice than of the words
 _FEWEST_STRETCHES = 1000
 _MOST_EXAMPLES = 3000
+# Rounds leave out the stretches that are least like the rest, and then have back those that adjoin it. A habit, such
+# as a high start to each sentence, comes back by degrees, and damage does not.
+_TRIMMING_ROUNDS = _WIDENING_ROUNDS = 4
 _RIPPLE_BANDS_HZ = ((100, 1000), (1000, 2500), (2500, 3900), (4200, 7500))
 
 
@@ -58,12 +61,14 @@ class UsualVoice:
     def __init__(self, passages: list[Frames]) -> None:
         means = np.vstack([running_mean(each.features, _STRETCH)[::4] for each in passages])
         is_typical = np.ones(len(means), bool)
-        for _ in range(5):  # each round leaves out the stretches that are least like the rest
+        for turn in range(_TRIMMING_ROUNDS + _WIDENING_ROUNDS):
             self._mean, covariance = means[is_typical].mean(axis=0), np.cov(means[is_typical].T)
             covariance += np.diag(0.01 * np.diag(covariance) + 1e-6)
             self._whitening = np.linalg.cholesky(np.linalg.inv(covariance))
             distances = self._distances(means)
-            is_typical = distances <= np.quantile(distances, 0.7)
+            is_typical = distances <= (
+                np.quantile(distances, 0.7) if turn < _TRIMMING_ROUNDS else 2 * np.median(distances)
+            )
         self._whitening /= np.median(distances) + 1e-9
 
         self._owners = np.concatenate([np.full(len(each.levels), id(each)) for each in passages])

@@ -21,6 +21,7 @@ _SHORTEST = _SECOND // 2
 _FEWEST_KNOWN, _MOST_KNOWN = 6 * _SECOND, 150 * _SECOND
 _NEIGHBOURS = 4
 _SUSPECT = 4.0  # the deviations from which a window is no longer taken for the main speaker
+_MOST_ROUNDS, _LEAST_GROWTH = 6, 1.05  # of the main speaker's frames, for another round
 _LEAST_SPREAD = np.array([0.25, 0.05])  # of the two signs, in any voice
 _TWO_CLUSTERS = 0.78  # the share of the variance that a cut explains; in one bell-shaped cluster it is 0.64
 _NARROW_RANGE = 0.25  # octaves from the lower half of a pitch to its highest fifth
@@ -53,13 +54,16 @@ def odd_stretches(profiles: Sequence[Profile], texts: Sequence[str] = ()) -> lis
     guesses, points = dict(zip(firsts, _likely_main([clips[at] for at in firsts]), strict=True)), _points(profiles)
     is_main = [guesses.get(at, np.zeros(len(rows), bool)) for at, rows in enumerate(clips)]
     residuals = deviations = None
-    for _ in range(2):  # the second round has back what the first guess left out by chance
+    for turn in range(_MOST_ROUNDS):  # each has back what adjoins the main speaker's range, which a stranger does not
         counts = [mask.sum() for mask in is_main]
-        if sum(counts) - max(counts) >= _FEWEST_KNOWN:
-            residuals = _residuals(points, is_main, sources)
-            deviations = _deviations(residuals, is_main)
-            suspects = [_window_means(each.max(axis=0) > _SUSPECT, _SECOND) for each in deviations]
-            is_main = [(shares == 0) & (at in guesses) for at, shares in enumerate(suspects)]
+        if sum(counts) - max(counts) < _FEWEST_KNOWN:
+            break
+        residuals = _residuals(points, is_main, sources)
+        deviations = _deviations(residuals, is_main)
+        suspects = [_window_means(each.max(axis=0) > _SUSPECT, _SECOND) for each in deviations]
+        is_main = [(shares == 0) & (at in guesses) for at, shares in enumerate(suspects)]
+        if turn and sum(mask.sum() for mask in is_main) < _LEAST_GROWTH * sum(counts):
+            break
     main = _chosen(clips, is_main)
     return [
         _stretch(

@@ -163,6 +163,7 @@ _INTO_ONE_FORM: list[Rewrite] = [
     (r"(?:(?<=dash )|(?<=slash ))0(?=\d\b)|\b0(?=\d (?:dash|slash))", ""),
     (r"(?<=\d) (?:feet|foot|ft) (\d|1[01])(?: inch(?:es)?| in)?(?!\S)", r" feet \1 inches"),
     (r"\ba (?=1\d\d\b|100+\b)", ""),
+    (r"(?<!\S)(\d\d)00 and ([1-9]\d?)(?!\d)", lambda m: f"{m[1]}{m[2]:0>2}"),  # "nineteen hundred and eight"
     (rf"\ba ({_MONEY}) (\d\d)(?!\S)", r"1.\2 \1s"),
     (r"\ban? (\w+) and a half\b", lambda m: f"1.5 {m[1]}" if unit_names(m[1]) else m[0]),
     (r"(?<=[a-z]) (?:dot|(?:colon )?(?:slash )*slash|underscore)(?= \w)", ""),  # the marks in an address, read aloud
