@@ -17,6 +17,7 @@ from simulator.transcriber import Transcriber
 from campaign.assessment.sound import CHECKS, measured_sound, sound_findings
 from campaign.evidence.sound import Peak
 from campaign.quality.sound.measure import Audio, measure_voice
+from campaign.quality.sound.usual import Frames, UsualVoice
 
 SPEECH, RATE = soundfile.read(REPOSITORY / "configs" / "voices" / "ljspeech-reference.flac", dtype="float32")
 TEXT = "Good morning, I hope you slept well and found the coffee downstairs."
@@ -128,6 +129,21 @@ def test_what_no_speech_does_is_found_in_one_clip_and_placed(samples, kind, star
 def test_a_vowel_that_rises_in_a_few_milliseconds_is_no_cut_start():
     rise = 10 ** (np.minimum(0, np.arange(len(SPEECH) - LOUD) / RATE * 9000 - 90) / 20)  # 9 dB a millisecond
     assert found(SPEECH[LOUD:] * rise) == []
+
+
+def test_a_habit_that_comes_in_every_degree_is_usual_and_damage_is_not():
+    random = np.random.default_rng(0)
+
+    def starting(high):
+        features = random.normal(size=(400, 20))
+        features[:100, 0] += np.linspace(high, 0, 100)
+        return Frames(np.arange(400), np.zeros(400), features)
+
+    passages, damaged = [*map(starting, np.linspace(0, 4, 30))], starting(0)
+    damaged.features[200:300, 5] += 3
+    usual = UsualVoice([*passages, damaged])
+    highest, odd = (usual.peaks(each, [])["odd_stretch"].value for each in (passages[-1], damaged))
+    assert highest < 2.5 < 4 < odd
 
 
 def test_a_fault_at_every_seam_is_found_only_with_the_seams():

@@ -57,6 +57,16 @@ def test_a_like_voice_in_a_whole_clip_must_stand_out_more_than_a_change_of_deliv
     assert is_another_speaker(OddStretch(start_s=0, end_s=4, is_whole=True, speech_s=3, **distances)) == is_stranger
 
 
+def test_a_speaker_who_starts_high_and_glides_down_is_one_speaker():
+    def gliding(top, seed):
+        rises = enumerate(np.r_[np.linspace(top, 0, 8), np.zeros(16)])
+        return np.concatenate([babble((110 + 77 * rise, *CARL[1:]), 0.2, seed=50 * seed + at) for at, rise in rises])
+
+    clips = [gliding(top, seed) for seed, top in enumerate(np.linspace(0, 1.5, 20))]
+    *own, stranger = odd_stretches([*map(profile_of, [*clips, babble(BETH)])])
+    assert max(each.deviations for each in own) < 5 < 15 < stranger.deviations
+
+
 def test_very_short_clips_are_no_strangers():
     assert strays([babble(ANNA, 4 if seed < 6 else 0.6, seed=seed) for seed in range(30)]) == []
 
