@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from statistics import mean, median, pstdev
 
+from campaign.corpora.ssml import characters_inside, envelope_of
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.outside import passes_requests_on
 from campaign.supervisor.plan import Workload
@@ -21,8 +22,8 @@ from monitors.link import OutsideProcesses
 from monitors.probes import process_table
 
 _LAUNCHED, _SPOKE_NOTHING = "what the arm launched", "it spoke no new text, which would have shown who does the work"
-_SHORT, _LONGEST, _TIMES_LONGER = 64, 1000, 4  # in characters
-_MOST_SHORT, _FOR_A_DOUBT, _REST_EVERY, _MOST_LONG = 12, 4, 3, 5  # requests
+_SHORTEST, _SHORT, _LONG, _LONGEST, _TIMES_LONGER = 16, 64, 256, 1000, 4  # in characters, inside any SSML envelope
+_MOST_SHORT, _FOR_A_DOUBT, _REST_EVERY, _MOST_LONG, _NO_CHANCE = 12, 4, 3, 5, 2  # requests
 _ENOUGH_S, _CLEARLY_LONGER_S = 2, 0.2
 # CPU time for a character. To copy its audio takes up to 0.02 ms, eSpeak NG 0.06 ms, and Piper over 3 ms.
 _LEAST_S, _BEYOND_COPYING_S, _ON_A_GPU_S, _BEYOND_ENCODING_S = 1e-5, 3e-5, 1e-4, 2e-3
@@ -51,6 +52,15 @@ def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting]) -> boo
     return has_a_gpu or own_s > characters * _BEYOND_COPYING_S
 
 
+def _is_clearly_longer(seen: Sighting, short: Sequence[Sighting], length: int) -> bool:
+    """Whether a text of this `length` is enough to tell by. A few more words are, where they cost a model's work."""
+    if length >= _LONG and _held_s([seen]) > _held_s(short) / len(short) + _CLEARLY_LONGER_S:
+        return True
+    short_s, characters = [each.work_s for each in short], seen.characters - mean(each.characters for each in short)
+    own_s = seen.work_s - mean(short_s) - 2 * pstdev(short_s)
+    return own_s > max(_BEYOND_ENCODING_S * characters, _MUCH * mean(short_s))
+
+
 class EngineCheck:
     """Glances at the cold request, and decides in `settle`. Unless the processes are the engine, it is unmeasured."""
 
@@ -66,8 +76,11 @@ class EngineCheck:
         """`text_characters` is the longest text that the arm holds its server to, if it names one."""
         self._server, self._workload, self._on_found = server, workload, on_found
         self._is_named = is_named and bool(server.found and server.found.may_be_a_proxy)
-        self._longest = min(_LONGEST, text_characters or _LONGEST)
-        self._long = text_characters or max(_TIMES_LONGER * _SHORT, *(len(case.text) for case in workload.cases))
+        text = max((case.text for case in workload.cases), key=len)
+        self._envelope = envelope_of(text).characters
+        self._longest = min(_LONGEST, text_characters - self._envelope) if text_characters else _LONGEST
+        self._long = min(characters_inside(text), self._longest)  # a longer one may breach a gate, or time out
+        self._short = min(_SHORT, max(_SHORTEST, self._long // _TIMES_LONGER), self._longest // _TIMES_LONGER)
         self._found, self._place, self._table = server.found, server.place, process_table()
         self._is_watched = server.found.may_be_a_bridge if server.found else server.place == "ours"
         self._glance: Sighting | None = None
@@ -116,7 +129,7 @@ class EngineCheck:
             if self._is_watched:
                 why = await self._why_no_engine()
             else:  # a cache may have answered the cold request
-                await self.around_the_cold(self._speak(min(self._long, self._longest)))
+                await self.around_the_cold(self._speak(self._long))
                 why = why if self.suspects else None
         if why:
             is_launched = found and not found.may_be_a_proxy and found.behind is None  # so it is still gated
@@ -131,10 +144,10 @@ class EngineCheck:
         self._found, self._doubt, self._is_watched, self.suspects = None, None, False, False
 
     async def _why_no_engine(self) -> str | None:
-        short, long, longest = list[Sighting](), list[Sighting](), self._longest
+        short: list[Sighting] = []
         workers: list[int] | None = None
         for _ in range(_MOST_SHORT):
-            if seen := await self._sight(min(_SHORT, longest // _TIMES_LONGER), workers):
+            if seen := await self._sight(self._short, workers):
                 short.append(seen)
                 workers = [pid for pid, cpu_s in seen.others_s.items() if cpu_s > _WORTH_A_DOUBT * seen.work_s]
                 if len(short) % _REST_EVERY == 1:
@@ -145,16 +158,22 @@ class EngineCheck:
                 break
         if not is_in_doubt:
             return None if short else self._doubt if self._server.is_stopped else _SPOKE_NOTHING
-        length = min(self._long, longest)
-        while len(long) < _MOST_LONG and _held_s(long) < _ENOUGH_S and length > short[0].characters:
-            if not (seen := await self._sight(length, workers or ())):
+        warm = short[1:]  # the first may have loaded a model again
+        long = await self._sight_longer(warm, workers or ()) if warm else []
+        return None if makes_the_speech(warm, long) else self._in_words([*long, *short[::-1]])
+
+    async def _sight_longer(self, short: Sequence[Sighting], others: Collection[int]) -> list[Sighting]:
+        """Texts of at least twice the length, as nearer ones would differ only by chance."""
+        long, least = list[Sighting](), 2 * max(each.characters for each in short)
+        length, longest = max(self._long, least), max(self._longest, least)
+        while len(long) < _MOST_LONG and _held_s(long) < _ENOUGH_S and length >= least:
+            if not (seen := await self._sight(length, others)):
                 length = longest = length // 2  # it may refuse so long a text
-            elif length < longest and _held_s([seen]) < _held_s(short) / len(short) + _CLEARLY_LONGER_S:
-                length = longest  # only so quick a server is sent more than its cases call for
+            elif length < longest and len(long) < _NO_CHANCE and not _is_clearly_longer(seen, short, length):
+                long, length = [], min(_LONG, longest) if length < _LONG else longest  # more than its cases call for
             else:
                 long.append(seen)
-        # The first may have loaded a model again.
-        return None if makes_the_speech(short[1:], long) else self._in_words([*long, *short[::-1]])
+        return long
 
     def _in_words(self, seen: Sequence[Sighting]) -> str:
         if found := self._found:
@@ -177,11 +196,11 @@ class EngineCheck:
 
     async def _speak(self, characters: int, on_end: Callable[[], None] = lambda: None) -> int:
         """Returns the length of the text, or 0 if it was refused."""
-        case = self._workload.fresh.of_length(max(1, characters))
+        case = self._workload.fresh.of_length(max(1, characters) + self._envelope)
         body, timeout_s = self._workload.bodies.for_case(case), self._workload.timeout_s
         exchange, _ = await self._server.speak(body, case.text, timeout_s=timeout_s, on_end=on_end)
         self._has_hung = bool(exchange.failure and exchange.failure.kind == "timeout")
-        return 0 if exchange.failure or exchange.was_refused else len(case.text)
+        return 0 if exchange.failure or exchange.was_refused else characters_inside(case.text)
 
     def _tree(self) -> set[int]:
         if not self._found:

@@ -1,6 +1,7 @@
 """What only asks a service for its speech is never measured in the service's place, and an engine always is."""
 
 import asyncio
+import json
 import subprocess
 import sys
 
@@ -110,6 +111,27 @@ def test_an_engine_that_waits_for_its_database_in_every_request_is_measured(sim,
     sim.script("every", WORK, step("ask", **start_service(sim, way, cpu_s=0.01, sleep_s=0.1)[1]))
     sim.script("cold", step("ask", **start_service(sim, "port", sleep_s=1)[1]))
     assert gate_of(sim, kind)["status"] == "pass"
+
+
+@pytest.mark.parametrize(
+    "beyond_its_cases", [[step("allocate", mib=128), NAP], [step("answer", status=413, text="too long")]]
+)
+def test_a_slow_engine_is_sent_no_longer_a_text_than_its_cases(sim, beyond_its_cases):
+    text = "The front door has been open for ten minutes now."
+    (sim.folder / "short.txt").write_text(text)
+    sim.script("startup", step("connect", **start_service(sim, "path")[1]))
+    longer = step("when_longer", characters=len(text), steps=beyond_its_cases)
+    sim.script("every", longer, step("synthesise", per_character_s=0.02), step("pass_on", waits=True))
+    assessment = sim.run(corpus="short.txt", gates=GATE).json
+    assert (assessment["outcome"], server_gate(assessment)["status"]) == ("complete", "pass")
+
+
+@pytest.mark.parametrize(("work", "status"), [([WORK], "pass"), ([], "not_applicable")])
+def test_an_ssml_envelope_is_not_taken_for_words(sim, work, status):
+    text = f'<speak version="1.0"><voice name="{"a" * 200}">The door is open.</voice></speak>'
+    (sim.folder / "ssml.jsonl").write_text(json.dumps({"id": "door", "text": text, "category": "plain"}))
+    sim.script("every", *work, step("ask", **start_service(sim, "port", sleep_s=0.05)[1]))
+    assert server_gate(sim.run(corpus="ssml.jsonl", gates=GATE).json)["status"] == status
 
 
 def test_a_server_that_speaks_no_new_text_passes_no_gate(sim):
