@@ -84,7 +84,7 @@ def test_words_reach_stdin_one_at_a_time_and_the_clock_starts_at_the_first(sim):
     request = COMMAND | {"words_per_s": 5, "sample_rate": 8000, "body": {"response_format": "pcm"}}
     result = sim.run(server={"command": [sys.executable, "-S", "speak.py"]}, request=request, corpus=corpus)
     _, case = rows_of(sim.latest / "cases.jsonl")
-    _, pieces = rows_of(sim.folder / "pieces.jsonl")
+    pieces = rows_of(sim.folder / "pieces.jsonl")[1]  # new texts follow if a neighbour seemed to work while it slept
 
     assert (result.code, "".join(pieces)) == (0, "Grüße, dear $(old) 你好\n")
     assert len(pieces) > 1  # a slow start may join the first few
