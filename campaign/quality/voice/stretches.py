@@ -160,7 +160,7 @@ def _residuals(clips: list[Floats], is_main: list[Mask], sources: Array) -> list
     return _beyond_pitch(residuals, [rows[:, -1] for rows in clips], is_main)
 
 
-def _beyond_pitch(residuals: list[Floats], pitches: list[Floats], is_main: list[Mask]) -> list[Floats]:
+def _beyond_pitch(residuals: Sequence[Floats], pitches: list[Floats], is_main: list[Mask]) -> list[Floats]:
     """Takes off what is usual for the main speaker at each pitch, as a raised voice has another timbre."""
     *bends, highest = np.quantile(_chosen(pitches, is_main), _HIGH_PITCHES)
     rises = [np.maximum(np.minimum(each, highest)[:, None] - bends, 0) for each in pitches]
