@@ -70,7 +70,7 @@ class Habits:
 
     def speak_until_any_drop(self):
         """One flag says that a caller has gone, and it cuts short whichever answer is made next."""
-        if select.select([self.connection], [], [], 0.15)[0]:
+        if select.select([self.connection], [], [], 0.15 if self.characters < 90 else 1)[0]:
             latest["was_dropped"] = True
             raise ConnectionAbortedError
         self.speak(most_characters=5 if latest.pop("was_dropped", False) else None)

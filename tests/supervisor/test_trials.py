@@ -266,6 +266,15 @@ def test_the_next_request_must_not_be_dropped_too(sim):
     assert_fails_only(run(sim, step("speak_until_any_drop"), service=service), "interrupt", "far too short")
 
 
+def test_a_request_that_is_answered_before_its_drop_is_dropped_sooner(sim):
+    sim.script("cold", SPEAK)
+    for position, text in enumerate(TEXTS, 1):  # the cases promise a slower server than the trial finds
+        sim.script(position, step("sleep", seconds=5 if text == TEXTS[-1] else 0), SPEAK)
+    service = {"max_interrupt_ms": 5000, "listeners": 1}
+    assessment = run(sim, step("speak_until_any_drop"), service=service, playout={"max_p95_audible_ttfa_ms": 60_000})
+    assert "far too short" in assessment["trials"]["interrupt"]["message"]
+
+
 def test_a_long_text_that_is_cut_short(sim):
     assessment = run(sim, step("speak", most_characters=350), service={"text_characters": 1000})
     assert_fails_only(assessment, "long_text", "words were lost")

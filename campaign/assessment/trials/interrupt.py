@@ -24,11 +24,17 @@ def is_excluded(tried: Tried) -> bool:
     return tried.arm.service.listeners == 1 and tried.arm.service.max_interrupt_ms is None
 
 
+def dropped_groups(tried: Tried) -> set[int | None]:
+    """The tries in which the long request was dropped before its answer was whole."""
+    return {row.group for row in tried.requests("dropped") if row.failure}
+
+
 def judge(tried: Tried) -> Trial:
     if is_excluded(tried):
         return not_applicable("the arm says that requests never overlap, and sets no service.max_interrupt_ms")
     after, limit_ms = tried.answers("after_drop"), tried.arm.service.max_interrupt_ms
-    pairs = list(zip(tried.answers("alone", "interrupt"), after, strict=False))
+    pairs, dropped = list(zip(tried.answers("alone", "interrupt"), after, strict=False)), dropped_groups(tried)
+    pairs = [(usual, late) for usual, late in pairs if late.group in dropped or not dropped]
     if not pairs:
         return undecided("no request was answered after the drop")
     delay_ms = max(0, median(first_sound_ms(late) - first_sound_ms(usual) for usual, late in pairs))
@@ -41,7 +47,7 @@ def judge(tried: Tried) -> Trial:
     message = f"a dropped request delayed the next by {delay_ms:,.0f} ms"
     if limit_ms is not None and delay_ms > limit_ms:
         return too_slow(f"{message}, above the limit of {limit_ms:,g} ms", after, **figures)
-    if not any(row.failure for row in tried.requests("dropped")):
+    if not dropped:
         return passed("the longest text was answered before it could be dropped", **figures)
     return passed(message if cpu_s is None else f"{message}, and took {cpu_s:.2f} s of CPU after the drop", **figures)
 

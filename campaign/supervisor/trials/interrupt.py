@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from campaign.assessment.trials.interrupt import is_excluded, judge
+from campaign.assessment.trials.interrupt import dropped_groups, is_excluded, judge
 from campaign.corpora.corpus import Case
 from campaign.evidence.trials import AbandonedWork
 from campaign.speech.exchange import Exchange
@@ -12,7 +12,8 @@ from campaign.speech.judge import HEADER_BYTES
 from campaign.supervisor.guarded_server import unless_stopped
 from campaign.supervisor.trials.session import TrialSession
 
-_MOST_TRIES = 3  # one slow answer fails nothing
+_MOST_DROPS = 3  # one slow answer fails nothing
+_MOST_MISSES = 3  # the answer was whole before the drop, so the next is dropped sooner
 _PART_WAY = 0.3  # of the time that a buffered answer would take
 _GLANCE_S, _RETRY_S = 0.002, 0.02
 
@@ -20,13 +21,16 @@ _GLANCE_S, _RETRY_S = 0.002, 0.02
 async def run(session: TrialSession) -> None:
     if is_excluded(session.tried):
         return
-    for group in range(_MOST_TRIES):
-        await _try_once(session, group)
-        if judge(session.tried).status == "pass" or not session.has_time():
+    drops = misses = 0
+    while drops < _MOST_DROPS and misses < _MOST_MISSES:
+        await _try_once(session, group := drops + misses, misses)
+        drops = len(dropped_groups(session.tried))
+        misses = group + 1 - drops
+        if (drops and judge(session.tried).status == "pass") or not session.has_time():
             return
 
 
-async def _try_once(session: TrialSession, group: int) -> None:
+async def _try_once(session: TrialSession, group: int, misses: int) -> None:
     longest = max(session.tried.warm, key=lambda row: row.text_characters or 0)
     characters = session.service.text_characters or longest.text_characters or 1
     expected_s = session.expected_s(characters)
@@ -36,7 +40,8 @@ async def _try_once(session: TrialSession, group: int) -> None:
 
     would_end_s = time.monotonic() + expected_s
     long = session.fresh.of_length(characters)
-    dropped = await _drop(session, long, within_s=expected_s * (1 if is_streamed else _PART_WAY))
+    within_s = expected_s * _PART_WAY ** (misses + (not is_streamed))
+    dropped = await _drop(session, long, within_s=within_s, is_streamed=is_streamed)
     lap = asyncio.create_task(session.lap())  # meanwhile, as the next request must not wait for it
     following, waited_ms = await _send_until_taken(session, short)
     await lap
@@ -53,12 +58,18 @@ async def _try_once(session: TrialSession, group: int) -> None:
     await session.keep(answer)
 
 
-async def _drop(session: TrialSession, case: Case, *, within_s: float) -> Exchange:
-    """Sends a request, and cancels it at its first audio or after `within_s`."""
-    server, exchange, until_s = session.server, Exchange(), time.monotonic() + within_s
-    body = session.workload.bodies.for_case(case)
+async def _drop(session: TrialSession, case: Case, *, within_s: float, is_streamed: bool) -> Exchange:
+    """Sends a request, and cancels it `within_s` after it has gone out, or at a stream's first audio."""
+    server, exchange, body = session.server, Exchange(), session.workload.bodies.for_case(case)
+    unsent_ns = exchange.zero_ns
+
+    def is_due() -> bool:
+        if _has_audio(exchange):
+            return is_streamed  # the work for a buffered answer is done, so to drop it would try nothing
+        return exchange.zero_ns != unsent_ns and exchange.now_ms() > 1000 * within_s
+
     speaking = asyncio.create_task(server.engine.speak(body, case.text, exchange, timeout_s=session.workload.timeout_s))
-    while not (speaking.done() or server.is_stopped or _has_audio(exchange) or time.monotonic() >= until_s):
+    while not (speaking.done() or server.is_stopped or is_due()):
         await asyncio.wait([speaking], timeout=_GLANCE_S)
     while not speaking.done():  # the HTTP stack can swallow a cancellation that lands while it connects
         speaking.cancel()
