@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from itertools import filterfalse
 from typing import NamedTuple, TypeVar
@@ -18,7 +18,7 @@ from campaign.supervisor.address import ServerAddress
 from campaign.supervisor.fingerprint.seen import held_by_lsof
 from campaign.supervisor.proxies import cpu_s_of, leading_out, name_of, tcp_sockets
 from campaign.supervisor.socket_facts import paths_connected_to, quiet_s
-from monitors.probes import process_table
+from monitors.probes import process_table, scripted
 from monitors.probes.cpu import TICK_S
 from monitors.probes.kernel_files import read_file
 
@@ -84,23 +84,34 @@ async def sight(
 
 
 def _watch(tree: Callable[[], set[int]], ended: Future[float], ignored: set[str], *, is_timed: bool) -> Sighting:
-    """Looks until the request has ended, with half a core at most, or a tenth if it is timed."""
+    """Looks until the request has ended. Looks, and searches, take half a core at most, or a tenth if it is timed."""
     is_linux, in_looks, pause_s = sys.platform == "linux", _TIMED_PAUSE_IN_LOOKS if is_timed else 1, 0.0
     looked_at = began = time.monotonic()
     kept = set[str]().union(*(_tcp_names(pid) or () for pid in tree()))
     opened, service, has_a_gpu, asleep_s, due_at = set[str](), None, False, 0.0, began + _TABLE_S * is_linux
-    while not wait([ended], in_looks * max(pause_s, _SHORTEST_LOOK_S)).done:
-        now, own_s, pids = time.monotonic(), time.thread_time(), tree()
-        if new := set[str]().union(*(_tcp_names(pid) or () for pid in pids)) - kept - opened:
-            opened |= new
-            due_at = now if 1 < len(opened) <= _FEW_SOCKETS else due_at  # the first is the request's own
-        may_sleep = not (is_linux and any(map(_is_awake, pids)))
-        asleep_s, looked_at, pause_s = asleep_s + may_sleep * (now - looked_at), now, time.thread_time() - own_s
-        if may_sleep and now >= due_at and not (service and (is_linux or has_a_gpu)):
-            service = service or next(filterfalse(ignored.__contains__, _services_of(pids, began)), None)
-            # A Mac is slow to say, so the connection is looked for first.
-            has_a_gpu = has_a_gpu or any(map(_holds_metal if service and not is_linux else _holds_a_gpu, pids))
-            due_at = now + (1 + in_looks) * (time.thread_time() - own_s if is_linux else time.monotonic() - now)
+
+    def search(pids: set[int], now: float) -> None:
+        nonlocal service, has_a_gpu, due_at
+        own_s = time.thread_time()
+        service = service or next(filterfalse(ignored.__contains__, _services_of(pids, began)), None)
+        # A Mac is slow to say, so the connection is looked for first.
+        has_a_gpu = has_a_gpu or any(map(_holds_metal if service and not is_linux else _holds_a_gpu, pids))
+        due_at = now + (1 + in_looks) * (time.thread_time() - own_s if is_linux else time.monotonic() - now)
+
+    with ThreadPoolExecutor(1) as searcher:  # a search may outlast a sleep, which the looks must not miss
+        searching, is_hurried = searcher.submit(lambda: None), False
+        while not wait([ended], in_looks * max(pause_s, _SHORTEST_LOOK_S)).done:
+            now, own_s, pids = time.monotonic(), time.thread_time(), tree()
+            if new := set[str]().union(*(_tcp_names(pid) or () for pid in pids)) - kept - opened:
+                opened |= new
+                is_hurried = 1 < len(opened) <= _FEW_SOCKETS  # the first is the request's own
+            may_sleep = not (is_linux and any(map(_is_awake, pids)))
+            asleep_s, looked_at, pause_s = asleep_s + may_sleep * (now - looked_at), now, time.thread_time() - own_s
+            is_due = searching.done() and (is_hurried or now >= due_at)
+            if may_sleep and is_due and not (service and (is_linux or has_a_gpu)):
+                searching.result()
+                searching, is_hurried = searcher.submit(search, pids, now), False
+    searching.result()
     if not (service or is_timed):  # no request is too quick for a connection that is kept alive
         service = next(filterfalse(ignored.__contains__, _services_of(tree(), began)), None)
     return Sighting(asleep_s=asleep_s, service=service, has_opened=len(opened) > 1, holds_a_gpu=has_a_gpu)
@@ -115,7 +126,7 @@ def _strangers(tree: Collection[int]) -> set[int]:
     table, us = process_table(), psutil.Process()
     kernel = table.descendants([2], (), is_ours=False) if name_of(2) == "kthreadd" else ()
     ours = {us.pid, *(parent.pid for parent in us.parents()), *table.descendants([us.pid], ())}
-    return set(psutil.pids()).difference(tree, ours, kernel)
+    return set(scripted("pids", psutil.pids)).difference(tree, ours, kernel)
 
 
 def _services_of(pids: Collection[int], began: float) -> Iterator[str]:

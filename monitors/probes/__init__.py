@@ -3,10 +3,14 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
+from typing import TypeVar
 
 from monitors.probes.base import HostProbe, ProcessTable
 
 STAND_IN_VARIABLE = "CAMPAIGN_HOST_PROBE"
+
+Fact = TypeVar("Fact")
 
 
 def host_probe() -> HostProbe:
@@ -22,6 +26,11 @@ def host_probe() -> HostProbe:
     from monitors.probes.linux import LinuxHost
 
     return LinuxHost()
+
+
+def scripted(name: str, real: Callable[[], Fact]) -> Fact:
+    """What a stand-in says by this name, if there is one and it does. No run with a stand-in is promotable."""
+    return getattr(host_probe(), name, real)() if os.environ.get(STAND_IN_VARIABLE) else real()
 
 
 def census_of(host: HostProbe) -> dict[str, int | None]:

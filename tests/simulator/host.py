@@ -36,6 +36,14 @@ def _read(path):
         return json.load(file)
 
 
+def pids_of_this_test():
+    """Those that work in its folder. The other tests' processes, and the machine's own, are not on this host."""
+    import psutil  # the simulated server runs without site-packages
+
+    folder = os.path.realpath(os.path.join(os.environ[FILE_VARIABLE], "..", "..")) + os.sep
+    return [each.pid for each in psutil.process_iter(["cwd"]) if f"{each.info['cwd']}{os.sep}".startswith(folder)]
+
+
 class SimulatedHost:
     """The guard's stand-in probe."""
 
@@ -62,6 +70,9 @@ class SimulatedHost:
     def cpu_load(self):
         state = self._state()
         return state["cores"], state["other_cores"]
+
+    def pids(self):
+        return pids_of_this_test()
 
     def reference_work_ms(self):
         return self._state()["reference_work_ms"]

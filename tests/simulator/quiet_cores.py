@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 from campaign.cli.main import main
 from campaign.evidence.cpu import CpuUse
-from campaign.supervisor import cpu_meter
+from campaign.supervisor import cpu_meter, sightings
 from campaign.supervisor.self_test import proof
+from simulator.host import pids_of_this_test
 
 measured = cpu_meter.use_between
 
@@ -20,5 +21,6 @@ def without_others(before, after):
 if __name__ == "__main__":
     cpu_meter.use_between = without_others
     cpu_meter.time_reference_work = lambda cores: None
+    sightings.scripted = lambda name, real: pids_of_this_test()
     proof.host_probe = lambda: SimpleNamespace(skips_self_test=lambda: True)  # each test's home is new
     raise SystemExit(main())

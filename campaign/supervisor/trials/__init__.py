@@ -1,7 +1,6 @@
 """The trials, which follow the warm cases. Each module sends one trial's requests; assessment/trials/ judges them."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.plan import Workload
 from campaign.supervisor.trials import fields, idle, interrupt, long_text, memory_growth, overlap, real_time, slowdown
 from campaign.supervisor.trials.session import TrialOver, TrialSession
-from monitors.probes import STAND_IN_VARIABLE, host_probe
+from monitors.probes import scripted
 
 # Those that read trends come first, before others have disturbed the server.
 TRIALS: dict[str, Callable[[TrialSession], Awaitable[None]]] = {
@@ -51,8 +50,8 @@ async def run_trials(server: GuardedServer, workload: Workload, writer: RunWrite
 
 
 def stand_in_skips_trials() -> bool:
-    """Whether a scripted host, on which no run is promotable anyway, asks for a run without them."""
-    return bool(os.environ.get(STAND_IN_VARIABLE)) and getattr(host_probe(), "skips_trials", bool)()
+    """Whether a scripted host asks for a run without them."""
+    return scripted("skips_trials", bool)
 
 
 def _has_given_way(tried: Tried) -> bool:
