@@ -1,4 +1,4 @@
-"""What a CTC model measured of a clip against its text. `assessment/words.py` makes flags of it."""
+"""What a CTC model measured of a clip against its text. `assessment/second_opinion.py` makes flags of it."""
 
 from typing import Literal
 

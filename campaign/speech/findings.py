@@ -1,6 +1,15 @@
 """Reasons for someone to listen to a case."""
 
+from typing import Protocol
+
 from pydantic import BaseModel, Field
+
+
+class Stretch(Protocol):
+    @property
+    def start_s(self) -> float | None: ...
+    @property
+    def end_s(self) -> float | None: ...
 
 
 class Finding(BaseModel, frozen=True):
@@ -13,7 +22,7 @@ class Finding(BaseModel, frozen=True):
     )
     end_s: float | None = None
 
-    def overlaps(self, other: "Finding", gap_s: float = 0) -> bool:
+    def overlaps(self, other: Stretch, gap_s: float = 0) -> bool:
         """Whether the two stretches meet, or lie no more than `gap_s` apart."""
         return (self.start_s or 0) <= (other.end_s or 0) + gap_s and (other.start_s or 0) <= (self.end_s or 0) + gap_s
 

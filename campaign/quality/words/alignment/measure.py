@@ -6,7 +6,7 @@ from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
-from campaign.assessment.words import is_doubted, is_undecided
+from campaign.assessment.second_opinion import is_doubted, is_undecided
 from campaign.evidence.alignment import Alignment, Mismatch, Misreading, SecondOpinion, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
