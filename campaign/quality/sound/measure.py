@@ -28,14 +28,14 @@ from campaign.speech.failure import InvalidAudio
 from campaign.speech.pace import spoken_letters
 from campaign.speech.tracks import Array
 
-# Each is recorded under its function's name, by which `assessment.sound.CHECKS` knows it.
+# Each is recorded under its function's name, by which `assessment` knows it.
 MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.click, breaks.crackle, breaks.seam_clicks, breaks.seam_dips, breaks.loop, breaks.pause),
     *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end, breaks.cut_off),
     *(cycles.symmetry, cycles.broken_cycle),
     *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
-    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),
+    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards, timbre.second_formant),
     *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble, timbre.deep_warble),
     *(delivery.loud, delivery.quiet, delivery.hurried, delivery.dragging, delivery.envelope_step),
 )
