@@ -17,9 +17,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import damage
+import more_damage
 import numpy as np
 import soundfile
-from damage import FAULTS, RATE, RUN_FAULTS, Damaged, Samples, Source
+from damage import RATE, Damaged, Fault, Samples, Source
 from harness import HERE, campaign, finish, program, running, write_arm
 from report import against, table
 from spoken_errors import written_case
@@ -46,14 +48,28 @@ ARMS = {
     "espeak": "espeak-ng",
     "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
-VOICES = (*KOKORO, "bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", *ARMS)
+UNSEEN = ("bf_alice", "bm_daniel", "am_onyx")  # no rule was tuned on these, nor on af_nicole
+OTHERS = ("bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", "af_sarah", "am_adam", "af_nicole")
+VOICES = (*KOKORO, *OTHERS, *UNSEEN, *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
-ROUNDS = 3  # runs of each voice, each with one clip of every kind
 SMALL_RUN = 12
 WITHIN_S = 0.3
 REFEREE = "openai/whisper-small"  # it has no part in any flag
 Json = dict[str, Any]
 Span = tuple[float, float]
+
+
+class Recipes(NamedTuple):
+    title: str
+    voices: tuple[str, ...]
+    rounds: int  # runs of each voice
+    faults: list[tuple[str, Fault]]  # of one run
+
+
+RECIPES = (
+    Recipes("damage.py", KOKORO, 3, [*damage.FAULTS.items()]),
+    Recipes("more_damage.py", UNSEEN, 2, 2 * [*more_damage.FAULTS.items()]),
+)
 
 
 class Planted(NamedTuple):
@@ -96,15 +112,15 @@ def read_clip(folder: Path, voice: str, case_id: str) -> Samples:
     return soundfile.read(clip_file(folder, voice, case_id))[0]
 
 
-def mixed_runs(folder: Path) -> Iterator[Replay]:
+def mixed_runs(folder: Path, recipes: Recipes) -> Iterator[Replay]:
     """24 faults among 60 clips. Every case is clean in at least one run of each voice."""
-    for number, voice in enumerate(KOKORO):
+    for number, voice in enumerate(recipes.voices):
         random = np.random.default_rng([SEED, number])
         order = random.permutation(list(CASES)).tolist() * 2
-        strangers = [other for other in KOKORO if other != voice]
-        for turn in range(ROUNDS):
+        strangers = [other for other in recipes.voices if other != voice]
+        for turn in range(recipes.rounds):
             faults = {}
-            for at, (kind, fault) in enumerate(FAULTS.items(), turn * len(FAULTS)):
+            for at, (kind, fault) in enumerate(recipes.faults, turn * len(recipes.faults)):
                 clips = ((voice, order[at]), (strangers[turn % 2], order[at]), (voice, order[at + 1]))
                 source = Source(*(read_clip(folder, *clip) for clip in clips), random)
                 faults[order[at]] = Planted(kind, fault(source))
@@ -120,7 +136,7 @@ def small_run(number: int) -> tuple[list[str], str]:
 
 def faulty_runs(folder: Path) -> Iterator[Replay]:
     """Every clip has the same fault, with the same settings."""
-    for number, (kind, fault) in enumerate(RUN_FAULTS.items()):
+    for number, (kind, fault) in enumerate((damage.RUN_FAULTS | more_damage.RUN_FAULTS).items()):
         voice, (case_ids, other_id) = KOKORO[number % len(KOKORO)], small_run(number)
         other_text, faults = read_clip(folder, voice, other_id), {}
         for case_id in case_ids:
@@ -235,8 +251,12 @@ def counted(marks: list[bool | None]) -> str:
 
 
 def mixed_tables(folder: Path) -> str:
-    runs = [(replay, judged(folder, replay)) for replay in mixed_runs(folder)]
-    clean: dict[str, dict[str, list[Reason]]] = {voice: {} for voice in KOKORO}
+    return "\n\n".join(tables_of(folder, recipes) for recipes in RECIPES)
+
+
+def tables_of(folder: Path, recipes: Recipes) -> str:
+    runs = [(replay, judged(folder, replay)) for replay in mixed_runs(folder, recipes)]
+    clean: dict[str, dict[str, list[Reason]]] = {voice: {} for voice in recipes.voices}
     for replay, quality in runs:
         found = reasons_by_case(quality)
         for case_id in CASES.keys() - replay.faults.keys():
@@ -245,13 +265,13 @@ def mixed_tables(folder: Path) -> str:
     flagged, local = [score.flagged for score in scores], [score for score in scores if score.placed is not None]
     placed = [score.placed for score in local]
     totals = table(
-        "Faults among clean clips",
+        f"Faults of {recipes.title}, among clean clips",
         ("", "Count", "Share", "95% interval"),
         [
             share("Flagged", flagged),
             share("Placed, of those that have a place", placed),
             share("Placed or near", [score.near for score in local]),
-            *(share(f"Clean clips beside them flagged, {voice}", list(clean[voice].values())) for voice in KOKORO),
+            *(share(f"Clean clips beside them flagged, {voice}", list(clean[voice].values())) for voice in clean),
         ],
         against("95% flagged", met=np.mean(flagged) >= 0.95),
         against("90% placed", met=np.mean(placed) >= 0.9),
@@ -260,7 +280,7 @@ def mixed_tables(folder: Path) -> str:
     )
     by_kind = [
         [kind, *(counted([getattr(s, mark) for s in scores if s.kind == kind]) for mark in ("flagged", "placed"))]
-        for kind in FAULTS
+        for kind in dict(recipes.faults)
     ]
     return f"{totals}\n\n{table('By kind', ('Kind', 'Flagged', 'Placed'), by_kind)}"
 

@@ -22,7 +22,8 @@ _LEAST_MISFIT_OF_AN_OPPOSITE = 5
 _LEAST_MISFIT_OF_A_CUT = 1  # below it, the whole word fits about as well
 _MOST_MISFIT_TO_AGREE = 3
 _UNSURE_ENTROPY, _GARBLED_ENTROPY = 8, 15
-_MOST_MISFIT_OF_A_SPELLING = 40
+_MOST_MISFIT_OF_A_SPELLING, _MOST_MISFIT_OF_A_NAME = 40, 95
+_NEAR_NOTATION = {"notation", "beside_notation"}
 _OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
 _MOST_QUOTED = 80
 
@@ -112,17 +113,22 @@ def _kind(mismatch: Mismatch, usual_misfit: float) -> str | None:
         return "negation"
     if kind := _lost_or_added(mismatch):
         return kind
-    if mismatch.spelling == "plain" and _is_swapped(mismatch):
+    if _is_ordinary(mismatch) and _is_swapped(mismatch):
         return "other_words"
     if _is_garbled(mismatch, usual_misfit):
         return "garbled"
     return "other_words" if _is_mispronounced(mismatch) else None
 
 
+def _is_ordinary(mismatch: Mismatch) -> bool:
+    """Whether the spelling says how these words sound. An unknown reading of a number may add to those beside it."""
+    return mismatch.spelling == "plain" or (mismatch.spelling == "beside_notation" and mismatch.added < _ADDED_TO_WORDS)
+
+
 def _lost_or_added(mismatch: Mismatch) -> str | None:
     if _is_extra(mismatch):
         return "extra_speech"
-    if mismatch.spelling != "notation" and _is_lost(mismatch):
+    if mismatch.spelling not in _NEAR_NOTATION and _is_lost(mismatch):
         return "missing_ending" if mismatch.place == "end" else "missing_speech"
     is_cut = mismatch.spelling == "plain" and mismatch.place == "end" and _is_cut(mismatch)
     return "missing_ending" if is_cut else None
@@ -130,7 +136,7 @@ def _lost_or_added(mismatch: Mismatch) -> str | None:
 
 def _is_extra(mismatch: Mismatch) -> bool:
     """Beside a number or a symbol, added letters may be part of a reading that is not known."""
-    if mismatch.spelling == "notation":
+    if mismatch.spelling in _NEAR_NOTATION:
         least = _ADDED_TO_WORDS if mismatch.place == "start" else _ADDED_BESIDE_A_NUMBER
         return not mismatch.written and mismatch.added >= least and mismatch.misfit >= _CLEAR_MISFIT
     if mismatch.written:
@@ -164,7 +170,7 @@ def _is_mispronounced(mismatch: Mismatch) -> bool:
 
 def is_doubted(mismatch: Mismatch) -> bool:
     """Whether neither model heard these ordinary words. Each may have its own spelling of what it did hear."""
-    is_disputed = mismatch.spelling == "plain" and mismatch.transcribed_misfit is not None
+    is_disputed = _is_ordinary(mismatch) and mismatch.transcribed_misfit is not None
     return is_disputed and mismatch.edits >= _SWAPPED_LETTERS and mismatch.misfit >= _CLEAR_MISFIT
 
 
@@ -177,9 +183,10 @@ def _is_garbled(mismatch: Mismatch, usual_misfit: float) -> bool:
 
     Where it is sure of them, it may only have spelt the words by ear, as "dounced us" for "downstairs".
     """
-    is_unlike = mismatch.spelling == "plain" and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
+    is_unlike = _is_ordinary(mismatch) and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
     least_misfit = _CLEAR_MISFIT + usual_misfit if mismatch.entropy >= _UNSURE_ENTROPY else _MOST_MISFIT_OF_A_SPELLING
-    return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= least_misfit)
+    is_no_name = mismatch.spelling == "name" and mismatch.misfit >= _MOST_MISFIT_OF_A_NAME
+    return mismatch.entropy >= _GARBLED_ENTROPY or is_no_name or (is_unlike and mismatch.misfit >= least_misfit)
 
 
 def _quoted(text: str) -> str:

@@ -7,6 +7,8 @@ from pydantic import Field
 from campaign.evidence.base import Record
 from campaign.speech.findings import Finding
 
+Spelling = Literal["plain", "name", "notation", "beside_notation"]
+
 
 class TimedWord(Record, frozen=True):
     word: str
@@ -33,8 +35,8 @@ class Mismatch(Record, frozen=True):
     start_s: float
     end_s: float
     place: Literal["start", "middle", "end"]
-    spelling: Literal["plain", "name", "notation"] = Field(
-        description="`notation` if a number, a symbol or an abbreviation is in it or beside it."
+    spelling: Spelling = Field(
+        description="`notation` is a number, a symbol or an abbreviation, and any name beside one."
     )
     letters: int = Field(description="In the reading of `written` that fits best.")
     added: int = Field(description="How many more letters were heard. Negative for fewer.")

@@ -85,6 +85,22 @@ def test_a_name_may_be_spelt_in_any_way_but_not_babbled():
     assert [kind for kind, *_ in flags("We met Siobhan there.", "we met ?? there")] == ["garbled"]
 
 
+@pytest.mark.parametrize(
+    ("text", "letters", "heard"),
+    [
+        (
+            "It opened in 1908 and was rebuilt later.",
+            "it opened in nineteen o eight turn out rosy later",
+            "It opened in 1908 turn out rosy later.",
+        ),
+        ("The 14 wooden crates are here.", "the fourteen plastic jugs are here", "The 14 plastic jugs are here."),
+        ("We met Alexandra Thompson there.", "we met by four of which quit there", None),
+    ],
+)
+def test_a_number_or_a_name_hides_no_other_words_in_their_place(text, letters, heard):
+    assert flags(text, letters, heard)
+
+
 def test_another_word_is_flagged_only_if_both_models_heard_it():
     letters = SAID.replace("gate", "door")
     assert flags(TEXT, letters) == []

@@ -49,6 +49,10 @@ def eased(samples):
     return samples * np.minimum(1, np.bartlett(len(samples)) * 20)
 
 
+def eased_in_50_ms(samples):
+    return samples * np.minimum(1, np.bartlett(len(samples)) * len(samples) / RATE * 10) ** 2
+
+
 def delayed(samples, seconds):
     """Each sample, from so many seconds earlier."""
     return np.interp(np.arange(len(samples)) - RATE * seconds, np.arange(len(samples)), samples, left=0)
@@ -115,6 +119,16 @@ FAULTS = {
     "clipping, turned down": (SPEECH.clip(-0.1, 0.1), "distortion", None),
     "held samples": (np.repeat(SPEECH[::3], 3), "distortion", None),
     "a buzz": (without_phase(SPEECH), "metallic", None),
+    "an overflow": (
+        changed(0.6, lambda part: (part / abs(part).max() * 0.6 + 0.45) % 0.9 - 0.45),
+        "distortion",
+        LOUD_S,
+    ),
+    "faded chunks": (
+        np.concatenate([*map(eased_in_50_ms, np.split(SPEECH, range(5000, len(SPEECH), 5000)))]),
+        "flutter",
+        0,
+    ),
     "backwards": (SPEECH[::-1], "garbled_sound", None),
 }
 
@@ -125,6 +139,12 @@ def test_what_no_speech_does_is_found_in_one_clip_and_placed(samples, kind, star
     starts = [finding.start_s for finding in findings if finding.kind == kind]
     assert starts, findings
     assert start_s is None or starts[0] == pytest.approx(start_s, abs=0.3)
+
+
+def test_dropouts_that_follow_one_another_are_marked_as_one():
+    gaps = np.insert(SPEECH, np.repeat([LOUD, LOUD + 600, LOUD + 1200], RATE // 5), 0)
+    (finding,) = [each for each in found(gaps) if each.kind == "dropout"]
+    assert (finding.start_s, finding.end_s) == pytest.approx((LOUD_S, LOUD_S + 0.65), abs=0.05)
 
 
 def test_a_vowel_that_rises_in_a_few_milliseconds_is_no_cut_start():

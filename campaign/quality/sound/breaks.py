@@ -16,6 +16,9 @@ from campaign.quality.sound.passage import (
 from campaign.speech.tracks import Array, running_max, running_mean, stretch_about
 
 _FEWEST_SEAMS = 4
+_FEWEST_DIPS, _MOST_DIPS = 6, 30
+_INTERVALS = np.geomspace(100, 1100, 3000)  # in ticks
+_ONE_FAULT_S = 0.6
 _WITHIN_A_CYCLE_DB = 18  # from between a voice's pulses to its level
 
 
@@ -34,6 +37,22 @@ def crackle(passage: Passage) -> Peak:
     heights = running_max(passage.impulses, 50)[::50]
     worst = np.argsort(heights)[-max(4, len(heights) // 30) :]
     return _at_ticks(passage, heights[worst].mean(), 50 * worst.min(), 50 * worst.max() + 50)
+
+
+def overflow(passage: Passage) -> Peak:
+    """How far a leap from a crest to the opposite sign stands above the steps about it, in dB.
+
+    Samples that overflow their integers leap so. They do it in every cycle, so that none stands out as an impulse.
+    """
+    signal, leaps = passage.signal, abs(np.diff(passage.signal))
+    places = np.flatnonzero((signal[1:] * signal[:-1] < -0.25) & (leaps > 1.5))
+    about = centred(signal, 1, passage.hop // 4)[places]
+    is_at_a_crest = leaps[places] > 1.6 * abs(about).max(axis=1)
+    heights = decibels(leaps[places] ** 2 / (np.median(abs(np.diff(about)), axis=1) ** 2 + 1e-4)) * is_at_a_crest
+    if not heights.any():
+        return passage.whole(0)
+    frames = places[heights >= 0.7 * heights.max()] / passage.hop
+    return passage.at(heights.max(), frames[0] - 2, frames[-1] + 2)
 
 
 def _seam_ticks(passage: Passage) -> Array:
@@ -65,12 +84,36 @@ def seam_dips(passage: Passage) -> Peak | None:
     return _at_ticks(passage, float(dip), ticks[0] - 20, ticks[-1] + 20)
 
 
+def regular_dips(passage: Passage) -> Peak | None:
+    """The depth that five in six dips reach, at the interval from the start where that is most, in dB.
+
+    It finds faded chunks in an answer that was sent whole, and so has no seams to look at.
+    """
+    levels = decibels(running_mean(np.pad(passage.tick_powers, 45), 10))
+    count = len(passage.tick_powers)
+    sides = np.minimum(levels[:count], levels[80 : 80 + count])
+    dips = np.where(sides > SPEECH_DB, sides - levels[40 : 40 + count], np.inf)
+    ticks = np.rint(np.outer(_INTERVALS, np.arange(1, _MOST_DIPS + 1))).astype(int)
+    depths = np.sort(np.append(dips, np.inf)[ticks.clip(max=count)])
+    counts = np.isfinite(depths).sum(axis=1)
+    reached = depths[np.arange(len(depths)), counts // _FEWEST_DIPS][counts >= _FEWEST_DIPS]
+    return passage.whole(reached.max()) if passage.opens_clip and len(reached) else None
+
+
 def dropout(passage: Passage) -> Peak:
-    """The level at the quieter edge of a silence. Speech dies away before a pause, and does not before a dropout."""
+    """The level at the quieter edge of a silence. Speech dies away before a pause, and does not before a dropout.
+
+    It is placed over the like silences that follow closely on one another.
+    """
     sides = decibels(running_mean(np.pad(passage.tick_powers, 10), 10)).clip(SILENT_DB, 0)
     gaps = passage.silences
-    peaks = (_at_ticks(passage, min(sides[first], sides[end + 12]), first, end + 2) for first, end in gaps)
-    return max(peaks, default=passage.whole(SILENT_DB))
+    peaks = [_at_ticks(passage, min(sides[first], sides[end + 12]), first, end + 2) for first, end in gaps]
+    worst = max(peaks, default=passage.whole(SILENT_DB))
+    alike = [each for each in peaks if each.value > SPEECH_DB]
+    for each in (*alike, *reversed(alike)):
+        if each.start_s - _ONE_FAULT_S < worst.end_s and worst.start_s < each.end_s + _ONE_FAULT_S:
+            worst = Peak(worst.value, min(worst.start_s, each.start_s), max(worst.end_s, each.end_s))
+    return worst
 
 
 def _falls(passage: Passage) -> tuple[Array, Array]:

@@ -32,6 +32,7 @@ from campaign.speech.tracks import Array
 MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.click, breaks.crackle, breaks.seam_clicks, breaks.seam_dips, breaks.loop, breaks.pause),
     *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end, breaks.cut_off),
+    *(breaks.overflow, breaks.regular_dips),
     *(cycles.symmetry, cycles.broken_cycle),
     *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),

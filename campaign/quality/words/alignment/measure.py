@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Literal
 
 from rapidfuzz.distance import Levenshtein
 
 from campaign.assessment.second_opinion import is_doubted, is_undecided
-from campaign.evidence.alignment import Alignment, Mismatch, Misreading, SecondOpinion, TimedWord
+from campaign.evidence.alignment import Alignment, Mismatch, Misreading, SecondOpinion, Spelling, TimedWord
 from campaign.quality.words.alignment.aligned_text import AlignedText, Span, closest_readings
 from campaign.quality.words.alignment.letters import HeardLetters
 from campaign.quality.words.alignment.readings import (
@@ -184,10 +183,11 @@ def _reversed_word(aligned: AlignedText, span: Span) -> str | None:
     return None
 
 
-def _spelling(words: list[str], gap: Span, with_neighbours: Span) -> Literal["plain", "name", "notation"]:
-    if not all(map(is_plain, words[with_neighbours.first : with_neighbours.last])):
-        return "notation"
-    return "name" if any(_may_be_a_name(words, at) for at in range(gap.first, gap.last)) else "plain"
+def _spelling(words: list[str], gap: Span, with_neighbours: Span) -> Spelling:
+    own, has_a_name = words[gap.first : gap.last], any(_may_be_a_name(words, at) for at in range(gap.first, gap.last))
+    if all(map(is_plain, words[with_neighbours.first : with_neighbours.last])):
+        return "name" if has_a_name else "plain"
+    return "beside_notation" if own and all(map(is_plain, own)) and not has_a_name else "notation"
 
 
 def _may_be_a_name(words: list[str], at: int) -> bool:
