@@ -9,7 +9,6 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from itertools import filterfalse
 from typing import NamedTuple, TypeVar
 
 import psutil
@@ -85,36 +84,54 @@ async def sight(
 
 def _watch(tree: Callable[[], set[int]], ended: Future[float], ignored: set[str], *, is_timed: bool) -> Sighting:
     """Looks until the request has ended. Looks, and searches, take half a core at most, or a tenth if it is timed."""
-    is_linux, in_looks, pause_s = sys.platform == "linux", _TIMED_PAUSE_IN_LOOKS if is_timed else 1, 0.0
-    looked_at = began = time.monotonic()
-    kept = set[str]().union(*(_tcp_names(pid) or () for pid in tree()))
-    opened, service, has_a_gpu, asleep_s, due_at = set[str](), None, False, 0.0, began + _TABLE_S * is_linux
-
-    def search(pids: set[int], now: float) -> None:
-        nonlocal service, has_a_gpu, due_at
-        own_s = time.thread_time()
-        service = service or next(filterfalse(ignored.__contains__, _services_of(pids, began)), None)
-        # A Mac is slow to say, so the connection is looked for first.
-        has_a_gpu = has_a_gpu or any(map(_holds_metal if service and not is_linux else _holds_a_gpu, pids))
-        due_at = now + (1 + in_looks) * (time.thread_time() - own_s if is_linux else time.monotonic() - now)
-
+    pause_in_looks = _TIMED_PAUSE_IN_LOOKS if is_timed else 1
+    search, kept, opened = _Search(ignored, pause_in_looks), _tcp_names_of(tree()), set[str]()
+    looked_at, look_s, asleep_s = time.monotonic(), 0.0, 0.0
     with ThreadPoolExecutor(1) as searcher:  # a search may outlast a sleep, which the looks must not miss
         searching, is_hurried = searcher.submit(lambda: None), False
-        while not wait([ended], in_looks * max(pause_s, _SHORTEST_LOOK_S)).done:
+        while not wait([ended], pause_in_looks * max(look_s, _SHORTEST_LOOK_S)).done:
             now, own_s, pids = time.monotonic(), time.thread_time(), tree()
-            if new := set[str]().union(*(_tcp_names(pid) or () for pid in pids)) - kept - opened:
+            if new := _tcp_names_of(pids) - kept - opened:
                 opened |= new
                 is_hurried = 1 < len(opened) <= _FEW_SOCKETS  # the first is the request's own
-            may_sleep = not (is_linux and any(map(_is_awake, pids)))
-            asleep_s, looked_at, pause_s = asleep_s + may_sleep * (now - looked_at), now, time.thread_time() - own_s
-            is_due = searching.done() and (is_hurried or now >= due_at)
-            if may_sleep and is_due and not (service and (is_linux or has_a_gpu)):
-                searching.result()
-                searching, is_hurried = searcher.submit(search, pids, now), False
+            may_sleep = sys.platform != "linux" or not any(map(_is_awake, pids))
+            asleep_s += now - looked_at if may_sleep else 0
+            looked_at, look_s = now, time.thread_time() - own_s
+            if may_sleep and searching.done() and not search.is_over and (is_hurried or now >= search.due_at):
+                searching.result()  # raises what the last one did
+                searching, is_hurried = searcher.submit(search.run, pids, now), False
     searching.result()
-    if not (service or is_timed):  # no request is too quick for a connection that is kept alive
-        service = next(filterfalse(ignored.__contains__, _services_of(tree(), began)), None)
-    return Sighting(asleep_s=asleep_s, service=service, has_opened=len(opened) > 1, holds_a_gpu=has_a_gpu)
+    if not is_timed:  # no request is too quick for a connection that is kept alive
+        search.find_a_service(tree())
+    return Sighting(asleep_s=asleep_s, service=search.service, has_opened=len(opened) > 1, holds_a_gpu=search.has_a_gpu)
+
+
+class _Search:
+    """The slow part of watching one request: what the processes are connected to, and whether they hold a GPU."""
+
+    def __init__(self, ignored: set[str], pause_in_looks: int) -> None:
+        self._ignored, self._pause_in_looks = ignored, pause_in_looks
+        self._began, self._is_linux = time.monotonic(), sys.platform == "linux"
+        self.due_at = self._began + (_TABLE_S if self._is_linux else 0)
+        self.service: str | None = None
+        self.has_a_gpu = False
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.service) and (self._is_linux or self.has_a_gpu)
+
+    def find_a_service(self, pids: set[int]) -> None:
+        services = (each for each in _services_of(pids, self._began) if each not in self._ignored)
+        self.service = self.service or next(services, None)
+
+    def run(self, pids: set[int], now: float) -> None:
+        own_s = time.thread_time()
+        self.find_a_service(pids)
+        # A Mac is slow to say, so the connection is looked for first.
+        holds_one = _holds_metal if self.service and not self._is_linux else _holds_a_gpu
+        self.has_a_gpu = self.has_a_gpu or any(map(holds_one, pids))
+        took_s = time.thread_time() - own_s if self._is_linux else time.monotonic() - now
+        self.due_at = now + (1 + self._pause_in_looks) * took_s
 
 
 def cpu_times(pids: Collection[int]) -> dict[int, float]:
@@ -159,6 +176,10 @@ def _holds_metal(pid: int) -> bool:
     with suppress(OSError, subprocess.SubprocessError):
         return name_of(pid) != "say" and any(_METAL.search(path) for path, _ in held_by_lsof(pid))
     return False
+
+
+def _tcp_names_of(pids: Collection[int]) -> set[str]:
+    return {name for pid in pids for name in _tcp_names(pid) or ()}
 
 
 def _tcp_names(pid: int) -> set[str] | None:

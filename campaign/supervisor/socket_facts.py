@@ -19,15 +19,17 @@ _UNIX_ATTRIBUTES_AT, _TCP_ATTRIBUTES_AT = 32, 88
 
 def paths_connected_to(pids: Collection[int]) -> set[str]:
     """The names of the stream sockets that these processes have connected to, apart from one another's."""
-    near, far = set[str](), set[str]()
+    near, far, unnamed = set[str](), set[str](), list[tuple[int, int, object]]()
     for pid in pids:
         with suppress(psutil.Error, OSError):
             for each in psutil.Process(pid).net_connections("unix"):
                 if each.laddr:
                     near.add(str(each.laddr))
                 elif each.type != socket.SOCK_DGRAM:
-                    with suppress(OSError):
-                        far.add(_peer_name(pid, each.fd) if sys.platform == "linux" else str(each.raddr))
+                    unnamed.append((pid, each.fd, each.raddr))
+    for pid, descriptor, peer in unnamed:  # last, or a helper of theirs that ends meanwhile would seem a stranger
+        with suppress(OSError):
+            far.add(_peer_name(pid, descriptor) if sys.platform == "linux" else str(peer))
     return far - near - {""}
 
 
