@@ -68,12 +68,24 @@ class Habits:
         times_asked[self.body["input"]] += 1
         self.speak(per_character_s=0.08 if times_asked[self.body["input"]] in turns else 0.04)
 
-    def speak_until_any_drop(self):
-        """One flag says that a caller has gone, and it cuts short whichever answer is made next."""
-        if select.select([self.connection], [], [], 0.15 if self.characters < 90 else 1)[0]:
-            latest["was_dropped"] = True
+    def speak_until_any_drop(self, keeps_its_text=False):
+        """A dropped request cuts short whichever answer is made next, or with `keeps_its_text` is spoken in it."""
+        with engine:
+            if select.select([self.connection], [], [], 0.15 if self.characters < 90 else 1)[0]:
+                latest["dropped"] = self.body["input"]
+                raise ConnectionAbortedError
+            if dropped := latest.pop("dropped", None):
+                self.body = self.body | {"input": dropped if keeps_its_text else "So"}
+        self.speak(per_character_s=0.08)  # so that even the shortest text is far longer than that
+
+    def stream_until_dropped(self, characters):
+        """The first long text gets its first sentence at once, and no more."""
+        if self.characters > 2 * characters and latest.setdefault("streamed", self) is self:
+            self.head()
+            self.send("streamed_wav")
+            select.select([self.connection], [], [], 20)
+            self.end()
             raise ConnectionAbortedError
-        self.speak(most_characters=5 if latest.pop("was_dropped", False) else None)
 
     def work(self, per_character_s, refuses=False, stops_when_dropped=False):
         """Takes the one engine for a time. If it is taken, the request waits, or with `refuses` gets a 503."""

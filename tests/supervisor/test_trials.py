@@ -252,13 +252,15 @@ def test_a_voice_that_may_be_the_default_goes_to_a_listener(sim, voice, default,
 def test_a_dropped_request_must_not_hold_up_the_next(sim, stops, status):
     sim.script("cold", SPEAK)
     work = step("work", per_character_s=0.001, stops_when_dropped=stops)
-    service = {"max_interrupt_ms": 250, "text_characters": 700, "listeners": 1}
-    assert statuses(run(sim, work, SPEAK, service=service))["interrupt"] == status
+    long = step("when_longer", characters=200, steps=[step("work", per_character_s=0.005, stops_when_dropped=stops)])
+    service = {"max_interrupt_ms": 1000, "text_characters": 700, "listeners": 1}
+    assert statuses(run(sim, long, work, SPEAK, service=service))["interrupt"] == status
 
 
 def test_the_next_request_must_not_get_a_dropped_ones_audio(sim):
     service = {"max_interrupt_ms": 5000, "listeners": 1}
-    assert_fails_only(run(sim, step("speak", shares="swap", takes_s=0.2), service=service), "interrupt", "far too long")
+    assessment = run(sim, step("speak_until_any_drop", keeps_its_text=True), service=service)
+    assert_fails_only(assessment, "interrupt", "far too long")
 
 
 def test_the_next_request_must_not_be_dropped_too(sim):
@@ -273,6 +275,22 @@ def test_a_request_that_is_answered_before_its_drop_is_dropped_sooner(sim):
     service = {"max_interrupt_ms": 5000, "listeners": 1}
     assessment = run(sim, step("speak_until_any_drop"), service=service, playout={"max_p95_audible_ttfa_ms": 60_000})
     assert "far too short" in assessment["trials"]["interrupt"]["message"]
+
+
+def test_a_stream_is_dropped_though_every_case_came_in_one_piece(sim):
+    stream = step("stream_until_dropped", characters=len(TEXTS[-1]))
+    run(sim, stream, step("speak", takes_s=0.1), service={"text_characters": 2000, "listeners": 2})
+    dropped = [row for row in rows_of(sim.latest / "trials.jsonl") if row.get("role") == "dropped"]
+    assert [row["failure"] and row["failure"]["kind"] for row in dropped] == ["aborted"]
+
+
+def test_a_command_that_writes_a_file_is_dropped_too(sim):
+    sim.host(trials=True)
+    sim.script("every", step("when_longer", characters=100, steps=[step("sleep", seconds=2)]))
+    server = {"command": [*sim.server_command("once"), "{text}", "{output}"]}
+    service = {"text_characters": 200, "listeners": 1, "max_interrupt_ms": 60_000, "real_time": False}
+    trials = sim.run(server=server, request={"protocol": "command"}, service=service).json["trials"]
+    assert "a dropped request delayed the next" in trials["interrupt"]["message"]
 
 
 def test_a_long_text_that_is_cut_short(sim):

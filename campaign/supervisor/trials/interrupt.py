@@ -13,7 +13,7 @@ from campaign.supervisor.guarded_server import unless_stopped
 from campaign.supervisor.trials.session import TrialSession
 
 _MOST_DROPS = 3  # one slow answer fails nothing
-_MOST_MISSES = 3  # the answer was whole before the drop, so the next is dropped sooner
+_MOST_MISSES = 3  # for each drop: the answer was whole before it, so the next is dropped sooner
 _PART_WAY = 0.3  # of the time that a buffered answer would take
 _GLANCE_S, _RETRY_S = 0.002, 0.02
 
@@ -22,7 +22,7 @@ async def run(session: TrialSession) -> None:
     if is_excluded(session.tried):
         return
     drops = misses = 0
-    while drops < _MOST_DROPS and misses < _MOST_MISSES:
+    while drops < _MOST_DROPS and misses < _MOST_MISSES * (drops + 1):
         await _try_once(session, group := drops + misses, misses)
         drops = len(dropped_groups(session.tried))
         misses = group + 1 - drops
@@ -64,8 +64,10 @@ async def _drop(session: TrialSession, case: Case, *, within_s: float, is_stream
     unsent_ns = exchange.zero_ns
 
     def is_due() -> bool:
-        if _has_audio(exchange):
-            return is_streamed  # the work for a buffered answer is done, so to drop it would try nothing
+        if _has_audio(exchange) and exchange.framing == "content-length":
+            return False  # its work is done, so to drop it would try nothing
+        if _has_audio(exchange) and is_streamed:
+            return True
         return exchange.zero_ns != unsent_ns and exchange.now_ms() > 1000 * within_s
 
     speaking = asyncio.create_task(server.engine.speak(body, case.text, exchange, timeout_s=session.workload.timeout_s))
