@@ -7,6 +7,7 @@ from campaign.evidence.records import Evidence, GuardEvent, Stop
 from monitors.causes import Cause, ServerCause
 
 DEATHS: tuple[Cause, ...] = ("server_exit", "server_lost")
+ENGINE_UNCHECKED = "the run ended before the measured processes were shown to make the speech"
 
 
 def stops_of(evidence: Evidence) -> list[Stop]:

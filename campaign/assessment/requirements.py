@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from campaign.arms.policy import Policy
 from campaign.assessment.model import IndependentQuality, Need, Outcome, PlayoutLimits, ResourceGate, Tts
+from campaign.assessment.outcome import ENGINE_UNCHECKED
 from campaign.assessment.voice import unmet_by_the_voice
 from campaign.evidence.records import Evidence
 from campaign.evidence.steps import DefectReport
@@ -30,13 +31,16 @@ def unmet_by_the_run(
     """The requirements that the run itself missed, which no later step mends."""
     policy = evidence.arm.parsed().promotion
     if outcome == "complete":
-        if gate.passed is None:
+        unproven = {result.name for result in gate.gates if result.reason == ENGINE_UNCHECKED}
+        if unproven:
+            yield Obstacle("run", f"{ENGINE_UNCHECKED}; {RUN_AGAIN}")
+        elif gate.passed is None:
             yield Obstacle(
                 "change", "no resource gate could judge this run; `campaign doctor` says which can fire here"
             )
         held = {result.name for result in gate.gates if result.status == "pass"}
         for name in policy.required_gates:
-            if name not in held:
+            if name not in held | unproven:
                 advice = f"set {name}, on a host where it can fire"
                 yield Obstacle("change", f"the policy needs the {GATES[name].label} gate; {advice}")
         for result in playout.limits:

@@ -14,7 +14,7 @@ from campaign.assessment.blame import (
 )
 from campaign.assessment.model import BreachRecord, GateResult, Pressure, ResourceGate
 from campaign.assessment.neighbours import NeighbourRecord, follow_neighbours
-from campaign.assessment.outcome import last_followed, server_is_ours, server_is_remote
+from campaign.assessment.outcome import ENGINE_UNCHECKED, last_followed, server_is_ours, server_is_remote
 from campaign.assessment.trace_summary import TraceSummary, Worst
 from campaign.evidence.records import Evidence, TraceRow
 from monitors.causes import Cause
@@ -92,6 +92,8 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
         cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}
     unwatched = {} if watched else dict.fromkeys(ALL_GATES, "the guard did not watch to the end")
+    if evidence.ending.is_engine_unchecked:
+        unwatched = dict.fromkeys((SERVER.name, GPU.name), ENGINE_UNCHECKED) | unwatched
     launched = evidence.guard_event("launched") and evidence.arm.parsed().server.command
     before_trials = {gate: peak for gate, peak in summary.peaks_before_trials.items() if gate in summary.worst}
     gate = _resource_gate(

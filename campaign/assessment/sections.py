@@ -27,7 +27,7 @@ from campaign.assessment.model import (
     Trial,
     Tts,
 )
-from campaign.assessment.outcome import DEATHS, last_followed, outcome_of, stops_of
+from campaign.assessment.outcome import DEATHS, ENGINE_UNCHECKED, last_followed, outcome_of, stops_of
 from campaign.assessment.playout import judge_playout, judge_warm_playout
 from campaign.assessment.quality import judge_quality
 from campaign.assessment.remedy import propose_remedy
@@ -106,6 +106,8 @@ def _trials(evidence: Evidence, tried: Tried, stops: list[Stop], kill: MemoryKil
     trials, followed = judge_trials(tried, stops, kill), last_followed(evidence)
     if followed and not followed.processes and trials["memory_growth"].status == "pass":
         trials["memory_growth"] = not_applicable(f"the server was not measured, as {followed.message}")
+    elif evidence.ending.is_engine_unchecked and trials["memory_growth"].status == "pass":
+        trials["memory_growth"] = not_applicable(ENGINE_UNCHECKED)
     return trials
 
 

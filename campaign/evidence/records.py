@@ -360,6 +360,8 @@ class Ending(Record, frozen=True):
     stop_command_exit_code: int | None = None
     port_still_open: bool | None = None
     longest_supervisor_gap_ms: float | None = None
+    is_engine_unchecked: bool = False  # the run ended before the measured processes were shown to be no bridge
+    overlong_characters: int | None = None  # it was stopped in that check, at a text longer than the arm needs
 
 
 @dataclass(frozen=True)

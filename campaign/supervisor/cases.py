@@ -77,8 +77,7 @@ class CaseSender:
         while loading and exchange.status == 503 and (left_s := await loading.time_for_another_try(deadline)):
             await server.guard.sync(mark)
             exchange, ack = await self._engine_check.around(position, partial(speak, timeout_s=left_s))
-        if ack and self._engine_check.suspects:
-            ack["is_whole"] = False
+        ack = self._engine_check.vouch_for(ack)
         facts = mark | {
             "text_characters": len(case.text),
             "server_memory_bytes": ack["server_memory_bytes"] if ack and ack["is_whole"] else None,

@@ -15,10 +15,13 @@ from statistics import mean, median, pstdev
 from campaign.corpora.ssml import characters_inside, envelope_of
 from campaign.supervisor.guarded_server import GuardedServer
 from campaign.supervisor.outside import passes_requests_on
-from campaign.supervisor.plan import Workload
+from campaign.supervisor.plan import RunPlan
 from campaign.supervisor.proxies import is_proxy, name_of, works_on_a_request
+from campaign.supervisor.recording import Recording
 from campaign.supervisor.sightings import Answer, Sighting, cpu_times, sight
-from monitors.link import OutsideProcesses
+from campaign.supervisor.trials import stand_in_skips_trials
+from monitors.gates import SERVER
+from monitors.link import Message, OutsideProcesses
 from monitors.probes import process_table
 
 _LAUNCHED, _SPOKE_NOTHING = "what the arm launched", "it spoke no new text, which would have shown who does the work"
@@ -28,6 +31,7 @@ _ENOUGH_S, _CLEARLY_LONGER_S = 2, 0.2
 # CPU time for a character. To copy its audio takes up to 0.02 ms, eSpeak NG 0.06 ms, and Piper over 3 ms.
 _LEAST_S, _BEYOND_COPYING_S, _ON_A_GPU_S, _BEYOND_ENCODING_S = 1e-5, 3e-5, 1e-4, 2e-3
 _MUCH, _TRIFLE, _WORTH_A_DOUBT = 0.25, 0.05, 0.001  # of the processes' own work
+_OF_THE_ROOM = 0.75  # under the memory gate, that a longer text may be expected to take
 _LEAST_SLEEP_S, _WORKING_CORES = 0.02, 0.1
 _SETTLE_S, _REST_S, _RESTS, _TIMES_REST = 0.1, 0.2, 5, 3
 
@@ -62,38 +66,50 @@ def _is_clearly_longer(seen: Sighting, short: Sequence[Sighting], length: int) -
 
 
 class EngineCheck:
-    """Glances at the cold request, and decides in `settle`. Unless the processes are the engine, it is unmeasured."""
+    """Glances at the cold request, and decides later. Unless the processes are the engine, it is unmeasured."""
 
-    def __init__(
-        self,
-        server: GuardedServer,
-        workload: Workload,
-        text_characters: int | None,
-        on_found: Callable[[], None],
-        *,
-        is_named: bool,
-    ) -> None:
-        """`text_characters` is the longest text that the arm holds its server to, if it names one."""
-        self._server, self._workload, self._on_found = server, workload, on_found
-        self._is_named = is_named and bool(server.found and server.found.may_be_a_proxy)
-        text = max((case.text for case in workload.cases), key=len)
+    def __init__(self, server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
+        self._server, self._workload, self._recording = server, plan.workload, recording
+        self._is_named = plan.ready_check.search.is_named and bool(server.found and server.found.may_be_a_proxy)
+        self._limit_bytes = plan.limits.get(SERVER.name)
+        has_trials = not (recording.runtime.timings_only or stand_in_skips_trials())
+        self._judges_memory = self._limit_bytes is not None or has_trials
+        text_characters = recording.frozen.parsed().service.text_characters
+        text = max((case.text for case in plan.workload.cases), key=len)
         self._envelope = envelope_of(text).characters
         self._longest = min(_LONGEST, text_characters - self._envelope) if text_characters else _LONGEST
         self._long = min(characters_inside(text), self._longest)  # a longer one may breach a gate, or time out
         self._short = min(_SHORT, max(_SHORTEST, self._long // _TIMES_LONGER), self._longest // _TIMES_LONGER)
+        self._needed = max(self._long, self._longest) if text_characters else self._long
         self._found, self._place, self._table = server.found, server.place, process_table()
         self._is_watched = server.found.may_be_a_bridge if server.found else server.place == "ours"
         self._glance: Sighting | None = None
         self._workers: Collection[int] | None = None  # that ran in each glance
         self._doubt: str | None = None  # in words, which stand if the run stops before it is settled
         self._has_hung = False
-        self.suspects = False  # that the server is elsewhere, whose work would then make the host look busy
+        self._suspects = False  # that the server is elsewhere, whose work would then make the host look busy
+        self._cold_bytes = self._peak_bytes = 0  # the server's memory after the cold request, and its peak in the check
+        self._overlong: int | None = None  # the length of the longest text sent, if the arm needs none so long
 
     async def around_the_cold(self, request: Awaitable[object]) -> None:
+        """Awaits the cold request, and decides at once if what follows cannot wait."""
+        await self._prove_the_name(request)
+        if not (self._is_watched or self._suspects or self._server.is_stopped) or not self._judges_memory:
+            self._recording.is_engine_unchecked = False
+        is_sizing = self._recording.runtime.sizing and (self._judges_memory or self._suspects)
+        if is_sizing or (self._found and self._found.is_too_large):
+            await self._settle()
+
+    async def after_the_trials(self, *, is_fit: bool) -> None:
+        """Decides, unless that is done or not needed. `is_fit` says that the server can take more requests."""
+        if (is_fit and self._judges_memory) or self._suspects:
+            await self._settle(phase="trial")
+
+    async def _prove_the_name(self, request: Awaitable[object]) -> None:
         """A name that does not hold the port is no proof until a request makes it work."""
         if self._found and self._found.behind is not None:
-            self.suspects = not await works_on_a_request(request, self._found.processes.pids, self._found.behind)
-            if self.suspects and not self._server.is_stopped:
+            self._suspects = not await works_on_a_request(request, self._found.processes.pids, self._found.behind)
+            if self._suspects and not self._server.is_stopped:
                 self._note_a_doubt(f"no request was seen to make {self._found.processes.words} work")
         else:
             await request
@@ -101,10 +117,16 @@ class EngineCheck:
     async def around(self, position: int, request: Callable[..., Awaitable[Answer]]) -> Answer:
         """Makes a timed request. Call `after_a_case` once its CPU time has been read."""
         # The cold request may download a model. The first warm one repeats its text, so a cache may answer that.
-        if not (self._is_watched and (position == 0 or (position == 2 and self.suspects))):
+        if not (self._is_watched and (position == 0 or (position == 2 and self._suspects))):
             return await request()
         answer, self._glance = await sight(request, self._tree, self._workers, is_timed=True, is_named=self._is_named)
         return answer
+
+    def vouch_for(self, ack: Message | None) -> Message | None:
+        """The guard's sample after a case, which is not of the whole server while that may be elsewhere."""
+        if ack and not self._cold_bytes:
+            self._cold_bytes = ack["server_memory_bytes"] or 0
+        return ack | {"is_whole": False} if ack and self._suspects else ack
 
     async def after_a_case(self, position: int) -> None:
         seen, self._glance = self._glance, None
@@ -112,36 +134,40 @@ class EngineCheck:
             has_waited = seen.asleep_s > max(_LEAST_SLEEP_S, _MUCH * seen.work_s) and not seen.holds_a_gpu
             busy = [pid for pid, cpu_s in seen.others_s.items() if cpu_s > _WORKING_CORES * seen.asleep_s]
             self._workers = await _those_that_rest(busy, seen) if has_waited else []
-            self.suspects = has_waited and bool(seen.service or self._workers)
-            self._server.place = "outside" if self.suspects else self._place
-            if self.suspects and position:
+            self._suspects = has_waited and bool(seen.service or self._workers)
+            self._server.place = "outside" if self._suspects else self._place
+            if self._suspects and position:
                 self._note_a_doubt(self._in_words([seen]))
 
     def _note_a_doubt(self, words: str) -> None:
         self._doubt = words
         self._server.guard.note_following(OutsideProcesses(words))
 
-    async def settle(self, phase: str | None = None) -> None:
+    async def _settle(self, phase: str | None = None) -> None:
         """Decides, once. The trace has its requests under `phase`."""
         found, server, why = self._found, self._server, self._doubt
-        if not server.is_stopped and (self._is_watched or self.suspects):
+        if not server.is_stopped and (self._is_watched or self._suspects):
             await server.guard.sync({"phase": phase, "case_id": "engine"} if phase else None)
             if self._is_watched:
                 why = await self._why_no_engine()
             else:  # a cache may have answered the cold request
-                await self.around_the_cold(self._speak(self._long))
-                why = why if self.suspects else None
+                await self._prove_the_name(self._speak(self._long))
+                why = why if self._suspects else None
+            if server.is_stopped:
+                why, self._recording.overlong_characters = self._doubt, self._overlong
+            else:
+                self._recording.is_engine_unchecked = False
         if why:
             is_launched = found and not found.may_be_a_proxy and found.behind is None  # so it is still gated
             bridge = found.processes._replace(words=why, is_a_bridge=True) if found and is_launched else None
             server.guard.follow_outside_server(bridge or OutsideProcesses(why))
-            self._on_found()
+            self._recording.fingerprinter.forget_the_server()
         elif found and found.is_too_large and not server.is_stopped:
             server.guard.follow_outside_server(found.processes)
         elif self._doubt:
             server.guard.note_following(found.processes if found else OutsideProcesses(_LAUNCHED, [*self._tree()]))
         server.place = "outside" if why and not found else self._place
-        self._found, self._doubt, self._is_watched, self.suspects = None, None, False, False
+        self._found, self._doubt, self._is_watched, self._suspects = None, None, False, False
 
     async def _why_no_engine(self) -> str | None:
         short: list[Sighting] = []
@@ -157,7 +183,7 @@ class EngineCheck:
             if len(short) >= (_FOR_A_DOUBT if is_in_doubt else 2) and (has_connected or _held_s(short) > _ENOUGH_S):
                 break
         if not is_in_doubt:
-            return None if short else self._doubt if self._server.is_stopped else _SPOKE_NOTHING
+            return None if short else _SPOKE_NOTHING
         warm = short[1:]  # the first may have loaded a model again
         long = await self._sight_longer(warm, workers or ()) if warm else []
         return None if makes_the_speech(warm, long) else self._in_words([*long, *short[::-1]])
@@ -167,13 +193,24 @@ class EngineCheck:
         long, least = list[Sighting](), 2 * max(each.characters for each in short)
         length, longest = max(self._long, least), max(self._longest, least)
         while len(long) < _MOST_LONG and _held_s(long) < _ENOUGH_S and length >= least:
+            if length > max(self._needed, self._overlong or 0) and not self._server.is_stopped:
+                self._overlong = length
             if not (seen := await self._sight(length, others)):
                 length = longest = length // 2  # it may refuse so long a text
-            elif length < longest and len(long) < _NO_CHANCE and not _is_clearly_longer(seen, short, length):
+                continue
+            longest = self._within_the_gate(length, longest) if length >= _LONG else longest
+            if length < longest and len(long) < _NO_CHANCE and not _is_clearly_longer(seen, short, length):
                 long, length = [], min(_LONG, longest) if length < _LONG else longest  # more than its cases call for
             else:
                 long.append(seen)
         return long
+
+    def _within_the_gate(self, length: int, longest: int) -> int:
+        """The longest text that should fit, if all the memory taken since the cold request was for one of `length`."""
+        if not self._limit_bytes or (taken := self._peak_bytes - self._cold_bytes) <= 0:
+            return longest
+        fits = int(length * _OF_THE_ROOM * (self._limit_bytes - self._cold_bytes) / taken)
+        return min(longest, max(length, fits))
 
     def _in_words(self, seen: Sequence[Sighting]) -> str:
         if found := self._found:
@@ -198,7 +235,10 @@ class EngineCheck:
         """Returns the length of the text, or 0 if it was refused."""
         case = self._workload.fresh.of_length(max(1, characters) + self._envelope)
         body, timeout_s = self._workload.bodies.for_case(case), self._workload.timeout_s
-        exchange, _ = await self._server.speak(body, case.text, timeout_s=timeout_s, on_end=on_end)
+        exchange, ack = await self._server.speak(body, case.text, timeout_s=timeout_s, on_end=on_end)
+        self._peak_bytes = (ack and ack["peak_bytes"]) or 0
+        if exchange.failure:
+            await self._server.stop_if_gone()
         self._has_hung = bool(exchange.failure and exchange.failure.kind == "timeout")
         return 0 if exchange.failure or exchange.was_refused else characters_inside(case.text)
 

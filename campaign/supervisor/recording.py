@@ -53,6 +53,8 @@ class Recording:
         self._key_file, self._key = key_file, key
         self._readiness: Readiness | None = None
         self._last_request_sent: str | None = None
+        self.is_engine_unchecked = True  # the engine check sets these two, for the ending
+        self.overlong_characters: int | None = None
 
     def open(self, cases: Sequence[Case], held: ExitStack, *, scratch: str | None, stop: dict[str, Any] | None) -> None:
         """Makes the ledger and then the folder. `scratch` and `stop` tell recovery what to remove and to run."""
@@ -155,6 +157,8 @@ class Recording:
             processes_left=teardown.processes_left if teardown else None,
             stop_command_exit_code=teardown.stop_command_exit_code if teardown else None,
             port_still_open=port_still_open,
+            is_engine_unchecked=self.is_engine_unchecked,
+            overlong_characters=self.overlong_characters,
             longest_supervisor_gap_ms=round(guard.pauses.longest_gap_s * 1000, 1) if guard else None,
         )
 

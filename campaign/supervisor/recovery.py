@@ -208,5 +208,6 @@ def _ending(folder: Path, teardown: dict[str, Any]) -> Ending:
                     with suppress(ValueError):
                         ready = Readiness.model_validate(event.model_dump())
             cut_off = Stop(cause="cut_off", message="the run was cut off before it could be sealed", at=now)
-            ending = Ending(ended_at=now, stops=[cut_off], readiness=ready, last_request_sent=sent, **teardown)
+            facts = teardown | {"is_engine_unchecked": True}  # its verdict was not kept
+            ending = Ending(ended_at=now, stops=[cut_off], readiness=ready, last_request_sent=sent, **facts)
     return ending.model_copy(update={"recovered": True, "ended_at": now})

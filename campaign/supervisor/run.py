@@ -46,9 +46,8 @@ from campaign.supervisor.recovery import recover_all, stop_recipe
 from campaign.supervisor.registry import run_lock
 from campaign.supervisor.self_test.proof import require_proven_guard
 from campaign.supervisor.sizing import send_probes
-from campaign.supervisor.trials import run_trials, stand_in_skips_trials
+from campaign.supervisor.trials import run_trials
 from campaign.support.errors import BadSetting
-from monitors.gates import SERVER
 from monitors.link import GuardPlan, Launch, OutsideProcesses
 from monitors.owner import RunningGuard, Stops, guarded
 from monitors.probes import STAND_IN_VARIABLE
@@ -256,9 +255,7 @@ async def _wait_until_ready(run: _PreparedRun, guard: RunningGuard) -> GuardedSe
 async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -> None:
     """Everything that a ready server is sent, in order. Each step sends nothing once there is a stop."""
     writer, sizing, arm = recording.writer, recording.runtime.sizing, recording.frozen.parsed()
-    forget, is_named = recording.fingerprinter.forget_the_server, plan.ready_check.search.is_named
-    check = EngineCheck(server, plan.workload, arm.service.text_characters, forget, is_named=is_named)
-    judges_memory = SERVER.name in plan.limits or not (recording.runtime.timings_only or stand_in_skips_trials())
+    check = EngineCheck(server, plan, recording)
     cases = CaseSender(
         server, plan.workload, plan.allocator_path, writer, on_send=recording.note_request, engine_check=check
     )
@@ -269,8 +266,6 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
     # The frozen campaign: one cold request, then every case once.
     models_before = await loaded_models(server, plan.model_check) if plan.model_check else None
     await check.around_the_cold(cases.send_cold(loading))
-    if (sizing and (judges_memory or check.suspects)) or (server.found and server.found.is_too_large):
-        await check.settle()
     if not server.is_stopped:
         await recording.look_at(server, "cold")
     if plan.model_check:
@@ -282,9 +277,8 @@ async def _measure(server: GuardedServer, plan: RunPlan, recording: Recording) -
 
     # Whatever else tries the server goes here, and never enters `performance`.
     is_fit = recording.runtime.timings_only or await run_trials(server, plan.workload, writer)
+    await check.after_the_trials(is_fit=is_fit)  # before the load, which may leave a backlog
     await run_load_phases(server, plan.load, plan.workload, writer)
-    if (is_fit and judges_memory) or check.suspects:
-        await check.settle(phase="trial")
 
     await recording.look_at(server, "end")
     if plan.streaming_probe is not None:  # last, as it may break the server

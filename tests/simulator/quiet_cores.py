@@ -3,8 +3,6 @@
 A stand-in probe blocks promotion, so the tests of promotion cannot have one. They must not feel this machine's load.
 """
 
-from types import SimpleNamespace
-
 from campaign.cli.main import main
 from campaign.evidence.cpu import CpuUse
 from campaign.supervisor import cpu_meter, sightings
@@ -22,5 +20,5 @@ if __name__ == "__main__":
     cpu_meter.use_between = without_others
     cpu_meter.time_reference_work = lambda cores: None
     sightings.scripted = lambda name, real: pids_of_this_test()
-    proof.host_probe = lambda: SimpleNamespace(skips_self_test=lambda: True)  # each test's home is new
+    proof.scripted = lambda name, real: True  # each test's home is new
     raise SystemExit(main())

@@ -35,9 +35,9 @@ def start_service(sim, way, *, name="tts.sock", cpu_s=0, sleep_s=0, mib=0):
     return service, {way: address}
 
 
-def run(sim, gates=GATE, **server):
+def run(sim, gates=GATE, tables=None, **server):
     server = {"command": sim.server_command("once")} | server
-    assessment = sim.run(server=server, request={"protocol": "command"}, gates=gates, cases=4).json
+    assessment = sim.run(server=server, request={"protocol": "command"}, gates=gates, cases=4, **tables or {}).json
     return assessment, server_gate(assessment)
 
 
@@ -67,13 +67,13 @@ def test_a_client_passes_no_gate_and_vouches_for_no_service(sim, way, work, word
     assert sim.cli("verify", "latest").code == 0
 
 
-def gate_of(sim, kind, **server):
+def gate_of(sim, kind, tables=None, **server):
     """The gate of a command, of a launched server, or of one at a url."""
     if kind == "command":
-        return run(sim, **server)[1]
+        return run(sim, tables=tables, **server)[1]
     if kind == "url":
         server |= {"command": None, "url": f"http://127.0.0.1:{sim.start_outside_server()[1]}"}
-    return server_gate(sim.cli("run", sim.arm(server=server, gates=GATE), "--json").json)
+    return server_gate(sim.cli("run", sim.arm(server=server, gates=GATE, **tables or {}), "--json").json)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +108,11 @@ def test_a_service_is_noticed_and_can_be_named_though_a_cache_answers_the_cases(
 
 @pytest.mark.parametrize(("kind", "way"), [("command", "port"), ("launched", "path"), ("url", "port")])
 def test_an_engine_that_waits_for_its_database_in_every_request_is_measured(sim, kind, way):
-    sim.script("every", WORK, step("ask", **start_service(sim, way, cpu_s=0.01, sleep_s=0.1)[1]))
+    sim.script("every", WORK, step("ask", **start_service(sim, way, cpu_s=0.01, sleep_s=0.4)[1]))
     sim.script("cold", step("ask", **start_service(sim, "port", sleep_s=1)[1]))
-    assert gate_of(sim, kind)["status"] == "pass"
+    (sim.folder / "long.txt").write_text("The front door has been open for ten minutes now. " * 18)
+    # So much work that no wait for a core could be taken for a wait that grows with the text.
+    assert gate_of(sim, kind, {"corpus": "long.txt"})["status"] == "pass"
 
 
 @pytest.mark.parametrize(
@@ -124,6 +126,48 @@ def test_a_slow_engine_is_sent_no_longer_a_text_than_its_cases(sim, beyond_its_c
     sim.script("every", longer, step("synthesise", per_character_s=0.02), step("pass_on", waits=True))
     assessment = sim.run(corpus="short.txt", gates=GATE).json
     assert (assessment["outcome"], server_gate(assessment)["status"]) == ("complete", "pass")
+
+
+def test_a_quick_engine_is_sent_no_longer_a_text_than_its_gate_has_room_for(sim):
+    sim.script("startup", step("connect", **start_service(sim, "port", sleep_s=200)[1]))
+    work = step("work_in_memory", kib_per_character=150, takes_s=0), step("synthesise", per_character_s=0.0003)
+    sim.script("every", step("pass_on"), *work)
+    assessment = sim.run(gates=GATE).json
+    assert (assessment["outcome"], server_gate(assessment)["status"]) == ("complete", "pass")
+
+
+@pytest.mark.parametrize("too_much", [[step("allocate", mib=128), step("hang")], [step("exit", code=9)]])
+def test_only_a_text_that_the_arm_needs_can_reject_it(sim, too_much):
+    def run_with(**service):
+        sim.script("startup", step("connect", **start_service(sim, "port", sleep_s=200)[1]))
+        return sim.run(gates=GATE, service=service).json
+
+    sim.script("every", step("when_longer", characters=200, steps=too_much), step("pass_on"), WORK)
+    promotion = run_with()["promotion"]
+    assert (promotion["status"], "set service.text_characters" in promotion["blockers"][0]) == ("pending", True)
+    assert sim.cli("verify", "latest").code == 0
+    assert server_gate(run_with(text_characters=200))["status"] == "pass"
+    assert run_with(text_characters=300)["promotion"]["status"] == "rejected"
+
+
+def test_a_backlog_from_the_load_does_not_leave_the_engine_unmeasured(sim):
+    sim.script("every", step("when_overlapping", steps=[step("in_turn", seconds=200)]), step("in_turn", seconds=0))
+    load = {"concurrency": [4], "duration_s": 1, "warmup_s": 0}
+    assessment = sim.run(gates=GATE, load=load, request={"timeout_s": 5}).json
+    assert assessment["load"]["phases"][0]["failures"]["timeout"]
+    assert server_gate(assessment)["status"] == "pass"
+
+
+@pytest.mark.parametrize("stop", [[step("host", free_percentage=5), step("hang")], [step("exit", code=9)]])
+@pytest.mark.parametrize("position", [3, 5])  # the last case, and the check's second text
+def test_a_run_that_stops_before_the_check_has_decided_passes_no_memory_gate(sim, position, stop):
+    sim.script("every", step("ask", **start_service(sim, "port")[1]))
+    for moment in ("cold", 1, 2):
+        sim.script(moment, step("answer"))
+    sim.script(position, *stop)
+    gate = server_gate(sim.run(gates=GATE).json)
+    assert (gate["status"], "shown to make the speech" in gate["reason"]) == ("not_evaluated", True)
+    assert sim.cli("verify", "latest").code == 0
 
 
 @pytest.mark.parametrize(("work", "status"), [([WORK], "pass"), ([], "not_applicable")])

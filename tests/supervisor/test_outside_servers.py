@@ -60,7 +60,9 @@ def test_a_running_server_is_measured_tried_and_left_up(sim):
     gate = result.json["resource_gate"]
 
     assert (result.code, server.poll(), sim.cli("verify", "latest").code) == (0, None, 0)
-    assert [found["status"] for found in gate["gates"]] == ["pass", "pass", "pass"]
+    # The leak leaves no room for the texts that would show it to be no bridge.
+    assert [found["status"] for found in gate["gates"]] == ["pass", "pass", "not_evaluated"]
+    assert gate["max_observed_server_memory_bytes"] > 100 * 2**20
     assert (gate["managed_down_exit_code"], gate["startup_transient_peaks_observed"]) == (None, False)
     assert result.json["trials"]["memory_growth"]["status"] == "fail"
     assert "the trials send it" in result.stderr

@@ -93,13 +93,15 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
     """Each reason to reject the configuration, in words."""
     breach, tts, kill = judged.gate.breach, judged.tts, judged.memory_kill
     trusts_the_guard = not evidence.runtime.self_test_failures
-    if breach and judged.breach_rejects and trusts_the_guard:
+    was_asked_too_much = _was_asked_too_much(evidence, judged)
+    if breach and judged.breach_rejects and trusts_the_guard and not was_asked_too_much:
         yield breach.message
     failed = {case.request_id for case in tts.failed_warm_cases if case.failure.kind not in ("aborted", "not_run")}
     excused = _timed_out_on_a_busy_host(evidence) | (kill.request_ids if kill else set())
     if count := len(failed - excused):
         yield f"{count} of {tts.expected_warm_cases} cases failed"
-    if died_in_service(evidence, judged.stops) and not kill and judged.outcome != "complete":  # else a trial tells
+    has_died = died_in_service(evidence, judged.stops) and judged.outcome != "complete"  # else a trial tells
+    if has_died and not (kill or was_asked_too_much):
         yield "the server died after it was ready"
     if judged.outcome == "complete":  # the limits are on the whole campaign, and a part of it is no measure of them
         yield from (limit.message for limit in judged.playout.limits if limit.status == "fail")
@@ -112,7 +114,11 @@ def _rejections(evidence: Evidence, judged: Sections) -> Iterator[str]:
 
 def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     """What keeps a run that is not rejected pending. Each says what to do next."""
-    if (breach := judged.gate.breach) and breach.gate == NEIGHBOURS and not breach.caused_by:
+    if _was_asked_too_much(evidence, judged):
+        fact = f"a text of {evidence.ending.overlong_characters:,} characters, sent to see who makes the speech,"
+        advice = f"set service.text_characters to the longest that it must speak, and {RUN_AGAIN}"
+        yield Obstacle("change", f"{fact} was too much for the server ({judged.outcome_reason}); {advice}")
+    elif (breach := judged.gate.breach) and breach.gate == NEIGHBOURS and not breach.caused_by:
         advice = f"{RUN_AGAIN}, and if it recurs, they cannot share this host"
         yield Obstacle("quiet_host", f"{breach.message}, and nothing shows why; {advice}")
     elif breach:
@@ -144,6 +150,12 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     if judged.outcome == "complete" and judged.tts.duration_source != "tokens":  # otherwise no later step would help
         yield from unmet_by_the_speech(evidence, judged.quality)
     yield from listening_blockers(evidence, judged.quality)
+
+
+def _was_asked_too_much(evidence: Evidence, judged: Sections) -> bool:
+    """Whether it breached or died at a text of the engine check that is longer than the arm needs."""
+    has_died = died_in_service(evidence, judged.stops) and not judged.memory_kill
+    return bool(evidence.ending.overlong_characters) and (judged.breach_rejects or has_died)
 
 
 def _need_of_trials(evidence: Evidence, judged: Sections) -> Need:

@@ -16,7 +16,7 @@ from campaign.support.errors import CampaignError, HostBusy
 from campaign.support.files import sha256_of_content, write_whole
 from campaign.support.home import home_folder, make_home
 from campaign.support.privacy import anonymous_text
-from monitors.probes import STAND_IN_VARIABLE, host_probe
+from monitors.probes import STAND_IN_VARIABLE, scripted
 
 _FOLDER = "self-tests"
 _TRIES = 3
@@ -49,7 +49,7 @@ def require_proven_guard(facts: dict[str, Any], *, may_fail: bool, tell: Callabl
 
     Returns the failures, for the run's record. None is a stand-in host that asks for no test.
     """
-    if getattr(host_probe(), "skips_self_test", bool)():
+    if scripted("skips_self_test", bool):
         return None
     earlier = None
     with suppress(OSError):
