@@ -147,6 +147,11 @@ def test_dropouts_that_follow_one_another_are_marked_as_one():
     assert (finding.start_s, finding.end_s) == pytest.approx((LOUD_S, LOUD_S + 0.65), abs=0.05)
 
 
+def test_what_repeats_too_faintly_to_hear_in_a_pause_is_no_echo():
+    pause = np.tile(noise(0.1, -75), 13)
+    assert "echo" not in [each.kind for each in found(np.r_[SPEECH, pause])]
+
+
 def test_a_vowel_that_rises_in_a_few_milliseconds_is_no_cut_start():
     rise = 10 ** (np.minimum(0, np.arange(len(SPEECH) - LOUD) / RATE * 9000 - 90) / 20)  # 9 dB a millisecond
     assert found(SPEECH[LOUD:] * rise) == []
@@ -465,6 +470,21 @@ def test_a_wrong_rate_is_the_runs_fault_unless_the_arm_explains_the_pace(sim, bo
 
     assert sum(len(flag["case_ids"]) for flag in flags if flag["kind"] == "playback_rate") == clips
     assert sim.cli("verify", sim.latest).code == 0
+
+
+@pytest.mark.long
+def test_a_sample_of_an_8_khz_voice_is_not_muffled_by_being_kept_at_16(sim, monkeypatch):
+    monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
+    for name, gain in {"case": 1, "trial": 0.9}.items():
+        soundfile.write(sim.folder / f"{name}.wav", gain * soxr.resample(SPEECH, RATE, 8000), 8000)
+    (sim.folder / "texts.txt").write_text(TEXT)
+    sim.host(trials=True)
+    sim.script("every", step("play", path=str(sim.folder / "trial.wav")))
+    sim.script(1, step("play", path=str(sim.folder / "case.wav")))
+    sim.run(corpus="texts.txt")
+
+    measures = measured_sound(evidence_of(sim.latest))
+    assert measures["sample-0001"]["muffled"].value == pytest.approx(measures["request-0002"]["muffled"].value, abs=0.2)
 
 
 def test_a_noise_gate_on_every_clip_sends_one_to_a_listener(sim):

@@ -56,6 +56,7 @@ class Audio(NamedTuple):
     rate: int
     blocks: Iterable[Array]  # each with a column for each channel
     seams: list[int]  # the samples at which a chunk began
+    made_at: int = _HIGHEST_RATE  # the server's own rate, where the clip is stored at a higher one
 
 
 class _Measured(NamedTuple):
@@ -76,6 +77,8 @@ def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord]
         for row in read_json_rows(files, records.CASES)
         if row.get("chunks") and row.get("framing") != "content-length"
     }
+    rates = {row.case_id: row.sample_rate or _HIGHEST_RATE for row in evidence.cases}
+    made_at = {sample.sample_id: rates.get(sample.case_id, _HIGHEST_RATE) for sample in evidence.samples}
 
     def audio_of(clips: list[Clip]) -> Iterator[Audio]:
         takes = first_takes({row.request_id: case.text for case, row, _ in clips})
@@ -84,7 +87,8 @@ def measure_run(evidence: Evidence, files: RunFiles, read: Callable[[FileRecord]
                 with suppress(InvalidAudio, UnreadableEvidence):
                     body = read(source)
                     rate, blocks = read_blocks(body, stored_layout(body, source.file, row.sample_rate))
-                    yield Audio(row.request_id, case.text, rate, blocks, seams.get(row.request_id, []))
+                    name = row.request_id
+                    yield Audio(name, case.text, rate, blocks, seams.get(name, []), made_at.get(name, rate))
 
     # The matrices are small. More threads would only spin, and spend the processor time that a seal is allowed.
     with threadpool_limits(1):
@@ -137,7 +141,7 @@ def _measure_passages(clip: Audio) -> Iterator[_Measured]:
 
 def _passages(clip: Audio) -> Iterator[tuple[float, Passage]]:
     """Overlapping passages of mono audio, each with the second at which it starts."""
-    rate = min(max(clip.rate, _LOWEST_RATE), _HIGHEST_RATE)
+    rate = max(min(clip.rate, clip.made_at, _HIGHEST_RATE), _LOWEST_RATE)
     resampler = soxr.ResampleStream(clip.rate, rate, 1, dtype="float32") if rate != clip.rate else None
     seams_s, offset = np.array(clip.seams) / clip.rate, 0
     samples: Array = np.empty(0, np.float32)

@@ -4,7 +4,16 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from campaign.evidence.sound import Peak
-from campaign.quality.sound.passage import FRAME_S, LOW_RATE, SHORTEST_FRAMES, Passage, centred, decibels, highest
+from campaign.quality.sound.passage import (
+    FRAME_S,
+    LOW_RATE,
+    SHORTEST_FRAMES,
+    SPEECH_DB,
+    Passage,
+    centred,
+    decibels,
+    highest,
+)
 from campaign.speech.tracks import Array, best_stretch, running_mean, running_min
 
 _LONGEST_VOWEL = 40  # frames
@@ -102,9 +111,10 @@ def echo(passage: Passage) -> Peak | None:
 
 
 def brief_echo(passage: Passage) -> Peak:
-    """An echo in any 1.1 s."""
+    """An echo in any 1.1 s that is not a pause."""
     step = 30  # frames
-    strengths = _strongest_delays(centred(passage.low, round(step * FRAME_S * LOW_RATE), 9000))
+    windows = centred(passage.low, round(step * FRAME_S * LOW_RATE), 9000)
+    strengths = _strongest_delays(windows) * (decibels(windows.var(axis=1)) > SPEECH_DB)
     first, end = best_stretch(strengths - 0.6 * strengths.max())
     return passage.at(strengths.max(), first * step, end * step)
 
