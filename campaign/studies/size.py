@@ -152,6 +152,9 @@ class Sizer:
         result.folder = status.folder
         if judged.outcome == "interrupted" or len(judged.measurements) == len(self._measured):
             result.ending, result.status = judged.outcome_reason, EXIT_CODES[judged.outcome] or _NOTHING_CORRECT
+        if (length := evidence.ending.overlong_characters) and judged.outcome != "interrupted":
+            fact = f"a text of {length:,} characters, sent to see who makes the speech, was too much"
+            result.ending = f"{fact} ({judged.outcome_reason}); set service.text_characters below that, and size again"
         self._measured = judged.measurements
         assert judged.capacity
         self._has_capacity = judged.capacity.text_characters is not None

@@ -480,7 +480,8 @@ def test_a_sample_of_an_8_khz_voice_is_not_muffled_by_being_kept_at_16(sim, monk
     (sim.folder / "texts.txt").write_text(TEXT)
     sim.host(trials=True)
     sim.script("every", step("play", path=str(sim.folder / "trial.wav")))
-    sim.script(1, step("play", path=str(sim.folder / "case.wav")))
+    for moment in ("cold", 1):
+        sim.script(moment, step("play", path=str(sim.folder / "case.wav")))
     sim.run(corpus="texts.txt")
 
     measures = measured_sound(evidence_of(sim.latest))

@@ -150,6 +150,18 @@ def test_only_a_text_that_the_arm_needs_can_reject_it(sim, too_much):
     assert run_with(text_characters=300)["promotion"]["status"] == "rejected"
 
 
+def test_size_says_what_to_set_when_the_check_is_too_much(sim):
+    def size(**service):
+        sim.script("startup", step("connect", **start_service(sim, "port", sleep_s=200)[1]))
+        return sim.cli("size", sim.arm(gates=GATE, service=service), "--max-characters", "100", "--max-listeners", "1")
+
+    too_much = step("when_longer", characters=200, steps=[step("allocate", mib=128), step("hang")])
+    sim.script("every", too_much, step("pass_on"), WORK)
+    assert "set service.text_characters" in " ".join(repr(size()).split())
+    size(text_characters=200)
+    assert sim.assessment["capacity"]["probes"]
+
+
 def test_a_backlog_from_the_load_does_not_leave_the_engine_unmeasured(sim):
     sim.script("every", step("when_overlapping", steps=[step("in_turn", seconds=200)]), step("in_turn", seconds=0))
     load = {"concurrency": [4], "duration_s": 1, "warmup_s": 0}
