@@ -30,16 +30,17 @@ from transcripts import share
 from campaign.arms.catalog import find_corpus
 from campaign.arms.transcription import Transcription
 from campaign.assessment.blind_test import wilson_interval
+from campaign.assessment.playback_rate import wrong_rate
 from campaign.assessment.sound import judge_sound
 from campaign.assessment.words import word_findings
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.reader import read_evidence
 from campaign.evidence.steps import Transcripts
-from campaign.quality.sound.measure import measure_run
+from campaign.quality.sound.measure import Audio, measure_run, measure_voice
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 16  # the faults of 15 were in view when the checks were last changed
+SEED = 16  # this draw has had no part in tuning
 KOKORO = ("af_heart", "bf_emma", "am_michael")
 ARMS = {
     "ljspeech": "piper-ljspeech",
@@ -48,7 +49,7 @@ ARMS = {
     "espeak": "espeak-ng",
     "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
-UNSEEN = ("bf_alice", "bm_daniel", "am_onyx")  # no rule was tuned on these, nor on af_nicole
+UNSEEN = ("bf_alice", "bm_daniel", "am_onyx")  # no rule was tuned on these
 OTHERS = ("bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", "af_sarah", "am_adam", "af_nicole")
 VOICES = (*KOKORO, *OTHERS, *UNSEEN, *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
@@ -294,6 +295,26 @@ def whole_run_table(folder: Path) -> str:
     return table(f"Runs of {SMALL_RUN} clips", ("Run", "Flags on the run", "Clips flagged", "Clips to hear"), rows)
 
 
+def sample_rate_table(folder: Path) -> str:
+    """Each voice's first cases, labelled with a rate so many times their own."""
+
+    def is_flagged(voice: str, times: float) -> bool:
+        clips = (
+            (case_id, *soundfile.read(clip_file(folder, voice, case_id), dtype="float32", always_2d=True))
+            for case_id in case_ids
+        )
+        rows = measure_voice(
+            Audio(key, CASES[key]["text"], round(rate * times), [clip], []) for key, clip, rate in clips
+        )
+        return bool(wrong_rate([row.peaks for row in rows], has_its_own_pace=True))
+
+    case_ids, rows = list(CASES)[:SMALL_RUN], []
+    for times in (0.5, 16 / 24, 16 / 22.05, 1, 22.05 / 16, 24 / 16, 2):
+        passed = [voice for voice in VOICES if not is_flagged(voice, times)]
+        rows.append([f"{times:.2f}", f"{len(VOICES) - len(passed)} of {len(VOICES)}", ", ".join(passed)])
+    return table("`playback_rate`", ("Times its rate", "Voices flagged", "Not flagged"), rows)
+
+
 @cache
 def referee() -> ClipTranscriber:
     return ClipTranscriber(Transcription(model=REFEREE), print, aligns=False)
@@ -376,7 +397,7 @@ def main() -> None:
     os.environ["CAMPAIGN_HOME"] = str(folder / "home")  # where the referee is converted
     for voice in VOICES:
         speak(folder, voice, arguments.kokoro)
-    for make_table in (mixed_tables, whole_run_table, clean_table):
+    for make_table in (mixed_tables, whole_run_table, sample_rate_table, clean_table):
         print(make_table(folder), "\n", flush=True)
 
 

@@ -1,7 +1,7 @@
 """Flags a voice that is played at the wrong sample rate, which moves its resonances and its pace together.
 
-No clip stands out then, so the voice is set against what voices are like. A voice alone is higher or quicker than
-most, and seldom far from them in both.
+No clip stands out then, so the voice is set against what voices are like. A sound voice may be higher or quicker
+than most, and is seldom far from them in both.
 """
 
 import json
@@ -16,8 +16,8 @@ from campaign.evidence.records import Evidence
 from campaign.speech.findings import Finding
 
 _USUAL_FORMANT, _USUAL_PACE = math.log2(1650), math.log2(20.8)  # in Hz, and in letters a second
-_MOST_FROM_PACE = 0.4  # these are in octaves
-_TOO_HIGH, _TOO_LOW = 0.43, -0.6
+_TOO_LOW, _TOO_HIGH = -0.6, 0.32  # in octaves, of both together
+_LEAST_FROM_PACE, _MOST_FROM_PACE = -0.4, 0.3
 _FEWEST_TEXTS = 5
 _SPEED = re.compile(r"(?i)(speed|tempo|(length|duration).?scale|(speaking|speech).?rate)\w*\W+?(\d*\.?\d+)")
 
@@ -45,7 +45,7 @@ def wrong_rate(voice: Collection[Peaks], *, has_its_own_pace: bool) -> str | Non
         return None
     octaves = formant - _USUAL_FORMANT
     if has_its_own_pace and (pace := _typical(voice, "hurried")) is not None:
-        octaves += max(-_MOST_FROM_PACE, min(_MOST_FROM_PACE, pace - _USUAL_PACE))
+        octaves += max(_LEAST_FROM_PACE, min(_MOST_FROM_PACE, pace - _USUAL_PACE))
     if _TOO_LOW < octaves < _TOO_HIGH:
         return None
     how, rate = ("small and quick", "high") if octaves > 0 else ("deep and slow", "low")

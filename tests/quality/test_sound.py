@@ -443,7 +443,9 @@ def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
         assert "noise in 6 clips (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
 
 
-@pytest.mark.parametrize(("speed", "words"), [(1, None), (1.09, None), (24 / 16, "too high"), (16 / 22.05, "too low")])
+@pytest.mark.parametrize(
+    ("speed", "words"), [(1, None), (1.09, None), (22.05 / 16, "too high"), (16 / 22.05, "too low")]
+)
 def test_a_voice_at_the_wrong_sample_rate(speed, words):
     clips = measured(*5 * [SPEECH], rate=round(RATE * speed)).values()
     message = wrong_rate(clips, has_its_own_pace=True)
@@ -451,7 +453,7 @@ def test_a_voice_at_the_wrong_sample_rate(speed, words):
     assert wrong_rate([*clips][:4], has_its_own_pace=True) is None
 
 
-@pytest.mark.parametrize(("formant_hz", "pace"), [(1650, 10), (1650, 40), (1300, 21), (2100, 21)])
+@pytest.mark.parametrize(("formant_hz", "pace"), [(1650, 10), (1650, 40), (1300, 21), (2000, 21)])
 def test_pace_alone_or_a_high_or_deep_voice_alone_is_no_wrong_rate(formant_hz, pace):
     peaks = {"second_formant": Peak(np.log2(formant_hz), 0, 4), "hurried": Peak(np.log2(pace), 0, 4)}
     assert wrong_rate(5 * [peaks], has_its_own_pace=True) is None
