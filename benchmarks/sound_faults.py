@@ -296,7 +296,7 @@ def whole_run_table(folder: Path) -> str:
 
 
 def sample_rate_table(folder: Path) -> str:
-    """Each voice's first cases, labelled with a rate so many times their own."""
+    """Every third case of each voice, labelled with a rate so many times their own."""
 
     def is_flagged(voice: str, times: float) -> bool:
         clips = (
@@ -308,7 +308,7 @@ def sample_rate_table(folder: Path) -> str:
         )
         return bool(wrong_rate([row.peaks for row in rows], has_its_own_pace=True))
 
-    case_ids, rows = list(CASES)[:SMALL_RUN], []
+    case_ids, rows = list(CASES)[::3], []
     for times in (0.5, 16 / 24, 16 / 22.05, 1, 22.05 / 16, 24 / 16, 2):
         passed = [voice for voice in VOICES if not is_flagged(voice, times)]
         rows.append([f"{times:.2f}", f"{len(VOICES) - len(passed)} of {len(VOICES)}", ", ".join(passed)])

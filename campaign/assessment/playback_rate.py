@@ -16,9 +16,10 @@ from campaign.evidence.records import Evidence
 from campaign.speech.findings import Finding
 
 _USUAL_FORMANT, _USUAL_PACE = math.log2(1650), math.log2(20.8)  # in Hz, and in letters a second
-_TOO_LOW, _TOO_HIGH = -0.6, 0.32  # in octaves, of both together
+_TOO_LOW, _TOO_HIGH = -0.6, 0.35  # in octaves, of both together
 _LEAST_FROM_PACE, _MOST_FROM_PACE = -0.4, 0.3
 _FEWEST_TEXTS = 5
+_LEAST_RATE = 12_000  # below it, an "s" is silent, and so the speech seems quicker
 _SPEED = re.compile(r"(?i)(speed|tempo|(length|duration).?scale|(speaking|speech).?rate)\w*\W+?(\d*\.?\d+)")
 
 
@@ -29,7 +30,8 @@ def judge_playback_rate(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple
         is_english = all((case.language or "en").lower().startswith("en") for case, _, _ in voice)
         takes = set(first_takes({row.request_id: case.text for case, row, _ in voice}).values())
         peaks = [measured[request_id] for request_id in takes if request_id in measured]
-        if message := wrong_rate(peaks, has_its_own_pace=is_english and not _asks_for_a_speed(asked)):
+        is_wideband = all((row.sample_rate or 0) >= _LEAST_RATE for _, row, _ in voice)
+        if message := wrong_rate(peaks, has_its_own_pace=is_english and is_wideband and not _asks_for_a_speed(asked)):
             for case, row, _ in voice:
                 end_s = round(row.audio_s or 0, 2)
                 yield case.id, Finding(kind="playback_rate", message=message, start_s=0, end_s=end_s)

@@ -474,6 +474,16 @@ def test_a_wrong_rate_is_the_runs_fault_unless_the_arm_explains_the_pace(sim, bo
     assert sim.cli("verify", sim.latest).code == 0
 
 
+def test_the_pace_of_a_telephone_voice_says_nothing_of_its_rate(sim):
+    (sim.folder / "texts.txt").write_text("\n".join(f"{TEXT} {TEXT}{'!' * number}" for number in range(6)))
+    kinds = {}
+    for rate in (8000, 16_000):
+        soundfile.write(path := sim.folder / "quick.wav", soxr.resample(SPEECH, 1.15 * RATE, rate), rate)
+        sim.script("every", step("play", path=str(path)))
+        kinds[rate] = [flag["kind"] for flag in sim.run(corpus="texts.txt").json["independent_quality"]["run_flags"]]
+    assert ["playback_rate" in each for each in kinds.values()] == [False, True]
+
+
 @pytest.mark.long
 def test_a_sample_of_an_8_khz_voice_is_not_muffled_by_being_kept_at_16(sim, monkeypatch):
     monkeypatch.setenv("CAMPAIGN_HOME", str(sim.home))
