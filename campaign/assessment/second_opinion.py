@@ -18,10 +18,11 @@ _SLIGHT_MISFIT, _CLEAR_MISFIT, _GROSS_MISFIT = 10, 20, 30
 _ADDED_BETWEEN_WORDS, _ADDED_TO_WORDS, _ADDED_BESIDE_A_NUMBER = 3, 4, 10  # letters
 _SWAPPED_LETTERS, _GARBLED_LETTERS = 4, 6
 _MOST_EDITS_BEFORE_A_CUT = 2
+_MISFIT_OF_A_LOST_SYLLABLE = 35
 _LEAST_MISFIT_OF_AN_OPPOSITE = 5
 _LEAST_MISFIT_OF_A_CUT = 1  # below it, the whole word fits about as well
 _MOST_MISFIT_TO_AGREE = 3
-_UNSURE_ENTROPY, _GARBLED_ENTROPY = 8, 15
+_UNSURE_ENTROPY_IN_NOTATION, _UNSURE_ENTROPY, _GARBLED_ENTROPY = 6.5, 8, 15
 _MOST_MISFIT_OF_A_SPELLING, _MOST_MISFIT_OF_A_NAME = 40, 95
 _NEAR_NOTATION = {"notation", "beside_notation"}
 _OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
@@ -115,7 +116,7 @@ def _kind(mismatch: Mismatch, usual_misfit: float) -> str | None:
         return kind
     if _is_ordinary(mismatch) and _is_swapped(mismatch):
         return "other_words"
-    if _is_garbled(mismatch, usual_misfit):
+    if _is_garbled(mismatch, usual_misfit) or _is_beyond_any_reading(mismatch):
         return "garbled"
     return "other_words" if _is_mispronounced(mismatch) else None
 
@@ -171,7 +172,8 @@ def _is_mispronounced(mismatch: Mismatch) -> bool:
 def is_doubted(mismatch: Mismatch) -> bool:
     """Whether neither model heard these ordinary words. Each may have its own spelling of what it did hear."""
     is_disputed = _is_ordinary(mismatch) and mismatch.transcribed_misfit is not None
-    return is_disputed and mismatch.edits >= _SWAPPED_LETTERS and mismatch.misfit >= _CLEAR_MISFIT
+    least_misfit = _CLEAR_MISFIT if mismatch.edits >= _SWAPPED_LETTERS else _MISFIT_OF_A_LOST_SYLLABLE
+    return is_disputed and mismatch.misfit >= least_misfit
 
 
 def _is_another_word(mismatch: Mismatch) -> bool:
@@ -185,8 +187,15 @@ def _is_garbled(mismatch: Mismatch, usual_misfit: float) -> bool:
     """
     is_unlike = _is_ordinary(mismatch) and mismatch.edits >= max(_GARBLED_LETTERS, 2.5 + mismatch.letters / 3)
     least_misfit = _CLEAR_MISFIT + usual_misfit if mismatch.entropy >= _UNSURE_ENTROPY else _MOST_MISFIT_OF_A_SPELLING
-    is_no_name = mismatch.spelling == "name" and mismatch.misfit >= _MOST_MISFIT_OF_A_NAME
-    return mismatch.entropy >= _GARBLED_ENTROPY or is_no_name or (is_unlike and mismatch.misfit >= least_misfit)
+    return mismatch.entropy >= _GARBLED_ENTROPY or (is_unlike and mismatch.misfit >= least_misfit)
+
+
+def _is_beyond_any_reading(mismatch: Mismatch) -> bool:
+    """A name or a symbol may be read in a way that is not known. The models then make it out, and about agree."""
+    if mismatch.spelling == "name":
+        return mismatch.misfit >= _MOST_MISFIT_OF_A_NAME
+    fits_neither = min(mismatch.misfit, mismatch.transcribed_misfit or 0) >= _MOST_MISFIT_OF_A_SPELLING
+    return mismatch.spelling == "notation" and fits_neither and mismatch.entropy >= _UNSURE_ENTROPY_IN_NOTATION
 
 
 def _quoted(text: str) -> str:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from campaign.arms.transcription import Transcription
 from campaign.assessment.pace import pace_findings
+from campaign.assessment.second_opinion import aligned_flags
 from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.evidence.alignment import Rehearing, Repeat, TimedWord
@@ -99,6 +100,21 @@ def test_a_name_may_be_spelt_in_any_way_but_not_babbled():
 )
 def test_a_number_or_a_name_hides_no_other_words_in_their_place(text, letters, heard):
     assert flags(text, letters, heard)
+
+
+@pytest.mark.parametrize(("entropy", "kinds"), [(7, ["garbled"]), (2, [])])
+def test_an_address_that_neither_model_makes_out_is_garbled_and_an_unknown_reading_is_not(entropy, kinds):
+    text, heard = "Send it to support@example.com now.", "Send it to support at example con the vowel now."
+    alignment = transcript(text, "send it to support at exim clon dy range now", heard).alignment
+    (mismatch,) = alignment.mismatches
+    changes = {"mismatches": [mismatch.model_copy(update={"entropy": entropy})], "second_opinions": []}
+    assert [each.kind for each in aligned_flags(alignment.model_copy(update=changes))] == kinds
+
+
+def test_a_lost_syllable_that_both_models_miss_is_flagged():
+    text, heard = "Bring the torch with you.", "Bring the tour with you."
+    assert flags(text, "bring the to with you", heard, cost_of=lambda *_: [5, 15])
+    assert not flags(text, "bring the torch with you", heard, cost_of=lambda *_: [5, 15])
 
 
 def test_another_word_is_flagged_only_if_both_models_heard_it():
@@ -356,6 +372,8 @@ def test_words_that_are_rushed_or_dragged_are_flagged_in_their_place():
     assert (quick, slow, "quicker" in rushed.message, "slower" in dragged.message) == ("b", "c", True, True)
     assert (rushed.start_s, rushed.end_s) == (pytest.approx(2.4, abs=0.31), pytest.approx(3.6, abs=0.31))
     assert not list(pace_findings({"b": voice["b"]}))
+    ((_, held),) = pace_findings({"a": voice["a"], "d": timed(*usual, 2, *usual)})
+    assert (held.start_s, held.end_s) == pytest.approx((2.4, 4.4), abs=0.1)
 
 
 def test_a_recogniser_that_loops_is_overruled():
