@@ -152,6 +152,12 @@ def test_what_repeats_too_faintly_to_hear_in_a_pause_is_no_echo():
     assert "echo" not in [each.kind for each in found(np.r_[SPEECH, pause])]
 
 
+def test_the_burst_of_a_t_after_its_silence_is_no_overflow():
+    burst = np.r_[np.zeros(600), 0.24, 0.24, -0.24, -0.28, np.zeros(6), noise(0.04, -20)]
+    (peaks,) = measured(inserted(burst)).values()
+    assert peaks["overflow"].value < next(check.least for check in CHECKS if check.measure == "overflow")
+
+
 def test_a_vowel_that_rises_in_a_few_milliseconds_is_no_cut_start():
     rise = 10 ** (np.minimum(0, np.arange(len(SPEECH) - LOUD) / RATE * 9000 - 90) / 20)  # 9 dB a millisecond
     assert found(SPEECH[LOUD:] * rise) == []

@@ -40,7 +40,7 @@ def crackle(passage: Passage) -> Peak:
 
 
 def overflow(passage: Passage) -> Peak:
-    """How far a leap from a crest to the opposite sign stands above the steps about it, in dB.
+    """How far a leap from a crest to the opposite sign stands above the steps on both sides, in dB.
 
     Samples that overflow their integers leap so. They do it in every cycle, so that none stands out as an impulse.
     """
@@ -48,7 +48,8 @@ def overflow(passage: Passage) -> Peak:
     places = np.flatnonzero((signal[1:] * signal[:-1] < -0.25) & (leaps > 1.5))
     about = centred(signal, 1, passage.hop // 4)[places]
     is_at_a_crest = leaps[places] > 1.6 * abs(about).max(axis=1)
-    heights = decibels(leaps[places] ** 2 / (np.median(abs(np.diff(about)), axis=1) ** 2 + 1e-4)) * is_at_a_crest
+    steps = np.max([np.median(side, axis=1) for side in np.array_split(abs(np.diff(about)), 2, axis=1)], axis=0)
+    heights = decibels(leaps[places] ** 2 / (steps**2 + 1e-4)) * is_at_a_crest
     if not heights.any():
         return passage.whole(0)
     frames = places[heights >= 0.7 * heights.max()] / passage.hop
