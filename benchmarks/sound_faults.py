@@ -40,7 +40,7 @@ from campaign.quality.sound.measure import Audio, measure_run, measure_voice
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 17  # this draw has had no part in tuning
+SEED = 18  # this draw has had no part in tuning
 KOKORO = ("af_heart", "bf_emma", "am_michael")
 ARMS = {
     "ljspeech": "piper-ljspeech",

@@ -23,7 +23,7 @@ _LEAST_MISFIT_OF_AN_OPPOSITE = 5
 _LEAST_MISFIT_OF_A_CUT = 1  # below it, the whole word fits about as well
 _MOST_MISFIT_TO_AGREE = 3
 _UNSURE_ENTROPY_IN_NOTATION, _UNSURE_ENTROPY, _GARBLED_ENTROPY = 6.5, 8, 15
-_MOST_MISFIT_OF_A_SPELLING, _MOST_MISFIT_OF_A_NAME = 40, 95
+_MOST_MISFIT_OF_A_SPELLING, _MOST_MISFIT_OF_NOTATION, _MOST_MISFIT_OF_A_NAME = 40, 60, 95
 _NEAR_NOTATION = {"notation", "beside_notation"}
 _OFTEN_SWALLOWED = {"a", "an", "and", "are", "had", "has", "is", "it", "of", "that", "the", "to"}
 _MOST_QUOTED = 80
@@ -191,11 +191,14 @@ def _is_garbled(mismatch: Mismatch, usual_misfit: float) -> bool:
 
 
 def _is_beyond_any_reading(mismatch: Mismatch) -> bool:
-    """A name or a symbol may be read in a way that is not known. The models then make it out, and about agree."""
+    """A symbol may be read in a way that is not known. That adds letters, which both models make out."""
     if mismatch.spelling == "name":
         return mismatch.misfit >= _MOST_MISFIT_OF_A_NAME
-    fits_neither = min(mismatch.misfit, mismatch.transcribed_misfit or 0) >= _MOST_MISFIT_OF_A_SPELLING
-    return mismatch.spelling == "notation" and fits_neither and mismatch.entropy >= _UNSURE_ENTROPY_IN_NOTATION
+    if mismatch.spelling != "notation" or mismatch.transcribed_misfit is None:
+        return False
+    is_replaced = mismatch.added < _ADDED_TO_WORDS and mismatch.misfit >= _MOST_MISFIT_OF_NOTATION
+    fits_neither = min(mismatch.misfit, mismatch.transcribed_misfit) >= _MOST_MISFIT_OF_A_SPELLING
+    return is_replaced or (fits_neither and mismatch.entropy >= _UNSURE_ENTROPY_IN_NOTATION)
 
 
 def _quoted(text: str) -> str:

@@ -95,6 +95,11 @@ def test_a_name_may_be_spelt_in_any_way_but_not_babbled():
             "It opened in 1908 turn out rosy later.",
         ),
         ("The 14 wooden crates are here.", "the fourteen plastic jugs are here", "The 14 plastic jugs are here."),
+        (
+            "Write to help@example.com and mention the error.",
+            "write to help at example look out in the error",
+            "Write to help at example. Look out in the error.",
+        ),
         ("We met Alexandra Thompson there.", "we met by four of which quit there", None),
     ],
 )
@@ -105,7 +110,7 @@ def test_a_number_or_a_name_hides_no_other_words_in_their_place(text, letters, h
 @pytest.mark.parametrize(("entropy", "kinds"), [(7, ["garbled"]), (2, [])])
 def test_an_address_that_neither_model_makes_out_is_garbled_and_an_unknown_reading_is_not(entropy, kinds):
     text, heard = "Send it to support@example.com now.", "Send it to support at example con the vowel now."
-    alignment = transcript(text, "send it to support at exim clon dy range now", heard).alignment
+    alignment = transcript(text, "send it to support at exim clon dy range ovaly now", heard).alignment
     (mismatch,) = alignment.mismatches
     changes = {"mismatches": [mismatch.model_copy(update={"entropy": entropy})], "second_opinions": []}
     assert [each.kind for each in aligned_flags(alignment.model_copy(update=changes))] == kinds
