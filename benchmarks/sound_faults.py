@@ -49,9 +49,9 @@ ARMS = {
     "espeak": "espeak-ng",
     "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
-UNSEEN = ("bf_alice", "bm_daniel", "am_onyx")  # no rule was tuned on these
+MORE_KOKORO = ("bf_alice", "bm_daniel", "am_onyx")
 OTHERS = ("bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", "af_sarah", "am_adam", "af_nicole")
-VOICES = (*KOKORO, *OTHERS, *UNSEEN, *ARMS)
+VOICES = (*KOKORO, *OTHERS, *MORE_KOKORO, *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 SMALL_RUN = 12
 WITHIN_S = 0.3
@@ -69,7 +69,7 @@ class Recipes(NamedTuple):
 
 RECIPES = (
     Recipes("damage.py", KOKORO, 3, [*damage.FAULTS.items()]),
-    Recipes("more_damage.py", UNSEEN, 2, 2 * [*more_damage.FAULTS.items()]),
+    Recipes("more_damage.py", MORE_KOKORO, 2, 2 * [*more_damage.FAULTS.items()]),
 )
 
 
