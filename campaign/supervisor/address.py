@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import os
 import socket
 import time
 from collections.abc import Iterable
@@ -112,7 +113,7 @@ def free_address(fixed_port: int | None) -> ServerAddress:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(fixed_port))
         try:
-            probe.bind((LOOPBACK, fixed_port or 0))
+            probe.bind((LOOPBACK, fixed_port or _own_port()))
         except OSError as error:
             raise BadSetting("server.port", f"port {fixed_port}: {error.strerror}; free it or change it") from None
         port = fixed_port or probe.getsockname()[1]
@@ -120,6 +121,17 @@ def free_address(fixed_port: int | None) -> ServerAddress:
     if fixed_port and address.accepts_connections():  # macOS lets us bind beside a listener on 0.0.0.0
         raise BadSetting("server.port", f"port {port}: something already listens there; free it or change it")
     return address
+
+
+def _own_port() -> int:
+    """One that nothing is handed while a model loads: below the system's own range, and this process's. 0 if taken."""
+    port = 20_000 + os.getpid() % 10_000
+    with socket.socket() as probe:
+        try:
+            probe.bind((LOOPBACK, port))
+        except OSError:
+            return 0
+    return port
 
 
 class PortHolder(NamedTuple):
