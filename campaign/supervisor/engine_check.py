@@ -50,7 +50,8 @@ def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting]) -> boo
     if added(lambda each: sum(each.others_s.get(pid, 0) for pid in long[-1].others_s)) > max(least_s, _TRIFLE * own_s):
         return False
     if not any(each.has_connected for each in long):
-        return has_a_gpu or own_s > least_s
+        others_s = median(sum(each.others_s.values()) for each in long)  # beside which a tick or two is chance
+        return has_a_gpu or own_s > max(least_s, _MUCH * others_s)
     if added(lambda each: each.asleep_s) > max(least_s, _MUCH * own_s):
         return own_s > characters * (_ON_A_GPU_S if has_a_gpu else _BEYOND_ENCODING_S)
     return has_a_gpu or own_s > characters * _BEYOND_COPYING_S

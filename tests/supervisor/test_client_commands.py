@@ -368,6 +368,12 @@ def test_whose_work_grows_with_the_text(added, is_the_engine):
     assert makes_the_speech([short], [long]) == is_the_engine
 
 
+@pytest.mark.parametrize(("work_s", "is_the_engine"), [(0.11, False), (0.6, True)])
+def test_a_tick_beside_a_service_that_always_works_as_long_is_no_work(work_s, is_the_engine):
+    short, long = Sighting(16, work_s=0.1, others_s={7: 0.3}), Sighting(256, work_s=work_s, others_s={7: 0.3})
+    assert makes_the_speech([short], [long]) == is_the_engine
+
+
 def test_a_start_up_that_varies_is_not_taken_for_work():
     short = [Sighting(100, work_s=work_s) for work_s in (1.0, 1.2, 0.9, 1.1)]
     assert not makes_the_speech(short, [Sighting(1000, work_s=1.2)])
