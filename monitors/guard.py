@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from monitors import signals
 from monitors.causes import Cause
-from monitors.gates import BLIND_LIMIT_S, LONGEST_PAUSE_S, Breach, Sample, describe_silence, find_breach
+from monitors.gates import LONGEST_PAUSE_S, Breach, Sample, describe_silence, find_breach
 from monitors.link import (
     BEAT_INTERVAL_S,
     SILENCE_LIMIT_S,
@@ -122,7 +122,7 @@ class Guard:
     def _begin(self) -> None:
         """Takes the baseline, and launches the server unless there is already a reason to stop."""
         sampler = self._sampler
-        sampler.follow_gpu()
+        sampler.follow_gpu(self._link.waker)
         stay_resident()
         opening = {"format_version": FORMAT_VERSION, "swap_room_bytes": sampler.swap_room_bytes}
         if self._plan.outside:
@@ -231,9 +231,9 @@ class Guard:
         if now - self._beat_at >= BEAT_INTERVAL_S:
             self._beat_at = now
             self._link.beat()
-        if self._may_be_going_blind() and now - self._sampler.seen_at > BLIND_LIMIT_S:
+        if self._may_be_going_blind() and now - self._sampler.seen_at > (limit_s := self._sampler.blind_limit_s):
             server.kill()  # nobody could see what it takes during a grace period
-            self._stop("blind", f"the guard could not read {' or '.join(self._sampler.unread)} for {BLIND_LIMIT_S:g} s")
+            self._stop("blind", f"the guard could not read {' or '.join(self._sampler.unread)} for {limit_s:g} s")
         if heard:
             self._heard_at = now
         if self._link.closed:
@@ -256,6 +256,8 @@ class Guard:
         match message["event"]:
             case "sync":
                 self._syncs.append(message | {"heard_at": self._ticked_at})
+                if message["exact"] and self._sampler.gpu:
+                    self._sampler.gpu.hurry()
             case "follow":
                 found = OutsideProcesses(*message["found"])
                 self._server.outside = OutsideServer(self._table, found)
@@ -274,10 +276,13 @@ class Guard:
 
     def _can_answer(self, sync: Message) -> bool:
         """Whether the latest sample is good enough to answer this `sync`."""
-        is_close_enough = not sync["exact"] or self._causes or self._table.sharpen(sync["heard_at"])
+        is_close_enough = not sync["exact"] or self._causes or self._is_exact_since(sync["heard_at"])
         awaited = self._neighbours if sync["last"] and not self._causes else ()
         have_answered = [watch.has_answered_since(sync["heard_at"]) for watch in awaited]
         return bool(is_close_enough) and all(have_answered) and not self._may_be_going_blind()
+
+    def _is_exact_since(self, moment: float) -> bool:
+        return self._table.sharpen(moment) and self._sampler.has_asked_the_gpu_since(moment)
 
     def _answer(self, sync: Message) -> None:
         if sync["scan"]:

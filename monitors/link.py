@@ -7,7 +7,7 @@ sends `beat`, `ack`, `shortage`, and each event that it also writes down. Neithe
 import json
 import os
 import select
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -79,6 +79,19 @@ class Link:
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
         self._incoming = self._outgoing = b""
+        self._wake_ups: int | None = None
+
+    def waker(self) -> Callable[[], None]:
+        """Makes the one function with which another thread can end a wait in `receive`."""
+        self._wake_ups, sink = os.pipe()
+        os.set_blocking(sink, False)
+        self._poll.register(self._wake_ups, select.POLLIN)
+
+        def wake() -> None:
+            with suppress(BlockingIOError):
+                os.write(sink, b".")
+
+        return wake
 
     def send(self, message: Message) -> None:
         self._outgoing += json_line(message)
@@ -102,6 +115,10 @@ class Link:
         if not (ready := self._poll.poll(round(timeout_s * 1000) if timeout_s > 0 else 0)):
             return []
         while ready:
+            if self._wake_ups is not None and (self._wake_ups, select.POLLIN) in ready:
+                os.read(self._wake_ups, 65536)
+                ready = self._poll.poll(0)
+                continue
             try:
                 block = os.read(self.descriptor, 65536)
             except BlockingIOError:

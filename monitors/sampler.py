@@ -1,9 +1,10 @@
 """One Sample from all the probes, with anything impossible turned into "unknown"."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from monitors.gates import (
+    BLIND_LIMIT_S,
     FASTEST_GROWTH_BYTES_PER_S,
     FREE,
     GATES,
@@ -25,7 +26,8 @@ from monitors.tree import OutsideServer
 
 _PROBE_ERRORS = (OSError, ValueError, ArithmeticError)
 _MOST_SWAP_BYTES = 2**50
-_GPU_INTERVAL_GATED_S, _GPU_INTERVAL_TRACED_S = 0.04, 0.25
+_GPU_INTERVAL_GATED_S, _GPU_INTERVAL_TRACED_S = 0.01, 0.25
+_SLOW_DRIVER_LIMIT_S = 10.0  # NVML waits while the driver clears up after any program that ends
 
 
 class Sampler:
@@ -38,6 +40,7 @@ class Sampler:
         self._host, self._table, self._limits = host, table, limits
         self.gpu: Nvidia | None = None
         self.gpu_source: str | None = None
+        self._gpu_asked_at = 0.0  # for the latest sample
         self.swap_room_bytes = host.swap_room_bytes()
         self.cannot_fire: dict[str, str] = {}  # by gate name, the reason
         if SWAP.name in limits and (why := why_swap_cannot_fire(self.swap_room_bytes, limits[SWAP.name])):
@@ -67,10 +70,21 @@ class Sampler:
         """Where each figure comes from, by its name in the trace."""
         return self._host.sources() | {SERVER.figure: self._table.memory_source}
 
-    def follow_gpu(self) -> None:
-        """Starts the thread that reads the GPUs, if there are any."""
+    def follow_gpu(self, make_waker: Callable[[], Callable[[], None]]) -> None:
+        """Starts the thread that reads the GPUs, if there are any. It wakes the guard when a sample is due."""
         if self.gpu:
-            self.gpu.follow(_GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S)
+            interval_s = _GPU_INTERVAL_GATED_S if GPU.name in self._limits else _GPU_INTERVAL_TRACED_S
+            self.gpu.follow(interval_s, make_waker())
+
+    @property
+    def blind_limit_s(self) -> float:
+        """How long the figures that the latest sample lacks may stay unread."""
+        is_only_slow = self.gpu and self.gpu.is_only_slow and self.unread == [GPU.label]
+        return _SLOW_DRIVER_LIMIT_S if is_only_slow else BLIND_LIMIT_S
+
+    def has_asked_the_gpu_since(self, moment: float) -> bool:
+        """Whether the latest sample's GPU figure is no older than this, as far as the driver allows."""
+        return not self.gpu or self._gpu_asked_at >= moment or self.gpu.has_fallen_silent
 
     def read_strain(
         self, pids: Collection[int], outside: OutsideServer | None = None, *, with_census: bool = False
@@ -109,6 +123,7 @@ class Sampler:
         now = time.monotonic()
         free, swap, self.pool_bytes = self._read_host()
         server = self._read_server(pids)
+        self._gpu_asked_at = self.gpu.asked_at if self.gpu else now
         gpu, self.gpu_source = self.gpu.read(pids) if self.gpu else (None, None)
         growth, rise = self._swap_changes(swap)
         gap_ms = round(max(self._longest_gap_s, now - self.seen_at) * 1000, 1) if self.samples else None
@@ -130,7 +145,8 @@ class Sampler:
         if free is not None and free < self._lowest_free:
             self._lowest_free = free
         nearest_swap = max(growth or 0, own_swap) if own_swap else growth
-        at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling, gpu_memory_bytes=gpu)
+        # The GPU's figure is left out, as its thread tells of any growth.
+        at_worst = Sample(free, swap_growth_bytes=nearest_swap, server_memory_bytes=ceiling)
         self._schedule(at_worst, self.pool_bytes, is_draining=is_draining)
         return sample
 

@@ -1,16 +1,22 @@
 """GPU memory through NVML. A driver call can block, so a thread makes them and the guard takes the latest answers."""
 
 import os
+import re
+import sys
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+from monitors.sizes import MIB
 
 BY_PROCESS = "NVML, the server's processes"
 BY_DEVICE = "NVML, growth of the devices that the server can see, less what other programs are known to hold"
 WITHOUT = "; no figure from "  # follows either source, before the devices that are left out
 _STALE_S = 1.0
+_OVERHEAD_BYTES = 256 * MIB  # at most; NVML lists 8 MiB of each program under no pid, and 21 MiB while it starts
+_DEVICE_FILE = re.compile(r"/dev/(nvidia|dxg)")
 
 
 class GpuUnavailable(Exception):
@@ -23,6 +29,10 @@ class _DeviceReading(NamedTuple):
     process_bytes: Mapping[int, int]  # by pid
     local_pids: Collection[int]  # those that name a process here; in a container NVML may list the host's pids
 
+    def exceeds(self, earlier: "_DeviceReading") -> bool:
+        grown = (size > earlier.process_bytes.get(pid, 0) for pid, size in self.process_bytes.items())
+        return self.used_bytes > earlier.used_bytes or any(grown)
+
 
 class _Device:
     """A whole GPU, or one MIG instance."""
@@ -31,6 +41,7 @@ class _Device:
         self.index, self.handle = index, handle  # the index is the whole GPU's
         self.baseline = self.latest = baseline
         self.is_visible = True
+        self.has_failed = False  # when it was last asked
 
 
 class Nvidia:
@@ -52,6 +63,9 @@ class Nvidia:
         self._devices: list[_Device] = []
         self._errors: dict[int, Exception] = {}  # by index, the GPUs that cannot be read
         self._has_matched = False  # NVML has listed one of the server's pids, so its numbers are ours
+        self.is_only_slow = False  # the latest figure is unknown because a call has not returned, and none has failed
+        self._hurry = threading.Event()
+        self.asked_at = time.monotonic()  # when the latest round of calls that has ended began
         wanted = _visible_devices(server_env or {})
         for index in range(count):
             self._open(index, by_instance=any(word.startswith("MIG-") for word in wanted or ()))
@@ -116,18 +130,39 @@ class Nvidia:
         handles = (device.handle, self._nvml.nvmlDeviceGetHandleByIndex(device.index))
         return any(str(self._nvml.nvmlDeviceGetUUID(handle)).startswith(start) for handle in handles)
 
-    def follow(self, interval_s: float) -> None:
+    def follow(self, interval_s: float, wake: Callable[[], None]) -> None:
+        """Starts the thread. It calls `wake` when memory has grown, and with an answer that is waited for."""
+
         def keep_asking() -> None:
             while True:
-                time.sleep(interval_s)
-                self.refresh()
+                if is_awaited := self._hurry.wait(interval_s):
+                    self._hurry.clear()
+                if self.refresh() or is_awaited:
+                    wake()
 
         threading.Thread(target=keep_asking, daemon=True).start()
 
-    def refresh(self) -> None:
+    def hurry(self) -> None:
+        """Has the thread ask now."""
+        self._hurry.set()
+
+    @property
+    def has_fallen_silent(self) -> bool:
+        """Whether a call has taken so long that the figure is unknown."""
+        return time.monotonic() - self.asked_at > _STALE_S
+
+    def refresh(self) -> bool:
+        """Asks every device. Returns whether more is in use on any, or by any process."""
+        began, has_grown = time.monotonic(), False
         for device in self._devices:
-            with suppress(self._nvml.NVMLError):  # its answer goes stale, and so unknown
-                device.latest = self._ask(device.handle)
+            before = device.latest
+            try:
+                device.latest, device.has_failed = self._ask(device.handle), False
+            except self._nvml.NVMLError:  # its answer goes stale, and so unknown
+                device.has_failed = True
+            has_grown = has_grown or device.latest.exceeds(before)
+        self.asked_at = began
+        return has_grown
 
     def _ask(self, handle: Any) -> _DeviceReading:
         used = self._nvml.nvmlDeviceGetMemoryInfo(handle).used
@@ -150,17 +185,18 @@ class Nvidia:
         for (device, answer), ours in zip(answers, held, strict=True):
             if not (ours or device.is_visible):
                 continue
-            size = ours if any(held) else self._unexplained(device.baseline, answer)
+            size = ours if any(held) else self._unexplained(device.baseline, answer, pids)
             if now - answer.at <= _STALE_S:
                 total += size
             elif size or not any(held):
+                self.is_only_slow = not device.has_failed
                 return None, None
             else:
                 silent.add(device.index)
         left_out = WITHOUT + ", ".join(f"GPU {index}" for index in sorted(silent)) if silent else ""
         return total, (BY_PROCESS if any(held) else BY_DEVICE) + left_out
 
-    def _unexplained(self, baseline: _DeviceReading, answer: _DeviceReading) -> int:
+    def _unexplained(self, baseline: _DeviceReading, answer: _DeviceReading, pids: Collection[int]) -> int:
         """Growth that may be the server's, when NVML lists none of its processes."""
         growth = answer.used_bytes - baseline.used_bytes
         if self._server_is_ours:
@@ -171,7 +207,34 @@ class Nvidia:
             )
             # A list that has gone empty may only have failed, so it gives back nothing.
             growth -= sum(others) - (sum(baseline.process_bytes.values()) if answer.process_bytes else 0)
+            if 0 < growth <= _OVERHEAD_BYTES and not any(map(_may_hold_a_gpu, pids)):
+                return 0
         return max(0, growth)
+
+    def busy_percent(self, pids: Collection[int], since_wall_s: float) -> float | None:
+        """How much of the time since then these processes computed on their busiest GPU. None if NVML does not say."""
+        means = []
+        for device in self._devices:
+            by_pid: dict[int, list[int]] = {}
+            with suppress(self._nvml.NVMLError):  # it keeps no such figures, or nothing has run
+                for sample in self._nvml.nvmlDeviceGetProcessUtilization(device.handle, int(since_wall_s * 1e6)):
+                    if sample.pid in pids:
+                        by_pid.setdefault(sample.pid, []).append(sample.smUtil)
+            if by_pid:
+                means.append(sum(sum(shares) / len(shares) for shares in by_pid.values()))
+        return max(means, default=None)
+
+
+def _may_hold_a_gpu(pid: int) -> bool:
+    """False for a process that is seen to have none of the driver's files open."""
+    try:
+        for entry in list(os.scandir(f"/proc/{pid}/fd")):
+            with suppress(FileNotFoundError):
+                if _DEVICE_FILE.search(os.readlink(entry)):
+                    return True
+    except OSError as error:
+        return sys.platform != "linux" or not isinstance(error, FileNotFoundError | ProcessLookupError)
+    return False
 
 
 def _visible_devices(env: Mapping[str, str]) -> list[str] | None:

@@ -93,7 +93,7 @@ def with_a_broken_guard():
     elif fault == "cannot_kill":
         tree.Tree.send = lambda *_: None
     elif fault == "crashes" and "monitors.guard" in sys.orig_argv:
-        sampler.Sampler.follow_gpu = lambda _: os._exit(1)
+        sampler.Sampler.follow_gpu = lambda *_: os._exit(1)
     elif fault == "dozes":
         host.asleep_s = lambda: 1000 * time.monotonic()
     return host

@@ -56,6 +56,7 @@ def begin_process():
 class Actor(Streams, Habits):
     ready_status, wyoming_info, only_way = 200, None, None
     address = "127.0.0.1"
+    gpu_mib = 0
 
     def __init__(self, connection=None, body=None):
         self.connection, self.body, self.answered = connection, body or {}, False
@@ -163,6 +164,15 @@ class Actor(Streams, Habits):
         for _ in range(min(mib, MOST_MIB) // step_mib):
             assert cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(step_mib * MIB)) == 0
             time.sleep(pause_s)
+
+    def use_fake_gpu(self, mib=0, block_mib=1, busy_percent=0):
+        """Keeps so much more of the simulated host's GPU, which it takes in blocks as PyTorch does."""
+        if not Actor.gpu_mib:
+            self.write(path := str(folder / "dev" / "nvidia0"))
+            self.hold(path)
+        Actor.gpu_mib += mib
+        taken, pid = -int(-Actor.gpu_mib // block_mib) * block_mib, os.getpid()
+        self.host(gpus=[{"used_mib": taken, "processes": [[pid, taken]], "busy": [[pid, busy_percent]]}])
 
     def read_model(self, path, mib):
         """Touches every page of a file, which stays mapped."""

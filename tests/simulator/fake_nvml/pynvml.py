@@ -2,10 +2,12 @@
 
 A GPU is `{"used_mib": N, "processes": [[pid, mib or null]]}`. Any of these values may instead be an error's name.
 `total_mib` is optional, and so is `instances`: its MIG slots, each like a GPU, or null if empty.
+`busy` is `[[pid, percent]]`, and `delay_s` is how long a reading of its memory takes.
 """
 
 import json
 import os
+import time
 from types import SimpleNamespace
 
 
@@ -67,9 +69,15 @@ def nvmlDeviceGetUUID(handle):
 
 def nvmlDeviceGetMemoryInfo(handle):
     device = _device(handle)
+    if delay_s := device.get("delay_s"):
+        time.sleep(delay_s)
     return SimpleNamespace(used=_answer(device["used_mib"]) * 2**20, total=device.get("total_mib", 81_920) * 2**20)
 
 
 def nvmlDeviceGetComputeRunningProcesses(handle):
     processes = _answer(_device(handle).get("processes", []))
     return [SimpleNamespace(pid=pid, usedGpuMemory=mib and mib * 2**20) for pid, mib in processes]
+
+
+def nvmlDeviceGetProcessUtilization(handle, since_us):
+    return [SimpleNamespace(pid=pid, smUtil=share) for pid, share in _answer(_device(handle).get("busy", "Not Found"))]
