@@ -123,6 +123,21 @@ def test_a_leak_on_the_gpu_needs_no_gate():
     assert "which adds 8 GiB in 2,730" in trial.message
 
 
+@pytest.mark.parametrize(
+    ("plain", "held", "status"),
+    [
+        pytest.param(80, lambda n: 64 * (n // 16), "not_run", id="too few blocks for a rate"),
+        pytest.param(300, lambda n: 64 * (n // 16), "fail", id="it ends between two blocks"),
+        pytest.param(300, lambda n: 64 * (n > 300), "pass", id="one block"),
+        pytest.param(300, lambda n: 64 * (min(n, 200) // 16), "pass", id="blocks that end"),
+    ],
+)
+def test_gpu_memory_grows_in_blocks(plain, held, status):
+    evidence = tried(plain, held=lambda n: 1926 + held(n))
+    on_the_gpu = holding(evidence, gpu_memory_bytes=lambda now: now.memory_bytes, memory_bytes=lambda _: GIB)
+    assert memory_growth.judge(on_the_gpu).status == status
+
+
 @pytest.mark.parametrize(("mib", "repeat_s", "status"), [(1, 0.01, "not_run"), (3, 0.01, "fail"), (1, 1, "fail")])
 def test_growth_that_a_cache_of_answers_explains_is_not_called_a_leak(mib, repeat_s, status):
     assert memory_growth.judge(tried(500, held=lambda n: 400 + mib * n, repeat_s=repeat_s)).status == status

@@ -2,13 +2,16 @@
 
 import importlib.util
 import os
+import socket
 import sys
+import time
 from types import SimpleNamespace
 
 import pytest
-from simulator.driver import HERE, step
+from simulator.driver import HERE, rows_of, step
 from simulator.host import FILE_VARIABLE
 
+from monitors.link import Link
 from monitors.probes import nvidia
 from monitors.probes.nvidia import BY_DEVICE, BY_PROCESS, GpuUnavailable, Nvidia
 from monitors.sizes import MIB
@@ -59,12 +62,14 @@ def test_with_no_matching_process_the_devices_growth_stands_in(sim, clock, proce
 
 
 def figure_after(sim, before, after, env):
-    """The server's MiB and their source, once the GPUs have changed. The server is process 7."""
+    """The server's MiB and their source, once the GPUs have changed. The server is process 7, and uses a GPU."""
     sim.host(gpus=before)
     gpu = Nvidia(env)
     sim.host(gpus=after)
     gpu.refresh()
-    size, source = gpu.read([7])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nvidia, "_may_hold_a_gpu", lambda _: True)
+        size, source = gpu.read([7])
     return size / MIB, source
 
 
@@ -216,3 +221,84 @@ def test_with_no_driver_the_gate_does_not_apply(sim, clock):
     sim.host(gpus="NVML Shared Library Not Found")
     found = sim.run(gates={"max_gpu_memory": "2GiB"}).json["resource_gate"]["gates"][-1]
     assert (found["name"], found["status"], found["observed"]) == ("max_gpu_memory", "not_applicable", None)
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("unlisted_mib", "opened", "mib"), [(21, "model.onnx", 0), (21, "dev/nvidia0", 21), (300, "model.onnx", 300)]
+)
+def test_what_the_driver_keeps_for_others_is_not_charged_to_a_server_with_no_gpu(sim, clock, unlisted_mib, opened, mib):
+    sim.script("startup", step("write", path=opened), step("hold", path=opened))
+    server, _ = sim.start_outside_server()
+    sim.host(gpus=[{"used_mib": 480}])
+    gpu = Nvidia({})
+    sim.host(gpus=[{"used_mib": 480 + unlisted_mib}])
+    gpu.refresh()
+    assert gpu.read([server.pid]) == (mib * MIB, BY_DEVICE)
+
+
+def test_only_growth_is_worth_waking_the_guard(sim, clock):
+    sim.host(gpus=[IDLE])
+    gpu, has_grown = Nvidia({}), []
+    for used_mib, ours_mib in [(100, 50), (100, 50), (100, 60), (90, 60), (91, 60)]:
+        sim.host(gpus=[{"used_mib": used_mib, "processes": [[7, ours_mib]]}])
+        has_grown.append(gpu.refresh())
+    assert has_grown == [True, False, True, False, True]
+
+
+def test_a_wake_up_ends_one_wait_and_loses_no_message():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        link, began = Link(ours.fileno()), time.monotonic()
+        wake = link.waker()
+        wake()
+        assert (link.receive(60), link.closed) == ([], False)
+        wake()
+        Link(theirs.fileno()).beat()
+        assert link.receive(60) == [{"event": "beat"}]
+        assert time.monotonic() - began < 60
+
+
+def test_the_figure_after_a_request_is_read_after_it(sim, clock):
+    sim.host(gpus=[IDLE], trials=True)
+    sim.script("every", step("use_fake_gpu", mib=1))
+    sim.run(service={"requests": 12})
+    held = [row["holdings"]["gpu_memory_bytes"] for row in rows_of(sim.latest / "trials.jsonl") if row.get("holdings")]
+    assert held[:3] == [5 * MIB, 6 * MIB, 7 * MIB]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("moment", [2, "term"])
+def test_a_driver_that_is_busy_for_seconds_stops_nothing(sim, clock, moment):
+    sim.host(gpus=[IDLE])
+    busy = step("host", gpus=[IDLE | {"delay_s": 4}]), step("sleep", seconds=1.5), step("host", gpus=[IDLE])
+    sim.script(moment, *busy, *([step("exit")] if moment == "term" else []))
+    result = sim.run(gates={"max_gpu_memory": "2GiB"})
+    assert (result.code, result.json["resource_gate"]["gates"][-1]["status"]) == (0, "pass")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("gates", "code"), [({"max_gpu_memory": "2GiB"}, 5), ({}, 0)])
+def test_a_driver_that_hangs_stops_only_a_gated_run(sim, clock, gates, code):
+    sim.host(gpus=[IDLE])
+    sim.script(2, step("host", gpus=[IDLE | {"delay_s": 200}]), step("sleep", seconds=1.5))
+    assert sim.run(gates=gates).code == code
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("steps", "status"),
+    [
+        pytest.param([], "pass", id="sound"),
+        pytest.param([step("use_fake_gpu", mib=4, block_mib=64)], "fail", id="a block every 16 requests"),
+        pytest.param([step("use_fake_gpu", mib=1.5, block_mib=64)], "fail", id="a block every 43 requests"),
+    ],
+)
+def test_a_leak_that_takes_gpu_memory_in_blocks_is_found(sim, clock, steps, status):
+    sim.host(gpus=[IDLE], trials=True)
+    sim.script("startup", step("use_fake_gpu", mib=1921, block_mib=64))
+    sim.script(40, step("use_fake_gpu", mib=64, block_mib=64))  # as a sound allocator also takes one now and then
+    sim.script("every", *steps)
+    trial = sim.run(gates={"max_gpu_memory": "4GiB"}).json["trials"]["memory_growth"]
+    assert trial["status"] == status, trial
+    assert ("memory, GPU memory and open files had" if status == "pass" else "GPU memory grew") in trial["message"]

@@ -5,6 +5,7 @@ again, in both halves of this window. An arena adds to it in a few jumps, and a 
 Long texts make an arena grow, so what happens around those is left out.
 A cache that is still filling looks like a leak, but keeps nothing more when a text comes again. So growth fails only
 if it goes on for such repeats, and has kept too much to be a list of the latest requests.
+On a GPU a framework takes memory in blocks, so a leak there is level for many requests, and then jumps.
 """
 
 import math
@@ -21,11 +22,12 @@ from monitors.gates import FREE, GPU, SERVER
 from monitors.sizes import GIB, KIB, MIB, round_size
 
 LONG_TEXT = 1.5  # times the median length
-FILES = "open files"
-_FIGURES = {"memory": "memory_bytes", "GPU memory": "gpu_memory_bytes", FILES: "open_files"}  # of `Holdings`
+FILES, ON_THE_GPU = "open files", "GPU memory"
+_FIGURES = {"memory": "memory_bytes", ON_THE_GPU: "gpu_memory_bytes", FILES: "open_files"}  # of `Holdings`
 FEWEST_REPEATS = 12
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
+_ENOUGH_BLOCKS = 8  # taken on a GPU, for a rate that leaves two of them out to be near the truth
 ENOUGH_FOR_A_SOAK = 4 * _ENOUGH_READINGS  # requests, which a quick server fits between few readings
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _LEAST_SEEN, _OF_A_JUMP = 0.4, 0.5  # of a young leak; and how much of a lone jump counts
@@ -64,7 +66,18 @@ class Growth(NamedTuple):
     @property
     def has_paused(self) -> bool:
         """Whether the latest readings added next to nothing, as when a cache has just filled."""
-        return _EVEN * fmean(self.rises[-_FEWEST_READINGS:]) < self.per_request
+        two_blocks_apart = 2 * len(self.rises) // self.blocks if self.blocks else 0
+        return _EVEN * fmean(self.rises[-max(_FEWEST_READINGS, two_blocks_apart) :]) < self.per_request
+
+    @property
+    def blocks(self) -> int:
+        """How many times it took more of a GPU."""
+        return sum(map(bool, self.rises)) if self.what == ON_THE_GPU else 0
+
+    @property
+    def is_too_early_to_tell(self) -> bool:
+        """Whether it has too few readings for a rate, or on a GPU takes blocks again and again, but too few."""
+        return not self.is_long_enough or 1 < self.blocks < _ENOUGH_BLOCKS
 
     @property
     def _halves(self) -> tuple[Sequence[float], Sequence[float]]:
@@ -137,7 +150,7 @@ def growths_in(
         return
     for what, (room, limit) in (
         ("memory", _memory_room(readings[-1], limits)),
-        ("GPU memory", _gpu_room(readings[-1], limits)),
+        (ON_THE_GPU, _gpu_room(readings[-1], limits)),
         (FILES, _files_room(readings[-1])),
     ):
         levels = _levels(readings, what)
@@ -181,6 +194,12 @@ def growths(tried: Tried) -> list[Growth]:
     levels = [None if (row.text_characters or 0) > long_text else row.server_memory_bytes for row in tried.warm]
     before = [after - level for level, after in pairwise(levels) if level and after]
     return list(growths_in(readings, tried.arm.limits, memory_before=before))
+
+
+def requests_level_on_the_gpu(tried: Tried) -> tuple[int, int] | None:
+    """Of the plain requests, how many have come since GPU memory last rose, and how many in all. None with no GPU."""
+    peaks = list(accumulate(_levels((row.holdings for row in tried.answers("plain")), ON_THE_GPU), max))
+    return (peaks.count(peaks[-1]), len(peaks)) if any(peaks) else None
 
 
 def still_needed(tried: Tried) -> int:
@@ -242,7 +261,7 @@ def judge(tried: Tried) -> Trial:
     figures: dict[str, Figure] = {
         "requests": served,
         "bytes_per_request": rates.get("memory") and round(rates["memory"]),
-        "gpu_bytes_per_request": rates.get("GPU memory") and round(rates["GPU memory"]),
+        "gpu_bytes_per_request": rates.get(ON_THE_GPU) and round(rates[ON_THE_GPU]),
         "open_files_per_request": rates.get(FILES) and round(rates[FILES], 3),
         "requests_left": growing[0].requests_left if growing else None,
     }
@@ -256,7 +275,7 @@ def judge(tried: Tried) -> Trial:
             return undecided(f"{message}. {doubt} may be a cache that is still filling: {advice}", **figures)
         return failed(f"{message}. If the server limits what it keeps, a long load.soak_s shows it", **figures)
     for growth in found:
-        if growth.may_be_leak(needed) and not growth.is_long_enough:
+        if growth.may_be_leak(needed) and growth.is_too_early_to_tell:
             advice = "give it more cases, more room or a load.soak_s"
             return undecided(f"{growth.what} rose unevenly, over too few requests to tell a leak; {advice}", **figures)
     if growing:
@@ -265,4 +284,6 @@ def judge(tried: Tried) -> Trial:
         return passed(
             f"{' and '.join(cleared)} still grew after {served:,} requests, and levelled off in the soak", **figures
         )
-    return passed(f"{' and '.join(rates)} had levelled off after {served:,} requests", **figures)
+    names = [growth.what for growth in found if growth.held or growth.what != ON_THE_GPU] or list(rates)
+    held = " and ".join(names).replace(" and ", ", ", len(names) - 2)
+    return passed(f"{held} had levelled off after {served:,} requests", **figures)

@@ -2,17 +2,20 @@
 
 A cache that is filling looks like a leak, so it is given the most time while it could be one. It is never fed all of
 its room. Before growth can reject, one text is sent again and again, which a cache would keep only once.
+A GPU's memory is taken in blocks, so there a leak is ruled out only by many requests that take none.
 """
 
 from campaign.assessment.trials.memory_growth import (
     FEWEST_REPEATS,
     FILES,
+    ON_THE_GPU,
     Growth,
     growths,
     judge,
     kept_for_repeats,
     levels_in_repeats,
     may_be_filling,
+    requests_level_on_the_gpu,
     still_needed,
 )
 from campaign.assessment.trials.slowdown import needs_patience
@@ -24,6 +27,7 @@ _USUAL_REQUESTS = 300
 _SHARE_TO_LEAVE, _MOST_BYTES_TO_USE, _MOST_FILES_TO_USE = 0.25, GIB, 3000  # of the room
 _REQUESTS_FOR_A_LOOK = 200  # a look reads them all, so looks become rarer with each so many
 _MOST_REPEATS, _JUMPS = 100, 4  # a leak that comes in blocks must have time for so many of them
+_MOST_REPEATS_ON_A_GPU = 1000
 
 
 async def run(session: TrialSession) -> None:
@@ -43,15 +47,25 @@ async def _send_new_texts(session: TrialSession) -> None:
         rising = [growth for growth in unclear if growth.per_request and not growth.has_paused]
         may_be_a_cache = bool(leaks) and (not rising or may_be_filling(tried))
         would_be_undecided = not (leaks or all(growth.is_long_enough for growth in unclear))
-        is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in rising)
-        if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided):
+        fed = [*rising, *(growth for growth in unclear if growth.blocks > 1)]
+        is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in fed)
+        level, weighed = requests_level_on_the_gpu(tried) or (_USUAL_REQUESTS, 0)
+        may_take_a_block = level < _USUAL_REQUESTS and (level == weighed or not _is_slow_enough_on_the_gpu(tried))
+        is_between_blocks = may_take_a_block and level < weighed
+        if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided or is_between_blocks):
             return
         has_reopened_the_slowdown = sent > 0 and needs_patience(tried)  # which is judged on these requests too
-        if not ((unclear if sent < _USUAL_REQUESTS else leaks) or has_reopened_the_slowdown):
+        if not ((unclear if sent < _USUAL_REQUESTS else leaks) or has_reopened_the_slowdown or may_take_a_block):
             return
         for _ in range(1 + sent // _REQUESTS_FOR_A_LOOK):
             await session.send(session.usual_case(), "plain")
             sent += 1
+
+
+def _is_slow_enough_on_the_gpu(tried: Tried) -> bool:
+    """Whether it has taken enough blocks there to show a rate, and that is no leak."""
+    on_the_gpu = (growth for growth in growths(tried) if growth.blocks > 1 and not growth.is_too_early_to_tell)
+    return any(not growth.is_leak(still_needed(tried)) for growth in on_the_gpu)
 
 
 async def _repeat_a_text(session: TrialSession) -> None:
@@ -61,7 +75,8 @@ async def _repeat_a_text(session: TrialSession) -> None:
     if not (growth := min(growing, key=lambda each: each.requests_allowed, default=None)):
         return
     case, rate = max(session.latest_usual, key=lambda case: len(case.text)), growth.per_request
-    repeats = min(_MOST_REPEATS, max(FEWEST_REPEATS, round(_JUMPS * max(growth.rises) / rate)))
+    most = _MOST_REPEATS_ON_A_GPU if growth.what == ON_THE_GPU else _MOST_REPEATS
+    repeats = min(most, max(FEWEST_REPEATS, round(_JUMPS * max(growth.rises) / rate)))
     for sent in range(repeats):
         is_late = sent >= FEWEST_REPEATS and not session.has_time(patiently=True)
         goes_on = 2 * kept_for_repeats(growth, tried) >= repeats * rate
