@@ -37,6 +37,7 @@ from monitors.probes.nvidia import BY_PROCESS
 
 NEIGHBOURS = "neighbours"  # as a breach's gate
 GPU_MEMORY_UNSEEN = "the server was running already, and NVML was not seen to list its processes"
+UNMEASURED = "the server was not measured, as "
 _STOP_REASONS = {"starved": "starved_of_memory", NEIGHBOURS: "neighbour_stopped_answering"}
 
 
@@ -81,13 +82,15 @@ def judge_resources(evidence: Evidence, causes: set[Cause], *, rules: int) -> Re
     kill = find_memory_kill(evidence, causes, account) if account else None
     followed = last_followed(evidence)
     if not (is_ours or (followed and followed.processes)):
-        why = f"the server was not measured, as {followed.message}" if followed else None
+        why = f"{UNMEASURED}{followed.message}" if followed else None
         cannot_fire[SERVER.name] = why or "the server is outside our process tree"
         if not (summary.first_breach and summary.first_breach[0].gate is SERVER):
             summary.worst.pop(SERVER, None)  # that would be a launcher's memory
         summary.peaks.pop("server_swap_bytes", None)
     if rules >= 3 and _misses_what_the_gpu_held(evidence, summary):
         cannot_fire[GPU.name] = GPU_MEMORY_UNSEEN
+        if followed and not followed.processes and evidence.arm.parsed().server.command:
+            cannot_fire[GPU.name] = f"{UNMEASURED}{followed.message}"
     if server_is_remote(evidence):
         cannot_fire = dict.fromkeys(ALL_GATES, "the server is on another host")
     watched = down is not None and not causes & {"blind", "guard_stalled"}

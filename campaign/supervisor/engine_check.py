@@ -23,6 +23,7 @@ from campaign.supervisor.trials import stand_in_skips_trials
 from monitors.gates import SERVER
 from monitors.link import Message, OutsideProcesses
 from monitors.probes import process_table
+from monitors.probes.nvidia import GpuUnavailable, Nvidia
 
 _LAUNCHED, _SPOKE_NOTHING = "what the arm launched", "it spoke no new text, which would have shown who does the work"
 _SHORTEST, _SHORT, _LONG, _LONGEST, _TIMES_LONGER = 16, 64, 256, 1000, 4  # in characters, inside any SSML envelope
@@ -33,10 +34,11 @@ _LEAST_S, _BEYOND_COPYING_S, _ON_A_GPU_S, _BEYOND_ENCODING_S = 1e-5, 3e-5, 1e-4,
 _MUCH, _TRIFLE, _WORTH_A_DOUBT = 0.25, 0.05, 0.001  # of the processes' own work
 _OF_THE_ROOM = 0.75  # under the memory gate, that a longer text may be expected to take
 _LEAST_SLEEP_S, _WORKING_CORES = 0.02, 0.1
+_BUSY_GPU_PERCENT, _MOST_FOR_THE_GPU = 50, 200  # of the time that requests took; and how many are sent to see
 _SETTLE_S, _REST_S, _RESTS, _TIMES_REST = 0.1, 0.2, 5, 3
 
 
-def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting]) -> bool:
+def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting], *, waits_for_its_gpu: bool = False) -> bool:
     """Whether the work that a longer text adds is the watched processes' own. Start-up and fixed waits cancel out."""
 
     def added(figure: Callable[[Sighting], float]) -> float:
@@ -53,7 +55,8 @@ def makes_the_speech(short: Sequence[Sighting], long: Sequence[Sighting]) -> boo
         others_s = median(sum(each.others_s.values()) for each in long)  # beside which a tick or two is chance
         return has_a_gpu or own_s > max(least_s, _MUCH * others_s)
     if added(lambda each: each.asleep_s) > max(least_s, _MUCH * own_s):
-        return own_s > characters * (_ON_A_GPU_S if has_a_gpu else _BEYOND_ENCODING_S)
+        needed_s = characters * (_ON_A_GPU_S if has_a_gpu else _BEYOND_ENCODING_S)
+        return (has_a_gpu and waits_for_its_gpu) or own_s > needed_s
     return has_a_gpu or own_s > characters * _BEYOND_COPYING_S
 
 
@@ -187,7 +190,25 @@ class EngineCheck:
             return None if short else _SPOKE_NOTHING
         warm = short[1:]  # the first may have loaded a model again
         long = await self._sight_longer(warm, workers or ()) if warm else []
-        return None if makes_the_speech(warm, long) else self._in_words([*long, *short[::-1]])
+        if makes_the_speech(warm, long):
+            return None
+        if makes_the_speech(warm, long, waits_for_its_gpu=True) and await self._keeps_a_gpu_busy(long[-1].characters):
+            return None
+        return self._in_words([*long, *short[::-1]])
+
+    async def _keeps_a_gpu_busy(self, characters: int) -> bool:
+        """Whether the processes compute on a GPU while they sleep. The driver samples that, so this takes a while."""
+        try:
+            gpu = await asyncio.to_thread(Nvidia)
+        except GpuUnavailable:
+            return False
+        since_wall_s, began, spoke_s = time.time(), time.monotonic(), list[float]()
+        while time.monotonic() - began < _ENOUGH_S and len(spoke_s) < _MOST_FOR_THE_GPU:
+            sent = time.monotonic()
+            if self._server.is_stopped or not await self._speak(characters, partial(_note_time, spoke_s, sent)):
+                return False
+        percent = await asyncio.to_thread(gpu.busy_percent, self._tree(), since_wall_s)
+        return (percent or 0) > _BUSY_GPU_PERCENT * sum(spoke_s) / (time.monotonic() - began)
 
     async def _sight_longer(self, short: Sequence[Sighting], others: Collection[int]) -> list[Sighting]:
         """Texts of at least twice the length, as nearer ones would differ only by chance."""
@@ -248,6 +269,10 @@ class EngineCheck:
             return self._table.descendants([self._server.guard.guard_pid], ())
         pids = [pid for pid in self._found.processes.pids if self._table.started(pid) is not None]
         return {*pids, *self._table.descendants(pids, {os.getpid()}, is_ours=False)}
+
+
+def _note_time(times_s: list[float], since: float) -> None:
+    times_s.append(time.monotonic() - since)
 
 
 def _held_s(seen: Sequence[Sighting]) -> float:

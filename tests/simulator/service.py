@@ -124,6 +124,10 @@ class Habits:
         """Work that grows with the text."""
         self.compute(per_character_s * self.characters)
 
+    def sleep_through_the_text(self, per_character_s=0.002):
+        """As a thread does that waits for a GPU."""
+        time.sleep(per_character_s * self.characters)
+
     def when_longer(self, characters, steps):
         self.perform(steps * (self.characters > characters))
 

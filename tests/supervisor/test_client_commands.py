@@ -115,6 +115,19 @@ def test_an_engine_that_waits_for_its_database_in_every_request_is_measured(sim,
     assert gate_of(sim, kind, {"corpus": "long.txt"})["status"] == "pass"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows who holds a GPU")
+@pytest.mark.parametrize(("busy_percent", "status"), [(95, "pass"), (3, "not_applicable")])
+def test_a_server_that_uses_no_cpu_and_keeps_a_connection_is_the_engine_if_its_gpu_works(sim, busy_percent, status):
+    sim.host(gpus=[{"used_mib": 0}])
+    on_a_gpu = step("use_fake_gpu", mib=1024, busy_percent=busy_percent)
+    sim.script("startup", on_a_gpu, step("connect", **start_service(sim, "port")[1]))
+    sim.script("every", step("pass_on", waits=True), step("sleep_through_the_text"))
+    gates = sim.run(gates=GATE | {"max_gpu_memory": "2GiB"}).json["resource_gate"]["gates"][-2:]
+
+    assert [gate["status"] for gate in gates] == [status, status]
+    assert gates[0]["reason"] == gates[1]["reason"]
+
+
 @pytest.mark.parametrize(
     "beyond_its_cases", [[step("allocate", mib=128), NAP], [step("answer", status=413, text="too long")]]
 )

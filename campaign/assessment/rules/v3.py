@@ -24,7 +24,7 @@ from campaign.assessment.requirements import (
     unmet_by_the_run,
     unmet_by_the_speech,
 )
-from campaign.assessment.resources import GPU_MEMORY_UNSEEN, NEIGHBOURS
+from campaign.assessment.resources import GPU_MEMORY_UNSEEN, NEIGHBOURS, UNMEASURED
 from campaign.assessment.rules import v2
 from campaign.assessment.rules.core import pick, pick_each, under
 from campaign.assessment.sections import Sections
@@ -136,7 +136,8 @@ def _obstacles(evidence: Evidence, judged: Sections) -> Iterator[Obstacle]:
     if evidence.fingerprint and (changed := evidence.fingerprint.changed_during_run):
         yield Obstacle("run", f"{changed[0].path} changed during the run, so it is not known what served; {RUN_AGAIN}")
     for gate in judged.gate.gates if judged.outcome == "complete" else ():
-        if gate.status == "not_applicable" and (gate.name == SERVER.name or gate.reason == GPU_MEMORY_UNSEEN):
+        is_unseen = gate.name == SERVER.name or (gate.reason or "").startswith((GPU_MEMORY_UNSEEN, UNMEASURED))
+        if gate.status == "not_applicable" and is_unseen:
             was_found = (followed := last_followed(evidence)) and followed.processes
             way = "have server.command launch the server itself" if was_found else NAME_IT
             advice = f"{way}, or drop the gate, and {RUN_AGAIN}"
