@@ -1,13 +1,22 @@
-"""The GPU probe and its gate on a real NVIDIA driver: `pytest -m gpu -s`. No test holds more than 5 GiB of the GPU."""
+"""The GPU probe and its gate on a real NVIDIA driver: `pytest -m gpu -s`. No test holds more than 5 GiB of the GPU.
+
+Those with a PyTorch server need TEST_TORCH_PYTHON, a Python that has it. They print the figures of docs/benchmarks.md.
+"""
 
 import json
+import os
 import shutil
+import socket
 import subprocess
+import sys
+import time
+from statistics import median
 
+import psutil
 import pytest
-from simulator.driver import HERE, free_port, rows_of, step
+from simulator.driver import HERE, free_port, rows_of, step, wait_until
 
-from monitors.probes.nvidia import BY_PROCESS
+from monitors.probes.nvidia import BY_PROCESS, Nvidia
 from monitors.sizes import GIB, MIB
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")]
@@ -79,7 +88,7 @@ def test_a_neighbour_is_not_charged_to_the_server(sim, server_mib):
     result = sim.run(gates={"max_gpu_memory": "2GiB"})
 
     assert result.code == 0
-    assert server_mib * MIB <= gpu_gate(result)["observed"] <= server_mib * MIB + CONTEXT_BYTES
+    assert server_mib * MIB <= gpu_gate(result)["observed"] <= (server_mib and server_mib * MIB + CONTEXT_BYTES)
 
 
 def test_guard_stops_any_command_and_traces_it_by_process(sim):
@@ -89,3 +98,66 @@ def test_guard_stops_any_command_and_traces_it_by_process(sim):
 
     assert result.code == 3
     assert BY_PROCESS in {row.get("gpu_memory_source") for row in rows_of(trace)}
+
+
+@pytest.mark.parametrize("pause_s", [0.01, 0])
+def test_how_far_an_allocator_gets_past_the_limit(sim, pause_s):
+    sim.script("startup", step("allocate_on_gpu", mib=4096, step_mib=16, pause_s=pause_s))
+    past_mib = []
+    for trace in (sim.folder / f"trace-{number}.jsonl" for number in range(10)):
+        command = sim.server_command(free_port())
+        assert sim.cli("guard", "--max-gpu-memory", "2GiB", "--trace", trace, "--", *command).code == 3
+        past_mib.append(max(row["gpu_memory_bytes"] or 0 for row in rows_of(trace)) // MIB - 2048)
+    print(f"16 MiB every {pause_s} s: median {median(past_mib)} MiB past the limit, of {sorted(past_mib)}")
+
+
+@pytest.mark.parametrize("limit", ["off", "2GiB"])
+def test_what_the_guard_costs(sim, limit):
+    del sim.env["CAMPAIGN_HOST_PROBE"]
+    sim.script("startup", step("allocate_on_gpu", mib=1024), step("mark", name="holding"))
+    process = sim.start("guard", "--max-gpu-memory", limit, "--", *sim.server_command(free_port()))
+    sim.reached("holding")
+    (guard,) = (each for each in psutil.Process(process.pid).children() if "monitors.guard" in each.cmdline())
+    print(f"gate {limit}: {guard.cpu_percent(10)}% of a core, {guard.memory_info().rss / MIB:.0f} MiB resident")
+    gpu, began = Nvidia(), time.perf_counter()
+    for _ in range(100):
+        gpu.refresh()
+    print(f"a reading takes {(time.perf_counter() - began) * 10:.2f} ms")
+
+
+@pytest.fixture
+def torch_server(sim):
+    """Gives the command of the PyTorch stand-in. The host is the real one, so the trials run."""
+    if not (python := os.environ.get("TEST_TORCH_PYTHON")):
+        pytest.skip("TEST_TORCH_PYTHON names no Python that has PyTorch")
+    del sim.env["CAMPAIGN_HOST_PROBE"]
+    script = shutil.copy(HERE / "torch_server.py", sim.folder)
+    return lambda *options, port="{port}": [python, script, *map(str, (port, *options))]
+
+
+def run_on_the_corpus(sim, command):
+    return sim.run(cases=None, server={"command": command}, gates={"max_gpu_memory": "4GiB"})
+
+
+@pytest.mark.parametrize(("leak_kib", "status"), [(0, "pass"), (4096, "fail"), (1536, "fail")])
+def test_a_leak_behind_pytorchs_allocator_is_found(sim, torch_server, leak_kib, status):
+    result = run_on_the_corpus(sim, torch_server("--leak-kib", leak_kib))
+    print(trial := result.json["trials"]["memory_growth"])
+    assert (result.code, gpu_gate(result)["status"], trial["status"]) == (0, "pass", status)
+
+
+def test_a_server_that_sleeps_on_its_gpu_and_asks_a_database_is_the_engine(sim, torch_server):
+    command = [sys.executable, "-S", HERE / "backend.py", "port", port := free_port(), 0, 0, 0]
+    sim.spawn(command, stdout=subprocess.PIPE).stdout.readline()
+    assert gpu_gate(run_on_the_corpus(sim, torch_server("--sleeps", "--database", port)))["status"] == "pass"
+
+
+def test_a_proxy_that_holds_gpu_memory_is_not_the_engine(sim, torch_server):
+    sim.spawn(torch_server("--sleeps", port=(port := free_port())))
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(listens, "the server behind the proxy")
+    assert gpu_gate(run_on_the_corpus(sim, torch_server("--backend", port)))["status"] == "not_applicable"
