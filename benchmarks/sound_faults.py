@@ -21,6 +21,7 @@ import damage
 import more_damage
 import numpy as np
 import soundfile
+import soxr
 from damage import RATE, Damaged, Fault, Samples, Source
 from harness import HERE, campaign, finish, program, running, write_arm
 from report import against, table
@@ -30,13 +31,14 @@ from transcripts import share
 from campaign.arms.catalog import find_corpus
 from campaign.arms.transcription import Transcription
 from campaign.assessment.blind_test import wilson_interval
-from campaign.assessment.playback_rate import wrong_rate
-from campaign.assessment.sound import judge_sound
+from campaign.assessment.sound import judge_sound, sound_findings
 from campaign.assessment.words import word_findings
 from campaign.evidence.bundle import open_bundle
 from campaign.evidence.reader import read_evidence
 from campaign.evidence.steps import Transcripts
-from campaign.quality.sound.measure import Audio, measure_run, measure_voice
+from campaign.quality.acoustic.damage import damage_peaks
+from campaign.quality.acoustic.wav2vec2 import Wav2Vec2
+from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
@@ -296,20 +298,16 @@ def whole_run_table(folder: Path) -> str:
 
 
 def sample_rate_table(folder: Path) -> str:
-    """Every third case of each voice, labelled with a rate so many times their own."""
+    """Two cases of each voice, labelled with a rate so many times their own. Both must be flagged."""
 
     def is_flagged(voice: str, times: float) -> bool:
-        clips = (
-            (case_id, *soundfile.read(clip_file(folder, voice, case_id), dtype="float32", always_2d=True))
-            for case_id in case_ids
-        )
-        rows = measure_voice(
-            Audio(key, CASES[key]["text"], round(rate * times), [clip], []) for key, clip, rate in clips
-        )
-        return bool(wrong_rate([row.peaks for row in rows], has_its_own_pace=True))
+        clips = {key: soundfile.read(clip_file(folder, voice, key), dtype="float32") for key in list(CASES)[::30]}
+        played = {key: soxr.resample(clip, rate * times, 16_000) for key, (clip, rate) in clips.items()}
+        found = sound_findings({key: damage_peaks(model.hear(clip).damage) for key, clip in played.items()})
+        return clips.keys() == {key for key, finding in found if finding.kind == "playback_rate"}
 
-    case_ids, rows = list(CASES)[::3], []
-    for times in (0.5, 16 / 24, 16 / 22.05, 1, 22.05 / 16, 24 / 16, 2):
+    model, rows = Wav2Vec2(print), []
+    for times in (0.5, 16 / 24, 16 / 22.05, 22.05 / 16, 24 / 16, 2):
         passed = [voice for voice in VOICES if not is_flagged(voice, times)]
         rows.append([f"{times:.2f}", f"{len(VOICES) - len(passed)} of {len(VOICES)}", ", ".join(passed)])
     return table("`playback_rate`", ("Times its rate", "Voices flagged", "Not flagged"), rows)

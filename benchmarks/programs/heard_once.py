@@ -30,6 +30,6 @@ def remembered(method: Callable[..., Any]) -> Callable[..., Any]:
 if __name__ == "__main__":
     LocalWhisper.hear = remembered(LocalWhisper.hear)
     LocalWhisper.cost_of = remembered(LocalWhisper.cost_of)
-    Wav2Vec2.log_probs = remembered(Wav2Vec2.log_probs)
+    Wav2Vec2.hear = remembered(Wav2Vec2.hear)
     Naturalness.score = remembered(Naturalness.score)
     sys.exit(main())

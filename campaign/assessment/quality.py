@@ -17,7 +17,6 @@ from campaign.assessment.model import (
     Outcome,
 )
 from campaign.assessment.pace import judge_pace
-from campaign.assessment.playback_rate import judge_playback_rate
 from campaign.assessment.requirements import faults_heard, listening_blockers, unmet_by_the_speech
 from campaign.assessment.run_flags import FindingsByCase, left_to_hear, run_flag, shared_faults
 from campaign.assessment.sound import judge_sound
@@ -44,7 +43,7 @@ HEARD_BY_A_LISTENER = Finding(kind="heard_by_listener", message="a listener hear
 
 # From rules 3 on, these turn recorded measurements into findings. A review answers a finding by its exact value, so
 # their limits, places and messages are part of the rules.
-JUDGES: tuple[Judge, ...] = (judge_sound, judge_playback_rate, judge_words, judge_pace, unconfirmed_voices, judge_voice)
+JUDGES: tuple[Judge, ...] = (judge_sound, judge_words, judge_pace, unconfirmed_voices, judge_voice)
 
 
 def judge_quality(evidence: Evidence, outcome: Outcome, successes: list[CaseRow], *, rules: int) -> IndependentQuality:

@@ -29,6 +29,7 @@ AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the 
 _DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
 _EDGES = ("cut_start", "dropout", "cut_end")
 _MIRRORED = 0.58  # the `symmetry` of eSpeak's typical clip is over 0.65, and of a natural voice's under 0.5
+_BREATHY_S = 0.18  # the `breathy` of a voice that speaks aloud is under 0.15
 _ABRUPT = "the voice starts and stops dead at its pauses, which is right for a few old synthesisers and no other"
 
 Peaks = Mapping[str, Peak]  # by measure
@@ -47,6 +48,8 @@ class SoundCheck(NamedTuple):
 
 # Of findings that overlap, only the first is kept, so those that say most about the cause come first.
 CHECKS = (
+    SoundCheck("sped_up", "playback_rate", "the voice is small and quick, as at too high a sample rate", -1.5, 1, 4),
+    SoundCheck("slowed_down", "playback_rate", "the voice is deep and slow, as at too low a sample rate", -1.5, 1, 4),
     SoundCheck("coarse", "distortion", "the samples have too few bits", -34, -34, 10),
     SoundCheck("background", "noise", "noise or hum runs under the speech", -37, -38, 9),
     SoundCheck("drone", "noise", "a steady sound that is not speech", 0.45, 0.45, 0.3),
@@ -85,6 +88,9 @@ CHECKS = (
     SoundCheck("brief_warble", "flutter", "the pitch warbles", 1.8, 2.3, 1.2),
     SoundCheck("warble", "flutter", "the pitch warbles", 2.2, 3, 2),
     SoundCheck("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
+    SoundCheck("second_voice", "second_voice", "two voices speak at once", 0, 0, 3),
+    SoundCheck("shaky", "flutter", "the voice shakes", 0, 0, 3),
+    SoundCheck("splice", "splice", "the speech jumps, as where a chunk is lost or out of place", 3.5, 2.5, 3.5),
     SoundCheck("level_step", "level_step", "the level jumps", 7, 6, 4),
     SoundCheck("envelope_step", "level_step", "the level jumps", 13, 14, 8),
     SoundCheck("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
@@ -103,6 +109,8 @@ _FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_sta
 # One that mirrors its cycles shows a dropout by a broken one. Its variants add breath, a quaver or a faint echo.
 _MIRRORED_LIMITS = _FORMANT_LIMITS | {"broken_cycle": -38, "dropout": -4, "fall": NEVER, "cut_start": -2}
 _MIRRORED_LIMITS |= {"flange": 4, "echo": 14, "brief_echo": 16, "warble": 5, "brief_warble": 3.5}
+# A voice that half whispers has no pitch for whole words, and little to hide its consonants behind.
+_BREATHY_LIMITS = {"voiceless": 2.5, "click": 17}
 _OF_PULSES = {"phasey", "backwards"}  # mirrored cycles ring both ways, so only a change in these says anything
 
 
@@ -142,9 +150,19 @@ def texts_set_apart(evidence: Evidence) -> list[list[Clip]]:
 
 
 def measured_sound(evidence: Evidence) -> dict[str, Peaks]:
-    """By request, what the run measured or, if it did not, what a transcription did."""
-    later = (row for step in evidence.steps if isinstance(step, Transcripts) for row in step.sound)
-    return {row.request_id: row.peaks for row in (*later, *evidence.sound)}
+    """By request, what the run measured or, if it did not, what a transcription did.
+
+    A clip with speech in it also has the damage model's measures, from the first transcription that made them.
+    """
+    steps = [step for step in evidence.steps if isinstance(step, Transcripts)]
+    damage = {case.request_id: case.damage for step in reversed(steps) for case in step.cases if case.damage}
+    rows = (*(row for step in steps for row in step.sound), *evidence.sound)
+    measured = {row.request_id: row.peaks for row in rows}
+    return {name: peaks | damage.get(name, {}) if _is_speech(peaks) else peaks for name, peaks in measured.items()}
+
+
+def _is_speech(peaks: Peaks | None) -> bool:
+    return bool(set(peaks or ()) - {PURE_TONES})
 
 
 def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Finding]]:
@@ -235,8 +253,12 @@ def _is_abrupt(voice: Collection[Peaks]) -> bool:
 
 def _is_mirrored(voice: Collection[Peaks]) -> bool:
     """Whether the voice is a sum of sine waves, as eSpeak is with or without its echo."""
-    values = [peaks["symmetry"].value for peaks in voice if "symmetry" in peaks]
-    return bool(values) and median_low(values) >= _MIRRORED
+    return _typically_reaches(voice, "symmetry", _MIRRORED)
+
+
+def _typically_reaches(voice: Collection[Peaks], measure: str, least: float) -> bool:
+    values = [peaks[measure].value for peaks in voice if measure in peaks]
+    return bool(values) and median_low(values) >= least
 
 
 def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
@@ -249,9 +271,11 @@ def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterato
 
 
 def _checks_for(voice: Sequence[Peaks]) -> Iterator[SoundCheck]:
-    """The checks, with a formant synthesiser's limits for one."""
+    """The checks, with their own limits for a formant synthesiser and for a breathy voice."""
     is_mirrored = _is_mirrored(voice)
     limits = _MIRRORED_LIMITS if is_mirrored else _FORMANT_LIMITS if _is_abrupt(voice) else {}
+    if _typically_reaches(voice, "breathy", _BREATHY_S):
+        limits = limits | _BREATHY_LIMITS
     for check in CHECKS:
         if limit := limits.get(check.measure):
             yield check._replace(limit=limit, least=limit)
@@ -286,12 +310,15 @@ def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:
     clips = [peaks for voice in voices for peaks in voice]
     if not any(clips):
         yield "sound", "no clip was checked for pops, noise, steps in level or cut endings"
-    elif unchecked := sum(not peaks or set(peaks) == {PURE_TONES} for peaks in clips):
+    elif unchecked := sum(not _is_speech(peaks) for peaks in clips):
         yield "sound", f"{unchecked} clip(s) were not measured, or hold tones and no speech"
     elif alone := sum(len(voice) for voice in voices if not any(map(_was_compared, voice))):
         yield "sound", f"{alone} clip(s) have too little other speech in their voice to be compared with"
     elif repeated := sum(len(voice) for voice in _warm_voices(evidence) if _lacks_other_texts(voice, measured)):
         yield "sound", f"{repeated} clip(s) are in a voice with too few texts to show a fault in every take of one"
+    unheard = sum(_is_speech(peaks) and "splice" not in (peaks or ()) for peaks in clips)
+    if unheard and any(isinstance(step, Transcripts) for step in evidence.steps):
+        yield "sound", f"{unheard} clip(s) were not checked for a second voice, a splice or a wrong sample rate"
     known = ([peaks for peaks in voice if peaks] for voice in voices)
     if abrupt := sum(len(voice) for voice in known if _is_mirrored(voice) or _is_abrupt(voice)):
         yield "sound", f"{abrupt} clip(s) are in a voice that starts and pauses dead, which can hide a cut or a dropout"

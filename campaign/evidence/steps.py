@@ -14,7 +14,7 @@ from pydantic import Field
 
 from campaign.evidence.alignment import Alignment, Rehearing
 from campaign.evidence.base import Record
-from campaign.evidence.sound import SoundRow
+from campaign.evidence.sound import Peak, SoundRow
 from campaign.evidence.voice import ClipVoice, VoiceMethod
 from campaign.speech.findings import Finding
 
@@ -59,6 +59,7 @@ class Transcript(Record, frozen=True):
     unaligned: str | None = Field(None, description="Why there is no `alignment`.")
     rehearings: list[Rehearing] = Field([], description="Made where all that is flagged may be a slip of the models.")
     voice: ClipVoice | None = None
+    damage: dict[str, Peak] = Field({}, description="The damage model's measures, like the `peaks` of sound.jsonl.")
 
 
 class Transcripts(StepRecord, frozen=True):

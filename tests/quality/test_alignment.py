@@ -17,7 +17,8 @@ from campaign.assessment.words import word_findings
 from campaign.corpora.corpus import Case
 from campaign.evidence.alignment import Rehearing, Repeat, TimedWord
 from campaign.evidence.steps import Transcript
-from campaign.quality.acoustic.wav2vec2 import LETTERS, Wav2Vec2
+from campaign.quality.acoustic import damage
+from campaign.quality.acoustic.wav2vec2 import LETTERS, Hearing, Wav2Vec2
 from campaign.quality.transcription import transcriber
 from campaign.quality.words.scoring import score
 
@@ -289,7 +290,8 @@ def test_a_changed_word_is_dropped_only_if_it_is_right_at_both_other_speeds(monk
         return by_length[round(soundfile.info(io.BytesIO(wav)).frames / 160)][0]
 
     recogniser = SimpleNamespace(hear=hear, cost_of=lambda *_: None)
-    aligner = SimpleNamespace(log_probs=lambda samples: log_probs(by_length[round(len(samples) / 160)][1]))
+    no_damage = np.zeros((0, len(damage.FAULTS)))
+    aligner = SimpleNamespace(hear=lambda clip: Hearing(log_probs(by_length[round(len(clip) / 160)][1]), no_damage))
     monkeypatch.setattr(transcriber, "choose_recogniser", lambda *_: recogniser)
     monkeypatch.setattr(transcriber, "Wav2Vec2", lambda _: aligner)
     soundfile.write(wav := io.BytesIO(), np.zeros(16_000), 16_000, format="WAV")
@@ -422,13 +424,15 @@ def test_every_word_and_flag_lies_within_the_clip(text, heard, letters):
         assert 0 <= each.start_s <= each.end_s <= clip_s
 
 
-def test_a_long_clip_is_heard_in_windows_that_join_without_a_seam():
+def test_a_long_clip_is_heard_in_windows_that_join_without_a_seam(monkeypatch):
     """The stand-in for the model gives back a sample from each frame, so every row shows where it came from."""
     model = object.__new__(Wav2Vec2)
-    model._session = SimpleNamespace(run=lambda _, given: [given["samples"][:, 0, :-399:320, None]])
+    model._session = SimpleNamespace(run=lambda _, given: 2 * [given["samples"][:, 0, :-399:320, None]])
     loud_frames = [3, 583, 584, 585, 1166, 1167, 1750]
     samples = np.zeros(1751 * 320 + 7, np.float32)
     samples[np.multiply(loud_frames, 320)] = 1
-    rows = model.log_probs(samples)
+    monkeypatch.setattr(damage, "log_odds", np.negative)
+    rows, odds = model.hear(samples)
+    assert (odds == -rows).all()
     assert (len(rows), np.flatnonzero(rows[:, 0] > 1).tolist()) == (1751, loud_frames)
-    assert len(model.log_probs(samples[:1])) == 1
+    assert len(model.hear(samples[:1]).log_probs) == 1

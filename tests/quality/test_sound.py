@@ -14,9 +14,9 @@ from simulator.listeners import evidence_of
 from simulator.paths import FIXTURES, REPOSITORY
 from simulator.transcriber import Transcriber
 
-from campaign.assessment.playback_rate import wrong_rate
 from campaign.assessment.sound import CHECKS, measured_sound, sound_findings
 from campaign.evidence.sound import Peak
+from campaign.quality.acoustic import damage
 from campaign.quality.sound.measure import Audio, measure_voice
 from campaign.quality.sound.usual import Frames, UsualVoice
 
@@ -196,6 +196,21 @@ def test_a_few_seams_that_fall_on_dips_by_chance_are_no_fault():
     assert dip_db(seams[:2]) < 4 < dip_db(seams)
 
 
+def test_a_sharp_burst_is_a_consonant_only_if_it_rings_and_a_voice_follows():
+    def height_db(ring, vowel):
+        burst = np.r_[noise(0.001, -8), ring * noise(0.005, -20)]
+        return measured(np.r_[SPEECH, noise(0.2, -60), burst, eased(vowel), noise(0.2, -60)])["0"]["click"].value
+
+    vowel = sine(0.1, 200, 0.03)
+    assert height_db(1, vowel) < 11.5 < min(height_db(0, vowel), height_db(1, 0 * vowel))
+
+
+@pytest.mark.parametrize(("usual_s", "longest_s", "count"), [(0.1, 1.5, 6), (0.22, 1.5, 0), (0.22, 3, 6)])
+def test_a_voice_that_half_whispers_may_go_longer_without_a_pitch(usual_s, longest_s, count):
+    peaks = {"breathy": Peak(usual_s, 0, 4), "voiceless": Peak(longest_s, 1, 1 + longest_s)}
+    assert [each.kind for _, each in sound_findings(dict.fromkeys("abcdef", peaks))] == count * ["noise"]
+
+
 def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 12)]
     swell = changed(0.8, lambda part: part - 0.8 * eased(part))
@@ -209,10 +224,8 @@ def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
         "14": "level",
     }
     assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
-    assert set(peaks["0"]) | {"seam_clicks", "seam_dips"} == {check.measure for check in CHECKS} | {
-        "symmetry",
-        "second_formant",
-    }
+    checked = {check.measure for check in CHECKS}
+    assert {*peaks["0"], "seam_clicks", "seam_dips", *damage.FAULTS} == {*checked, "symmetry", "breathy"}
 
 
 def test_takes_of_one_text_do_not_make_the_other_texts_seem_odd():
@@ -447,47 +460,6 @@ def test_a_run_reports_a_fault_in_every_clip_of_a_voice_once_and_verifies(sim):
     assert sim.cli("report", sim.latest, "--format", "csv").stdout.count("open,the run's noise") == 3
     for command in (["show"], ["show", "--case", "a1"], ["report", "--format", "markdown"]):
         assert "noise in 6 clips (open)" in " ".join(sim.cli(*command, sim.latest).stdout.split())
-
-
-@pytest.mark.parametrize(
-    ("speed", "words"), [(1, None), (1.09, None), (22.05 / 16, "too high"), (16 / 22.05, "too low")]
-)
-def test_a_voice_at_the_wrong_sample_rate(speed, words):
-    clips = measured(*5 * [SPEECH], rate=round(RATE * speed)).values()
-    message = wrong_rate(clips, has_its_own_pace=True)
-    assert words in message if words else message is None
-    assert wrong_rate([*clips][:4], has_its_own_pace=True) is None
-
-
-@pytest.mark.parametrize(("formant_hz", "pace"), [(1650, 10), (1650, 40), (1300, 21), (2000, 21)])
-def test_pace_alone_or_a_high_or_deep_voice_alone_is_no_wrong_rate(formant_hz, pace):
-    peaks = {"second_formant": Peak(np.log2(formant_hz), 0, 4), "hurried": Peak(np.log2(pace), 0, 4)}
-    assert wrong_rate(5 * [peaks], has_its_own_pace=True) is None
-
-
-@pytest.mark.parametrize(
-    ("body", "case", "clips"),
-    [({}, {}, 6), ({"speed": 1.0}, {}, 6), ({"length_scale": 1.3}, {}, 0), ({}, {"language": "fi"}, 0)],
-)
-def test_a_wrong_rate_is_the_runs_fault_unless_the_arm_explains_the_pace(sim, body, case, clips):
-    cases = [{"id": f"a{number}", "text": TEXT + "!" * number} | case for number in range(6)]
-    (sim.folder / "cases.jsonl").write_text("".join(json.dumps(case) + "\n" for case in cases))
-    soundfile.write(path := sim.folder / "slow.wav", SPEECH, RATE * 16_000 // 22_050)
-    sim.script("every", step("play", path=str(path)))
-    flags = sim.run(corpus="cases.jsonl", request={"body": body}).json["independent_quality"]["run_flags"]
-
-    assert sum(len(flag["case_ids"]) for flag in flags if flag["kind"] == "playback_rate") == clips
-    assert sim.cli("verify", sim.latest).code == 0
-
-
-def test_the_pace_of_a_telephone_voice_says_nothing_of_its_rate(sim):
-    (sim.folder / "texts.txt").write_text("\n".join(f"{TEXT} {TEXT}{'!' * number}" for number in range(6)))
-    kinds = {}
-    for rate in (8000, 16_000):
-        soundfile.write(path := sim.folder / "quick.wav", soxr.resample(SPEECH, 1.15 * RATE, rate), rate)
-        sim.script("every", step("play", path=str(path)))
-        kinds[rate] = [flag["kind"] for flag in sim.run(corpus="texts.txt").json["independent_quality"]["run_flags"]]
-    assert ["playback_rate" in each for each in kinds.values()] == [False, True]
 
 
 @pytest.mark.long

@@ -9,16 +9,18 @@ from campaign.quality.acoustic.onnx_graph import Graph
 _STRIDES = (5, 2, 2, 2, 2, 2, 2)
 _LAYERS = _HEADS = 12
 _POSITION_GROUPS = 16
+_FEATURE_LAYERS = (0, 2, 4)  # the later ones keep the letters, and little of the sound
 
 
 def convert(weights: Path, output: Path) -> None:
-    """Writes a graph from `samples` to `log_probs`, which is [1, frames, letters]."""
+    """Writes a graph from `samples` to `log_probs` and `features`. Each is [1, frames, columns]."""
     graph = Graph(weights)
     features = _feature_encoder(graph, graph.input("samples", [1, 1, "length"]), "wav2vec2")
-    hidden = _with_positions(graph, features, "wav2vec2.encoder")
+    layers = [_with_positions(graph, features, "wav2vec2.encoder")]
     for number in range(_LAYERS):
-        hidden = _transformer_layer(graph, hidden, f"wav2vec2.encoder.layers.{number}")
-    logits = graph.op("Add", graph.op("MatMul", hidden, graph.read("lm_head.weight").T), graph.read("lm_head.bias"))
+        layers.append(_transformer_layer(graph, layers[-1], f"wav2vec2.encoder.layers.{number}"))
+    graph.output("features", graph.op("Concat", *(layers[number] for number in _FEATURE_LAYERS), axis=-1))
+    logits = graph.op("Add", graph.op("MatMul", layers[-1], graph.read("lm_head.weight").T), graph.read("lm_head.bias"))
     graph.output("log_probs", graph.op("LogSoftmax", logits))
     graph.save(output)
 

@@ -90,6 +90,8 @@ def regular_dips(passage: Passage) -> Peak | None:
 
     It finds faded chunks in an answer that was sent whole, and so has no seams to look at.
     """
+    if not passage.opens_clip:
+        return None
     levels = decibels(running_mean(np.pad(passage.tick_powers, 45), 10))
     count = len(passage.tick_powers)
     sides = np.minimum(levels[:count], levels[80 : 80 + count])
@@ -98,7 +100,7 @@ def regular_dips(passage: Passage) -> Peak | None:
     depths = np.sort(np.append(dips, np.inf)[ticks.clip(max=count)])
     counts = np.isfinite(depths).sum(axis=1)
     reached = depths[np.arange(len(depths)), counts // _FEWEST_DIPS][counts >= _FEWEST_DIPS]
-    return passage.whole(reached.max()) if passage.opens_clip and len(reached) else None
+    return passage.whole(reached.max()) if len(reached) else None
 
 
 def dropout(passage: Passage) -> Peak:

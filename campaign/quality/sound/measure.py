@@ -34,9 +34,10 @@ MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.dropout, breaks.fall, breaks.lone_fall, breaks.cut_start, breaks.cut_end, breaks.cut_off),
     *(breaks.overflow, breaks.regular_dips),
     *(cycles.symmetry, cycles.broken_cycle),
-    *(noise.drone, noise.voiceless, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
+    *(noise.drone, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
+    *(noise.voiceless, noise.breathy),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
-    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards, timbre.second_formant),
+    *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),
     *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble, timbre.deep_warble),
     *(delivery.loud, delivery.quiet, delivery.hurried, delivery.dragging, delivery.envelope_step),
 )

@@ -11,6 +11,7 @@ from campaign.speech.tracks import Array, running_max, running_mean, running_min
 
 _AUDIBLE_DB = -36
 _NO_TONE_DB = -60
+_FEWEST_GAPS = 5
 
 
 def is_pure_tones(passage: Passage) -> bool:
@@ -31,10 +32,20 @@ def drone(passage: Passage) -> Peak:
 
 def voiceless(passage: Passage) -> Peak | None:
     """The most sound, in seconds, between one voiced stretch and the next."""
+    return max(_gaps_in_the_voice(passage), default=None)
+
+
+def breathy(passage: Passage) -> Peak | None:
+    """The usual sound between them: a consonant or two, and more in a voice that half whispers."""
+    gaps = sorted(_gaps_in_the_voice(passage))
+    return passage.whole(gaps[len(gaps) // 2].value) if len(gaps) >= _FEWEST_GAPS else None
+
+
+def _gaps_in_the_voice(passage: Passage) -> list[Peak]:
     is_voice = running_max(np.pad(running_min((passage.is_voiced | _is_creak(passage)) * 1, 5), 4), 5) > 0
     is_audible = passage.levels > _AUDIBLE_DB
     heard = (first + np.flatnonzero(is_audible[first:end]) for first, end in stretches(~is_voice))
-    return max((passage.at(len(each) * FRAME_S, each[0], each[-1] + 1) for each in heard if len(each)), default=None)
+    return [passage.at(len(each) * FRAME_S, each[0], each[-1] + 1) for each in heard if len(each)]
 
 
 def _is_creak(passage: Passage) -> Array:

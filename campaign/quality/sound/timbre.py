@@ -17,20 +17,6 @@ from campaign.quality.sound.passage import (
 from campaign.speech.tracks import Array, best_stretch, running_mean, running_min
 
 _LONGEST_VOWEL = 40  # frames
-_SEMITONES_HZ = 260 * 2 ** (np.arange(63) / 12)
-
-
-def second_formant(passage: Passage) -> Peak | None:
-    """Where the spectrum's slope swings most from vowel to vowel, in Hz as a power of two. No equaliser moves it."""
-    vowels = passage.spectra[passage.is_voiced & (passage.levels > -15)]
-    if len(vowels) < SHORTEST_FRAMES / 2:
-        return None
-    weights = np.exp(-0.5 * (np.log2((passage.frequencies[:, None] + 1) / _SEMITONES_HZ) / 0.17) ** 2)
-    envelopes = decibels(vowels @ weights.astype(np.float32))
-    swings, offsets = (envelopes[:, 8:] - envelopes[:, :-8]).std(axis=0), np.arange(-12, 13)
-    hump = np.cos(np.pi * offsets / 10) * np.cos(np.pi * offsets / 28)
-    fits = np.convolve(swings, hump - hump.mean(), "valid")
-    return passage.whole(np.log2(_SEMITONES_HZ[4 + 12 + fits.argmax()]))
 
 
 def monotone(passage: Passage) -> Peak:

@@ -14,6 +14,7 @@ from campaign.assessment.words import next_speed
 from campaign.corpora.corpus import Case
 from campaign.evidence.alignment import Rehearing
 from campaign.evidence.steps import Transcript
+from campaign.quality.acoustic.damage import damage_peaks
 from campaign.quality.acoustic.wav2vec2 import MODEL, Wav2Vec2
 from campaign.quality.transcription.recognisers import choose_recogniser
 from campaign.support.errors import CampaignError
@@ -27,7 +28,7 @@ class SpokenClip(NamedTuple):
 
 
 class ClipTranscriber:
-    """A recogniser, and wav2vec2 for a second opinion. Both are fetched at once, and load at the first clip."""
+    """A recogniser, and wav2vec2 for the letters and the damage. Both are fetched at once, and load when first used."""
 
     def __init__(self, settings: Transcription, tell: Callable[[str], None], *, aligns: bool = True) -> None:
         self.recogniser = choose_recogniser(settings, tell)
@@ -59,22 +60,22 @@ class ClipTranscriber:
         return transcript
 
     def _heard_once(self, clip: SpokenClip, heard: str | None = None) -> Transcript:
-        from campaign.quality.words.scoring import score  # these need the extra, which is now known to be there
-        from campaign.quality.words.tokens import Tokenizer
+        from campaign.quality.words.scoring import score  # it needs the extra, which is now known to be there
 
         samples, rate = soundfile.read(io.BytesIO(clip.wav), dtype="float32")
         heard = self.recognise(clip) if heard is None else heard
-        log_probs = self.wav2vec2.log_probs(samples) if self.wav2vec2 and Tokenizer.of(clip.case).english else None
+        hearing = self.wav2vec2.hear(samples) if self.wav2vec2 else None
         with self._scoring:
-            return score(
+            scored = score(
                 clip.case,
                 heard,
                 request_id=clip.request_id,
                 audio_sha256=sha256_of(io.BytesIO(clip.wav)),
                 audio_s=len(samples) / rate,
-                log_probs=log_probs,
+                log_probs=hearing.log_probs if hearing else None,
                 cost_of=partial(self.recogniser.cost_of, samples),
             )
+        return scored.model_copy(update={"damage": damage_peaks(hearing.damage)}) if hearing else scored
 
 
 def _played_at(speed: float, wav: bytes) -> bytes:
