@@ -22,6 +22,7 @@ import more_damage
 import numpy as np
 import soundfile
 import soxr
+import third_damage
 from damage import RATE, Damaged, Fault, Samples, Source
 from harness import HERE, campaign, finish, program, running, write_arm
 from report import against, table
@@ -42,7 +43,7 @@ from campaign.quality.sound.measure import measure_run
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
 from campaign.quality.words.alignment.readings import ENGLISH
 
-SEED = 18  # this draw has had no part in tuning
+SEED = 21  # this draw has had no part in tuning
 KOKORO = ("af_heart", "bf_emma", "am_michael")
 ARMS = {
     "ljspeech": "piper-ljspeech",
@@ -72,6 +73,7 @@ class Recipes(NamedTuple):
 RECIPES = (
     Recipes("damage.py", KOKORO, 3, [*damage.FAULTS.items()]),
     Recipes("more_damage.py", MORE_KOKORO, 2, 2 * [*more_damage.FAULTS.items()]),
+    Recipes("third_damage.py", MORE_KOKORO, 2, 2 * [*third_damage.FAULTS.items()]),
 )
 
 
@@ -127,7 +129,7 @@ def mixed_runs(folder: Path, recipes: Recipes) -> Iterator[Replay]:
                 clips = ((voice, order[at]), (strangers[turn % 2], order[at]), (voice, order[at + 1]))
                 source = Source(*(read_clip(folder, *clip) for clip in clips), random)
                 faults[order[at]] = Planted(kind, fault(source))
-            yield Replay(f"mixed-{voice}-{turn + 1}", voice, list(CASES), faults)
+            yield Replay(f"{Path(recipes.title).stem}-{voice}-{turn + 1}", voice, list(CASES), faults)
 
 
 def small_run(number: int) -> tuple[list[str], str]:
