@@ -24,7 +24,8 @@ _ENOUGH_TEXTS = 10  # to show what is usual for a voice
 _SPREADS = 6  # each is from the lower quartile to the median
 _ODD_STRETCH = "this stretch does not sound like the rest of the voice"
 _SAME_FAULT_S = 0.1
-LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell"}  # from the clips measured together
+# These are learnt from the clips that are measured together.
+LEARNT = {"odd_stretch", "odd_whole", "odd_sounds", "level_step", "level_swell", "level_swings"}
 AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the first take of each text
 _DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
 _EDGES = ("cut_start", "dropout", "cut_end")
@@ -59,6 +60,7 @@ CHECKS = (
     SoundCheck("held", "distortion", "samples are repeated, as in bad resampling", 0.2, 0.2, 0.1),
     SoundCheck("monotone", "metallic", "the voice buzzes at one pitch", 0.25, 0.26, 0.14),
     SoundCheck("beep", "tone", "a tone that is not speech", -33, -33, 10),
+    SoundCheck("shrill", "tone", "a piercing whistle or shriek", 0, -5, 10),
     SoundCheck("muffled", "muffled", "the high frequencies are missing", 2.4, 2.4, 1),
     SoundCheck("comb", "metallic", "the voice has a metallic ring", 0.85, 0.8, 0.25),
     SoundCheck("hum", "tone", "a hum", -34, -34, 10),
@@ -96,6 +98,7 @@ CHECKS = (
     SoundCheck("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
     SoundCheck("odd_stretch", "unusual_sound", _ODD_STRETCH, NEVER, 3.2, 1.6),
     SoundCheck("odd_sounds", "unusual_sound", _ODD_STRETCH, NEVER, 0.5, 0.14),
+    SoundCheck("level_swings", "level_step", "the level lurches up and down", 4.2, 4.2, 2),
     SoundCheck("phasey", "metallic", "the voice sounds watery or hollow", -1.29, -2, 0.27),
     SoundCheck("odd_whole", "unusual_sound", "the clip does not sound like the voice's others", NEVER, 1.35, 1.15),
     SoundCheck("quiet", "level", "the speech is much too quiet", 40, -NEVER, 8),

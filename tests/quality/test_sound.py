@@ -102,6 +102,13 @@ FAULTS = {
     "a stall in hiss": (inserted(noise(3, -42)), "noise", LOUD_S),
     "a burst": (changed(0.1, lambda part: part / 2 + noise(0.1, -14)), "noise", LOUD_S),
     "a beep": (changed(0.3, lambda part: part + sine(0.3, 2500, 0.2)), "tone", LOUD_S),
+    "a shriek": (
+        changed(
+            0.2, lambda part: part / 2 + eased(soxr.resample(noise(1, -12)[:70], 70, len(part)) * sine(0.2, 5000, 2))
+        ),
+        "tone",
+        LOUD_S,
+    ),
     "a tail": (np.r_[SPEECH, noise(2, -12)], "noise", END_S),
     "a cut ending": (SPEECH[:LOUD], "cut_ending", LOUD_S),
     "a cut start": (SPEECH[LOUD:], "cut_start", 0),
@@ -214,7 +221,8 @@ def test_a_voice_that_half_whispers_may_go_longer_without_a_pitch(usual_s, longe
 def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     takes = [soxr.resample(SPEECH, 1, stretch) for stretch in np.linspace(0.96, 1.04, 12)]
     swell = changed(0.8, lambda part: part - 0.8 * eased(part))
-    peaks = measured(*takes, DULL, swell, takes[0] / 5)
+    pumping = SPEECH * (0.55 + 0.45 * np.tanh(sine(END_S, 1.6, 10)))
+    peaks = measured(*takes, DULL, swell, takes[0] / 5, pumping)
     findings = dict(sound_findings(peaks))
 
     assert found(DULL) == found(SPEECH / 5) == []
@@ -222,7 +230,9 @@ def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
         "12": "unusual_sound",
         "13": "level_step",
         "14": "level",
+        "15": "level_step",
     }
+    assert peaks["15"]["level_swings"].value > 4.2 > 2 * peaks["0"]["level_swings"].value
     assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
     checked = {check.measure for check in CHECKS}
     assert {*peaks["0"], "seam_clicks", "seam_dips", *damage.FAULTS} == {*checked, "symmetry", "breathy"}

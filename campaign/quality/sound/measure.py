@@ -35,7 +35,7 @@ MEASURES: tuple[Callable[[Passage], Peak | None], ...] = (
     *(breaks.overflow, breaks.regular_dips),
     *(cycles.symmetry, cycles.broken_cycle),
     *(noise.drone, noise.static, noise.background, noise.noise_floor, noise.beep, noise.hum),
-    *(noise.voiceless, noise.breathy),
+    *(noise.shrill, noise.voiceless, noise.breathy),
     *(timbre.monotone, timbre.comb, timbre.flange, timbre.echo, timbre.brief_echo, timbre.smear, timbre.muffled),
     *(timbre.flat_tops, timbre.held, timbre.coarse, timbre.phasey, timbre.backwards),
     *(timbre.flutter, timbre.brief_flutter, timbre.warble, timbre.brief_warble, timbre.deep_warble),

@@ -117,6 +117,16 @@ def beep(passage: Passage) -> Peak:
     return _loudest_line(passage, lines, (lines.prominences > 300) & is_high & ~has_pitch)
 
 
+def shrill(passage: Passage) -> Peak:
+    """The level of the loudest narrow band of treble in 40 ms, less how much of the treble lies outside it."""
+    treble = running_mean(passage.spectra[:, passage.frequencies > 2500], 4)
+    width = round(350 / passage.frequencies[1])
+    narrow = running_mean(treble.T, width).max(axis=0) * width
+    levels = decibels(narrow**2 / (treble.sum(axis=1) + 1e-9))
+    first, end = stretch_about(levels > levels.max() - 10, int(levels.argmax()))
+    return passage.at(levels.max(), first + 1, end + 2)
+
+
 def hum(passage: Passage) -> Peak | None:
     """A line below 2 kHz that outlasts any vowel."""
     hop, frames = 40, 80

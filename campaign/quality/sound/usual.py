@@ -107,10 +107,12 @@ class UsualVoice:
         strangeness = (points - self._examples[nearest]).std(axis=1)
         gains = frames.levels[::2] - self._levels[nearest]  # over the same sound, said elsewhere
         whole = float(self._distances(frames.features.mean(axis=0))) * min(1, len(frames.levels) / 350) ** 0.5
+        span_s = numbers[0] * FRAME_S, numbers[-1] * FRAME_S
         return {
             "odd_stretch": highest(self._distances(running_mean(frames.features, _STRETCH)), frames.numbers, _STRETCH),
-            "odd_whole": Peak(whole, numbers[0] * FRAME_S, numbers[-1] * FRAME_S) if len(numbers) > 110 else None,
+            "odd_whole": Peak(whole, *span_s) if len(numbers) > 110 else None,
             "odd_sounds": highest(running_mean(strangeness, half), numbers, half),
             "level_step": step_in(gains, numbers, shortest=35),
             "level_swell": highest(abs(running_mean(gains - np.median(gains), 25)), numbers, 25),
+            "level_swings": Peak(float(running_mean(gains, 8).std()), *span_s) if len(numbers) > 50 else None,
         }
