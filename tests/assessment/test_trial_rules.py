@@ -138,6 +138,13 @@ def test_gpu_memory_grows_in_blocks(plain, held, status):
     assert memory_growth.judge(on_the_gpu).status == status
 
 
+@pytest.mark.parametrize(("plain", "admits_it"), [(80, True), (320, False)])
+def test_a_pass_on_few_requests_says_what_gpu_leak_it_could_not_see(plain, admits_it):
+    evidence = holding(tried(plain, held=lambda _: 1926), gpu_memory_bytes=lambda now: now.memory_bytes)
+    trial = memory_growth.judge(evidence)
+    assert (trial.status, "less than a block in 80 requests" in trial.message) == ("pass", admits_it)
+
+
 @pytest.mark.parametrize(("mib", "repeat_s", "status"), [(1, 0.01, "not_run"), (3, 0.01, "fail"), (1, 1, "fail")])
 def test_growth_that_a_cache_of_answers_explains_is_not_called_a_leak(mib, repeat_s, status):
     assert memory_growth.judge(tried(500, held=lambda n: 400 + mib * n, repeat_s=repeat_s)).status == status

@@ -28,6 +28,7 @@ FEWEST_REPEATS = 12
 _FEWEST_READINGS, _SHORTEST_WINDOW, _SETTLING_READINGS = 6, 12, 2
 _ENOUGH_READINGS = 36
 _ENOUGH_BLOCKS = 8  # taken on a GPU, for a rate that leaves two of them out to be near the truth
+LEVEL_ON_A_GPU = 300  # requests in a row that take no block, and so rule out a leak there
 ENOUGH_FOR_A_SOAK = 4 * _ENOUGH_READINGS  # requests, which a quick server fits between few readings
 _EVEN = 4  # a leak grows in each half by at least a quarter of what it does in the other
 _LEAST_SEEN, _OF_A_JUMP = 0.4, 0.5  # of a young leak; and how much of a lone jump counts
@@ -286,4 +287,9 @@ def judge(tried: Tried) -> Trial:
         )
     names = [growth.what for growth in found if growth.held or growth.what != ON_THE_GPU] or list(rates)
     held = " and ".join(names).replace(" and ", ", ", len(names) - 2)
-    return passed(f"{held} had levelled off after {served:,} requests", **figures)
+    message = f"{held} had levelled off after {served:,} requests"
+    if (level := requests_level_on_the_gpu(tried)) and level[0] < LEVEL_ON_A_GPU:
+        message += (
+            f". A GPU leak that takes less than a block in {level[0]:,} requests would show only in a load.soak_s"
+        )
+    return passed(message, **figures)

@@ -21,7 +21,6 @@ BAND_EDGES_HZ = mel_edges(60, 11_000, 23)
 _WINDOW_FRAMES = round(PITCH_WINDOW_S / FRAME_S)
 _VOICED = 0.55
 _PREDICTOR_ORDER = 16
-_SHARPEST_BURST_DB = 8  # beyond other sounds, in a voice that whispers
 
 
 @dataclass
@@ -163,7 +162,7 @@ class Passage:
 
         The sides are wide enough to hold a voice's next pulse, and the noise that follows the burst of a "t". Three
         views are taken, as a step shows best in the residual, a spike in both residuals, and a short burst at the top
-        of the spectrum. Each has a floor below which nothing is heard. A consonant's burst counts for less.
+        of the spectrum. Each has a floor below which nothing is heard.
         """
         forwards, backwards = (residual.ravel() for residual in self.residuals)
         taps = np.arange(-7, 8)
@@ -175,17 +174,7 @@ class Passage:
             sides = running_max(np.pad(peaks, 18 + gap), 18)
             around = np.maximum(sides[: len(peaks)], sides[19 + 2 * gap :])
             heights.append(decibels(peaks) - decibels(around + 10 ** (floor_db / 10)))
-        return np.asarray(np.max(heights, axis=0) - _SHARPEST_BURST_DB * self._is_burst())
-
-    def _is_burst(self) -> Array:
-        """For each tick, whether it is like the opening of a "p" or a "k": it ends a hush, rings, and sound follows."""
-
-        def levels(first: int, end: int) -> Array:
-            means = running_mean(np.pad(self.tick_powers, 40), end - first)
-            return decibels(means[40 + first :][: len(self.tick_powers)].clip(0))
-
-        before, after = levels(-25, -8), levels(10, 40)
-        return np.asarray((before < -15) & (levels(2, 6) > levels(-1, 2) - 12) & (after > np.maximum(before + 6, -28)))
+        return np.asarray(np.max(heights, axis=0))
 
     def at(self, value: float, first: float, end: float) -> Peak:
         """A value, placed from one frame to another."""

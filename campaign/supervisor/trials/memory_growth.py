@@ -8,6 +8,7 @@ A GPU's memory is taken in blocks, so there a leak is ruled out only by many req
 from campaign.assessment.trials.memory_growth import (
     FEWEST_REPEATS,
     FILES,
+    LEVEL_ON_A_GPU,
     ON_THE_GPU,
     Growth,
     growths,
@@ -49,8 +50,8 @@ async def _send_new_texts(session: TrialSession) -> None:
         would_be_undecided = not (leaks or all(growth.is_long_enough for growth in unclear))
         fed = [*rising, *(growth for growth in unclear if growth.blocks > 1)]
         is_fed = any(_is_fed(growth, at_first.setdefault(growth.what, growth)) for growth in fed)
-        level, weighed = requests_level_on_the_gpu(tried) or (_USUAL_REQUESTS, 0)
-        may_take_a_block = level < _USUAL_REQUESTS and (level == weighed or not _is_slow_enough_on_the_gpu(tried))
+        level, weighed = requests_level_on_the_gpu(tried) or (LEVEL_ON_A_GPU, 0)
+        may_take_a_block = level < LEVEL_ON_A_GPU and (level == weighed or not _is_slow_enough_on_the_gpu(tried))
         is_between_blocks = may_take_a_block and level < weighed
         if is_fed or not session.has_time(patiently=may_be_a_cache or would_be_undecided or is_between_blocks):
             return
