@@ -75,14 +75,18 @@ class UsualVoice:
         kept = np.flatnonzero(np.concatenate([self._is_ordinary(each) for each in passages]))
         kept = kept[:: len(kept) // _MOST_EXAMPLES + 1]
         examples = np.vstack([each.features for each in passages])[kept]
-        self._scales = examples.std(axis=0) + 0.01
-        self._examples, self._owners = examples / self._scales, self._owners[kept]
+        self._centre, self._scales = examples.mean(axis=0), examples.std(axis=0) + 0.01
+        self._examples, self._owners = self._scaled(examples), self._owners[kept]
         self._levels = np.concatenate([each.levels for each in passages])[kept]
 
     @staticmethod
     def can_learn_from(passages: list[Frames]) -> bool:
         stretches = [len(each.levels) - _STRETCH for each in passages if len(each.levels) > _STRETCH]
         return len(stretches) >= 5 and sum(stretches) >= _FEWEST_STRETCHES
+
+    def _scaled(self, features: Array) -> Array:
+        """Centred too, or a band that a low rate leaves empty would be so large that rounding hid the rest."""
+        return np.asarray((features - self._centre) / self._scales)
 
     def _distances(self, means: Array) -> Array:
         """Mahalanobis distances, of which the median stretch's is 1."""
@@ -100,7 +104,7 @@ class UsualVoice:
         Its sounds are not sought in `twins`, the other takes of its text.
         """
         numbers, half = frames.numbers[::2], _STRETCH // 2
-        points = frames.features[::2] / self._scales
+        points = self._scaled(frames.features[::2])
         closeness = points @ self._examples.T - (self._examples**2).sum(axis=1) / 2
         closeness[:, np.isin(self._owners, [id(each) for each in (frames, *twins)])] = -np.inf
         nearest = closeness.argmax(axis=1)
