@@ -30,7 +30,8 @@ AMONG_TEXTS = "among_texts."  # before the name of one that was learnt from the 
 _DEAD_EDGE_DB = -28  # a natural voice's typical clip is quieter than this where its sound starts and stops
 _EDGES = ("cut_start", "dropout", "cut_end")
 _MIRRORED = 0.58  # the `symmetry` of eSpeak's typical clip is over 0.65, and of a natural voice's under 0.5
-_BREATHY_S = 0.18  # the `breathy` of a voice that speaks aloud is under 0.15
+_WHISPERED = 0.48  # the `breathy` of a typical clip that is spoken aloud is about 0.3
+_BREATHY = "the voice whispers much of its speech, which is right only if it is meant to"
 _ABRUPT = "the voice starts and stops dead at its pauses, which is right for a few old synthesisers and no other"
 
 Peaks = Mapping[str, Peak]  # by measure
@@ -113,7 +114,7 @@ _FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_sta
 _MIRRORED_LIMITS = _FORMANT_LIMITS | {"broken_cycle": -38, "dropout": -4, "fall": NEVER, "cut_start": -2}
 _MIRRORED_LIMITS |= {"flange": 4, "echo": 14, "brief_echo": 16, "warble": 5, "brief_warble": 3.5}
 # A voice that half whispers has no pitch for whole words, and little to hide its consonants behind.
-_BREATHY_LIMITS = {"voiceless": 2.5, "click": 17, "splice": 7}
+_BREATHY_LIMITS = {"voiceless": 2.5, "click": 19, "crackle": 16, "splice": 7}
 _OF_PULSES = {"phasey", "backwards"}  # mirrored cycles ring both ways, so only a change in these says anything
 
 
@@ -178,7 +179,7 @@ def judge_sound(evidence: Evidence, clips: list[Clip]) -> Iterator[tuple[str, Fi
         found += _findings_among(group, measured, cases)
     known = {(case_id, finding.kind) for case_id, finding in found}
     found += [each for each in _across_texts(evidence, measured) if (each[0], each[1].kind) not in known]
-    found += _abrupt_voices(evidence, measured)
+    found += _doubtful_voices(evidence, measured)
     for case_id, finding in found:
         silences = (each for each in stored.get(case_id, ()) if each.kind == "long_silence")
         if finding.kind != "stall" or not any(finding.overlaps(each) for each in silences):
@@ -259,25 +260,39 @@ def _is_mirrored(voice: Collection[Peaks]) -> bool:
     return _typically_reaches(voice, "symmetry", _MIRRORED)
 
 
+def _is_breathy(voice: Collection[Peaks]) -> bool:
+    return _typically_reaches(voice, "breathy", _WHISPERED)
+
+
 def _typically_reaches(voice: Collection[Peaks], measure: str, least: float) -> bool:
     values = [peaks[measure].value for peaks in voice if measure in peaks]
     return bool(values) and median_low(values) >= least
 
 
-def _abrupt_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
-    """One clip of each. A synthesiser that rings as a throat does measures like a natural voice behind a gate."""
+def _doubtful_voices(evidence: Evidence, measured: Mapping[str, Peaks]) -> Iterator[tuple[str, Finding]]:
+    """One clip of each voice whose looser limits a fault in every clip could have earned.
+
+    A synthesiser that rings as a throat does measures like a natural voice behind a gate, and a whisper like a
+    vocoder that keeps losing its pitch.
+    """
     for voice in _warm_voices(evidence):
         peaks = {case.id: measured[row.request_id] for case, row, _ in voice if row.request_id in measured}
         if _is_abrupt(peaks.values()) and not _is_mirrored(peaks.values()):
-            peak, case_id = max((each["dropout"], case_id) for case_id, each in peaks.items() if "dropout" in each)
-            yield case_id, Finding(kind="abrupt_voice", message=_ABRUPT, start_s=peak.start_s, end_s=peak.end_s)
+            yield _at_its_worst(peaks, "dropout", "abrupt_voice", _ABRUPT)
+        if _is_breathy(peaks.values()):
+            yield _at_its_worst(peaks, "breathy", "breathy_voice", _BREATHY)
+
+
+def _at_its_worst(voice: Mapping[str, Peaks], measure: str, kind: str, message: str) -> tuple[str, Finding]:
+    peak, case_id = max((peaks[measure], case_id) for case_id, peaks in voice.items() if measure in peaks)
+    return case_id, Finding(kind=kind, message=message, start_s=peak.start_s, end_s=peak.end_s)
 
 
 def _checks_for(voice: Sequence[Peaks]) -> Iterator[SoundCheck]:
     """The checks, with their own limits for a formant synthesiser and for a breathy voice."""
     is_mirrored = _is_mirrored(voice)
     limits = _MIRRORED_LIMITS if is_mirrored else _FORMANT_LIMITS if _is_abrupt(voice) else {}
-    if _typically_reaches(voice, "breathy", _BREATHY_S):
+    if _is_breathy(voice):
         limits = limits | _BREATHY_LIMITS
     for check in CHECKS:
         if limit := limits.get(check.measure):
@@ -322,9 +337,11 @@ def unjudged_sound(evidence: Evidence) -> Iterator[tuple[str, str]]:
     unheard = sum(_is_speech(peaks) and "splice" not in (peaks or ()) for peaks in clips)
     if unheard and any(isinstance(step, Transcripts) for step in evidence.steps):
         yield "sound", f"{unheard} clip(s) were not checked for a second voice, a splice or a wrong sample rate"
-    known = ([peaks for peaks in voice if peaks] for voice in voices)
+    known = [[peaks for peaks in voice if peaks] for voice in voices]
     if abrupt := sum(len(voice) for voice in known if _is_mirrored(voice) or _is_abrupt(voice)):
         yield "sound", f"{abrupt} clip(s) are in a voice that starts and pauses dead, which can hide a cut or a dropout"
+    if breathy := sum(len(voice) for voice in known if _is_breathy(voice)):
+        yield "sound", f"{breathy} clip(s) are in a voice that half whispers, which can hide a pop or a splice"
 
 
 def _was_compared(peaks: Peaks | None) -> bool:

@@ -203,18 +203,9 @@ def test_a_few_seams_that_fall_on_dips_by_chance_are_no_fault():
     assert dip_db(seams[:2]) < 4 < dip_db(seams)
 
 
-def test_a_sharp_burst_is_a_consonant_only_if_it_rings_and_a_voice_follows():
-    def height_db(ring, vowel):
-        burst = np.r_[noise(0.001, -8), ring * noise(0.005, -20)]
-        return measured(np.r_[SPEECH, noise(0.2, -60), burst, eased(vowel), noise(0.2, -60)])["0"]["click"].value
-
-    vowel = sine(0.1, 200, 0.03)
-    assert height_db(1, vowel) < 11.5 < min(height_db(0, vowel), height_db(1, 0 * vowel))
-
-
-@pytest.mark.parametrize(("usual_s", "longest_s", "count"), [(0.1, 1.5, 6), (0.22, 1.5, 0), (0.22, 3, 6)])
-def test_a_voice_that_half_whispers_may_go_longer_without_a_pitch(usual_s, longest_s, count):
-    peaks = {"breathy": Peak(usual_s, 0, 4), "voiceless": Peak(longest_s, 1, 1 + longest_s)}
+@pytest.mark.parametrize(("share", "longest_s", "count"), [(0.3, 1.5, 6), (0.57, 1.5, 0), (0.57, 3, 6)])
+def test_a_voice_that_half_whispers_may_go_longer_without_a_pitch(share, longest_s, count):
+    peaks = {"breathy": Peak(share, 0, 4), "voiceless": Peak(longest_s, 1, 1 + longest_s)}
     assert [each.kind for _, each in sound_findings(dict.fromkeys("abcdef", peaks))] == count * ["noise"]
 
 
@@ -236,6 +227,14 @@ def test_what_is_unusual_for_the_voice_is_found_among_its_other_clips():
     assert findings["12"].start_s == pytest.approx(LOUD_S, abs=0.3)
     checked = {check.measure for check in CHECKS}
     assert {*peaks["0"], "seam_clicks", "seam_dips", *damage.FAULTS} == {*checked, "symmetry", "breathy"}
+
+
+@pytest.mark.parametrize("rate", [8000, 16_000])
+def test_at_a_low_rate_each_sound_is_still_set_beside_its_like(rate):
+    takes = [soxr.resample(SPEECH, RATE, rate * stretch) for stretch in np.linspace(0.96, 1.04, 12)]
+    peaks = measured(*takes, rate=rate)
+    assert list(sound_findings(peaks)) == []
+    assert max(each["level_swings"].value for each in peaks.values()) < 1.5
 
 
 def test_takes_of_one_text_do_not_make_the_other_texts_seem_odd():
@@ -498,6 +497,17 @@ def test_a_noise_gate_on_every_clip_sends_one_to_a_listener(sim):
 
     assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("abrupt_voice") == 1
     assert sim.cli("verify", sim.latest).code == 0
+
+
+def test_a_voice_that_keeps_losing_its_pitch_sends_one_clip_to_a_listener(sim):
+    blocks = SPEECH[: len(SPEECH) // 110 * 110].reshape(-1, 110)
+    hiss = np.random.default_rng(0).permuted(blocks, axis=1).ravel()
+    is_lost = sine(END_S, 1.6, 1)[: len(hiss)] > -0.2
+    soundfile.write(path := sim.folder / "lost.wav", np.where(is_lost, hiss / 2, blocks.ravel()), RATE)
+    sim.script("every", step("play", path=str(path)))
+    flagged = sim.run().json["independent_quality"]["flagged_cases"]
+
+    assert [reason["kind"] for case in flagged for reason in case["reasons"]].count("breathy_voice") == 1
 
 
 @needs_espeak

@@ -24,7 +24,7 @@ _CONVERSION_VERSION = 3
 _GRAPH = "model.onnx"
 
 LETTERS = "____ etaonihsrdlumwcfgypbvk'xjqz"  # the columns of `log_probs`. The first is CTC's blank
-FRAME_S = 0.02
+FRAME_S = damage.FRAME_S
 _HOP, _FRAME_SAMPLES = 320, 400
 # In frames. Memory grows with a window's length, and time with its square.
 _LONGEST_WINDOW = 600

@@ -11,7 +11,6 @@ from campaign.speech.tracks import Array, running_max, running_mean, running_min
 
 _AUDIBLE_DB = -36
 _NO_TONE_DB = -60
-_FEWEST_GAPS = 5
 
 
 def is_pure_tones(passage: Passage) -> bool:
@@ -32,20 +31,17 @@ def drone(passage: Passage) -> Peak:
 
 def voiceless(passage: Passage) -> Peak | None:
     """The most sound, in seconds, between one voiced stretch and the next."""
-    return max(_gaps_in_the_voice(passage), default=None)
-
-
-def breathy(passage: Passage) -> Peak | None:
-    """The usual sound between them: a consonant or two, and more in a voice that half whispers."""
-    gaps = sorted(_gaps_in_the_voice(passage))
-    return passage.whole(gaps[len(gaps) // 2].value) if len(gaps) >= _FEWEST_GAPS else None
-
-
-def _gaps_in_the_voice(passage: Passage) -> list[Peak]:
     is_voice = running_max(np.pad(running_min((passage.is_voiced | _is_creak(passage)) * 1, 5), 4), 5) > 0
     is_audible = passage.levels > _AUDIBLE_DB
     heard = (first + np.flatnonzero(is_audible[first:end]) for first, end in stretches(~is_voice))
-    return [passage.at(len(each) * FRAME_S, each[0], each[-1] + 1) for each in heard if len(each)]
+    return max((passage.at(len(each) * FRAME_S, each[0], each[-1] + 1) for each in heard if len(each)), default=None)
+
+
+def breathy(passage: Passage) -> Peak | None:
+    """The share of the speech that has no voice in it."""
+    if len(passage.spoken) < SHORTEST_FRAMES:
+        return None
+    return passage.whole(1 - (passage.is_voiced | _is_creak(passage))[passage.spoken].mean())
 
 
 def _is_creak(passage: Passage) -> Array:
@@ -55,10 +51,14 @@ def _is_creak(passage: Passage) -> Array:
 
 
 def static(passage: Passage) -> Peak | None:
-    """The level of the loudest 50 ms that fills the whole spectrum evenly. An "s" or an "f" leaves part of it weak."""
+    """The level of the loudest 50 ms that fills the whole spectrum evenly. An "s" or an "f" leaves part of it weak.
+
+    A telephone's narrow band is easier to fill, and counts for less.
+    """
     widths_hz = np.diff(BAND_EDGES_HZ)[: passage.bands.shape[1]]
     densities = decibels(running_mean(passage.bands * (8000 / widths_hz), 5))[:, 2:-1]
     levels = densities.min(axis=1) - 2 * (densities.std(axis=1) - 3).clip(0)
+    levels += 20 * np.log10(min(1, passage.rate / 16_000))
     top = int(levels.argmax())
     first, end = stretch_about(levels > levels[top] - 8, top)
     return passage.at(levels[top], first + 2, end + 2)
