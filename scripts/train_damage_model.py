@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ from campaign.quality.acoustic.wav2vec2 import CLIPS_AT_ONCE, FRAME_S, Wav2Vec2
 from campaign.speech.clock import CANONICAL_RATE as RATE
 from campaign.speech.tracks import Array
 
-EXAMPLES, SECONDS, HOP = 2400, 4, round(FRAME_S * RATE)
+EXAMPLES, WITH_LOST_CHUNKS = 3600, 1200  # those are the hardest to hear
+SECONDS, HOP = 4, round(FRAME_S * RATE)
 FRAMES = SECONDS * RATE // HOP
 TEXTS = (Path(__file__).parents[1] / "benchmarks/data/sentences.txt").read_text().splitlines()
 PIPER = ("en_US/ljspeech/medium", "en_US/john/medium", "en_GB/cori/high")
@@ -108,21 +110,23 @@ def through_a_channel(clip: Array, random: Random) -> Array:
 class Example:
     """Some speech, with a label for each frame and fault. A label is NaN where the fault may not be heard."""
 
-    def __init__(self, random: Random, voices: list[Voice]) -> None:
+    def __init__(self, random: Random, voices: list[Voice], *, loses_chunks: bool) -> None:
         self.random, self.voices = random, voices
         self.voice, self.speed = voices[random.integers(len(voices))], 2 ** random.uniform(-0.15, 0.15)
         self.labels = {fault: np.zeros(FRAMES) for fault in FAULTS}
         if random.random() < 0.25:
             self.speed, fault = self.wrong_speed()
             self.labels[fault][:] = 1
-        self.clip = self.voice.excerpt(random, 1.5 * SECONDS, self.speed)
+        self.clip = self.voice.excerpt(random, (2.5 if loses_chunks else 1.5) * SECONDS, self.speed)
         if random.random() < 0.3:
             self.clip = at_tempo(self.clip, 2 ** random.uniform(-0.5, 0.5))
         if random.random() < 0.05:
             self.clip = whispered(self.clip, random)
-        self.clip = self.clip[: SECONDS * RATE]
-        if 0.8 < self.speed < 1.25:
-            faults = (*2 * [self.add_a_voice], *2 * [self.splice], self.shake, self.change_rate, lambda: None)
+        whole, self.clip = self.clip, self.clip[: SECONDS * RATE].copy()
+        if 0.8 < self.speed < 1.25 and loses_chunks:
+            self.splice(whole[lost:][: SECONDS * RATE] for lost in random.integers(640, 4800, 9).cumsum())
+        elif 0.8 < self.speed < 1.25:
+            faults = (*2 * [self.add_a_voice], *2 * [self.jump], self.shake, self.change_rate, lambda: None)
             faults[random.integers(len(faults))]()
         self.clip = through_a_channel(self.clip, random)
 
@@ -166,10 +170,13 @@ class Example:
             places = place.start + steps + np.cumsum(swing - swing.mean()) * self.random.uniform(0.03, 0.12)
             self.clip[place] = np.interp(4 * places, np.arange(len(fine)), fine)
 
-    def splice(self) -> None:
-        """The speech goes on from another place, several times, with no fade or a brief one."""
+    def jump(self) -> None:
+        self.splice(self.voice.excerpt(self.random, SECONDS, self.speed) for _ in count())
+
+    def splice(self, others: Iterator[Array]) -> None:
+        """The speech goes on as each of several other clips in turn, with no fade or a brief one."""
         for at in np.arange(RATE // 4, (SECONDS - 0.5) * RATE, 0.7 * RATE, int) + self.random.integers(RATE // 4):
-            other = self.voice.excerpt(self.random, SECONDS, self.speed)
+            other = next(others)
             fade = 1 if self.random.random() < 0.6 else self.random.integers(30, 160)
             frame = (at + fade // 2 - 40) / HOP  # a frame is 25 ms long
             near = abs(np.arange(FRAMES) + 0.5 - frame)
@@ -209,9 +216,13 @@ def main() -> None:
     people = (Voice(*soundfile.read(file, dtype="float32")) for file in files)
     voices = [each for each in people if len(each.samples) > 10 * each.rate] + 5 * list(synthetic_voices())
     model = Wav2Vec2(print)
+
+    def rows(seed: int) -> tuple[Array, Array]:
+        loses_chunks = seed >= EXAMPLES - WITH_LOST_CHUNKS
+        return frames_of(model, Example(np.random.default_rng(seed), voices, loses_chunks=loses_chunks))
+
     with ThreadPoolExecutor(CLIPS_AT_ONCE) as pool:
-        rows = pool.map(lambda seed: frames_of(model, Example(np.random.default_rng(seed), voices)), range(EXAMPLES))
-        features, labels = map(np.concatenate, zip(*rows, strict=True))
+        features, labels = map(np.concatenate, zip(*pool.map(rows, range(EXAMPLES)), strict=True))
     save_file(train(features, labels), WEIGHTS)
 
 

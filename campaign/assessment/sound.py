@@ -92,8 +92,8 @@ CHECKS = (
     SoundCheck("warble", "flutter", "the pitch warbles", 2.2, 3, 2),
     SoundCheck("noise_floor", "noise", "noise runs under the speech", -40, -44, 7),
     SoundCheck("second_voice", "second_voice", "two voices speak at once", 0, 0, 3),
-    SoundCheck("shaky", "flutter", "the voice shakes", 0, 0, 3),
-    SoundCheck("splice", "splice", "the speech jumps, as where a chunk is lost or out of place", 3.5, 2.5, 3.5),
+    SoundCheck("shaky", "flutter", "the voice shakes", -0.5, -0.5, 3),
+    SoundCheck("splice", "splice", "the speech jumps, as where a chunk is lost or out of place", 4.5, 3.3, 3.8),
     SoundCheck("level_step", "level_step", "the level jumps", 7, 6, 4),
     SoundCheck("envelope_step", "level_step", "the level jumps", 13, 14, 8),
     SoundCheck("level_swell", "level_step", "a stretch is much louder or quieter than the rest", 9, 7.5, 4.5),
@@ -114,7 +114,7 @@ _FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_sta
 _MIRRORED_LIMITS = _FORMANT_LIMITS | {"broken_cycle": -38, "dropout": -4, "fall": NEVER, "cut_start": -2}
 _MIRRORED_LIMITS |= {"flange": 4, "echo": 14, "brief_echo": 16, "warble": 5, "brief_warble": 3.5}
 # A voice that half whispers has no pitch for whole words, and little to hide its consonants behind.
-_BREATHY_LIMITS = {"voiceless": 2.5, "click": 19, "crackle": 16, "splice": 7}
+_BREATHY_LIMITS = {"voiceless": 2.5, "click": 19, "crackle": 16, "splice": 8}
 _OF_PULSES = {"phasey", "backwards"}  # mirrored cycles ring both ways, so only a change in these says anything
 
 
