@@ -114,7 +114,7 @@ _FORMANT_LIMITS = {"dropout": -7, "lone_fall": NEVER, "cut_end": NEVER, "cut_sta
 _MIRRORED_LIMITS = _FORMANT_LIMITS | {"broken_cycle": -38, "dropout": -4, "fall": NEVER, "cut_start": -2}
 _MIRRORED_LIMITS |= {"flange": 4, "echo": 14, "brief_echo": 16, "warble": 5, "brief_warble": 3.5}
 # A voice that half whispers has no pitch for whole words, and little to hide its consonants behind.
-_BREATHY_LIMITS = {"voiceless": 2.5, "click": 19, "crackle": 16, "splice": 8}
+_BREATHY_LIMITS = {"voiceless": 2.5, "click": 19, "crackle": 16, "seam_clicks": 9, "splice": 8}
 _OF_PULSES = {"phasey", "backwards"}  # mirrored cycles ring both ways, so only a change in these says anything
 
 

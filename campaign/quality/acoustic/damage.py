@@ -21,7 +21,8 @@ _MARKED_ODDS, _MARKED_AROUND_S = -1, 0.05
 def log_odds(features: Array) -> Array:
     """For each frame of wav2vec2's features, how likely each fault is."""
     weights = _weights()
-    hidden = np.maximum(features @ weights["hidden"] + weights["hidden_bias"], 0)
+    sums = np.einsum("fi,ih->fh", features, weights["hidden"])  # `@` would wake threads, which then spin
+    hidden = np.maximum(sums + weights["hidden_bias"], 0)
     return np.asarray(hidden @ weights["output"] + weights["output_bias"])
 
 
