@@ -1,6 +1,6 @@
 """The GPU probe and its gate on a real NVIDIA driver: `pytest -m gpu -s`. No test holds more than 5 GiB of the GPU.
 
-Those with a PyTorch server need TEST_TORCH_PYTHON, a Python that has it. They print the figures of docs/benchmarks.md.
+Those with a PyTorch server need TEST_TORCH_PYTHON, a Python that has it.
 """
 
 import json
@@ -9,14 +9,12 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from statistics import median
 
-import psutil
 import pytest
 from simulator.driver import HERE, free_port, rows_of, step, wait_until
 
-from monitors.probes.nvidia import BY_PROCESS, Nvidia
+from monitors.probes.nvidia import BY_PROCESS
 from monitors.sizes import GIB, MIB
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="there is no NVIDIA GPU")]
@@ -101,7 +99,7 @@ def test_guard_stops_any_command_and_traces_it_by_process(sim):
 
 
 @pytest.mark.parametrize("pause_s", [0.01, 0])
-def test_how_far_an_allocator_gets_past_the_limit(sim, pause_s):
+def test_an_allocator_is_stopped_every_time(sim, pause_s):
     sim.script("startup", step("allocate_on_gpu", mib=4096, step_mib=16, pause_s=pause_s))
     past_mib = []
     for trace in (sim.folder / f"trace-{number}.jsonl" for number in range(10)):
@@ -109,20 +107,6 @@ def test_how_far_an_allocator_gets_past_the_limit(sim, pause_s):
         assert sim.cli("guard", "--max-gpu-memory", "2GiB", "--trace", trace, "--", *command).code == 3
         past_mib.append(max(row["gpu_memory_bytes"] or 0 for row in rows_of(trace)) // MIB - 2048)
     print(f"16 MiB every {pause_s} s: median {median(past_mib)} MiB past the limit, of {sorted(past_mib)}")
-
-
-@pytest.mark.parametrize("limit", ["off", "2GiB"])
-def test_what_the_guard_costs(sim, limit):
-    del sim.env["CAMPAIGN_HOST_PROBE"]
-    sim.script("startup", step("allocate_on_gpu", mib=1024), step("mark", name="holding"))
-    process = sim.start("guard", "--max-gpu-memory", limit, "--", *sim.server_command(free_port()))
-    sim.reached("holding")
-    (guard,) = (each for each in psutil.Process(process.pid).children() if "monitors.guard" in each.cmdline())
-    print(f"gate {limit}: {guard.cpu_percent(10)}% of a core, {guard.memory_info().rss / MIB:.0f} MiB resident")
-    gpu, began = Nvidia(), time.perf_counter()
-    for _ in range(100):
-        gpu.refresh()
-    print(f"a reading takes {(time.perf_counter() - began) * 10:.2f} ms")
 
 
 @pytest.fixture
