@@ -94,6 +94,12 @@ def test_sound_speech_is_not_flagged(samples, rate):
     assert found(samples, rate=rate) == []
 
 
+def test_a_last_word_that_dies_away_slowly_is_no_step():
+    ending = SPEECH[3 * RATE : round(3.7 * RATE)]
+    faded = np.r_[SPEECH[: 3 * RATE], ending * np.geomspace(0.3, 0.02, len(ending))]
+    assert "level_step" not in {finding.kind for finding in found(faded)}
+
+
 FAULTS = {
     "a pop": (changed(0.001, lambda part: -0.95 * np.sign(part[0])), "click", LOUD_S),
     "a dropout": (changed(0.08, np.zeros_like), "dropout", LOUD_S),
