@@ -28,7 +28,8 @@ class Transcription(Table):
         min_length=1,
         description=(
             "`owner/name[@revision]` on Hugging Face, a folder that starts with `/` or `~`, or the "
-            "endpoint's name for a model. Default: `openai/whisper-base`, or `whisper-1` at an endpoint."
+            "endpoint's name for a model. Default: `openai/whisper-base`, or `openai/whisper-small` for texts in a "
+            "South Asian script, or `whisper-1` at an endpoint."
         ),
     )
     endpoint: Text | None = Field(

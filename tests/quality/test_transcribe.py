@@ -15,7 +15,8 @@ from simulator.paths import REPOSITORY
 from simulator.transcriber import Transcriber
 
 from campaign.arms.transcription import Transcription
-from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
+from campaign.corpora.corpus import Case
+from campaign.quality.transcription.choice import RecogniserOverrides, for_corpus, is_as_frozen, settings_for
 from campaign.quality.transcription.recognisers import RemoteRecogniser, transcription_url
 from campaign.quality.transcription.whisper_files import find_model
 from campaign.support.errors import CampaignError
@@ -326,6 +327,21 @@ def test_an_arms_key_goes_only_to_its_endpoint_and_a_stranger_chooses_none():
     assert settings_for(frozen, RecogniserOverrides(endpoint=frozen.endpoint), is_own_run=False).api_key_env is None
     with pytest.raises(CampaignError, match="pass --endpoint, or --local"):
         settings_for(frozen, RecogniserOverrides(), is_own_run=False)
+
+
+@pytest.mark.parametrize(
+    ("named", "text", "model"),
+    [
+        ({}, "Grüße, 你好", None),
+        ({}, "नमस्ते", "openai/whisper-small"),
+        ({}, "வணக்கம்", "openai/whisper-small"),
+        ({"model": "openai/whisper-base"}, "नमस्ते", "openai/whisper-base"),
+        ({"endpoint": "http://127.0.0.1:8000"}, "नमस्ते", None),
+    ],
+)
+def test_a_script_that_the_default_model_cannot_write_gets_a_larger_one_unless_one_is_named(named, text, model):
+    cases = [Case(id="first", text="Hello."), Case(id="second", text=text)]
+    assert for_corpus(Transcription(**named), cases).model == model
 
 
 @pytest.mark.parametrize(

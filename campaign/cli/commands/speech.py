@@ -43,7 +43,7 @@ def transcribe(
         Option(
             metavar="MODEL",
             help="owner/name or owner/name@revision on Hugging Face, a folder, or an endpoint's name for a model. "
-            "Default: the arm's, or openai/whisper-base.",
+            "Default: the arm's, or openai/whisper-base (-small for South Asian scripts).",
         ),
     ] = None,
     endpoint: Annotated[

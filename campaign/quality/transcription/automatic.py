@@ -16,7 +16,7 @@ from campaign.evidence import records
 from campaign.evidence.records import Ending
 from campaign.evidence.runs import is_sizing, load_assessment
 from campaign.evidence.steps import Transcript
-from campaign.quality.transcription.choice import RecogniserOverrides
+from campaign.quality.transcription.choice import RecogniserOverrides, for_corpus
 from campaign.quality.transcription.transcriber import ClipTranscriber
 from campaign.support.errors import CampaignError
 from monitors import signals
@@ -27,7 +27,7 @@ _POLL_S = 0.1
 def require_recogniser(resolved: ResolvedArm) -> None:
     """Raises, before the launch, if the transcription that the arm asks for could not be done. Loads no model."""
     try:
-        ClipTranscriber(resolved.arm.transcription, tell=lambda _: None)
+        ClipTranscriber(for_corpus(resolved.arm.transcription, resolved.cases), tell=lambda _: None)
     except CampaignError as error:
         raise resolved.fault("transcription", str(error)) from None
 

@@ -1,16 +1,21 @@
 """Which recogniser hears a run: the one that its arm froze, unless the command names another."""
 
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from campaign.arms.transcription import Transcription
+from campaign.corpora.corpus import Case
 from campaign.quality.transcription.recognisers import ENDPOINT_MODEL, transcription_url
-from campaign.quality.transcription.whisper_files import DEFAULT_MODEL
+from campaign.quality.transcription.whisper_files import DEFAULT_MODEL, LARGER_MODEL
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import anonymous_text
 from campaign.support.secret_values import MASK
 from campaign.support.validation import describe
+
+_SOUTH_ASIAN_SCRIPT = re.compile("[\u0900-\u0dff]")  # Devanagari to Sinhala
 
 
 class RecogniserOverrides(NamedTuple):
@@ -39,6 +44,13 @@ def settings_for(frozen: Transcription, overrides: RecogniserOverrides, *, is_ow
         model=overrides.model or inherited.model,
         api_key_env=overrides.api_key_env or (inherited.api_key_env if is_own_run else None),
     )
+
+
+def for_corpus(settings: Transcription, cases: Iterable[Case]) -> Transcription:
+    """With the larger default model, if none is named and a text needs it. The usual one writes Hindi as Urdu."""
+    if settings.model or settings.endpoint or not any(_SOUTH_ASIAN_SCRIPT.search(case.text) for case in cases):
+        return settings
+    return settings.model_copy(update={"model": LARGER_MODEL})
 
 
 def is_as_frozen(settings: Transcription, frozen: Transcription) -> bool:

@@ -26,7 +26,7 @@ from campaign.evidence.sound import SoundRow
 from campaign.evidence.steps import Transcript, Transcripts
 from campaign.quality.acoustic.wav2vec2 import CLIPS_AT_ONCE
 from campaign.quality.sound.measure import measure_run
-from campaign.quality.transcription.choice import RecogniserOverrides, is_as_frozen, settings_for
+from campaign.quality.transcription.choice import RecogniserOverrides, for_corpus, is_as_frozen, settings_for
 from campaign.quality.transcription.heard_so_far import HeardSoFar
 from campaign.quality.transcription.recognisers import require_extra
 from campaign.quality.transcription.transcriber import ClipTranscriber, SpokenClip
@@ -69,12 +69,12 @@ def transcribe_run(
     run = read_verified(folder, signers=signers, key=key)
     signing_key(key)  # a key that cannot sign is refused now, and not after the work
     clips, frozen = _clips(run.evidence), run.evidence.arm.parsed().transcription
-    settings = settings_for(frozen, overrides, is_own_run=signers is None)
+    settings = for_corpus(settings_for(frozen, overrides, is_own_run=signers is None), run.evidence.corpus)
     require_extra(settings)
     meter = None if run.evidence.runtime.sizing else VoiceMeter(run.evidence, reference)
     method = meter.method if meter else None
     transcriber = ClipTranscriber(settings, tell, aligns=not run.evidence.runtime.sizing)  # sizing needs only the words
-    identity = transcriber.identity | {"as_frozen": is_as_frozen(settings, frozen)}
+    identity = transcriber.identity | {"as_frozen": is_as_frozen(settings, for_corpus(frozen, run.evidence.corpus))}
     earlier = [(step.recogniser, step.voice) for step in run.evidence.steps if isinstance(step, Transcripts)]
     if (identity, method) in earlier:
         tell(f"{_recogniser_name(identity)} has already transcribed this run, so nothing was added")

@@ -13,10 +13,11 @@ from campaign.quality.converted import converted
 from campaign.support.errors import CampaignError
 from campaign.support.privacy import anonymous_text
 
-# An arm that names no model is frozen with this one, so it cannot change.
-DEFAULT_MODEL = "openai/whisper-base"
+# An arm that names no model is frozen with one of these, by its corpus, so they cannot change.
+DEFAULT_MODEL, LARGER_MODEL = "openai/whisper-base", "openai/whisper-small"
 _DEFAULT_REVISION = "e37978b90ca9030d5170a5c07aadb050351a65bb"
 _DEFAULT_SHA256 = "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b"
+_PINNED = {DEFAULT_MODEL: _DEFAULT_REVISION, LARGER_MODEL: "973afd24965f72e36ca33b3055d56a652f456b4d"}
 
 _CONVERSION_VERSION = 1
 _ORIGINAL, _CONVERTED = "model.safetensors", "model.bin"
@@ -69,7 +70,7 @@ def _in_folder(reference: str) -> WhisperFiles:
 
 def _on_hub(reference: str) -> WhisperFiles:
     repo, _, revision = reference.partition("@")
-    revision = revision or (_DEFAULT_REVISION if repo == DEFAULT_MODEL else "main")
+    revision = revision or _PINNED.get(repo, "main")
     # A pattern, so that whichever form the repo has comes, and neither torch's pickle nor a half-precision twin.
     wanted = [_ORIGINAL, *_BESIDE_ORIGINAL] if repo == DEFAULT_MODEL else ["*.json", "model.[bs][ia][nf]*"]
     fetched = fetch_asset(Asset(repo=repo, revision=revision, files=wanted), Path())
