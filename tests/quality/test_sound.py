@@ -94,10 +94,12 @@ def test_sound_speech_is_not_flagged(samples, rate):
     assert found(samples, rate=rate) == []
 
 
-def test_a_last_word_that_dies_away_slowly_is_no_step():
+def test_a_last_word_that_dies_away_slowly_is_no_step_and_a_late_drop_is():
     ending = SPEECH[3 * RATE : round(3.7 * RATE)]
     faded = np.r_[SPEECH[: 3 * RATE], ending * np.geomspace(0.3, 0.02, len(ending))]
     assert "level_step" not in {finding.kind for finding in found(faded)}
+    dropped = np.r_[SPEECH[: round(2.7 * RATE)], SPEECH[round(2.7 * RATE) : round(3.7 * RATE)] / 10]
+    assert "level_step" in {finding.kind for finding in found(dropped)}
 
 
 FAULTS = {

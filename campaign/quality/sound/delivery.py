@@ -34,7 +34,7 @@ def envelope_step(passage: Passage) -> Peak | None:
     """The largest step in the syllables' peaks. It needs no other clip, and is blunter than `usual`'s."""
     peaks = running_max(np.pad(passage.levels, 12, "edge"), 25)
     frames = np.flatnonzero(peaks > -35)[:-25]  # without the last sound, which may take long to die away
-    return step_in(peaks[frames], frames, shortest=80)
+    return step_in(peaks[frames], frames, shortest=55)
 
 
 def step_in(levels: Array, frames: Array, *, shortest: int) -> Peak | None:
