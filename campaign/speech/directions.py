@@ -59,7 +59,7 @@ _ENCLOSED = re.compile(
 )
 _FEW_WORDS = re.compile(r"[^\W\d_]+([\s,_-]+[^\W\d_]+){0,4}")
 _INSTRUCTING = _words("no not never without see")
-_SENTENCE_ENDED = re.compile(r"""(^|[.!?\u2026\u3002\uff01\uff1f\])>\n])["'\u201c\u201d\s]*$""")
+_SENTENCE_ENDED = re.compile(r"""(^|[.!?\u061f\u06d4\u0964\u0965\u2026\u3002\uff01\uff1f\])>\n])["'\u201c\u201d\s]*$""")
 _SENTENCE_STARTS = re.compile(r"""\s*([\[(<"'\u201c\u00bf\u00a1]|\w)""")
 
 

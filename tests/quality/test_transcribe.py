@@ -332,7 +332,7 @@ def test_an_arms_key_goes_only_to_its_endpoint_and_a_stranger_chooses_none():
 @pytest.mark.parametrize(
     ("named", "text", "model"),
     [
-        ({}, "Grüße, 你好", None),
+        ({}, "Grüße, 你好, ৳500", None),
         ({}, "नमस्ते", "openai/whisper-small"),
         ({}, "வணக்கம்", "openai/whisper-small"),
         ({"model": "openai/whisper-base"}, "नमस्ते", "openai/whisper-base"),

@@ -15,7 +15,7 @@ from campaign.support.privacy import anonymous_text
 from campaign.support.secret_values import MASK
 from campaign.support.validation import describe
 
-_SOUTH_ASIAN_SCRIPT = re.compile("[\u0900-\u0dff]")  # Devanagari to Sinhala
+_SOUTH_ASIAN_LETTER = re.compile(r"(?=[^\W\d])[\u0900-\u0dff]")  # Devanagari to Sinhala
 
 
 class RecogniserOverrides(NamedTuple):
@@ -48,7 +48,7 @@ def settings_for(frozen: Transcription, overrides: RecogniserOverrides, *, is_ow
 
 def for_corpus(settings: Transcription, cases: Iterable[Case]) -> Transcription:
     """With the larger default model, if none is named and a text needs it. The usual one writes Hindi as Urdu."""
-    if settings.model or settings.endpoint or not any(_SOUTH_ASIAN_SCRIPT.search(case.text) for case in cases):
+    if settings.model or settings.endpoint or not any(_SOUTH_ASIAN_LETTER.search(case.text) for case in cases):
         return settings
     return settings.model_copy(update={"model": LARGER_MODEL})
 

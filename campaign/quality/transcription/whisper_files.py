@@ -15,9 +15,14 @@ from campaign.support.privacy import anonymous_text
 
 # An arm that names no model is frozen with one of these, by its corpus, so they cannot change.
 DEFAULT_MODEL, LARGER_MODEL = "openai/whisper-base", "openai/whisper-small"
-_DEFAULT_REVISION = "e37978b90ca9030d5170a5c07aadb050351a65bb"
-_DEFAULT_SHA256 = "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b"
-_PINNED = {DEFAULT_MODEL: _DEFAULT_REVISION, LARGER_MODEL: "973afd24965f72e36ca33b3055d56a652f456b4d"}
+_REVISIONS = {
+    DEFAULT_MODEL: "e37978b90ca9030d5170a5c07aadb050351a65bb",
+    LARGER_MODEL: "973afd24965f72e36ca33b3055d56a652f456b4d",
+}
+_SHA256 = {
+    DEFAULT_MODEL: "07cadb9f25677c8d50df603e66a98fbd842cce45047139baeb16e6219a1e807b",
+    LARGER_MODEL: "1d7734884874f1a1513ed9aa760a4f8e97aaa02fd6d93a3a85d27b2ae9ca596b",
+}
 
 _CONVERSION_VERSION = 1
 _ORIGINAL, _CONVERTED = "model.safetensors", "model.bin"
@@ -35,7 +40,7 @@ class WhisperFiles(NamedTuple):
 
     @property
     def is_default(self) -> bool:
-        return self.sha256[self.weights] == _DEFAULT_SHA256
+        return self.sha256[self.weights] == _SHA256[DEFAULT_MODEL]
 
 
 def find_model(reference: str | None) -> WhisperFiles:
@@ -53,7 +58,7 @@ def find_model(reference: str | None) -> WhisperFiles:
         raise CampaignError(
             f"the recogniser {reference} has no {missing[0]}; name a Whisper model in safetensors or CTranslate2 form"
         )
-    if files.revision == _DEFAULT_REVISION and not files.is_default:
+    if (files.name, files.revision) in _REVISIONS.items() and files.sha256[files.weights] != _SHA256[files.name]:
         raise CampaignError(f"{(files.folder / files.weights).resolve()} is damaged; delete it to fetch it again")
     return files
 
@@ -70,7 +75,7 @@ def _in_folder(reference: str) -> WhisperFiles:
 
 def _on_hub(reference: str) -> WhisperFiles:
     repo, _, revision = reference.partition("@")
-    revision = revision or _PINNED.get(repo, "main")
+    revision = revision or _REVISIONS.get(repo, "main")
     # A pattern, so that whichever form the repo has comes, and neither torch's pickle nor a half-precision twin.
     wanted = [_ORIGINAL, *_BESIDE_ORIGINAL] if repo == DEFAULT_MODEL else ["*.json", "model.[bs][ia][nf]*"]
     fetched = fetch_asset(Asset(repo=repo, revision=revision, files=wanted), Path())

@@ -11,7 +11,7 @@ from campaign.quality.words.meaning import change_of_meaning
 from campaign.quality.words.tokens import Tokenizer
 from campaign.speech.findings import Finding
 
-FLAG_RULES_VERSION = 10
+FLAG_RULES_VERSION = 11
 
 # Sizes are in letters, which a misheard word roughly keeps, however the recogniser splits it.
 _LETTERS_PER_CHARACTER = 3  # in a language without spaces

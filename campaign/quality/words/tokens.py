@@ -35,7 +35,7 @@ _QUOTES_FOR_MARKS = (
 )
 # In the plain count, a mark that is part of a number stays in some form, and "6:45" is "6.45".
 _MEANINGFUL = re.compile(rf"((?<=\d)[-/.](?=\d)|(?<!\w)-(?=[^\w\s]?\d)|[%\u2030{FOOT_MARK}{INCH_MARK}])")
-_SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u3002\uff01\uff1f])|\n")
+_SENTENCE_END = re.compile(r"(?<=[.!?])[\"'\u2019\u201d]*\s+|(?<=[\u061f\u06d4\u0964\u0965\u3002\uff01\uff1f])|\n")
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|<[^<>]*>")
 
 
@@ -97,6 +97,7 @@ class Tokenizer(NamedTuple):
         text = _THIN_SPACE_IN_A_NUMBER.sub("", text)
         text = _POWER.sub("^", _FRACTION_SIGN.sub(" ", text))
         text = unicodedata.normalize("NFKC", text).translate(_PLAIN_MARKS)
+        text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)  # NFKC leaves other scripts' digits alone
         text = text.replace(2 * FOOT_MARK, INCH_MARK)  # which NFKC took apart
         # India also groups by two.
         grouped = rf"(?<![\d.,])[1-9]\d{{0,2}}(?:,\d\d(?=,))*(?:{self._thousands_mark}\d{{3}})+(?!\d)"
