@@ -53,7 +53,8 @@ ARMS = {
     "espeak-gb": HERE / "data" / "espeak-gb.toml",
 }
 MORE_KOKORO = ("bf_alice", "bm_daniel", "am_onyx")
-VOICES = (*KOKORO, *MORE_KOKORO, "af_nicole", *ARMS)
+ONLY_CLEAN = ("bm_george", "af_bella", "am_puck", "bf_isabella", "am_fenrir", "af_sarah", "am_adam", "af_nicole")
+VOICES = (*KOKORO, *MORE_KOKORO, *ONLY_CLEAN, *ARMS)
 CASES = {case["id"]: case for case in map(json.loads, find_corpus("warm-60", HERE).read_text().splitlines())}
 SMALL_RUN = 12
 WITHIN_S = 0.3
