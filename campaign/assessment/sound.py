@@ -51,7 +51,7 @@ class SoundCheck(NamedTuple):
 # Of findings that overlap, only the first is kept, so those that say most about the cause come first.
 CHECKS = (
     SoundCheck("sped_up", "playback_rate", "the voice is small and quick, as at too high a sample rate", -1.5, 1, 4),
-    SoundCheck("slowed_down", "playback_rate", "the voice is deep and slow, as at too low a sample rate", -1.5, 1, 4),
+    SoundCheck("slowed_down", "playback_rate", "the voice is deep and slow, as at too low a sample rate", -2.5, 1, 4),
     SoundCheck("coarse", "distortion", "the samples have too few bits", -34, -34, 10),
     SoundCheck("background", "noise", "noise or hum runs under the speech", -37, -38, 9),
     SoundCheck("drone", "noise", "a steady sound that is not speech", 0.45, 0.45, 0.3),

@@ -10,6 +10,7 @@ from simulator.driver import step
 from simulator.paths import REPOSITORY
 from simulator.transcriber import Transcriber
 
+from campaign.assessment.sound import sound_findings
 from campaign.evidence.sound import Peak
 from campaign.quality.acoustic.damage import FAULTS, damage_peaks
 
@@ -81,3 +82,10 @@ def test_a_wrong_sample_rate_in_every_clip_is_the_runs_fault(sim, speed, words):
 
 def test_without_the_model_the_assessment_says_what_was_not_checked(sim):
     assert f"sound: 1 clip(s) {UNCHECKED}" in transcribed(sim, {"sound": SPEECH})["promotion"]["not_judged"]
+
+
+@pytest.mark.parametrize(("typical", "is_flagged"), [(-2.2, True), (-5.3, False)])
+def test_a_high_voice_that_is_played_too_slowly_is_told_from_a_deep_one(typical, is_flagged):
+    """The least that five clips of Kokoro's Heart measured at 0.73 of its rate, and the most of Kokoro's own."""
+    found = sound_findings({name: {"slowed_down": Peak(typical, 0, 1)} for name in "abcde"})
+    assert any(finding.kind == "playback_rate" for _, finding in found) == is_flagged
